@@ -1,0 +1,21 @@
+// What PHP code can call.
+#pragma once
+#include "extension/signatures.h"
+#include "worker/loop.h"
+#include <ext/spl/spl_exceptions.h>
+#include <zend_exceptions.h>
+
+// OxPHP's interface, which is there on the command line too.
+extern zend_module_entry oxphp_sapi_module_entry;
+
+// The functions of other servers. Applications take their presence to mean that there is a client.
+extern const zend_function_entry server_functions[];
+
+// Completes the response, with what the output buffers hold. False if there is none to complete.
+bool finish_response(void);
+
+enum loop_result enter_loop_with(zend_fcall_info_cache *callable, bool is_exclusive);
+#define NOT_A_WORKER_SCRIPT "Only a worker script can enter the request loop, and not from a request"
+
+void worker_class_register(void);
+void worker_class_forget_instance(void);

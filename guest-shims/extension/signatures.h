@@ -1,0 +1,14 @@
+// The signatures of functions that take nothing.
+#pragma once
+#include <php.h>
+
+#define SIGNATURE(name, type, nullable)                                                                                \
+    [[maybe_unused]] ZEND_BEGIN_ARG_WITH_RETURN_TYPE_INFO_EX(name, 0, 0, type, nullable) ZEND_END_ARG_INFO()
+
+SIGNATURE(gives_void, IS_VOID, false)
+SIGNATURE(gives_bool, _IS_BOOL, false)
+SIGNATURE(gives_int, IS_LONG, false)
+SIGNATURE(gives_float, IS_DOUBLE, false)
+SIGNATURE(gives_string, IS_STRING, false)
+SIGNATURE(gives_string_or_null, IS_STRING, true)
+SIGNATURE(gives_array, IS_ARRAY, false)

@@ -1,0 +1,4 @@
+#pragma once
+#include_next <stdlib.h>
+
+int mkstemp(char *pattern);

@@ -1,0 +1,2 @@
+// opcache includes this, and uses none of it.
+#pragma once

@@ -1,0 +1,4 @@
+#pragma once
+#include_next <sys/stat.h>
+
+mode_t umask(mode_t mask);

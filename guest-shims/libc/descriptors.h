@@ -1,0 +1,28 @@
+// What the guest knows about each of the host's descriptors.
+#pragma once
+#include "task/task.h"
+#include <sys/select.h>
+
+struct descriptor {
+    // The task that has let others run while it waits on this descriptor.
+    struct task *parked;
+    // As `fcntl` reports them. The host's descriptors never block; without O_NONBLOCK, the shims wait.
+    int flags;
+    // SOCK_STREAM, SOCK_DGRAM or 0.
+    uint8_t socket_type;
+    // Connected, and neither TLS nor Unix: waiting to read from it is WAIT_STREAMS.
+    bool plain_tcp;
+};
+
+// NULL, with errno set, if the number is out of range.
+struct descriptor *descriptor_at(int number);
+
+// Notes a new descriptor, and returns its number.
+int descriptor_add(uint32_t number, struct descriptor descriptor);
+
+// Whether the current task may use the descriptor. It may not while another is parked on it: that fails as a socket
+// with a timeout does, with EAGAIN.
+bool descriptor_is_free(int number);
+
+// Call after a failure. If it was EAGAIN and the call is a blocking one, waits for `events` and gives true.
+bool descriptor_wait_to_retry(int number, short events, bool dont_wait);

@@ -1,0 +1,196 @@
+// Client sockets.
+#include "libc/descriptors.h"
+#include "libc/paths.h"
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <openssl/ssl.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+// The result points into `address` or `path`.
+static bool to_host(const struct sockaddr *address, socklen_t size, char path[static PATH_MAX],
+                    host_sockets_address_t *result) {
+    const struct sockaddr_in *v4 = (const void *)address;
+    const struct sockaddr_in6 *v6 = (const void *)address;
+    const struct sockaddr_un *local = (const void *)address;
+    result->tag = HOST_SOCKETS_ADDRESS_INTERNET;
+    switch (address->sa_family) {
+    case AF_INET:
+        result->val.internet = (host_sockets_endpoint_t){{(uint8_t *)&v4->sin_addr, 4}, ntohs(v4->sin_port)};
+        return true;
+    case AF_INET6:
+        result->val.internet = (host_sockets_endpoint_t){{(uint8_t *)&v6->sin6_addr, 16}, ntohs(v6->sin6_port)};
+        return true;
+    case AF_UNIX:
+        result->tag = HOST_SOCKETS_ADDRESS_UNIX;
+        if (!memchr(local->sun_path, '\0', sizeof local->sun_path) || size < sizeof(sa_family_t)) break;
+        return make_absolute(local->sun_path, path, &result->val.unix);
+    }
+    return fail_with(HOST_TYPES_ERROR_FAMILY_NOT_SUPPORTED);
+}
+
+// Frees `given`.
+static void from_host(host_sockets_address_t *given, struct sockaddr *address, socklen_t *size) {
+    union {
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+        struct sockaddr_un local;
+    } result;
+    memset(&result, 0, sizeof result);
+    socklen_t length;
+    host_sockets_endpoint_t *endpoint = &given->val.internet;
+    if (given->tag == HOST_SOCKETS_ADDRESS_UNIX) {
+        result.local.sun_family = AF_UNIX;
+        length = sizeof(sa_family_t) + take_bytes(&given->val.unix, result.local.sun_path, sizeof result.local.sun_path);
+    } else if (endpoint->ip.len == 4) {
+        result.v4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(endpoint->port)};
+        take_bytes(&endpoint->ip, &result.v4.sin_addr, 4);
+        length = sizeof result.v4;
+    } else {
+        result.v6 = (struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_port = htons(endpoint->port)};
+        take_bytes(&endpoint->ip, &result.v6.sin6_addr, 16);
+        length = sizeof result.v6;
+    }
+    if (!address) return;
+    memcpy(address, &result, length < *size ? length : *size);
+    *size = length;
+}
+
+static bool describe(int type, host_sockets_kind_t *kind, struct descriptor *descriptor) {
+    int plain_type = type & ~(SOCK_NONBLOCK | SOCK_CLOEXEC);
+    *kind = plain_type == SOCK_STREAM ? HOST_SOCKETS_KIND_BYTE_STREAM : HOST_SOCKETS_KIND_DATAGRAM;
+    *descriptor = (struct descriptor){.flags = O_RDWR | (type & SOCK_NONBLOCK ? O_NONBLOCK : 0), .socket_type = plain_type};
+    return plain_type == SOCK_STREAM || plain_type == SOCK_DGRAM || fail_with(HOST_TYPES_ERROR_NOT_SUPPORTED);
+}
+
+int socket(int family, int type, int) {
+    if (family != AF_INET && family != AF_INET6 && family != AF_UNIX) return fail(EAFNOSUPPORT);
+    host_sockets_family_t host_family = family == AF_INET    ? HOST_SOCKETS_FAMILY_IPV4
+                                        : family == AF_INET6 ? HOST_SOCKETS_FAMILY_IPV6
+                                                             : HOST_SOCKETS_FAMILY_UNIX;
+    host_sockets_kind_t kind;
+    struct descriptor descriptor;
+    uint32_t number;
+    if (!describe(type, &kind, &descriptor) || !HOST(host_sockets_open(host_family, kind, &number, &error))) return -1;
+    descriptor.plain_tcp = family != AF_UNIX && descriptor.socket_type == SOCK_STREAM;
+    return descriptor_add(number, descriptor);
+}
+
+int socketpair(int family, int type, int, int numbers[2]) {
+    if (family != AF_UNIX) return fail(ENOTSUP);
+    host_sockets_kind_t kind;
+    struct descriptor descriptor;
+    host_sockets_tuple2_descriptor_descriptor_t pair;
+    if (!describe(type, &kind, &descriptor) || !HOST(host_sockets_open_pair(kind, &pair, &error))) return -1;
+    numbers[0] = descriptor_add(pair.f0, descriptor);
+    numbers[1] = descriptor_add(pair.f1, descriptor);
+    return 0;
+}
+
+// The linker sends calls of `SSL_set_fd` here, which is how a socket is known to carry TLS.
+int __real_SSL_set_fd(SSL *connection, int number);
+
+int __wrap_SSL_set_fd(SSL *connection, int number) {
+    struct descriptor *descriptor = descriptor_at(number);
+    if (descriptor) descriptor->plain_tcp = false;
+    return __real_SSL_set_fd(connection, number);
+}
+
+int connect(int number, const struct sockaddr *address, socklen_t size) {
+    char path[PATH_MAX];
+    host_sockets_address_t to;
+    if (!to_host(address, size, path, &to)) return -1;
+    if (HOST(host_sockets_connect(number, &to, &error))) return 0;
+    if (errno != EINPROGRESS || descriptor_at(number)->flags & O_NONBLOCK) return -1;
+    if (poll(&(struct pollfd){.fd = number, .events = POLLOUT}, 1, -1) < 0) return -1;
+    return HOST(host_sockets_take_error(number, &error)) ? 0 : -1;
+}
+
+ssize_t recvfrom(int number, void *buffer, size_t capacity, int flags, struct sockaddr *address, socklen_t *size) {
+    if (flags & ~(MSG_PEEK | MSG_DONTWAIT | MSG_NOSIGNAL)) return fail(ENOTSUP);
+    if (!descriptor_is_free(number)) return -1;
+    host_sockets_tuple2_bytes_option_address_t received;
+    while (!HOST(host_sockets_receive(number, capacity, flags & MSG_PEEK, &received, &error))) {
+        if (!descriptor_wait_to_retry(number, POLLIN, flags & MSG_DONTWAIT)) return -1;
+    }
+    if (received.f1.is_some) {
+        from_host(&received.f1.val, address, size);
+    } else if (address) {
+        *size = 0;
+    }
+    return take_bytes(&received.f0, buffer, capacity);
+}
+
+ssize_t recv(int number, void *buffer, size_t capacity, int flags) {
+    return recvfrom(number, buffer, capacity, flags, NULL, NULL);
+}
+
+ssize_t sendto(int number, const void *data, size_t length, int flags, const struct sockaddr *address, socklen_t size) {
+    if (!address) return send(number, data, length, flags);
+    char path[PATH_MAX];
+    host_sockets_address_t to;
+    if (!descriptor_is_free(number) || !to_host(address, size, path, &to)) return -1;
+    uint32_t sent;
+    while (!HOST(host_sockets_send_to(number, BYTES(data, length), &to, &sent, &error))) {
+        if (!descriptor_wait_to_retry(number, POLLOUT, flags & MSG_DONTWAIT)) return -1;
+    }
+    return sent;
+}
+
+int shutdown(int number, int how) {
+    host_sockets_direction_t direction = how == SHUT_RD   ? HOST_SOCKETS_DIRECTION_READ
+                                         : how == SHUT_WR ? HOST_SOCKETS_DIRECTION_WRITE
+                                                          : HOST_SOCKETS_DIRECTION_BOTH;
+    return HOST(host_sockets_shut_down(number, direction, &error)) ? 0 : -1;
+}
+
+static int get_address(typeof(host_sockets_peer_address) ask, int number, struct sockaddr *address, socklen_t *size) {
+    host_sockets_address_t found;
+    if (!HOST(ask(number, &found, &error))) return -1;
+    from_host(&found, address, size);
+    return 0;
+}
+
+int getsockname(int number, struct sockaddr *address, socklen_t *size) {
+    return get_address(host_sockets_local_address, number, address, size);
+}
+
+int getpeername(int number, struct sockaddr *address, socklen_t *size) {
+    return get_address(host_sockets_peer_address, number, address, size);
+}
+
+int getsockopt(int number, int level, int option, void *value, socklen_t *size) {
+    struct descriptor *descriptor = descriptor_at(number);
+    if (!descriptor) return -1;
+    if (!descriptor->socket_type) return fail(ENOTSOCK);
+    if (level != SOL_SOCKET || (option != SO_ERROR && option != SO_TYPE) || *size < sizeof(int)) return fail(ENOPROTOOPT);
+    *(int *)value = option == SO_TYPE ? descriptor->socket_type : HOST(host_sockets_take_error(number, &error)) ? 0 : errno;
+    *size = sizeof(int);
+    return 0;
+}
+
+int setsockopt(int number, int level, int option, const void *value, socklen_t size) {
+    bool is_no_delay = level == IPPROTO_TCP && option == TCP_NODELAY;
+    if ((!is_no_delay && (level != SOL_SOCKET || option != SO_KEEPALIVE)) || size < sizeof(int)) return fail(ENOPROTOOPT);
+    host_sockets_setting_t setting = is_no_delay ? HOST_SOCKETS_SETTING_NO_DELAY : HOST_SOCKETS_SETTING_KEEP_ALIVE;
+    return HOST(host_sockets_configure(number, setting, *(const int *)value, &error)) ? 0 : -1;
+}
+
+// A tenant neither chooses its own address nor takes connections.
+int bind(int, const struct sockaddr *, socklen_t) {
+    return fail(EACCES);
+}
+
+int listen(int, int) {
+    return fail(EACCES);
+}
+
+int accept(int, struct sockaddr *, socklen_t *) {
+    return fail(EINVAL);
+}
+
+int accept4(int, struct sockaddr *, socklen_t *, int) {
+    return fail(EINVAL);
+}

@@ -1,0 +1,43 @@
+// Sleeping, time limits and time used.
+#include "libc/errors.h"
+#include "task/task.h"
+#include <limits.h>
+#include <sys/resource.h>
+#include <sys/time.h>
+#include <time.h>
+#include <unistd.h>
+
+// Only a time limit cuts a sleep short, so nobody is left to be told what remains.
+int nanosleep(const struct timespec *duration, struct timespec *) {
+    if (duration->tv_sec < 0 || duration->tv_nsec < 0 || duration->tv_nsec > 999999999) return fail(EINVAL);
+    return task_sleep(WAIT_SLEEP, to_nanoseconds(duration->tv_sec, duration->tv_nsec)) ? 0 : -1;
+}
+
+int usleep(useconds_t microseconds) {
+    return task_sleep(WAIT_SLEEP, microseconds * UINT64_C(1000)) ? 0 : -1;
+}
+
+unsigned sleep(unsigned seconds) {
+    return task_sleep(WAIT_SLEEP, to_nanoseconds(seconds, 0)) ? 0 : seconds;
+}
+
+// The one timer is PHP's `max_execution_time`. It ends in an interrupt, not a signal: see sapi/time_limit.c.
+int setitimer(int timer, const struct itimerval *value, struct itimerval *previous) {
+    if (timer != ITIMER_PROF || previous) return fail(ENOTSUP);
+    host_tasks_set_time_limit(value->it_value.tv_sec);
+    return 0;
+}
+
+// As on Linux, the fields that are not kept are zero.
+int getrusage(int who, struct rusage *usage) {
+    *usage = (struct rusage){0};
+    if (who == RUSAGE_SELF) {
+        uint64_t microseconds = host_process_cpu_time() / 1000;
+        usage->ru_utime = (struct timeval){microseconds / 1000000, microseconds % 1000000};
+        usage->ru_maxrss = host_process_resident_bytes() / 1024;
+    }
+    return 0;
+}
+
+// libc's time zone is always UTC. PHP has its own.
+void tzset(void) {}

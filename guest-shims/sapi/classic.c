@@ -1,0 +1,28 @@
+// Classic mode: each request has PHP's full start-up and shutdown, as under PHP-FPM.
+#include "sapi/exchange.h"
+#include <php_main.h>
+
+static void stop(void) {
+    if (EG(bailout)) zend_bailout();
+}
+
+void classic_serve(void) {
+    struct exchange exchange;
+    zend_call_stack_init();
+    exchange_open(&exchange, stop);
+    zend_first_try {
+        if (php_request_startup() != SUCCESS) {
+            // PHP is not written to go on from here.
+            host_process_schedule_exit(HOST_PROCESS_EXIT_REASON_ERROR);
+        } else if (!exchange.body_failed) {
+            zend_file_handle script;
+            zend_stream_init_filename(&script, SG(request_info).path_translated);
+            script.primary_script = true;
+            php_execute_script(&script);
+            zend_destroy_file_handle(&script);
+        }
+    }
+    zend_end_try();
+    php_request_shutdown(NULL);
+    exchange_close(&exchange);
+}

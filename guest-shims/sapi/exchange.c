@@ -1,0 +1,124 @@
+#include "sapi/exchange.h"
+#include "libc/errors.h"
+#include "task/task.h"
+#include <php_main.h>
+
+enum { OUTPUT_CAPACITY = 32 << 10 };
+
+uint64_t exchanges_opened;
+
+bool exchange_next_variable(const struct exchange *exchange, char **name, char **value) {
+    char *start = (char *)exchange->variables.ptr;
+    *name = *name ? *value + strlen(*value) + 1 : start;
+    if (*name >= start + exchange->variables.len) return false;
+    *value = *name + strlen(*name) + 1;
+    return true;
+}
+
+char *exchange_variable(const struct exchange *exchange, const char *wanted) {
+    for (char *name = NULL, *value; exchange_next_variable(exchange, &name, &value);) {
+        if (strcmp(name, wanted) == 0) return value;
+    }
+    return NULL;
+}
+
+void exchange_open(struct exchange *exchange, void (*stop)(void)) {
+    *exchange = (struct exchange){.state = EXCHANGE_OPEN, .stop = stop};
+    exchanges_opened++;
+    host_http_variables(&exchange->variables);
+    const char *length = exchange_variable(exchange, "CONTENT_LENGTH");
+    SG(server_context) = exchange;
+    SG(request_info) = (sapi_request_info){
+        .request_method = exchange_variable(exchange, "REQUEST_METHOD"),
+        .request_uri = exchange_variable(exchange, "SCRIPT_NAME"),
+        .query_string = settings.superglobals ? exchange_variable(exchange, "QUERY_STRING") : NULL,
+        .path_translated = exchange_variable(exchange, "SCRIPT_FILENAME"),
+        .content_type = exchange_variable(exchange, "CONTENT_TYPE"),
+        .content_length = length ? ZEND_ATOL(length) : 0,
+    };
+    SG(sapi_headers).http_response_code = 200;
+    php_handle_auth_data(exchange_variable(exchange, "HTTP_AUTHORIZATION"));
+}
+
+// PHP takes a short count for the end of the body.
+size_t exchange_read(struct exchange *exchange, char *buffer, size_t capacity) {
+    size_t total = 0;
+    while (total < capacity && exchange->state != EXCHANGE_NO_CLIENT && !exchange->body_failed) {
+        if (exchange->body_read == exchange->body.len) {
+            host_types_bytes_free(&exchange->body);
+            exchange->body.len = exchange->body_read = 0;
+            // Before the script starts, no application can mind that others run.
+            enum wait_kind kind = PG(during_request_startup) ? WAIT_SHARED : WAIT_STREAMS;
+            exchange->body_failed = !WAIT(kind, host_http_read_body(share, &exchange->body, &error));
+            if (exchange->body_failed && errno != ECANCELED && !PG(during_request_startup)) exchange->stop();
+            if (exchange->body.len == 0) break;
+        }
+        size_t length = MIN(capacity - total, exchange->body.len - exchange->body_read);
+        memcpy(buffer + total, exchange->body.ptr + exchange->body_read, length);
+        exchange->body_read += length;
+        total += length;
+    }
+    return total;
+}
+
+// False if the client has gone.
+static bool hand_over(const char *data, size_t length, bool flush) {
+    do {
+        host_types_bytes_t *part = BYTES(data, length);
+        data += part->len;
+        length -= part->len;
+        if (!WAIT(WAIT_STREAMS, host_http_write(part, flush && length == 0, share, &error))) return errno != EPIPE;
+    } while (length > 0);
+    return true;
+}
+
+static bool hand_over_gathered(struct exchange *exchange, bool flush) {
+    size_t length = exchange->output_length;
+    exchange->output_length = 0;
+    return (length == 0 && !flush) || hand_over(exchange->output, length, flush);
+}
+
+static void lose_client(struct exchange *exchange) {
+    exchange->state = EXCHANGE_FINISHED;
+    PG(connection_status) |= PHP_CONNECTION_ABORTED;
+    if (!PG(ignore_user_abort)) exchange->stop();
+}
+
+void exchange_write(struct exchange *exchange, const char *data, size_t length) {
+    if (exchange->state == EXCHANGE_NO_CLIENT) write(STDOUT_FILENO, data, length);
+    if (exchange->state != EXCHANGE_OPEN) return;
+    if (!exchange->output) exchange->output = pemalloc(OUTPUT_CAPACITY, true);
+
+    if (length > OUTPUT_CAPACITY - exchange->output_length && !hand_over_gathered(exchange, false)) {
+        lose_client(exchange);
+    } else if (length <= OUTPUT_CAPACITY) {
+        memcpy(exchange->output + exchange->output_length, data, length);
+        exchange->output_length += length;
+    } else if (!hand_over(data, length, false)) {
+        lose_client(exchange);
+    }
+}
+
+void exchange_flush(struct exchange *exchange) {
+    if (exchange->state != EXCHANGE_OPEN) return;
+    sapi_send_headers();
+    exchange->flushed = true;
+    if (!hand_over_gathered(exchange, true)) lose_client(exchange);
+}
+
+bool exchange_finish(struct exchange *exchange) {
+    if (exchange->state != EXCHANGE_OPEN) return false;
+    exchange->state = EXCHANGE_FINISHED;
+    hand_over_gathered(exchange, false);
+    host_http_finish();
+    return true;
+}
+
+void exchange_close(struct exchange *exchange) {
+    if (exchange->state == EXCHANGE_OPEN) hand_over_gathered(exchange, false);
+    free(exchange->output);
+    host_types_bytes_free(&exchange->body);
+    host_types_bytes_free(&exchange->variables);
+    SG(server_context) = NULL;
+    SG(request_info) = (sapi_request_info){0};
+}

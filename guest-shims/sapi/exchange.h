@@ -1,0 +1,45 @@
+// One request and its response, between PHP's SAPI layer and the host.
+#pragma once
+#include "sapi/sapi.h"
+
+struct exchange {
+    host_types_bytes_t variables;
+    // What is left of the last part of the body that the host gave.
+    host_types_bytes_t body;
+    size_t body_read;
+    // Small writes are gathered here.
+    char *output;
+    size_t output_length;
+    enum {
+        EXCHANGE_NO_CLIENT, // A worker script outside its requests. Its output is logged.
+        EXCHANGE_OPEN,
+        EXCHANGE_FINISHED, // Output is dropped.
+    } state;
+    bool flushed;
+    // The body broke off, or was too large. The host has answered, and the script must not go on with a part.
+    bool body_failed;
+    // Stops the script, now or at its next step.
+    void (*stop)(void);
+};
+
+extern uint64_t exchanges_opened;
+
+// The exchange of the running request; NULL on the command line.
+#define CURRENT_EXCHANGE ((struct exchange *)SG(server_context))
+
+// Fetches the current task's request and describes it in `SG(request_info)`, ready for `sapi_activate`.
+void exchange_open(struct exchange *exchange, void (*stop)(void));
+
+// Hands over the rest of the output, and frees what the exchange holds.
+void exchange_close(struct exchange *exchange);
+
+// Sends what there is and completes the response, while the script goes on. False if it was not open.
+bool exchange_finish(struct exchange *exchange);
+
+// Steps through the variables. Start with `*name` NULL.
+bool exchange_next_variable(const struct exchange *exchange, char **name, char **value);
+char *exchange_variable(const struct exchange *exchange, const char *name);
+
+size_t exchange_read(struct exchange *exchange, char *buffer, size_t capacity);
+void exchange_write(struct exchange *exchange, const char *data, size_t length);
+void exchange_flush(struct exchange *exchange);

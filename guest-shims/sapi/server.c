@@ -1,0 +1,119 @@
+// The SAPI named `kraal`: PHP's callbacks, each a few lines around the current exchange.
+#include "extension/extension.h"
+#include "libc/errors.h"
+#include "sapi/exchange.h"
+#include <php_main.h>
+#include <php_variables.h>
+#include <syslog.h>
+
+// More than the host takes, and less than would trap: so it is the host that refuses, and says why.
+enum { MAX_HEADER_BYTES = 1 << 20 };
+
+static size_t write_output(const char *data, size_t length) {
+    if (CURRENT_EXCHANGE) exchange_write(CURRENT_EXCHANGE, data, length);
+    return length;
+}
+
+static void flush_output(void *exchange) {
+    if (exchange) exchange_flush(exchange);
+}
+
+static int send_headers(sapi_headers_struct *headers) {
+    if (!CURRENT_EXCHANGE || CURRENT_EXCHANGE->state != EXCHANGE_OPEN) return SAPI_HEADER_SENT_SUCCESSFULLY;
+    host_http_list_bytes_t lines = {safe_emalloc(zend_llist_count(&headers->headers), sizeof *lines.ptr, 0), 0};
+    size_t size = 0;
+    for (zend_llist_element *item = headers->headers.head; item && size < MAX_HEADER_BYTES; item = item->next) {
+        sapi_header_struct *header = (sapi_header_struct *)item->data;
+        lines.ptr[lines.len] = *BYTES(header->header, header->header_len);
+        size += lines.ptr[lines.len++].len + sizeof *lines.ptr;
+    }
+    int status = headers->http_response_code;
+    host_http_respond(status >= 0 && status <= UINT16_MAX ? status : 0, &lines);
+    efree(lines.ptr);
+    return SAPI_HEADER_SENT_SUCCESSFULLY;
+}
+
+static size_t read_body(char *buffer, size_t capacity) {
+    return exchange_read(CURRENT_EXCHANGE, buffer, capacity);
+}
+
+static char *get_variable(const char *name, size_t) {
+    return CURRENT_EXCHANGE ? exchange_variable(CURRENT_EXCHANGE, name) : NULL;
+}
+
+static char *read_cookies(void) {
+    return exchange_variable(CURRENT_EXCHANGE, "HTTP_COOKIE");
+}
+
+static void register_variables(zval *server) {
+    if (!settings.superglobals || !CURRENT_EXCHANGE) return;
+    php_import_environment_variables(server);
+    for (char *name = NULL, *value; exchange_next_variable(CURRENT_EXCHANGE, &name, &value);) {
+        // The filter keeps a raw copy for `filter_input`, and registers the variable itself.
+        size_t length = strlen(value);
+        char *filtered = value;
+        if (sapi_module.input_filter(PARSE_SERVER, name, &filtered, length, &length)) {
+            php_register_variable_safe(name, filtered, length, server);
+        }
+    }
+}
+
+// What PHP logs as an error has been reported by `report_error`, with its place.
+static void log_message(const char *message, int priority) {
+    if (priority != LOG_ERR) syslog(priority, "%s", message);
+}
+
+static const char *name_of(int type) {
+    switch (type & E_ALL) {
+    case E_PARSE:
+        return "E_PARSE";
+    case E_CORE_ERROR:
+        return "E_CORE_ERROR";
+    case E_COMPILE_ERROR:
+        return "E_COMPILE_ERROR";
+    case E_USER_ERROR:
+        return "E_USER_ERROR";
+    case E_RECOVERABLE_ERROR:
+        return "E_RECOVERABLE_ERROR";
+    default:
+        return "E_ERROR";
+    }
+}
+
+static typeof(zend_error_cb) php_error_callback;
+
+// The operator learns of each fatal error, wherever the tenant has sent PHP's log.
+static void report_error(int type, zend_string *file, uint32_t line, zend_string *message) {
+    if (type & E_FATAL_ERRORS) {
+        host_string_t kind;
+        host_string_set(&kind, name_of(type));
+        host_process_fatal_error(&kind, BYTES(ZSTR_VAL(message), ZSTR_LEN(message)),
+                                 TEXT(file ? ZSTR_VAL(file) : "Unknown"), line);
+    }
+    php_error_callback(type, file, line, message);
+}
+
+static sapi_module_struct server = {
+    .name = "kraal",
+    .pretty_name = "Kraal",
+    .shutdown = php_module_shutdown_wrapper,
+    .ub_write = write_output,
+    .flush = flush_output,
+    .getenv = get_variable,
+    .sapi_error = php_error,
+    .send_headers = send_headers,
+    .read_post = read_body,
+    .read_cookies = read_cookies,
+    .register_server_variables = register_variables,
+    .log_message = log_message,
+    .php_ini_ignore_cwd = true,
+    .additional_functions = server_functions,
+};
+
+bool server_start(void) {
+    sapi_startup(&server);
+    if (modules_start(&server) != SUCCESS) return false;
+    php_error_callback = zend_error_cb;
+    zend_error_cb = report_error;
+    return true;
+}

@@ -1,0 +1,43 @@
+// Shadow stacks: the part of C's stack that is in linear memory.
+//
+// Each thread has its own native stack, but all share one stack pointer. So a thread sets it when it starts and again
+// whenever it resumes. The host calls in with the pointer wherever the last thread left it, and the space below is free
+// for as long as nothing suspends. A function that starts there and then suspends must have no frame: no array, no
+// local whose address is taken, and no -O0.
+#pragma once
+#include <stddef.h>
+
+enum { STACK_SIZE = 2 << 20 };
+
+// The lowest address that the stack pointer may take. The build adds a check of it to each function that has a frame.
+extern char *volatile stack_floor;
+
+__asm__(".globaltype __stack_pointer, i32");
+
+#define STACK_GET(pointer) __asm__ volatile("global.get __stack_pointer\n local.set %0" : "=r"(pointer))
+
+#define STACK_SET(pointer, floor)                                                                                      \
+    do {                                                                                                               \
+        stack_floor = (floor);                                                                                         \
+        __asm__ volatile("local.get %0\n global.set __stack_pointer" ::"r"(pointer) : "memory");                       \
+    } while (0)
+
+// A function that calls no other may use 128 bytes below the pointer unchecked.
+#define STACK_ENTER(bottom, size) STACK_SET((char *)(bottom) + (size), (char *)(bottom) + 128)
+
+// A thread that is about to end moves to the linker's stack, so that its own can be freed.
+extern char __stack_low[], __stack_high[];
+#define STACK_LEAVE() STACK_SET(__stack_high, __stack_low)
+
+// Makes a call during which other threads may run.
+#define SUSPENDING(call)                                                                                               \
+    do {                                                                                                               \
+        char *saved_pointer, *saved_floor = stack_floor;                                                               \
+        STACK_GET(saved_pointer);                                                                                      \
+        call;                                                                                                          \
+        STACK_SET(saved_pointer, saved_floor);                                                                         \
+    } while (0)
+
+// Returns STACK_SIZE bytes, not cleared, or NULL.
+char *stack_acquire(void);
+void stack_release(char *stack);

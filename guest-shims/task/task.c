@@ -1,0 +1,47 @@
+#include "task/task.h"
+#include "libc/errors.h"
+#include <php.h>
+
+struct task *current_task;
+
+__attribute__((noinline)) static void run_in_frame(uint32_t id, char *stack, void (*body)(void)) {
+    struct task task = {.id = id, .stack = stack};
+    current_task = &task;
+    body();
+    current_task = NULL;
+}
+
+// No frame: see stack.h.
+bool task_run(uint32_t id, void (*body)(void)) {
+    char *stack = stack_acquire();
+    if (!stack) return false;
+    STACK_ENTER(stack, STACK_SIZE);
+    run_in_frame(id, stack, body);
+    STACK_LEAVE();
+    stack_release(stack);
+    return true;
+}
+
+bool task_end_wait(struct task *task, bool shared, bool succeeded, host_types_error_t error) {
+    current_task = task;
+    if (shared) task->resume(task);
+    if (!succeeded && error == HOST_TYPES_ERROR_INTERRUPTED) {
+        task->interrupted = true;
+        zend_atomic_bool_store_ex(&EG(vm_interrupt), true);
+    }
+    return succeeded || fail_with(error);
+}
+
+bool task_sleep(enum wait_kind kind, uint64_t nanoseconds) {
+    return WAIT(kind, host_tasks_sleep(nanoseconds, share, &error));
+}
+
+// Replaces PHP's own, which knows how to ask each operating system for the stack's bounds.
+void zend_call_stack_init(void) {
+    zend_long allowed = EG(max_allowed_stack_size);
+    size_t size = allowed > 0 && allowed < STACK_SIZE ? (size_t)allowed : STACK_SIZE;
+    EG(stack_base) = current_task->stack + STACK_SIZE;
+    EG(stack_limit) = allowed == ZEND_MAX_ALLOWED_STACK_SIZE_UNCHECKED
+                          ? NULL
+                          : zend_call_stack_limit(EG(stack_base), size, EG(reserved_stack_size));
+}

@@ -1,0 +1,12 @@
+// Keeps concurrent requests off one another's PDO, mysqli and phpredis connections.
+//
+// A request's first call claims the connection until the request ends, and others wait their turn. A claim is the id
+// of a task, stored with the connection, so it lapses with the request and goes with the connection.
+#pragma once
+#include "worker/request.h"
+
+// Call during module start-up, after those extensions have started.
+void claims_install(void);
+
+// Passes each claim of a request that is ending to the first that waits for it.
+void claims_release(const struct request *request);

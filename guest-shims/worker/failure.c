@@ -1,0 +1,146 @@
+#include "worker/failure.h"
+#include "worker/request.h"
+#include <zend_closures.h>
+#include <zend_exceptions.h>
+
+static typeof(zend_error_cb) report_error;
+static typeof(zend_interrupt_function) interrupt_script;
+
+// Unlike a bailout, this frees each frame on its way out. No `catch` or `finally` sees it.
+static void unwind(void) {
+    if (!EG(current_execute_data)) zend_bailout();
+    zend_clear_exception();
+    zend_throw_unwind_exit();
+}
+
+void failure_stop_soon(void) {
+    current_request->must_stop = true;
+    zend_atomic_bool_store_ex(&EG(vm_interrupt), true);
+}
+
+static void on_interrupt(zend_execute_data *frame) {
+    struct request *request = current_request;
+    if (!request) return interrupt_script(frame);
+    if (time_limit_has_passed()) {
+        zend_long seconds = EG(timeout_seconds);
+        zend_error(E_ERROR | E_DONT_BAIL, "Maximum execution time of " ZEND_LONG_FMT " second%s exceeded", seconds,
+                   seconds == 1 ? "" : "s");
+    } else if (!request->must_stop) {
+        return;
+    }
+    request->must_stop = false;
+    request_worsen(request, OUTCOME_CUT_SHORT);
+    unwind();
+}
+
+static void abandon(HashTable *abandoned, zval *value) {
+    if (Z_REFCOUNTED_P(value)) zend_hash_next_index_insert(abandoned, value);
+    ZVAL_UNDEF(value);
+}
+
+// Takes the variables out of the frames that the bailout is about to skip. Temporaries leak.
+static void collect_abandoned(struct request *request) {
+    if (!request->abandoned) request->abandoned = zend_new_array(0);
+    // The bottom frame is ours.
+    for (zend_execute_data *frame = EG(current_execute_data); frame && frame->prev_execute_data;
+         frame = frame->prev_execute_data) {
+        if (!frame->func) continue;
+        if (!ZEND_USER_CODE(frame->func->type)) {
+            request->died_in_built_in |= frame != EG(current_execute_data);
+            continue;
+        }
+        // A generator owns its frame, and an included file shares its variables with the frame that included it.
+        if (ZEND_CALL_INFO(frame) & (ZEND_CALL_GENERATOR | ZEND_CALL_HAS_SYMBOL_TABLE)) continue;
+        for (int i = 0; i < frame->func->op_array.last_var; i++) abandon(request->abandoned, ZEND_CALL_VAR_NUM(frame, i));
+        zval owner;
+        if (ZEND_CALL_INFO(frame) & ZEND_CALL_RELEASE_THIS) {
+            ZVAL_OBJ(&owner, Z_OBJ(frame->This));
+            abandon(request->abandoned, &owner);
+        } else if (ZEND_CALL_INFO(frame) & ZEND_CALL_CLOSURE) {
+            ZVAL_OBJ(&owner, ZEND_CLOSURE_OBJECT(frame->func));
+            abandon(request->abandoned, &owner);
+        }
+    }
+}
+
+// PHP's own handling would mark every object of the worker as destructed. This does the rest of what it does.
+static void on_error(int type, zend_string *file, uint32_t line, zend_string *message) {
+    struct request *request = current_request;
+    if (!request || !(type & E_FATAL_ERRORS) || type & E_DONT_BAIL) return report_error(type, file, line, message);
+    report_error(type | E_DONT_BAIL, file, line, message);
+    request_worsen(request, OUTCOME_FATAL);
+    zend_set_memory_limit(PG(memory_limit));
+    if (CG(in_compilation) && type & (E_COMPILE_ERROR | E_PARSE)) {
+        shutdown_compiler();
+        zend_init_compiler_data_structures();
+    }
+    // At the memory limit PHP unwinds the frames itself, unless an allocation has failed in the middle of something.
+    if (EG(delayed_oom).state != ZEND_OOM_STATE_HANDLING) {
+        request->damaged_worker |= zend_alloc_in_memory_limit_error_reporting();
+        if (!request->damaged_worker) collect_abandoned(request);
+    }
+    zend_bailout();
+}
+
+void failure_release_abandoned(void) {
+    HashTable *abandoned = current_request->abandoned;
+    current_request->abandoned = NULL;
+    if (abandoned) zend_array_destroy(abandoned);
+}
+
+static void report_exception(struct request *request) {
+    zend_object *exception = EG(exception);
+    if (zend_is_unwind_exit(exception) || zend_is_graceful_exit(exception)) {
+        request_worsen(request, OUTCOME_EXITED);
+    } else {
+        bool is_overflow = exception->ce == zend_ce_error && EG(stack_limit) && ({
+            zval spare, *text = zend_read_property_ex(exception->ce, exception, ZSTR_KNOWN(ZEND_STR_MESSAGE), true, &spare);
+            Z_TYPE_P(text) == IS_STRING && zend_string_starts_with_literal(Z_STR_P(text), "Maximum call stack size");
+        });
+        request_worsen(request, is_overflow ? OUTCOME_FATAL : OUTCOME_CUT_SHORT);
+    }
+    zend_exception_error(exception, E_ERROR);
+}
+
+// A bailout turns the cycle collector off, and inside the collector leaves it running for ever.
+static void recover_from_bailout(struct request *request, bool gc_was_protected) {
+    zend_gc_status collector;
+    zend_gc_get_status(&collector);
+    request->damaged_worker |= collector.active || zend_fiber_switch_blocked();
+    if (!collector.active) gc_protect(gc_was_protected);
+    CG(unclean_shutdown) = false;
+    EG(fake_scope) = NULL;
+    EG(error_handling) = EH_NORMAL;
+    EG(active_fiber) = NULL;
+    EG(record_errors) = false;
+    zend_free_recorded_errors();
+    if (EG(in_autoload)) zend_hash_clean(EG(in_autoload));
+}
+
+void failure_run_step(void (*step)(void)) {
+    struct request *request = current_request;
+    zend_execute_data *bottom = EG(current_execute_data);
+    bool gc_was_protected = !gc_enabled() && gc_protected();
+    zend_try {
+        step();
+        EG(current_execute_data) = bottom;
+        while (EG(exception)) report_exception(request);
+    }
+    zend_catch {
+        EG(exception) = NULL;
+    }
+    zend_end_try();
+    EG(current_execute_data) = bottom;
+    // PHP catches many bailouts itself, so this asks whether there was one.
+    if (CG(unclean_shutdown)) recover_from_bailout(request, gc_was_protected);
+    if (EG(delayed_oom).state == ZEND_OOM_STATE_HANDLED) EG(delayed_oom).state = ZEND_OOM_STATE_NONE;
+    // A stop that was asked for is over with the step that it was meant for.
+    request->must_stop = false;
+}
+
+void failure_install(void) {
+    report_error = zend_error_cb;
+    zend_error_cb = on_error;
+    interrupt_script = zend_interrupt_function;
+    zend_interrupt_function = on_interrupt;
+}

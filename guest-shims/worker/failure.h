@@ -1,0 +1,13 @@
+// Ends one request and leaves the others whole. PHP assumes that a fatal error is the end of everything.
+#pragma once
+
+void failure_install(void);
+
+// Runs one step of the current request. Whatever goes wrong in it is reported, and noted in the request's outcome.
+void failure_run_step(void (*step)(void));
+
+// Has the current request unwound at PHP's next step, as by `exit`.
+void failure_stop_soon(void);
+
+// Frees the variables of the frames that a fatal error left behind, and with them their locks and connections.
+void failure_release_abandoned(void);

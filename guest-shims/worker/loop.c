@@ -1,0 +1,108 @@
+#include "worker/loop.h"
+#include "task/threads.h"
+#include "worker/failure.h"
+#include "worker/recycling.h"
+#include <php_main.h>
+#include <zend_smart_str.h>
+
+static void (*announce_loop)(bool many_requests);
+static enum { BOOTING, LOOPING, RETIRING, ENDED } phase;
+static const struct handler *handler;
+static struct globals script_globals;
+// The script's thread, and that of the export for which it is running.
+static ucontext_t script_thread, *waiting_export;
+static enum loop_result loop_result;
+
+static void add_variable(smart_str *variables, const char *name, const char *value) {
+    smart_str_appendl_ex(variables, name, strlen(name) + 1, true);
+    smart_str_appendl_ex(variables, value, strlen(value) + 1, true);
+}
+
+bool loop_run_script(void (*announce)(bool many_requests)) {
+    announce_loop = announce;
+    failure_install();
+
+    char *path = settings_text(settings.worker.val.script);
+    smart_str variables = {0};
+    add_variable(&variables, "SCRIPT_FILENAME", path);
+    add_variable(&variables, "SCRIPT_NAME", strrchr(path, '/'));
+    add_variable(&variables, "PHP_SELF", strrchr(path, '/'));
+    add_variable(&variables, "DOCUMENT_ROOT", settings_text(settings.worker.val.document_root));
+    add_variable(&variables, "FRANKENPHP_WORKER", "1");
+    struct exchange no_client = {.variables = {(uint8_t *)ZSTR_VAL(variables.s), ZSTR_LEN(variables.s)}};
+    SG(server_context) = &no_client;
+    SG(request_info).path_translated = path;
+    SG(sapi_headers).http_response_code = 200;
+
+    zend_first_try {
+        if (php_request_startup() == SUCCESS) {
+            // These two are otherwise made when code that names them is first compiled, which may be in a request.
+            zend_is_auto_global(ZSTR_KNOWN(ZEND_STR_AUTOGLOBAL_ENV));
+            zend_is_auto_global(ZSTR_KNOWN(ZEND_STR_AUTOGLOBAL_SERVER));
+            zend_is_auto_global(ZSTR_KNOWN(ZEND_STR_AUTOGLOBAL_REQUEST));
+            zend_file_handle script;
+            zend_stream_init_filename(&script, path);
+            script.primary_script = true;
+            php_execute_script(&script);
+            zend_destroy_file_handle(&script);
+        }
+    }
+    zend_end_try();
+    php_request_shutdown(NULL);
+
+    bool entered_loop = phase != BOOTING;
+    phase = ENDED;
+    if (entered_loop) thread_resume_later(waiting_export->thread);
+    return entered_loop;
+}
+
+// Requests start from the ini values that the script has set, and with none of its output or session.
+static void prepare_for_requests(void) {
+    php_output_end_all();
+    php_session_flush(true);
+    SG(headers_sent) = false;
+    ini_keep();
+    globals_adopt_script(&script_globals);
+}
+
+enum loop_result loop_enter(const struct handler *offered) {
+    if (!announce_loop || current_request) return LOOP_REFUSED;
+    if (phase == RETIRING) return LOOP_OVER;
+    prepare_for_requests();
+    handler = offered;
+    if (phase == BOOTING) {
+        phase = LOOPING;
+        script_thread.thread = thread_index();
+        announce_loop(!offered->is_exclusive);
+        SUSPENDING(thread_suspend());
+    } else {
+        swapcontext(&script_thread, waiting_export);
+    }
+    globals_resume(&script_globals);
+    if (loop_result == LOOP_OVER) zend_set_timeout(EG(timeout_seconds), false);
+    return loop_result;
+}
+
+// Lets the script run, as part of the current task, until it enters the loop again or ends.
+static void run_script_on(enum loop_result result) {
+    ucontext_t export_thread = {0};
+    waiting_export = &export_thread;
+    loop_result = result;
+    swapcontext(&export_thread, &script_thread);
+}
+
+void loop_serve(void) {
+    struct request request;
+    request_serve(&request, handler);
+    if (handler->is_exclusive) {
+        run_script_on(request.outcome == OUTCOME_EXITED || request.outcome == OUTCOME_FATAL ? LOOP_EXITED : LOOP_SERVED);
+        if (phase == ENDED) recycling_schedule(HOST_PROCESS_EXIT_REASON_SCHEDULED);
+    }
+    recycling_after(&request);
+}
+
+void loop_retire(void) {
+    if (phase != LOOPING) return;
+    phase = RETIRING;
+    run_script_on(LOOP_OVER);
+}

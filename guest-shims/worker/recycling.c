@@ -1,0 +1,57 @@
+#include "worker/recycling.h"
+#include <syslog.h>
+
+enum {
+    MAX_FATALS_IN_A_ROW = 3,
+    // How much requests that died inside built-in functions may leave behind.
+    MAX_LEAKED_BYTES = 4 << 20,
+};
+
+static bool scheduled;
+static host_process_exit_reason_t reason;
+static int fatals_in_a_row;
+// The heap's size when the worker was last idle; 0 before that has happened.
+static size_t idle_heap;
+static bool may_have_leaked;
+
+void recycling_schedule(host_process_exit_reason_t why) {
+    if (!scheduled) reason = why;
+    scheduled = true;
+}
+
+const char *recycling_reason(void) {
+    static const char *const names[] = {
+        [HOST_PROCESS_EXIT_REASON_SCHEDULED] = "scheduled",
+        [HOST_PROCESS_EXIT_REASON_MAX_MEMORY] = "max_memory",
+        [HOST_PROCESS_EXIT_REASON_ERROR] = "error",
+    };
+    return scheduled ? names[reason] : NULL;
+}
+
+static void count_fatals(enum outcome outcome) {
+    if (outcome <= OUTCOME_EXITED) fatals_in_a_row = 0;
+    if (outcome != OUTCOME_FATAL) return;
+    syslog(LOG_WARNING, "A request ended in a fatal error: %d in a row on this worker", ++fatals_in_a_row);
+    if (fatals_in_a_row >= MAX_FATALS_IN_A_ROW) recycling_schedule(HOST_PROCESS_EXIT_REASON_ERROR);
+}
+
+static void check_idle_heap(void) {
+    size_t heap = zend_memory_usage(false);
+    if (may_have_leaked && idle_heap > 0 && heap > idle_heap + MAX_LEAKED_BYTES) {
+        syslog(LOG_WARNING, "A request ended inside a built-in function, and the heap grew by %zu bytes", heap - idle_heap);
+        recycling_schedule(HOST_PROCESS_EXIT_REASON_SCHEDULED);
+    }
+    // After a possible leak the mark stays, so that many small ones add up.
+    if (!may_have_leaked || idle_heap == 0) idle_heap = heap;
+    if (heap > (size_t)PG(memory_limit)) recycling_schedule(HOST_PROCESS_EXIT_REASON_SCHEDULED);
+}
+
+void recycling_after(const struct request *request) {
+    count_fatals(request->outcome);
+    if (request->damaged_worker) recycling_schedule(HOST_PROCESS_EXIT_REASON_SCHEDULED);
+    may_have_leaked |= request->died_in_built_in;
+    if (request_count_in_flight() == 0) check_idle_heap();
+    uint64_t max_heap = settings.worker.val.max_heap;
+    if (max_heap > 0 && zend_memory_usage(false) > max_heap) recycling_schedule(HOST_PROCESS_EXIT_REASON_MAX_MEMORY);
+    if (scheduled) host_process_schedule_exit(reason);
+}

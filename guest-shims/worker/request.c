@@ -1,0 +1,176 @@
+#include "worker/request.h"
+#include "worker/claims.h"
+#include "worker/failure.h"
+#include <ext/standard/head.h>
+#include <php_variables.h>
+
+struct request *current_request;
+
+// By task id.
+static HashTable *in_flight;
+
+struct request *request_in_flight(uint32_t id) {
+    return zend_hash_index_find_ptr(in_flight, id);
+}
+
+uint32_t request_count_in_flight(void) {
+    return zend_hash_num_elements(in_flight);
+}
+
+static bool is_in_curl(void) {
+    const zend_function *function = EG(current_execute_data) ? EG(current_execute_data)->func : NULL;
+    const zend_module_entry *module =
+        function && function->type == ZEND_INTERNAL_FUNCTION ? function->internal_function.module : NULL;
+    return module && strcmp(module->name, "curl") == 0;
+}
+
+static bool shares(enum wait_kind kind) {
+    // The compiler's state is the worker's, and so is PHP's own ban on switching.
+    if (current_request->handler->is_exclusive || CG(in_compilation) || zend_fiber_switch_blocked()) return false;
+    // The holder may be one of the others, which then must run.
+    if (kind == WAIT_LOCK && request_count_in_flight() > 1) return true;
+    // Another request would find the class missing, and load it a second time.
+    if (EG(in_autoload) && zend_hash_num_elements(EG(in_autoload)) > 0) return false;
+    host_process_hooks_t hooks = settings.worker.val.hooks;
+    switch (kind) {
+    case WAIT_ALONE:
+        return false;
+    case WAIT_SLEEP:
+        return hooks & HOST_PROCESS_HOOKS_SLEEP;
+    case WAIT_STREAMS:
+    case WAIT_LOCK:
+        return hooks & (is_in_curl() ? HOST_PROCESS_HOOKS_NET : HOST_PROCESS_HOOKS_STREAMS);
+    case WAIT_NET:
+        return hooks & HOST_PROCESS_HOOKS_NET;
+    case WAIT_SHARED:
+        return true;
+    }
+}
+
+static void resume(struct task *task) {
+    current_request = request_in_flight(task->id);
+    globals_resume(&current_request->globals);
+    if (task->lost_socket) {
+        task->lost_socket = false;
+        zend_error_noreturn(E_ERROR, "Another request closed the connection that this one was waiting on");
+    }
+}
+
+// To PHP the request is a main script, not a Fiber: an event loop can run in it.
+static void start_executor(struct request *request) {
+    static zend_function nameless = {.type = ZEND_INTERNAL_FUNCTION};
+    request->fiber_context = (zend_fiber_context){.handle = &request->thread, .status = ZEND_FIBER_STATUS_RUNNING};
+    EG(main_fiber_context) = EG(current_fiber_context) = &request->fiber_context;
+    EG(vm_stack) = zend_vm_stack_new_page(ZEND_FIBER_VM_STACK_SIZE, NULL);
+    EG(vm_stack_top) = EG(vm_stack)->top;
+    EG(vm_stack_end) = EG(vm_stack)->end;
+    EG(vm_stack_page_size) = ZEND_FIBER_VM_STACK_SIZE;
+    // With a frame below it, an exception that leaves the handler comes back here instead of causing a bailout.
+    zend_execute_data *bottom = zend_vm_stack_push_call_frame(ZEND_CALL_TOP_FUNCTION, &nameless, 0, NULL);
+    bottom->prev_execute_data = NULL;
+    EG(current_execute_data) = bottom;
+    zend_call_stack_init();
+}
+
+// The part of `php_request_startup` that is about one request.
+static void start_up(void) {
+    PG(during_request_startup) = true;
+    php_output_activate();
+    zend_set_timeout(EG(timeout_seconds), false);
+    sapi_activate();
+    ZCG(request_time) = (time_t)sapi_get_request_time();
+    if (PG(expose_php)) sapi_add_header(SAPI_PHP_VERSION_HEADER, sizeof SAPI_PHP_VERSION_HEADER - 1, true);
+    if (PG(output_buffering)) {
+        php_output_start_user(NULL, PG(output_buffering) > 1 ? PG(output_buffering) : 0, PHP_OUTPUT_HANDLER_STDFLAGS);
+    } else if (PG(implicit_flush)) {
+        php_output_set_implicit_flush(true);
+    }
+    // PHP makes some superglobals only on compiling code that names them, and the handler is compiled already.
+    ZEND_HASH_MAP_FOREACH_PTR(CG(auto_globals), zend_auto_global * global) {
+        if (!global->auto_global_callback || zend_string_equals_literal(global->name, "_ENV")) continue;
+        global->auto_global_callback(global->name);
+        global->armed = false;
+    }
+    ZEND_HASH_FOREACH_END();
+    session_module_entry.request_startup_func(MODULE_PERSISTENT, session_module_entry.module_number);
+    PG(during_request_startup) = false;
+}
+
+static void call_handler(void) {
+    zval result;
+    ZVAL_UNDEF(&result);
+    zend_call_known_fcc(&current_request->handler->callable, &result, 0, NULL, NULL);
+    zval_ptr_dtor(&result);
+}
+
+static void save_session(void) {
+    php_session_flush(true);
+}
+
+static void release_globals(void) {
+    struct request *request = current_request;
+    // A request that was cut short may have been between setting a handler and restoring the one before.
+    enum legacy legacy = request->handler->is_exclusive          ? LEAVE_EVERYTHING
+                         : request->outcome == OUTCOME_COMPLETED ? LEAVE_HANDLERS
+                                                                 : LEAVE_NOTHING;
+    globals_release(&request->globals, legacy);
+}
+
+// PHP leaves the copy of the body to the end of the script, and a `php://input` points to it without a reference.
+static void close_body(void) {
+    php_stream *body = SG(request_info).request_body;
+    if (!body) return;
+    ZEND_HASH_REVERSE_FOREACH_PTR(&EG(regular_list), zend_resource * resource) {
+        if (resource == body->res) break;
+        php_stream *stream = resource->type == php_file_le_stream() ? resource->ptr : NULL;
+        if (stream && strcmp(stream->ops->label, "Input") == 0 && *(php_stream **)stream->abstract == body) {
+            zend_list_close(resource);
+        }
+    }
+    ZEND_HASH_FOREACH_END();
+    php_stream_close(body);
+    SG(request_info).request_body = NULL;
+    SG(post_read) = true;
+}
+
+// In the order of `php_request_shutdown`. One that fails does not keep the next from running.
+static void (*const shutdown_steps[])(void) = {
+    php_call_shutdown_functions,
+    php_free_shutdown_functions,
+    failure_release_abandoned,
+    php_output_end_all,
+    save_session,
+    php_output_deactivate,
+    release_globals,
+    php_free_shutdown_functions,
+    failure_release_abandoned,
+    close_body,
+    sapi_deactivate_module,
+    sapi_deactivate_destroy,
+};
+
+void request_serve(struct request *request, const struct handler *handler) {
+    if (!in_flight) zend_hash_init(in_flight = pemalloc(sizeof *in_flight, true), 8, NULL, NULL, true);
+    memset(request, 0, offsetof(struct request, globals));
+    request->task = current_task;
+    request->handler = handler;
+    current_task->shares = shares;
+    current_task->resume = resume;
+    current_request = zend_hash_index_add_new_ptr(in_flight, current_task->id, request);
+
+    globals_begin(&request->globals);
+    start_executor(request);
+    exchange_open(&request->exchange, failure_stop_soon);
+    failure_run_step(start_up);
+    if (request->outcome == OUTCOME_COMPLETED && !request->exchange.body_failed) failure_run_step(call_handler);
+    for (size_t i = 0; i < sizeof shutdown_steps / sizeof *shutdown_steps; i++) failure_run_step(shutdown_steps[i]);
+
+    claims_release(request);
+    if (handler->is_exclusive) exchange_finish(&request->exchange);
+    exchange_close(&request->exchange);
+    globals_end();
+    zend_vm_stack_destroy();
+    zend_hash_index_del(in_flight, current_task->id);
+    current_task->shares = NULL;
+    current_request = NULL;
+}

@@ -1,0 +1,53 @@
+// One request of a worker, from its first superglobal to its last destructor.
+#pragma once
+#include "sapi/exchange.h"
+#include "task/task.h"
+#include "worker/globals.h"
+#include <ucontext.h>
+#include <zend_fibers.h>
+
+// How a request ended, the worst last.
+enum outcome {
+    OUTCOME_COMPLETED,
+    OUTCOME_EXITED,
+    OUTCOME_CUT_SHORT, // By an uncaught exception, its time limit, or the loss of its client.
+    OUTCOME_FATAL,
+};
+
+struct handler {
+    zend_fcall_info_cache callable;
+    // Under `frankenphp_handle_request`: one request at a time, whose settings last.
+    bool is_exclusive;
+};
+
+struct request {
+    struct task *task;
+    const struct handler *handler;
+    struct exchange exchange;
+    enum outcome outcome;
+    // It is to be unwound at PHP's next step.
+    bool must_stop;
+    // It has left the engine in a state that later requests should not meet.
+    bool damaged_worker;
+    // It ended inside a built-in function, which leaks what that had allocated.
+    bool died_in_built_in;
+    // The variables of the frames that a fatal error has abandoned.
+    HashTable *abandoned;
+    // What a Fiber that the request starts switches back to.
+    zend_fiber_context fiber_context;
+    ucontext_t thread;
+    struct globals globals;
+};
+
+// NULL while the worker script itself runs.
+extern struct request *current_request;
+
+// The request of this worker that has the task `id`, if it is still in flight.
+struct request *request_in_flight(uint32_t id);
+uint32_t request_count_in_flight(void);
+
+void request_serve(struct request *request, const struct handler *handler);
+
+static inline void request_worsen(struct request *request, enum outcome outcome) {
+    if (outcome > request->outcome) request->outcome = outcome;
+}

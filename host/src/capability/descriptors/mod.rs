@@ -1,0 +1,126 @@
+//! An instance's open files, directories, sockets and standard streams, and what is common to them.
+
+mod poll;
+
+use super::files::{Listing, OpenFile};
+use super::process::Role;
+use super::sockets::Socket;
+use super::wit::descriptors::{self, Events};
+use super::wit::process::{Host as _, Level};
+use super::wit::Error;
+use super::State;
+use std::io::{self, IsTerminal};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+/// The guest's `FD_SETSIZE`. A tenant's limits are usually far lower.
+const MAX_DESCRIPTORS: usize = 32768;
+
+/// What one call moves. It bounds how long the call holds a PHP thread, and what it allocates.
+pub const MAX_TRANSFER: usize = 256 << 10;
+
+pub enum Descriptor {
+    File(OpenFile),
+    Directory(Listing),
+    Socket(Socket),
+    /// One of this process's own streams, for `kraal run`.
+    Standard(OwnedFd),
+    /// A server's standard stream: it reads as empty, and what is written is logged.
+    Log(Level),
+}
+
+impl Descriptor {
+    pub fn real(&self) -> Result<BorrowedFd<'_>, Error> {
+        match self {
+            Self::File(file) => Ok(file.as_fd()),
+            Self::Socket(socket) => Ok(socket.as_fd()),
+            Self::Standard(stream) => Ok(stream.as_fd()),
+            Self::Directory(_) => Err(Error::IsDirectory),
+            Self::Log(_) => Err(Error::NotSeekable),
+        }
+    }
+}
+
+pub struct Descriptors(Vec<Option<Arc<Descriptor>>>);
+
+impl Descriptors {
+    pub fn standard(role: &Role) -> io::Result<Self> {
+        let streams = match role {
+            Role::Server { .. } => [Level::Info, Level::Info, Level::Warning].map(Descriptor::Log),
+            Role::CommandLine { .. } => [
+                Descriptor::Standard(io::stdin().as_fd().try_clone_to_owned()?),
+                Descriptor::Standard(io::stdout().as_fd().try_clone_to_owned()?),
+                Descriptor::Standard(io::stderr().as_fd().try_clone_to_owned()?),
+            ],
+        };
+        Ok(Self(streams.map(|stream| Some(Arc::new(stream))).into()))
+    }
+
+    pub fn get(&self, number: u32) -> Result<&Arc<Descriptor>, Error> {
+        self.0.get(number as usize).and_then(Option::as_ref).ok_or(Error::BadDescriptor)
+    }
+
+    pub fn insert(&mut self, descriptor: impl Into<Arc<Descriptor>>) -> Result<u32, Error> {
+        let free = self.0.iter().position(Option::is_none).unwrap_or(self.0.len());
+        let number = u32::try_from(free).ok().filter(|_| free < MAX_DESCRIPTORS).ok_or(Error::TooManyDescriptors)?;
+        self.0.resize(self.0.len().max(free + 1), None);
+        self.0[free] = Some(descriptor.into());
+        Ok(number)
+    }
+
+    pub fn remove(&mut self, number: u32) -> Result<(), Error> {
+        self.0.get_mut(number as usize).and_then(Option::take).map(drop).ok_or(Error::BadDescriptor)
+    }
+}
+
+pub fn read_buffer(limit: u32) -> Vec<u8> {
+    Vec::with_capacity(MAX_TRANSFER.min(limit as usize))
+}
+
+pub fn transferable(data: &[u8]) -> &[u8] {
+    &data[..data.len().min(MAX_TRANSFER)]
+}
+
+pub fn count(transferred: usize) -> u32 {
+    transferred.try_into().unwrap_or(u32::MAX)
+}
+
+impl descriptors::Host for State {
+    fn read(&mut self, number: u32, limit: u32) -> Result<Vec<u8>, Error> {
+        let descriptor = self.descriptors.get(number)?;
+        match **descriptor {
+            Descriptor::Log(_) => return Ok(Vec::new()),
+            // The stream is shared with other processes, so it cannot be made non-blocking.
+            Descriptor::Standard(_) if poll::ready_now(&[(Some(descriptor.clone()), Events::READABLE)])?.is_none() => {
+                return Err(Error::Again);
+            }
+            _ => {}
+        }
+        let mut data = read_buffer(limit);
+        rustix::io::read(descriptor.real()?, rustix::buffer::spare_capacity(&mut data))?;
+        Ok(data)
+    }
+
+    fn write(&mut self, number: u32, data: Vec<u8>) -> Result<u32, Error> {
+        let data = transferable(&data);
+        match &**self.descriptors.get(number)? {
+            &Descriptor::Log(level) => {
+                data.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()).for_each(|line| self.log(level, line.to_vec()));
+                Ok(count(data.len()))
+            }
+            descriptor => Ok(count(rustix::io::write(descriptor.real()?, data)?)),
+        }
+    }
+
+    fn duplicate(&mut self, number: u32) -> Result<u32, Error> {
+        self.descriptors.insert(self.descriptors.get(number)?.clone())
+    }
+
+    fn close(&mut self, number: u32) -> Result<(), Error> {
+        self.descriptors.remove(number)
+    }
+
+    fn is_terminal(&mut self, number: u32) -> bool {
+        matches!(self.descriptors.get(number).map(|found| &**found), Ok(Descriptor::Standard(stream)) if stream.is_terminal())
+    }
+}

@@ -1,0 +1,282 @@
+//! Files. All tenants share one Unix user, so the mounts are the only boundary between them.
+//!
+//! Calls run on the PHP thread, since they take microseconds and each moves little. Only `sync` goes elsewhere.
+
+mod listing;
+mod mounts;
+mod namespace;
+
+pub use listing::Listing;
+pub use namespace::{How, Namespace, Node};
+
+use super::descriptors::{Descriptor, count, read_buffer, transferable};
+use super::quota::Share;
+use super::tasks::wait;
+use super::wit::Error;
+use super::wit::files::{self, LockKind, Metadata, OpenFlags, Origin, Permissions, Space};
+use super::{Host, State};
+use cap_fs_ext::{AccessType, DirExt, SystemTimeSpec};
+use cap_primitives::fs::AccessModes;
+use cap_std::fs::{DirBuilder, DirBuilderExt, MetadataExt, PermissionsExt};
+use namespace::Place;
+use rustix::fs::{FlockOperation, SeekFrom};
+use rustix::io::Errno;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
+use wasmtime::component::Accessor;
+
+type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Linux's `PATH_MAX`.
+const MAX_PATH: usize = 4096;
+
+const PERMISSION_BITS: u32 = 0o1777;
+
+/// A file with one of these would run as the server's user for anyone on the host.
+const SET_ID_BITS: u32 = 0o6000;
+
+pub struct OpenFile {
+    file: File,
+    _open_file: Share,
+}
+
+impl AsFd for OpenFile {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
+fn path(bytes: &[u8]) -> Result<&Path> {
+    match bytes {
+        _ if bytes.len() >= MAX_PATH => Err(Error::NameTooLong),
+        [b'/', ..] => Ok(OsStr::from_bytes(bytes).as_ref()),
+        _ => Err(Error::Invalid),
+    }
+}
+
+impl From<Node> for Metadata {
+    fn from(node: Node) -> Self {
+        let Node::Real(real) = node else { return Self::made_up(libc::S_IFDIR | 0o555) };
+        Self {
+            device: real.dev(),
+            inode: real.ino(),
+            links: real.nlink(),
+            size: real.size(),
+            blocks: real.blocks(),
+            accessed: real.atime(),
+            modified: real.mtime(),
+            changed: real.ctime(),
+            mode: real.mode(),
+            user: real.uid(),
+            group: real.gid(),
+        }
+    }
+}
+
+impl Metadata {
+    /// For what has no file of the host's behind it.
+    fn made_up(mode: u32) -> Self {
+        Self { device: 0, inode: 0, links: 1, size: 0, blocks: 0, accessed: 0, modified: 0, changed: 0, mode, user: 0, group: 0 }
+    }
+}
+
+fn time(seconds: i64) -> Result<Option<SystemTimeSpec>> {
+    let distance = Duration::from_secs(seconds.unsigned_abs());
+    let time = if seconds < 0 { UNIX_EPOCH.checked_sub(distance) } else { UNIX_EPOCH.checked_add(distance) };
+    Ok(Some(SystemTimeSpec::Absolute(cap_std::time::SystemTime::from_std(time.ok_or(Error::Invalid)?))))
+}
+
+impl State {
+    fn take_open_file(&self) -> Result<Share> {
+        self.grants.open_files.take_one(&self.grants.log, "to open a file").ok_or(Error::TooManyDescriptors)
+    }
+
+    fn real(&self, number: u32) -> Result<BorrowedFd<'_>> {
+        self.descriptors.get(number)?.real()
+    }
+}
+
+impl files::Host for State {
+    fn open(&mut self, at: Vec<u8>, flags: OpenFlags, mode: u32) -> Result<u32> {
+        let how = How {
+            read: flags.contains(OpenFlags::READ),
+            write: flags.contains(OpenFlags::WRITE),
+            append: flags.contains(OpenFlags::APPEND),
+            create: flags.contains(OpenFlags::CREATE),
+            exclusive: flags.contains(OpenFlags::CREATE | OpenFlags::EXCLUSIVE),
+            truncate: flags.contains(OpenFlags::TRUNCATE),
+            follow: !flags.contains(OpenFlags::NO_FOLLOW),
+            mode: mode & PERMISSION_BITS,
+        };
+        if mode & SET_ID_BITS != 0 {
+            return Err(Error::NotPermitted);
+        }
+        let share = self.take_open_file()?;
+        let file = self.grants.files.open_file(path(&at)?, &how)?;
+        self.descriptors.insert(Descriptor::File(OpenFile { file, _open_file: share }))
+    }
+
+    fn stat(&mut self, at: Vec<u8>, follow: bool) -> Result<Metadata> {
+        Ok(self.grants.files.metadata(path(&at)?, follow)?.into())
+    }
+
+    fn check_access(&mut self, at: Vec<u8>, wanted: Permissions) -> Result<()> {
+        let files = &self.grants.files;
+        if wanted == Permissions::empty() {
+            return Ok(files.metadata(path(&at)?, true).map(drop)?);
+        }
+        let modes = AccessModes {
+            readable: wanted.contains(Permissions::READ),
+            writable: wanted.contains(Permissions::WRITE),
+            executable: wanted.contains(Permissions::EXECUTE),
+        };
+        match files.place(&files.resolve(path(&at)?, true)?) {
+            Place::Nowhere => Err(Error::NotFound),
+            Place::Beneath { writable: false, .. } | Place::File { writable: false, .. } | Place::Scaffold if modes.writable => {
+                Err(Error::ReadOnly)
+            }
+            Place::Beneath { dir, path, .. } => Ok(dir.access(path, AccessType::Access(modes))?),
+            Place::File { .. } if modes.executable => Err(Error::Access),
+            Place::File { .. } | Place::Scaffold => Ok(()),
+        }
+    }
+
+    fn canonicalize(&mut self, at: Vec<u8>) -> Result<Vec<u8>> {
+        Ok(self.grants.files.find("/".as_ref(), path(&at)?)?.0.into_os_string().into_vec())
+    }
+
+    fn read_link(&mut self, at: Vec<u8>) -> Result<Vec<u8>> {
+        let files = &self.grants.files;
+        Ok(files.link_target(&files.resolve(path(&at)?, false)?)?.into_os_string().into_vec())
+    }
+
+    fn disk_space(&mut self, at: Vec<u8>) -> Result<Space> {
+        let files = &self.grants.files;
+        let (resolved, _) = files.find("/".as_ref(), path(&at)?)?;
+        let Place::Beneath { dir, .. } = files.place(&resolved) else { return Ok(Space { total: 0, available: 0 }) };
+        let disk = rustix::fs::fstatvfs(dir)?;
+        Ok(Space { total: disk.f_blocks.saturating_mul(disk.f_frsize), available: disk.f_bavail.saturating_mul(disk.f_frsize) })
+    }
+
+    fn make_directory(&mut self, at: Vec<u8>, mode: u32) -> Result<()> {
+        let (files, at) = (&self.grants.files, path(&at)?);
+        if files.metadata(at, false).is_ok() {
+            return Err(Error::Exists);
+        }
+        Ok(files.change_name(at, |dir, name| dir.create_dir_with(name, DirBuilder::new().mode(mode & PERMISSION_BITS)))?)
+    }
+
+    fn remove_directory(&mut self, at: Vec<u8>) -> Result<()> {
+        Ok(self.grants.files.change_name(path(&at)?, |dir, name| dir.remove_dir(name))?)
+    }
+
+    fn remove_file(&mut self, at: Vec<u8>) -> Result<()> {
+        Ok(self.grants.files.change_name(path(&at)?, |dir, name| dir.remove_file(name))?)
+    }
+
+    fn rename(&mut self, old: Vec<u8>, new: Vec<u8>) -> Result<()> {
+        let (files, new) = (&self.grants.files, path(&new)?);
+        Ok(files.change_name(path(&old)?, |from, old| files.change_name(new, |to, new| from.rename(old, to, new)))?)
+    }
+
+    /// The old name must be writable too, or the new one would be a way to change a read-only file.
+    fn hard_link(&mut self, old: Vec<u8>, new: Vec<u8>) -> Result<()> {
+        let (files, new) = (&self.grants.files, path(&new)?);
+        Ok(files.change_name(path(&old)?, |from, old| files.change_name(new, |to, new| from.hard_link(old, to, new)))?)
+    }
+
+    fn symbolic_link(&mut self, target: Vec<u8>, link: Vec<u8>) -> Result<()> {
+        Ok(self.grants.files.change_name(path(&link)?, |dir, name| dir.symlink_contents(OsStr::from_bytes(&target), name))?)
+    }
+
+    fn set_mode(&mut self, at: Vec<u8>, mode: u32) -> Result<()> {
+        Ok(self.grants.files.change(path(&at)?, |dir, name| {
+            // On a folder the group bit is harmless and common. But the name could be a file's by the time of the
+            // change, so that is made through the open folder.
+            if mode & SET_ID_BITS != 0 {
+                let folder = dir.open_dir(name).map_err(|_| Errno::PERM)?;
+                return folder.set_permissions(".", cap_std::fs::Permissions::from_mode(mode & 0o3777));
+            }
+            dir.set_permissions(name, cap_std::fs::Permissions::from_mode(mode & PERMISSION_BITS))
+        })?)
+    }
+
+    fn set_times(&mut self, at: Vec<u8>, accessed: i64, modified: i64) -> Result<()> {
+        let (accessed, modified) = (time(accessed)?, time(modified)?);
+        Ok(self.grants.files.change(path(&at)?, |dir, name| dir.set_symlink_times(name, accessed, modified))?)
+    }
+
+    fn open_directory(&mut self, at: Vec<u8>) -> Result<u32> {
+        let listing = Listing::open(&self.grants.files, path(&at)?, self.take_open_file()?)?;
+        self.descriptors.insert(Descriptor::Directory(listing))
+    }
+
+    fn read_directory(&mut self, number: u32) -> Result<Vec<Vec<u8>>> {
+        let Descriptor::Directory(listing) = &**self.descriptors.get(number)? else { return Err(Error::NotDirectory) };
+        Ok(listing.next_names()?)
+    }
+
+    fn stat_open(&mut self, number: u32) -> Result<Metadata> {
+        let metadata = match &**self.descriptors.get(number)? {
+            Descriptor::Log(_) => return Ok(Metadata::made_up(libc::S_IFIFO | 0o600)),
+            Descriptor::File(open) => open.file.metadata()?,
+            other => File::from(other.real()?.try_clone_to_owned()?).metadata()?,
+        };
+        Ok(Node::Real(cap_std::fs::Metadata::from_just_metadata(metadata)).into())
+    }
+
+    fn seek(&mut self, number: u32, offset: i64, origin: Origin) -> Result<u64> {
+        let position = match origin {
+            Origin::Start => SeekFrom::Start(offset.try_into().map_err(|_| Error::Invalid)?),
+            Origin::Current => SeekFrom::Current(offset),
+            Origin::End => SeekFrom::End(offset),
+        };
+        Ok(rustix::fs::seek(self.real(number)?, position)?)
+    }
+
+    fn read_at(&mut self, number: u32, limit: u32, offset: u64) -> Result<Vec<u8>> {
+        let mut data = read_buffer(limit);
+        rustix::io::pread(self.real(number)?, rustix::buffer::spare_capacity(&mut data), offset)?;
+        Ok(data)
+    }
+
+    fn write_at(&mut self, number: u32, data: Vec<u8>, offset: u64) -> Result<u32> {
+        Ok(count(rustix::io::pwrite(self.real(number)?, transferable(&data), offset)?))
+    }
+
+    fn set_size(&mut self, number: u32, size: u64) -> Result<()> {
+        Ok(rustix::fs::ftruncate(self.real(number)?, size)?)
+    }
+
+    /// The lock is the open file's, so it holds against other processes and goes when an instance does.
+    fn try_lock(&mut self, number: u32, kind: LockKind) -> Result<()> {
+        let operation = match kind {
+            LockKind::Shared => FlockOperation::NonBlockingLockShared,
+            LockKind::Exclusive => FlockOperation::NonBlockingLockExclusive,
+            LockKind::Unlocked => FlockOperation::NonBlockingUnlock,
+        };
+        Ok(rustix::fs::flock(self.real(number)?, operation)?)
+    }
+}
+
+impl<T> files::HostWithStore<T> for Host {
+    async fn sync(accessor: &Accessor<T, Self>, number: u32) -> wasmtime::Result<Result<()>> {
+        let (descriptor, syncs) = accessor.with(|mut access| {
+            let state = access.get();
+            (state.descriptors.get(number).cloned(), state.grants.syncs.clone())
+        });
+        wait(accessor, false, async {
+            let (descriptor, permit) = (descriptor?, syncs.acquire_owned().await);
+            let sync = tokio::task::spawn_blocking(move || {
+                let _permit = permit;
+                Ok(rustix::fs::fsync(descriptor.real()?)?)
+            });
+            sync.await.unwrap_or(Err(Error::Io))
+        })
+        .await
+    }
+}

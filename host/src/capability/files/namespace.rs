@@ -1,0 +1,299 @@
+//! A tenant's mounts as one tree.
+//!
+//! cap-std confines each access to one mount, whatever happens on disk meanwhile. Links and `..` may lead from one
+//! mount to another, so they are followed here, in the tenant's tree and never in the host's.
+
+use super::mounts::{self, Mount, Source};
+use crate::config;
+use cap_fs_ext::{FollowSymlinks, OpenOptionsFollowExt};
+use cap_std::fs::{Dir, Metadata, OpenOptions, OpenOptionsExt};
+use rustix::fs::OFlags;
+use rustix::io::Errno;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{ErrorKind, Result};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+use tempfile::TempDir;
+
+/// How many names one path may visit, links included. It bounds how long a call holds a PHP thread.
+const MAX_STEPS: usize = 256;
+
+pub struct Namespace {
+    mounts: Vec<Mount>,
+    _temporary: Option<TempDir>,
+}
+
+/// What a path with no link in it names.
+pub enum Place<'a> {
+    Beneath { dir: &'a Dir, path: &'a Path, writable: bool },
+    File { host: &'a Path, writable: bool },
+    /// A folder that exists only because something is mounted below it.
+    Scaffold,
+    Nowhere,
+}
+
+/// A file's metadata; a scaffold has none.
+pub enum Node {
+    Real(Metadata),
+    Scaffold,
+}
+
+impl Node {
+    pub fn is_dir(&self) -> bool {
+        match self {
+            Self::Real(metadata) => metadata.is_dir(),
+            Self::Scaffold => true,
+        }
+    }
+
+    pub fn is_file(&self) -> bool {
+        matches!(self, Self::Real(metadata) if metadata.is_file())
+    }
+}
+
+impl Namespace {
+    pub fn open(config: &config::Files) -> anyhow::Result<Self> {
+        let (mounts, temporary) = mounts::open(config)?;
+        Ok(Self { mounts, _temporary: temporary })
+    }
+
+    fn mount_of<'a>(&'a self, path: &'a Path) -> Option<(&'a Mount, &'a Path)> {
+        let (mount, rest) = self.mounts.iter().find_map(|mount| Some((mount, path.strip_prefix(&mount.at).ok()?)))?;
+        Some((mount, if rest.as_os_str().is_empty() { Path::new(".") } else { rest }))
+    }
+
+    fn mounts_below<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = &'a Mount> {
+        self.mounts.iter().filter(move |mount| mount.at.starts_with(path) && mount.at != path)
+    }
+
+    pub fn place<'a>(&'a self, resolved: &'a Path) -> Place<'a> {
+        let leads_to_mount = || self.mounts_below(resolved).any(|mount| !matches!(mount.source, Source::Hidden));
+        match self.mount_of(resolved) {
+            Some((Mount { source: Source::Folder(dir) | Source::Subfolder(dir), writable, .. }, path))
+                if !leads_to_mount() || dir.is_dir(path) =>
+            {
+                Place::Beneath { dir, path, writable: *writable }
+            }
+            Some((Mount { source: Source::File(host), writable, at }, _)) if at == resolved => {
+                Place::File { host, writable: *writable }
+            }
+            _ if leads_to_mount() => Place::Scaffold,
+            _ => Place::Nowhere,
+        }
+    }
+
+    /// Follows links and `..`. The last name need not exist, and is followed only if `follow`.
+    pub fn resolve(&self, path: &Path, follow: bool) -> Result<PathBuf> {
+        Ok(self.walk(PathBuf::from("/"), path, follow)?.0)
+    }
+
+    /// Finds `path` from `resolved`, a folder with no link in its path.
+    pub fn find(&self, resolved: &Path, path: &Path) -> Result<(PathBuf, Node)> {
+        let (found, node) = self.walk(resolved.to_owned(), path, true)?;
+        let node = node.map_or_else(|| self.node(&found), Ok)?;
+        Ok((found, node))
+    }
+
+    /// Also returns what is at the end, if that was seen on the way.
+    fn walk(&self, mut resolved: PathBuf, path: &Path, follow: bool) -> Result<(PathBuf, Option<Node>)> {
+        let names = |path: &Path| -> Vec<OsString> { path.iter().rev().map(OsString::from).collect() };
+        let must_be_dir = names_a_folder(path);
+        let mut pending = names(path);
+        let mut last_seen = None;
+        for _ in 0..MAX_STEPS {
+            let Some(name) = pending.pop() else { return Ok((resolved, last_seen)) };
+            last_seen = None;
+            match name.as_bytes() {
+                b"." => {}
+                b".." => drop(resolved.pop()),
+                b"/" => resolved = PathBuf::from("/"),
+                _ if pending.is_empty() && !follow && !must_be_dir => resolved.push(name),
+                _ => {
+                    resolved.push(name);
+                    match self.node(&resolved) {
+                        Ok(Node::Real(metadata)) if metadata.is_symlink() => {
+                            pending.extend(names(&self.link_target(&resolved)?));
+                            resolved.pop();
+                        }
+                        Ok(node) if node.is_dir() || (pending.is_empty() && !must_be_dir) => last_seen = Some(node),
+                        Ok(_) => return Err(Errno::NOTDIR.into()),
+                        Err(error) if error.kind() == ErrorKind::NotFound && pending.is_empty() => {}
+                        Err(error) => return Err(error),
+                    }
+                }
+            }
+        }
+        Err(Errno::LOOP.into())
+    }
+
+    fn node(&self, resolved: &Path) -> Result<Node> {
+        match self.place(resolved) {
+            Place::Beneath { dir, path, .. } => dir.symlink_metadata(path).map(Node::Real),
+            Place::File { host, .. } => Ok(Node::Real(Metadata::from_just_metadata(host.metadata()?))),
+            Place::Scaffold => Ok(Node::Scaffold),
+            Place::Nowhere => Err(Errno::NOENT.into()),
+        }
+    }
+
+    pub fn link_target(&self, resolved: &Path) -> Result<PathBuf> {
+        match self.place(resolved) {
+            Place::Beneath { dir, path, .. } => dir.read_link_contents(path),
+            Place::File { .. } | Place::Scaffold => Err(Errno::INVAL.into()),
+            Place::Nowhere => Err(Errno::NOENT.into()),
+        }
+    }
+
+    /// Tries a read in one step, which gives the answer of a walk unless the path leaves its mount or the mount has
+    /// others over it. `None` asks for the walk.
+    fn shortcut<T>(&self, path: &Path, read: impl FnOnce(&Dir, &Path) -> Result<T>) -> Option<Result<T>> {
+        if names_a_folder(path) || path.components().any(|part| part == Component::ParentDir) {
+            return None;
+        }
+        let (mount, rest) = self.mount_of(path)?;
+        let (Source::Folder(dir) | Source::Subfolder(dir)) = &mount.source else { return None };
+        if self.mounts_below(&mount.at).any(|other| !matches!(other.source, Source::Subfolder(_))) {
+            return None;
+        }
+        // cap-std's refusal to leave a folder is not an error of the system's.
+        Some(read(dir, rest)).filter(|result| result.as_ref().err().is_none_or(|error| error.raw_os_error().is_some()))
+    }
+
+    pub fn metadata(&self, path: &Path, follow: bool) -> Result<Node> {
+        let quick = self.shortcut(path, |dir, rest| if follow { dir.metadata(rest) } else { dir.symlink_metadata(rest) });
+        quick.map_or_else(|| self.node(&self.resolve(path, follow)?), |metadata| metadata.map(Node::Real))
+    }
+
+    /// Opens a regular file or a folder, and of devices only those that are mounted.
+    pub fn open_file(&self, path: &Path, how: &How) -> Result<File> {
+        let mut options = OpenOptions::new();
+        options.read(how.read).write(how.write).truncate(how.truncate).create(how.create).create_new(how.exclusive);
+        options.mode(how.mode).follow(if how.follow { FollowSymlinks::Yes } else { FollowSymlinks::No });
+        // Opening a FIFO must not block before it can be refused.
+        let append = if how.append { OFlags::APPEND } else { OFlags::empty() };
+        let flags = (OFlags::NONBLOCK | OFlags::NOCTTY | append).bits().cast_signed();
+        options.custom_flags(flags);
+        let open = |dir: &Dir, path: &Path| {
+            let file = dir.open_with(path, &options)?.into_std();
+            let kind = file.metadata()?.file_type();
+            if kind.is_file() || kind.is_dir() { Ok(file) } else { Err(Errno::PERM.into()) }
+        };
+
+        let changes = how.write || how.create || how.truncate || how.exclusive;
+        if !changes && let Some(result) = self.shortcut(path, open) {
+            return result;
+        }
+        if changes && names_a_folder(path) {
+            return Err(Errno::ISDIR.into());
+        }
+        let resolved = self.resolve(path, how.follow && !how.exclusive)?;
+        match self.place(&resolved) {
+            Place::Beneath { dir, path, writable } if writable || !changes => open(dir, path),
+            Place::File { .. } if how.exclusive => Err(Errno::EXIST.into()),
+            Place::File { host, writable } if writable || !changes => {
+                File::options().read(how.read).write(how.write).append(how.append).truncate(how.truncate).open(host)
+            }
+            Place::Scaffold => Err(Errno::ISDIR.into()),
+            Place::Nowhere if !how.create => Err(Errno::NOENT.into()),
+            _ => Err(Errno::ROFS.into()),
+        }
+    }
+
+    /// Runs a change to what `path` names, if that is writable.
+    pub fn change<T>(&self, path: &Path, change: impl FnOnce(&Dir, &Path) -> Result<T>) -> Result<T> {
+        self.change_resolved(&self.resolve(path, true)?, change)
+    }
+
+    /// Runs a change to the name `path` in its folder, if that is writable and no mount depends on the name.
+    pub fn change_name<T>(&self, path: &Path, change: impl FnOnce(&Dir, &Path) -> Result<T>) -> Result<T> {
+        let resolved = self.resolve(path, false)?;
+        if self.mounts.iter().any(|mount| mount.at.starts_with(&resolved)) {
+            return Err(Errno::BUSY.into());
+        }
+        self.change_resolved(&resolved, change)
+    }
+
+    fn change_resolved<T>(&self, resolved: &Path, change: impl FnOnce(&Dir, &Path) -> Result<T>) -> Result<T> {
+        match self.place(resolved) {
+            Place::Beneath { dir, path, writable: true } => change(dir, path),
+            _ => Err(Errno::ROFS.into()),
+        }
+    }
+
+    /// The names in a folder that mounts decide, and whether each is there or hidden.
+    pub fn mounted_names<'a>(&'a self, resolved: &'a Path) -> impl Iterator<Item = (OsString, bool)> {
+        self.mounts_below(resolved).filter_map(move |mount| {
+            let name = mount.at.strip_prefix(resolved).ok()?.iter().next()?;
+            let is_hidden = matches!(mount.source, Source::Hidden);
+            (!is_hidden || mount.at.parent() == Some(resolved)).then(|| (name.to_owned(), !is_hidden))
+        })
+    }
+
+    /// Whether `resolved` is in a writable mount that is inside `folder`, and is not all of it.
+    pub fn is_in_writable_part_of(&self, folder: &Path, resolved: &Path) -> bool {
+        self.mount_of(resolved).is_some_and(|(mount, _)| mount.writable && !folder.starts_with(&mount.at))
+    }
+}
+
+fn names_a_folder(path: &Path) -> bool {
+    let bytes = path.as_os_str().as_bytes();
+    bytes.ends_with(b"/") || bytes.ends_with(b"/.")
+}
+
+/// How to open a file.
+#[derive(Default)]
+pub struct How {
+    pub read: bool,
+    pub write: bool,
+    pub append: bool,
+    pub create: bool,
+    pub exclusive: bool,
+    pub truncate: bool,
+    pub follow: bool,
+    pub mode: u32,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::property;
+    use proptest::prelude::*;
+    use std::fs;
+    use std::io::{Read, Write};
+    use std::os::unix::fs::symlink;
+
+    #[test]
+    fn no_path_reads_outside_the_mounts_or_writes_outside_the_writable_ones() -> anyhow::Result<()> {
+        let host = tempfile::tempdir()?;
+        let at = |path: &str| host.path().join(path);
+        fs::create_dir_all(at("site/data"))?;
+        for (file, contents) in [("secret", "secret"), ("site/secret", "secret"), ("site/code", "code")] {
+            fs::write(at(file), contents)?;
+        }
+        for (target, link) in [("..", "up"), ("../..", "out"), ("/", "root"), ("../code", "code"), ("loop", "loop")] {
+            symlink(target, at("site/data").join(link))?;
+        }
+        symlink(host.path(), at("site/data/host"))?;
+        symlink("secret", at("site/link"))?;
+        let mounts = vec![config::Mount { host: at("site"), guest: "/app".into(), writable: vec!["data".into()] }];
+        let hidden = vec![at("site/secret")];
+        let files = Namespace::open(&config::Files { mounts, tmp: None, hidden, working_directory: "/".into() })?;
+
+        let reached_code = std::cell::Cell::new(0);
+        property::check("/app(/data)?(/(app|data|up|out|root|host|loop|site|\\.\\.|\\.|)){0,4}/(secret|link|code)", |path| {
+            let mut contents = String::new();
+            if let Ok(mut file) = files.open_file(path.as_ref(), &How { read: true, follow: true, ..How::default() }) {
+                file.read_to_string(&mut contents)?;
+            }
+            prop_assert_ne!(&contents, "secret");
+            reached_code.set(reached_code.get() + u32::from(contents == "code"));
+            if let Ok(mut file) = files.open_file(path.as_ref(), &How { write: true, follow: true, ..How::default() }) {
+                file.write_all(b"overwritten")?;
+            }
+            prop_assert_eq!(fs::read_to_string(at("site/code"))?, "code");
+            Ok(())
+        });
+        assert!(reached_code.get() > 10, "the paths hardly ever lead anywhere");
+        Ok(())
+    }
+}

@@ -1,0 +1,170 @@
+//! What a guest is told about itself, how it logs, and how it ends.
+
+use super::State;
+use super::wit::process::{self, Configuration, ExitReason, Level};
+use crate::config::{self, Mode};
+use crate::telemetry::{tenant_log, text};
+use parking_lot::Mutex;
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub enum Role {
+    /// A member of a tenant's pool, with its place there.
+    Server { index: u32 },
+    /// PHP's command line, on this process's standard streams.
+    CommandLine { arguments: Vec<OsString> },
+}
+
+pub struct Process {
+    pub(super) role: Role,
+    pub exit_reason: Option<ExitReason>,
+    pub stopwatch: Arc<Stopwatch>,
+}
+
+impl Process {
+    pub(super) fn new(role: Role) -> Self {
+        Self { role, exit_reason: None, stopwatch: Arc::default() }
+    }
+}
+
+/// The time for which an instance has had a thread, and since when it has one now.
+#[derive(Default)]
+pub struct Stopwatch(Mutex<(Duration, Option<Instant>)>);
+
+impl Stopwatch {
+    pub fn time<R>(&self, work: impl FnOnce() -> R) -> R {
+        self.0.lock().1 = Some(Instant::now());
+        let result = work();
+        let total = self.total();
+        *self.0.lock() = (total, None);
+        result
+    }
+
+    fn total(&self) -> Duration {
+        let (earlier, since) = *self.0.lock();
+        earlier + since.map_or(Duration::ZERO, |since| since.elapsed())
+    }
+}
+
+/// The trap with which `exit` leaves the guest.
+#[derive(Debug)]
+pub struct Exit(pub u8);
+
+impl fmt::Display for Exit {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "PHP exited with status {}", self.0)
+    }
+}
+
+impl std::error::Error for Exit {}
+
+impl ExitReason {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Scheduled => "scheduled",
+            Self::MaxMemory => "max_memory",
+            Self::Error => "error",
+        }
+    }
+}
+
+fn bytes(text: impl AsRef<OsStr>) -> Vec<u8> {
+    text.as_ref().as_bytes().to_vec()
+}
+
+/// Kraal's defaults, and then the tenant's own directives.
+fn ini(config: &config::Tenant, role: &Role) -> Vec<(String, String)> {
+    // An arena that the tenant could not fill is refused, so it shrinks with the limit.
+    let arena_mib = (config.limits.memory >> 22).clamp(8, 128);
+    let mut ini = vec![
+        ("opcache.memory_consumption", arena_mib.to_string()),
+        ("opcache.interned_strings_buffer", (arena_mib / 4).min(8).to_string()),
+    ];
+    match role {
+        Role::Server { .. } => {
+            ini.extend([("display_errors", "0"), ("log_errors", "1"), ("register_argc_argv", "0")].map(|(name, value)| (name, value.into())));
+            let seconds = config.limits.request_time.map(|time| time.as_millis().div_ceil(1000));
+            ini.extend(seconds.map(|seconds| ("max_execution_time", seconds.to_string())));
+        }
+        Role::CommandLine { .. } => ini.extend([("display_errors", "stderr".into()), ("log_errors", "0".into())]),
+    }
+    ini.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(config.ini.iter().cloned()).collect()
+}
+
+fn worker(config: &config::Tenant) -> Option<process::Worker> {
+    let config::Hooks { sleep, streams, net } = config.pool.hooks;
+    let hooks = [(sleep, process::Hooks::SLEEP), (streams, process::Hooks::STREAMS), (net, process::Hooks::NET)];
+    Some(process::Worker {
+        script: bytes(config.site.entry.as_ref().filter(|_| config.site.mode == Mode::Worker)?),
+        document_root: bytes(&config.site.document_root),
+        hooks: hooks.into_iter().filter(|(on, _)| *on).fold(process::Hooks::empty(), |all, (_, hook)| all | hook),
+        max_heap: config.pool.max_heap,
+    })
+}
+
+impl process::Host for State {
+    fn settings(&mut self) -> Configuration {
+        let config = &self.grants.config;
+        let (index, worker, arguments) = match &self.process.role {
+            Role::Server { index } => (*index, worker(config), Vec::new()),
+            Role::CommandLine { arguments } => (0, None, arguments.iter().map(bytes).collect()),
+        };
+        Configuration {
+            arguments,
+            environment: config.env.iter().map(|(name, value)| [bytes(name), bytes(value)].join(&b'=')).collect(),
+            ini: ini(config, &self.process.role),
+            working_directory: bytes(&config.files.working_directory),
+            process_id: std::process::id(),
+            user: rustix::process::geteuid().as_raw(),
+            group: rustix::process::getegid().as_raw(),
+            index,
+            superglobals: config.superglobals,
+            worker,
+        }
+    }
+
+    fn exit(&mut self, status: u8) -> wasmtime::Result<()> {
+        Err(wasmtime::Error::new(Exit(status)))
+    }
+
+    fn log(&mut self, level: Level, message: Vec<u8>) {
+        let (log, request_id) = (&self.grants.log, self.tasks.request_id());
+        match level {
+            Level::Error => tenant_log!(log, ERROR, request_id, "{}", text(&message)),
+            Level::Warning => tenant_log!(log, WARN, request_id, "{}", text(&message)),
+            Level::Info => tenant_log!(log, INFO, request_id, "{}", text(&message)),
+        }
+    }
+
+    fn fatal_error(&mut self, kind: String, message: Vec<u8>, file: Vec<u8>, line: u32) {
+        if let Ok(exchange) = self.tasks.exchange() {
+            exchange.response.mark_failed();
+        }
+        tenant_log!(
+            self.grants.log,
+            ERROR,
+            request_id = self.tasks.request_id(),
+            event = "php_fatal_error",
+            php_error_type = text(kind.as_bytes()),
+            php_file = text(&file),
+            php_line = line,
+            "{}",
+            text(&message)
+        );
+    }
+
+    fn schedule_exit(&mut self, reason: ExitReason) {
+        self.process.exit_reason.get_or_insert(reason);
+    }
+
+    fn cpu_time(&mut self) -> u64 {
+        self.process.stopwatch.total().as_nanos().try_into().unwrap_or(u64::MAX)
+    }
+
+    fn resident_bytes(&mut self) -> u64 {
+        self.memory.resident_bytes()
+    }
+}

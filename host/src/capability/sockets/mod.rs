@@ -1,0 +1,197 @@
+//! Client sockets and name lookups. Nothing here blocks: the guest waits in `descriptors.poll`.
+
+mod network;
+mod policy;
+
+pub use network::{Network, Resolved};
+
+use super::descriptors::{Descriptor, count, read_buffer, transferable};
+use super::quota::Share;
+use super::tasks::wait;
+use super::wit::Error;
+use super::wit::sockets::{self, Address, Direction, Endpoint, Family, Kind, Setting};
+use super::{Grants, Host, State};
+use crate::telemetry::{tenant_log, text};
+use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketAddrAny, SocketAddrUnix, SocketFlags, SocketType, sockopt};
+use std::ffi::OsStr;
+use std::fmt::Display;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use wasmtime::component::Accessor;
+
+type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The longest name that DNS can carry, with its final dot.
+const MAX_NAME: usize = 254;
+
+const FLAGS: SocketFlags = SocketFlags::NONBLOCK.union(SocketFlags::CLOEXEC);
+
+pub struct Socket {
+    real: OwnedFd,
+    _connection: Share,
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.real.as_fd()
+    }
+}
+
+impl From<Kind> for SocketType {
+    fn from(kind: Kind) -> Self {
+        match kind {
+            Kind::ByteStream => Self::STREAM,
+            Kind::Datagram => Self::DGRAM,
+        }
+    }
+}
+
+fn octets(ip: IpAddr) -> Vec<u8> {
+    match ip {
+        IpAddr::V4(ip) => ip.octets().into(),
+        IpAddr::V6(ip) => ip.octets().into(),
+    }
+}
+
+impl From<SocketAddrAny> for Address {
+    fn from(address: SocketAddrAny) -> Self {
+        if let Ok(internet) = SocketAddr::try_from(address.clone()) {
+            return Self::Internet(Endpoint { ip: octets(internet.ip()), port: internet.port() });
+        }
+        let unix = SocketAddrUnix::try_from(address).ok();
+        Self::Unix(unix.and_then(|unix| unix.path_bytes().map(<[u8]>::to_vec)).unwrap_or_default())
+    }
+}
+
+fn refuse(grants: &Grants, rule: impl Display) -> Error {
+    let rule = text(rule.to_string().as_bytes());
+    tenant_log!(grants.log, WARN, event = "outbound_refused", rule, "refused a connection: add `{rule}` to allow_outbound");
+    Error::Access
+}
+
+impl State {
+    fn socket(&self, number: u32) -> Result<&Socket> {
+        match &**self.descriptors.get(number)? {
+            Descriptor::Socket(socket) => Ok(socket),
+            _ => Err(Error::NotSocket),
+        }
+    }
+
+    fn add_socket(&mut self, real: OwnedFd) -> Result<u32> {
+        let connection = self.grants.connections.take_one(&self.grants.log, "a socket").ok_or(Error::TooManyDescriptors)?;
+        self.descriptors.insert(Descriptor::Socket(Socket { real, _connection: connection }))
+    }
+
+    /// The only source of addresses to connect or send to.
+    fn permitted(&self, address: Address) -> Result<SocketAddrAny> {
+        let outbound = &self.grants.config.outbound;
+        match address {
+            Address::Unix(path) if outbound.allows_path(OsStr::from_bytes(&path).as_ref()) => Ok(SocketAddrUnix::new(path)?.into()),
+            Address::Unix(path) => Err(refuse(&self.grants, format_args!("unix:{}", text(&path)))),
+            Address::Internet(Endpoint { ip, port }) => {
+                let ip = <[u8; 4]>::try_from(ip).map(IpAddr::from).or_else(|ip| <[u8; 16]>::try_from(ip).map(IpAddr::from));
+                let ip = ip.map_err(|_| Error::Invalid)?;
+                let judged = SocketAddr::new(policy::effective(ip), port);
+                let names = self.resolved.names_of(judged.ip());
+                if self.grants.network.is_internal_listener(judged) {
+                    tenant_log!(self.grants.log, WARN, event = "outbound_refused", "refused a connection to the internal listener");
+                    return Err(Error::Access);
+                }
+                match names.last() {
+                    _ if outbound.allows_address(judged.ip(), Some(port), &names) => Ok(SocketAddr::new(ip, port).into()),
+                    Some(name) => Err(refuse(&self.grants, format_args!("{name}:{port}"))),
+                    None => Err(refuse(&self.grants, judged)),
+                }
+            }
+        }
+    }
+}
+
+impl sockets::Host for State {
+    fn open(&mut self, family: Family, kind: Kind) -> Result<u32> {
+        let family = match family {
+            Family::Ipv4 => AddressFamily::INET,
+            Family::Ipv6 => AddressFamily::INET6,
+            Family::Unix => AddressFamily::UNIX,
+        };
+        self.add_socket(net::socket_with(family, kind.into(), FLAGS, None)?)
+    }
+
+    fn open_pair(&mut self, kind: Kind) -> Result<(u32, u32)> {
+        let (one, other) = net::socketpair(AddressFamily::UNIX, kind.into(), FLAGS, None)?;
+        let one = self.add_socket(one)?;
+        let other = self.add_socket(other).or_else(|error| self.descriptors.remove(one).and(Err(error)))?;
+        Ok((one, other))
+    }
+
+    fn connect(&mut self, number: u32, to: Address) -> Result<()> {
+        Ok(net::connect(self.socket(number)?, &self.permitted(to)?)?)
+    }
+
+    fn take_error(&mut self, number: u32) -> Result<()> {
+        Ok(sockopt::socket_error(self.socket(number)?)??)
+    }
+
+    fn receive(&mut self, number: u32, limit: u32, peek: bool) -> Result<(Vec<u8>, Option<Address>)> {
+        let mut data = read_buffer(limit);
+        let flags = if peek { RecvFlags::PEEK } else { RecvFlags::empty() };
+        let (_, _, from) = net::recvfrom(self.socket(number)?, rustix::buffer::spare_capacity(&mut data), flags)?;
+        Ok((data, from.map(Address::from)))
+    }
+
+    fn send_to(&mut self, number: u32, data: Vec<u8>, to: Address) -> Result<u32> {
+        Ok(count(net::sendto(self.socket(number)?, transferable(&data), SendFlags::NOSIGNAL, &self.permitted(to)?)?))
+    }
+
+    fn shut_down(&mut self, number: u32, direction: Direction) -> Result<()> {
+        let how = match direction {
+            Direction::Read => net::Shutdown::Read,
+            Direction::Write => net::Shutdown::Write,
+            Direction::Both => net::Shutdown::Both,
+        };
+        Ok(net::shutdown(self.socket(number)?, how)?)
+    }
+
+    fn configure(&mut self, number: u32, setting: Setting, on: bool) -> Result<()> {
+        match setting {
+            Setting::NoDelay => Ok(sockopt::set_tcp_nodelay(self.socket(number)?, on)?),
+            Setting::KeepAlive => Ok(sockopt::set_socket_keepalive(self.socket(number)?, on)?),
+        }
+    }
+
+    fn local_address(&mut self, number: u32) -> Result<Address> {
+        Ok(net::getsockname(self.socket(number)?)?.into())
+    }
+
+    fn peer_address(&mut self, number: u32) -> Result<Address> {
+        Ok(net::getpeername(self.socket(number)?)?.map_or(Address::Unix(Vec::new()), Address::from))
+    }
+}
+
+impl<T> sockets::HostWithStore<T> for Host {
+    async fn look_up(accessor: &Accessor<T, Self>, name: Vec<u8>, share: bool) -> wasmtime::Result<Result<Vec<Vec<u8>>>> {
+        let grants = accessor.with(|mut access| access.get().grants.clone());
+        let Some(name) = String::from_utf8(name).ok().filter(|name| name.len() <= MAX_NAME && is_plain_name(name)) else {
+            return Ok(Err(Error::NotFound));
+        };
+        wait(accessor, share, async {
+            let outbound = &grants.config.outbound;
+            let mut found = if outbound.allows_lookup(&name) { grants.network.look_up(&name).await? } else { Vec::new() };
+            found.retain(|ip| outbound.allows_address(policy::effective(*ip), None, &[&name]));
+            if found.is_empty() {
+                return Err(refuse(&grants, format_args!("{name}:PORT")));
+            }
+            // IPv4 first, which works on more machines.
+            found.sort_by_key(IpAddr::is_ipv6);
+            accessor.with(|mut access| found.iter().for_each(|ip| access.get().resolved.remember(policy::effective(*ip), &name)));
+            Ok(found.into_iter().map(octets).collect())
+        })
+        .await
+    }
+}
+
+/// With no escapes, the resolver reads the same labels as the rules do.
+fn is_plain_name(name: &str) -> bool {
+    name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+}

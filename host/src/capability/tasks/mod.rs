@@ -1,0 +1,204 @@
+//! An instance's tasks: which has the turn, how long each may take, and the native stacks under their fibers.
+
+mod deadline;
+mod wait;
+
+pub use deadline::Verdict;
+pub(super) use wait::wait;
+
+use super::http::Exchange;
+use super::process::Role;
+use super::quota::Share;
+use super::wit::{self, Error};
+use super::{Host, State};
+use deadline::Deadline;
+use hyper::StatusCode;
+use std::collections::{HashMap, VecDeque};
+use std::task::{Context, Waker};
+use std::time::{Duration, Instant};
+use tokio::sync::oneshot;
+use wasmtime::component::{Access, Accessor};
+use wasmtime::{AsContextMut, Result, ensure, format_err};
+
+pub type TaskId = u32;
+
+struct Task {
+    deadline: Deadline,
+    /// Booting, retiring and the command line have none.
+    exchange: Option<Exchange>,
+    /// Ends the wait that the task is in.
+    alarm: Option<oneshot::Sender<()>>,
+}
+
+#[derive(Default)]
+pub struct Tasks {
+    all: HashMap<TaskId, Task>,
+    last_id: TaskId,
+    turn: Option<TaskId>,
+    /// Tasks whose wait is over, in line for the turn.
+    ready: VecDeque<(TaskId, oneshot::Sender<()>)>,
+    /// Who to tell when the turn comes free or a task gets ready.
+    scheduler: Option<Waker>,
+    /// For each fiber, its share of the tenant's fibers and of the process's stacks.
+    fiber_stacks: Vec<[Share; 2]>,
+    /// How long the guest has run with the turn free, which only a hostile one does for more than a moment.
+    run_out_of_turn: Duration,
+}
+
+const MAX_RUN_OUT_OF_TURN: Duration = Duration::from_secs(1);
+
+impl Tasks {
+    /// Adds a task and gives it the turn, which must be free.
+    pub fn begin(&mut self, exchange: Option<Exchange>, time_limit: Option<Duration>) -> TaskId {
+        self.last_id = self.last_id.wrapping_add(1);
+        let deadline = Deadline::new(Instant::now(), time_limit);
+        self.all.insert(self.last_id, Task { deadline, exchange, alarm: None });
+        self.give_turn(self.last_id);
+        self.last_id
+    }
+
+    /// Removes a task whose export has returned, and completes its response.
+    pub fn end(&mut self, id: TaskId) -> Result<()> {
+        ensure!(self.turn == Some(id), "a task returned out of turn");
+        self.turn = None;
+        if let Some(mut exchange) = self.all.remove(&id).and_then(|task| task.exchange) {
+            exchange.response.finish();
+        }
+        Ok(())
+    }
+
+    /// Answers all requests of an instance that is lost: `culprit` for the one that had the turn, and 503 for the rest.
+    pub fn abandon(&mut self, culprit: StatusCode) {
+        for (id, task) in self.all.drain() {
+            if let Some(exchange) = task.exchange {
+                exchange.refuse(if self.turn == Some(id) { culprit } else { StatusCode::SERVICE_UNAVAILABLE });
+            }
+        }
+    }
+
+    /// Gives a free turn to the next ready task. True if it is still free.
+    pub fn pass_turn(&mut self, context: &Context) -> bool {
+        self.scheduler = Some(context.waker().clone());
+        if self.turn.is_none()
+            && let Some((id, resume)) = self.ready.pop_front()
+        {
+            self.give_turn(id);
+            let _ = resume.send(());
+        }
+        self.is_turn_free()
+    }
+
+    pub fn is_turn_free(&self) -> bool {
+        self.turn.is_none()
+    }
+
+    fn give_turn(&mut self, id: TaskId) {
+        self.turn = Some(id);
+        self.run_out_of_turn = Duration::ZERO;
+    }
+
+    /// Judges the task that has the turn, which has just run for `ran`.
+    pub fn judge(&mut self, now: Instant, ran: Duration) -> Verdict {
+        match self.current() {
+            Ok(task) => task.deadline.judge(now, ran),
+            Err(_) => {
+                self.run_out_of_turn += ran;
+                if self.run_out_of_turn > MAX_RUN_OUT_OF_TURN { Verdict::Kill } else { Verdict::Continue }
+            }
+        }
+    }
+
+    /// The setting whose limit the task that has the turn is past.
+    pub fn passed_limit(&mut self) -> Option<&'static str> {
+        Some(self.current().ok()?.deadline.overdue(Instant::now())?.setting)
+    }
+
+    /// How many threads the guest may have. Wasmtime counts them as handles, and traps a guest that makes more.
+    pub fn thread_limit(&self) -> usize {
+        const WORKER_SCRIPT: usize = 1;
+        self.all.len() + self.fiber_stacks.len() + WORKER_SCRIPT
+    }
+
+    pub fn has_fibers(&self) -> bool {
+        !self.fiber_stacks.is_empty()
+    }
+
+    pub fn request_id(&self) -> Option<&str> {
+        Some(&self.all.get(&self.turn?)?.exchange.as_ref()?.id)
+    }
+
+    fn current(&mut self) -> Result<&mut Task> {
+        self.all.get_mut(&self.current_id()?).ok_or_else(|| format_err!("the task has ended"))
+    }
+
+    pub(super) fn current_id(&self) -> Result<TaskId> {
+        self.turn.ok_or_else(|| format_err!("the guest called out of turn"))
+    }
+
+    pub(super) fn exchange(&mut self) -> Result<&mut Exchange> {
+        self.exchange_of(self.current_id()?)
+    }
+
+    pub(super) fn exchange_of(&mut self, id: TaskId) -> Result<&mut Exchange> {
+        self.all.get_mut(&id).and_then(|task| task.exchange.as_mut()).ok_or_else(|| format_err!("the task has no request"))
+    }
+
+    /// A response that is on its way may take longer than a request.
+    pub(super) fn extend_for_stream(&mut self, stream_time: Option<Duration>) -> Result<()> {
+        self.current()?.deadline.set_tenants("limits.stream_time", stream_time);
+        Ok(())
+    }
+}
+
+impl wit::tasks::Host for State {
+    fn set_time_limit(&mut self, seconds: u32) -> Result<()> {
+        let length = (seconds > 0).then(|| Duration::from_secs(seconds.into()));
+        self.tasks.current()?.deadline.set_own(Instant::now(), length);
+        Ok(())
+    }
+
+    fn interruption(&mut self) -> Result<Option<u32>> {
+        let Some(passed) = self.tasks.current()?.deadline.acknowledge(Instant::now()) else { return Ok(None) };
+        if let Ok(exchange) = self.tasks.exchange() {
+            exchange.response.mark_timed_out();
+        }
+        if let Role::Server { .. } = self.process.role {
+            self.grants.log.limit_reached(passed.setting, format_args!("interrupted PHP after {:?}", passed.length));
+        }
+        Ok(Some(passed.length.as_millis().div_ceil(1000).try_into().unwrap_or(u32::MAX)))
+    }
+
+    fn wake(&mut self, id: TaskId) -> Result<()> {
+        if let Some(alarm) = self.tasks.all.get_mut(&id).and_then(|task| task.alarm.take()) {
+            let _ = alarm.send(());
+        }
+        Ok(())
+    }
+}
+
+impl<T> wit::tasks::HostWithStore<T> for Host {
+    async fn sleep(accessor: &Accessor<T, Self>, nanoseconds: u64, share: bool) -> Result<Result<(), Error>> {
+        wait(accessor, share, async {
+            tokio::time::sleep(Duration::from_nanos(nanoseconds)).await;
+            Ok(())
+        })
+        .await
+    }
+
+    fn claim_stack(mut access: Access<T, Self>) -> bool {
+        let State { grants, tasks, .. } = access.get();
+        let Some(fiber) = grants.fibers.take_one(&grants.log, "a Fiber") else { return false };
+        let Some(stack) = grants.stacks.take_one(&grants.log, "a native stack") else { return false };
+        tasks.fiber_stacks.push([fiber, stack]);
+        let limit = tasks.thread_limit();
+        access.as_context_mut().set_max_component_handles(limit);
+        true
+    }
+
+    fn release_stack(mut access: Access<T, Self>) {
+        let tasks = &mut access.get().tasks;
+        tasks.fiber_stacks.pop();
+        let limit = tasks.thread_limit();
+        access.as_context_mut().set_max_component_handles(limit);
+    }
+}

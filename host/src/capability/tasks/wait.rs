@@ -1,0 +1,76 @@
+//! The one way in which an import waits.
+
+use super::{TaskId, Tasks};
+use crate::capability::Host;
+use crate::capability::wit::Error;
+use futures_util::future::{OptionFuture, poll_immediate};
+use std::pin::pin;
+use std::time::Instant;
+use tokio::sync::oneshot;
+use wasmtime::component::Accessor;
+use wasmtime::{Result, ensure, format_err};
+
+/// Suspends the current task until `work` is done, its time is up or it is woken. With `share`, other tasks have the
+/// turn meanwhile, and this returns once the task has it back.
+pub async fn wait<T, R>(
+    accessor: &Accessor<T, Host>,
+    share: bool,
+    work: impl Future<Output = Result<R, Error>>,
+) -> Result<Result<R, Error>> {
+    let mut work = pin!(work);
+    if let Some(result) = poll_immediate(&mut work).await {
+        return Ok(result);
+    }
+    let Waiting { id, deadline, alarm } = accessor.with(|mut access| access.get().tasks.begin_wait(share))?;
+    let deadline = OptionFuture::from(deadline.map(|at| tokio::time::sleep_until(at.into())));
+    let result = tokio::select! {
+        biased;
+        result = work => result,
+        _ = alarm => Err(Error::Interrupted),
+        Some(()) = deadline => Err(Error::Interrupted),
+    };
+    if let Some(turn) = accessor.with(|mut access| access.get().tasks.end_wait(id))? {
+        turn.await?;
+    }
+    Ok(result)
+}
+
+struct Waiting {
+    id: TaskId,
+    deadline: Option<Instant>,
+    alarm: oneshot::Receiver<()>,
+}
+
+impl Tasks {
+    fn begin_wait(&mut self, share: bool) -> Result<Waiting> {
+        let id = self.current_id()?;
+        let task = self.current()?;
+        let (ring, alarm) = oneshot::channel();
+        ensure!(task.alarm.replace(ring).is_none(), "a task waits twice at once");
+        let deadline = task.deadline.next().map(|limit| limit.at);
+        // An overdue task keeps the turn, so that it cannot dodge its end by waiting again and again.
+        if share && task.exchange.is_some() && task.deadline.overdue(Instant::now()).is_none() {
+            self.turn = None;
+            self.wake_scheduler();
+        }
+        Ok(Waiting { id, deadline, alarm })
+    }
+
+    /// Returns what to wait on for the turn, unless the task has kept it.
+    fn end_wait(&mut self, id: TaskId) -> Result<Option<oneshot::Receiver<()>>> {
+        self.all.get_mut(&id).ok_or_else(|| format_err!("a task returned while it waited"))?.alarm = None;
+        if self.turn == Some(id) {
+            return Ok(None);
+        }
+        let (resume, turn) = oneshot::channel();
+        self.ready.push_back((id, resume));
+        self.wake_scheduler();
+        Ok(Some(turn))
+    }
+
+    fn wake_scheduler(&mut self) {
+        if let Some(scheduler) = self.scheduler.take() {
+            scheduler.wake();
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Describes a request in CGI's variables, which become `$_SERVER`.
+
+use super::listener::Ends;
+use super::route::Script;
+use hyper::header::{self, HeaderName};
+use hyper::http::request::Parts;
+use hyper::http::uri::Authority;
+use hyper::{HeaderMap, Version};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+pub struct Origin<'a> {
+    pub authority: Option<Authority>,
+    pub ends: Ends,
+    pub document_root: &'a Path,
+}
+
+/// Nothing added holds a zero byte: hyper refuses one in a head, and `UrlPath` in a path.
+struct Variables(Vec<u8>);
+
+impl Variables {
+    fn add(&mut self, name: &str, value: impl AsRef<[u8]>) {
+        for text in [name.as_bytes(), value.as_ref()] {
+            self.0.extend_from_slice(text);
+            self.0.push(0);
+        }
+    }
+
+    fn add_headers(&mut self, headers: &HeaderMap) {
+        for name in headers.keys().filter(|name| is_passed_on(name)) {
+            let prefix = if name == header::CONTENT_TYPE { "" } else { "HTTP_" };
+            let variable = format!("{prefix}{name}").to_ascii_uppercase().replace('-', "_");
+            let values: Vec<_> = headers.get_all(name).iter().map(|value| value.as_bytes()).collect();
+            self.add(&variable, values.join(if name == header::COOKIE { &b"; "[..] } else { b", " }));
+        }
+    }
+}
+
+/// `X_Real_Ip` would pose as `X-Real-Ip`, and libraries take `HTTP_PROXY` for the proxy to use.
+fn is_passed_on(name: &HeaderName) -> bool {
+    let is_plain = name.as_str().bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    is_plain && name != "proxy" && name != header::CONTENT_LENGTH
+}
+
+pub fn variables(head: &Parts, body_length: Option<u64>, script: &Script, origin: &Origin) -> Vec<u8> {
+    let Ends { client, server } = origin.ends;
+    let mut variables = Variables(Vec::with_capacity(1024));
+    // The guest looks these up in order, so those that it needs for each request come first.
+    variables.add("REQUEST_METHOD", head.method.as_str());
+    variables.add("SCRIPT_NAME", &script.name);
+    variables.add("SCRIPT_FILENAME", script.file.as_os_str().as_bytes());
+    variables.add("QUERY_STRING", head.uri.query().unwrap_or(""));
+    if let Some(length) = body_length.or(head.headers.contains_key(header::CONTENT_LENGTH).then_some(0)) {
+        variables.add("CONTENT_LENGTH", length.to_string());
+    }
+    variables.add_headers(&head.headers);
+
+    variables.add("REQUEST_URI", head.uri.path_and_query().map_or("/", |target| target.as_str()));
+    variables.add("DOCUMENT_URI", &script.name);
+    variables.add("DOCUMENT_ROOT", origin.document_root.as_os_str().as_bytes());
+    variables.add("PHP_SELF", [&script.name[..], &script.path_info].concat());
+    if !script.path_info.is_empty() {
+        variables.add("PATH_INFO", &script.path_info);
+    }
+    variables.add("REQUEST_SCHEME", "http");
+    variables.add("REMOTE_ADDR", client.ip().to_canonical().to_string());
+    variables.add("REMOTE_PORT", client.port().to_string());
+    variables.add("SERVER_ADDR", server.ip().to_canonical().to_string());
+    variables.add("SERVER_NAME", origin.authority.as_ref().map_or("localhost", Authority::host));
+    variables.add("SERVER_PORT", origin.authority.as_ref().and_then(Authority::port_u16).unwrap_or(80).to_string());
+    variables.add("SERVER_PROTOCOL", if head.version == Version::HTTP_10 { "HTTP/1.0" } else { "HTTP/1.1" });
+    variables.add("SERVER_SOFTWARE", concat!("kraal/", env!("CARGO_PKG_VERSION")));
+    variables.add("GATEWAY_INTERFACE", "CGI/1.1");
+    variables.0
+}

@@ -1,0 +1,72 @@
+//! A request's path, decoded once and known to lead nowhere but down.
+
+use crate::config::is_php;
+use hyper::StatusCode;
+use percent_encoding::percent_decode_str;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+const WELL_KNOWN: &str = ".well-known";
+
+#[derive(Debug)]
+pub struct UrlPath {
+    /// Relative, with no empty segment.
+    pub segments: PathBuf,
+    pub ends_in_slash: bool,
+}
+
+impl UrlPath {
+    pub fn parse(raw: &str) -> Result<Self, StatusCode> {
+        let decoded: Vec<u8> = percent_decode_str(raw).collect();
+        if !raw.starts_with('/') || decoded.contains(&0) {
+            return Err(StatusCode::BAD_REQUEST);
+        }
+        let segments: Vec<_> = decoded.split(|byte| *byte == b'/').filter(|segment| !segment.is_empty()).map(OsStr::from_bytes).collect();
+        let is_hidden = |segment: &&OsStr| segment.as_bytes().starts_with(b".");
+        let is_refused = match &segments[..] {
+            [first, below @ ..] if *first == WELL_KNOWN => {
+                below.is_empty() || below.iter().any(|segment| is_hidden(segment) || is_php(segment.as_ref()))
+            }
+            all => all.iter().any(is_hidden),
+        };
+        if is_refused {
+            return Err(StatusCode::NOT_FOUND);
+        }
+        Ok(Self { segments: segments.into_iter().collect(), ends_in_slash: decoded.ends_with(b"/") })
+    }
+
+    pub fn is_well_known(&self) -> bool {
+        self.segments.starts_with(WELL_KNOWN)
+    }
+
+    pub fn has_extension(&self) -> bool {
+        !self.ends_in_slash && self.segments.extension().is_some()
+    }
+
+    /// What follows `start`, as `PATH_INFO` has it.
+    pub fn after(&self, start: &Path) -> Vec<u8> {
+        let rest = &self.segments.as_os_str().as_bytes()[start.as_os_str().len()..];
+        [rest, if self.ends_in_slash { b"/" } else { b"" }].concat()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::property;
+    use proptest::prelude::*;
+    use std::path::Component;
+
+    #[test]
+    fn an_accepted_path_only_descends_and_names_nothing_hidden() {
+        property::check("(/(a|b\\.php|\\.|%2e|%2E|%2f|%252e|%00|%|\\.well-known|\\.git|\\\\){0,3}){1,4}", |raw| {
+            let Ok(path) = UrlPath::parse(&raw) else { return Ok(()) };
+            prop_assert!(path.segments.components().all(|part| matches!(part, Component::Normal(_))));
+            for segment in path.segments.iter().skip(path.is_well_known().into()) {
+                prop_assert!(!segment.as_bytes().starts_with(b".") && !segment.as_bytes().contains(&0));
+            }
+            Ok(())
+        });
+    }
+}

@@ -1,0 +1,28 @@
+//! Kraal, a PHP application server that runs each site in its own WebAssembly sandbox.
+//!
+//! Imports point one way: `cli` → `http` → `tenant` → `runtime` → `capability`, with `config` and `telemetry` under
+//! all. `docs/architecture.md` follows a request through them.
+
+mod capability;
+mod cli;
+mod config;
+mod http;
+mod runtime;
+mod telemetry;
+mod tenant;
+
+pub use cli::main;
+
+#[cfg(test)]
+mod property {
+    use proptest::strategy::Strategy;
+    use proptest::test_runner::{Config, RngSeed, TestCaseResult, TestRunner};
+
+    /// Runs a property test on the same cases every time.
+    pub fn check<S: Strategy>(cases: S, holds: impl Fn(S::Value) -> TestCaseResult) {
+        let config = Config { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+        if let Err(failure) = TestRunner::new(config).run(&cases, holds) {
+            panic!("{failure}");
+        }
+    }
+}

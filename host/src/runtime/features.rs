@@ -1,0 +1,18 @@
+//! The settings that shape machine code. The build script and the server share this file, so that they agree.
+
+use wasmtime::Config;
+
+pub fn config() -> Config {
+    let mut config = Config::new();
+    // A request is a stackful async call, a Fiber is a thread, and a bailout is an exception.
+    config.wasm_component_model_async(true).wasm_component_model_async_stackful(true);
+    config.wasm_component_model_threading(true).wasm_exceptions(true);
+    config.epoch_interruption(true);
+    // `capability::memory` keeps addresses in it.
+    config.memory_may_move(false);
+    // Below this size an image is mapped however much of it is zeroes; above, it is silently copied.
+    config.memory_guaranteed_dense_image_size(1 << 30);
+    // Maps from machine code to wasm offsets would be a third of the binary, and backtraces need only names.
+    config.generate_address_map(false);
+    config
+}

@@ -1,0 +1,11 @@
+//! Runs guests on Wasmtime.
+
+mod engine;
+mod features;
+mod instance;
+mod scheduler;
+mod ticker;
+
+pub use engine::Runtime;
+pub use instance::{Failure, Instance};
+pub use scheduler::Intake;

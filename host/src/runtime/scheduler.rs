@@ -1,0 +1,128 @@
+//! Decides, whenever an instance's guest is not running, which of its tasks runs next and whether to take a new one.
+//!
+//! Tasks whose wait is over come first. A new request is taken only when the turn is free and nobody wants it, so a
+//! request never queues inside a busy instance while another is idle.
+
+use super::instance::judge;
+use crate::capability::State;
+use crate::capability::http::Exchange;
+use crate::capability::tasks::TaskId;
+use crate::capability::wit::Guest;
+use crate::capability::wit::process::ExitReason;
+use crate::config::Mode;
+use futures_util::future::poll_fn;
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use std::pin::pin;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+use tokio::time::{Interval, MissedTickBehavior};
+use wasmtime::component::Accessor;
+use wasmtime::{AsContextMut, Result};
+
+/// Where an instance gets its requests.
+pub trait Intake: Send {
+    /// Offers the instance for one more. `None` says that there will be no more.
+    fn poll_next(&mut self, context: &mut Context, is_idle: bool) -> Poll<Option<Exchange>>;
+
+    /// Takes back the offer, if one stands.
+    fn withdraw(&mut self);
+
+    /// Says that the instance will take no more, and may be replaced at once.
+    fn leave(&mut self);
+}
+
+/// Ticks judge a guest that runs, and its waits end by themselves. This catches one that does neither, having
+/// suspended all its threads.
+struct Watchdog(Interval);
+
+impl Watchdog {
+    const PERIOD: Duration = Duration::from_millis(500);
+
+    fn new() -> Self {
+        let mut interval = tokio::time::interval(Self::PERIOD);
+        interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        Self(interval)
+    }
+
+    fn check(&mut self, store: &Accessor<State>, context: &mut Context) -> Result<()> {
+        while self.0.poll_tick(context).is_ready() {
+            store.with(|mut access| match access.get() {
+                state if state.tasks.is_turn_free() => Ok(()),
+                state => judge(state, Instant::now(), Self::PERIOD / 2),
+            })?;
+        }
+        Ok(())
+    }
+}
+
+fn begin(store: &Accessor<State>, exchange: Option<Exchange>, time_limit: Option<Duration>) -> TaskId {
+    store.with(|mut access| {
+        let tasks = &mut access.get().tasks;
+        let (id, threads) = (tasks.begin(exchange, time_limit), tasks.thread_limit());
+        access.as_context_mut().set_max_component_handles(threads);
+        id
+    })
+}
+
+/// Runs a call as a task that shares the instance with no other.
+pub async fn run_alone<R>(store: &Accessor<State>, time_limit: Option<Duration>, call: impl Future<Output = Result<R>>) -> Result<R> {
+    let id = begin(store, None, time_limit);
+    let (mut call, mut watchdog) = (pin!(call), Watchdog::new());
+    let result = poll_fn(|context| {
+        watchdog.check(store, context)?;
+        call.as_mut().poll(context)
+    });
+    let result = result.await?;
+    store.with(|mut access| access.get().tasks.end(id))?;
+    Ok(result)
+}
+
+/// Serves requests, up to `capacity` at once, until there are no more to take and the last has ended.
+pub async fn serve(store: &Accessor<State>, guest: &Guest, intake: &mut impl Intake, capacity: usize) -> Result<()> {
+    let time_limit = store.with(|mut access| access.get().grants.config.limits.request_time);
+    let handle = |id| async move { guest.call_handle(store, id).await.map(|()| id) };
+    let (mut requests, mut watchdog, mut is_leaving) = (FuturesUnordered::new(), Watchdog::new(), false);
+    poll_fn(|context| {
+        loop {
+            while let Poll::Ready(Some(ended)) = requests.poll_next_unpin(context) {
+                let (id, is_idle) = (ended?, requests.is_empty());
+                store.with(|mut access| end(access.get(), id, is_idle))?;
+            }
+            if !requests.is_empty() {
+                watchdog.check(store, context)?;
+            }
+            let (is_turn_free, wants_replacing) = store.with(|mut access| {
+                let state = access.get();
+                (state.tasks.pass_turn(context), state.process.exit_reason.is_some())
+            });
+            if is_leaving || wants_replacing {
+                intake.leave();
+                return if requests.is_empty() { Poll::Ready(Ok(())) } else { Poll::Pending };
+            }
+            if !is_turn_free || requests.len() >= capacity {
+                intake.withdraw();
+                return Poll::Pending;
+            }
+            match std::task::ready!(intake.poll_next(context, requests.is_empty())) {
+                Some(exchange) => requests.push(handle(begin(store, Some(exchange), time_limit))),
+                None => is_leaving = true,
+            }
+        }
+    })
+    .await
+}
+
+fn end(state: &mut State, id: TaskId, is_idle: bool) -> Result<()> {
+    state.tasks.end(id)?;
+    if state.memory.is_exhausted() {
+        state.process.exit_reason.get_or_insert(ExitReason::MaxMemory);
+    }
+    // After a fatal error PHP does not unwind its suspended Fibers, and their stacks would never come back.
+    if state.grants.config.site.mode == Mode::Classic && state.tasks.has_fibers() {
+        state.process.exit_reason.get_or_insert(ExitReason::Error);
+    }
+    if is_idle {
+        state.memory.settle();
+    }
+    Ok(())
+}

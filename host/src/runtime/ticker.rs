@@ -1,0 +1,62 @@
+//! Advances Wasmtime's epoch, at which a running guest stops to be judged and to let others run.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::thread::{self, Thread};
+use std::time::Duration;
+use wasmtime::Engine;
+
+pub const TICK: Duration = Duration::from_millis(1);
+
+/// After this many ticks with no guest running, the thread sleeps until one does.
+const QUIET_TICKS: u32 = 50;
+
+pub struct Ticker {
+    activity: Arc<Activity>,
+    thread: Thread,
+}
+
+#[derive(Default)]
+struct Activity {
+    running: AtomicUsize,
+    asleep: AtomicBool,
+}
+
+impl Ticker {
+    pub fn start(engine: Engine) -> std::io::Result<Self> {
+        let activity = Arc::<Activity>::default();
+        let seen = activity.clone();
+        let thread = thread::Builder::new().name("kraal-ticker".into()).spawn(move || tick(&engine, &seen))?;
+        Ok(Self { activity, thread: thread.thread().clone() })
+    }
+
+    /// Keeps the epoch advancing during `work`.
+    pub fn during<R>(&self, work: impl FnOnce() -> R) -> R {
+        self.activity.running.fetch_add(1, SeqCst);
+        if self.activity.asleep.load(SeqCst) {
+            self.thread.unpark();
+        }
+        let result = work();
+        self.activity.running.fetch_sub(1, SeqCst);
+        result
+    }
+}
+
+fn tick(engine: &Engine, activity: &Activity) -> ! {
+    let mut quiet_ticks = 0;
+    loop {
+        thread::sleep(TICK);
+        engine.increment_epoch();
+        quiet_ticks = if activity.running.load(SeqCst) == 0 { quiet_ticks + 1 } else { 0 };
+        if quiet_ticks == QUIET_TICKS {
+            // Announced before the last look, so that a guest that starts in between is either seen or wakes us.
+            activity.asleep.store(true, SeqCst);
+            if activity.running.load(SeqCst) == 0 {
+                thread::park();
+            }
+            activity.asleep.store(false, SeqCst);
+            quiet_ticks = 0;
+        }
+    }
+}

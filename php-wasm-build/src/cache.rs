@@ -1,0 +1,165 @@
+//! Results of build steps, kept outside the checkout under a hash of their inputs.
+
+use anyhow::{Context, Result};
+use sha2::{Digest, Sha256};
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::time::{Instant, SystemTime};
+use std::{cmp, env};
+use walkdir::WalkDir;
+
+pub(crate) const VARIABLE: &str = "KRAAL_BUILD_CACHE";
+
+/// How many results of one step are kept: enough to switch between branches without building again.
+const KEPT_RESULTS: usize = 4;
+
+/// Marks a finished result, and holds the hash of its inputs. Its time says when the result was last used.
+const STAMP: &str = ".finished";
+
+/// All that a step's result depends on.
+#[derive(Clone, Default)]
+pub struct Inputs(Sha256);
+
+impl Inputs {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub fn text(mut self, text: impl AsRef<[u8]>) -> Self {
+        self.0.update(text.as_ref().len().to_le_bytes());
+        self.0.update(text);
+        self
+    }
+
+    pub fn file(self, path: &Path) -> Result<Self> {
+        Ok(self.text(fs::read(path).with_context(|| format!("cannot read {}", path.display()))?))
+    }
+
+    /// Adds the names and contents of the files below `folder`, but not where it is.
+    pub(crate) fn folder(self, folder: &Path) -> Result<Self> {
+        files_below(folder)?
+            .iter()
+            .try_fold(self, |inputs, path| inputs.text(path.as_os_str().as_encoded_bytes()).file(&folder.join(path)))
+    }
+
+    pub(crate) fn hash(&self) -> String {
+        hex::encode(&self.0.clone().finalize()[..8])
+    }
+}
+
+/// The files below `folder`, relative to it and sorted.
+pub(crate) fn files_below(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in WalkDir::new(folder).sort_by_file_name() {
+        let entry = entry?;
+        if entry.file_type().is_file() {
+            files.push(entry.path().strip_prefix(folder)?.to_owned());
+        }
+    }
+    Ok(files)
+}
+
+/// The cache folder, locked against other builds for as long as this lives.
+pub struct Cache {
+    root: PathBuf,
+    _lock: File,
+}
+
+impl Cache {
+    /// Opens `$KRAAL_BUILD_CACHE`, or else `kraal-build` in the user's cache folder.
+    pub fn open() -> Result<Self> {
+        let user_cache = || env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or(Some(env::home_dir()?.join(".cache")));
+        let root = env::var_os(VARIABLE).map(PathBuf::from).or_else(|| Some(user_cache()?.join("kraal-build")));
+        Self::at(&root.with_context(|| format!("there is no home folder: set {VARIABLE} to a folder for the build"))?)
+    }
+
+    fn at(root: &Path) -> Result<Self> {
+        let lock = fs::create_dir_all(root)
+            .and_then(|()| File::create(root.join("lock")))
+            .with_context(|| format!("cannot write to {}: set {VARIABLE} to another folder", root.display()))?;
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            eprintln!("waiting for another build that uses {}", root.display());
+        }
+        lock.lock()?;
+        Ok(Self { root: root.canonicalize()?, _lock: lock })
+    }
+
+    pub(crate) fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Returns the folder with the result of step `name`, having `make` fill an empty one if these inputs are new.
+    pub fn step(&self, name: &str, inputs: &Inputs, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+        let folder = self.root.join(name).join(inputs.hash());
+        if folder.exists() && !folder.join(STAMP).exists() {
+            fs::remove_dir_all(&folder)?;
+        }
+        self.update(name, &folder, inputs, make)?;
+        drop_old_results(&self.root.join(name))?;
+        Ok(folder)
+    }
+
+    /// Has `make` bring `folder` up to date in place, unless it already is for these inputs.
+    pub(crate) fn update(
+        &self,
+        name: &str,
+        folder: &Path,
+        inputs: &Inputs,
+        make: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<()> {
+        let stamp = folder.join(STAMP);
+        if fs::read_to_string(&stamp).ok() != Some(inputs.hash()) {
+            if stamp.exists() {
+                fs::remove_file(&stamp)?;
+            }
+            fs::create_dir_all(folder)?;
+            eprintln!("{name}: started");
+            let start = Instant::now();
+            make(folder).with_context(|| format!("the build step `{name}` failed"))?;
+            eprintln!("{name}: done in {:.1} s", start.elapsed().as_secs_f32());
+        }
+        Ok(fs::write(stamp, inputs.hash())?)
+    }
+}
+
+fn drop_old_results(step: &Path) -> Result<()> {
+    let last_used = |folder: &PathBuf| folder.join(STAMP).metadata()?.modified();
+    let mut results = fs::read_dir(step)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    results.sort_by_cached_key(|folder| cmp::Reverse(last_used(folder).unwrap_or(SystemTime::UNIX_EPOCH)));
+    Ok(results.iter().skip(KEPT_RESULTS).try_for_each(fs::remove_dir_all)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use anyhow::bail;
+
+    #[test]
+    fn a_step_runs_again_only_for_new_inputs() -> Result<()> {
+        let root = tempfile::tempdir()?;
+        let cache = Cache::at(root.path())?;
+        let mut runs = Vec::new();
+        for input in ["a", "a", "b", "a"] {
+            cache.step("step", &Inputs::new().text(input), |_| {
+                runs.push(input);
+                Ok(())
+            })?;
+        }
+        assert_eq!(runs, ["a", "b"]);
+        Ok(())
+    }
+
+    #[test]
+    fn a_failed_step_starts_again_from_an_empty_folder() -> Result<()> {
+        let root = tempfile::tempdir()?;
+        let cache = Cache::at(root.path())?;
+        let failure = cache.step("step", &Inputs::new(), |folder| {
+            fs::write(folder.join("half"), "")?;
+            bail!("interrupted")
+        });
+        assert!(failure.is_err());
+        let folder = cache.step("step", &Inputs::new(), |folder| Ok(fs::write(folder.join("whole"), "")?))?;
+        assert!(folder.join("whole").exists() && !folder.join("half").exists());
+        Ok(())
+    }
+}

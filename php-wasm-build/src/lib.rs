@@ -1,0 +1,61 @@
+//! Builds Kraal's guest: PHP and `guest-shims/`, as a WebAssembly component.
+//!
+//! Each step keeps its result in a cache outside the checkout, and runs again only when its inputs change.
+
+mod cache;
+mod command;
+mod component;
+mod libraries;
+mod php;
+mod shims;
+mod source;
+mod stack_check;
+mod toolchain;
+
+pub use cache::{Cache, Inputs};
+
+use anyhow::Result;
+use std::fs;
+use std::path::{Path, PathBuf};
+use toolchain::Toolchain;
+
+/// The environment variables that a build reads.
+pub const VARIABLES: [&str; 2] = [cache::VARIABLE, toolchain::SDK_VARIABLE];
+
+/// The parts of the checkout that a build reads, beside this crate's code.
+pub const FOLDERS: [&str; 3] = ["guest-shims", "wit", "php-wasm-build/patches"];
+
+/// A built guest. Its code and its memory are apart, so that the code is compiled once for any number of images.
+pub struct Guest {
+    /// A component that imports its memory from a core module named `image`.
+    pub component: PathBuf,
+    /// The first such module: the guest's memory before any code has run.
+    pub blank_image: PathBuf,
+}
+
+/// The root of the checkout that this crate was compiled in.
+pub fn checkout() -> &'static Path {
+    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
+}
+
+/// Builds the guest, reporting progress on standard error.
+pub fn build(cache: &Cache) -> Result<Guest> {
+    let toolchain = Toolchain::find(cache)?;
+    let libraries = libraries::build(cache, &toolchain)?;
+    let php = php::build(cache, &toolchain, &libraries)?;
+    let linked = shims::link(cache, &toolchain, &php, &libraries)?;
+
+    let inputs = Inputs::new().file(&linked)?.text(include_str!("component.rs")).text(include_str!("stack_check.rs"));
+    let folder = cache.step("component", &inputs, |folder| {
+        let module = stack_check::add(&fs::read(&linked)?)?;
+        let (component, image) = component::split(module, &checkout().join("wit"))?;
+        fs::write(folder.join("guest.wasm"), component)?;
+        Ok(fs::write(folder.join("blank-image.wasm"), image)?)
+    })?;
+    Ok(Guest { component: folder.join("guest.wasm"), blank_image: folder.join("blank-image.wasm") })
+}
+
+/// The patched source tree of the PHP in the guest, with its test suites. Other builds share it: copy before writing.
+pub fn php_source(cache: &Cache) -> Result<PathBuf> {
+    php::patched_source(cache)
+}

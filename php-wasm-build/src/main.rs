@@ -1,0 +1,15 @@
+//! Builds the guest with its progress on show, which a build script's output never is.
+
+use anyhow::{Result, bail};
+use php_wasm_build::Cache;
+
+fn main() -> Result<()> {
+    let cache = Cache::open()?;
+    let result = match std::env::args().nth(1).as_deref() {
+        None => php_wasm_build::build(&cache)?.component,
+        Some("php-source") => php_wasm_build::php_source(&cache)?,
+        Some(_) => bail!("usage: php-wasm-build [php-source]\nPrints the path of the guest, or of PHP's source tree."),
+    };
+    println!("{}", result.display());
+    Ok(())
+}

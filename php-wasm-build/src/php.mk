@@ -1,0 +1,19 @@
+include Makefile
+
+# Generated sources come from the tarball and the patches, never from a PHP that happens to be on this machine.
+PHP =
+
+LIBTOOL_OBJECTS = $(PHP_GLOBAL_OBJS) main/internal_functions_cli.lo sapi/cli/ps_title.lo \
+	sapi/cli/php_cli_process_title.lo
+OTHER_OBJECTS = $(patsubst %.c,%.o,$(filter-out %win32.c,$(wildcard ext/opcache/*.c ext/redis/*.c)))
+
+ext/opcache/%.o: DEFINES = -DHAVE_SHM_MMAP_ANON
+ext/redis/%.o: DEFINES = -DPHP_SESSION -DHAVE_REDIS_JSON
+
+$(OTHER_OBJECTS): %.o: %.c
+	$(CC) $(COMMON_FLAGS) $(CFLAGS_CLEAN) $(EXTRA_CFLAGS) $(DEFINES) -Iext -MMD -c $< -o $@
+-include $(OTHER_OBJECTS:.o=.d)
+
+libphp.a: $(LIBTOOL_OBJECTS) $(OTHER_OBJECTS)
+	rm -f $@
+	$(ARCHIVER) qcs $@ $(LIBTOOL_OBJECTS:.lo=.o) $(OTHER_OBJECTS)

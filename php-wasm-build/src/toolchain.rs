@@ -1,0 +1,138 @@
+//! The C compiler, the libc and the flags that all of the guest is built with.
+
+use crate::cache::{Cache, Inputs, files_below};
+use crate::command::run;
+use crate::source::Source;
+use anyhow::{Context, Result};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+pub const SDK_VARIABLE: &str = "WASI_SDK_PATH";
+
+/// From Debian 13: the one in Debian 12 has no `setjmp`.
+const WASI_LIBC: Source = Source {
+    file: "wasi-libc_20241209.deb",
+    sha256: "b7716260051d289248b7667f81fa2792c125d888ff51da3fa09c6272cc0bd11d",
+    upstream: None,
+    debian: "pool/main/w/wasi-libc/wasi-libc_0.0~git20241209.574b88d-2_all.deb",
+};
+
+const FLAGS: [&str; 14] = [
+    "--target=wasm32-wasip1",
+    "-O2",
+    "-mtail-call",
+    "-msimd128",
+    // `longjmp`, and so PHP's bailouts, as standard wasm exceptions.
+    "-mllvm",
+    "-wasm-enable-sjlj",
+    "-mllvm",
+    "-wasm-use-legacy-eh=false",
+    // These only unlock headers. `guest-shims/libc` has the functions.
+    "-D_WASI_EMULATED_GETPID",
+    "-D_WASI_EMULATED_MMAN",
+    "-D_WASI_EMULATED_PROCESS_CLOCKS",
+    "-D_WASI_EMULATED_SIGNAL",
+    // clang would run any `wasm-opt` that it finds, and an old one cannot read exceptions.
+    "--no-wasm-opt",
+    "-Wno-unused-command-line-argument",
+];
+
+/// Functions that `guest-shims/libc` adds to wasi-libc. A `configure` script's link tests must find them.
+const SHIMMED: &str = "
+    __SIG_ERR __SIG_IGN bind connect dup flock fork freeaddrinfo gai_strerror getaddrinfo gethostbyname gethostname
+    getnameinfo getpeername getprotobyname getprotobynumber getrusage getservbyname getservbyport getsockname lchown
+    listen mkstemp mmap recvfrom sendto setitimer setsockopt sigprocmask socket socketpair syslog tzset";
+
+pub struct Toolchain {
+    clang: PathBuf,
+    pub archiver: PathBuf,
+    ranlib: PathBuf,
+    sysroot: PathBuf,
+    /// A copy of `guest-shims/include`, so that no cached makefile names a checkout.
+    headers: PathBuf,
+    pub inputs: Inputs,
+}
+
+impl Toolchain {
+    /// Takes wasi-sdk if `$WASI_SDK_PATH` names one, and otherwise clang 22 with Debian's wasi-libc.
+    pub fn find(cache: &Cache) -> Result<Self> {
+        for name in ["curl", "make", "patch", "perl", "tar", "xz"] {
+            tool(name)?;
+        }
+        let (clang, archiver, ranlib, sysroot) = match env::var_os(SDK_VARIABLE).map(PathBuf::from) {
+            Some(sdk) => {
+                let find = |name| {
+                    which::which(sdk.join("bin").join(name))
+                        .with_context(|| format!("{SDK_VARIABLE} is {}, which has no bin/{name}", sdk.display()))
+                };
+                (find("clang")?, find("llvm-ar")?, find("llvm-ranlib")?, sdk.join("share/wasi-sysroot"))
+            }
+            None => {
+                tool("wasm-ld-22")?;
+                (tool("clang-22")?, tool("llvm-ar-22")?, tool("llvm-ranlib-22")?, debian_sysroot(cache)?)
+            }
+        };
+
+        let ours = crate::checkout().join("guest-shims/include");
+        let header_inputs = Inputs::new().folder(&ours)?.text(SHIMMED);
+        let headers = cache.step("headers", &header_inputs, |folder| {
+            fs::write(folder.join("shimmed.txt"), SHIMMED.replace(' ', "\n"))?;
+            copy_changed(&ours, folder)
+        })?;
+        let inputs = header_inputs
+            .text(run(Command::new(&clang).arg("--version"))?)
+            .text(sysroot.as_os_str().as_encoded_bytes())
+            .text(FLAGS.join(" "));
+        Ok(Self { clang, archiver, ranlib, sysroot, headers, inputs })
+    }
+
+    fn flags(&self) -> Vec<String> {
+        let paths = [format!("--sysroot={}", self.sysroot.display()), format!("-isystem{}", self.headers.display())];
+        FLAGS.map(str::to_owned).into_iter().chain(paths).collect()
+    }
+
+    pub fn clang(&self) -> Command {
+        let mut clang = Command::new(&self.clang);
+        clang.args(self.flags());
+        clang
+    }
+
+    /// Points a `configure` script at this toolchain, and away from any flags meant for the machine's own compiler.
+    pub fn configure(&self, script: &Path) -> Command {
+        let mut configure = Command::new(script);
+        configure.env("CC", format!("{} {}", self.clang.display(), self.flags().join(" ")));
+        configure.env("AR", &self.archiver).env("RANLIB", &self.ranlib).env("CFLAGS", "-O2");
+        configure.env("LDFLAGS", format!("-Wl,--allow-undefined-file={}/shimmed.txt", self.headers.display()));
+        configure.env("PKG_CONFIG_LIBDIR", "").env_remove("PKG_CONFIG_PATH").env_remove("CPPFLAGS").env_remove("LIBS");
+        configure
+    }
+}
+
+fn tool(name: &str) -> Result<PathBuf> {
+    which::which(name).ok().with_context(|| {
+        format!(
+            "the build needs `{name}`, which is not on PATH. On Debian, run php-wasm-build/install-tools. \
+             Elsewhere, install it, or set {SDK_VARIABLE} to take the compiler from wasi-sdk"
+        )
+    })
+}
+
+fn debian_sysroot(cache: &Cache) -> Result<PathBuf> {
+    let folder = cache.step("wasi-libc", &Inputs::new().text(WASI_LIBC.sha256), |folder| {
+        run(Command::new(tool("dpkg-deb")?).arg("--extract").arg(WASI_LIBC.fetch(cache)?).arg(folder)).map(drop)
+    })?;
+    Ok(folder.join("usr"))
+}
+
+/// Copies the files that differ, so that `make` sees the others as untouched.
+pub fn copy_changed(from: &Path, to: &Path) -> Result<()> {
+    for path in files_below(from)?.iter().filter(|path| !path.as_os_str().as_encoded_bytes().starts_with(b".")) {
+        let (original, copy) = (from.join(path), to.join(path));
+        if fs::read(&copy).ok() != Some(fs::read(&original)?) {
+            fs::create_dir_all(copy.parent().unwrap_or(to))?;
+            fs::copy(original, copy)?;
+        }
+    }
+    Ok(())
+}
