@@ -25,7 +25,7 @@ struct exchange {
 extern uint64_t exchanges_opened;
 
 // The exchange of the running request; NULL on the command line.
-#define CURRENT_EXCHANGE ((struct exchange *)SG(server_context))
+#define CURRENT_EXCHANGE ((struct exchange *)(is_serving ? SG(server_context) : NULL))
 
 // Fetches the current task's request and describes it in `SG(request_info)`, ready for `sapi_activate`.
 void exchange_open(struct exchange *exchange, void (*stop)(void));

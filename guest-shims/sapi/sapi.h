@@ -12,6 +12,7 @@ zend_result modules_start(sapi_module_struct *sapi);
 void cli_run(void);
 
 bool server_start(void);
+extern bool is_serving;
 
 // Serves one request between PHP's own request start-up and shutdown.
 void classic_serve(void);

@@ -110,7 +110,10 @@ static sapi_module_struct server = {
     .additional_functions = server_functions,
 };
 
+bool is_serving;
+
 bool server_start(void) {
+    is_serving = true;
     sapi_startup(&server);
     if (modules_start(&server) != SUCCESS) return false;
     php_error_callback = zend_error_cb;

@@ -23,8 +23,9 @@ static void on_interrupt(zend_execute_data *frame) {
     if (!request) return interrupt_script(frame);
     if (time_limit_has_passed()) {
         zend_long seconds = EG(timeout_seconds);
-        zend_error(E_ERROR | E_DONT_BAIL, "Maximum execution time of " ZEND_LONG_FMT " second%s exceeded", seconds,
-                   seconds == 1 ? "" : "s");
+        zend_string *file = zend_get_executed_filename_ex();
+        zend_error_at(E_ERROR | E_DONT_BAIL, file, zend_get_executed_lineno(),
+                      "Maximum execution time of " ZEND_LONG_FMT " second%s exceeded", seconds, seconds == 1 ? "" : "s");
     } else if (!request->must_stop) {
         return;
     }

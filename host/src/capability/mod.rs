@@ -46,8 +46,8 @@ pub mod wit {
         },
     });
 
-    pub use kraal::guest::types::Error;
-    pub use kraal::guest::{descriptors, files, http, process, sockets, tasks};
+    pub use self::kraal::guest::types::Error;
+    pub use self::kraal::guest::{descriptors, files, http, process, sockets, tasks};
 }
 
 /// How many threads of the blocking pool one tenant may keep waiting on the disk.

@@ -1,17 +1,14 @@
 //! What lives as long as the process: the engine, the compiled guest, and the threads that PHP runs on.
 
-use super::features;
+use super::{embedded, features};
 use super::ticker::Ticker;
 use crate::capability::quota::Quota;
 use crate::capability::{self, State};
 use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::sync::Arc;
-use wasmtime::component::{Component, InstancePre, Linker};
-use wasmtime::{Config, Enabled, Engine, Module, PoolingAllocationConfig};
-
-const GUEST: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest.cwasm"));
-const BLANK_IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/blank-image.cwasm"));
+use wasmtime::component::{InstancePre, Linker};
+use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig};
 
 /// Four times the guest's shadow stack, so that PHP's own check of that one comes first.
 const NATIVE_STACK: usize = 8 << 20;
@@ -57,10 +54,9 @@ impl Runtime {
     fn new(mut config: Config, stacks: u32, instances: u32) -> Result<Self> {
         prepare_process();
         config.max_wasm_stack(NATIVE_STACK).async_stack_size(NATIVE_STACK + HOST_STACK);
+        config.with_custom_code_memory(Some(Arc::new(embedded::InPlace)));
         let engine = Engine::new(&config)?;
-        #[expect(unsafe_code, reason = "machine code is trusted")]
-        // SAFETY: the build script compiled both with this version of Wasmtime, and they are part of this program.
-        let (code, image) = unsafe { (Component::deserialize(&engine, GUEST)?, Module::deserialize(&engine, BLANK_IMAGE)?) };
+        let (code, image) = embedded::load(&engine)?;
         let mut linker = Linker::new(&engine);
         linker.root().module("image", &image)?;
         capability::add_to_linker(&mut linker)?;

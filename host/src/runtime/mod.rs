@@ -1,5 +1,6 @@
 //! Runs guests on Wasmtime.
 
+mod embedded;
 mod engine;
 mod features;
 mod instance;

@@ -193,5 +193,5 @@ impl<T> sockets::HostWithStore<T> for Host {
 
 /// With no escapes, the resolver reads the same labels as the rules do.
 fn is_plain_name(name: &str) -> bool {
-    name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
 }

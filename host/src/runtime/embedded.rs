@@ -1,0 +1,45 @@
+//! The compiled guest, which runs from where it lies in this program's file.
+//!
+//! Copying it out would take most of the time that `kraal run` needs to start, and would be 25 MB that no two processes
+//! share.
+
+#![allow(unsafe_code, reason = "machine code is trusted, and has to be made executable")]
+
+use rustix::mm::{MprotectFlags, mprotect};
+use std::ptr::NonNull;
+use wasmtime::component::Component;
+use wasmtime::{CustomCodeMemory, Engine, Module, Result};
+
+/// The largest page size in use.
+#[repr(C, align(65536))]
+struct PageAligned<T: ?Sized>(T);
+
+static GUEST: &PageAligned<[u8]> = &PageAligned(*include_bytes!(concat!(env!("OUT_DIR"), "/guest.cwasm")));
+static BLANK_IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/blank-image.cwasm"));
+
+/// The engine must have [`InPlace`] as its code memory.
+pub fn load(engine: &Engine) -> Result<(Component, Module)> {
+    // SAFETY: the build script compiled both with this version of Wasmtime, and nothing changes or frees a static.
+    unsafe { Ok((Component::deserialize_raw(engine, NonNull::from(&GUEST.0))?, Module::deserialize(engine, BLANK_IMAGE)?)) }
+}
+
+pub struct InPlace;
+
+fn protect(start: *const u8, length: usize, flags: MprotectFlags) -> Result<()> {
+    // SAFETY: Wasmtime passes whole pages of `GUEST`, the only code there is, and they stay readable.
+    Ok(unsafe { mprotect(start.cast_mut().cast(), length, MprotectFlags::READ | flags) }?)
+}
+
+impl CustomCodeMemory for InPlace {
+    fn required_alignment(&self) -> usize {
+        rustix::param::page_size()
+    }
+
+    fn publish_executable(&self, start: *const u8, length: usize) -> Result<()> {
+        protect(start, length, MprotectFlags::EXEC)
+    }
+
+    fn unpublish_executable(&self, start: *const u8, length: usize) -> Result<()> {
+        protect(start, length, MprotectFlags::empty())
+    }
+}

@@ -1,0 +1,115 @@
+//! Many requests at once on one worker.
+
+use crate::support::services::keys_for;
+use crate::support::{Server, Tenant, at_once, eventually, mocks};
+use std::time::Duration;
+
+fn one_worker(keys: &str) -> Server {
+    Tenant::worker().with("workers = 1\nlimits.log_rate = 100000").with(keys).serve()
+}
+
+#[test]
+fn the_hooks_say_which_waits_let_another_request_run() {
+    let silent = mocks::tcp(|_connection| std::thread::sleep(Duration::from_secs(5)));
+    let waits = ["oxphp", "sleep", "fiber", "read", "select", "pair", "write", "curl"];
+    for (hooks, overlapping) in [
+        ("[]", &["oxphp"][..]),
+        ("['sleep']", &["oxphp", "sleep", "fiber"]),
+        ("['streams']", &["oxphp", "read", "select"]),
+        ("'all'", &waits),
+    ] {
+        let server = one_worker(&format!("runtime_hooks = {hooks}\n{}", keys_for(silent)));
+        for wait in waits {
+            let mut waiting = server.request(&format!("/workers/overlap.php?in={wait}")).begin();
+            let answer = std::thread::scope(|scope| {
+                let answer = scope.spawn(move || waiting.response().text());
+                while !answer.is_finished() {
+                    server.get("/workers/visit.php").text();
+                    std::thread::sleep(Duration::from_millis(5));
+                }
+                answer.join().unwrap()
+            });
+            assert_eq!(answer == "overlapped", overlapping.contains(&wait), "{wait} with {hooks}");
+        }
+    }
+}
+
+#[test]
+fn a_worker_takes_as_many_requests_as_its_setting_says() {
+    for (keys, crowd, requests) in [("", 1024, 1100), ("worker_max_fibers = 3", 3, 10)] {
+        let server = one_worker(&format!("limits.concurrent_requests = 2000\n{keys}"));
+        crate::support::raise_descriptor_limit();
+        let connections: Vec<_> = (0..requests).map(|_| server.request(&format!("/workers/crowd.php?of={crowd}")).begin()).collect();
+        for mut connection in connections {
+            assert_eq!(connection.response().text(), crowd.to_string());
+        }
+    }
+}
+
+#[test]
+fn requests_for_one_session_take_turns_and_lose_no_update() {
+    let server = one_worker("");
+    let mut counts = at_once(20, |_| server.get("/workers/session-count.php").text().parse::<usize>().unwrap());
+    counts.sort_unstable();
+    assert_eq!(counts, (1..=20).collect::<Vec<_>>());
+}
+
+#[test]
+fn after_a_fatal_error_the_others_destructors_and_cycle_collection_still_run() {
+    let server = one_worker("");
+    let instance = server.get("/workers/instance.php").text();
+    let mut parked = server.request("/workers/park.php").begin();
+    server.await_line("message", "parked");
+    for failing in ["workers/end.php?by=fatal", "workers/end.php?by=timeout", "faults/hoard.php?megabytes=100&limit=16M"] {
+        assert!(server.get(&format!("/{failing}")).status >= 500);
+    }
+    server.give_sign();
+    assert_eq!(parked.response().text(), format!("{instance} collected destructed"));
+}
+
+#[test]
+fn a_trap_answers_the_workers_other_requests_with_503() {
+    let server = one_worker("");
+    let mut parked = server.request("/workers/park.php").begin();
+    server.await_line("message", "parked");
+    assert_eq!((server.get("/faults/trap.php").status, parked.response().status), (500, 503));
+}
+
+#[test]
+fn no_request_ever_sees_anothers_state() {
+    const CLIENTS: usize = 40;
+    const EACH: usize = 25;
+    const ENDS: [(&str, u16); 7] =
+        [("return", 200), ("exit", 200), ("exception", 500), ("fatal", 500), ("fiber-fatal", 500), ("timeout", 504), ("disconnect", 0)];
+    let server = one_worker("runtime_hooks = 'all'");
+    let answered = at_once(CLIENTS, |client| {
+        let mut random = fastrand::Rng::with_seed(client as u64);
+        let mut answered = 0;
+        for n in (0..EACH).map(|index| client * EACH + index) {
+            let (end, status) = ENDS[if random.bool() { 0 } else { random.usize(..ENDS.len()) }];
+            let pauses: String = (0..random.usize(1..6)).map(|_| random.choice(['s', 'f', 'm', 'd']).unwrap()).collect();
+            let request = server.request(&format!("/workers/stress.php?n={n}&end={end}&pauses={pauses}"));
+            let mut connection = request.header("Cookie", format!("n={n}")).header("X-N", n).form(&format!("n={n}")).begin();
+            if end == "disconnect" {
+                std::thread::sleep(Duration::from_millis(random.u64(..10)));
+                continue;
+            }
+            let response = connection.response();
+            assert_eq!(response.outcome(), (status, &*format!("output {n}")), "{end}");
+            assert_eq!(response.all("x-number"), [n.to_string()]);
+            answered += 1;
+        }
+        answered
+    });
+    let answered: usize = answered.iter().sum();
+    eventually("each request's last check", || (server.lines("message", "checked").len() >= answered).then_some(()));
+    assert_eq!(server.lines("message", "crossed"), [(); 0].map(|()| serde_json::Value::Null));
+    assert!(server.lines("event", "instance_lost").is_empty());
+}
+
+#[test]
+fn revolts_event_loop_runs_inside_requests() {
+    let revolt = std::env::var("REVOLT").expect("tests/run fetches Revolt, and names its folder in REVOLT");
+    let server = one_worker(&format!("runtime_hooks = 'all'\nmounts = [{{ host = '{revolt}', guest = '/revolt' }}]"));
+    at_once(10, |n| assert_eq!(server.get(&format!("/workers/revolt.php?n=n{n}")).text(), format!("n{n} ran")));
+}

@@ -1,0 +1,93 @@
+//! Small servers on loopback that behave as a test needs.
+
+use super::PATIENCE;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::sync::{Arc, Condvar, Mutex};
+use std::thread;
+use std::time::Duration;
+
+/// Gives each connection a thread that runs `serve`.
+pub fn tcp(serve: impl Fn(TcpStream) + Clone + Send + 'static) -> SocketAddr {
+    let socket = rustix::net::socket(rustix::net::AddressFamily::INET, rustix::net::SocketType::STREAM, None).unwrap();
+    rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC).unwrap();
+    rustix::net::bind(&socket, &SocketAddr::from((Ipv4Addr::LOCALHOST, 0))).unwrap();
+    // The standard library's backlog is too short for hundreds of clients at once.
+    rustix::net::listen(&socket, 4096).unwrap();
+    let listener = TcpListener::from(socket);
+    let address = listener.local_addr().unwrap();
+    thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            let serve = serve.clone();
+            thread::spawn(move || serve(stream));
+        }
+    });
+    address
+}
+
+pub fn echo(mut stream: impl Read + Write) {
+    let mut buffer = [0; 4096];
+    while let Ok(length @ 1..) = stream.read(&mut buffer) {
+        stream.write_all(&buffer[..length]).unwrap();
+    }
+}
+
+/// Answers a request with its path, after `delay`, and not before `crowd` requests are waiting together.
+pub fn http(crowd: usize, delay: Duration) -> SocketAddr {
+    let arrivals = Arc::new((Mutex::new(0), Condvar::new()));
+    tcp(move |mut stream| {
+        let head: Vec<_> = BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+        let Some(path) = head.first().and_then(|line| line.split(' ').nth(1)) else { return };
+        let mut count = arrivals.0.lock().unwrap();
+        *count += 1;
+        arrivals.1.notify_all();
+        let is_alone = arrivals.1.wait_timeout_while(count, PATIENCE / 2, |count| *count < crowd).unwrap().1.timed_out();
+        thread::sleep(delay);
+        let body = if is_alone { "the others never came" } else { path };
+        let _ = write!(stream, "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+    })
+}
+
+/// A name server that gives 127.0.0.1 for each name that starts with `known`, and keeps the questions.
+pub struct Resolver {
+    pub address: SocketAddr,
+    pub asked: Arc<Mutex<Vec<String>>>,
+}
+
+impl Resolver {
+    /// It answers nothing until `crowd` names have been asked for.
+    pub fn start(crowd: usize) -> Self {
+        let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        let resolver = Self { address: socket.local_addr().unwrap(), asked: Arc::default() };
+        let asked = resolver.asked.clone();
+        thread::spawn(move || {
+            let (mut packet, mut held) = ([0; 512], Vec::new());
+            while let Ok((_, client)) = socket.recv_from(&mut packet) {
+                let (name, answer) = answer(&packet);
+                held.push((answer, client));
+                let mut asked = asked.lock().unwrap();
+                if !asked.contains(&name) {
+                    asked.push(name);
+                }
+                if asked.len() >= crowd {
+                    held.drain(..).for_each(|(answer, client)| drop(socket.send_to(&answer, client)));
+                }
+            }
+        });
+        resolver
+    }
+}
+
+fn answer(query: &[u8]) -> (String, Vec<u8>) {
+    let (mut labels, mut end) = (Vec::new(), 12);
+    while let length @ 1.. = usize::from(query[end]) {
+        labels.push(String::from_utf8_lossy(&query[end + 1..][..length]).to_lowercase());
+        end += length + 1;
+    }
+    let name = labels.join(".");
+    let (is_known, wants_ipv4) = (name.starts_with("known"), query[end + 2] == 1);
+    let has_answer = is_known && wants_ipv4;
+    let header = [query[0], query[1], 0x81, if is_known { 0x80 } else { 0x83 }, 0, 1, 0, has_answer.into(), 0, 0, 0, 0];
+    let record: &[u8] = if has_answer { &[0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 60, 0, 4, 127, 0, 0, 1] } else { &[] };
+    (name, [&header, &query[12..end + 5], record].concat())
+}

@@ -1,0 +1,69 @@
+//! Child processes that end with whoever started them.
+
+use super::eventually;
+use rustix::process::{Pid, Signal, kill_process};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+const INSTALL: &str = "tests/run installs all that the tests need";
+
+pub struct Process(pub Child);
+
+impl Process {
+    pub fn start(command: &mut Command) -> Self {
+        let child = command.stdin(Stdio::null()).spawn();
+        Self(child.unwrap_or_else(|error| panic!("cannot start {:?}: {error}; {INSTALL}", command.get_program())))
+    }
+
+    /// Starts a server, and waits until it takes connections.
+    pub fn start_listening(command: &mut Command, address: SocketAddr) -> Self {
+        let mut process = Self::start(command.stdout(Stdio::null()));
+        eventually("a server to listen", || {
+            assert!(process.0.try_wait().unwrap().is_none(), "{command:?} has ended");
+            TcpStream::connect(address).ok()
+        });
+        process
+    }
+
+    pub fn ask_to_stop(&self) {
+        kill_process(Pid::from_child(&self.0), Signal::TERM).unwrap();
+    }
+
+    pub fn wait(&mut self) -> ExitStatus {
+        eventually("a process to end", || self.0.try_wait().unwrap())
+    }
+}
+
+impl Drop for Process {
+    /// SIGTERM first, on which a server takes its own children with it.
+    fn drop(&mut self) {
+        if self.0.try_wait().unwrap().is_none() {
+            self.ask_to_stop();
+            let _ = (0..200).find(|_| {
+                std::thread::sleep(std::time::Duration::from_millis(5));
+                self.0.try_wait().unwrap().is_some()
+            });
+            let _ = self.0.kill();
+            let _ = self.0.wait();
+        }
+    }
+}
+
+/// Runs a command that must succeed, and gives its output.
+pub fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("cannot start {:?}: {error}; {INSTALL}", command.get_program()));
+    assert!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+pub fn copy_folder(from: &Path, to: &Path) {
+    output_of(Command::new("cp").arg("-R").arg("--preserve=timestamps").arg(from).arg(to));
+}
+
+/// A free address, for a server that cannot pick its own. Each has a loopback address of its own, so that no other
+/// connection takes the port meanwhile.
+pub fn free_address() -> SocketAddr {
+    let ip = std::net::Ipv4Addr::new(127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
+    TcpListener::bind((ip, 0)).unwrap().local_addr().unwrap()
+}

@@ -1,0 +1,160 @@
+//! A running `kraal serve`, in a folder of its own.
+
+use super::client::{Request, Response};
+use super::process::{Process, copy_folder};
+use super::{KRAAL, checkout, eventually};
+use serde_json::Value;
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex};
+use tempfile::TempDir;
+
+/// A tenant with a copy of a fixture as its folder, and its name as its host.
+#[derive(Clone)]
+pub struct Tenant {
+    name: &'static str,
+    fixture: &'static str,
+    keys: String,
+}
+
+impl Tenant {
+    pub fn new(name: &'static str, fixture: &'static str) -> Self {
+        Self { name, fixture, keys: String::new() }
+    }
+
+    fn of_site(name: &'static str) -> Self {
+        Self::new(name, "site").with("writable = ['data']")
+    }
+
+    pub fn classic() -> Self {
+        Self::of_site("classic")
+    }
+
+    pub fn worker() -> Self {
+        Self::of_site("worker").with("mode = 'worker'\nentry = 'worker.php'")
+    }
+
+    pub fn frankenphp() -> Self {
+        Self::of_site("frankenphp").with("mode = 'worker'\nentry = 'frankenphp.php'")
+    }
+
+    pub fn named(self, name: &'static str) -> Self {
+        Self { name, ..self }
+    }
+
+    /// Adds lines to its table.
+    pub fn with(self, keys: &str) -> Self {
+        Self { keys: format!("{}{keys}\n", self.keys), ..self }
+    }
+
+    pub fn serve(self) -> Server {
+        Server::of(&[self])
+    }
+}
+
+/// Runs a test on a tenant of each kind, with one instance and these keys.
+pub fn in_every_mode(keys: &str, test: impl Fn(&Server)) {
+    for tenant in [Tenant::classic(), Tenant::worker(), Tenant::frankenphp()] {
+        println!("as {}", tenant.name);
+        test(&tenant.with("workers = 1").with(keys).serve());
+    }
+}
+
+pub struct Server {
+    pub process: Process,
+    pub address: SocketAddr,
+    /// The host of the first tenant.
+    host: &'static str,
+    log: Arc<Mutex<Vec<Value>>>,
+    pub folder: TempDir,
+}
+
+impl Server {
+    pub fn of(tenants: &[Tenant]) -> Self {
+        Self::with_variables(tenants, &[])
+    }
+
+    pub fn with_variables(tenants: &[Tenant], variables: &[(&str, &str)]) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let mut manifest = String::new();
+        for Tenant { name, fixture, keys } in tenants {
+            copy_folder(&checkout().join("tests/fixtures").join(fixture), &folder.path().join(name));
+            manifest += &format!("[tenants.{name}]\nhosts = ['{name}']\ndir = '{name}'\n{keys}\n");
+        }
+        fs::write(folder.path().join("kraal.toml"), manifest).unwrap();
+        let mut server = Self::start(folder, &["kraal.toml"], variables);
+        server.host = tenants[0].name;
+        server
+    }
+
+    pub fn start(folder: TempDir, arguments: &[&str], variables: &[(&str, &str)]) -> Self {
+        let mut command = Command::new(KRAAL);
+        command.arg("serve").args(arguments).current_dir(&folder).stdout(Stdio::piped());
+        command.env_clear().env("LISTEN_ADDR", "127.0.0.1:0").env("RUST_LOG", "kraal=debug").envs(variables.iter().copied());
+        let mut process = Process::start(&mut command);
+
+        let log = Arc::<Mutex<Vec<Value>>>::default();
+        let (lines, collected) = (BufReader::new(process.0.stdout.take().unwrap()).lines(), log.clone());
+        std::thread::spawn(move || {
+            for line in lines.map(Result::unwrap) {
+                let mut entry: Value = serde_json::from_str(&line).unwrap_or_else(|_| panic!("not a JSON line: {line}"));
+                entry["fields"]["level"] = entry["level"].take();
+                collected.lock().unwrap().push(entry["fields"].take());
+            }
+        });
+        let address = eventually("the server to listen", || {
+            assert!(process.0.try_wait().unwrap().is_none(), "the server has ended");
+            log.lock().unwrap().iter().find_map(|line| line["address"].as_str()?.parse().ok())
+        });
+        Self { process, address, host: "localhost", log, folder }
+    }
+
+    pub fn request_to(&self, host: &str, target: &str) -> Request {
+        Request::new(self.address, host, target)
+    }
+
+    pub fn request(&self, target: &str) -> Request {
+        self.request_to(self.host, target)
+    }
+
+    pub fn get(&self, target: &str) -> Response {
+        self.request(target).send()
+    }
+
+    /// A file of the first tenant's.
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.folder.path().join(self.host).join(relative)
+    }
+
+    /// Lets go the fixtures that wait for a sign.
+    pub fn give_sign(&self) {
+        fs::write(self.path("data/go"), "").unwrap();
+    }
+
+    /// The fields of each log line so far in which `field` holds `text`.
+    pub fn lines(&self, field: &str, text: &str) -> Vec<Value> {
+        let holds = |line: &&Value| line[field].as_str().is_some_and(|value| value.contains(text));
+        self.log.lock().unwrap().iter().filter(holds).cloned().collect()
+    }
+
+    #[track_caller]
+    pub fn await_lines(&self, count: usize, field: &str, text: &str) -> Vec<Value> {
+        eventually(text, || Some(self.lines(field, text)).filter(|lines| lines.len() >= count))
+    }
+
+    #[track_caller]
+    pub fn await_line(&self, field: &str, text: &str) -> Value {
+        self.await_lines(1, field, text).remove(0)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.log.lock().unwrap().iter().rev().take(30).rev().for_each(|line| println!("{line}"));
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Real servers from Debian, each in a folder of its own.
+
+use super::process::{Process, free_address, output_of};
+use std::fs;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use tempfile::TempDir;
+
+pub struct Service {
+    pub process: Process,
+    pub address: SocketAddr,
+    pub folder: TempDir,
+}
+
+impl Service {
+    fn start(command: &mut Command, address: SocketAddr, folder: TempDir) -> Self {
+        Self { process: Process::start_listening(command.current_dir(&folder), address), address, folder }
+    }
+
+    /// Anyone may connect, as any user.
+    pub fn mariadb() -> Self {
+        let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
+        let user = output_of(Command::new("id").arg("-un"));
+        let mut command = Command::new("/usr/sbin/mariadbd");
+        command.args(["--no-defaults", "--skip-grant-tables", "--skip-name-resolve", "--max-connections=1000", "--back-log=1000"]);
+        command.arg(format!("--user={}", user.trim())).arg(format!("--datadir={}", folder.path().display()));
+        command.arg(format!("--socket={}/socket", folder.path().display())).arg("--innodb-log-file-size=4M");
+        command.arg(format!("--bind-address={}", address.ip())).arg(format!("--port={}", address.port()));
+        Self::start(command.stderr(Stdio::null()), address, folder)
+    }
+
+    pub fn redis() -> Self {
+        let address = free_address();
+        let mut command = Command::new("redis-server");
+        command.args(["--save", "", "--bind", &address.ip().to_string(), "--port", &address.port().to_string()]);
+        Self::start(command.args(["--protected-mode", "no"]), address, tempfile::tempdir().unwrap())
+    }
+
+    /// `server` is the body of nginx's one `server` block, and `beside` goes next to that.
+    pub fn nginx(folder: TempDir, address: SocketAddr, beside: &str, server: &str) -> Self {
+        let user = output_of(Command::new("id").arg("-un"));
+        let temporary = ["client_body", "fastcgi", "proxy", "scgi", "uwsgi"].map(|kind| format!("{kind}_temp_path {kind};")).concat();
+        let config = format!(
+            "daemon off; user {user}; pid nginx.pid; error_log stderr crit; worker_rlimit_nofile 8192;
+             events {{ worker_connections 4096; }}
+             http {{ access_log off; keepalive_requests 1000000; {temporary} {beside} server {{ {server} }} }}"
+        );
+        fs::write(folder.path().join("nginx.conf"), config).unwrap();
+        let mut command = Command::new("/usr/sbin/nginx");
+        command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder.path());
+        Self::start(&mut command, address, folder)
+    }
+
+    /// nginx, with a certificate that it has signed itself, in front of `backend`.
+    pub fn tls_proxy(backend: SocketAddr) -> Self {
+        let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
+        let mut openssl = Command::new("openssl");
+        openssl.args("req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem".split(' '));
+        output_of(openssl.args(["-subj", "/CN=test", "-addext", &format!("subjectAltName=IP:{}", address.ip())]).current_dir(&folder));
+        let server = format!(
+            "listen {address} ssl backlog=1024; ssl_certificate cert.pem; ssl_certificate_key key.pem;
+             ssl_protocols TLSv1.2 TLSv1.3; location / {{ proxy_pass http://{backend}; }}"
+        );
+        Self::nginx(folder, address, "", &server)
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// A tenant's keys that allow this service, and name it in `HOST` and `PORT`.
+    pub fn keys(&self) -> String {
+        keys_for(self.address)
+    }
+}
+
+pub fn keys_for(address: SocketAddr) -> String {
+    format!("allow_outbound = ['{address}']\nenv.HOST = '{}'\nenv.PORT = {}", address.ip(), address.port())
+}

@@ -1,0 +1,194 @@
+//! A worker's life: what a request leaves behind, and when the worker is replaced.
+
+use crate::support::{Server, Tenant, at_once, eventually};
+use serde_json::json;
+use std::fs;
+
+fn one_worker(keys: &str) -> Server {
+    Tenant::worker().with("workers = 1").with(keys).serve()
+}
+
+fn instance(server: &Server) -> String {
+    server.get("/workers/instance.php").text()
+}
+
+#[test]
+fn a_request_ends_alone_whatever_ends_it() {
+    let server = one_worker("env.BOOT = 'workers/boot-settings.php'");
+    let first = instance(&server);
+    for (end, outcome) in [
+        ("return", (200, "shutdown")),
+        ("exit", (200, "exit shutdown")),
+        ("exception", (500, "shutdown")),
+        ("fatal", (500, "shutdown")),
+        ("timeout", (504, "shutdown")),
+    ] {
+        assert_eq!(server.get(&format!("/workers/end.php?by={end}")).outcome(), outcome, "{end}");
+        assert_eq!(instance(&server), first, "{end}");
+    }
+    assert!(server.lines("message", "the exception handler ran").is_empty());
+}
+
+#[test]
+fn settings_belong_to_their_request_across_a_suspension_and_go_back_to_the_bootstraps() {
+    let server = one_worker("env.BOOT = 'workers/boot-settings.php'");
+    let baseline = server.get("/workers/settings.php").json();
+    let found = baseline["found"].as_array().unwrap();
+    assert_eq!([&found[0], &found[1], &found[6], &found[10], &baseline["env"]], [&json!("10"), &json!("20"), &json!("Asia/Tokyo"), &json!(30711), &json!("kept")]);
+
+    let mut changing = server.request("/workers/settings.php?change").begin();
+    server.await_line("message", "parked");
+    assert_eq!(server.get("/workers/settings.php").json(), baseline);
+    server.give_sign();
+    let changed = changing.response().json();
+    assert_eq!(changed["after"], changed["changed"]);
+    for (old, new) in found.iter().zip(changed["changed"].as_array().unwrap()) {
+        assert_ne!(old, new);
+    }
+    assert_eq!(server.get("/workers/settings.php").json(), baseline);
+}
+
+#[test]
+fn an_error_handler_is_its_requests_own_until_that_ends_and_then_is_kept() {
+    let server = one_worker("env.BOOT = 'workers/boot-settings.php'");
+    let mut passing = server.request("/workers/handlers.php?set=passing&park&restore").begin();
+    server.await_line("message", "parked");
+    assert_eq!(server.get("/workers/handlers.php").text(), "boot handler: warned");
+    server.give_sign();
+    assert_eq!(passing.response().text(), "passing handler: warned");
+    assert_eq!(server.get("/workers/handlers.php").text(), "boot handler: warned");
+    server.get("/workers/handlers.php?set=lasting").text();
+    assert_eq!(server.get("/workers/handlers.php").text(), "lasting handler: warned");
+}
+
+#[test]
+fn the_api_describes_the_worker() {
+    let keys = "workers = 1\nworker_max_memory_mib = 64\nruntime_hooks = ['streams', 'SLEEP']";
+    let server = Server::of(&[Tenant::worker().with(keys), Tenant::classic().with(keys)]);
+    for (host, is_worker) in [("worker", true), ("classic", false)] {
+        server.request_to(host, "/hello.php").send().text();
+        let expected = json!({
+            "worker": [is_worker, is_worker], "ids": [0, 0], "same": true, "count": 2, "sizes": true, "started": true,
+            "max": if is_worker { 64 << 20 } else { 0 },
+            "exit": [is_worker, is_worker.then_some("scheduled")],
+            "info": {"worker_mode": is_worker, "runtime_hooks": if is_worker { json!(["sleep", "streams"]) } else { json!([]) }},
+            "reentry": [true, false], "streaming": [false, true],
+        });
+        assert_eq!(server.request_to(host, "/workers/api.php").send().json(), expected);
+    }
+}
+
+#[test]
+fn superglobals_can_be_turned_off() {
+    let server = Tenant::classic().with("superglobals_enabled = false").serve();
+    let seen = server.request("/workers/no-superglobals.php?a=1").form("b=2").send().json();
+    assert_eq!(seen, json!([false, [], {"b": "2"}, ["REQUEST_TIME_FLOAT", "REQUEST_TIME"]]));
+}
+
+#[test]
+fn three_fatal_errors_with_no_completed_request_between_them_recycle() {
+    let server = one_worker("");
+    let end = |ends: &[&str]| ends.iter().for_each(|end| drop(server.get(&format!("/workers/end.php?by={end}"))));
+    let first = instance(&server);
+    end(&["fatal", "fatal", "exit", "fatal", "fatal"]);
+    assert_eq!(instance(&server), first);
+    end(&["fatal", "exception", "fatal", "fatal"]);
+    assert_ne!(instance(&server), first);
+    assert_eq!(server.await_line("event", "recycled")["reason"], "error");
+    assert_eq!(server.await_lines(7, "message", "in a row on this worker")[0]["level"], "WARN");
+}
+
+#[test]
+fn a_heap_that_has_grown_or_leaked_recycles() {
+    for (keys, end, reason) in [("worker_max_memory_mib = 8", "grow", "max_memory"), ("", "leak", "scheduled")] {
+        let server = one_worker(keys);
+        let first = instance(&server);
+        server.get(&format!("/workers/end.php?by={end}"));
+        assert_ne!(instance(&server), first);
+        assert_eq!(server.await_line("event", "recycled")["reason"], reason);
+    }
+}
+
+#[test]
+fn an_edited_bootstrap_takes_effect_after_a_scheduled_exit() {
+    let server = one_worker("env.BOOT = 'workers/boot-version.php'");
+    assert_eq!(instance(&server), "first");
+    fs::write(server.path("workers/boot-version.php"), "<?php Kept::$values['instance'] = 'second';").unwrap();
+    assert_eq!(instance(&server), "first");
+    server.get("/workers/end.php?by=schedule").text();
+    assert_eq!(instance(&server), "second");
+    server.await_line("message", "the worker script went on after its loop");
+}
+
+#[test]
+fn a_recycled_worker_finishes_its_requests_while_the_next_takes_new_ones() {
+    let server = one_worker("");
+    let first = instance(&server);
+    let mut parked = server.request("/workers/park.php").begin();
+    server.await_line("message", "parked");
+    server.get("/workers/end.php?by=schedule").text();
+    assert_ne!(instance(&server), first);
+    server.give_sign();
+    assert_eq!(parked.response().text(), format!("{first} collected destructed"));
+}
+
+#[test]
+fn a_script_that_does_not_reach_its_loop_gives_503_and_is_tried_again_ever_less_often() {
+    for keys in ["", "env.QUIETLY = 1"] {
+        let server = one_worker(&format!("env.BOOT = 'workers/boot-broken.php'\n{keys}"));
+        assert_eq!(server.get("/hello.php").status, 503);
+        let failures = server.await_lines(3, "message", "the worker script ended before its request loop");
+        assert_eq!(failures[..3].iter().map(|line| line["retry_in"].as_str().unwrap()).collect::<Vec<_>>(), ["100ms", "200ms", "400ms"]);
+        assert_eq!(server.lines("message", "the database is not there").is_empty(), !keys.is_empty());
+        fs::create_dir_all(server.path("data")).unwrap();
+        server.give_sign();
+        eventually("the worker to start", || (server.get("/hello.php").status == 200).then_some(()));
+    }
+}
+
+#[test]
+fn a_pool_grows_while_all_are_busy_and_shrinks_to_its_minimum() {
+    let server = Tenant::worker().with("workers = '1:3'\nworker_max_fibers = 1\nphp_workers_idle_seconds = 1").serve();
+    let parked: Vec<_> = (0..5).map(|_| server.request("/workers/park.php").begin()).collect();
+    server.await_lines(3, "message", "parked");
+    server.give_sign();
+    let instances: std::collections::HashSet<_> = parked.into_iter().map(|mut connection| connection.response().text()).collect();
+    assert_eq!(instances.len(), 3);
+    server.await_lines(2, "message", "the worker script went on after its loop");
+    server.get("/hello.php").text();
+    assert_eq!((server.lines("event", "retired").len(), server.lines("event", "instance_started").len()), (2, 3));
+    assert!(server.lines("event", "recycled").is_empty());
+}
+
+#[test]
+fn a_time_limit_covers_what_runs_after_the_handler() {
+    let server = one_worker("limits.request_time = '500ms'\nenv.BOOT = 'workers/boot-teardown.php'");
+    let first = instance(&server);
+    for place in ["session", "shutdown"] {
+        assert_eq!(server.get(&format!("/workers/between.php?in={place}")).status, 504, "{place}");
+        assert_eq!(instance(&server), first);
+    }
+    server.get("/workers/end.php?by=schedule").text();
+    let lines = server.await_lines(3, "message", "Maximum execution time");
+    assert_eq!(lines[2]["php_file"], "/app/workers/boot-teardown.php");
+}
+
+#[test]
+fn a_session_lock_is_freed_when_its_holder_runs_out_of_time() {
+    for tenant in [Tenant::worker().with("workers = 1"), Tenant::classic().with("workers = 3")] {
+        let server = tenant.serve();
+        let mut overrunning = server.request("/workers/locked-session.php?overrun").begin();
+        server.await_line("message", "parked");
+        let mut counts = at_once(2, |_| server.get("/workers/locked-session.php").text().parse::<u32>().unwrap());
+        counts.sort_unstable();
+        assert_eq!((overrunning.response().status, counts[1] - counts[0]), (504, 1));
+    }
+}
+
+#[test]
+fn a_fatal_error_frees_the_locks_of_its_request() {
+    let server = one_worker("");
+    let first = instance(&server);
+    assert_eq!(server.get("/workers/lock.php?fatal").status, 500);
+    assert_eq!((server.get("/workers/lock.php").text(), instance(&server)), ("locked".to_owned(), first));
+}
