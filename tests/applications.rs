@@ -19,11 +19,17 @@ fn twig_renders_a_page() {
 
 fn posts_a_form_and_keeps_it_in_a_session(tenant: Tenant) {
     // These versions are older than PHP 8.4, which has notices for them.
-    let server = tenant.with(DEBIAN_LIBRARIES).with("entry = 'index.php'\nworkers = 1\nini.error_reporting = 'E_ALL & ~E_DEPRECATED'").serve();
+    let server = tenant
+        .with(DEBIAN_LIBRARIES)
+        .with("entry = 'index.php'\nworkers = 1\nini.error_reporting = 'E_ALL & ~E_DEPRECATED'")
+        .serve();
     let posted = server.request("/greet/Hello").form("name=Ada").send();
     assert_eq!((posted.status, posted.header("location")), (303, Some("/message")));
     assert_eq!(server.get("/message").json(), json!({"message": null}));
-    assert_eq!(server.request("/message").header("Cookie", posted.cookie()).send().json(), json!({"message": "Hello, Ada"}));
+    assert_eq!(
+        server.request("/message").header("Cookie", posted.cookie()).send().json(),
+        json!({"message": "Hello, Ada"})
+    );
     assert_eq!(server.get("/no-such-route").status, 404);
 }
 

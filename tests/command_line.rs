@@ -18,7 +18,11 @@ fn outcome(command: &mut Command, input: &str) -> (i32, String, String) {
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
     let output = child.wait_with_output().unwrap();
-    (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap())
+    (
+        output.status.code().unwrap(),
+        String::from_utf8(output.stdout).unwrap(),
+        String::from_utf8(output.stderr).unwrap(),
+    )
 }
 
 #[test]
@@ -27,7 +31,10 @@ fn a_script_gets_its_arguments_its_input_and_the_environment() {
     let script = "#!/usr/bin/env php\n<?php echo PHP_SAPI, ' ', implode('|', $argv), ' ', getenv('NAME'), ' ', fgets(STDIN), M_PI; exit(3);";
     fs::write(folder.path().join("script"), script).unwrap();
     let mut command = run(folder.path(), &["-n", "-q", "-d", "precision=3", "script", "--dir", "-t", "a b"]);
-    assert_eq!(outcome(command.env("NAME", "ada"), "line\n"), (3, "cli script|--dir|-t|a b ada line\n3.14".into(), String::new()));
+    assert_eq!(
+        outcome(command.env("NAME", "ada"), "line\n"),
+        (3, "cli script|--dir|-t|a b ada line\n3.14".into(), String::new())
+    );
 }
 
 #[test]
@@ -46,7 +53,10 @@ fn phps_own_options_work() {
         (&["--help"], "", 0, "--allow-outbound"),
     ] {
         let (code, stdout, stderr) = outcome(&mut run(folder.path(), arguments), input);
-        assert!(code == status && format!("{stdout}{stderr}").contains(printed), "{arguments:?}: {code} {stdout} {stderr}");
+        assert!(
+            code == status && format!("{stdout}{stderr}").contains(printed),
+            "{arguments:?}: {code} {stdout} {stderr}"
+        );
     }
 }
 
@@ -62,7 +72,10 @@ fn the_current_folder_is_writable_and_tmp_is_private_and_removed() {
     let (folder, temporary) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let code = "file_put_contents('kept', getcwd()); echo file_put_contents(tempnam(sys_get_temp_dir(), ''), 'gone');";
     assert_eq!(output_of(run(folder.path(), &["-r", code]).env("TMPDIR", temporary.path())), "4");
-    assert_eq!(Path::new(&fs::read_to_string(folder.path().join("kept")).unwrap()), folder.path().canonicalize().unwrap());
+    assert_eq!(
+        Path::new(&fs::read_to_string(folder.path().join("kept")).unwrap()),
+        folder.path().canonicalize().unwrap()
+    );
     assert_eq!(fs::read_dir(temporary.path()).unwrap().count(), 0);
 }
 
@@ -88,11 +101,15 @@ fn no_other_program_can_be_run() {
 fn a_tenants_command_has_its_files_environment_and_memory_limit() {
     let server = Tenant::classic().with("env.NAME = 'the tenants'\nlimits.memory = '64MiB'").serve();
     let as_tenant = |arguments: &[&str]| {
-        outcome(run(server.folder.path(), &["-m", "kraal.toml", "-t", "classic"]).args(arguments).env("SECRET", "1"), "")
+        outcome(
+            run(server.folder.path(), &["-m", "kraal.toml", "-t", "classic"]).args(arguments).env("SECRET", "1"),
+            "",
+        )
     };
     assert_eq!(as_tenant(&["hello.php"]), (0, "hello".into(), String::new()));
     assert_eq!(as_tenant(&["-r", "echo json_encode([getcwd(), getenv()]);"]).1, r#"["\/app",{"NAME":"the tenants"}]"#);
-    let (status, _, stderr) = as_tenant(&["-d", "memory_limit=-1", "-r", "str_repeat('x', (int) getenv('N') + (100 << 20));"]);
+    let (status, _, stderr) =
+        as_tenant(&["-d", "memory_limit=-1", "-r", "str_repeat('x', (int) getenv('N') + (100 << 20));"]);
     assert!(status != 0 && stderr.contains("limits.memory"), "{status} {stderr}");
 }
 
@@ -100,6 +117,13 @@ fn a_tenants_command_has_its_files_environment_and_memory_limit() {
 #[test]
 fn php_starts_on_a_processor_with_no_extensions() {
     let mut emulated = Command::new("qemu-x86_64");
-    emulated.args(["-cpu", "qemu64", KRAAL, "run", "-r", "echo floor(2.5), strtoupper(str_repeat('a', 20)), crc32('a');"]);
+    emulated.args([
+        "-cpu",
+        "qemu64",
+        KRAAL,
+        "run",
+        "-r",
+        "echo floor(2.5), strtoupper(str_repeat('a', 20)), crc32('a');",
+    ]);
     assert_eq!(output_of(&mut emulated), "2AAAAAAAAAAAAAAAAAAAA3904355907");
 }

@@ -6,7 +6,11 @@ use crate::support::{Server, Tenant, at_once};
 /// Runs a test with each client, and the name of its exception.
 fn with_each_client(keys: &str, test: impl Fn(&Server, &str)) {
     let (mariadb, redis) = (Service::mariadb(), Service::redis());
-    for (client, exception, database) in [("pdo", "PDOException", &mariadb), ("mysqli", "mysqli_sql_exception", &mariadb), ("redis", "RedisException", &redis)] {
+    for (client, exception, database) in [
+        ("pdo", "PDOException", &mariadb),
+        ("mysqli", "mysqli_sql_exception", &mariadb),
+        ("redis", "RedisException", &redis),
+    ] {
         let tenant = Tenant::worker().with("workers = 1\nruntime_hooks = 'all'\nenv.BOOT = 'connections/boot.php'");
         test(&tenant.with(&format!("env.WITH = '{client}'")).with(&database.keys()).with(keys).serve(), exception);
     }
@@ -25,7 +29,10 @@ fn a_claim_that_times_out_throws_and_sends_nothing() {
         let mut holder = server.request("/connections/use.php?value=holder&hold").begin();
         server.await_line("message", "claimed");
         let refusal = server.get("/connections/use.php?value=intruder").text();
-        assert_eq!(refusal, format!("{exception}: Another request is using this connection, and it was not free in time"));
+        assert_eq!(
+            refusal,
+            format!("{exception}: Another request is using this connection, and it was not free in time")
+        );
         server.give_sign();
         assert_eq!(holder.response().text(), "holder");
     });
@@ -40,7 +47,13 @@ fn of_two_requests_that_wait_for_each_other_one_throws_at_once() {
         server.give_sign();
         let mut answers = both.map(|mut connection| connection.response().text());
         answers.sort_by_key(String::len);
-        assert_eq!(answers, ["v".to_owned(), format!("{exception}: Another request is using this connection, and waiting for it would never end")]);
+        assert_eq!(
+            answers,
+            [
+                "v".to_owned(),
+                format!("{exception}: Another request is using this connection, and waiting for it would never end")
+            ]
+        );
     });
 }
 

@@ -38,7 +38,10 @@ fn each_fatal_error_costs_one_500_and_one_log_line() {
         assert_eq!(lines.len(), 20);
         for line in lines {
             assert_eq!((&line["php_file"], &line["php_line"]), (&json!("/app/faults/redeclare.php"), &json!(3)));
-            assert!(line["level"] == "ERROR" && line["tenant"].as_str().is_some_and(|name| name != "neighbour"), "{line}");
+            assert!(
+                line["level"] == "ERROR" && line["tenant"].as_str().is_some_and(|name| name != "neighbour"),
+                "{line}"
+            );
         }
     });
 }
@@ -131,7 +134,9 @@ fn one_fiber_too_many_is_an_error_and_all_are_given_back() {
         assert_eq!(server.get("/faults/fibers.php").text(), "20");
         server.await_line("limit", "limits.fibers");
         assert_eq!(server.get("/faults/fibers.php?fatal").status, 500);
-        crate::support::eventually("the fibers to come back", || (server.get("/faults/fibers.php").text() == "20").then_some(()));
+        crate::support::eventually("the fibers to come back", || {
+            (server.get("/faults/fibers.php").text() == "20").then_some(())
+        });
     });
 }
 
@@ -156,7 +161,10 @@ fn endless_recursion_is_an_error_and_honest_recursion_goes_deep() {
             for place in ["", "&fiber"] {
                 let answer = server.get(&format!("/faults/recurse.php?way={way}{place}")).text();
                 let (depth, error) = answer.split_once(' ').unwrap();
-                assert!(depth.parse::<u32>().unwrap() >= least && error.starts_with("Maximum call stack size"), "{way}: {answer}");
+                assert!(
+                    depth.parse::<u32>().unwrap() >= least && error.starts_with("Maximum call stack size"),
+                    "{way}: {answer}"
+                );
             }
         });
     }

@@ -9,7 +9,10 @@ fn one_worker(keys: &str) -> Server {
 #[test]
 fn exit_restarts_the_script() {
     let server = one_worker("");
-    assert_eq!(["?exit", "?exit", "", ""].map(|query| server.get(&format!("/frankenphp/count.php{query}")).text()), ["1", "1", "1", "2"]);
+    assert_eq!(
+        ["?exit", "?exit", "", ""].map(|query| server.get(&format!("/frankenphp/count.php{query}")).text()),
+        ["1", "1", "1", "2"]
+    );
 }
 
 #[test]

@@ -26,8 +26,10 @@ fn a_wrong_manifest_is_refused_with_its_line_and_the_fix() {
 fn a_manifest_from_a_windows_editor_reads_the_same() {
     let folder = tempfile::tempdir().unwrap();
     fs::create_dir(folder.path().join("site")).unwrap();
-    fs::write(folder.path().join("site/app.php"), "<?php oxphp_worker(fn () => print ini_get('max_execution_time'));").unwrap();
-    let manifest = "\u{feff}\n[tenants.site]\n\nhosts = ['LocalHost']\ndir = './site/'\nentry = 'app.php'\nmode = 'WORKER'
+    fs::write(folder.path().join("site/app.php"), "<?php oxphp_worker(fn () => print ini_get('max_execution_time'));")
+        .unwrap();
+    let manifest =
+        "\u{feff}\n[tenants.site]\n\nhosts = ['LocalHost']\ndir = './site/'\nentry = 'app.php'\nmode = 'WORKER'
         workers = ' 1 : 2 '\nlimits = { memory = '64mib', request_time = '7S' }\n\n";
     fs::write(folder.path().join("kraal.toml"), manifest.replace('\n', "\r\n")).unwrap();
     assert_eq!(Server::start(folder, &["kraal.toml"], &[]).get("/").text(), "7");
@@ -37,8 +39,18 @@ fn a_manifest_from_a_windows_editor_reads_the_same() {
 fn a_malformed_variable_stops_the_start_and_is_named() {
     let folder = tempfile::tempdir().unwrap();
     for name in [
-        "LISTEN_ADDR", "INTERNAL_ADDR", "RESOLVERS", "LOG_LEVEL", "ENTRY_FILE", "WORKER_MODE_ENABLED", "PHP_WORKERS",
-        "PHP_WORKERS_IDLE_SECONDS", "WORKER_MAX_FIBERS", "WORKER_MAX_MEMORY_MIB", "RUNTIME_HOOKS", "SUPERGLOBALS_ENABLED",
+        "LISTEN_ADDR",
+        "INTERNAL_ADDR",
+        "RESOLVERS",
+        "LOG_LEVEL",
+        "ENTRY_FILE",
+        "WORKER_MODE_ENABLED",
+        "PHP_WORKERS",
+        "PHP_WORKERS_IDLE_SECONDS",
+        "WORKER_MAX_FIBERS",
+        "WORKER_MAX_MEMORY_MIB",
+        "RUNTIME_HOOKS",
+        "SUPERGLOBALS_ENABLED",
     ] {
         let mut kraal = Command::new(KRAAL);
         let output = kraal.arg("serve").arg(folder.path()).env_clear().env(name, "nonsense").output().unwrap();

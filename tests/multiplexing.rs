@@ -39,7 +39,8 @@ fn a_worker_takes_as_many_requests_as_its_setting_says() {
     for (keys, crowd, requests) in [("", 1024, 1100), ("worker_max_fibers = 3", 3, 10)] {
         let server = one_worker(&format!("limits.concurrent_requests = 2000\n{keys}"));
         crate::support::raise_descriptor_limit();
-        let connections: Vec<_> = (0..requests).map(|_| server.request(&format!("/workers/crowd.php?of={crowd}")).begin()).collect();
+        let connections: Vec<_> =
+            (0..requests).map(|_| server.request(&format!("/workers/crowd.php?of={crowd}")).begin()).collect();
         for mut connection in connections {
             assert_eq!(connection.response().text(), crowd.to_string());
         }
@@ -60,7 +61,9 @@ fn after_a_fatal_error_the_others_destructors_and_cycle_collection_still_run() {
     let instance = server.get("/workers/instance.php").text();
     let mut parked = server.request("/workers/park.php").begin();
     server.await_line("message", "parked");
-    for failing in ["workers/end.php?by=fatal", "workers/end.php?by=timeout", "faults/hoard.php?megabytes=100&limit=16M"] {
+    for failing in
+        ["workers/end.php?by=fatal", "workers/end.php?by=timeout", "faults/hoard.php?megabytes=100&limit=16M"]
+    {
         assert!(server.get(&format!("/{failing}")).status >= 500);
     }
     server.give_sign();
@@ -79,17 +82,26 @@ fn a_trap_answers_the_workers_other_requests_with_503() {
 fn no_request_ever_sees_anothers_state() {
     const CLIENTS: usize = 40;
     const EACH: usize = 25;
-    const ENDS: [(&str, u16); 7] =
-        [("return", 200), ("exit", 200), ("exception", 500), ("fatal", 500), ("fiber-fatal", 500), ("timeout", 504), ("disconnect", 0)];
+    const ENDS: [(&str, u16); 7] = [
+        ("return", 200),
+        ("exit", 200),
+        ("exception", 500),
+        ("fatal", 500),
+        ("fiber-fatal", 500),
+        ("timeout", 504),
+        ("disconnect", 0),
+    ];
     let server = one_worker("runtime_hooks = 'all'");
     let answered = at_once(CLIENTS, |client| {
         let mut random = fastrand::Rng::with_seed(client as u64);
         let mut answered = 0;
         for n in (0..EACH).map(|index| client * EACH + index) {
             let (end, status) = ENDS[if random.bool() { 0 } else { random.usize(..ENDS.len()) }];
-            let pauses: String = (0..random.usize(1..6)).map(|_| random.choice(['s', 'f', 'm', 'd']).unwrap()).collect();
+            let pauses: String =
+                (0..random.usize(1..6)).map(|_| random.choice(['s', 'f', 'm', 'd']).unwrap()).collect();
             let request = server.request(&format!("/workers/stress.php?n={n}&end={end}&pauses={pauses}"));
-            let mut connection = request.header("Cookie", format!("n={n}")).header("X-N", n).form(&format!("n={n}")).begin();
+            let mut connection =
+                request.header("Cookie", format!("n={n}")).header("X-N", n).form(&format!("n={n}")).begin();
             if end == "disconnect" {
                 std::thread::sleep(Duration::from_millis(random.u64(..10)));
                 continue;

@@ -19,7 +19,9 @@ fn one_worker(keys: &str) -> Tenant {
 }
 
 fn crowd_gets_its_own_values(server: &Server, client: &str) {
-    at_once(CROWD, |n| assert_eq!(server.get(&format!("/network/clients.php?with={client}&value=v{n}")).text(), format!("v{n}")));
+    at_once(CROWD, |n| {
+        assert_eq!(server.get(&format!("/network/clients.php?with={client}&value=v{n}")).text(), format!("v{n}"))
+    });
 }
 
 /// No request can end before the database has seen all of them waiting at once.
@@ -76,10 +78,15 @@ fn tcp_udp_and_unix_sockets_reach_what_is_allowed_and_nothing_else() {
         });
         let tcp = mocks::tcp(mocks::echo);
         let path = path.display();
-        [(format!("tcp://{tcp}"), tcp.to_string()), (format!("udp://{udp_address}"), udp_address.to_string()), (format!("unix://{path}"), format!("unix:{path}"))]
+        [
+            (format!("tcp://{tcp}"), tcp.to_string()),
+            (format!("udp://{udp_address}"), udp_address.to_string()),
+            (format!("unix://{path}"), format!("unix:{path}")),
+        ]
     };
     let (allowed, forbidden) = (serve_all("allowed"), serve_all("forbidden"));
-    let server = Tenant::classic().with(&format!("allow_outbound = {:?}", allowed.clone().map(|(_, rule)| rule))).serve();
+    let server =
+        Tenant::classic().with(&format!("allow_outbound = {:?}", allowed.clone().map(|(_, rule)| rule))).serve();
     for (url, _) in allowed {
         assert_eq!(server.get(&format!("/network/echo.php?to={url}")).text(), "ping", "{url}");
     }
@@ -92,7 +99,10 @@ fn tcp_udp_and_unix_sockets_reach_what_is_allowed_and_nothing_else() {
 
 #[test]
 fn no_rule_reaches_the_internal_listener() {
-    let server = Server::with_variables(&[Tenant::classic().with("allow_outbound = ['127.0.0.1:*']")], &[("INTERNAL_ADDR", ":0")]);
+    let server = Server::with_variables(
+        &[Tenant::classic().with("allow_outbound = ['127.0.0.1:*']")],
+        &[("INTERNAL_ADDR", ":0")],
+    );
     let listening = server.await_line("event", "listening");
     let answer = server.get(&format!("/network/echo.php?to={}", listening["internal_address"].as_str().unwrap()));
     assert_eq!(answer.text(), "Permission denied");
@@ -102,7 +112,8 @@ fn no_rule_reaches_the_internal_listener() {
 #[test]
 fn only_allowed_names_are_looked_up_and_a_wildcard_never_leads_inward() {
     let (resolver, echo) = (Resolver::start(1), mocks::tcp(mocks::echo).port());
-    let tenant = Tenant::classic().with(&format!("allow_outbound = ['known.shop.test:{echo}', 'gone.shop.test:1', '*.wild.test:{echo}']"));
+    let tenant = Tenant::classic()
+        .with(&format!("allow_outbound = ['known.shop.test:{echo}', 'gone.shop.test:1', '*.wild.test:{echo}']"));
     let server = Server::with_variables(&[tenant], &[("RESOLVERS", &resolver.address.to_string())]);
     let resolve = |name: &str| server.get(&format!("/network/resolve.php?name={name}")).text();
     assert_eq!(resolve("known.shop.test"), "127.0.0.1");
@@ -119,7 +130,10 @@ fn only_allowed_names_are_looked_up_and_a_wildcard_never_leads_inward() {
 fn lookups_overlap() {
     let resolver = Resolver::start(10);
     let rules: Vec<_> = (0..10).map(|n| format!("known{n}.test:1")).collect();
-    let server = Server::with_variables(&[one_worker(&format!("allow_outbound = {rules:?}"))], &[("RESOLVERS", &resolver.address.to_string())]);
+    let server = Server::with_variables(
+        &[one_worker(&format!("allow_outbound = {rules:?}"))],
+        &[("RESOLVERS", &resolver.address.to_string())],
+    );
     at_once(10, |n| assert_eq!(server.get(&format!("/network/resolve.php?name=known{n}.test")).text(), "127.0.0.1"));
 }
 
@@ -133,12 +147,15 @@ fn a_deadline_ends_a_wait_for_a_silent_server_and_frees_the_socket() {
         counted.fetch_sub(1, SeqCst);
     });
     for tenant in [Tenant::classic().with("workers = 1"), one_worker("")] {
-        let server = tenant.with("limits = { request_time = '500ms', connections = 1 }").with(&keys_for(silent)).serve();
+        let server =
+            tenant.with("limits = { request_time = '500ms', connections = 1 }").with(&keys_for(silent)).serve();
         for client in ["stream", "tls", "curl", "pdo", "redis"] {
             assert_eq!(server.get(&format!("/network/silent.php?with={client}")).outcome(), (504, ""), "{client}");
             eventually("the socket to close", || (open.load(SeqCst) == 0).then_some(()));
         }
-        assert!(server.lines("event", "instance_lost").is_empty() && server.lines("limit", "limits.connections").is_empty());
+        assert!(
+            server.lines("event", "instance_lost").is_empty() && server.lines("limit", "limits.connections").is_empty()
+        );
     }
 }
 

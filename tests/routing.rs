@@ -87,7 +87,14 @@ fn worker_routing_gives_the_worker_all_but_files() {
 fn dot_paths_are_not_found_but_for_well_known() {
     for keys in ["", "entry = 'index.php'", "entry = 'app.html'", "entry = '../worker.php'\nmode = 'worker'"] {
         let server = site(keys);
-        for path in ["/.env", "/%2eenv", "/../private/secret.txt", "/docs/%2e%2e%2f.env", "/.well-known/", "/.well-known/run.php"] {
+        for path in [
+            "/.env",
+            "/%2eenv",
+            "/../private/secret.txt",
+            "/docs/%2e%2e%2f.env",
+            "/.well-known/",
+            "/.well-known/run.php",
+        ] {
             assert_routes(&server, &[(path, NOT_FOUND)]);
         }
         assert_routes(&server, &[("/.well-known/acme/token", "file /.well-known/acme/token")]);
@@ -114,9 +121,16 @@ fn a_link_serves_nothing_outside_the_root_and_no_source() {
 #[test]
 fn a_script_in_a_writable_folder_runs_only_if_allowed() {
     let uploads = "writable = ['public/uploads']";
-    let refused = [("/uploads/shell.php", NOT_FOUND), ("/uploads/shell.php/x", NOT_FOUND), ("/uploads/photo.txt", "file /uploads/photo.txt")];
+    let refused = [
+        ("/uploads/shell.php", NOT_FOUND),
+        ("/uploads/shell.php/x", NOT_FOUND),
+        ("/uploads/photo.txt", "file /uploads/photo.txt"),
+    ];
     assert_routes(&site(uploads), &refused);
-    assert_routes(&site(&format!("{uploads}\nallow_php_in_writable = true")), &[("/uploads/shell.php", "ran /uploads/shell.php")]);
+    assert_routes(
+        &site(&format!("{uploads}\nallow_php_in_writable = true")),
+        &[("/uploads/shell.php", "ran /uploads/shell.php")],
+    );
     assert_routes(&site("writable = ['.']"), &[("/api.php", "ran /api.php")]);
 }
 
@@ -136,7 +150,12 @@ fn a_file_comes_with_its_type_and_length() {
 fn the_most_specific_host_wins() {
     let folder = tempfile::tempdir().unwrap();
     let mut manifest = String::new();
-    for (name, hosts) in [("exact", "'www.shop.example'"), ("below", "'*.shop.example'"), ("deep", "'*.eu.shop.example'"), ("gone", "'gone'")] {
+    for (name, hosts) in [
+        ("exact", "'www.shop.example'"),
+        ("below", "'*.shop.example'"),
+        ("deep", "'*.eu.shop.example'"),
+        ("gone", "'gone'"),
+    ] {
         manifest += &format!("[tenants.{name}]\nhosts = [{hosts}]\ndir = '{name}'\n");
         if name != "gone" {
             fs::create_dir(folder.path().join(name)).unwrap();
@@ -160,7 +179,12 @@ fn the_most_specific_host_wins() {
 #[test]
 fn a_request_must_name_exactly_one_host() {
     let server = site("");
-    for head in ["/ HTTP/1.1", "/ HTTP/1.1\r\nHost: site\r\nHost: other", "/ HTTP/1.1\r\nHost: x@site", "http://other/ HTTP/1.1\r\nHost: site"] {
+    for head in [
+        "/ HTTP/1.1",
+        "/ HTTP/1.1\r\nHost: site\r\nHost: other",
+        "/ HTTP/1.1\r\nHost: x@site",
+        "http://other/ HTTP/1.1\r\nHost: site",
+    ] {
         let mut connection = Connection::open(server.address);
         connection.write_bytes(format!("GET {head}\r\n\r\n").as_bytes());
         assert_eq!(connection.response().status, 400, "{head}");
@@ -172,7 +196,11 @@ fn a_folder_is_served_with_no_manifest() {
     let folder = tempfile::tempdir().unwrap();
     copy_folder(&checkout().join("tests/fixtures/routing/public"), &folder.path().join("public"));
     fs::write(folder.path().join("php.ini"), "precision = 3").unwrap();
-    fs::write(folder.path().join("public/write.php"), "<?php echo file_put_contents(__DIR__ . '/note', M_PI), getenv('NAME');").unwrap();
+    fs::write(
+        folder.path().join("public/write.php"),
+        "<?php echo file_put_contents(__DIR__ . '/note', M_PI), getenv('NAME');",
+    )
+    .unwrap();
     let ini = folder.path().join("php.ini").display().to_string();
     let server = Server::start(folder, &["public"], &[("NAME", " the host's"), ("PHPRC", &ini)]);
     assert_routes(&server, &[("/api.php/1", "ran /api.php with /1"), ("/write.php", "4 the host's")]);
@@ -183,7 +211,12 @@ fn a_folder_is_served_with_no_manifest() {
 fn variables_describe_a_worker_site_with_no_manifest() {
     let folder = tempfile::tempdir().unwrap();
     copy_folder(&checkout().join("tests/fixtures/routing"), &folder.path().join("site"));
-    let variables = [("DOCUMENT_ROOT", "site/public"), ("ENTRY_FILE", "../worker.php"), ("WORKER_MODE_ENABLED", " Yes "), ("INTERNAL_ADDR", ":0")];
+    let variables = [
+        ("DOCUMENT_ROOT", "site/public"),
+        ("ENTRY_FILE", "../worker.php"),
+        ("WORKER_MODE_ENABLED", " Yes "),
+        ("INTERNAL_ADDR", ":0"),
+    ];
     let server = Server::start(folder, &[], &variables);
     assert_routes(&server, &[("/anything", "worker"), ("/style.css", "file /style.css")]);
     let internal = server.await_line("event", "listening")["internal_address"].as_str().unwrap().parse().unwrap();

@@ -19,7 +19,8 @@ fn noise(length: usize) -> Vec<u8> {
 fn superglobals_describe_the_request() {
     in_every_mode("env.GREETING = 'hello'", |server| {
         let request = server.request("/sapi/describe.php?n=7&list[]=a+b").form("field=%C3%A9");
-        let request = request.header("Cookie", "one=1").header("Cookie", "two=2").header("X-Twice", "a").header("X-Twice", "b");
+        let request =
+            request.header("Cookie", "one=1").header("Cookie", "two=2").header("X-Twice", "a").header("X-Twice", "b");
         let response = request.header("Authorization", "Basic YWRhOnNlY3JldA==").send();
         let seen = response.json();
         assert_eq!(seen["get"], json!({"n": "7", "list": ["a b"]}));
@@ -93,7 +94,9 @@ fn a_location_with_no_space_redirects() {
 
 #[test]
 fn each_cookie_has_its_own_header() {
-    in_every_mode("", |server| assert_eq!(server.get("/sapi/cookies.php").all("set-cookie"), ["one=a%20b", "two=2; HttpOnly"]));
+    in_every_mode("", |server| {
+        assert_eq!(server.get("/sapi/cookies.php").all("set-cookie"), ["one=a%20b", "two=2; HttpOnly"])
+    });
 }
 
 #[test]
@@ -114,7 +117,10 @@ fn a_session_is_its_own_clients_alone() {
     in_every_mode("", |server| {
         let first = server.get("/sapi/session.php?name=ada");
         let stranger = server.get("/sapi/session.php").json();
-        assert_eq!([&stranger["before"], &stranger["idBefore"], &stranger["name"]], [&json!(null), &json!(""), &json!(null)]);
+        assert_eq!(
+            [&stranger["before"], &stranger["idBefore"], &stranger["name"]],
+            [&json!(null), &json!(""), &json!(null)]
+        );
         assert_ne!(stranger["id"], first.json()["id"]);
         assert_eq!(server.request("/sapi/session.php").header("Cookie", first.cookie()).send().json()["name"], "ada");
     });
@@ -149,7 +155,8 @@ fn a_chunked_form_is_parsed() {
 fn an_upload_can_be_moved() {
     in_every_mode("", |server| {
         let contents = noise(1 << 20);
-        let request = server.request("/sapi/upload.php").multipart(&[("f", "photo.bin", &contents), ("title", "", b"Sea")]);
+        let request =
+            server.request("/sapi/upload.php").multipart(&[("f", "photo.bin", &contents), ("title", "", b"Sea")]);
         assert_eq!(request.send().json(), json!([true, true, {"title": "Sea"}]));
         assert!(fs::read(server.path("data/photo.bin")).unwrap() == contents);
     });
@@ -228,7 +235,8 @@ fn a_stream_ends_when_its_client_goes() {
 fn an_upload_waits_for_a_slow_script() {
     const LENGTH: usize = 60 << 20;
     in_every_mode("", |server| {
-        let mut connection = server.request("/sapi/read-later.php").method("PUT").header("Content-Length", LENGTH).begin();
+        let mut connection =
+            server.request("/sapi/read-later.php").method("PUT").header("Content-Length", LENGTH).begin();
         let (socket, body) = (connection.stream.get_mut(), vec![b'x'; LENGTH]);
         socket.set_write_timeout(Some(Duration::from_millis(300))).unwrap();
         let mut sent = 0;
@@ -281,7 +289,10 @@ fn a_finished_response_is_out_while_the_script_goes_on() {
 #[test]
 fn integers_have_64_bits() {
     in_every_mode("", |server| {
-        assert_eq!(server.get("/sapi/integers.php").text(), "int(8)\nint(2147483648)\nstring(0) \"\"\nstring(4) \"2242\"\n");
+        assert_eq!(
+            server.get("/sapi/integers.php").text(),
+            "int(8)\nint(2147483648)\nstring(0) \"\"\nstring(4) \"2242\"\n"
+        );
     });
 }
 
@@ -302,7 +313,8 @@ fn a_tenant_has_its_own_environment_and_ini_values() {
     let keys = "env = { PORT = 80, DEBUG = true }\nlimits.request_time = '1500ms'
         ini = { date.timezone = 'Asia/Tokyo', error_reporting = 'E_ALL & ~E_NOTICE', expose_php = 'Off', user_agent = 'a; \"b\"' }";
     let server = Server::with_variables(&[Tenant::classic().with(keys)], &[("SECRET", "the host's")]);
-    let names = ["date.timezone", "error_reporting", "expose_php", "user_agent", "max_execution_time", "display_errors"];
+    let names =
+        ["date.timezone", "error_reporting", "expose_php", "user_agent", "max_execution_time", "display_errors"];
     let query = names.map(|name| format!("ini[]={name}")).join("&");
     let expected = json!([{"DEBUG": "true", "PORT": "80"}, ["Asia/Tokyo", "30711", "", "a; \"b\"", "2", "0"]]);
     assert_eq!(server.get(&format!("/sapi/settings.php?{query}")).json(), expected);

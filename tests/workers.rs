@@ -34,7 +34,10 @@ fn settings_belong_to_their_request_across_a_suspension_and_go_back_to_the_boots
     let server = one_worker("env.BOOT = 'workers/boot-settings.php'");
     let baseline = server.get("/workers/settings.php").json();
     let found = baseline["found"].as_array().unwrap();
-    assert_eq!([&found[0], &found[1], &found[6], &found[10], &baseline["env"]], [&json!("10"), &json!("20"), &json!("Asia/Tokyo"), &json!(30711), &json!("kept")]);
+    assert_eq!(
+        [&found[0], &found[1], &found[6], &found[10], &baseline["env"]],
+        [&json!("10"), &json!("20"), &json!("Asia/Tokyo"), &json!(30711), &json!("kept")]
+    );
 
     let mut changing = server.request("/workers/settings.php?change").begin();
     server.await_line("message", "parked");
@@ -138,7 +141,10 @@ fn a_script_that_does_not_reach_its_loop_gives_503_and_is_tried_again_ever_less_
         let server = one_worker(&format!("env.BOOT = 'workers/boot-broken.php'\n{keys}"));
         assert_eq!(server.get("/hello.php").status, 503);
         let failures = server.await_lines(3, "message", "the worker script ended before its request loop");
-        assert_eq!(failures[..3].iter().map(|line| line["retry_in"].as_str().unwrap()).collect::<Vec<_>>(), ["100ms", "200ms", "400ms"]);
+        assert_eq!(
+            failures[..3].iter().map(|line| line["retry_in"].as_str().unwrap()).collect::<Vec<_>>(),
+            ["100ms", "200ms", "400ms"]
+        );
         assert_eq!(server.lines("message", "the database is not there").is_empty(), !keys.is_empty());
         fs::create_dir_all(server.path("data")).unwrap();
         server.give_sign();
@@ -152,7 +158,8 @@ fn a_pool_grows_while_all_are_busy_and_shrinks_to_its_minimum() {
     let parked: Vec<_> = (0..5).map(|_| server.request("/workers/park.php").begin()).collect();
     server.await_lines(3, "message", "parked");
     server.give_sign();
-    let instances: std::collections::HashSet<_> = parked.into_iter().map(|mut connection| connection.response().text()).collect();
+    let instances: std::collections::HashSet<_> =
+        parked.into_iter().map(|mut connection| connection.response().text()).collect();
     assert_eq!(instances.len(), 3);
     server.await_lines(2, "message", "the worker script went on after its loop");
     server.get("/hello.php").text();

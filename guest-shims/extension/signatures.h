@@ -2,7 +2,7 @@
 #pragma once
 #include <php.h>
 
-#define SIGNATURE(name, type, nullable)                                                                                \
+#define SIGNATURE(name, type, nullable) \
     [[maybe_unused]] ZEND_BEGIN_ARG_WITH_RETURN_TYPE_INFO_EX(name, 0, 0, type, nullable) ZEND_END_ARG_INFO()
 
 SIGNATURE(gives_void, IS_VOID, false)

@@ -31,7 +31,8 @@ static PHP_METHOD(Worker, serve) {
     zend_fcall_info call;
     zend_fcall_info_cache callable;
     if (zend_parse_parameters(ZEND_NUM_ARGS(), "F", &call, &callable) == FAILURE) RETURN_THROWS();
-    if (enter_loop_with(&callable, false) == LOOP_REFUSED) zend_throw_exception(invalid_context_class, NOT_A_WORKER_SCRIPT, 0);
+    if (enter_loop_with(&callable, false) == LOOP_REFUSED)
+        zend_throw_exception(invalid_context_class, NOT_A_WORKER_SCRIPT, 0);
 }
 
 static PHP_METHOD(Worker, id) {

@@ -8,10 +8,10 @@
 bool fail_with(host_types_error_t error);
 
 // Calls an import that does not wait, which must be given `&error`. On failure it sets errno and gives false.
-#define HOST(call)                                                                                                     \
-    ({                                                                                                                 \
-        host_types_error_t error;                                                                                      \
-        (call) || fail_with(error);                                                                                    \
+#define HOST(call)                  \
+    ({                              \
+        host_types_error_t error;   \
+        (call) || fail_with(error); \
     })
 
 // Sets errno, and gives -1.
@@ -24,7 +24,8 @@ static inline int fail(int number) {
 enum { MAX_TRANSFER = 256 << 10 };
 
 // As much of `data` as one call moves.
-#define BYTES(data, length) (&(host_types_bytes_t){(uint8_t *)(data), (length) < MAX_TRANSFER ? (length) : MAX_TRANSFER})
+#define BYTES(data, length) \
+    (&(host_types_bytes_t){(uint8_t *)(data), (length) < MAX_TRANSFER ? (length) : MAX_TRANSFER})
 #define TEXT(string) BYTES((string), strlen(string))
 
 // Copies what the host gave to `buffer`, frees it, and returns how many bytes fitted.

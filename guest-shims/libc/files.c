@@ -16,13 +16,12 @@ int open(const char *path, int flags, ...) {
         mode = without_umask(va_arg(arguments, mode_t));
         va_end(arguments);
     }
-    host_files_open_flags_t how = (flags & O_RDONLY ? HOST_FILES_OPEN_FLAGS_READ : 0) |
-                                  (flags & O_WRONLY ? HOST_FILES_OPEN_FLAGS_WRITE : 0) |
-                                  (flags & O_APPEND ? HOST_FILES_OPEN_FLAGS_APPEND : 0) |
-                                  (flags & O_CREAT ? HOST_FILES_OPEN_FLAGS_CREATE : 0) |
-                                  (flags & O_EXCL ? HOST_FILES_OPEN_FLAGS_EXCLUSIVE : 0) |
-                                  (flags & O_TRUNC ? HOST_FILES_OPEN_FLAGS_TRUNCATE : 0) |
-                                  (flags & O_NOFOLLOW ? HOST_FILES_OPEN_FLAGS_NO_FOLLOW : 0);
+    host_files_open_flags_t how =
+        (flags & O_RDONLY ? HOST_FILES_OPEN_FLAGS_READ : 0) | (flags & O_WRONLY ? HOST_FILES_OPEN_FLAGS_WRITE : 0) |
+        (flags & O_APPEND ? HOST_FILES_OPEN_FLAGS_APPEND : 0) | (flags & O_CREAT ? HOST_FILES_OPEN_FLAGS_CREATE : 0) |
+        (flags & O_EXCL ? HOST_FILES_OPEN_FLAGS_EXCLUSIVE : 0) |
+        (flags & O_TRUNC ? HOST_FILES_OPEN_FLAGS_TRUNCATE : 0) |
+        (flags & O_NOFOLLOW ? HOST_FILES_OPEN_FLAGS_NO_FOLLOW : 0);
     uint32_t number;
     if (!HOST(host_files_open(&absolute, how, mode, &number, &error))) return -1;
     return descriptor_add(number, (struct descriptor){.flags = flags & (O_RDWR | O_APPEND | O_NONBLOCK)});

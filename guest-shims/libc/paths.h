@@ -8,9 +8,9 @@
 bool make_absolute(const char *path, char buffer[static PATH_MAX], host_types_bytes_t *result);
 
 // Declares `name`, the absolute form of `path` for the host, or returns `failure`.
-#define ABSOLUTE_OR(failure, name, path)                                                                               \
-    char name##_buffer[PATH_MAX];                                                                                      \
-    host_types_bytes_t name;                                                                                           \
+#define ABSOLUTE_OR(failure, name, path) \
+    char name##_buffer[PATH_MAX];        \
+    host_types_bytes_t name;             \
     if (!make_absolute((path), name##_buffer, &name)) return (failure)
 
 mode_t without_umask(mode_t mode);

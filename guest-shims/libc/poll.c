@@ -55,7 +55,8 @@ int poll(struct pollfd *watched, nfds_t count, int milliseconds) {
     if (only->parked) return watched->revents = 0;
 
     only->parked = current_task;
-    int ready = wait_for(watched, 1, timeout, only->plain_tcp && !(watched->events & POLLOUT) ? WAIT_STREAMS : WAIT_NET);
+    int ready =
+        wait_for(watched, 1, timeout, only->plain_tcp && !(watched->events & POLLOUT) ? WAIT_STREAMS : WAIT_NET);
     only->parked = NULL;
     return ready;
 }

@@ -11,11 +11,11 @@ struct entry {
 
 // Each is registered for both TCP and UDP. The usual name of a port comes first.
 static const struct entry services[] = {
-    {"ftp", 21},         {"ssh", 22},      {"telnet", 23},  {"smtp", 25},         {"whois", 43},  {"nicname", 43},
-    {"domain", 53},      {"gopher", 70},   {"finger", 79},  {"http", 80},         {"www", 80},    {"pop3", 110},
-    {"ntp", 123},        {"imap", 143},    {"ldap", 389},   {"https", 443},       {"smtps", 465}, {"submission", 587},
-    {"ldaps", 636},      {"imaps", 993},   {"pop3s", 995},  {"mysql", 3306},      {"amqp", 5672}, {"postgresql", 5432},
-    {"redis", 6379},     {NULL, 0},
+    {"ftp", 21},     {"ssh", 22},    {"telnet", 23}, {"smtp", 25},    {"whois", 43},  {"nicname", 43},
+    {"domain", 53},  {"gopher", 70}, {"finger", 79}, {"http", 80},    {"www", 80},    {"pop3", 110},
+    {"ntp", 123},    {"imap", 143},  {"ldap", 389},  {"https", 443},  {"smtps", 465}, {"submission", 587},
+    {"ldaps", 636},  {"imaps", 993}, {"pop3s", 995}, {"mysql", 3306}, {"amqp", 5672}, {"postgresql", 5432},
+    {"redis", 6379}, {NULL, 0},
 };
 
 static const struct entry protocols[] = {

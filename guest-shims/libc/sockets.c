@@ -43,7 +43,8 @@ static void from_host(host_sockets_address_t *given, struct sockaddr *address, s
     host_sockets_endpoint_t *endpoint = &given->val.internet;
     if (given->tag == HOST_SOCKETS_ADDRESS_UNIX) {
         result.local.sun_family = AF_UNIX;
-        length = sizeof(sa_family_t) + take_bytes(&given->val.unix, result.local.sun_path, sizeof result.local.sun_path);
+        length =
+            sizeof(sa_family_t) + take_bytes(&given->val.unix, result.local.sun_path, sizeof result.local.sun_path);
     } else if (endpoint->ip.len == 4) {
         result.v4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(endpoint->port)};
         take_bytes(&endpoint->ip, &result.v4.sin_addr, 4);
@@ -61,7 +62,8 @@ static void from_host(host_sockets_address_t *given, struct sockaddr *address, s
 static bool describe(int type, host_sockets_kind_t *kind, struct descriptor *descriptor) {
     int plain_type = type & ~(SOCK_NONBLOCK | SOCK_CLOEXEC);
     *kind = plain_type == SOCK_STREAM ? HOST_SOCKETS_KIND_BYTE_STREAM : HOST_SOCKETS_KIND_DATAGRAM;
-    *descriptor = (struct descriptor){.flags = O_RDWR | (type & SOCK_NONBLOCK ? O_NONBLOCK : 0), .socket_type = plain_type};
+    *descriptor =
+        (struct descriptor){.flags = O_RDWR | (type & SOCK_NONBLOCK ? O_NONBLOCK : 0), .socket_type = plain_type};
     return plain_type == SOCK_STREAM || plain_type == SOCK_DGRAM || fail_with(HOST_TYPES_ERROR_NOT_SUPPORTED);
 }
 
@@ -165,15 +167,19 @@ int getsockopt(int number, int level, int option, void *value, socklen_t *size) 
     struct descriptor *descriptor = descriptor_at(number);
     if (!descriptor) return -1;
     if (!descriptor->socket_type) return fail(ENOTSOCK);
-    if (level != SOL_SOCKET || (option != SO_ERROR && option != SO_TYPE) || *size < sizeof(int)) return fail(ENOPROTOOPT);
-    *(int *)value = option == SO_TYPE ? descriptor->socket_type : HOST(host_sockets_take_error(number, &error)) ? 0 : errno;
+    if (level != SOL_SOCKET || (option != SO_ERROR && option != SO_TYPE) || *size < sizeof(int))
+        return fail(ENOPROTOOPT);
+    *(int *)value = option == SO_TYPE                               ? descriptor->socket_type
+                    : HOST(host_sockets_take_error(number, &error)) ? 0
+                                                                    : errno;
     *size = sizeof(int);
     return 0;
 }
 
 int setsockopt(int number, int level, int option, const void *value, socklen_t size) {
     bool is_no_delay = level == IPPROTO_TCP && option == TCP_NODELAY;
-    if ((!is_no_delay && (level != SOL_SOCKET || option != SO_KEEPALIVE)) || size < sizeof(int)) return fail(ENOPROTOOPT);
+    if ((!is_no_delay && (level != SOL_SOCKET || option != SO_KEEPALIVE)) || size < sizeof(int))
+        return fail(ENOPROTOOPT);
     host_sockets_setting_t setting = is_no_delay ? HOST_SOCKETS_SETTING_NO_DELAY : HOST_SOCKETS_SETTING_KEEP_ALIVE;
     return HOST(host_sockets_configure(number, setting, *(const int *)value, &error)) ? 0 : -1;
 }

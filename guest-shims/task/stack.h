@@ -16,10 +16,10 @@ __asm__(".globaltype __stack_pointer, i32");
 
 #define STACK_GET(pointer) __asm__ volatile("global.get __stack_pointer\n local.set %0" : "=r"(pointer))
 
-#define STACK_SET(pointer, floor)                                                                                      \
-    do {                                                                                                               \
-        stack_floor = (floor);                                                                                         \
-        __asm__ volatile("local.get %0\n global.set __stack_pointer" ::"r"(pointer) : "memory");                       \
+#define STACK_SET(pointer, floor)                                                                \
+    do {                                                                                         \
+        stack_floor = (floor);                                                                   \
+        __asm__ volatile("local.get %0\n global.set __stack_pointer" ::"r"(pointer) : "memory"); \
     } while (0)
 
 // A function that calls no other may use 128 bytes below the pointer unchecked.
@@ -30,12 +30,12 @@ extern char __stack_low[], __stack_high[];
 #define STACK_LEAVE() STACK_SET(__stack_high, __stack_low)
 
 // Makes a call during which other threads may run.
-#define SUSPENDING(call)                                                                                               \
-    do {                                                                                                               \
-        char *saved_pointer, *saved_floor = stack_floor;                                                               \
-        STACK_GET(saved_pointer);                                                                                      \
-        call;                                                                                                          \
-        STACK_SET(saved_pointer, saved_floor);                                                                         \
+#define SUSPENDING(call)                                 \
+    do {                                                 \
+        char *saved_pointer, *saved_floor = stack_floor; \
+        STACK_GET(saved_pointer);                        \
+        call;                                            \
+        STACK_SET(saved_pointer, saved_floor);           \
     } while (0)
 
 // Returns STACK_SIZE bytes, not cleared, or NULL.

@@ -32,13 +32,13 @@ extern struct task *current_task;
 bool task_run(uint32_t id, void (*body)(void));
 
 // Calls a waiting import, which must be given `share` and `&error`. On failure it sets errno and gives false.
-#define WAIT(kind, call)                                                                                               \
-    ({                                                                                                                 \
-        struct task *waiting = current_task;                                                                           \
-        bool share = waiting->shares && waiting->shares(kind), succeeded;                                              \
-        host_types_error_t error = 0;                                                                                  \
-        SUSPENDING(succeeded = (call));                                                                                \
-        task_end_wait(waiting, share, succeeded, error);                                                               \
+#define WAIT(kind, call)                                                  \
+    ({                                                                    \
+        struct task *waiting = current_task;                              \
+        bool share = waiting->shares && waiting->shares(kind), succeeded; \
+        host_types_error_t error = 0;                                     \
+        SUSPENDING(succeeded = (call));                                   \
+        task_end_wait(waiting, share, succeeded, error);                  \
     })
 
 bool task_end_wait(struct task *task, bool shared, bool succeeded, host_types_error_t error);

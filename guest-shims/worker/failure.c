@@ -1,6 +1,5 @@
 #include "worker/failure.h"
-#include "worker/request.h"
-#include <zend_closures.h>
+#include "worker/abandoned.h"
 #include <zend_exceptions.h>
 
 static typeof(zend_error_cb) report_error;
@@ -25,43 +24,14 @@ static void on_interrupt(zend_execute_data *frame) {
         zend_long seconds = EG(timeout_seconds);
         zend_string *file = zend_get_executed_filename_ex();
         zend_error_at(E_ERROR | E_DONT_BAIL, file, zend_get_executed_lineno(),
-                      "Maximum execution time of " ZEND_LONG_FMT " second%s exceeded", seconds, seconds == 1 ? "" : "s");
+                      "Maximum execution time of " ZEND_LONG_FMT " second%s exceeded", seconds,
+                      seconds == 1 ? "" : "s");
     } else if (!request->must_stop) {
         return;
     }
     request->must_stop = false;
     request_worsen(request, OUTCOME_CUT_SHORT);
     unwind();
-}
-
-static void abandon(HashTable *abandoned, zval *value) {
-    if (Z_REFCOUNTED_P(value)) zend_hash_next_index_insert(abandoned, value);
-    ZVAL_UNDEF(value);
-}
-
-// Takes the variables out of the frames that the bailout is about to skip. Temporaries leak.
-static void collect_abandoned(struct request *request) {
-    if (!request->abandoned) request->abandoned = zend_new_array(0);
-    // The bottom frame is ours.
-    for (zend_execute_data *frame = EG(current_execute_data); frame && frame->prev_execute_data;
-         frame = frame->prev_execute_data) {
-        if (!frame->func) continue;
-        if (!ZEND_USER_CODE(frame->func->type)) {
-            request->died_in_built_in |= frame != EG(current_execute_data);
-            continue;
-        }
-        // A generator owns its frame, and an included file shares its variables with the frame that included it.
-        if (ZEND_CALL_INFO(frame) & (ZEND_CALL_GENERATOR | ZEND_CALL_HAS_SYMBOL_TABLE)) continue;
-        for (int i = 0; i < frame->func->op_array.last_var; i++) abandon(request->abandoned, ZEND_CALL_VAR_NUM(frame, i));
-        zval owner;
-        if (ZEND_CALL_INFO(frame) & ZEND_CALL_RELEASE_THIS) {
-            ZVAL_OBJ(&owner, Z_OBJ(frame->This));
-            abandon(request->abandoned, &owner);
-        } else if (ZEND_CALL_INFO(frame) & ZEND_CALL_CLOSURE) {
-            ZVAL_OBJ(&owner, ZEND_CLOSURE_OBJECT(frame->func));
-            abandon(request->abandoned, &owner);
-        }
-    }
 }
 
 // PHP's own handling would mark every object of the worker as destructed. This does the rest of what it does.
@@ -78,15 +48,15 @@ static void on_error(int type, zend_string *file, uint32_t line, zend_string *me
     // At the memory limit PHP unwinds the frames itself, unless an allocation has failed in the middle of something.
     if (EG(delayed_oom).state != ZEND_OOM_STATE_HANDLING) {
         request->damaged_worker |= zend_alloc_in_memory_limit_error_reporting();
-        if (!request->damaged_worker) collect_abandoned(request);
+        if (!request->damaged_worker) abandoned_collect(request);
     }
     zend_bailout();
 }
 
-void failure_release_abandoned(void) {
-    HashTable *abandoned = current_request->abandoned;
-    current_request->abandoned = NULL;
-    if (abandoned) zend_array_destroy(abandoned);
+static bool is_stack_overflow(zend_object *exception) {
+    if (exception->ce != zend_ce_error) return false;
+    zval spare, *text = zend_read_property_ex(exception->ce, exception, ZSTR_KNOWN(ZEND_STR_MESSAGE), true, &spare);
+    return Z_TYPE_P(text) == IS_STRING && zend_string_starts_with_literal(Z_STR_P(text), "Maximum call stack size");
 }
 
 static void report_exception(struct request *request) {
@@ -94,11 +64,7 @@ static void report_exception(struct request *request) {
     if (zend_is_unwind_exit(exception) || zend_is_graceful_exit(exception)) {
         request_worsen(request, OUTCOME_EXITED);
     } else {
-        bool is_overflow = exception->ce == zend_ce_error && EG(stack_limit) && ({
-            zval spare, *text = zend_read_property_ex(exception->ce, exception, ZSTR_KNOWN(ZEND_STR_MESSAGE), true, &spare);
-            Z_TYPE_P(text) == IS_STRING && zend_string_starts_with_literal(Z_STR_P(text), "Maximum call stack size");
-        });
-        request_worsen(request, is_overflow ? OUTCOME_FATAL : OUTCOME_CUT_SHORT);
+        request_worsen(request, is_stack_overflow(exception) ? OUTCOME_FATAL : OUTCOME_CUT_SHORT);
     }
     zend_exception_error(exception, E_ERROR);
 }

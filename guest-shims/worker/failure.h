@@ -8,6 +8,3 @@ void failure_run_step(void (*step)(void));
 
 // Has the current request unwound at PHP's next step, as by `exit`.
 void failure_stop_soon(void);
-
-// Frees the variables of the frames that a fatal error left behind, and with them their locks and connections.
-void failure_release_abandoned(void);

@@ -6,12 +6,12 @@
 #define LOAD_FRESH(name, global) memcpy(&(global), &globals->fresh.name, sizeof(global));
 #define LOAD_INHERITED(name, global) memcpy(&(global), &globals->inherited.name, sizeof(global));
 
-#define SWAP(one, other)                                                                                               \
-    do {                                                                                                               \
-        typeof(one) spare;                                                                                             \
-        memcpy(&spare, &(one), sizeof spare);                                                                          \
-        memcpy(&(one), &(other), sizeof spare);                                                                        \
-        memcpy(&(other), &spare, sizeof spare);                                                                        \
+#define SWAP(one, other)                        \
+    do {                                        \
+        typeof(one) spare;                      \
+        memcpy(&spare, &(one), sizeof spare);   \
+        memcpy(&(one), &(other), sizeof spare); \
+        memcpy(&(other), &spare, sizeof spare); \
     } while (0)
 #define SWAP_WITH_SCRIPT(name, global) SWAP(script->inherited.name, global);
 
@@ -56,6 +56,7 @@ static void save(struct globals *globals) {
 // Between a save and a load the globals are nobody's, and ini handlers must find nothing in them to refuse or free.
 static void make_harmless(void) {
     PS(session_status) = php_session_none;
+    PS(set_handler) = true;
     date_globals.timezone = NULL;
     EG(current_execute_data) = NULL;
 }
@@ -185,6 +186,8 @@ static void release_table(HashTable *table) {
 }
 
 void globals_end(void) {
+    // Without this, PHP refuses to go back to a save handler that the script has set.
+    PS(set_handler) = true;
     zend_ini_deactivate();
     zend_stack_destroy(&EG(user_error_handlers));
     zend_stack_destroy(&EG(user_error_handlers_error_reporting));

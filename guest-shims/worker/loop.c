@@ -95,7 +95,8 @@ void loop_serve(void) {
     struct request request;
     request_serve(&request, handler);
     if (handler->is_exclusive) {
-        run_script_on(request.outcome == OUTCOME_EXITED || request.outcome == OUTCOME_FATAL ? LOOP_EXITED : LOOP_SERVED);
+        run_script_on(request.outcome == OUTCOME_EXITED || request.outcome == OUTCOME_FATAL ? LOOP_EXITED
+                                                                                            : LOOP_SERVED);
         if (phase == ENDED) recycling_schedule(HOST_PROCESS_EXIT_REASON_SCHEDULED);
     }
     recycling_after(&request);

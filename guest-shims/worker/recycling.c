@@ -38,7 +38,8 @@ static void count_fatals(enum outcome outcome) {
 static void check_idle_heap(void) {
     size_t heap = zend_memory_usage(false);
     if (may_have_leaked && idle_heap > 0 && heap > idle_heap + MAX_LEAKED_BYTES) {
-        syslog(LOG_WARNING, "A request ended inside a built-in function, and the heap grew by %zu bytes", heap - idle_heap);
+        syslog(LOG_WARNING, "A request ended inside a built-in function, and the heap grew by %zu bytes",
+               heap - idle_heap);
         recycling_schedule(HOST_PROCESS_EXIT_REASON_SCHEDULED);
     }
     // After a possible leak the mark stays, so that many small ones add up.

@@ -1,4 +1,5 @@
 #include "worker/request.h"
+#include "worker/abandoned.h"
 #include "worker/claims.h"
 #include "worker/failure.h"
 #include <ext/standard/head.h>
@@ -137,13 +138,13 @@ static void close_body(void) {
 static void (*const shutdown_steps[])(void) = {
     php_call_shutdown_functions,
     php_free_shutdown_functions,
-    failure_release_abandoned,
+    abandoned_release,
     php_output_end_all,
     save_session,
     php_output_deactivate,
     release_globals,
     php_free_shutdown_functions,
-    failure_release_abandoned,
+    abandoned_release,
     close_body,
     sapi_deactivate_module,
     sapi_deactivate_destroy,

@@ -20,7 +20,8 @@ mod property {
 
     /// Runs a property test on the same cases every time.
     pub fn check<S: Strategy>(cases: S, holds: impl Fn(S::Value) -> TestCaseResult) {
-        let config = Config { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+        let config =
+            Config { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
         if let Err(failure) = TestRunner::new(config).run(&cases, holds) {
             panic!("{failure}");
         }

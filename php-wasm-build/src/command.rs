@@ -45,12 +45,19 @@ pub fn run_logged(command: &mut Command, log: &Path) -> Result<()> {
 fn last_lines(log: &Path, count: usize) -> Result<String> {
     let text = String::from_utf8_lossy(&fs::read(log)?).into_owned();
     let lines: Vec<_> = text.lines().collect();
-    Ok(lines[lines.len().saturating_sub(count)..].iter().map(|line| format!("{line:.200}")).collect::<Vec<_>>().join("\n"))
+    Ok(lines[lines.len().saturating_sub(count)..]
+        .iter()
+        .map(|line| format!("{line:.200}"))
+        .collect::<Vec<_>>()
+        .join("\n"))
 }
 
 /// `make` on all cores, and clear of the job server that Cargo offers a build script.
 pub fn make(folder: &Path) -> Command {
     let mut make = Command::new("make");
-    make.current_dir(folder).env_remove("MAKEFLAGS").arg("--silent").arg(format!("--jobs={}", rayon::current_num_threads()));
+    make.current_dir(folder)
+        .env_remove("MAKEFLAGS")
+        .arg("--silent")
+        .arg(format!("--jobs={}", rayon::current_num_threads()));
     make
 }

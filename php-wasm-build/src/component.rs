@@ -69,7 +69,9 @@ fn separate(bytes: &[u8]) -> Result<(Module, Module)> {
                 let mut data = DataSection::new();
                 for segment in section {
                     let segment = segment?;
-                    let DataKind::Active { offset_expr, .. } = segment.kind else { bail!("the guest has passive data") };
+                    let DataKind::Active { offset_expr, .. } = segment.kind else {
+                        bail!("the guest has passive data")
+                    };
                     let offset = ConstExpr::i32_const(constant(&offset_expr)?.cast_signed());
                     data.active(0, &offset, segment.data.iter().copied());
                 }

@@ -11,7 +11,10 @@ use std::path::{Path, PathBuf};
 enum Origin {
     Archive(Source),
     /// A crate that holds the source, pinned and hash-checked by `Cargo.lock`.
-    Crate { version: fn() -> &'static str, folder: fn() -> PathBuf },
+    Crate {
+        version: fn() -> &'static str,
+        folder: fn() -> PathBuf,
+    },
 }
 
 struct Recipe {

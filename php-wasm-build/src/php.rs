@@ -65,7 +65,13 @@ pub fn patched_source(cache: &Cache) -> Result<PathBuf> {
         PHPREDIS.unpack(cache, &folder.join("ext/redis"))?;
         for patch in files_below(&patches())? {
             let mut command = Command::new("patch");
-            command.current_dir(folder).args(["--strip=1", "--fuzz=0", "--batch", "--no-backup-if-mismatch", "--input"]);
+            command.current_dir(folder).args([
+                "--strip=1",
+                "--fuzz=0",
+                "--batch",
+                "--no-backup-if-mismatch",
+                "--input",
+            ]);
             run(command.arg(patches().join(&patch))).with_context(|| format!("cannot apply {}", patch.display()))?;
         }
         Ok(())
@@ -75,7 +81,8 @@ pub fn patched_source(cache: &Cache) -> Result<PathBuf> {
 /// One tree serves all versions of the patches, so that editing a patch recompiles only what it touches.
 pub fn build(cache: &Cache, toolchain: &Toolchain, libraries: &[Library]) -> Result<Php> {
     let source = patched_source(cache)?;
-    let mut arguments: Vec<_> = [OPTIONS, ANSWERS].iter().flat_map(|text| text.split_whitespace()).map(String::from).collect();
+    let mut arguments: Vec<_> =
+        [OPTIONS, ANSWERS].iter().flat_map(|text| text.split_whitespace()).map(String::from).collect();
     arguments.extend(libraries.iter().flat_map(Library::php_arguments));
     let settings = toolchain.inputs.clone().text(PHP.sha256).text(PHPREDIS.sha256).text(arguments.join(" "));
     let folder = cache.step("php-configure", &settings, |folder| {

@@ -11,8 +11,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use wit_bindgen_core::{AsyncFilterSet, Files};
 
-const COMPILE_FLAGS: [&str; 6] =
-    ["-std=gnu23", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", concat!("-DKRAAL_VERSION=\"", env!("CARGO_PKG_VERSION"), "\"")];
+const COMPILE_FLAGS: [&str; 6] = [
+    "-std=gnu23",
+    "-D_GNU_SOURCE",
+    "-Wall",
+    "-Wextra",
+    "-Werror",
+    concat!("-DKRAAL_VERSION=\"", env!("CARGO_PKG_VERSION"), "\""),
+];
 
 const LINK_FLAGS: [&str; 9] = [
     // Start-up code must run once, not on each call of an export: see `guest-shims/exports.c`.

@@ -18,10 +18,11 @@ const WASI_LIBC: Source = Source {
     debian: "pool/main/w/wasi-libc/wasi-libc_0.0~git20241209.574b88d-2_all.deb",
 };
 
-const FLAGS: [&str; 14] = [
+/// Not `-mtail-call`: with it, clang 22 puts a struct that is passed by value in a frame that it frees before the call.
+/// mysqlnd then connects with garbage for a user name.
+const FLAGS: [&str; 13] = [
     "--target=wasm32-wasip1",
     "-O2",
-    "-mtail-call",
     "-msimd128",
     // `longjmp`, and so PHP's bailouts, as standard wasm exceptions.
     "-mllvm",

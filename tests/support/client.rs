@@ -16,7 +16,13 @@ pub struct Request {
 
 impl Request {
     pub fn new(address: SocketAddr, host: &str, target: &str) -> Self {
-        Self { address, method: "GET".into(), target: target.into(), headers: format!("Host: {host}\r\n"), body: Vec::new() }
+        Self {
+            address,
+            method: "GET".into(),
+            target: target.into(),
+            headers: format!("Host: {host}\r\n"),
+            body: Vec::new(),
+        }
     }
 
     pub fn method(self, method: &str) -> Self {
@@ -93,7 +99,8 @@ impl Connection {
         let mut headers = [httparse::EMPTY_HEADER; 64];
         let mut head = httparse::Response::new(&mut headers);
         head.parse(&bytes).unwrap();
-        let text = |header: &httparse::Header| (header.name.to_lowercase(), String::from_utf8_lossy(header.value).into());
+        let text =
+            |header: &httparse::Header| (header.name.to_lowercase(), String::from_utf8_lossy(header.value).into());
         Response { status: head.code.unwrap(), headers: head.headers.iter().map(text).collect(), body: Vec::new() }
     }
 

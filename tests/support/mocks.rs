@@ -36,12 +36,14 @@ pub fn echo(mut stream: impl Read + Write) {
 pub fn http(crowd: usize, delay: Duration) -> SocketAddr {
     let arrivals = Arc::new((Mutex::new(0), Condvar::new()));
     tcp(move |mut stream| {
-        let head: Vec<_> = BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+        let head: Vec<_> =
+            BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
         let Some(path) = head.first().and_then(|line| line.split(' ').nth(1)) else { return };
         let mut count = arrivals.0.lock().unwrap();
         *count += 1;
         arrivals.1.notify_all();
-        let is_alone = arrivals.1.wait_timeout_while(count, PATIENCE / 2, |count| *count < crowd).unwrap().1.timed_out();
+        let is_alone =
+            arrivals.1.wait_timeout_while(count, PATIENCE / 2, |count| *count < crowd).unwrap().1.timed_out();
         thread::sleep(delay);
         let body = if is_alone { "the others never came" } else { path };
         let _ = write!(stream, "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len());

@@ -52,7 +52,8 @@ impl Drop for Process {
 
 /// Runs a command that must succeed, and gives its output.
 pub fn output_of(command: &mut Command) -> String {
-    let output = command.output().unwrap_or_else(|error| panic!("cannot start {:?}: {error}; {INSTALL}", command.get_program()));
+    let output =
+        command.output().unwrap_or_else(|error| panic!("cannot start {:?}: {error}; {INSTALL}", command.get_program()));
     assert!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }

@@ -93,14 +93,19 @@ impl Server {
     pub fn start(folder: TempDir, arguments: &[&str], variables: &[(&str, &str)]) -> Self {
         let mut command = Command::new(KRAAL);
         command.arg("serve").args(arguments).current_dir(&folder).stdout(Stdio::piped());
-        command.env_clear().env("LISTEN_ADDR", "127.0.0.1:0").env("RUST_LOG", "kraal=debug").envs(variables.iter().copied());
+        command
+            .env_clear()
+            .env("LISTEN_ADDR", "127.0.0.1:0")
+            .env("RUST_LOG", "kraal=debug")
+            .envs(variables.iter().copied());
         let mut process = Process::start(&mut command);
 
         let log = Arc::<Mutex<Vec<Value>>>::default();
         let (lines, collected) = (BufReader::new(process.0.stdout.take().unwrap()).lines(), log.clone());
         std::thread::spawn(move || {
             for line in lines.map(Result::unwrap) {
-                let mut entry: Value = serde_json::from_str(&line).unwrap_or_else(|_| panic!("not a JSON line: {line}"));
+                let mut entry: Value =
+                    serde_json::from_str(&line).unwrap_or_else(|_| panic!("not a JSON line: {line}"));
                 entry["fields"]["level"] = entry["level"].take();
                 collected.lock().unwrap().push(entry["fields"].take());
             }

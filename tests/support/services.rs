@@ -8,22 +8,28 @@ use std::process::{Command, Stdio};
 use tempfile::TempDir;
 
 pub struct Service {
-    pub process: Process,
+    _process: Process,
     pub address: SocketAddr,
     pub folder: TempDir,
 }
 
 impl Service {
     fn start(command: &mut Command, address: SocketAddr, folder: TempDir) -> Self {
-        Self { process: Process::start_listening(command.current_dir(&folder), address), address, folder }
+        Self { _process: Process::start_listening(command.current_dir(&folder), address), address, folder }
     }
 
-    /// Anyone may connect, as any user.
+    /// Anyone may connect, as any user, and `USER()` tells which.
     pub fn mariadb() -> Self {
         let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
         let user = output_of(Command::new("id").arg("-un"));
         let mut command = Command::new("/usr/sbin/mariadbd");
-        command.args(["--no-defaults", "--skip-grant-tables", "--skip-name-resolve", "--max-connections=1000", "--back-log=1000"]);
+        command.args([
+            "--no-defaults",
+            "--skip-grant-tables",
+            "--skip-name-resolve",
+            "--max-connections=1000",
+            "--back-log=1000",
+        ]);
         command.arg(format!("--user={}", user.trim())).arg(format!("--datadir={}", folder.path().display()));
         command.arg(format!("--socket={}/socket", folder.path().display())).arg("--innodb-log-file-size=4M");
         command.arg(format!("--bind-address={}", address.ip())).arg(format!("--port={}", address.port()));
@@ -40,7 +46,9 @@ impl Service {
     /// `server` is the body of nginx's one `server` block, and `beside` goes next to that.
     pub fn nginx(folder: TempDir, address: SocketAddr, beside: &str, server: &str) -> Self {
         let user = output_of(Command::new("id").arg("-un"));
-        let temporary = ["client_body", "fastcgi", "proxy", "scgi", "uwsgi"].map(|kind| format!("{kind}_temp_path {kind};")).concat();
+        let temporary = ["client_body", "fastcgi", "proxy", "scgi", "uwsgi"]
+            .map(|kind| format!("{kind}_temp_path {kind};"))
+            .concat();
         let config = format!(
             "daemon off; user {user}; pid nginx.pid; error_log stderr crit; worker_rlimit_nofile 8192;
              events {{ worker_connections 4096; }}
@@ -56,8 +64,14 @@ impl Service {
     pub fn tls_proxy(backend: SocketAddr) -> Self {
         let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
         let mut openssl = Command::new("openssl");
-        openssl.args("req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem".split(' '));
-        output_of(openssl.args(["-subj", "/CN=test", "-addext", &format!("subjectAltName=IP:{}", address.ip())]).current_dir(&folder));
+        openssl.args(
+            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem".split(' '),
+        );
+        output_of(
+            openssl
+                .args(["-subj", "/CN=test", "-addext", &format!("subjectAltName=IP:{}", address.ip())])
+                .current_dir(&folder),
+        );
         let server = format!(
             "listen {address} ssl backlog=1024; ssl_certificate cert.pem; ssl_certificate_key key.pem;
              ssl_protocols TLSv1.2 TLSv1.3; location / {{ proxy_pass http://{backend}; }}"

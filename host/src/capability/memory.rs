@@ -122,7 +122,8 @@ impl Memory {
         let length = self.reserved.min(ADDRESS_SPACE);
         let mut pages = vec![0; length.div_ceil(page_size())];
         // SAFETY: `mincore` only writes a byte to `pages` for each page of the range, and `pages` has that many.
-        let failed = unsafe { libc::mincore(with_exposed_provenance_mut(layout.base), length, pages.as_mut_ptr()) } != 0;
+        let failed =
+            unsafe { libc::mincore(with_exposed_provenance_mut(layout.base), length, pages.as_mut_ptr()) } != 0;
         (if failed { length } else { pages.iter().filter(|page| *page & 1 == 1).count() * page_size() }) as u64
     }
 

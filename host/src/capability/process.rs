@@ -85,7 +85,10 @@ fn ini(config: &config::Tenant, role: &Role) -> Vec<(String, String)> {
     ];
     match role {
         Role::Server { .. } => {
-            ini.extend([("display_errors", "0"), ("log_errors", "1"), ("register_argc_argv", "0")].map(|(name, value)| (name, value.into())));
+            ini.extend(
+                [("display_errors", "0"), ("log_errors", "1"), ("register_argc_argv", "0")]
+                    .map(|(name, value)| (name, value.into())),
+            );
             let seconds = config.limits.request_time.map(|time| time.as_millis().div_ceil(1000));
             ini.extend(seconds.map(|seconds| ("max_execution_time", seconds.to_string())));
         }

@@ -40,7 +40,24 @@ pub struct Arguments {
 pub fn separate(words: Vec<OsString>) -> (Vec<OsString>, Vec<OsString>) {
     const OURS: [&str; 5] = ["--manifest", "--tenant", "--dir", "--allow-outbound", "-t"];
     const PHPS_WITH_VALUE: [&str; 18] = [
-        "-c", "--php-ini", "-d", "--define", "-f", "--file", "-r", "--run", "-z", "-B", "-E", "-F", "-R", "-S", "--rc", "--re", "--rf", "--ri",
+        "-c",
+        "--php-ini",
+        "-d",
+        "--define",
+        "-f",
+        "--file",
+        "-r",
+        "--run",
+        "-z",
+        "-B",
+        "-E",
+        "-F",
+        "-R",
+        "-S",
+        "--rc",
+        "--re",
+        "--rf",
+        "--ri",
     ];
     let is_option = |word: &OsString| word.as_encoded_bytes().starts_with(b"-") && word != "-" && word != "--";
     let (mut ours, mut phps) = (Vec::new(), Vec::new());
@@ -66,7 +83,10 @@ pub fn run(arguments: Arguments, for_php: Vec<OsString>) -> Result<ExitCode> {
     telemetry::log_to_stderr();
     let (server, tenant) = match arguments.manifest.zip(arguments.tenant) {
         Some((manifest, name)) => tenant_of(&manifest, &name)?,
-        None => config::for_command_line(arguments.dir.iter().map(|text| mount(text)).collect::<Result<_>>()?, arguments.allow_outbound)?,
+        None => config::for_command_line(
+            arguments.dir.iter().map(|text| mount(text)).collect::<Result<_>>()?,
+            arguments.allow_outbound,
+        )?,
     };
     let runtime = Arc::new(Runtime::single()?);
     let network = Arc::new(Network::new(server.resolvers, server.internal_addr));
@@ -93,6 +113,9 @@ fn tenant_of(manifest: &Path, name: &str) -> Result<(config::Server, config::Ten
 fn mount(text: &str) -> Result<Mount> {
     let (host, guest) = text.split_once("::").map_or((text, None), |(host, guest)| (host, Some(Path::new(guest))));
     let host = Path::new(host).canonicalize().with_context(|| format!("cannot open `{host}`, given to --dir"))?;
-    ensure!(guest.is_none_or(Mount::is_valid_place), "in `--dir {text}`, the path after `::` must be absolute, with no `..`");
+    ensure!(
+        guest.is_none_or(Mount::is_valid_place),
+        "in `--dir {text}`, the path after `::` must be absolute, with no `..`"
+    );
     Ok(Mount::new(&host, guest.unwrap_or(&host), true))
 }

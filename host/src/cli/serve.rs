@@ -18,10 +18,13 @@ pub fn serve(target: Option<PathBuf>) -> Result<ExitCode> {
         Some(manifest) => config::load(&manifest)?,
         None => config::from_variables()?,
     };
-    let threads = |name: &str, count: usize| Builder::new_multi_thread().thread_name(name).worker_threads(count).enable_all().build();
+    let threads = |name: &str, count: usize| {
+        Builder::new_multi_thread().thread_name(name).worker_threads(count).enable_all().build()
+    };
     let php = threads("kraal-php", config::cpus())?;
     let front = threads("kraal-http", config::cpus().div_ceil(2))?;
-    let served = front.block_on(async { http::serve(config, php.handle().clone(), super::stop_signal()?.map(drop)).await });
+    let served =
+        front.block_on(async { http::serve(config, php.handle().clone(), super::stop_signal()?.map(drop)).await });
     front.shutdown_timeout(LAST_WAIT);
     php.shutdown_timeout(LAST_WAIT);
     served.map(|()| ExitCode::SUCCESS)

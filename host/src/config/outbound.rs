@@ -37,8 +37,12 @@ impl FromStr for OutboundRule {
             ensure!(path.starts_with('/'), "a socket's path is absolute, like `unix:/run/mysqld/mysqld.sock`");
             return Ok(Self::Unix(path.into()));
         }
-        let (host, ports) = text.rsplit_once(':').context("write `HOST:PORT`, like `db.example:3306` or `public:443`")?;
-        ensure!(!host.contains(':') || host.starts_with('['), "write `HOST:PORT`, with no scheme, and IPv6 in brackets");
+        let (host, ports) =
+            text.rsplit_once(':').context("write `HOST:PORT`, like `db.example:3306` or `public:443`")?;
+        ensure!(
+            !host.contains(':') || host.starts_with('['),
+            "write `HOST:PORT`, with no scheme, and IPv6 in brackets"
+        );
         Ok(Self::Internet(host.parse()?, port_range(ports)?))
     }
 }

@@ -43,7 +43,8 @@ impl FromStr for Workers {
 
     /// `N` or `MIN:MAX`. An `N` or `MAX` of 0 is derived from the number of CPUs.
     fn from_str(text: &str) -> Result<Self> {
-        let count = |text: &str| text.trim().parse::<usize>().ok().context("write a count like `4`, or a range like `0:8`");
+        let count =
+            |text: &str| text.trim().parse::<usize>().ok().context("write a count like `4`, or a range like `0:8`");
         let or_derived = |count: usize, derived: usize| if count == 0 { derived.max(1) } else { count };
         let (min, max) = match text.split_once(':') {
             Some((min, max)) => (count(min)?, or_derived(count(max)?, cpus() * 2)),
@@ -74,7 +75,9 @@ impl FromStr for Hooks {
                 "streams" => hooks.streams = true,
                 "net" => hooks.net = true,
                 "" => {}
-                _ if name == "all" || switch(name) == Some(true) => hooks = Self { sleep: true, streams: true, net: true },
+                _ if name == "all" || switch(name) == Some(true) => {
+                    hooks = Self { sleep: true, streams: true, net: true }
+                }
                 _ if switch(name) == Some(false) => {}
                 _ => bail!("there is no hook `{name}`: choose from `sleep`, `streams` and `net`, or write `all`"),
             }
@@ -170,7 +173,11 @@ impl FromStr for Resolvers {
     fn from_str(text: &str) -> Result<Self> {
         let server = |text: &str| text.parse().or_else(|_| text.parse().map(|ip| SocketAddr::new(ip, 53)));
         let servers = text.split(',').map(str::trim).filter(|text| !text.is_empty()).map(server);
-        servers.collect::<Result<_, _>>().ok().map(Self).context("write addresses like `192.0.2.53` or `127.0.0.1:5353`")
+        servers
+            .collect::<Result<_, _>>()
+            .ok()
+            .map(Self)
+            .context("write addresses like `192.0.2.53` or `127.0.0.1:5353`")
     }
 }
 

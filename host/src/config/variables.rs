@@ -1,7 +1,9 @@
 //! Settings from environment variables: the server's, and those of the one tenant that there is with no manifest.
 
 use super::values::{Count, ListenAddress, Resolvers, Switch, cpus};
-use super::{Config, Files, HostPattern, Limits, Mode, Mount, Outbound, OutboundRule, Pool, Server, Site, Tenant, Workers};
+use super::{
+    Config, Files, HostPattern, Limits, Mode, Mount, Outbound, OutboundRule, Pool, Server, Site, Tenant, Workers,
+};
 use anyhow::{Context, Error, Result, ensure};
 use std::env;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -58,7 +60,12 @@ fn serving(document_root: PathBuf, folder: PathBuf, address: SocketAddr) -> Resu
     let entry = read::<PathBuf>("ENTRY_FILE")?.map(|entry| existing(&document_root.join(entry)));
     let entry = entry.transpose().context("ENTRY_FILE must name a file, absolute or in the document root")?;
     let is_worker = read("WORKER_MODE_ENABLED")?.is_some_and(|Switch(on)| on);
-    let site = Site { document_root, entry, mode: if is_worker { Mode::Worker } else { Mode::Classic }, php_in_writable: true };
+    let site = Site {
+        document_root,
+        entry,
+        mode: if is_worker { Mode::Worker } else { Mode::Classic },
+        php_in_writable: true,
+    };
     ensure!(!is_worker || site.has_entry_script(), "WORKER_MODE_ENABLED needs an ENTRY_FILE that ends in .php");
 
     let mut tenant = unlimited_tenant(folder.clone(), Outbound::Open)?;
@@ -76,7 +83,8 @@ fn pool() -> Result<Pool> {
     }
     let default = Pool::new(workers);
     Ok(Pool {
-        idle_time: read::<Count>("PHP_WORKERS_IDLE_SECONDS")?.map_or(default.idle_time, |n| Duration::from_secs(n.0.into())),
+        idle_time: read::<Count>("PHP_WORKERS_IDLE_SECONDS")?
+            .map_or(default.idle_time, |n| Duration::from_secs(n.0.into())),
         max_fibers: read::<Count>("WORKER_MAX_FIBERS")?.map_or(default.max_fibers, |count| count.0 as usize),
         max_heap: read::<Count<0>>("WORKER_MAX_MEMORY_MIB")?.map_or(0, |mib| u64::from(mib.0) << 20),
         hooks: read("RUNTIME_HOOKS")?.unwrap_or_default(),

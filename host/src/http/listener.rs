@@ -52,8 +52,12 @@ pub async fn accept<F>(
     F: Future<Output = Response<Body>> + Send + 'static,
 {
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIME).max_buf_size(MAX_BUFFER_BYTES).title_case_headers(true);
-    let (connections, room, mut stop) = (GracefulShutdown::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)), pin!(stop));
+    http.timer(TokioTimer::new())
+        .header_read_timeout(HEADER_TIME)
+        .max_buf_size(MAX_BUFFER_BYTES)
+        .title_case_headers(true);
+    let (connections, room, mut stop) =
+        (GracefulShutdown::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)), pin!(stop));
     loop {
         let next = async {
             let permit = room.clone().acquire_owned().await;

@@ -35,7 +35,9 @@ fn refusal(status: StatusCode) -> Response<Body> {
             response.headers_mut().insert(header::RETRY_AFTER, 3.into())
         }
         StatusCode::SERVICE_UNAVAILABLE => response.headers_mut().insert(header::RETRY_AFTER, 5.into()),
-        StatusCode::METHOD_NOT_ALLOWED => response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD")),
+        StatusCode::METHOD_NOT_ALLOWED => {
+            response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"))
+        }
         _ => None,
     };
     response

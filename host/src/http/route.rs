@@ -43,7 +43,9 @@ pub struct Router {
 
 impl Router {
     pub fn new(site: &config::Site, files: &Namespace) -> Result<Self> {
-        let find = |path: &Path, key: &str| files.find("/".as_ref(), path).with_context(|| format!("cannot find its {key}, {}", path.display()));
+        let find = |path: &Path, key: &str| {
+            files.find("/".as_ref(), path).with_context(|| format!("cannot find its {key}, {}", path.display()))
+        };
         let (root, node) = find(&site.document_root, "document root")?;
         ensure!(node.is_dir(), "its document root, {}, is not a folder", root.display());
         let style = match &site.entry {
@@ -52,8 +54,13 @@ impl Router {
                 let (resolved, node) = find(path, "entry, which is relative to the document root")?;
                 ensure!(node.is_file(), "its entry, {}, is not a file", resolved.display());
                 let outside = || resolved.file_name().unwrap_or_default().as_ref();
-                let entry = Entry { name: resolved.strip_prefix(&root).unwrap_or_else(|_| outside()).to_owned(), resolved };
-                if site.mode == Mode::Worker || site.has_entry_script() { Style::Framework(entry) } else { Style::SinglePage(entry) }
+                let entry =
+                    Entry { name: resolved.strip_prefix(&root).unwrap_or_else(|_| outside()).to_owned(), resolved };
+                if site.mode == Mode::Worker || site.has_entry_script() {
+                    Style::Framework(entry)
+                } else {
+                    Style::SinglePage(entry)
+                }
             }
         };
         Ok(Self { root, style, php_in_writable: site.php_in_writable })
@@ -94,9 +101,13 @@ impl Router {
 
     /// Only the first name that ends in `.php` is tried, so that a long path costs no more than a short one.
     fn with_path_info(&self, files: &Namespace, path: &UrlPath) -> Found {
-        let Some(script) = path.segments.ancestors().filter(|start| is_php(start)).last() else { return Found::Nothing };
+        let Some(script) = path.segments.ancestors().filter(|start| is_php(start)).last() else {
+            return Found::Nothing;
+        };
         match self.look_up(files, script) {
-            Found::Route(Route::Script(found)) => Found::Route(Route::Script(Script { path_info: path.after(script), ..found })),
+            Found::Route(Route::Script(found)) => {
+                Found::Route(Route::Script(Script { path_info: path.after(script), ..found }))
+            }
             other => other,
         }
     }
@@ -116,7 +127,9 @@ impl Router {
         match (is_php(name), is_php(&resolved)) {
             _ if !resolved.starts_with(&self.root) => Found::Forbidden,
             (false, false) => Found::Route(Route::File { name: name.to_owned(), resolved }),
-            (true, true) if !is_uploaded() => Found::Route(Route::Script(Script { file: resolved, name: url_of(name), path_info: Vec::new() })),
+            (true, true) if !is_uploaded() => {
+                Found::Route(Route::Script(Script { file: resolved, name: url_of(name), path_info: Vec::new() }))
+            }
             // A link must neither show a script's source nor run what is not a script.
             _ => Found::Forbidden,
         }

@@ -29,7 +29,8 @@ const DRAIN_TIME: Duration = Duration::from_secs(25);
 pub async fn serve(config: Config, php_threads: Handle, stop: impl Future<Output = ()>) -> Result<()> {
     let public = bind(config.server.listen_addr, "listen_addr")?;
     let internal = config.server.internal_addr.map(|address| bind(address, "internal_addr")).transpose()?;
-    let (address, internal_address) = (public.local_addr()?, internal.as_ref().map(TcpListener::local_addr).transpose()?);
+    let (address, internal_address) =
+        (public.local_addr()?, internal.as_ref().map(TcpListener::local_addr).transpose()?);
     let network = Arc::new(Network::new(config.server.resolvers, internal_address));
     let shared = Shared { runtime: Arc::new(Runtime::pooled()?), network, threads: php_threads };
     let sites = Arc::new(Sites::open(config.tenants, &shared)?);
@@ -37,7 +38,8 @@ pub async fn serve(config: Config, php_threads: Handle, stop: impl Future<Output
     let draining = CancellationToken::new();
     if let Some(listener) = internal {
         let draining = draining.clone();
-        let answer = move |request: Request<Incoming>, _| ready(internal::answer(request.uri().path(), draining.is_cancelled()));
+        let answer =
+            move |request: Request<Incoming>, _| ready(internal::answer(request.uri().path(), draining.is_cancelled()));
         tokio::spawn(listener::accept(listener, answer, pending()));
     }
     let answering = sites.clone();
@@ -62,7 +64,8 @@ pub async fn serve(config: Config, php_threads: Handle, stop: impl Future<Output
 
 fn bind(address: SocketAddr, key: &str) -> Result<TcpListener> {
     let variable = key.to_uppercase();
-    listener::bind(address).with_context(|| format!("cannot listen on {address}: choose another with {variable} or `{key}`"))
+    listener::bind(address)
+        .with_context(|| format!("cannot listen on {address}: choose another with {variable} or `{key}`"))
 }
 
 struct Sites {
@@ -77,7 +80,10 @@ impl Sites {
         let (mut all, mut by_host, mut faults) = (Vec::new(), HashMap::new(), Vec::new());
         for tenant in tenants {
             let (name, hosts) = (tenant.name.clone(), tenant.hosts.clone());
-            let site = Site::open(tenant, shared).map(Arc::new).map_err(|fault| faults.push((name, format!("{fault:#}")))).ok();
+            let site = Site::open(tenant, shared)
+                .map(Arc::new)
+                .map_err(|fault| faults.push((name, format!("{fault:#}"))))
+                .ok();
             by_host.extend(hosts.into_iter().map(|host| (host, site.clone())));
             all.extend(site);
         }
@@ -104,7 +110,8 @@ impl Sites {
         }
         let authority = authority(&request)?;
         let host = authority.as_ref().map_or("", Authority::host);
-        let site = HostPattern::matching(host).find_map(|pattern| self.by_host.get(&pattern)).ok_or(StatusCode::NOT_FOUND)?;
+        let site =
+            HostPattern::matching(host).find_map(|pattern| self.by_host.get(&pattern)).ok_or(StatusCode::NOT_FOUND)?;
         site.as_ref().ok_or(StatusCode::SERVICE_UNAVAILABLE)?.answer(request, authority, id, ends).await
     }
 }
@@ -118,8 +125,11 @@ fn authority(request: &Request<Incoming>) -> Result<Option<Authority>, StatusCod
         _ => None,
     };
     let is_sound = |named: &Authority| {
-        let has_sound_port = named.port().is_some() || named.as_str().strip_suffix(':').unwrap_or(named.as_str()) == named.host();
-        has_sound_port && !named.as_str().contains('@') && request.uri().authority().is_none_or(|target| target == named)
+        let has_sound_port =
+            named.port().is_some() || named.as_str().strip_suffix(':').unwrap_or(named.as_str()) == named.host();
+        has_sound_port
+            && !named.as_str().contains('@')
+            && request.uri().authority().is_none_or(|target| target == named)
     };
     named.filter(is_sound).map(Some).ok_or(StatusCode::BAD_REQUEST)
 }

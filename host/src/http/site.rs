@@ -36,7 +36,9 @@ impl Site {
         let grants = &self.tenant.grants;
         let path = UrlPath::parse(request.uri().path())?;
         let script = match self.router.route(&grants.files, &path).ok_or(StatusCode::NOT_FOUND)? {
-            Route::File { name, resolved } => return static_file::serve(&grants.files, &name, &resolved, request.method()),
+            Route::File { name, resolved } => {
+                return static_file::serve(&grants.files, &name, &resolved, request.method());
+            }
             Route::Script(script) => script,
         };
 

@@ -22,7 +22,8 @@ impl UrlPath {
         if !raw.starts_with('/') || decoded.contains(&0) {
             return Err(StatusCode::BAD_REQUEST);
         }
-        let segments: Vec<_> = decoded.split(|byte| *byte == b'/').filter(|segment| !segment.is_empty()).map(OsStr::from_bytes).collect();
+        let segments: Vec<_> =
+            decoded.split(|byte| *byte == b'/').filter(|segment| !segment.is_empty()).map(OsStr::from_bytes).collect();
         let is_hidden = |segment: &&OsStr| segment.as_bytes().starts_with(b".");
         let is_refused = match &segments[..] {
             [first, below @ ..] if *first == WELL_KNOWN => {

@@ -20,7 +20,9 @@ static BLANK_IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/blank-imag
 /// The engine must have [`InPlace`] as its code memory.
 pub fn load(engine: &Engine) -> Result<(Component, Module)> {
     // SAFETY: the build script compiled both with this version of Wasmtime, and nothing changes or frees a static.
-    unsafe { Ok((Component::deserialize_raw(engine, NonNull::from(&GUEST.0))?, Module::deserialize(engine, BLANK_IMAGE)?)) }
+    unsafe {
+        Ok((Component::deserialize_raw(engine, NonNull::from(&GUEST.0))?, Module::deserialize(engine, BLANK_IMAGE)?))
+    }
 }
 
 pub struct InPlace;

@@ -1,7 +1,7 @@
 //! What lives as long as the process: the engine, the compiled guest, and the threads that PHP runs on.
 
-use super::{embedded, features};
 use super::ticker::Ticker;
+use super::{embedded, features};
 use crate::capability::quota::Quota;
 use crate::capability::{self, State};
 use anyhow::{Context, Result};
@@ -10,8 +10,8 @@ use std::sync::Arc;
 use wasmtime::component::{InstancePre, Linker};
 use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig};
 
-/// Four times the guest's shadow stack, so that PHP's own check of that one comes first.
-const NATIVE_STACK: usize = 8 << 20;
+/// Eight times the guest's shadow stack, so that PHP's own check of that one comes first.
+const NATIVE_STACK: usize = 16 << 20;
 
 /// What the host's own frames may take, below the guest's.
 const HOST_STACK: usize = 1 << 20;
@@ -32,7 +32,8 @@ pub struct Runtime {
 impl Runtime {
     /// For a server: instances and stacks come from pools, sized so that we refuse before the kernel would.
     pub fn pooled() -> Result<Self> {
-        let mappings = std::fs::read_to_string("/proc/sys/vm/max_map_count").ok().and_then(|text| text.trim().parse().ok());
+        let mappings =
+            std::fs::read_to_string("/proc/sys/vm/max_map_count").ok().and_then(|text| text.trim().parse().ok());
         let mappings = mappings.unwrap_or(MAX_MAPPINGS).min(MAX_MAPPINGS);
         // A stack takes two mappings, used or not, and a live instance ten. That leaves a fifth for everything else.
         let (stacks, instances) = (mappings / 4, mappings / 32);

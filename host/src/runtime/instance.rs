@@ -1,8 +1,8 @@
 //! One instance of PHP: a `Store`, from its start to its end.
 
+use super::Runtime;
 use super::scheduler::{self, Intake};
 use super::ticker::TICK;
-use super::Runtime;
 use crate::capability::process::{Exit, Role};
 use crate::capability::quota::Share;
 use crate::capability::tasks::Verdict;
@@ -45,7 +45,9 @@ impl fmt::Display for Failure {
             Self::Overdue(setting) => write!(formatter, "PHP did not stop at its time limit ({setting})"),
             Self::OutOfMemory => write!(formatter, "the tenant is out of memory (limits.memory)"),
             Self::NoRoom => write!(formatter, "the server has no room for another instance (vm.max_map_count)"),
-            Self::NotReady => write!(formatter, "PHP did not start, or the worker script ended before its request loop"),
+            Self::NotReady => {
+                write!(formatter, "PHP did not start, or the worker script ended before its request loop")
+            }
             Self::Exited(status) => Exit(*status).fmt(formatter),
             Self::Trapped(trap) => write!(formatter, "PHP crashed: {trap}"),
         }
@@ -138,13 +140,18 @@ impl Instance {
         let stopwatch = store.data().process.stopwatch.clone();
         let result = {
             // An instance yields at each tick. Tokio's own budget would only make it poll its waits again and again.
-            let mut running = pin!(tokio::task::unconstrained(store.run_concurrent(async |store| work(store, guest).await)));
+            let mut running =
+                pin!(tokio::task::unconstrained(store.run_concurrent(async |store| work(store, guest).await)));
             poll_fn(|context| runtime.ticker.during(|| stopwatch.time(|| running.as_mut().poll(context)))).await
         };
         result.flatten().map_err(|error| {
             let failure = Failure::of(error, store.data());
             let is_overdue = matches!(failure, Failure::Overdue(_));
-            store.data_mut().tasks.abandon(if is_overdue { StatusCode::GATEWAY_TIMEOUT } else { StatusCode::INTERNAL_SERVER_ERROR });
+            store.data_mut().tasks.abandon(if is_overdue {
+                StatusCode::GATEWAY_TIMEOUT
+            } else {
+                StatusCode::INTERNAL_SERVER_ERROR
+            });
             failure
         })
     }

@@ -65,7 +65,11 @@ fn begin(store: &Accessor<State>, exchange: Option<Exchange>, time_limit: Option
 }
 
 /// Runs a call as a task that shares the instance with no other.
-pub async fn run_alone<R>(store: &Accessor<State>, time_limit: Option<Duration>, call: impl Future<Output = Result<R>>) -> Result<R> {
+pub async fn run_alone<R>(
+    store: &Accessor<State>,
+    time_limit: Option<Duration>,
+    call: impl Future<Output = Result<R>>,
+) -> Result<R> {
     let id = begin(store, None, time_limit);
     let (mut call, mut watchdog) = (pin!(call), Watchdog::new());
     let result = poll_fn(|context| {

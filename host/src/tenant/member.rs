@@ -20,7 +20,14 @@ pub fn live(pool: Arc<Pool>, index: u32) -> BoxFuture<'static, ()> {
             Ok(started) => started,
             Err(failure) => {
                 let retry_in = pool.note_failed_start(index);
-                tenant_log!(log, ERROR, event = "start_failed", worker = index, ?retry_in, "cannot start an instance: {failure}");
+                tenant_log!(
+                    log,
+                    ERROR,
+                    event = "start_failed",
+                    worker = index,
+                    ?retry_in,
+                    "cannot start an instance: {failure}"
+                );
                 return;
             }
         };
@@ -32,7 +39,14 @@ pub fn live(pool: Arc<Pool>, index: u32) -> BoxFuture<'static, ()> {
         drop(seat);
         let retired = match served {
             Ok(Some(reason)) => {
-                tenant_log!(log, INFO, event = "recycled", worker = index, reason = reason.name(), "Worker mode thread recycled");
+                tenant_log!(
+                    log,
+                    INFO,
+                    event = "recycled",
+                    worker = index,
+                    reason = reason.name(),
+                    "Worker mode thread recycled"
+                );
                 instance.retire().await
             }
             Ok(None) => {

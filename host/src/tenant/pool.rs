@@ -143,7 +143,8 @@ impl Pool {
         let state = &mut *self.state.lock();
         let result = change(state);
 
-        let count = |state: &State, wanted: fn(&Place) -> bool| state.places.values().filter(|place| wanted(place)).count();
+        let count =
+            |state: &State, wanted: fn(&Place) -> bool| state.places.values().filter(|place| wanted(place)).count();
         let mut unserved = state.queue.len().saturating_sub(count(state, |place| matches!(place, Place::Summoned)));
         // The lowest first, so that the others stay idle and can go.
         for place in state.places.values_mut() {
@@ -158,7 +159,8 @@ impl Pool {
 
         let workers = self.grants.config.pool.workers;
         let least = if state.is_closed { 0 } else { workers.min };
-        let needed = state.places.len() + unserved.saturating_sub(count(state, |place| matches!(place, Place::Starting)));
+        let needed =
+            state.places.len() + unserved.saturating_sub(count(state, |place| matches!(place, Place::Starting)));
         while !state.is_backing_off && state.places.len() < needed.clamp(least, workers.max) {
             let index = (0..).find(|index| !state.places.contains_key(index)).unwrap_or_default();
             state.places.insert(index, Place::Starting);

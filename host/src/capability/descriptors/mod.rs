@@ -2,13 +2,13 @@
 
 mod poll;
 
+use super::State;
 use super::files::{Listing, OpenFile};
 use super::process::Role;
 use super::sockets::Socket;
+use super::wit::Error;
 use super::wit::descriptors::{self, Events};
 use super::wit::process::{Host as _, Level};
-use super::wit::Error;
-use super::State;
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -105,7 +105,9 @@ impl descriptors::Host for State {
         let data = transferable(&data);
         match &**self.descriptors.get(number)? {
             &Descriptor::Log(level) => {
-                data.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()).for_each(|line| self.log(level, line.to_vec()));
+                data.split(|byte| *byte == b'\n')
+                    .filter(|line| !line.is_empty())
+                    .for_each(|line| self.log(level, line.to_vec()));
                 Ok(count(data.len()))
             }
             descriptor => Ok(count(rustix::io::write(descriptor.real()?, data)?)),

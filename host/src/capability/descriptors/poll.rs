@@ -35,7 +35,9 @@ impl<T> descriptors::HostWithStore<T> for Host {
         wait(accessor, share, async {
             let ready = match timeout {
                 Some(0) => ready_now(&watches)?,
-                Some(time) => tokio::time::timeout(Duration::from_nanos(time), ready(&watches)).await.ok().transpose()?,
+                Some(time) => {
+                    tokio::time::timeout(Duration::from_nanos(time), ready(&watches)).await.ok().transpose()?
+                }
                 None => Some(ready(&watches).await?),
             };
             Ok(ready.unwrap_or_else(|| vec![Events::empty(); watches.len()]))
@@ -70,7 +72,8 @@ async fn ready(watches: &[Watch]) -> Result<Vec<Events>, Error> {
 async fn event_on(real: BorrowedFd<'_>, interest: Interest) -> io::Result<()> {
     #[expect(unsafe_code, reason = "Tokio cannot check what a borrowed descriptor guarantees")]
     // SAFETY: a `BorrowedFd` stays open and the same for as long as it lives, and the registration owns it.
-    let register = |real| unsafe { AsyncFd::<BorrowedFd>::register_with_interest(real, interest) }.map_err(io::Error::from);
+    let register =
+        |real| unsafe { AsyncFd::<BorrowedFd>::register_with_interest(real, interest) }.map_err(io::Error::from);
     let copy;
     let registered = match register(real) {
         // Another task waits on it too, and epoll takes each number once.
@@ -98,7 +101,9 @@ pub fn ready_now(watches: &[Watch]) -> Result<Option<Vec<Events>>, Error> {
 
     let mut real: Vec<_> = watches
         .iter()
-        .filter_map(|(descriptor, events)| Some(PollFd::from_borrowed_fd(descriptor.as_ref()?.real().ok()?, flags_of(*events))))
+        .filter_map(|(descriptor, events)| {
+            Some(PollFd::from_borrowed_fd(descriptor.as_ref()?.real().ok()?, flags_of(*events)))
+        })
         .collect();
     rustix::event::poll(&mut real, Some(&Timespec::default()))?;
     let mut polled = real.iter().map(|polled| events_of(polled.revents()));

@@ -80,7 +80,19 @@ impl From<Node> for Metadata {
 impl Metadata {
     /// For what has no file of the host's behind it.
     fn made_up(mode: u32) -> Self {
-        Self { device: 0, inode: 0, links: 1, size: 0, blocks: 0, accessed: 0, modified: 0, changed: 0, mode, user: 0, group: 0 }
+        Self {
+            device: 0,
+            inode: 0,
+            links: 1,
+            size: 0,
+            blocks: 0,
+            accessed: 0,
+            modified: 0,
+            changed: 0,
+            mode,
+            user: 0,
+            group: 0,
+        }
     }
 }
 
@@ -136,7 +148,9 @@ impl files::Host for State {
         };
         match files.place(&files.resolve(path(&at)?, true)?) {
             Place::Nowhere => Err(Error::NotFound),
-            Place::Beneath { writable: false, .. } | Place::File { writable: false, .. } | Place::Scaffold if modes.writable => {
+            Place::Beneath { writable: false, .. } | Place::File { writable: false, .. } | Place::Scaffold
+                if modes.writable =>
+            {
                 Err(Error::ReadOnly)
             }
             Place::Beneath { dir, path, .. } => Ok(dir.access(path, AccessType::Access(modes))?),
@@ -159,7 +173,10 @@ impl files::Host for State {
         let (resolved, _) = files.find("/".as_ref(), path(&at)?)?;
         let Place::Beneath { dir, .. } = files.place(&resolved) else { return Ok(Space { total: 0, available: 0 }) };
         let disk = rustix::fs::fstatvfs(dir)?;
-        Ok(Space { total: disk.f_blocks.saturating_mul(disk.f_frsize), available: disk.f_bavail.saturating_mul(disk.f_frsize) })
+        Ok(Space {
+            total: disk.f_blocks.saturating_mul(disk.f_frsize),
+            available: disk.f_bavail.saturating_mul(disk.f_frsize),
+        })
     }
 
     fn make_directory(&mut self, at: Vec<u8>, mode: u32) -> Result<()> {
@@ -167,7 +184,8 @@ impl files::Host for State {
         if files.metadata(at, false).is_ok() {
             return Err(Error::Exists);
         }
-        Ok(files.change_name(at, |dir, name| dir.create_dir_with(name, DirBuilder::new().mode(mode & PERMISSION_BITS)))?)
+        Ok(files
+            .change_name(at, |dir, name| dir.create_dir_with(name, DirBuilder::new().mode(mode & PERMISSION_BITS)))?)
     }
 
     fn remove_directory(&mut self, at: Vec<u8>) -> Result<()> {
@@ -186,11 +204,15 @@ impl files::Host for State {
     /// The old name must be writable too, or the new one would be a way to change a read-only file.
     fn hard_link(&mut self, old: Vec<u8>, new: Vec<u8>) -> Result<()> {
         let (files, new) = (&self.grants.files, path(&new)?);
-        Ok(files.change_name(path(&old)?, |from, old| files.change_name(new, |to, new| from.hard_link(old, to, new)))?)
+        Ok(files
+            .change_name(path(&old)?, |from, old| files.change_name(new, |to, new| from.hard_link(old, to, new)))?)
     }
 
     fn symbolic_link(&mut self, target: Vec<u8>, link: Vec<u8>) -> Result<()> {
-        Ok(self.grants.files.change_name(path(&link)?, |dir, name| dir.symlink_contents(OsStr::from_bytes(&target), name))?)
+        Ok(self
+            .grants
+            .files
+            .change_name(path(&link)?, |dir, name| dir.symlink_contents(OsStr::from_bytes(&target), name))?)
     }
 
     fn set_mode(&mut self, at: Vec<u8>, mode: u32) -> Result<()> {

@@ -40,14 +40,18 @@ pub fn open(config: &config::Files) -> Result<(Vec<Mount>, Option<TempDir>)> {
     };
 
     let file = |at: &str, host: PathBuf, writable| Mount { at: at.into(), source: Source::File(host), writable };
-    let mut mounts = vec![file("/dev/null", "/dev/null".into(), true), file("/dev/urandom", "/dev/urandom".into(), false)];
+    let mut mounts =
+        vec![file("/dev/null", "/dev/null".into(), true), file("/dev/urandom", "/dev/urandom".into(), false)];
     // OpenSSL looks in the first place and curl in the second.
     if let Some(bundle) = openssl_probe::probe().cert_file {
-        mounts.extend(["/etc/ssl/cert.pem", "/etc/ssl/certs/ca-certificates.crt"].map(|at| file(at, bundle.clone(), false)));
+        mounts.extend(
+            ["/etc/ssl/cert.pem", "/etc/ssl/certs/ca-certificates.crt"].map(|at| file(at, bundle.clone(), false)),
+        );
     }
     mounts.extend(open_one(&config::Mount::new(tmp, "/tmp", true), &[])?);
     for mount in &config.mounts {
-        mounts.extend(open_one(mount, &config.hidden).with_context(|| format!("cannot mount {}", mount.host.display()))?);
+        mounts
+            .extend(open_one(mount, &config.hidden).with_context(|| format!("cannot mount {}", mount.host.display()))?);
     }
     mounts.reverse();
     mounts.sort_by(|one, other| other.at.cmp(&one.at));
@@ -66,7 +70,8 @@ fn open_one(config: &config::Mount, hidden: &[PathBuf]) -> Result<Vec<Mount>> {
     let dir = Dir::open_ambient_dir(&host, ambient_authority())?;
     let mut mounts = Vec::new();
     // A folder inside a writable one is left out: the tenant could swap it for a link to a read-only one.
-    let is_outermost = |folder: &&PathBuf| !config.writable.iter().any(|other| other != *folder && folder.starts_with(other));
+    let is_outermost =
+        |folder: &&PathBuf| !config.writable.iter().any(|other| other != *folder && folder.starts_with(other));
     for folder in config.writable.iter().filter(is_outermost).filter(|_| !writable) {
         let source = Source::Subfolder(open_subfolder(&dir, folder)?);
         mounts.push(Mount { at: config.guest.join(folder), source, writable: true });
@@ -84,6 +89,9 @@ fn open_one(config: &config::Mount, hidden: &[PathBuf]) -> Result<Vec<Mount>> {
 fn open_subfolder(dir: &Dir, folder: &Path) -> Result<Dir> {
     let made = dir.create_dir_with(folder, cap_std::fs::DirBuilder::new().recursive(true).mode(0o755));
     dir.open_dir(folder).or_else(|error| made.and(Err(error))).with_context(|| {
-        format!("cannot open its writable folder `{}`; if that is a link to another place, use `mounts`", folder.display())
+        format!(
+            "cannot open its writable folder `{}`; if that is a link to another place, use `mounts`",
+            folder.display()
+        )
     })
 }

@@ -26,8 +26,15 @@ pub struct Namespace {
 
 /// What a path with no link in it names.
 pub enum Place<'a> {
-    Beneath { dir: &'a Dir, path: &'a Path, writable: bool },
-    File { host: &'a Path, writable: bool },
+    Beneath {
+        dir: &'a Dir,
+        path: &'a Path,
+        writable: bool,
+    },
+    File {
+        host: &'a Path,
+        writable: bool,
+    },
     /// A folder that exists only because something is mounted below it.
     Scaffold,
     Nowhere,
@@ -160,7 +167,8 @@ impl Namespace {
     }
 
     pub fn metadata(&self, path: &Path, follow: bool) -> Result<Node> {
-        let quick = self.shortcut(path, |dir, rest| if follow { dir.metadata(rest) } else { dir.symlink_metadata(rest) });
+        let quick =
+            self.shortcut(path, |dir, rest| if follow { dir.metadata(rest) } else { dir.symlink_metadata(rest) });
         quick.map_or_else(|| self.node(&self.resolve(path, follow)?), |metadata| metadata.map(Node::Real))
     }
 
@@ -280,19 +288,26 @@ mod tests {
         let files = Namespace::open(&config::Files { mounts, tmp: None, hidden, working_directory: "/".into() })?;
 
         let reached_code = std::cell::Cell::new(0);
-        property::check("/app(/data)?(/(app|data|up|out|root|host|loop|site|\\.\\.|\\.|)){0,4}/(secret|link|code)", |path| {
-            let mut contents = String::new();
-            if let Ok(mut file) = files.open_file(path.as_ref(), &How { read: true, follow: true, ..How::default() }) {
-                file.read_to_string(&mut contents)?;
-            }
-            prop_assert_ne!(&contents, "secret");
-            reached_code.set(reached_code.get() + u32::from(contents == "code"));
-            if let Ok(mut file) = files.open_file(path.as_ref(), &How { write: true, follow: true, ..How::default() }) {
-                file.write_all(b"overwritten")?;
-            }
-            prop_assert_eq!(fs::read_to_string(at("site/code"))?, "code");
-            Ok(())
-        });
+        property::check(
+            "/app(/data)?(/(app|data|up|out|root|host|loop|site|\\.\\.|\\.|)){0,4}/(secret|link|code)",
+            |path| {
+                let mut contents = String::new();
+                if let Ok(mut file) =
+                    files.open_file(path.as_ref(), &How { read: true, follow: true, ..How::default() })
+                {
+                    file.read_to_string(&mut contents)?;
+                }
+                prop_assert_ne!(&contents, "secret");
+                reached_code.set(reached_code.get() + u32::from(contents == "code"));
+                if let Ok(mut file) =
+                    files.open_file(path.as_ref(), &How { write: true, follow: true, ..How::default() })
+                {
+                    file.write_all(b"overwritten")?;
+                }
+                prop_assert_eq!(fs::read_to_string(at("site/code"))?, "code");
+                Ok(())
+            },
+        );
         assert!(reached_code.get() > 10, "the paths hardly ever lead anywhere");
         Ok(())
     }

@@ -8,8 +8,13 @@ use hyper::{Response, StatusCode};
 /// Clients and proxies refuse far less.
 const MAX_HEAD_BYTES: usize = 128 << 10;
 
-const HOP_BY_HOP: [HeaderName; 5] =
-    [header::CONNECTION, header::TRANSFER_ENCODING, header::UPGRADE, header::TRAILER, HeaderName::from_static("keep-alive")];
+const HOP_BY_HOP: [HeaderName; 5] = [
+    header::CONNECTION,
+    header::TRANSFER_ENCODING,
+    header::UPGRADE,
+    header::TRAILER,
+    HeaderName::from_static("keep-alive"),
+];
 
 pub fn parse(mut status: u16, lines: &[Vec<u8>]) -> Result<Response<()>> {
     let size: usize = lines.iter().map(Vec::len).sum();
@@ -20,7 +25,8 @@ pub fn parse(mut status: u16, lines: &[Vec<u8>]) -> Result<Response<()>> {
         let Some(colon) = line.iter().position(|byte| *byte == b':') else { continue };
         let name = HeaderName::from_bytes(line[..colon].trim_ascii()).ok();
         let header = name.zip(HeaderValue::from_bytes(line[colon + 1..].trim_ascii()).ok());
-        let (name, value) = header.with_context(|| format!("PHP sent a header that HTTP cannot carry: {}", text(line)))?;
+        let (name, value) =
+            header.with_context(|| format!("PHP sent a header that HTTP cannot carry: {}", text(line)))?;
         if name == "status" {
             status = value.to_str().ok().and_then(|text| text.get(..3)?.parse().ok()).unwrap_or(status);
         } else if name == header::CONTENT_LENGTH {
@@ -32,7 +38,8 @@ pub fn parse(mut status: u16, lines: &[Vec<u8>]) -> Result<Response<()>> {
         }
     }
     let status_code = StatusCode::from_u16(status).ok().filter(|code| !code.is_informational());
-    *head.status_mut() = status_code.with_context(|| format!("PHP sent the status {status}, which cannot end a request"))?;
+    *head.status_mut() =
+        status_code.with_context(|| format!("PHP sent the status {status}, which cannot end a request"))?;
     Ok(head)
 }
 
@@ -51,7 +58,9 @@ mod tests {
             prop_assert!(head.status().as_u16() >= 200);
             prop_assert!(head.headers().get_all(header::CONTENT_LENGTH).iter().count() <= 1);
             for (name, value) in head.headers() {
-                prop_assert!(name == "x-a" || name == "content-length" && value.as_bytes().iter().all(u8::is_ascii_digit));
+                prop_assert!(
+                    name == "x-a" || name == "content-length" && value.as_bytes().iter().all(u8::is_ascii_digit)
+                );
                 prop_assert!(!value.as_bytes().contains(&b'\n'));
             }
             Ok(())

@@ -81,7 +81,13 @@ impl wit::http::Host for State {
             Ok(head) => response.set_head(head),
             Err(problem) => {
                 response.refuse(StatusCode::INTERNAL_SERVER_ERROR);
-                tenant_log!(self.grants.log, ERROR, request_id = self.tasks.request_id(), event = "bad_response", "{problem}");
+                tenant_log!(
+                    self.grants.log,
+                    ERROR,
+                    request_id = self.tasks.request_id(),
+                    event = "bad_response",
+                    "{problem}"
+                );
             }
         }
         Ok(())

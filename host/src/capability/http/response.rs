@@ -58,7 +58,10 @@ pub struct Held {
 pub enum Response {
     Held(Box<Held>),
     /// Dropped without `complete`, it breaks off the connection, so that the client cannot take a part for the whole.
-    Streaming { parts: mpsc::Sender<Bytes>, complete: oneshot::Sender<()> },
+    Streaming {
+        parts: mpsc::Sender<Bytes>,
+        complete: oneshot::Sender<()>,
+    },
     Over,
 }
 
@@ -96,7 +99,11 @@ impl Response {
         if let Self::Held(held) = self {
             let Output { bytes, charge } = &mut held.output;
             if !flush && bytes.len() + data.len() <= MAX_HELD_BYTES && charge.grow(data.len() as u64) {
-                if bytes.is_empty() { *bytes = data } else { bytes.extend(data) }
+                if bytes.is_empty() {
+                    *bytes = data
+                } else {
+                    bytes.extend(data)
+                }
                 return None;
             }
             self.start_streaming();
@@ -112,7 +119,8 @@ impl Response {
         let (complete, completed) = oneshot::channel();
         let head = held.take_head();
         let ending = stream::once(completed).filter_map(async |ending| Some(Err(io::Error::other(ending.err()?))));
-        let body = stream::iter([Bytes::from_owner(held.output)]).chain(stream::poll_fn(move |context| unread.poll_recv(context)));
+        let body = stream::iter([Bytes::from_owner(held.output)])
+            .chain(stream::poll_fn(move |context| unread.poll_recv(context)));
         let body = StreamBody::new(body.map(|part| Ok(Frame::data(part))).chain(ending)).boxed_unsync();
         let _ = held.reply.send(Ok(head.map(|()| body)));
         *self = Self::Streaming { parts, complete };
@@ -146,7 +154,9 @@ impl Held {
         let mut head = self.head.take().unwrap_or_default();
         match self.outcome {
             Outcome::TimedOut => *head.status_mut() = StatusCode::GATEWAY_TIMEOUT,
-            Outcome::Failed if head.status() == StatusCode::OK => *head.status_mut() = StatusCode::INTERNAL_SERVER_ERROR,
+            Outcome::Failed if head.status() == StatusCode::OK => {
+                *head.status_mut() = StatusCode::INTERNAL_SERVER_ERROR
+            }
             Outcome::Failed | Outcome::Fine => {}
         }
         head

@@ -12,7 +12,9 @@ use super::wit::Error;
 use super::wit::sockets::{self, Address, Direction, Endpoint, Family, Kind, Setting};
 use super::{Grants, Host, State};
 use crate::telemetry::{tenant_log, text};
-use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketAddrAny, SocketAddrUnix, SocketFlags, SocketType, sockopt};
+use rustix::net::{
+    self, AddressFamily, RecvFlags, SendFlags, SocketAddrAny, SocketAddrUnix, SocketFlags, SocketType, sockopt,
+};
 use std::ffi::OsStr;
 use std::fmt::Display;
 use std::net::{IpAddr, SocketAddr};
@@ -66,7 +68,13 @@ impl From<SocketAddrAny> for Address {
 
 fn refuse(grants: &Grants, rule: impl Display) -> Error {
     let rule = text(rule.to_string().as_bytes());
-    tenant_log!(grants.log, WARN, event = "outbound_refused", rule, "refused a connection: add `{rule}` to allow_outbound");
+    tenant_log!(
+        grants.log,
+        WARN,
+        event = "outbound_refused",
+        rule,
+        "refused a connection: add `{rule}` to allow_outbound"
+    );
     Error::Access
 }
 
@@ -79,7 +87,8 @@ impl State {
     }
 
     fn add_socket(&mut self, real: OwnedFd) -> Result<u32> {
-        let connection = self.grants.connections.take_one(&self.grants.log, "a socket").ok_or(Error::TooManyDescriptors)?;
+        let connection =
+            self.grants.connections.take_one(&self.grants.log, "a socket").ok_or(Error::TooManyDescriptors)?;
         self.descriptors.insert(Descriptor::Socket(Socket { real, _connection: connection }))
     }
 
@@ -87,19 +96,29 @@ impl State {
     fn permitted(&self, address: Address) -> Result<SocketAddrAny> {
         let outbound = &self.grants.config.outbound;
         match address {
-            Address::Unix(path) if outbound.allows_path(OsStr::from_bytes(&path).as_ref()) => Ok(SocketAddrUnix::new(path)?.into()),
+            Address::Unix(path) if outbound.allows_path(OsStr::from_bytes(&path).as_ref()) => {
+                Ok(SocketAddrUnix::new(path)?.into())
+            }
             Address::Unix(path) => Err(refuse(&self.grants, format_args!("unix:{}", text(&path)))),
             Address::Internet(Endpoint { ip, port }) => {
-                let ip = <[u8; 4]>::try_from(ip).map(IpAddr::from).or_else(|ip| <[u8; 16]>::try_from(ip).map(IpAddr::from));
+                let ip =
+                    <[u8; 4]>::try_from(ip).map(IpAddr::from).or_else(|ip| <[u8; 16]>::try_from(ip).map(IpAddr::from));
                 let ip = ip.map_err(|_| Error::Invalid)?;
                 let judged = SocketAddr::new(policy::effective(ip), port);
                 let names = self.resolved.names_of(judged.ip());
                 if self.grants.network.is_internal_listener(judged) {
-                    tenant_log!(self.grants.log, WARN, event = "outbound_refused", "refused a connection to the internal listener");
+                    tenant_log!(
+                        self.grants.log,
+                        WARN,
+                        event = "outbound_refused",
+                        "refused a connection to the internal listener"
+                    );
                     return Err(Error::Access);
                 }
                 match names.last() {
-                    _ if outbound.allows_address(judged.ip(), Some(port), &names) => Ok(SocketAddr::new(ip, port).into()),
+                    _ if outbound.allows_address(judged.ip(), Some(port), &names) => {
+                        Ok(SocketAddr::new(ip, port).into())
+                    }
                     Some(name) => Err(refuse(&self.grants, format_args!("{name}:{port}"))),
                     None => Err(refuse(&self.grants, judged)),
                 }
@@ -170,21 +189,29 @@ impl sockets::Host for State {
 }
 
 impl<T> sockets::HostWithStore<T> for Host {
-    async fn look_up(accessor: &Accessor<T, Self>, name: Vec<u8>, share: bool) -> wasmtime::Result<Result<Vec<Vec<u8>>>> {
+    async fn look_up(
+        accessor: &Accessor<T, Self>,
+        name: Vec<u8>,
+        share: bool,
+    ) -> wasmtime::Result<Result<Vec<Vec<u8>>>> {
         let grants = accessor.with(|mut access| access.get().grants.clone());
-        let Some(name) = String::from_utf8(name).ok().filter(|name| name.len() <= MAX_NAME && is_plain_name(name)) else {
+        let Some(name) = String::from_utf8(name).ok().filter(|name| name.len() <= MAX_NAME && is_plain_name(name))
+        else {
             return Ok(Err(Error::NotFound));
         };
         wait(accessor, share, async {
             let outbound = &grants.config.outbound;
-            let mut found = if outbound.allows_lookup(&name) { grants.network.look_up(&name).await? } else { Vec::new() };
+            let mut found =
+                if outbound.allows_lookup(&name) { grants.network.look_up(&name).await? } else { Vec::new() };
             found.retain(|ip| outbound.allows_address(policy::effective(*ip), None, &[&name]));
             if found.is_empty() {
                 return Err(refuse(&grants, format_args!("{name}:PORT")));
             }
             // IPv4 first, which works on more machines.
             found.sort_by_key(IpAddr::is_ipv6);
-            accessor.with(|mut access| found.iter().for_each(|ip| access.get().resolved.remember(policy::effective(*ip), &name)));
+            accessor.with(|mut access| {
+                found.iter().for_each(|ip| access.get().resolved.remember(policy::effective(*ip), &name))
+            });
             Ok(found.into_iter().map(octets).collect())
         })
         .await

@@ -29,7 +29,8 @@ impl Network {
         self.internal_listener.is_some_and(|listener| {
             // Only this machine's own addresses can be bound.
             let is_local = || UdpSocket::bind((address.ip(), 0)).is_ok();
-            listener.port() == address.port() && (listener.ip() == address.ip() || listener.ip().is_unspecified() && is_local())
+            listener.port() == address.port()
+                && (listener.ip() == address.ip() || listener.ip().is_unspecified() && is_local())
         })
     }
 

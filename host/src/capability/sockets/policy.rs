@@ -9,7 +9,9 @@ use std::path::Path;
 impl Outbound {
     fn any_rule(&self, allows: impl Fn(&Destination, &RangeInclusive<u16>) -> bool) -> bool {
         let Self::Only(rules) = self else { return true };
-        rules.iter().any(|rule| matches!(rule, OutboundRule::Internet(destination, ports) if allows(destination, ports)))
+        rules
+            .iter()
+            .any(|rule| matches!(rule, OutboundRule::Internet(destination, ports) if allows(destination, ports)))
     }
 
     /// A lookup carries its name out of the machine, so a rule for one address allows none but that of `localhost`.
@@ -24,7 +26,9 @@ impl Outbound {
     /// `names` are those that the host has resolved to `ip`. With no `port`, any will do.
     pub fn allows_address(&self, ip: IpAddr, port: Option<u16>, names: &[&str]) -> bool {
         self.any_rule(|destination, ports| {
-            let is_named = |pattern: &HostPattern| names.iter().any(|name| HostPattern::matching(name).any(|found| found == *pattern));
+            let is_named = |pattern: &HostPattern| {
+                names.iter().any(|name| HostPattern::matching(name).any(|found| found == *pattern))
+            };
             port.is_none_or(|port| ports.contains(&port))
                 && match destination {
                     Destination::Names(pattern @ HostPattern::Exact(_)) => is_named(pattern),
@@ -119,14 +123,24 @@ mod tests {
         property::check((inward, any::<u16>()), |(octets, port)| {
             let ip = Ipv4Addr::from(octets);
             let embedded = |prefix: u128, shift: u32| IpAddr::V6((prefix | u128::from(ip.to_bits()) << shift).into());
-            let spellings =
-                [ip.into(), ip.to_ipv6_mapped().into(), embedded(0, 0), embedded(0x64_ff9b << 96, 0), embedded(0x2002 << 112, 80)];
+            let spellings = [
+                ip.into(),
+                ip.to_ipv6_mapped().into(),
+                embedded(0, 0),
+                embedded(0x64_ff9b << 96, 0),
+                embedded(0x2002 << 112, 80),
+            ];
             for spelling in spellings {
-                prop_assert!(!outbound.allows_address(effective(spelling), Some(port), &["api.shop.example"]), "{spelling}");
+                prop_assert!(
+                    !outbound.allows_address(effective(spelling), Some(port), &["api.shop.example"]),
+                    "{spelling}"
+                );
             }
             Ok(())
         });
-        for (ip, allowed) in [("::1", false), ("fe80::1", false), ("fd00::1", false), ("2606::1", true), ("93.184.1.1", true)] {
+        for (ip, allowed) in
+            [("::1", false), ("fe80::1", false), ("fd00::1", false), ("2606::1", true), ("93.184.1.1", true)]
+        {
             assert_eq!(outbound.allows_address(ip.parse()?, Some(443), &[]), allowed, "{ip}");
         }
         Ok(())

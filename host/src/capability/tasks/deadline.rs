@@ -41,7 +41,8 @@ pub struct Deadline {
 
 impl Deadline {
     pub fn new(started: Instant, request_time: Option<Duration>) -> Self {
-        let mut deadline = Self { started, tenants: None, stage: Stage::Running { own: None }, run_while_overdue: Duration::ZERO };
+        let mut deadline =
+            Self { started, tenants: None, stage: Stage::Running { own: None }, run_while_overdue: Duration::ZERO };
         deadline.set_tenants("limits.request_time", request_time);
         deadline
     }

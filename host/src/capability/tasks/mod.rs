@@ -140,7 +140,10 @@ impl Tasks {
     }
 
     pub(super) fn exchange_of(&mut self, id: TaskId) -> Result<&mut Exchange> {
-        self.all.get_mut(&id).and_then(|task| task.exchange.as_mut()).ok_or_else(|| format_err!("the task has no request"))
+        self.all
+            .get_mut(&id)
+            .and_then(|task| task.exchange.as_mut())
+            .ok_or_else(|| format_err!("the task has no request"))
     }
 
     /// A response that is on its way may take longer than a request.

@@ -121,7 +121,9 @@ impl<'de> Deserialize<'de> for Ini {
         let mut directives = Vec::new();
         while let Some((name, value)) = pending.pop() {
             match value {
-                Value::Table(table) => pending.extend(table.into_iter().map(|(key, value)| (format!("{name}.{key}"), value))),
+                Value::Table(table) => {
+                    pending.extend(table.into_iter().map(|(key, value)| (format!("{name}.{key}"), value)))
+                }
                 value => directives.push((name, as_in_php_ini(scalar(value)?))),
             }
         }

@@ -53,7 +53,9 @@ struct Places<'a> {
     state: &'a Path,
 }
 
-fn check_hosts<'a>(tenants: impl IntoIterator<Item = (&'a Spanned<String>, &'a document::Tenant)>) -> Result<(), Problem> {
+fn check_hosts<'a>(
+    tenants: impl IntoIterator<Item = (&'a Spanned<String>, &'a document::Tenant)>,
+) -> Result<(), Problem> {
     let mut owners = HashMap::new();
     for (name, tenant) in tenants {
         if tenant.hosts.get_ref().is_empty() {
@@ -71,10 +73,15 @@ fn check_hosts<'a>(tenants: impl IntoIterator<Item = (&'a Spanned<String>, &'a d
 fn tenant(name: Spanned<String>, table: document::Tenant, places: &Places) -> Result<Tenant, Problem> {
     // The name is also that of a folder.
     let is_plain = |character: char| character.is_ascii_alphanumeric() || "._-".contains(character);
-    if !name.get_ref().starts_with(|first: char| first.is_ascii_alphanumeric()) || !name.get_ref().chars().all(is_plain) {
-        return Err(Problem::at(&name, "a tenant's name has letters, digits, `.`, `_` and `-`, and starts with one of the first two"));
+    if !name.get_ref().starts_with(|first: char| first.is_ascii_alphanumeric()) || !name.get_ref().chars().all(is_plain)
+    {
+        return Err(Problem::at(
+            &name,
+            "a tenant's name has letters, digits, `.`, `_` and `-`, and starts with one of the first two",
+        ));
     }
-    if let Some(variable) = table.env.keys().find(|key| key.get_ref().is_empty() || key.get_ref().contains(['=', '\0'])) {
+    if let Some(variable) = table.env.keys().find(|key| key.get_ref().is_empty() || key.get_ref().contains(['=', '\0']))
+    {
         return Err(Problem::at(variable, "a variable's name cannot be empty or hold `=`"));
     }
     Ok(Tenant {
@@ -102,7 +109,11 @@ fn files(name: &str, table: &document::Tenant, places: &Places) -> Result<Files,
         if mounts.iter().any(|earlier| earlier.guest == *guest) {
             return Err(Problem::at(&mount.guest, format!("something is already mounted at {}", guest.display())));
         }
-        mounts.push(Mount::new(places.folder.join(&mount.host), guest, mount.writable.as_ref().is_some_and(|on| on.0.0)));
+        mounts.push(Mount::new(
+            places.folder.join(&mount.host),
+            guest,
+            mount.writable.as_ref().is_some_and(|on| on.0.0),
+        ));
     }
     Ok(Files {
         mounts,
@@ -119,7 +130,10 @@ fn inside_dir(path: &Spanned<PathBuf>, key: &str) -> Result<PathBuf, Problem> {
         return Ok(parts.collect());
     }
     let path_text = path.get_ref().display();
-    Err(Problem::at(path, format!("cannot use `{path_text}`: `{key}` is relative to `dir` and inside it, like `public`")))
+    Err(Problem::at(
+        path,
+        format!("cannot use `{path_text}`: `{key}` is relative to `dir` and inside it, like `public`"),
+    ))
 }
 
 fn site(table: &document::Tenant) -> Result<Site, Problem> {
@@ -142,7 +156,10 @@ fn site(table: &document::Tenant) -> Result<Site, Problem> {
 fn pool(table: &document::Tenant) -> Pool {
     let default = Pool::new(table.workers.as_ref().map_or(Workers { min: 0, max: 8 }, |workers| workers.0));
     Pool {
-        idle_time: table.php_workers_idle_seconds.as_ref().map_or(default.idle_time, |n| Duration::from_secs(n.0.0.into())),
+        idle_time: table
+            .php_workers_idle_seconds
+            .as_ref()
+            .map_or(default.idle_time, |n| Duration::from_secs(n.0.0.into())),
         max_fibers: table.worker_max_fibers.as_ref().map_or(default.max_fibers, |count| count.0.0 as usize),
         max_heap: table.worker_max_memory_mib.as_ref().map_or(0, |mib| u64::from(mib.0.0) << 20),
         hooks: table.runtime_hooks.as_ref().map(|hooks| hooks.0).unwrap_or_default(),

@@ -1,0 +1,60 @@
+//! nginx + PHP-FPM, tuned as an operator would: opcache, a static pool, a Unix socket, and no access log.
+
+use crate::load::Target;
+use crate::support::process::{Process, copy_folder, free_address, output_of};
+use crate::support::services::Service;
+use crate::support::{checkout, eventually};
+use std::process::Command;
+
+pub struct Fpm {
+    pub name: String,
+    _fpm: Process,
+    nginx: Service,
+}
+
+/// `PHP_FPM` is the command, and `PHP_OPCACHE` the path of its opcache.
+fn fpm_command() -> Command {
+    let variable = |name| std::env::var(name).expect("benches/run finds PHP-FPM");
+    let mut command = Command::new(variable("PHP_FPM"));
+    command.args(["-n", "-d", &format!("zend_extension={}", variable("PHP_OPCACHE"))]);
+    command.args(
+        variable("PHP_EXTENSIONS").split_whitespace().flat_map(|path| ["-d".to_owned(), format!("extension={path}")]),
+    );
+    command
+}
+
+impl Fpm {
+    pub fn start(children: usize, variables: &[(&str, String)]) -> Self {
+        let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
+        copy_folder(&checkout().join("benches/site"), &folder.path().join("site"));
+        let at = folder.path().display().to_string();
+        let variables: String = variables.iter().map(|(name, value)| format!("env[{name}] = {value}\n")).collect();
+        let config = format!(
+            "[global]\nerror_log = {at}/fpm.log\n[site]\nlisten = {at}/fpm.sock\npm = static\npm.max_children = {children}\n{variables}"
+        );
+        std::fs::write(folder.path().join("fpm.conf"), config).unwrap();
+        let mut command = fpm_command();
+        command.args(["--nodaemonize", "--allow-to-run-as-root", "--fpm-config", &format!("{at}/fpm.conf")]);
+        for setting in
+            ["error_reporting=E_ALL&~E_DEPRECATED", "opcache.file_update_protection=0", &format!("sys_temp_dir={at}")]
+        {
+            command.args(["-d", setting]);
+        }
+        let fpm = Process::start(&mut command);
+        eventually("PHP-FPM to listen", || folder.path().join("fpm.sock").exists().then_some(()));
+
+        let server = format!(
+            "listen {address} backlog=4096; root {at}/site; location / {{ include /etc/nginx/fastcgi.conf; fastcgi_pass unix:{at}/fpm.sock; }}"
+        );
+        let version = output_of(fpm_command().arg("-v")).split(' ').nth(1).unwrap().to_owned();
+        Self {
+            name: format!("nginx + PHP-FPM {version}"),
+            _fpm: fpm,
+            nginx: Service::nginx(folder, address, "", &server),
+        }
+    }
+
+    pub fn target(&self, path: &'static str) -> Target {
+        Target { address: self.nginx.address, host: "fpm", path }
+    }
+}

@@ -1,0 +1,6 @@
+<?php
+
+declare(strict_types=1);
+
+error_log('parked');
+sleep(200);

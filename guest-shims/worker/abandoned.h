@@ -1,0 +1,10 @@
+// The variables of the frames that a fatal error skips. Left there, they would keep their locks, transactions and
+// Fibers for as long as the worker lives.
+#pragma once
+#include "worker/request.h"
+
+// Takes them out of the frames, running no PHP code. Call it just before the bailout. Temporaries leak.
+void abandoned_collect(struct request *request);
+
+// Frees those of the current request.
+void abandoned_release(void);
