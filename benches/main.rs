@@ -97,9 +97,7 @@ fn backend() {
 }
 
 fn resident_kib(server: &Server) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", server.process.0.id())).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
-    line.trim().trim_end_matches(" kB").parse().unwrap()
+    server.process.kibibytes("VmRSS").into()
 }
 
 fn parked() {

@@ -71,6 +71,41 @@ fn persistent_connections_are_a_pool() {
     server.give_sign();
     assert_eq!((holder.response().text(), connection_id()), (first.clone(), first));
     // Constructors that race each get a connection of their own.
-    at_once(30, |_| connection_id());
+    std::fs::remove_file(server.path("data/go")).unwrap();
+    let racing: Vec<_> = (0..30).map(|_| server.request("/connections/persistent.php?hold").begin()).collect();
+    server.await_lines(31, "message", "parked");
+    server.give_sign();
+    let ids: std::collections::HashSet<_> =
+        racing.into_iter().map(|mut connection| connection.response().text()).collect();
+    assert_eq!(ids.len(), 30);
     assert!(server.lines("level", "ERROR").is_empty());
+}
+
+#[test]
+fn a_transaction_that_a_request_leaves_open_does_not_pass_to_the_next() {
+    with_each_client("", |server, _| {
+        assert_eq!(server.get("/connections/transaction.php?begin").status, 500);
+        assert_eq!(server.get("/connections/transaction.php").text(), "0");
+        assert!(server.lines("event", "recycled").is_empty());
+    });
+}
+
+#[test]
+fn a_shared_connection_that_a_timeout_cuts_off_is_replaced_with_its_worker() {
+    with_each_client("", |server, _| {
+        assert_eq!(server.get("/connections/transaction.php?overrun").status, 504);
+        assert_eq!(server.get("/connections/transaction.php").text(), "0");
+    });
+}
+
+#[test]
+fn closing_a_connection_waits_for_the_request_that_holds_it() {
+    with_each_client("", |server, _| {
+        let mut holder = server.request("/connections/use.php?value=holder&hold").begin();
+        server.await_line("message", "claimed");
+        let mut closing = server.request("/connections/transaction.php?close").begin();
+        server.get("/hello.php").text();
+        server.give_sign();
+        assert_eq!((holder.response().text(), closing.response().text()), ("holder".to_owned(), "closed".to_owned()));
+    });
 }

@@ -155,14 +155,14 @@ fn a_request_too_many_is_refused_at_once() {
 
 #[test]
 fn endless_recursion_is_an_error_and_honest_recursion_goes_deep() {
-    // A quarter of what 64-bit PHP reaches on PHP-FPM's 8 MiB stack, and in a Fiber on its 2 MiB.
-    for (way, least) in [("map", 5000), ("sort", 2500), ("regex", 2500), ("magic", 5000)] {
+    // How deep the fixture gets on Debian's PHP 8.4 for x86-64, with the usual 8 MiB of stack.
+    for (way, native_depth) in [("map", 11567), ("sort", 8131), ("regex", 6428), ("magic", 10845)] {
         in_every_mode("", |server| {
             for place in ["", "&fiber"] {
                 let answer = server.get(&format!("/faults/recurse.php?way={way}{place}")).text();
                 let (depth, error) = answer.split_once(' ').unwrap();
                 assert!(
-                    depth.parse::<u32>().unwrap() >= least && error.starts_with("Maximum call stack size"),
+                    depth.parse::<u32>().unwrap() >= native_depth / 4 && error.starts_with("Maximum call stack size"),
                     "{way}: {answer}"
                 );
             }
@@ -196,4 +196,45 @@ fn stopping_finishes_the_requests_under_way() {
     parked.iter_mut().for_each(|connection| drop(connection.response().text()));
     assert!(server.process.wait().success());
     server.await_line("message", "the worker script went on after its loop");
+}
+
+#[test]
+fn a_flood_of_warnings_hides_no_fatal_error() {
+    let server = Tenant::classic().serve();
+    assert_eq!(server.get("/faults/warn-then-die.php").status, 500);
+    server.await_line("event", "php_fatal_error");
+}
+
+#[test]
+fn an_upload_that_outlasts_the_time_limit_is_a_504() {
+    in_every_mode("limits.request_time = '500ms'", |server| {
+        let request = server.request("/sapi/store-body.php").method("POST").header("Content-Type", "text/plain");
+        let mut connection = request.header("Content-Length", 1 << 20).begin();
+        connection.write_bytes(&[b'x'; 400_000]);
+        assert_eq!(connection.response().status, 504);
+        server.await_line("limit", "limits.request_time");
+    });
+}
+
+#[test]
+fn one_large_fill_cannot_carry_a_tenant_far_past_its_memory() {
+    let server = Tenant::classic().with("limits.memory = '64MiB'").serve();
+    assert_eq!(server.get("/faults/one-large-fill.php?megabytes=900").status, 500);
+    server.await_line("limit", "limits.memory");
+    assert!(server.process.kibibytes("VmHWM") < 300 << 10);
+}
+
+#[test]
+fn clients_that_read_nothing_leave_room_for_instances_and_are_dropped() {
+    let server = Tenant::classic()
+        .with("workers = 2\nlimits = { memory = '64MiB', request_time = '1s', stream_time = '1s' }")
+        .serve();
+    let mut deaf: Vec<_> = (0..25).map(|_| server.request("/sapi/large-page.php").begin()).collect();
+    crate::support::eventually("an answer", || (server.get("/hello.php").status == 200).then_some(()));
+    assert!(server.lines("limit", "limits.memory").is_empty());
+    // Writing tells a client that its connection has gone, without reading from it.
+    crate::support::eventually("a client to be dropped", || {
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        std::io::Write::write(deaf[0].stream.get_mut(), b"\r\n").err()
+    });
 }

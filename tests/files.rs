@@ -101,7 +101,7 @@ fn a_fifo_is_refused_without_blocking() {
 #[test]
 fn the_manifest_and_the_state_folder_are_hidden_from_a_tenant_that_holds_them() {
     let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("kraal.toml"), "[tenants.site]\nhosts = ['*']\ndir = '.'\nwritable = ['.']").unwrap();
+    fs::write(folder.path().join("kraal.toml"), "[tenants.site]\nhosts = ['*']\ndir = '.'").unwrap();
     fs::write(
         folder.path().join("list.php"),
         "<?php echo json_encode([scandir('.'), @rename('state', 'x'), @touch('kraal.toml')]);",
@@ -122,4 +122,20 @@ fn open_files_are_limited_and_given_back_after_a_trap() {
     assert_eq!(server.get("/files/open-many.php?crash").status, 500);
     server.await_line("event", "instance_lost");
     assert_eq!(server.get("/files/open-many.php").text(), opened);
+}
+
+#[test]
+fn a_mounted_file_that_is_swapped_for_a_link_leads_nowhere_new() {
+    let mounts = "mounts = [{ host = 'classic/workers/park.php', guest = '/etc/settings' }]";
+    let server = Tenant::new("classic", "site").with("writable = ['workers']").with(mounts).serve();
+    assert_eq!(call(&server, "is_file", &["/etc/settings"]), true);
+    assert_eq!(call(&server, "unlink", &["/app/workers/park.php"]), true);
+    symlink(server.folder.path().join("kraal.toml"), server.path("workers/park.php")).unwrap();
+    assert_refused(&server, "file_get_contents", &["/etc/settings"], "No such file");
+}
+
+#[test]
+fn a_time_before_1970_is_an_ordinary_error() {
+    let server = Tenant::classic().serve();
+    assert_refused(&server, "touch", &["/app/data/old", "-1"], "Invalid argument");
 }

@@ -58,3 +58,17 @@ fn a_malformed_variable_stops_the_start_and_is_named() {
         assert!(!output.status.success() && message.starts_with(&format!("kraal: {name} ")), "{name}: {message}");
     }
 }
+
+#[test]
+fn a_tenant_that_could_change_the_manifest_is_not_served() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("kraal.toml"), "[tenants.site]\nhosts = ['*']\ndir = '.'\nwritable = ['.']").unwrap();
+    let output = Command::new(KRAAL)
+        .current_dir(&folder)
+        .args(["serve", "kraal.toml"])
+        .env("LISTEN_ADDR", ":0")
+        .output()
+        .unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert!(!output.status.success() && message.contains("move that out of its writable folders"), "{message}");
+}

@@ -1,5 +1,6 @@
 //! Many requests at once on one worker.
 
+use crate::support::client::Connection;
 use crate::support::services::keys_for;
 use crate::support::{Server, Tenant, at_once, eventually, mocks};
 use std::time::Duration;
@@ -82,19 +83,19 @@ fn a_trap_answers_the_workers_other_requests_with_503() {
 fn no_request_ever_sees_anothers_state() {
     const CLIENTS: usize = 40;
     const EACH: usize = 25;
-    const ENDS: [(&str, u16); 7] = [
+    const ENDS: [(&str, u16); 8] = [
         ("return", 200),
         ("exit", 200),
         ("exception", 500),
         ("fatal", 500),
         ("fiber-fatal", 500),
         ("timeout", 504),
+        ("spin", 504),
         ("disconnect", 0),
     ];
     let server = one_worker("runtime_hooks = 'all'");
-    let answered = at_once(CLIENTS, |client| {
+    at_once(CLIENTS, |client| {
         let mut random = fastrand::Rng::with_seed(client as u64);
-        let mut answered = 0;
         for n in (0..EACH).map(|index| client * EACH + index) {
             let (end, status) = ENDS[if random.bool() { 0 } else { random.usize(..ENDS.len()) }];
             let pauses: String =
@@ -103,18 +104,15 @@ fn no_request_ever_sees_anothers_state() {
             let mut connection =
                 request.header("Cookie", format!("n={n}")).header("X-N", n).form(&format!("n={n}")).begin();
             if end == "disconnect" {
-                std::thread::sleep(Duration::from_millis(random.u64(..10)));
+                assert_eq!(connection.head().all("x-number"), [n.to_string()]);
                 continue;
             }
             let response = connection.response();
             assert_eq!(response.outcome(), (status, &*format!("output {n}")), "{end}");
             assert_eq!(response.all("x-number"), [n.to_string()]);
-            answered += 1;
         }
-        answered
     });
-    let answered: usize = answered.iter().sum();
-    eventually("each request's last check", || (server.lines("message", "checked").len() >= answered).then_some(()));
+    server.await_lines(CLIENTS * EACH, "message", "checked");
     assert_eq!(server.lines("message", "crossed"), [(); 0].map(|()| serde_json::Value::Null));
     assert!(server.lines("event", "instance_lost").is_empty());
 }
@@ -124,4 +122,55 @@ fn revolts_event_loop_runs_inside_requests() {
     let revolt = std::env::var("REVOLT").expect("tests/run fetches Revolt, and names its folder in REVOLT");
     let server = one_worker(&format!("runtime_hooks = 'all'\nmounts = [{{ host = '{revolt}', guest = '/revolt' }}]"));
     at_once(10, |n| assert_eq!(server.get(&format!("/workers/revolt.php?n=n{n}")).text(), format!("n{n} ran")));
+    for n in 0..3 {
+        assert_eq!(server.get(&format!("/workers/revolt.php?global&n=n{n}")).text(), format!("n{n} ran"));
+    }
+}
+
+#[test]
+fn uploads_overlap() {
+    let server = one_worker("");
+    let contents = vec![b'x'; 400_000];
+    let request = server.request("/sapi/temporary-files.php").multipart(&[("f[]", "name", &contents[..]); 12]);
+    let mut slow = Connection::open(server.address);
+    let bytes = request.bytes();
+    let (start, rest) = bytes.split_at(bytes.len() - 30_000);
+    slow.write_bytes(start);
+    eventually("the first upload to be under way", || {
+        (server.get("/sapi/temporary-files.php").json()["files"] == 12).then_some(())
+    });
+    assert_eq!(request.send().json()["uploads"], 12);
+    slow.write_bytes(rest);
+    assert_eq!(slow.response().json()["uploads"], 12);
+}
+
+#[test]
+fn requests_that_wait_inside_the_compiler_or_a_regular_expression_keep_their_own_results() {
+    let server = one_worker("");
+    at_once(9, |n| {
+        assert_eq!(server.get(&format!("/workers/compile.php?n={n}")).text(), n.to_string());
+        assert_eq!(server.get(&format!("/workers/replace.php?n={n}")).text(), format!("2 {} 4", n + 1));
+    });
+}
+
+#[test]
+fn a_stream_ends_when_its_client_goes_though_others_run_in_between() {
+    let server = one_worker("limits.request_time = '1h'");
+    let mut parked = server.request("/workers/park.php").begin();
+    let mut events = server.request("/workers/events.php").begin();
+    events.head();
+    drop(events);
+    server.await_line("message", "the events ended");
+    server.give_sign();
+    parked.response().text();
+}
+
+#[test]
+fn closing_a_file_ends_the_request_that_waits_to_lock_it() {
+    let server = one_worker("runtime_hooks = 'all'");
+    server.get("/workers/shared-lock.php?do=hold").text();
+    let mut waiting = server.request("/workers/shared-lock.php?do=wait").begin();
+    server.await_line("message", "parked");
+    server.get("/workers/shared-lock.php?do=close").text();
+    assert_eq!(waiting.response().outcome(), (500, ""));
 }

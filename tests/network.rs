@@ -4,7 +4,7 @@ use crate::support::mocks::{self, Resolver};
 use crate::support::services::{Service, keys_for};
 use crate::support::{Server, Tenant, at_once, eventually};
 use serde_json::json;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::net::{Ipv4Addr, UdpSocket};
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
@@ -188,6 +188,33 @@ fn a_socket_that_a_request_waits_on_is_closed_to_the_others_and_closing_it_ends_
     assert_eq!(server.get("/network/shared-socket.php?do=read").json(), json!([false, true]));
     assert_eq!(server.get("/network/shared-socket.php?do=close").text(), "closed");
     assert_eq!(waiting.response().status, 500);
-    server.await_line("message", "Another request closed the connection");
+    server.await_line("message", "Another request closed the file or connection");
     assert!(server.lines("event", "instance_lost").is_empty());
+}
+
+#[test]
+fn a_refused_read_does_not_fail_the_request_that_was_waiting() {
+    let (sign, signs) = std::sync::mpsc::channel();
+    let signs = Arc::new(std::sync::Mutex::new(signs));
+    let late = mocks::tcp(move |mut connection| {
+        signs.lock().unwrap().recv().unwrap();
+        connection.write_all(b"late").unwrap();
+    });
+    let server = one_worker("env.BOOT = 'network/boot-connect.php'").with(&keys_for(late)).serve();
+    let mut waiting = server.request("/network/shared-socket.php?do=wait").begin();
+    server.await_line("message", "parked");
+    server.get("/network/shared-socket.php?do=read").text();
+    sign.send(()).unwrap();
+    assert_eq!(waiting.response().text(), "late");
+}
+
+#[test]
+fn a_curl_handle_that_is_in_use_refuses_another_request() {
+    let backend = mocks::http(2, Duration::ZERO);
+    let server = one_worker(&keys_for(backend)).serve();
+    let mut first = server.request("/network/shared-curl.php").begin();
+    server.await_line("message", "parked");
+    assert!(server.get("/network/shared-curl.php").text().starts_with("Another request is using this connection"));
+    crate::support::Request::new(backend, "backend", "/release").send();
+    assert_eq!([first.response().text(), server.get("/network/shared-curl.php").text()], ["/answer"; 2]);
 }

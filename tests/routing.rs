@@ -183,6 +183,7 @@ fn a_request_must_name_exactly_one_host() {
         "/ HTTP/1.1",
         "/ HTTP/1.1\r\nHost: site\r\nHost: other",
         "/ HTTP/1.1\r\nHost: x@site",
+        &format!("/ HTTP/1.1\r\nHost: {}site", "a.".repeat(200)),
         "http://other/ HTTP/1.1\r\nHost: site",
     ] {
         let mut connection = Connection::open(server.address);

@@ -35,7 +35,7 @@ fn settings_belong_to_their_request_across_a_suspension_and_go_back_to_the_boots
     let baseline = server.get("/workers/settings.php").json();
     let found = baseline["found"].as_array().unwrap();
     assert_eq!(
-        [&found[0], &found[1], &found[6], &found[10], &baseline["env"]],
+        [&found[0], &found[1], &found[11], &found[15], &baseline["env"]],
         [&json!("10"), &json!("20"), &json!("Asia/Tokyo"), &json!(30711), &json!("kept")]
     );
 
@@ -198,4 +198,60 @@ fn a_fatal_error_frees_the_locks_of_its_request() {
     let first = instance(&server);
     assert_eq!(server.get("/workers/lock.php?fatal").status, 500);
     assert_eq!((server.get("/workers/lock.php").text(), instance(&server)), ("locked".to_owned(), first));
+}
+
+#[test]
+fn a_request_that_has_sent_nothing_for_a_minute_is_reported_and_left_alone() {
+    let server = one_worker("limits.request_time = '5min'");
+    let mut parked = server.request("/workers/park.php").header("X-Request-ID", "slow").begin();
+    std::thread::sleep(std::time::Duration::from_secs(55));
+    assert!(server.lines("event", "request_stuck").is_empty());
+    assert_eq!(server.await_line("event", "request_stuck")["request_id"], "slow");
+    server.give_sign();
+    parked.response().text();
+}
+
+#[test]
+fn a_request_that_dies_at_an_awkward_moment_leaves_the_next_a_whole_application() {
+    let places =
+        "getter serializer autoloader once generator destructor output-handler error-handler shutdown argument session";
+    let places: Vec<_> = places.split(' ').collect();
+    for (by, status) in [("fatal", 500), ("timeout", 504)] {
+        at_once(places.len(), |index| {
+            let (server, place) = (one_worker(""), places[index]);
+            let death = server.get(&format!("/workers/awkward.php?in={place}&by={by}"));
+            assert_eq!(death.outcome(), (status, ""), "{by} in {place}");
+            let next = server.get("/workers/awkward.php");
+            assert_eq!(next.outcome(), (200, r#"["whole","whole",true,"whole",0,true]"#), "{by} in {place}");
+            assert!(server.lines("event", "instance_lost").is_empty(), "{by} in {place}");
+        });
+    }
+}
+
+#[test]
+fn a_client_that_goes_does_not_stop_a_request_that_has_not_flushed() {
+    let server = one_worker("");
+    let connection = server.request("/workers/unheard.php").begin();
+    server.await_line("message", "parked");
+    drop(connection);
+    instance(&server);
+    server.give_sign();
+    server.await_line("message", "ran to its end");
+}
+
+#[test]
+fn restoring_the_time_limit_restarts_it() {
+    let server = one_worker("limits.request_time = '1h'\nini.max_execution_time = 1");
+    assert_eq!(server.get("/workers/restore-limit.php").status, 504);
+}
+
+#[test]
+fn the_memory_limit_holds_again_after_it_was_passed() {
+    let server = one_worker("ini.memory_limit = '16M'");
+    let first = instance(&server);
+    assert_eq!(
+        [100, 5, 100, 5].map(|size| server.get(&format!("/faults/hoard.php?limit=16M&megabytes={size}")).status),
+        [500, 200, 500, 200]
+    );
+    assert_eq!(instance(&server), first);
 }

@@ -148,6 +148,7 @@ static const zend_module_dep dependencies[] = {
     ZEND_MOD_REQUIRED("mysqli")
     ZEND_MOD_REQUIRED("pdo_mysql")
     ZEND_MOD_REQUIRED("redis")
+    ZEND_MOD_REQUIRED("curl")
     ZEND_MOD_END
 };
 // clang-format on

@@ -18,6 +18,7 @@ struct descriptor *descriptor_at(int number) {
 }
 
 int descriptor_add(uint32_t number, struct descriptor descriptor) {
+    descriptor.closings = descriptors[number].closings;
     descriptors[number] = descriptor;
     return (int)number;
 }
@@ -84,9 +85,9 @@ ssize_t writev(int number, const struct iovec *parts, int count) {
 int close(int number) {
     if (!HOST(host_descriptors_close(number, &error))) return -1;
     struct task *parked = descriptors[number].parked;
-    descriptors[number] = (struct descriptor){0};
+    descriptors[number] = (struct descriptor){.closings = descriptors[number].closings + 1};
     if (parked) {
-        parked->lost_socket = true;
+        parked->lost_descriptor = true;
         host_tasks_wake(parked->id);
     }
     return 0;

@@ -6,6 +6,8 @@
 struct descriptor {
     // The task that has let others run while it waits on this descriptor.
     struct task *parked;
+    // How often this number has been closed.
+    unsigned closings;
     // As `fcntl` reports them. The host's descriptors never block; without O_NONBLOCK, the shims wait.
     int flags;
     // SOCK_STREAM, SOCK_DGRAM or 0.

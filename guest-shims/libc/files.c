@@ -102,7 +102,14 @@ int flock(int number, int operation) {
                                   : operation & LOCK_EX ? HOST_FILES_LOCK_KIND_EXCLUSIVE
                                                         : HOST_FILES_LOCK_KIND_SHARED;
     for (uint64_t pause = FIRST_PAUSE; !HOST(host_files_try_lock(number, kind, &error));) {
-        if (errno != EAGAIN || operation & LOCK_NB || !task_sleep(WAIT_LOCK, pause)) return -1;
+        if (errno != EAGAIN || operation & LOCK_NB) return -1;
+        unsigned closings = descriptor_at(number)->closings;
+        bool slept = task_sleep(WAIT_LOCK, pause);
+        if (descriptor_at(number)->closings != closings) {
+            current_task->lost_descriptor = true;
+            current_task->resume(current_task);
+        }
+        if (!slept) return -1;
         if (pause < LONGEST_PAUSE) pause *= 2;
     }
     return 0;

@@ -19,8 +19,8 @@ struct task {
     // A wait was cut short, and PHP has yet to ask why. Until it does, a call that would block fails instead, or a
     // library that retries would never return.
     bool interrupted;
-    // Another task has closed the socket that this one waits on, and may have freed what it was reading into.
-    bool lost_socket;
+    // Another task has closed what this one waits on, and may have freed the stream. `resume` then does not return.
+    bool lost_descriptor;
     // A worker's request sets these two. Any other task waits alone.
     bool (*shares)(enum wait_kind kind);
     void (*resume)(struct task *task);

@@ -1,5 +1,5 @@
 #include "worker/claims.h"
-#include <ext/mysqlnd/mysqlnd_ext_plugin.h>
+#include "worker/clients.h"
 #include <ext/pdo/php_pdo.h>
 #include <ext/pdo/php_pdo_driver.h>
 #include <syslog.h>
@@ -16,63 +16,11 @@ struct waiter {
 // In order of arrival.
 static struct waiter *waiters;
 
-static zend_class_entry *pdo_statement_class, *redis_class, *redis_cluster_class, *redis_exception_class;
-static unsigned mysqlnd_slot;
 // Where a guarded function keeps its own handler.
 static int handler_slot;
-// phpredis has no room for a claim. These are by object, and go with it.
-static HashTable redis_claims;
 // By key: who has chosen a persistent PDO connection, which may still be connecting.
 static HashTable persistent_claims;
 static zend_long socket_timeout;
-
-static uint32_t *mysqlnd_claim(MYSQLND_CONN_DATA *connection) {
-    return connection ? (uint32_t *)mysqlnd_plugin_get_plugin_connection_data_data(connection, mysqlnd_slot) : NULL;
-}
-
-static uint32_t *mysqli_claim(zend_object *object) {
-    MYSQLI_RESOURCE *resource = php_mysqli_fetch_object(object)->ptr;
-    if (!resource || !resource->ptr) return NULL;
-    if (instanceof_function(object->ce, mysqli_link_class_entry)) {
-        MYSQLND *link = ((MY_MYSQL *)resource->ptr)->mysql;
-        return link ? mysqlnd_claim(link->data) : NULL;
-    }
-    if (instanceof_function(object->ce, mysqli_stmt_class_entry)) {
-        MYSQLND_STMT *statement = ((MY_STMT *)resource->ptr)->stmt;
-        return statement && statement->data ? mysqlnd_claim(statement->data->conn) : NULL;
-    }
-    MYSQLND_RES *result = resource->ptr;
-    return result->unbuf ? mysqlnd_claim(result->conn) : NULL;
-}
-
-static uint32_t *redis_claim(zend_object *object) {
-    zval *claim = zend_hash_index_find(&redis_claims, zend_object_to_weakref_key(object)), none;
-    ZVAL_LONG(&none, 0);
-    return (uint32_t *)&Z_LVAL_P(claim ? claim : zend_weakrefs_hash_add(&redis_claims, object, &none));
-}
-
-static bool is_pdo(const zend_class_entry *class) {
-    return instanceof_function(class, php_pdo_get_dbh_ce()) || instanceof_function(class, pdo_statement_class);
-}
-
-static bool is_mysqli(const zend_class_entry *class) {
-    return instanceof_function(class, mysqli_link_class_entry) || instanceof_function(class, mysqli_stmt_class_entry) ||
-           instanceof_function(class, mysqli_result_class_entry);
-}
-
-static bool is_redis(const zend_class_entry *class) {
-    return instanceof_function(class, redis_class) || instanceof_function(class, redis_cluster_class);
-}
-
-// NULL if the object has no connection. Ask again after any wait: it may have been closed or replaced.
-static uint32_t *claim_of(zend_object *object) {
-    if (is_pdo(object->ce)) {
-        bool is_statement = instanceof_function(object->ce, pdo_statement_class);
-        pdo_dbh_t *connection = is_statement ? php_pdo_stmt_fetch_object(object)->dbh : php_pdo_dbh_fetch_inner(object);
-        return connection ? &connection->claim : NULL;
-    }
-    return is_mysqli(object->ce) ? mysqli_claim(object) : is_redis(object->ce) ? redis_claim(object) : NULL;
-}
 
 // Whoever holds a claim, unless that is nobody or the current request.
 static struct request *other_holder(const uint32_t *claim) {
@@ -84,7 +32,7 @@ static bool would_deadlock(const struct request *holder) {
     for (uint32_t steps = request_count_in_flight(); holder && holder != current_request && steps > 0; steps--) {
         const struct waiter *waiter = waiters;
         while (waiter && waiter->request != holder) waiter = waiter->next;
-        const uint32_t *claim = waiter ? claim_of(waiter->object) : NULL;
+        const uint32_t *claim = waiter ? client_claim(waiter->object) : NULL;
         holder = claim ? request_in_flight(*claim) : NULL;
     }
     return holder == current_request;
@@ -108,7 +56,7 @@ static void wait_in_line(zend_object *object) {
 
 void claims_release(const struct request *request) {
     for (struct waiter *waiter = waiters; waiter; waiter = waiter->next) {
-        uint32_t *claim = claim_of(waiter->object);
+        uint32_t *claim = client_claim(waiter->object);
         if (claim && *claim != request->task->id && request_in_flight(*claim)) continue;
         if (claim) *claim = waiter->request->task->id;
         host_tasks_wake(waiter->request->task->id);
@@ -116,22 +64,20 @@ void claims_release(const struct request *request) {
 }
 
 static void refuse(const zend_object *object, const char *reason) {
-    zend_class_entry *class = is_pdo(object->ce)      ? php_pdo_get_exception()
-                              : is_mysqli(object->ce) ? mysqli_exception_class_entry
-                                                      : redis_exception_class;
     syslog(LOG_WARNING, "Refused a call on a %s connection: %s", ZSTR_VAL(object->ce->name), reason);
-    zend_throw_exception_ex(class, 0, "Another request is using this connection, and %s", reason);
+    zend_throw_exception_ex(client_exception(object->ce), 0, "Another request is using this connection, and %s",
+                            reason);
 }
 
 // False if it has thrown.
 static bool take_claim(zend_object *object) {
-    struct request *holder = other_holder(claim_of(object));
+    struct request *holder = other_holder(client_claim(object));
     if (holder && (would_deadlock(holder) || !current_task->shares(WAIT_LOCK))) {
         refuse(object, "waiting for it would never end");
         return false;
     }
     if (holder) wait_in_line(object);
-    uint32_t *claim = claim_of(object);
+    uint32_t *claim = client_claim(object);
     if (other_holder(claim)) {
         refuse(object, "it was not free in time");
         return false;
@@ -143,17 +89,61 @@ static bool take_claim(zend_object *object) {
 // The transaction on a persistent connection that another request holds is not this one's to roll back.
 static bool rolls_back_for_another(const zend_function *function, zend_object *object) {
     return function->common.scope == php_pdo_get_dbh_ce() && php_pdo_dbh_fetch_inner(object)->is_persistent &&
-           zend_string_equals_literal(function->common.function_name, "rollBack") && other_holder(claim_of(object));
+           zend_string_equals_literal(function->common.function_name, "rollBack") && other_holder(client_claim(object));
+}
+
+static void note_claimed(zend_object *object) {
+    HashTable **claimed = &current_request->claimed;
+    if (!*claimed) *claimed = zend_new_array(0);
+    zval was_cut_off;
+    ZVAL_FALSE(&was_cut_off);
+    zend_weakrefs_hash_add(*claimed, object, &was_cut_off);
+}
+
+void claims_tidy_up(void) {
+    HashTable *claimed = current_request->claimed;
+    for (zend_ulong key; claimed && zend_hash_num_elements(claimed) > 0;) {
+        HashPosition first;
+        zend_string *no_name;
+        zend_hash_internal_pointer_reset_ex(claimed, &first);
+        zend_hash_get_current_key_ex(claimed, &no_name, &key, &first);
+        bool was_cut_off = Z_TYPE_P(zend_hash_index_find(claimed, key)) == IS_TRUE;
+        zend_object *object = zend_weakref_key_to_object(key);
+        // The client has given the connection up, and nothing would make a new one for the requests to come.
+        current_request->damaged_worker |= was_cut_off;
+        GC_ADDREF(object);
+        if (!was_cut_off && !current_request->handler->is_exclusive) client_roll_back(object);
+        zend_weakrefs_hash_del(claimed, object);
+        OBJ_RELEASE(object);
+    }
+    if (claimed) zend_array_destroy(claimed);
+    current_request->claimed = NULL;
+}
+
+// A pool of curl handles passes each from one request to the next, so a claim on one lasts only for the call.
+static void call_with_curl(zif_handler handler, zend_object *object, INTERNAL_FUNCTION_PARAMETERS) {
+    uint32_t before = *client_claim(object);
+    if (other_holder(&before)) return refuse(object, "curl cannot share it");
+    *client_claim(object) = current_task->id;
+    handler(execute_data, return_value);
+    *client_claim(object) = before;
 }
 
 static ZEND_NAMED_FUNCTION(guarded_call) {
-    // mysqli's functions take the object first.
+    zif_handler handler = (zif_handler)EX(func)->internal_function.reserved[handler_slot];
+    // The functions of mysqli and curl take the object first.
     zval *subject = EX(func)->common.scope ? &EX(This) : ZEND_NUM_ARGS() > 0 ? ZEND_CALL_ARG(execute_data, 1) : NULL;
-    if (current_request && subject && Z_TYPE_P(subject) == IS_OBJECT) {
-        if (rolls_back_for_another(EX(func), Z_OBJ_P(subject))) RETURN_FALSE;
-        if (!take_claim(Z_OBJ_P(subject))) RETURN_THROWS();
-    }
-    ((zif_handler)EX(func)->internal_function.reserved[handler_slot])(execute_data, return_value);
+    zend_object *object = current_request && subject && Z_TYPE_P(subject) == IS_OBJECT ? Z_OBJ_P(subject) : NULL;
+    if (!object || client_of(object->ce) == CLIENT_NONE) return handler(execute_data, return_value);
+    if (client_of(object->ce) == CLIENT_CURL) return call_with_curl(handler, object, execute_data, return_value);
+
+    if (rolls_back_for_another(EX(func), object)) RETURN_FALSE;
+    if (!take_claim(object)) RETURN_THROWS();
+    object = client_owner(object);
+    note_claimed(object);
+    handler(execute_data, return_value);
+    zval *was_cut_off = zend_hash_index_find(current_request->claimed, zend_object_to_weakref_key(object));
+    if (was_cut_off && current_task->interrupted) ZVAL_TRUE(was_cut_off);
 }
 
 // Persistent connections are a pool: a request gets the first under this key that no other request is using.
@@ -183,24 +173,15 @@ static void guard(zend_internal_function *function) {
     function->handler = guarded_call;
 }
 
-static zend_class_entry *class_named(const char *lower_case) {
-    return zend_hash_str_find_ptr(CG(class_table), lower_case, strlen(lower_case));
-}
-
 void claims_install(void) {
-    pdo_statement_class = class_named("pdostatement");
-    redis_class = class_named("redis");
-    redis_cluster_class = class_named("rediscluster");
-    redis_exception_class = class_named("redisexception");
-    mysqlnd_slot = mysqlnd_plugin_register();
+    clients_install();
     handler_slot = zend_get_resource_handle("kraal");
     socket_timeout = INI_INT("default_socket_timeout");
-    zend_hash_init(&redis_claims, 8, NULL, NULL, true);
     zend_hash_init(&persistent_claims, 8, NULL, NULL, true);
     pdo_choose_persistent_key = choose_persistent_key;
 
     ZEND_HASH_MAP_FOREACH_PTR(CG(class_table), zend_class_entry * class) {
-        if (!is_pdo(class) && !is_mysqli(class) && !is_redis(class)) continue;
+        if (client_of(class) == CLIENT_NONE) continue;
         ZEND_HASH_MAP_FOREACH_PTR(&class->function_table, zend_internal_function * method) {
             guard(method);
         }
@@ -208,7 +189,8 @@ void claims_install(void) {
     }
     ZEND_HASH_FOREACH_END();
     ZEND_HASH_MAP_FOREACH_PTR(CG(function_table), zend_internal_function * function) {
-        if (function->module && strcmp(function->module->name, "mysqli") == 0) guard(function);
+        const char *module = function->module ? function->module->name : "";
+        if (strcmp(module, "mysqli") == 0 || strcmp(module, "curl") == 0) guard(function);
     }
     ZEND_HASH_FOREACH_END();
 }

@@ -8,5 +8,8 @@
 // Call during module start-up, after those extensions have started.
 void claims_install(void);
 
+// Leaves the connections that the current request has used, and that outlive it, fit for the next.
+void claims_tidy_up(void);
+
 // Passes each claim of a request that is ending to the first that waits for it.
 void claims_release(const struct request *request);

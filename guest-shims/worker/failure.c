@@ -10,6 +10,12 @@ static void unwind(void) {
     if (!EG(current_execute_data)) zend_bailout();
     zend_clear_exception();
     zend_throw_unwind_exit();
+    // An interrupt comes before an instruction, and PHP would free the operands that it has yet to make.
+    const zend_function *function = EG(current_execute_data)->func;
+    if (function && ZEND_USER_CODE(function->type)) {
+        EG(opline_before_exception) = NULL;
+        current_request->may_have_leaked = true;
+    }
 }
 
 void failure_stop_soon(void) {
@@ -31,6 +37,7 @@ static void on_interrupt(zend_execute_data *frame) {
     }
     request->must_stop = false;
     request_worsen(request, OUTCOME_CUT_SHORT);
+    request->damaged_worker |= abandoned_is_loading();
     unwind();
 }
 
@@ -48,7 +55,9 @@ static void on_error(int type, zend_string *file, uint32_t line, zend_string *me
     // At the memory limit PHP unwinds the frames itself, unless an allocation has failed in the middle of something.
     if (EG(delayed_oom).state != ZEND_OOM_STATE_HANDLING) {
         request->damaged_worker |= zend_alloc_in_memory_limit_error_reporting();
-        if (!request->damaged_worker) abandoned_collect(request);
+        if (!zend_alloc_in_memory_limit_error_reporting()) abandoned_collect(request);
+        // A few functions catch a bailout and return. The frames that it was meant to skip must not run on.
+        failure_stop_soon();
     }
     zend_bailout();
 }
@@ -76,6 +85,7 @@ static void recover_from_bailout(struct request *request, bool gc_was_protected)
     request->damaged_worker |= collector.active || zend_fiber_switch_blocked();
     if (!collector.active) gc_protect(gc_was_protected);
     CG(unclean_shutdown) = false;
+    request->engine_calls = 0;
     EG(fake_scope) = NULL;
     EG(error_handling) = EH_NORMAL;
     EG(active_fiber) = NULL;

@@ -92,6 +92,15 @@ static void *copy_of(const void *bytes, size_t size) {
     return bytes ? memcpy(emalloc(size), bytes, size) : NULL;
 }
 
+// Most scripts that have a default context have set nothing in it, and PHP makes an empty one when it needs one.
+static php_stream_context *copy_of_context(php_stream_context *original) {
+    if (!original || zend_hash_num_elements(Z_ARRVAL(original->options)) == 0) return NULL;
+    php_stream_context *copy = php_stream_context_alloc();
+    zval_ptr_dtor(&copy->options);
+    ZVAL_COPY(&copy->options, &original->options);
+    return copy;
+}
+
 // Makes the request an owner of what it has inherited.
 static void retain_inherited(struct inherited_parts *parts) {
     Z_TRY_ADDREF(parts->error_handler);
@@ -101,6 +110,7 @@ static void retain_inherited(struct inherited_parts *parts) {
     if (parts->ctype_locale) zend_string_addref(parts->ctype_locale);
     if (parts->time_zone) parts->time_zone = estrdup(parts->time_zone);
     parts->mb_detect_order = copy_of(parts->mb_detect_order, parts->mb_detect_order_size * sizeof(void *));
+    parts->default_context = copy_of_context(parts->default_context);
     // Of a URL rewriter, only the tags to rewrite are a setting.
     parts->session_rewriter = (url_adapt_state_ex_t){.type = 1, .tags = parts->session_rewriter.tags};
     parts->output_rewriter = (url_adapt_state_ex_t){.tags = parts->output_rewriter.tags};
@@ -192,6 +202,7 @@ void globals_end(void) {
     zend_stack_destroy(&EG(user_error_handlers));
     zend_stack_destroy(&EG(user_error_handlers_error_reporting));
     zend_stack_destroy(&EG(user_exception_handlers));
+    if (FG(default_context)) zend_list_delete(FG(default_context)->res);
     release_table(EG(in_autoload));
     release_table(FG(wrapper_errors));
     release_string(&PG(last_error_message));

@@ -2,6 +2,7 @@
 #include "task/threads.h"
 #include "worker/failure.h"
 #include "worker/recycling.h"
+#include "worker/sharing.h"
 #include <php_main.h>
 #include <zend_smart_str.h>
 
@@ -21,6 +22,7 @@ static void add_variable(smart_str *variables, const char *name, const char *val
 bool loop_run_script(void (*announce)(bool many_requests)) {
     announce_loop = announce;
     failure_install();
+    sharing_install();
 
     char *path = settings_text(settings.worker.val.script);
     smart_str variables = {0};

@@ -1,6 +1,7 @@
 // PHP's globals that belong to one request: what its own request shutdown resets, and what a Fiber switch saves.
 //
-// All else is the worker's: code, classes, variables, resources, stream wrappers, the working directory and the heap.
+// All else is the worker's: code, classes, variables, resources, stream wrappers, the environment, the working
+// directory and the heap.
 #pragma once
 #include <php.h>
 
@@ -76,6 +77,7 @@ extern char locale_name[160];
     PART(body_is_read, SG(post_read))                                       \
     PART(body_options, SG(request_parse_body_context))                      \
     PART(uploaded_files, SG(rfc1867_uploaded_files))                        \
+    PART(upload_fields, PG(rfc1867_protected_variables))                    \
     PART(request_time, SG(global_request_time))                             \
     PART(sapi_started, SG(sapi_started))                                    \
     PART(output, output_globals)                                            \
@@ -147,6 +149,7 @@ extern char locale_name[160];
     PART(session_handler_class, PS(mod_user_class_name))               \
     PART(session_rewriter, BG(url_adapt_session_ex))                   \
     PART(output_rewriter, BG(url_adapt_output_ex))                     \
+    PART(default_context, FG(default_context))                         \
     PART(opcache_enabled, ZCG(accelerator_enabled))
 
 #define DECLARE_PART(name, global) typeof(global) name;

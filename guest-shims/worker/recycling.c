@@ -3,7 +3,7 @@
 
 enum {
     MAX_FATALS_IN_A_ROW = 3,
-    // How much requests that died inside built-in functions may leave behind.
+    // How much requests that were stopped halfway may leave behind.
     MAX_LEAKED_BYTES = 4 << 20,
 };
 
@@ -38,8 +38,7 @@ static void count_fatals(enum outcome outcome) {
 static void check_idle_heap(void) {
     size_t heap = zend_memory_usage(false);
     if (may_have_leaked && idle_heap > 0 && heap > idle_heap + MAX_LEAKED_BYTES) {
-        syslog(LOG_WARNING, "A request ended inside a built-in function, and the heap grew by %zu bytes",
-               heap - idle_heap);
+        syslog(LOG_WARNING, "Requests that were stopped halfway have left %zu bytes in the heap", heap - idle_heap);
         recycling_schedule(HOST_PROCESS_EXIT_REASON_SCHEDULED);
     }
     // After a possible leak the mark stays, so that many small ones add up.
@@ -50,7 +49,7 @@ static void check_idle_heap(void) {
 void recycling_after(const struct request *request) {
     count_fatals(request->outcome);
     if (request->damaged_worker) recycling_schedule(HOST_PROCESS_EXIT_REASON_SCHEDULED);
-    may_have_leaked |= request->died_in_built_in;
+    may_have_leaked |= request->may_have_leaked;
     if (request_count_in_flight() == 0) check_idle_heap();
     uint64_t max_heap = settings.worker.val.max_heap;
     if (max_heap > 0 && zend_memory_usage(false) > max_heap) recycling_schedule(HOST_PROCESS_EXIT_REASON_MAX_MEMORY);

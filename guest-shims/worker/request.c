@@ -2,6 +2,7 @@
 #include "worker/abandoned.h"
 #include "worker/claims.h"
 #include "worker/failure.h"
+#include "worker/sharing.h"
 #include <ext/standard/head.h>
 #include <php_variables.h>
 
@@ -18,42 +19,15 @@ uint32_t request_count_in_flight(void) {
     return zend_hash_num_elements(in_flight);
 }
 
-static bool is_in_curl(void) {
-    const zend_function *function = EG(current_execute_data) ? EG(current_execute_data)->func : NULL;
-    const zend_module_entry *module =
-        function && function->type == ZEND_INTERNAL_FUNCTION ? function->internal_function.module : NULL;
-    return module && strcmp(module->name, "curl") == 0;
-}
-
-static bool shares(enum wait_kind kind) {
-    // The compiler's state is the worker's, and so is PHP's own ban on switching.
-    if (current_request->handler->is_exclusive || CG(in_compilation) || zend_fiber_switch_blocked()) return false;
-    // The holder may be one of the others, which then must run.
-    if (kind == WAIT_LOCK && request_count_in_flight() > 1) return true;
-    // Another request would find the class missing, and load it a second time.
-    if (EG(in_autoload) && zend_hash_num_elements(EG(in_autoload)) > 0) return false;
-    host_process_hooks_t hooks = settings.worker.val.hooks;
-    switch (kind) {
-    case WAIT_ALONE:
-        return false;
-    case WAIT_SLEEP:
-        return hooks & HOST_PROCESS_HOOKS_SLEEP;
-    case WAIT_STREAMS:
-    case WAIT_LOCK:
-        return hooks & (is_in_curl() ? HOST_PROCESS_HOOKS_NET : HOST_PROCESS_HOOKS_STREAMS);
-    case WAIT_NET:
-        return hooks & HOST_PROCESS_HOOKS_NET;
-    case WAIT_SHARED:
-        return true;
-    }
-}
-
 static void resume(struct task *task) {
     current_request = request_in_flight(task->id);
     globals_resume(&current_request->globals);
-    if (task->lost_socket) {
-        task->lost_socket = false;
-        zend_error_noreturn(E_ERROR, "Another request closed the connection that this one was waiting on");
+    // The flag is the worker's, and another request may have cleared it meanwhile.
+    if (current_request->must_stop || task->interrupted || ZEND_HAS_OOM())
+        zend_atomic_bool_store_ex(&EG(vm_interrupt), true);
+    if (task->lost_descriptor) {
+        task->lost_descriptor = false;
+        zend_error_noreturn(E_ERROR, "Another request closed the file or connection that this one was waiting on");
     }
 }
 
@@ -104,6 +78,12 @@ static void call_handler(void) {
     zval_ptr_dtor(&result);
 }
 
+// Collecting after every request would cost more than many a request does. But one that was cut short has probably
+// left cycles that hold locks and connections, and their destructors belong to it.
+static void collect_own_garbage(void) {
+    if (current_request->outcome >= OUTCOME_CUT_SHORT) gc_collect_cycles();
+}
+
 static void save_session(void) {
     php_session_flush(true);
 }
@@ -135,27 +115,31 @@ static void close_body(void) {
 }
 
 // In the order of `php_request_shutdown`. One that fails does not keep the next from running.
+// clang-format off
 static void (*const shutdown_steps[])(void) = {
     php_call_shutdown_functions,
     php_free_shutdown_functions,
     abandoned_release,
+    collect_own_garbage,
     php_output_end_all,
     save_session,
     php_output_deactivate,
     release_globals,
     php_free_shutdown_functions,
     abandoned_release,
+    claims_tidy_up,
     close_body,
     sapi_deactivate_module,
     sapi_deactivate_destroy,
 };
+// clang-format on
 
 void request_serve(struct request *request, const struct handler *handler) {
     if (!in_flight) zend_hash_init(in_flight = pemalloc(sizeof *in_flight, true), 8, NULL, NULL, true);
     memset(request, 0, offsetof(struct request, globals));
     request->task = current_task;
     request->handler = handler;
-    current_task->shares = shares;
+    current_task->shares = sharing_allows;
     current_task->resume = resume;
     current_request = zend_hash_index_add_new_ptr(in_flight, current_task->id, request);
 
@@ -166,11 +150,12 @@ void request_serve(struct request *request, const struct handler *handler) {
     if (request->outcome == OUTCOME_COMPLETED && !request->exchange.body_failed) failure_run_step(call_handler);
     for (size_t i = 0; i < sizeof shutdown_steps / sizeof *shutdown_steps; i++) failure_run_step(shutdown_steps[i]);
 
-    claims_release(request);
     if (handler->is_exclusive) exchange_finish(&request->exchange);
     exchange_close(&request->exchange);
     globals_end();
     zend_vm_stack_destroy();
+    // Nothing waits from here on, so nobody can come to wait for these claims after they are passed on.
+    claims_release(request);
     zend_hash_index_del(in_flight, current_task->id);
     current_task->shares = NULL;
     current_request = NULL;

@@ -29,8 +29,12 @@ struct request {
     bool must_stop;
     // It has left the engine in a state that later requests should not meet.
     bool damaged_worker;
-    // It ended inside a built-in function, which leaks what that had allocated.
-    bool died_in_built_in;
+    // It was stopped in a way that leaks temporaries.
+    bool may_have_leaked;
+    // How deep it is in the compiler or the cycle collector.
+    int engine_calls;
+    // The objects whose connections it has claimed, held weakly.
+    HashTable *claimed;
     // The variables of the frames that a fatal error has abandoned.
     HashTable *abandoned;
     // What a Fiber that the request starts switches back to.

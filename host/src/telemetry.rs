@@ -51,7 +51,7 @@ pub fn text(bytes: &[u8]) -> String {
 /// Logs like `tracing::event!`, naming the tenant, unless it is over its rate.
 macro_rules! tenant_log {
     ($log:expr, $level:ident, $($event:tt)+) => {
-        if tracing::enabled!(tracing::Level::$level) && $log.admit_line() {
+        if tracing::enabled!(tracing::Level::$level) && $log.admit_line(tracing::Level::$level) {
             tracing::event!(tracing::Level::$level, tenant = $log.name(), $($event)+);
         }
     };
@@ -62,22 +62,23 @@ pub(crate) use tenant_log;
 pub struct TenantLog {
     name: String,
     lines_a_second: u64,
-    /// When the current second began, and how many lines were offered in it.
-    window: Mutex<(Instant, u64)>,
+    /// When the current second began, and how many lines were offered in it. Errors are counted apart, in the second,
+    /// so that a flood of warnings hides no fatal error.
+    windows: [Mutex<(Instant, u64)>; 2],
 }
 
 impl TenantLog {
     pub fn new(name: &str, lines_a_second: u64) -> Self {
-        Self { name: name.to_owned(), lines_a_second, window: Mutex::new((Instant::now(), 0)) }
+        Self { name: name.to_owned(), lines_a_second, windows: [(); 2].map(|()| Mutex::new((Instant::now(), 0))) }
     }
 
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    pub fn admit_line(&self) -> bool {
+    pub fn admit_line(&self, level: tracing::Level) -> bool {
         let offered = {
-            let mut window = self.window.lock();
+            let mut window = self.windows[usize::from(level == tracing::Level::ERROR)].lock();
             if window.0.elapsed() >= Duration::from_secs(1) {
                 *window = (Instant::now(), 0);
             }

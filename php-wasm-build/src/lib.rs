@@ -5,11 +5,11 @@
 mod cache;
 mod command;
 mod component;
+mod guards;
 mod libraries;
 mod php;
 mod shims;
 mod source;
-mod stack_check;
 mod toolchain;
 
 pub use cache::{Cache, Inputs};
@@ -45,9 +45,9 @@ pub fn build(cache: &Cache) -> Result<Guest> {
     let php = php::build(cache, &toolchain, &libraries)?;
     let linked = shims::link(cache, &toolchain, &php, &libraries)?;
 
-    let inputs = Inputs::new().file(&linked)?.text(include_str!("component.rs")).text(include_str!("stack_check.rs"));
+    let inputs = Inputs::new().file(&linked)?.text(include_str!("component.rs")).text(include_str!("guards.rs"));
     let folder = cache.step("component", &inputs, |folder| {
-        let module = stack_check::add(&fs::read(&linked)?)?;
+        let module = guards::add(&fs::read(&linked)?)?;
         let (component, image) = component::split(module, &checkout().join("wit"))?;
         fs::write(folder.join("guest.wasm"), component)?;
         Ok(fs::write(folder.join("blank-image.wasm"), image)?)

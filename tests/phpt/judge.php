@@ -5,6 +5,8 @@
 declare(strict_types=1);
 
 const LEAST_PASS_RATE = 0.97;
+// A run in which most are skipped proves little.
+const MOST_SKIPPED = 0.1;
 
 /** @return list<string> */
 function lines(string $file): array
@@ -35,6 +37,12 @@ $problems = [
     ...array_map(fn (string $test): string => "listed as failing, but does not: $test", array_diff($known, $failed)),
 ];
 $rate = $passed / max(1, $passed + count($failed));
+$ran = $passed + $skipped + count($failed);
+$present = (int) shell_exec("cd " . escapeshellarg($tree) . ' && find ' . implode(' ', array_map(escapeshellarg(...), $suites))
+    . " -name '*.phpt' | wc -l");
+if ($ran < $present || $skipped > MOST_SKIPPED * $ran) {
+    $problems[] = "of $present tests, $ran were tried and $skipped of those skipped: see $tree/run-tests.log";
+}
 if ($rate < LEAST_PASS_RATE) {
     $problems[] = "too few tests pass: see $tree/run-tests.log";
 }

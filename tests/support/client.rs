@@ -55,6 +55,11 @@ impl Request {
         self.post("multipart/form-data; boundary=edge", body)
     }
 
+    pub fn bytes(&self) -> Vec<u8> {
+        let Self { method, target, headers, body, .. } = self;
+        [format!("{method} {target} HTTP/1.1\r\n{headers}\r\n").as_bytes(), body].concat()
+    }
+
     /// Sends the request on a new connection, without waiting for the answer.
     pub fn begin(&self) -> Connection {
         let mut connection = Connection::open(self.address);
@@ -81,9 +86,8 @@ impl Connection {
     }
 
     pub fn write(&mut self, request: &Request) {
-        let Request { method, target, headers, body, .. } = request;
-        self.expects_body = method != "HEAD";
-        self.write_bytes(&[format!("{method} {target} HTTP/1.1\r\n{headers}\r\n").as_bytes(), body].concat());
+        self.expects_body = request.method != "HEAD";
+        self.write_bytes(&request.bytes());
     }
 
     pub fn write_bytes(&mut self, bytes: &[u8]) {

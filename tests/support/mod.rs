@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 pub const KRAAL: &str = env!("CARGO_BIN_EXE_kraal");
 
 /// Far longer than anything should take, even on a busy machine.
-pub const PATIENCE: Duration = Duration::from_secs(12);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn checkout() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().to_owned()

@@ -26,6 +26,13 @@ impl Process {
         process
     }
 
+    /// A figure of the kernel's about its memory, such as `VmRSS`.
+    pub fn kibibytes(&self, name: &str) -> u32 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.0.id())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+        line.trim_matches(|character: char| !character.is_ascii_digit()).parse().unwrap()
+    }
+
     pub fn ask_to_stop(&self) {
         kill_process(Pid::from_child(&self.0), Signal::TERM).unwrap();
     }

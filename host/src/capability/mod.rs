@@ -60,6 +60,8 @@ pub struct Grants {
     pub files: Namespace,
     network: Arc<Network>,
     memory: Arc<Quota>,
+    /// The part of `memory` that responses may take, so that slow clients leave room for instances.
+    held_output: Arc<Quota>,
     fibers: Arc<Quota>,
     connections: Arc<Quota>,
     open_files: Arc<Quota>,
@@ -77,6 +79,7 @@ impl Grants {
             config,
             network,
             memory: Quota::new("limits.memory", memory),
+            held_output: Quota::new("limits.memory", memory / 4),
             fibers: Quota::new("limits.fibers", fibers),
             connections: Quota::new("limits.connections", connections),
             open_files: Quota::new("limits.open_files", open_files),

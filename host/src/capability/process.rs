@@ -120,7 +120,8 @@ impl process::Host for State {
             environment: config.env.iter().map(|(name, value)| [bytes(name), bytes(value)].join(&b'=')).collect(),
             ini: ini(config, &self.process.role),
             working_directory: bytes(&config.files.working_directory),
-            process_id: std::process::id(),
+            // Applications written for PHP-FPM take it to differ between requests that run at once.
+            process_id: std::process::id() + if config.site.mode == Mode::Classic { index } else { 0 },
             user: rustix::process::geteuid().as_raw(),
             group: rustix::process::getegid().as_raw(),
             index,

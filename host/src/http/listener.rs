@@ -22,6 +22,9 @@ const BACKLOG: u32 = 4096;
 /// How long a client has to send a request's head. It is also how long an idle connection is kept.
 const HEADER_TIME: Duration = Duration::from_secs(5);
 
+/// How long a client may take nothing of what it is sent before the kernel drops its connection.
+const UNREAD_MILLISECONDS: u32 = 30_000;
+
 /// The most that hyper holds for a connection, and so the largest head.
 const MAX_BUFFER_BYTES: usize = 64 << 10;
 
@@ -37,8 +40,9 @@ pub struct Ends {
 pub fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
-    // Accepted sockets inherit this.
+    // Accepted sockets inherit these.
     socket.set_nodelay(true)?;
+    rustix::net::sockopt::set_tcp_user_timeout(&socket, UNREAD_MILLISECONDS)?;
     socket.bind(address)?;
     socket.listen(BACKLOG)
 }

@@ -25,6 +25,9 @@ use tokio_util::sync::CancellationToken;
 /// How long requests in flight, and then worker scripts, have to end once the server is told to stop.
 const DRAIN_TIME: Duration = Duration::from_secs(25);
 
+/// The longest name that DNS can carry, and a port.
+const MAX_AUTHORITY_BYTES: usize = 260;
+
 /// Serves until `stop`. PHP runs on `php_threads`, so that a busy tenant delays no accept and no probe.
 pub async fn serve(config: Config, php_threads: Handle, stop: impl Future<Output = ()>) -> Result<()> {
     let public = bind(config.server.listen_addr, "listen_addr")?;
@@ -121,7 +124,7 @@ fn authority(request: &Request<Incoming>) -> Result<Option<Authority>, StatusCod
     let mut headers = request.headers().get_all(header::HOST).iter();
     let named = match (headers.next(), headers.next()) {
         (None, _) if request.version() == Version::HTTP_10 => return Ok(None),
-        (Some(value), None) => Authority::try_from(value.as_bytes()).ok(),
+        (Some(value), None) if value.len() <= MAX_AUTHORITY_BYTES => Authority::try_from(value.as_bytes()).ok(),
         _ => None,
     };
     let is_sound = |named: &Authority| {

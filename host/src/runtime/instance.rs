@@ -13,8 +13,10 @@ use crate::config::Mode;
 use futures_util::future::poll_fn;
 use hyper::StatusCode;
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Instant;
 use wasmtime::component::{Accessor, WasmList};
 use wasmtime::{Store, StoreContextMut, UpdateDeadline};
@@ -102,6 +104,8 @@ impl Instance {
         match self.drive(async |store, guest| scheduler::run_alone(store, limit, guest.call_boot(store)).await).await? {
             Readiness::Failed if self.store.data().memory.is_exhausted() => Err(Failure::OutOfMemory),
             Readiness::Failed => Err(Failure::NotReady),
+            // It would be replaced at once, again and again.
+            _ if self.store.data().process.exit_reason.is_some() => Err(Failure::NotReady),
             Readiness::OneRequestAtATime => Ok(1),
             Readiness::ManyRequests => Ok(max_fibers),
         }
@@ -142,7 +146,12 @@ impl Instance {
             // An instance yields at each tick. Tokio's own budget would only make it poll its waits again and again.
             let mut running =
                 pin!(tokio::task::unconstrained(store.run_concurrent(async |store| work(store, guest).await)));
-            poll_fn(|context| runtime.ticker.during(|| stopwatch.time(|| running.as_mut().poll(context)))).await
+            let mut step = |context: &mut Context| {
+                // A bug of ours, or a library's, costs one instance like any trap. The store is not run again.
+                catch_unwind(AssertUnwindSafe(|| running.as_mut().poll(context)))
+                    .unwrap_or_else(|_| Poll::Ready(Err(wasmtime::format_err!("the host panicked"))))
+            };
+            poll_fn(|context| runtime.ticker.during(|| stopwatch.time(|| step(context)))).await
         };
         result.flatten().map_err(|error| {
             let failure = Failure::of(error, store.data());
@@ -178,6 +187,7 @@ fn on_tick(mut store: StoreContextMut<State>) -> wasmtime::Result<UpdateDeadline
 
 /// Holds the task that has the turn to its deadline.
 pub(super) fn judge(state: &mut State, now: Instant, ran: std::time::Duration) -> Result<(), Failure> {
+    state.tasks.report_stuck(now, &state.grants.log);
     match state.tasks.judge(now, ran) {
         Verdict::Continue => {}
         Verdict::Interrupt => state.memory.interrupt(),

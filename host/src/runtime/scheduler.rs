@@ -46,9 +46,10 @@ impl Watchdog {
 
     fn check(&mut self, store: &Accessor<State>, context: &mut Context) -> Result<()> {
         while self.0.poll_tick(context).is_ready() {
-            store.with(|mut access| match access.get() {
-                state if state.tasks.is_turn_free() => Ok(()),
-                state => judge(state, Instant::now(), Self::PERIOD / 2),
+            store.with(|mut access| {
+                let state = access.get();
+                let held_up = if state.tasks.is_turn_free() { Duration::ZERO } else { Self::PERIOD / 2 };
+                judge(state, Instant::now(), held_up)
             })?;
         }
         Ok(())

@@ -3,6 +3,7 @@
 use super::pool::Pool;
 use crate::capability::http::Exchange;
 use crate::capability::process::Role;
+use crate::capability::wit::process::ExitReason;
 use crate::runtime::{Failure, Instance, Intake};
 use crate::telemetry::tenant_log;
 use futures_util::FutureExt;
@@ -14,52 +15,34 @@ use tokio::time::{Instant, Sleep};
 
 /// Boxed, since it can come to start another.
 pub fn live(pool: Arc<Pool>, index: u32) -> BoxFuture<'static, ()> {
-    let log = pool.grants.log.clone();
     let life = async move {
-        let (mut instance, capacity) = match start(&pool, index).await {
-            Ok(started) => started,
+        let log = &pool.grants.log;
+        match start(&pool, index).await {
+            Ok((instance, capacity)) => {
+                pool.note_start();
+                tenant_log!(log, DEBUG, event = "instance_started", worker = index, "started an instance");
+                if let Err(failure) = serve(&pool, index, instance, capacity).await {
+                    tenant_log!(log, ERROR, event = "instance_lost", worker = index, "lost an instance: {failure}");
+                }
+            }
             Err(failure) => {
                 let retry_in = pool.note_failed_start(index);
-                tenant_log!(
-                    log,
-                    ERROR,
-                    event = "start_failed",
-                    worker = index,
-                    ?retry_in,
-                    "cannot start an instance: {failure}"
-                );
-                return;
+                tenant_log!(log, ERROR, event = "start_failed", worker = index, ?retry_in, "cannot start: {failure}");
             }
-        };
-        pool.note_start();
-        tenant_log!(log, DEBUG, event = "instance_started", worker = index, "started an instance");
-
-        let mut seat = Seat::new(pool, index);
-        let served = instance.serve(&mut seat, capacity).await;
-        drop(seat);
-        let retired = match served {
-            Ok(Some(reason)) => {
-                tenant_log!(
-                    log,
-                    INFO,
-                    event = "recycled",
-                    worker = index,
-                    reason = reason.name(),
-                    "Worker mode thread recycled"
-                );
-                instance.retire().await
-            }
-            Ok(None) => {
-                tenant_log!(log, DEBUG, event = "retired", worker = index, "retired an instance that is not needed");
-                instance.retire().await
-            }
-            Err(failure) => Err(failure),
-        };
-        if let Err(failure) = retired {
-            tenant_log!(log, ERROR, event = "instance_lost", worker = index, "lost an instance: {failure}");
         }
+        pool.note_end();
     };
     life.boxed()
+}
+
+async fn serve(pool: &Arc<Pool>, index: u32, mut instance: Instance, capacity: usize) -> Result<(), Failure> {
+    let (log, worker) = (&pool.grants.log, index);
+    let exit_reason = instance.serve(&mut Seat::new(pool.clone(), index), capacity).await?;
+    match exit_reason.map(ExitReason::name) {
+        Some(reason) => tenant_log!(log, INFO, event = "recycled", worker, reason, "Worker mode thread recycled"),
+        None => tenant_log!(log, DEBUG, event = "retired", worker, "retired an instance that is not needed"),
+    }
+    instance.retire().await
 }
 
 async fn start(pool: &Pool, index: u32) -> Result<(Instance, usize), Failure> {

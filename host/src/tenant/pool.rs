@@ -19,6 +19,9 @@ use tokio_util::task::TaskTracker;
 const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(10);
 
+/// An instance that has left its place lives on until its requests end. At this many for each place, none is replaced.
+const MAX_INSTANCES_FOR_A_PLACE: usize = 8;
+
 pub struct Pool {
     pub grants: Arc<Grants>,
     pub runtime: Arc<Runtime>,
@@ -34,6 +37,8 @@ struct State {
     last_ticket: u64,
     /// By worker index.
     places: BTreeMap<u32, Place>,
+    /// Those that have a place, and those that have left theirs.
+    instances: usize,
     failed_starts: u32,
     is_backing_off: bool,
     is_closed: bool,
@@ -117,6 +122,10 @@ impl Pool {
         self.change(|state| state.places.remove(&index));
     }
 
+    pub fn note_end(self: &Arc<Self>) {
+        self.change(|state| state.instances -= 1);
+    }
+
     pub fn note_start(&self) {
         self.state.lock().failed_starts = 0;
     }
@@ -161,12 +170,16 @@ impl Pool {
         let least = if state.is_closed { 0 } else { workers.min };
         let needed =
             state.places.len() + unserved.saturating_sub(count(state, |place| matches!(place, Place::Starting)));
-        while !state.is_backing_off && state.places.len() < needed.clamp(least, workers.max) {
+        while !state.is_backing_off
+            && state.places.len() < needed.clamp(least, workers.max)
+            && state.instances < workers.max * MAX_INSTANCES_FOR_A_PLACE
+        {
+            state.instances += 1;
             let index = (0..).find(|index| !state.places.contains_key(index)).unwrap_or_default();
             state.places.insert(index, Place::Starting);
             self.members.spawn_on(member::live(self.clone(), index), &self.threads);
         }
-        if state.places.is_empty() {
+        if state.is_backing_off && state.places.is_empty() {
             state.queue.drain(..).for_each(|(_, exchange)| exchange.refuse(StatusCode::SERVICE_UNAVAILABLE));
         }
         result

@@ -25,7 +25,7 @@ impl Listing {
         let on_disk: Option<ReadDir> = match files.place(&resolved) {
             Place::Beneath { dir, path, .. } => Some(dir.read_dir(path)?),
             Place::Scaffold => None,
-            Place::File { .. } => return Err(Errno::NOTDIR.into()),
+            Place::Device { .. } => return Err(Errno::NOTDIR.into()),
             Place::Nowhere => return Err(Errno::NOENT.into()),
         };
         let mounted: BTreeMap<_, _> = files.mounted_names(&resolved).collect();

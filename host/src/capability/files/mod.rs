@@ -96,9 +96,9 @@ impl Metadata {
     }
 }
 
+/// cap-std cannot set a time before 1970.
 fn time(seconds: i64) -> Result<Option<SystemTimeSpec>> {
-    let distance = Duration::from_secs(seconds.unsigned_abs());
-    let time = if seconds < 0 { UNIX_EPOCH.checked_sub(distance) } else { UNIX_EPOCH.checked_add(distance) };
+    let time = u64::try_from(seconds).ok().and_then(|seconds| UNIX_EPOCH.checked_add(Duration::from_secs(seconds)));
     Ok(Some(SystemTimeSpec::Absolute(cap_std::time::SystemTime::from_std(time.ok_or(Error::Invalid)?))))
 }
 
@@ -148,14 +148,14 @@ impl files::Host for State {
         };
         match files.place(&files.resolve(path(&at)?, true)?) {
             Place::Nowhere => Err(Error::NotFound),
-            Place::Beneath { writable: false, .. } | Place::File { writable: false, .. } | Place::Scaffold
+            Place::Beneath { writable: false, .. } | Place::Device { writable: false, .. } | Place::Scaffold
                 if modes.writable =>
             {
                 Err(Error::ReadOnly)
             }
             Place::Beneath { dir, path, .. } => Ok(dir.access(path, AccessType::Access(modes))?),
-            Place::File { .. } if modes.executable => Err(Error::Access),
-            Place::File { .. } | Place::Scaffold => Ok(()),
+            Place::Device { .. } if modes.executable => Err(Error::Access),
+            Place::Device { .. } | Place::Scaffold => Ok(()),
         }
     }
 

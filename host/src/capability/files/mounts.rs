@@ -1,7 +1,7 @@
 //! Opens a tenant's mounts.
 
 use crate::config;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use cap_std::ambient_authority;
 use cap_std::fs::{Dir, DirBuilderExt as _};
 use std::fs::{DirBuilder, Permissions};
@@ -19,8 +19,10 @@ pub enum Source {
     Folder(Dir),
     /// A folder of an enclosing mount, mounted again to make it writable.
     Subfolder(Dir),
-    /// One file, by a host path that the guest has no part in.
-    File(PathBuf),
+    /// One name in a folder, whose other names stay out of reach.
+    File(Dir, PathBuf),
+    /// The host's device of the same path.
+    Device,
     Hidden,
 }
 
@@ -39,14 +41,13 @@ pub fn open(config: &config::Files) -> Result<(Vec<Mount>, Option<TempDir>)> {
         }
     };
 
-    let file = |at: &str, host: PathBuf, writable| Mount { at: at.into(), source: Source::File(host), writable };
-    let mut mounts =
-        vec![file("/dev/null", "/dev/null".into(), true), file("/dev/urandom", "/dev/urandom".into(), false)];
+    let device = |at: &str, writable| Mount { at: at.into(), source: Source::Device, writable };
+    let mut mounts = vec![device("/dev/null", true), device("/dev/urandom", false)];
     // OpenSSL looks in the first place and curl in the second.
     if let Some(bundle) = openssl_probe::probe().cert_file {
-        mounts.extend(
-            ["/etc/ssl/cert.pem", "/etc/ssl/certs/ca-certificates.crt"].map(|at| file(at, bundle.clone(), false)),
-        );
+        for at in ["/etc/ssl/cert.pem", "/etc/ssl/certs/ca-certificates.crt"] {
+            mounts.extend(open_one(&config::Mount::new(&bundle, at, false), &[]).context("cannot open the CA bundle")?);
+        }
     }
     mounts.extend(open_one(&config::Mount::new(tmp, "/tmp", true), &[])?);
     for mount in &config.mounts {
@@ -63,8 +64,11 @@ fn open_one(config: &config::Mount, hidden: &[PathBuf]) -> Result<Vec<Mount>> {
     let host = config.host.canonicalize()?;
     let writable = config.writable.iter().any(|folder| folder.as_os_str().is_empty());
     if !host.is_dir() {
-        ensure!(host.is_file(), "it is neither a folder nor a regular file");
-        return Ok(vec![Mount { at: config.guest.clone(), source: Source::File(host), writable }]);
+        let (Some(folder), Some(name), true) = (host.parent(), host.file_name(), host.is_file()) else {
+            bail!("it is neither a folder nor a regular file")
+        };
+        let source = Source::File(Dir::open_ambient_dir(folder, ambient_authority())?, name.into());
+        return Ok(vec![Mount { at: config.guest.clone(), source, writable }]);
     }
 
     let dir = Dir::open_ambient_dir(&host, ambient_authority())?;
@@ -78,7 +82,12 @@ fn open_one(config: &config::Mount, hidden: &[PathBuf]) -> Result<Vec<Mount>> {
     }
     for path in hidden.iter().filter_map(|path| path.canonicalize().ok()) {
         if let Ok(inside) = path.strip_prefix(&host) {
-            ensure!(path != host, "it is the server's own: put the state folder somewhere else");
+            // Where the tenant can make links, it could race its way past the mount that hides this.
+            ensure!(
+                path != host && !config.writable.iter().any(|folder| inside.starts_with(folder)),
+                "the tenant could change {}, which is the server's own: move that out of its writable folders",
+                path.display()
+            );
             mounts.push(Mount { at: config.guest.join(inside), source: Source::Hidden, writable: false });
         }
     }

@@ -31,8 +31,7 @@ pub enum Place<'a> {
         path: &'a Path,
         writable: bool,
     },
-    File {
-        host: &'a Path,
+    Device {
         writable: bool,
     },
     /// A folder that exists only because something is mounted below it.
@@ -82,8 +81,11 @@ impl Namespace {
             {
                 Place::Beneath { dir, path, writable: *writable }
             }
-            Some((Mount { source: Source::File(host), writable, at }, _)) if at == resolved => {
-                Place::File { host, writable: *writable }
+            Some((Mount { source: Source::File(dir, path), writable, at }, _)) if at == resolved => {
+                Place::Beneath { dir, path, writable: *writable }
+            }
+            Some((Mount { source: Source::Device, writable, at }, _)) if at == resolved => {
+                Place::Device { writable: *writable }
             }
             _ if leads_to_mount() => Place::Scaffold,
             _ => Place::Nowhere,
@@ -137,7 +139,7 @@ impl Namespace {
     fn node(&self, resolved: &Path) -> Result<Node> {
         match self.place(resolved) {
             Place::Beneath { dir, path, .. } => dir.symlink_metadata(path).map(Node::Real),
-            Place::File { host, .. } => Ok(Node::Real(Metadata::from_just_metadata(host.metadata()?))),
+            Place::Device { .. } => Ok(Node::Real(Metadata::from_just_metadata(resolved.metadata()?))),
             Place::Scaffold => Ok(Node::Scaffold),
             Place::Nowhere => Err(Errno::NOENT.into()),
         }
@@ -146,7 +148,7 @@ impl Namespace {
     pub fn link_target(&self, resolved: &Path) -> Result<PathBuf> {
         match self.place(resolved) {
             Place::Beneath { dir, path, .. } => dir.read_link_contents(path),
-            Place::File { .. } | Place::Scaffold => Err(Errno::INVAL.into()),
+            Place::Device { .. } | Place::Scaffold => Err(Errno::INVAL.into()),
             Place::Nowhere => Err(Errno::NOENT.into()),
         }
     }
@@ -176,19 +178,20 @@ impl Namespace {
     pub fn open_file(&self, path: &Path, how: &How) -> Result<File> {
         let mut options = OpenOptions::new();
         options.read(how.read).write(how.write).truncate(how.truncate).create(how.create).create_new(how.exclusive);
-        options.mode(how.mode).follow(if how.follow { FollowSymlinks::Yes } else { FollowSymlinks::No });
+        options.mode(how.mode);
         // Opening a FIFO must not block before it can be refused.
         let append = if how.append { OFlags::APPEND } else { OFlags::empty() };
         let flags = (OFlags::NONBLOCK | OFlags::NOCTTY | append).bits().cast_signed();
         options.custom_flags(flags);
-        let open = |dir: &Dir, path: &Path| {
-            let file = dir.open_with(path, &options)?.into_std();
+        let open = |dir: &Dir, path: &Path, follow: bool| {
+            let follow = if follow { FollowSymlinks::Yes } else { FollowSymlinks::No };
+            let file = dir.open_with(path, options.clone().follow(follow))?.into_std();
             let kind = file.metadata()?.file_type();
             if kind.is_file() || kind.is_dir() { Ok(file) } else { Err(Errno::PERM.into()) }
         };
 
         let changes = how.write || how.create || how.truncate || how.exclusive;
-        if !changes && let Some(result) = self.shortcut(path, open) {
+        if !changes && let Some(result) = self.shortcut(path, |dir, path| open(dir, path, how.follow)) {
             return result;
         }
         if changes && names_a_folder(path) {
@@ -196,10 +199,10 @@ impl Namespace {
         }
         let resolved = self.resolve(path, how.follow && !how.exclusive)?;
         match self.place(&resolved) {
-            Place::Beneath { dir, path, writable } if writable || !changes => open(dir, path),
-            Place::File { .. } if how.exclusive => Err(Errno::EXIST.into()),
-            Place::File { host, writable } if writable || !changes => {
-                File::options().read(how.read).write(how.write).append(how.append).truncate(how.truncate).open(host)
+            Place::Beneath { dir, path, writable } if writable || !changes => open(dir, path, false),
+            Place::Device { .. } if how.exclusive => Err(Errno::EXIST.into()),
+            Place::Device { writable } if writable || !changes => {
+                File::options().read(how.read).write(how.write).open(&resolved)
             }
             Place::Scaffold => Err(Errno::ISDIR.into()),
             Place::Nowhere if !how.create => Err(Errno::NOENT.into()),

@@ -5,7 +5,7 @@ mod response;
 
 pub use response::{Body, Reply, full};
 
-use super::quota::Share;
+use super::quota::{Quota, Share};
 use super::tasks::wait;
 use super::wit::{self, Error};
 use super::{Grants, Host, State};
@@ -43,7 +43,7 @@ pub struct Exchange {
 impl Exchange {
     pub fn new(request: Request, grants: &Grants, admission: [Share; 2]) -> (Self, oneshot::Receiver<Reply>) {
         let Request { id, variables, body, is_head } = request;
-        let (response, reply) = Response::new(is_head, grants.memory.empty_share());
+        let (response, reply) = Response::new(is_head, [&grants.held_output, &grants.memory].map(Quota::empty_share));
         (Self { id, variables, body, response, _admission: admission }, reply)
     }
 

@@ -28,10 +28,10 @@ pub fn full(bytes: impl Into<Bytes>) -> Body {
     Full::new(bytes.into()).map_err(|never| match never {}).boxed_unsync()
 }
 
-/// Output that counts against the tenant's memory until the client has it.
+/// Output that is charged to the tenant until the client has it.
 struct Output {
     bytes: Vec<u8>,
-    charge: Share,
+    charges: [Share; 2],
 }
 
 impl AsRef<[u8]> for Output {
@@ -66,9 +66,9 @@ pub enum Response {
 }
 
 impl Response {
-    pub fn new(is_head: bool, charge: Share) -> (Self, oneshot::Receiver<Reply>) {
+    pub fn new(is_head: bool, charges: [Share; 2]) -> (Self, oneshot::Receiver<Reply>) {
         let (reply, receiver) = oneshot::channel();
-        let output = Output { bytes: Vec::new(), charge };
+        let output = Output { bytes: Vec::new(), charges };
         (Self::Held(Box::new(Held { reply, head: None, output, outcome: Outcome::Fine, is_head })), receiver)
     }
 
@@ -76,6 +76,10 @@ impl Response {
         if let Self::Held(held) = self {
             held.head.get_or_insert(head);
         }
+    }
+
+    pub fn is_held(&self) -> bool {
+        matches!(self, Self::Held(_))
     }
 
     pub fn mark_failed(&mut self) {
@@ -97,8 +101,11 @@ impl Response {
     /// Returns what to wait for, if the data is to be sent now.
     pub fn write(&mut self, data: Vec<u8>, flush: bool) -> Option<impl Future<Output = Result<(), Error>> + use<>> {
         if let Self::Held(held) = self {
-            let Output { bytes, charge } = &mut held.output;
-            if !flush && bytes.len() + data.len() <= MAX_HELD_BYTES && charge.grow(data.len() as u64) {
+            let Output { bytes, charges } = &mut held.output;
+            if !flush
+                && bytes.len() + data.len() <= MAX_HELD_BYTES
+                && charges.iter_mut().all(|charge| charge.grow(data.len() as u64))
+            {
                 if bytes.is_empty() {
                     *bytes = data
                 } else {

@@ -156,7 +156,17 @@ impl sockets::Host for State {
         let mut data = read_buffer(limit);
         let flags = if peek { RecvFlags::PEEK } else { RecvFlags::empty() };
         let (_, _, from) = net::recvfrom(self.socket(number)?, rustix::buffer::spare_capacity(&mut data), flags)?;
-        Ok((data, from.map(Address::from)))
+        let from = from.map(Address::from);
+        // Anyone can send to a datagram socket that is not connected.
+        if let Some(sender @ Address::Internet(_)) = &from
+            && self.permitted(sender.clone()).is_err()
+        {
+            if peek {
+                net::recv(self.socket(number)?, &mut [0], RecvFlags::empty())?;
+            }
+            return Err(Error::Again);
+        }
+        Ok((data, from))
     }
 
     fn send_to(&mut self, number: u32, data: Vec<u8>, to: Address) -> Result<u32> {

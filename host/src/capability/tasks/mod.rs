@@ -11,6 +11,7 @@ use super::process::Role;
 use super::quota::Share;
 use super::wit::{self, Error};
 use super::{Host, State};
+use crate::telemetry::{TenantLog, tenant_log};
 use deadline::Deadline;
 use hyper::StatusCode;
 use std::collections::{HashMap, VecDeque};
@@ -28,7 +29,12 @@ struct Task {
     exchange: Option<Exchange>,
     /// Ends the wait that the task is in.
     alarm: Option<oneshot::Sender<()>>,
+    /// When to report it as stuck, unless that has been done.
+    stuck_at: Option<Instant>,
 }
+
+/// A request that has sent nothing after this long is reported, and left alone.
+const STUCK_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Tasks {
@@ -41,8 +47,12 @@ pub struct Tasks {
     scheduler: Option<Waker>,
     /// For each fiber, its share of the tenant's fibers and of the process's stacks.
     fiber_stacks: Vec<[Share; 2]>,
+    /// Stacks that the guest says it has given back, each with the latest task at that time. They are believed once a
+    /// later task has ended: that one could not have got a thread if theirs were still there.
+    released_stacks: Vec<(TaskId, [Share; 2])>,
     /// How long the guest has run with the turn free, which only a hostile one does for more than a moment.
     run_out_of_turn: Duration,
+    next_look_for_stuck: Option<Instant>,
 }
 
 const MAX_RUN_OUT_OF_TURN: Duration = Duration::from_secs(1);
@@ -51,8 +61,9 @@ impl Tasks {
     /// Adds a task and gives it the turn, which must be free.
     pub fn begin(&mut self, exchange: Option<Exchange>, time_limit: Option<Duration>) -> TaskId {
         self.last_id = self.last_id.wrapping_add(1);
-        let deadline = Deadline::new(Instant::now(), time_limit);
-        self.all.insert(self.last_id, Task { deadline, exchange, alarm: None });
+        let now = Instant::now();
+        let deadline = Deadline::new(now, time_limit);
+        self.all.insert(self.last_id, Task { deadline, exchange, alarm: None, stuck_at: Some(now + STUCK_AFTER) });
         self.give_turn(self.last_id);
         self.last_id
     }
@@ -61,6 +72,7 @@ impl Tasks {
     pub fn end(&mut self, id: TaskId) -> Result<()> {
         ensure!(self.turn == Some(id), "a task returned out of turn");
         self.turn = None;
+        self.released_stacks.retain(|(latest, _)| id.wrapping_sub(*latest).cast_signed() <= 0);
         if let Some(mut exchange) = self.all.remove(&id).and_then(|task| task.exchange) {
             exchange.response.finish();
         }
@@ -104,6 +116,27 @@ impl Tasks {
             Err(_) => {
                 self.run_out_of_turn += ran;
                 if self.run_out_of_turn > MAX_RUN_OUT_OF_TURN { Verdict::Kill } else { Verdict::Continue }
+            }
+        }
+    }
+
+    /// Logs the requests that have become stuck. It looks through them at most once a second.
+    pub fn report_stuck(&mut self, now: Instant, log: &TenantLog) {
+        if self.next_look_for_stuck.is_some_and(|next| now < next) {
+            return;
+        }
+        self.next_look_for_stuck = Some(now + Duration::from_secs(1));
+        for task in self.all.values_mut() {
+            if let Some(exchange) = task.exchange.as_ref().filter(|exchange| exchange.response.is_held())
+                && task.stuck_at.take_if(|at| *at <= now).is_some()
+            {
+                tenant_log!(
+                    log,
+                    WARN,
+                    event = "request_stuck",
+                    request_id = exchange.id,
+                    "no answer after {STUCK_AFTER:?}"
+                );
             }
         }
     }
@@ -190,9 +223,16 @@ impl<T> wit::tasks::HostWithStore<T> for Host {
 
     fn claim_stack(mut access: Access<T, Self>) -> bool {
         let State { grants, tasks, .. } = access.get();
-        let Some(fiber) = grants.fibers.take_one(&grants.log, "a Fiber") else { return false };
-        let Some(stack) = grants.stacks.take_one(&grants.log, "a native stack") else { return false };
-        tasks.fiber_stacks.push([fiber, stack]);
+        let take_new = || {
+            Some([
+                grants.fibers.take_one(&grants.log, "a Fiber")?,
+                grants.stacks.take_one(&grants.log, "a native stack")?,
+            ])
+        };
+        let Some(shares) = tasks.released_stacks.pop().map(|(_, shares)| shares).or_else(take_new) else {
+            return false;
+        };
+        tasks.fiber_stacks.push(shares);
         let limit = tasks.thread_limit();
         access.as_context_mut().set_max_component_handles(limit);
         true
@@ -200,7 +240,7 @@ impl<T> wit::tasks::HostWithStore<T> for Host {
 
     fn release_stack(mut access: Access<T, Self>) {
         let tasks = &mut access.get().tasks;
-        tasks.fiber_stacks.pop();
+        tasks.released_stacks.extend(tasks.fiber_stacks.pop().map(|shares| (tasks.last_id, shares)));
         let limit = tasks.thread_limit();
         access.as_context_mut().set_max_component_handles(limit);
     }
