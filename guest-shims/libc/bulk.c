@@ -8,6 +8,9 @@
 
 enum { PART = 256 << 10 };
 
+// Keeps the compiler from joining a loop's parts back into one.
+#define END_PART() __asm__ volatile("" ::: "memory")
+
 // Moves `length` bytes, between one and two of `type`, reading all of them before it writes.
 #define MOVE_ENDS(type)                                                    \
     do {                                                                   \
@@ -21,9 +24,14 @@ enum { PART = 256 << 10 };
 __attribute__((export_name("bulk_copy"))) void bulk_copy(char *to, const char *from, size_t length) {
     if (length > 32) {
         // Where the two overlap, each part must be read before another is written over it.
-        for (; length > PART && to > from; length -= PART)
+        for (; length > PART && to > from; length -= PART) {
             __builtin_memmove(to + length - PART, from + length - PART, PART);
-        for (; length > PART; length -= PART, to += PART, from += PART) __builtin_memmove(to, from, PART);
+            END_PART();
+        }
+        for (; length > PART; length -= PART, to += PART, from += PART) {
+            __builtin_memmove(to, from, PART);
+            END_PART();
+        }
         __builtin_memmove(to, from, length);
     } else if (length >= 16) {
         MOVE_ENDS(v128_t);
@@ -39,6 +47,9 @@ __attribute__((export_name("bulk_copy"))) void bulk_copy(char *to, const char *f
 }
 
 __attribute__((export_name("bulk_fill"))) void bulk_fill(char *to, int byte, size_t length) {
-    for (; length > PART; length -= PART, to += PART) __builtin_memset(to, byte, PART);
+    for (; length > PART; length -= PART, to += PART) {
+        __builtin_memset(to, byte, PART);
+        END_PART();
+    }
     __builtin_memset(to, byte, length);
 }

@@ -18,10 +18,11 @@ use std::time::{Duration, Instant};
 use wasmtime::component::{Linker, WasmList};
 use wasmtime::{AsContext, ResourceLimiter, Store, StoreContextMut, ensure};
 
-/// A guest can touch about 10 MiB in this time, which is how far it can overshoot its limit.
-const SAMPLE_INTERVAL: Duration = Duration::from_millis(5);
+/// A guest can touch about 2 MiB a millisecond, so these say how far it can overshoot its limit.
+const SHORTEST_SAMPLE_INTERVAL: Duration = Duration::from_millis(5);
+const LONGEST_SAMPLE_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Sampling a large memory is put off so that it takes at most one part in this many of the guest's time.
+/// Sampling a large memory is put off so that it takes about one part in this many of the guest's time.
 const SAMPLE_COST_RATIO: u32 = 30;
 
 const ADDRESS_SPACE: usize = 1 << 32;
@@ -113,7 +114,8 @@ impl Memory {
             let start = Instant::now();
             self.resident.set(self.resident_bytes());
             self.shrunk_since_sample = false;
-            self.next_sample = Some(start + SAMPLE_INTERVAL.max(start.elapsed() * SAMPLE_COST_RATIO));
+            let interval = start.elapsed() * SAMPLE_COST_RATIO;
+            self.next_sample = Some(start + interval.clamp(SHORTEST_SAMPLE_INTERVAL, LONGEST_SAMPLE_INTERVAL));
         }
     }
 
