@@ -4,7 +4,10 @@
 
 #![allow(clippy::unwrap_used, reason = "a benchmark that cannot run should stop")]
 
+mod density;
+mod front;
 mod load;
+mod neighbours;
 mod peer;
 #[allow(dead_code, unused_imports, reason = "the tests use more of it")]
 #[path = "../tests/support/mod.rs"]
@@ -17,7 +20,17 @@ use support::process::copy_folder;
 use support::services::keys_for;
 use support::{Server, checkout, eventually, mocks};
 
-const BENCHMARKS: [(&str, fn()); 4] = [("pages", pages), ("backend", backend), ("parked", parked), ("memory", memory)];
+const BENCHMARKS: [(&str, fn()); 9] = [
+    ("pages", pages),
+    ("backend", backend),
+    ("parked", parked),
+    ("memory", memory),
+    ("neighbours", neighbours::run),
+    ("density", density::run),
+    ("files", front::files),
+    ("overload", front::overload),
+    ("stop", front::stop),
+];
 
 /// Both servers get this many processes or instances, but for a worker that is to overlap its requests.
 const CHILDREN: usize = 4;
@@ -41,8 +54,9 @@ fn kraal(workers: usize, keys: &str) -> Server {
             ini.'opcache.file_update_protection' = 0\n"
         )
     };
-    let manifest =
-        tenant("classic", "") + &tenant("worker", "mode = 'worker'\nentry = 'worker.php'\nruntime_hooks = 'all'");
+    let manifest = "defaults.limits.cpu = 64\nserver.max_connections = 20000\n".to_owned()
+        + &tenant("classic", "")
+        + &tenant("worker", "mode = 'worker'\nentry = 'worker.php'\nruntime_hooks = 'all'");
     std::fs::write(folder.path().join("kraal.toml"), manifest).unwrap();
     Server::start(folder, &["kraal.toml"], &[("RUST_LOG", "kraal=info")])
 }
@@ -102,7 +116,8 @@ fn resident_kib(server: &Server) -> f64 {
 
 fn parked() {
     const REQUESTS: u32 = 10_000;
-    let keys = "limits = { memory = '4GiB', concurrent_requests = 20000, request_time = '5min', log_rate = 100000 }";
+    let keys = "limits = { memory = '4GiB', concurrent_requests = 20000, request_time = '5min', log_rate = 100000 }
+        queue_capacity = 20000";
     let kraal = kraal(10, keys);
     kraal.request_to("worker", "/hello.php").send().text();
     let (before, start) = (resident_kib(&kraal), Instant::now());

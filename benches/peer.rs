@@ -8,7 +8,7 @@ use std::process::Command;
 
 pub struct Fpm {
     pub name: String,
-    _fpm: Process,
+    fpm: Process,
     nginx: Service,
 }
 
@@ -25,13 +25,23 @@ fn fpm_command() -> Command {
 
 impl Fpm {
     pub fn start(children: usize, variables: &[(&str, String)]) -> Self {
-        let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
+        let folder = tempfile::tempdir().unwrap();
         copy_folder(&checkout().join("benches/site"), &folder.path().join("site"));
-        let at = folder.path().display().to_string();
         let variables: String = variables.iter().map(|(name, value)| format!("env[{name}] = {value}\n")).collect();
-        let config = format!(
-            "[global]\nerror_log = {at}/fpm.log\n[site]\nlisten = {at}/fpm.sock\npm = static\npm.max_children = {children}\n{variables}"
-        );
+        Self::with_pools(
+            folder,
+            &["site".into()],
+            &format!("pm = static\npm.max_children = {children}\n{variables}"),
+            "site",
+        )
+    }
+
+    /// Each pool serves the subfolder of its name. `choice` is how nginx picks one.
+    pub fn with_pools(folder: tempfile::TempDir, names: &[String], settings: &str, choice: &str) -> Self {
+        let (at, address) = (folder.path().display().to_string(), free_address());
+        let pools: String =
+            names.iter().map(|name| format!("[{name}]\nlisten = {at}/{name}.sock\n{settings}\n")).collect();
+        let config = format!("[global]\nerror_log = {at}/fpm.log\n{pools}");
         std::fs::write(folder.path().join("fpm.conf"), config).unwrap();
         let mut command = fpm_command();
         command.args(["--nodaemonize", "--allow-to-run-as-root", "--fpm-config", &format!("{at}/fpm.conf")]);
@@ -41,17 +51,19 @@ impl Fpm {
             command.args(["-d", setting]);
         }
         let fpm = Process::start(&mut command);
-        eventually("PHP-FPM to listen", || folder.path().join("fpm.sock").exists().then_some(()));
+        eventually("PHP-FPM to listen", || {
+            std::fs::read_to_string(format!("{at}/fpm.log")).ok()?.find("ready to handle")
+        });
 
         let server = format!(
-            "listen {address} backlog=4096; root {at}/site; location / {{ include /etc/nginx/fastcgi.conf; fastcgi_pass unix:{at}/fpm.sock; }}"
+            "listen {address} backlog=4096; root {at}/{choice}; location / {{ include /etc/nginx/fastcgi.conf; fastcgi_pass unix:{at}/{choice}.sock; }}"
         );
         let version = output_of(fpm_command().arg("-v")).split(' ').nth(1).unwrap().to_owned();
-        Self {
-            name: format!("nginx + PHP-FPM {version}"),
-            _fpm: fpm,
-            nginx: Service::nginx(folder, address, "", &server),
-        }
+        Self { name: format!("nginx + PHP-FPM {version}"), fpm, nginx: Service::nginx(folder, address, "", &server) }
+    }
+
+    pub fn processes(&self) -> Vec<u32> {
+        vec![self.fpm.0.id(), self.nginx.process.0.id()]
     }
 
     pub fn target(&self, path: &'static str) -> Target {

@@ -10,8 +10,9 @@
 #define EXPORT(name) __attribute__((export_name(name)))
 #define RETURN_OF(name) __attribute__((import_module("[export]$root"), import_name("[task-return]" name)))
 
-enum readiness { FAILED, ONE_REQUEST_AT_A_TIME, MANY_REQUESTS };
+enum readiness { FAILED, NEEDS_BLANK_IMAGE, ONE_REQUEST_AT_A_TIME, MANY_REQUESTS };
 
+RETURN_OF("prepare") void return_from_prepare(void);
 RETURN_OF("boot") void return_from_boot(enum readiness readiness);
 RETURN_OF("handle") void return_from_handle(void);
 RETURN_OF("retire") void return_from_retire(void);
@@ -23,14 +24,15 @@ void __component_type_object_force_link_host(void) {}
 
 // With this call in the program, wasm-ld does not add one to every export.
 static void start(void) {
-    __wasm_call_ctors();
-    settings_load();
+    static bool has_started;
+    if (!has_started) __wasm_call_ctors();
+    has_started = true;
 }
 
 EXPORT("layout") uintptr_t *export_layout(void) {
     static uintptr_t lists[4];
     lists[0] = 0;
-    lists[1] = 1;
+    lists[1] = __builtin_wasm_memory_size(0) << 16;
     lists[2] = (uintptr_t)&EG(vm_interrupt);
     lists[3] = 1;
     return lists;
@@ -38,8 +40,19 @@ EXPORT("layout") uintptr_t *export_layout(void) {
 
 EXPORT("[async-lift-stackful]run") void export_run(void) {
     start();
+    settings_load();
     task_run(0, cli_run);
     abort();
+}
+
+static void prepare(void) {
+    if (!base_image_prepare()) abort();
+}
+
+EXPORT("[async-lift-stackful]prepare") void export_prepare(void) {
+    start();
+    if (!task_run(0, prepare)) abort();
+    return_from_prepare();
 }
 
 static void announce_loop(bool many_requests) {
@@ -47,8 +60,9 @@ static void announce_loop(bool many_requests) {
 }
 
 static void boot(void) {
-    if (!server_start()) {
-        return_from_boot(FAILED);
+    bool is_prepared = is_serving;
+    if (is_prepared ? !base_image_adopt_settings() : !server_start()) {
+        return_from_boot(is_prepared ? NEEDS_BLANK_IMAGE : FAILED);
     } else if (!settings.worker.is_some) {
         return_from_boot(ONE_REQUEST_AT_A_TIME);
     } else if (!loop_run_script(announce_loop)) {
@@ -58,6 +72,7 @@ static void boot(void) {
 
 EXPORT("[async-lift-stackful]boot") void export_boot(void) {
     start();
+    settings_load();
     if (!task_run(0, boot)) return_from_boot(FAILED);
 }
 

@@ -1,7 +1,7 @@
 //! `kraal run`.
 
 use crate::support::process::output_of;
-use crate::support::{KRAAL, Tenant, mocks};
+use crate::support::{KRAAL, Tenant, mocks, own_user};
 use std::fs;
 use std::io::Write;
 use std::path::Path;
@@ -94,6 +94,7 @@ fn no_other_program_can_be_run() {
     let code = "var_dump(exec('touch ran'), proc_open('touch ran', [], $pipes), popen('touch ran', 'r'));";
     let (_, stdout, stderr) = outcome(&mut run(folder.path(), &["-r", code]), "");
     assert!(stdout == "bool(false)\n".repeat(3) && stderr.contains("Unable to fork"), "{stdout} {stderr}");
+    assert_eq!(stderr.matches("Other programs cannot be run").count(), 3);
     assert!(!folder.path().join("ran").exists());
 }
 
@@ -102,7 +103,9 @@ fn a_tenants_command_has_its_files_environment_and_memory_limit() {
     let server = Tenant::classic().with("env.NAME = 'the tenants'\nlimits.memory = '64MiB'").serve();
     let as_tenant = |arguments: &[&str]| {
         outcome(
-            run(server.folder.path(), &["-m", "kraal.toml", "-t", "classic"]).args(arguments).env("SECRET", "1"),
+            run(server.folder.path(), &["-m", "kraal.toml", "-t", "classic", "--user", &own_user()])
+                .args(arguments)
+                .env("SECRET", "1"),
             "",
         )
     };

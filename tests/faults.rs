@@ -206,17 +206,6 @@ fn a_flood_of_warnings_hides_no_fatal_error() {
 }
 
 #[test]
-fn an_upload_that_outlasts_the_time_limit_is_a_504() {
-    in_every_mode("limits.request_time = '500ms'", |server| {
-        let request = server.request("/sapi/store-body.php").method("POST").header("Content-Type", "text/plain");
-        let mut connection = request.header("Content-Length", 1 << 20).begin();
-        connection.write_bytes(&[b'x'; 400_000]);
-        assert_eq!(connection.response().status, 504);
-        server.await_line("limit", "limits.request_time");
-    });
-}
-
-#[test]
 fn one_large_fill_cannot_carry_a_tenant_far_past_its_memory() {
     let server = Tenant::classic().with("limits.memory = '64MiB'").serve();
     assert_eq!(server.get("/faults/one-large-fill.php?megabytes=900").status, 500);

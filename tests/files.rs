@@ -2,21 +2,9 @@
 
 use crate::support::server::in_every_mode;
 use crate::support::{Server, Tenant};
-use serde_json::{Value, json};
+use serde_json::json;
 use std::fs;
 use std::os::unix::fs::symlink;
-
-/// The result of a PHP function, or its warning.
-fn call(server: &Server, function: &str, arguments: &[&str]) -> Value {
-    let query: String = arguments.iter().map(|argument| format!("&a[]={argument}")).collect();
-    server.get(&format!("/files/call.php?f={function}{query}")).json()
-}
-
-#[track_caller]
-fn assert_refused(server: &Server, function: &str, arguments: &[&str], reason: &str) {
-    let result = call(server, function, arguments);
-    assert!(result.as_str().is_some_and(|warning| warning.contains(reason)), "{function}{arguments:?} gave {result}");
-}
 
 #[test]
 fn renames_replace_and_cross_mounts() {
@@ -42,19 +30,19 @@ fn the_parents_of_a_mount_show_nothing_of_the_host() {
 #[test]
 fn only_the_mounts_exist() {
     let server = Tenant::classic().with("mounts = [{ host = '/usr/share/php', guest = '/opt/libraries' }]").serve();
-    assert_eq!(call(&server, "scandir", &["/"]), json!([".", "..", "app", "dev", "etc", "opt", "tmp"]));
-    assert_eq!(call(&server, "scandir", &["/dev"]), json!([".", "..", "null", "urandom"]));
-    assert_eq!(call(&server, "scandir", &["/etc"]), json!([".", "..", "ssl"]));
-    assert_eq!(call(&server, "is_file", &["/opt/libraries/Twig/autoload.php"]), true);
-    assert_refused(&server, "file_get_contents", &["/app/../../kraal.toml"], "No such file");
+    assert_eq!(server.call("scandir", &["/"]), json!([".", "..", "app", "dev", "etc", "opt", "tmp"]));
+    assert_eq!(server.call("scandir", &["/dev"]), json!([".", "..", "null", "urandom"]));
+    assert_eq!(server.call("scandir", &["/etc"]), json!([".", "..", "ssl"]));
+    assert_eq!(server.call("is_file", &["/opt/libraries/Twig/autoload.php"]), true);
+    server.assert_refused("file_get_contents", &["/app/../../kraal.toml"], "No such file");
 }
 
 #[test]
 fn only_the_writable_folders_can_be_changed() {
     let server = Tenant::classic().serve();
-    assert_eq!(call(&server, "file_put_contents", &["/app/data/note", "text"]), 4);
-    assert_eq!([call(&server, "is_writable", &["/app/data"]), call(&server, "is_writable", &["/app"])], [true, false]);
-    assert_eq!(call(&server, "symlink", &["/app/hello.php", "/app/data/link"]), true);
+    assert_eq!(server.call("file_put_contents", &["/app/data/note", "text"]), 4);
+    assert_eq!([server.call("is_writable", &["/app/data"]), server.call("is_writable", &["/app"])], [true, false]);
+    assert_eq!(server.call("symlink", &["/app/hello.php", "/app/data/link"]), true);
     for (function, arguments) in [
         ("file_put_contents", &["/app/hello.php", "text"][..]),
         ("file_put_contents", &["/app/data/../new.php", "text"]),
@@ -67,9 +55,9 @@ fn only_the_writable_folders_can_be_changed() {
         ("rename", &["/app/data/note", "/app/note"]),
         ("link", &["/app/hello.php", "/app/data/hard"]),
     ] {
-        assert_refused(&server, function, arguments, "Read-only file system");
+        server.assert_refused(function, arguments, "Read-only file system");
     }
-    assert_refused(&server, "chmod", &["/app/data/note", "04755"], "not permitted");
+    server.assert_refused("chmod", &["/app/data/note", "04755"], "not permitted");
     assert_eq!(server.get("/hello.php").text(), "hello");
 }
 
@@ -81,11 +69,11 @@ fn a_link_leads_within_the_tenants_tree_and_never_out() {
     symlink(server.folder.path().join("other/data/secret"), server.path("data/absolute")).unwrap();
     symlink("/tmp/own", server.path("data/across")).unwrap();
     for link in ["relative", "absolute"] {
-        assert_refused(&server, "file_get_contents", &[&format!("/app/data/{link}")], "No such file");
+        server.assert_refused("file_get_contents", &[&format!("/app/data/{link}")], "No such file");
     }
-    assert_eq!(call(&server, "file_put_contents", &["/tmp/own", "mine"]), 4);
+    assert_eq!(server.call("file_put_contents", &["/tmp/own", "mine"]), 4);
     assert_eq!(
-        [call(&server, "file_get_contents", &["/app/data/across"]), call(&server, "filesize", &["/app/data/across"])],
+        [server.call("file_get_contents", &["/app/data/across"]), server.call("filesize", &["/app/data/across"])],
         [json!("mine"), json!(4)]
     );
     assert_eq!(server.request_to("other", "/files/call.php?f=scandir&a[]=/tmp").send().json(), json!([".", ".."]));
@@ -95,7 +83,7 @@ fn a_link_leads_within_the_tenants_tree_and_never_out() {
 fn a_fifo_is_refused_without_blocking() {
     let server = Tenant::classic().serve();
     rustix::fs::mkfifoat(rustix::fs::CWD, server.path("data/pipe"), rustix::fs::Mode::RWXU).unwrap();
-    assert_refused(&server, "file_get_contents", &["/app/data/pipe"], "not permitted");
+    server.assert_refused("file_get_contents", &["/app/data/pipe"], "not permitted");
 }
 
 #[test]
@@ -127,15 +115,15 @@ fn open_files_are_limited_and_given_back_after_a_trap() {
 #[test]
 fn a_mounted_file_that_is_swapped_for_a_link_leads_nowhere_new() {
     let mounts = "mounts = [{ host = 'classic/workers/park.php', guest = '/etc/settings' }]";
-    let server = Tenant::new("classic", "site").with("writable = ['workers']").with(mounts).serve();
-    assert_eq!(call(&server, "is_file", &["/etc/settings"]), true);
-    assert_eq!(call(&server, "unlink", &["/app/workers/park.php"]), true);
+    let server = Tenant::classic().with("workers = 1").with(mounts).serve();
+    assert_eq!(server.call("is_file", &["/etc/settings"]), true);
+    fs::remove_file(server.path("workers/park.php")).unwrap();
     symlink(server.folder.path().join("kraal.toml"), server.path("workers/park.php")).unwrap();
-    assert_refused(&server, "file_get_contents", &["/etc/settings"], "No such file");
+    server.assert_refused("file_get_contents", &["/etc/settings"], "No such file");
 }
 
 #[test]
 fn a_time_before_1970_is_an_ordinary_error() {
     let server = Tenant::classic().serve();
-    assert_refused(&server, "touch", &["/app/data/old", "-1"], "Invalid argument");
+    server.assert_refused("touch", &["/app/data/old", "-1"], "Invalid argument");
 }

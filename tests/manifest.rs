@@ -1,6 +1,7 @@
 //! How manifests are read, and what is said about a wrong one.
 
-use crate::support::{KRAAL, Server, checkout};
+use crate::support::{KRAAL, Server, Tenant, checkout, folder_with};
+use serde_json::json;
 use std::fs;
 use std::process::Command;
 
@@ -36,39 +37,46 @@ fn a_manifest_from_a_windows_editor_reads_the_same() {
 }
 
 #[test]
-fn a_malformed_variable_stops_the_start_and_is_named() {
-    let folder = tempfile::tempdir().unwrap();
-    for name in [
-        "LISTEN_ADDR",
-        "INTERNAL_ADDR",
-        "RESOLVERS",
-        "LOG_LEVEL",
-        "ENTRY_FILE",
-        "WORKER_MODE_ENABLED",
-        "PHP_WORKERS",
-        "PHP_WORKERS_IDLE_SECONDS",
-        "WORKER_MAX_FIBERS",
-        "WORKER_MAX_MEMORY_MIB",
-        "RUNTIME_HOOKS",
-        "SUPERGLOBALS_ENABLED",
-    ] {
-        let mut kraal = Command::new(KRAAL);
-        let output = kraal.arg("serve").arg(folder.path()).env_clear().env(name, "nonsense").output().unwrap();
-        let message = String::from_utf8(output.stderr).unwrap();
-        assert!(!output.status.success() && message.starts_with(&format!("kraal: {name} ")), "{name}: {message}");
-    }
+fn a_tenant_takes_from_the_defaults_what_it_does_not_set_key_by_key() {
+    let defaults = "[defaults]\nini = { precision = 5, user_agent = 'common' }\nenv.A = 'common'\nlimits.disk = '1MiB'";
+    let own = "ini.precision = 7\nenv.B = 'own'\nlimits.request_time = '9s'";
+    let server = Server::with_top(defaults, &[Tenant::classic().with(own)], &[]);
+    let ini = ["precision", "user_agent", "max_execution_time"].map(|name| server.call("ini_get", &[name]));
+    assert_eq!(ini, ["7", "common", "9"]);
+    assert_eq!(server.call("getenv", &[]), json!({ "A": "common", "B": "own" }));
+    assert_eq!(server.call("disk_total_space", &["/tmp"]), 1 << 20);
 }
 
 #[test]
-fn a_tenant_that_could_change_the_manifest_is_not_served() {
-    let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("kraal.toml"), "[tenants.site]\nhosts = ['*']\ndir = '.'\nwritable = ['.']").unwrap();
-    let output = Command::new(KRAAL)
-        .current_dir(&folder)
-        .args(["serve", "kraal.toml"])
-        .env("LISTEN_ADDR", ":0")
-        .output()
-        .unwrap();
-    let message = String::from_utf8(output.stderr).unwrap();
-    assert!(!output.status.success() && message.contains("move that out of its writable folders"), "{message}");
+fn a_secret_comes_from_a_file_or_a_variable_and_no_tenant_can_read_the_file() {
+    let manifest = "[tenants.site]\nhosts = ['*']\ndir = '.'
+        env = { PASSWORD = { file = 'secrets/db' }, KEY = { from_env = 'SITE_KEY' } }
+        [tenants.lacking]\nhosts = ['lacking']\ndir = '.'\nenv.KEY = { file = 'secrets/none' }";
+    let script = "<?php echo json_encode([getenv(), scandir('secrets')]);";
+    let folder = folder_with(&[("kraal.toml", manifest), ("secrets/db", "\u{feff}hunter2\r\n"), ("index.php", script)]);
+    let server = Server::start(folder, &["kraal.toml"], &[("SITE_KEY", "sesame")]);
+    assert_eq!(server.get("/").json(), json!([{ "KEY": "sesame", "PASSWORD": "hunter2" }, [".", ".."]]));
+    assert_eq!([server.get("/secrets/db").status, server.request_to("lacking", "/").send().status], [200, 503]);
+    assert!(!server.get("/secrets/db").body.starts_with("\u{feff}hunter2".as_bytes()));
+    server.await_line("message", "kraal.toml:8: cannot read the secret secrets/none");
+}
+
+#[test]
+fn a_fault_in_an_included_file_or_a_missing_folder_costs_only_those_tenants() {
+    let tenant = |name: &str, keys: &str| format!("[tenants.{name}]\nhosts = ['{name}']\n{keys}\n");
+    let folder = folder_with(&[
+        ("kraal.toml", &format!("include = ['tenants.d/*.toml']\n{}", tenant("missing", "dir = 'later'"))),
+        ("tenants.d/good.toml", &tenant("good", "dir = 'site'")),
+        ("tenants.d/.good.toml", "an editor's copy"),
+        ("tenants.d/misspelt.toml", &tenant("misspelt", "dir = 'site'\nlimits.memroy = '1GiB'")),
+        ("tenants.d/greedy.toml", &tenant("greedy", "dir = '.'\nwritable = ['site']")),
+        ("site/index.php", "served"),
+    ]);
+    let server = Server::start(folder, &["kraal.toml"], &[]);
+    let statuses = || ["good", "misspelt", "greedy", "missing"].map(|host| server.request_to(host, "/").send().status);
+    assert_eq!(statuses(), [200, 503, 503, 503]);
+    server.await_line("message", "tenants.d/misspelt.toml:4: unknown key `memroy`");
+    assert_eq!(server.await_line("event", "tenant_disabled")["tenant"], "missing");
+    server.write("later/index.php", "served");
+    assert_eq!(statuses(), [200, 503, 503, 200]);
 }

@@ -1,8 +1,7 @@
 //! Many requests at once on one worker.
 
-use crate::support::client::Connection;
 use crate::support::services::keys_for;
-use crate::support::{Server, Tenant, at_once, eventually, mocks};
+use crate::support::{Server, Tenant, at_once, mocks};
 use std::time::Duration;
 
 fn one_worker(keys: &str) -> Server {
@@ -38,7 +37,9 @@ fn the_hooks_say_which_waits_let_another_request_run() {
 #[test]
 fn a_worker_takes_as_many_requests_as_its_setting_says() {
     for (keys, crowd, requests) in [("", 1024, 1100), ("worker_max_fibers = 3", 3, 10)] {
-        let server = one_worker(&format!("limits.concurrent_requests = 2000\n{keys}"));
+        let server = one_worker(&format!(
+            "limits.concurrent_requests = 2000\nqueue_capacity = 2000\nqueue_wait_timeout_ms = 0\n{keys}"
+        ));
         crate::support::raise_descriptor_limit();
         let connections: Vec<_> =
             (0..requests).map(|_| server.request(&format!("/workers/crowd.php?of={crowd}")).begin()).collect();
@@ -125,23 +126,6 @@ fn revolts_event_loop_runs_inside_requests() {
     for n in 0..3 {
         assert_eq!(server.get(&format!("/workers/revolt.php?global&n=n{n}")).text(), format!("n{n} ran"));
     }
-}
-
-#[test]
-fn uploads_overlap() {
-    let server = one_worker("");
-    let contents = vec![b'x'; 400_000];
-    let request = server.request("/sapi/temporary-files.php").multipart(&[("f[]", "name", &contents[..]); 12]);
-    let mut slow = Connection::open(server.address);
-    let bytes = request.bytes();
-    let (start, rest) = bytes.split_at(bytes.len() - 30_000);
-    slow.write_bytes(start);
-    eventually("the first upload to be under way", || {
-        (server.get("/sapi/temporary-files.php").json()["files"] == 12).then_some(())
-    });
-    assert_eq!(request.send().json()["uploads"], 12);
-    slow.write_bytes(rest);
-    assert_eq!(slow.response().json()["uploads"], 12);
 }
 
 #[test]

@@ -15,7 +15,7 @@ use std::time::Duration;
 const CROWD: usize = 200;
 
 fn one_worker(keys: &str) -> Tenant {
-    Tenant::worker().with("workers = 1\nruntime_hooks = 'all'").with(keys)
+    Tenant::worker().with("workers = 1\nruntime_hooks = 'all'\nqueue_wait_timeout_ms = 60000").with(keys)
 }
 
 fn crowd_gets_its_own_values(server: &Server, client: &str) {
@@ -50,7 +50,7 @@ fn one_worker_overlaps_200_requests_over_tls() {
     for client in ["curl", "multi", "https"] {
         let proxy = Service::tls_proxy(mocks::http(CROWD, Duration::from_millis(500)));
         let tenant = one_worker("limits.connections = 300\nlimits.request_time = '60s'").with(&proxy.keys());
-        let server = Server::with_variables(&[tenant], &[("SSL_CERT_FILE", proxy.file("cert.pem").to_str().unwrap())]);
+        let server = Server::with_variables(&[tenant], &[("SSL_CERT_FILE", proxy.file("own.crt").to_str().unwrap())]);
         crowd_gets_its_own_values(&server, client);
     }
 }

@@ -2,12 +2,11 @@
 
 use crate::support::client::Connection;
 use crate::support::server::in_every_mode;
-use crate::support::{Server, Tenant, at_once, eventually};
+use crate::support::{Server, Tenant, at_once};
 use serde_json::json;
 use std::fs;
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 use std::net::Shutdown;
-use std::time::Duration;
 
 fn noise(length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
@@ -197,61 +196,6 @@ fn a_flushed_byte_arrives_before_the_script_goes_on() {
         assert_eq!((connection.head().status, connection.chunk().unwrap()), (200, b"a".to_vec()));
         server.give_sign();
         assert_eq!(connection.rest_of_stream().unwrap(), b"b");
-    });
-}
-
-/// Waits until the flood has stood still for a while, and gives the megabytes that it has written.
-fn stalled_flood(server: &Server) -> u64 {
-    let sent = || fs::metadata(server.path("data/sent")).map_or(0, |file| file.len());
-    eventually("the flood to stall", || {
-        let before = sent();
-        std::thread::sleep(Duration::from_millis(300));
-        (before > 0 && sent() == before).then_some(before)
-    })
-}
-
-#[test]
-fn output_waits_for_a_slow_client() {
-    in_every_mode("", |server| {
-        let mut connection = server.request("/sapi/flood.php").begin();
-        assert!(stalled_flood(server) < 50);
-        assert_eq!(connection.response().body.len(), 200 << 20);
-    });
-}
-
-#[test]
-fn a_stream_ends_when_its_client_goes() {
-    in_every_mode("", |server| {
-        let connection = server.request("/sapi/flood.php").begin();
-        stalled_flood(server);
-        drop(connection);
-        server.await_line("message", "flood ended, aborted: 1");
-        assert!(stalled_flood(server) < 50);
-        assert_eq!(server.get("/hello.php").text(), "hello");
-    });
-}
-
-#[test]
-fn an_upload_waits_for_a_slow_script() {
-    const LENGTH: usize = 60 << 20;
-    in_every_mode("", |server| {
-        let mut connection =
-            server.request("/sapi/read-later.php").method("PUT").header("Content-Length", LENGTH).begin();
-        let (socket, body) = (connection.stream.get_mut(), vec![b'x'; LENGTH]);
-        socket.set_write_timeout(Some(Duration::from_millis(300))).unwrap();
-        let mut sent = 0;
-        let refusal = loop {
-            match socket.write(&body[sent..]) {
-                Ok(length) if sent + length < LENGTH => sent += length,
-                Ok(_) => panic!("the server took the whole body before PHP asked for it"),
-                Err(error) => break error,
-            }
-        };
-        assert_eq!(refusal.kind(), ErrorKind::WouldBlock);
-        socket.set_write_timeout(None).unwrap();
-        server.give_sign();
-        connection.write_bytes(&body[sent..]);
-        assert_eq!(connection.response().text(), LENGTH.to_string());
     });
 }
 

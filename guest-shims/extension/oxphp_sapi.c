@@ -1,6 +1,5 @@
 // The extension `oxphp_sapi`, and its functions.
 #include "extension/extension.h"
-#include "worker/claims.h"
 #include <ext/standard/head.h>
 
 static bool has_client(void) {
@@ -155,7 +154,6 @@ static const zend_module_dep dependencies[] = {
 
 static zend_result start_module(int, int) {
     worker_class_register();
-    if (settings.worker.is_some) claims_install();
     return SUCCESS;
 }
 

@@ -2,6 +2,7 @@
 #include "libc/errors.h"
 #include "sapi/settings.h"
 #include <grp.h>
+#include <php.h>
 #include <pwd.h>
 #include <signal.h>
 #include <stdio.h>
@@ -67,8 +68,14 @@ int initgroups(const char *, gid_t) {
     return fail(EPERM);
 }
 
-pid_t fork(void) {
+// PHP's own warning, which follows, gives no reason.
+static int refuse_process(void) {
+    php_error_docref(NULL, E_WARNING, "Other programs cannot be run: PHP is in Kraal's sandbox");
     return fail(ENOSYS);
+}
+
+pid_t fork(void) {
+    return refuse_process();
 }
 
 int execl(const char *, const char *, ...) {
@@ -84,7 +91,7 @@ int execvp(const char *, char *const[]) {
 }
 
 int pipe(int[2]) {
-    return fail(ENOSYS);
+    return refuse_process();
 }
 
 int dup2(int, int) {
@@ -92,7 +99,7 @@ int dup2(int, int) {
 }
 
 FILE *popen(const char *, const char *) {
-    errno = ENOSYS;
+    refuse_process();
     return NULL;
 }
 

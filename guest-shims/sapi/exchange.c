@@ -40,12 +40,6 @@ void exchange_open(struct exchange *exchange, void (*stop)(void)) {
     php_handle_auth_data(exchange_variable(exchange, "HTTP_AUTHORIZATION"));
 }
 
-static void note_failed_body(struct exchange *exchange, bool is_overdue) {
-    // The script will not start, so no interrupt will tell the host that PHP has seen its time run out.
-    if (PG(during_request_startup) && is_overdue) time_limit_has_passed();
-    if (!PG(during_request_startup) && !is_overdue) exchange->stop();
-}
-
 // PHP takes a short count for the end of the body.
 size_t exchange_read(struct exchange *exchange, char *buffer, size_t capacity) {
     size_t total = 0;
@@ -53,10 +47,9 @@ size_t exchange_read(struct exchange *exchange, char *buffer, size_t capacity) {
         if (exchange->body_read == exchange->body.len) {
             host_types_bytes_free(&exchange->body);
             exchange->body.len = exchange->body_read = 0;
-            // Before the script starts, no application can mind that others run.
-            enum wait_kind kind = PG(during_request_startup) ? WAIT_SHARED : WAIT_STREAMS;
-            exchange->body_failed = !WAIT(kind, host_http_read_body(share, &exchange->body, &error));
-            if (exchange->body_failed) note_failed_body(exchange, errno == ECANCELED);
+            host_types_error_t error;
+            exchange->body_failed = !host_http_read_body(&exchange->body, &error);
+            if (exchange->body_failed && !PG(during_request_startup)) exchange->stop();
             if (exchange->body.len == 0) break;
         }
         size_t length = MIN(capacity - total, exchange->body.len - exchange->body_read);

@@ -19,7 +19,7 @@ static void store_constant_expression(zval *, zval *value, zval *, int, void *re
 }
 
 // Values are literal, but `error_reporting` is always written with constants.
-static zend_string *ini_value(host_string_t name, host_string_t value) {
+zend_string *ini_value(host_string_t name, host_string_t value) {
     if (zend_binary_strcmp((char *)name.ptr, name.len, ZEND_STRL("error_reporting")) != 0) {
         return zend_string_init((char *)value.ptr, value.len, true);
     }

@@ -8,6 +8,15 @@
 // Starts PHP's modules, ours among them, with the host's ini values. `sapi_startup` comes first.
 zend_result modules_start(sapi_module_struct *sapi);
 
+// A value of the host's, as PHP is to have it. It is persistent.
+zend_string *ini_value(host_string_t name, host_string_t value);
+
+// Starts the server's modules with no settings, to be the base image.
+bool base_image_prepare(void);
+
+// Takes on the settings in a copy of the base image, as PHP-FPM's child does its pool's. False if it is too late.
+bool base_image_adopt_settings(void);
+
 // Runs the command line, and exits.
 void cli_run(void);
 
@@ -17,6 +26,6 @@ extern bool is_serving;
 // Serves one request between PHP's own request start-up and shutdown.
 void classic_serve(void);
 
-// Call from `zend_interrupt_function`. If the task's time is up, notes that in PHP's globals and gives true.
-bool time_limit_has_passed(void);
+// Call from `zend_interrupt_function`. If the task's time is up, raises an error of this type and gives true.
+bool time_limit_report(int type);
 void time_limit_install(void);

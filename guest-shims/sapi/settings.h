@@ -2,6 +2,7 @@
 #pragma once
 #include "host.h"
 
+// All zero while the base image is being made.
 extern host_process_configuration_t settings;
 
 // Fetches the settings, and takes on their environment and working directory.

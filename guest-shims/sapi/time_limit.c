@@ -2,17 +2,24 @@
 #include "sapi/sapi.h"
 #include "task/task.h"
 
-bool time_limit_has_passed(void) {
+bool time_limit_report(int type) {
     current_task->interrupted = false;
-    uint32_t seconds;
-    if (!host_tasks_interruption(&seconds)) return false;
-    EG(timeout_seconds) = seconds;
+    host_tasks_cause_t cause;
+    if (!host_tasks_interruption(&cause)) return false;
+    if (cause.tag == HOST_TASKS_CAUSE_SHUTDOWN) {
+        zend_error_at(type, zend_get_executed_filename_ex(), zend_get_executed_lineno(),
+                      "Request cancelled (shutdown)");
+        return true;
+    }
+    uint32_t seconds = cause.val.time_limit;
     PG(connection_status) |= PHP_CONNECTION_TIMEOUT;
+    zend_error_at(type, zend_get_executed_filename_ex(), zend_get_executed_lineno(),
+                  "Maximum execution time of %" PRIu32 " second%s exceeded", seconds, seconds == 1 ? "" : "s");
     return true;
 }
 
 static void on_interrupt(zend_execute_data *) {
-    if (time_limit_has_passed()) zend_timeout();
+    time_limit_report(E_ERROR);
 }
 
 void time_limit_install(void) {

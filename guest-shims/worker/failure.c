@@ -26,15 +26,7 @@ void failure_stop_soon(void) {
 static void on_interrupt(zend_execute_data *frame) {
     struct request *request = current_request;
     if (!request) return interrupt_script(frame);
-    if (time_limit_has_passed()) {
-        zend_long seconds = EG(timeout_seconds);
-        zend_string *file = zend_get_executed_filename_ex();
-        zend_error_at(E_ERROR | E_DONT_BAIL, file, zend_get_executed_lineno(),
-                      "Maximum execution time of " ZEND_LONG_FMT " second%s exceeded", seconds,
-                      seconds == 1 ? "" : "s");
-    } else if (!request->must_stop) {
-        return;
-    }
+    if (!time_limit_report(E_ERROR | E_DONT_BAIL) && !request->must_stop) return;
     request->must_stop = false;
     request_worsen(request, OUTCOME_CUT_SHORT);
     request->damaged_worker |= abandoned_is_loading();

@@ -1,5 +1,6 @@
 #include "worker/loop.h"
 #include "task/threads.h"
+#include "worker/claims.h"
 #include "worker/failure.h"
 #include "worker/recycling.h"
 #include "worker/sharing.h"
@@ -21,6 +22,7 @@ static void add_variable(smart_str *variables, const char *name, const char *val
 
 bool loop_run_script(void (*announce)(bool many_requests)) {
     announce_loop = announce;
+    claims_install();
     failure_install();
     sharing_install();
 

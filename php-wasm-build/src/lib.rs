@@ -46,13 +46,19 @@ pub fn build(cache: &Cache) -> Result<Guest> {
     let linked = shims::link(cache, &toolchain, &php, &libraries)?;
 
     let inputs = Inputs::new().file(&linked)?.text(include_str!("component.rs")).text(include_str!("guards.rs"));
-    let folder = cache.step("component", &inputs, |folder| {
-        let module = guards::add(&fs::read(&linked)?)?;
-        let (component, image) = component::split(module, &checkout().join("wit"))?;
-        fs::write(folder.join("guest.wasm"), component)?;
-        Ok(fs::write(folder.join("blank-image.wasm"), image)?)
-    })?;
+    let folder = cache.step("component", &inputs, |folder| write_guest(guards::add(&fs::read(&linked)?)?, folder))?;
     Ok(Guest { component: folder.join("guest.wasm"), blank_image: folder.join("blank-image.wasm") })
+}
+
+/// Builds a guest from one file of C, with the bindings of `wit/` as `host.h`, into a folder for `KRAAL_GUEST`.
+pub fn build_other_guest(cache: &Cache, source: &Path, folder: &Path) -> Result<()> {
+    write_guest(shims::link_alone(&Toolchain::find(cache)?, source, folder)?, folder)
+}
+
+fn write_guest(module: Vec<u8>, folder: &Path) -> Result<()> {
+    let (component, image) = component::split(module, &checkout().join("wit"))?;
+    fs::write(folder.join("guest.wasm"), component)?;
+    Ok(fs::write(folder.join("blank-image.wasm"), image)?)
 }
 
 /// The patched source tree of the PHP in the guest, with its test suites. Other builds share it: copy before writing.

@@ -65,6 +65,15 @@ pub fn link(cache: &Cache, toolchain: &Toolchain, php: &Php, libraries: &[Librar
     Ok(folder.join("guest.wasm"))
 }
 
+/// Links one file of C that is not PHP, in `folder`, and returns the module.
+pub fn link_alone(toolchain: &Toolchain, source: &Path, folder: &Path) -> Result<Vec<u8>> {
+    write_bindings(&crate::checkout().join("wit"), folder)?;
+    let mut clang = toolchain.clang();
+    clang.args(COMPILE_FLAGS).arg("-iquote").arg(crate::checkout().join("guest-shims")).arg("-iquote").arg(folder);
+    run(clang.arg(source).arg(folder.join("host.c")).args(LINK_FLAGS).arg("-o").arg(folder.join("linked.wasm")))?;
+    Ok(fs::read(folder.join("linked.wasm"))?)
+}
+
 /// Writes `host.h` and `host.c`, in which each import is a plain function that blocks its thread.
 fn write_bindings(wit: &Path, folder: &Path) -> Result<()> {
     let mut resolve = wit_bindgen_core::wit_parser::Resolve::new();

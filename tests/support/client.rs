@@ -129,6 +129,16 @@ impl Connection {
         }
     }
 
+    /// Reads until the server has closed the connection, and gives what came.
+    #[track_caller]
+    pub fn await_close(&mut self) -> Vec<u8> {
+        let mut rest = Vec::new();
+        if let Err(error) = self.stream.read_to_end(&mut rest) {
+            assert_eq!(error.kind(), io::ErrorKind::ConnectionReset, "the connection is still open");
+        }
+        rest
+    }
+
     pub fn response(&mut self) -> Response {
         let mut response = self.head();
         if self.expects_body && response.header("transfer-encoding").is_some() {

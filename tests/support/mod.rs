@@ -1,10 +1,12 @@
 //! What the tests and the benchmarks start, and how they talk to it.
 
 pub mod client;
+pub mod h2;
 pub mod mocks;
 pub mod process;
 pub mod server;
 pub mod services;
+pub mod tls;
 
 pub use client::Request;
 pub use server::{Server, Tenant};
@@ -20,6 +22,31 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn checkout() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().to_owned()
+}
+
+/// For `--user`: a server that root starts would otherwise become one that cannot read the tests' folders.
+pub fn own_user() -> String {
+    rustix::process::geteuid().as_raw().to_string()
+}
+
+/// A folder with these files in it. A name that ends in a slash is a folder.
+pub fn folder_with(files: &[(&str, &str)]) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    files.iter().for_each(|(name, contents)| write(folder.path(), name, contents));
+    folder
+}
+
+pub fn write(folder: &Path, name: &str, contents: &str) {
+    std::fs::create_dir_all(folder.join(name.rsplit_once('/').map_or("", |(above, _)| above))).unwrap();
+    if !name.ends_with('/') {
+        std::fs::write(folder.join(name), contents).unwrap();
+    }
+}
+
+/// Runs `kraal` in `folder`, and gives whether it succeeded and all that it printed.
+pub fn kraal_in(folder: &Path, arguments: &[&str]) -> (bool, String) {
+    let output = std::process::Command::new(KRAAL).current_dir(folder).args(arguments).env_clear().output().unwrap();
+    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
 }
 
 /// Asks again and again until `look` finds something.

@@ -33,8 +33,12 @@ impl Process {
         line.trim_matches(|character: char| !character.is_ascii_digit()).parse().unwrap()
     }
 
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.0), signal).unwrap();
+    }
+
     pub fn ask_to_stop(&self) {
-        kill_process(Pid::from_child(&self.0), Signal::TERM).unwrap();
+        self.signal(Signal::TERM);
     }
 
     pub fn wait(&mut self) -> ExitStatus {

@@ -2,8 +2,8 @@
 
 use super::client::{Request, Response};
 use super::process::{Process, copy_folder};
-use super::{KRAAL, checkout, eventually};
-use serde_json::Value;
+use super::{KRAAL, checkout, eventually, kraal_in, own_user};
+use serde_json::{Value, json};
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
@@ -78,10 +78,16 @@ impl Server {
     }
 
     pub fn with_variables(tenants: &[Tenant], variables: &[(&str, &str)]) -> Self {
+        Self::with_top("", tenants, variables)
+    }
+
+    /// `top` comes before the tenants in the manifest.
+    pub fn with_top(top: &str, tenants: &[Tenant], variables: &[(&str, &str)]) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let mut manifest = String::new();
+        let mut manifest = format!("{top}\n");
         for Tenant { name, fixture, keys } in tenants {
             copy_folder(&checkout().join("tests/fixtures").join(fixture), &folder.path().join(name));
+            fs::create_dir_all(folder.path().join(name).join("data")).unwrap();
             manifest += &format!("[tenants.{name}]\nhosts = ['{name}']\ndir = '{name}'\n{keys}\n");
         }
         fs::write(folder.path().join("kraal.toml"), manifest).unwrap();
@@ -91,14 +97,17 @@ impl Server {
     }
 
     pub fn start(folder: TempDir, arguments: &[&str], variables: &[(&str, &str)]) -> Self {
-        let mut command = Command::new(KRAAL);
-        command.arg("serve").args(arguments).current_dir(&folder).stdout(Stdio::piped());
+        Self::start_as(Command::new(KRAAL).args(["serve", "--user", &own_user()]).args(arguments), folder, variables)
+    }
+
+    pub fn start_as(command: &mut Command, folder: TempDir, variables: &[(&str, &str)]) -> Self {
+        command.current_dir(&folder).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
             .env_clear()
             .env("LISTEN_ADDR", "127.0.0.1:0")
             .env("RUST_LOG", "kraal=debug")
             .envs(variables.iter().copied());
-        let mut process = Process::start(&mut command);
+        let mut process = Process::start(command);
 
         let log = Arc::<Mutex<Vec<Value>>>::default();
         let (lines, collected) = (BufReader::new(process.0.stdout.take().unwrap()).lines(), log.clone());
@@ -110,11 +119,24 @@ impl Server {
                 collected.lock().unwrap().push(entry["fields"].take());
             }
         });
+        let (lines, collected) = (BufReader::new(process.0.stderr.take().unwrap()).lines(), log.clone());
+        let complaints = std::thread::spawn(move || {
+            lines.map(Result::unwrap).for_each(|line| collected.lock().unwrap().push(json!({ "stderr": line })));
+        });
         let address = eventually("the server to listen", || {
-            assert!(process.0.try_wait().unwrap().is_none(), "the server has ended");
+            assert!(!complaints.is_finished(), "the server has ended: {:?}", log.lock().unwrap());
             log.lock().unwrap().iter().find_map(|line| line["address"].as_str()?.parse().ok())
         });
         Self { process, address, host: "localhost", log, folder }
+    }
+
+    /// Another of its addresses: `https_address` or `internal_address`.
+    pub fn listener(&self, field: &str) -> SocketAddr {
+        self.await_line("event", "listening")[field].as_str().unwrap().parse().unwrap()
+    }
+
+    pub fn internal(&self, target: &str) -> Response {
+        Request::new(self.listener("internal_address"), "localhost", target).send()
     }
 
     pub fn request_to(&self, host: &str, target: &str) -> Request {
@@ -127,6 +149,48 @@ impl Server {
 
     pub fn get(&self, target: &str) -> Response {
         self.request(target).send()
+    }
+
+    /// The result of a PHP function in a tenant that has the fixture `site`, or its warning.
+    pub fn call_in(&self, host: &str, function: &str, arguments: &[&str]) -> Value {
+        let query: String = arguments.iter().map(|argument| format!("&a[]={argument}")).collect();
+        self.request_to(host, &format!("/files/call.php?f={function}{query}")).send().json()
+    }
+
+    pub fn call(&self, function: &str, arguments: &[&str]) -> Value {
+        self.call_in(self.host, function, arguments)
+    }
+
+    #[track_caller]
+    pub fn assert_refused(&self, function: &str, arguments: &[&str], reason: &str) {
+        let result = self.call(function, arguments);
+        assert!(
+            result.as_str().is_some_and(|warning| warning.contains(reason)),
+            "{function}{arguments:?} gave {result}"
+        );
+    }
+
+    /// Runs a command in the server's folder.
+    pub fn kraal(&self, arguments: &[&str]) -> (bool, String) {
+        kraal_in(self.folder.path(), arguments)
+    }
+
+    pub fn write(&self, name: &str, contents: &str) {
+        super::write(self.folder.path(), name, contents);
+    }
+
+    pub fn edit_manifest(&self, edit: impl FnOnce(String) -> String) {
+        self.write("kraal.toml", &edit(fs::read_to_string(self.folder.path().join("kraal.toml")).unwrap()));
+    }
+
+    /// Stops the server, and starts another on the same manifest.
+    pub fn start_again(&mut self) {
+        self.process.ask_to_stop();
+        assert!(self.process.wait().success());
+        let folder = std::mem::replace(&mut self.folder, tempfile::tempdir().unwrap());
+        let mut next = Self::start(folder, &["kraal.toml"], &[]);
+        next.host = self.host;
+        *self = next;
     }
 
     /// A file of the first tenant's.
@@ -160,6 +224,9 @@ impl Drop for Server {
     fn drop(&mut self) {
         if std::thread::panicking() {
             self.log.lock().unwrap().iter().rev().take(30).rev().for_each(|line| println!("{line}"));
+        } else {
+            let complaints = self.lines("stderr", "");
+            assert!(complaints.is_empty(), "the server has panicked, or complained: {complaints:?}");
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Real servers from Debian, each in a folder of its own.
 
 use super::process::{Process, free_address, output_of};
+use super::tls;
 use std::fs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -8,14 +9,15 @@ use std::process::{Command, Stdio};
 use tempfile::TempDir;
 
 pub struct Service {
-    _process: Process,
+    #[allow(dead_code, reason = "the tests only keep it; the benchmarks measure it")]
+    pub process: Process,
     pub address: SocketAddr,
     pub folder: TempDir,
 }
 
 impl Service {
     fn start(command: &mut Command, address: SocketAddr, folder: TempDir) -> Self {
-        Self { _process: Process::start_listening(command.current_dir(&folder), address), address, folder }
+        Self { process: Process::start_listening(command.current_dir(&folder), address), address, folder }
     }
 
     /// Anyone may connect, as any user, and `USER()` tells which.
@@ -63,20 +65,25 @@ impl Service {
     /// nginx, with a certificate that it has signed itself, in front of `backend`.
     pub fn tls_proxy(backend: SocketAddr) -> Self {
         let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
-        let mut openssl = Command::new("openssl");
-        openssl.args(
-            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem".split(' '),
-        );
-        output_of(
-            openssl
-                .args(["-subj", "/CN=test", "-addext", &format!("subjectAltName=IP:{}", address.ip())])
-                .current_dir(&folder),
-        );
+        tls::certificate(folder.path(), "own", &address.ip().to_string(), tls::ECDSA);
         let server = format!(
-            "listen {address} ssl backlog=1024; ssl_certificate cert.pem; ssl_certificate_key key.pem;
+            "listen {address} ssl backlog=1024; ssl_certificate own.crt; ssl_certificate_key own.key;
              ssl_protocols TLSv1.2 TLSv1.3; location / {{ proxy_pass http://{backend}; }}"
         );
         Self::nginx(folder, address, "", &server)
+    }
+
+    /// A certificate authority, with `own.crt` for its own HTTPS. It looks for proofs on `http_port` of what
+    /// `resolver` gives, and its certificates last `seconds`.
+    pub fn pebble(folder: TempDir, address: SocketAddr, resolver: SocketAddr, http_port: u16, seconds: u32) -> Self {
+        let config = serde_json::json!({ "pebble": {
+            "listenAddress": address, "certificate": "own.crt", "privateKey": "own.key",
+            "httpPort": http_port, "certificateValidityPeriod": seconds,
+        }});
+        fs::write(folder.path().join("pebble.json"), config.to_string()).unwrap();
+        let mut command = Command::new("pebble");
+        command.args(["-config", "pebble.json", "-dnsserver", &resolver.to_string()]).env("PEBBLE_VA_NOSLEEP", "1");
+        Self::start(command.env("PEBBLE_WFE_NONCEREJECT", "0").stderr(Stdio::null()), address, folder)
     }
 
     pub fn file(&self, name: &str) -> PathBuf {

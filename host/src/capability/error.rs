@@ -42,6 +42,7 @@ impl From<Errno> for Error {
             Errno::MSGSIZE => Self::MessageTooLarge,
             Errno::NAMETOOLONG => Self::NameTooLong,
             Errno::NETUNREACH => Self::NetworkUnreachable,
+            Errno::NOMEM => Self::NoMemory,
             Errno::NOSPC | Errno::DQUOT => Self::NoSpace,
             Errno::NOTCONN | Errno::DESTADDRREQ => Self::NotConnected,
             Errno::NOTDIR => Self::NotDirectory,

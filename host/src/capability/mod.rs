@@ -6,25 +6,26 @@
 mod descriptors;
 mod error;
 pub mod files;
+mod grants;
 pub mod http;
 pub mod memory;
+pub mod meter;
 pub mod process;
 pub mod quota;
 pub mod sockets;
 pub mod tasks;
 
-use crate::config::{self, Limits};
-use crate::telemetry::TenantLog;
+pub use grants::{Commons, Grants};
+
 use anyhow::Result;
 use descriptors::Descriptors;
 use files::Namespace;
 use memory::Memory;
+use meter::Meter;
 use process::{Process, Role};
-use quota::Quota;
-use sockets::{Network, Resolved};
+use sockets::Resolved;
 use std::sync::Arc;
 use tasks::Tasks;
-use tokio::sync::Semaphore;
 use wasmtime::component::{HasSelf, Linker, ResourceTable};
 use wasmtime_wasi::clocks::{WasiClocks, WasiClocksCtx, WasiClocksCtxView};
 use wasmtime_wasi::p2::bindings::{clocks, random};
@@ -50,51 +51,14 @@ pub mod wit {
     pub use self::kraal::guest::{descriptors, files, http, process, sockets, tasks};
 }
 
-/// How many threads of the blocking pool one tenant may keep waiting on the disk.
-const SYNCS_AT_ONCE: usize = 4;
-
-/// All that one tenant is granted. Its instances share it.
-pub struct Grants {
-    pub config: config::Tenant,
-    pub log: Arc<TenantLog>,
-    pub files: Namespace,
-    network: Arc<Network>,
-    memory: Arc<Quota>,
-    /// The part of `memory` that responses may take, so that slow clients leave room for instances.
-    held_output: Arc<Quota>,
-    fibers: Arc<Quota>,
-    connections: Arc<Quota>,
-    open_files: Arc<Quota>,
-    syncs: Arc<Semaphore>,
-    /// The process's native stacks, which all tenants draw on.
-    pub stacks: Arc<Quota>,
-}
-
-impl Grants {
-    pub fn open(config: config::Tenant, network: Arc<Network>, stacks: Arc<Quota>) -> Result<Self> {
-        let Limits { memory, fibers, connections, open_files, log_rate, .. } = config.limits;
-        Ok(Self {
-            log: Arc::new(TenantLog::new(&config.name, log_rate)),
-            files: Namespace::open(&config.files)?,
-            config,
-            network,
-            memory: Quota::new("limits.memory", memory),
-            held_output: Quota::new("limits.memory", memory / 4),
-            fibers: Quota::new("limits.fibers", fibers),
-            connections: Quota::new("limits.connections", connections),
-            open_files: Quota::new("limits.open_files", open_files),
-            syncs: Arc::new(Semaphore::new(SYNCS_AT_ONCE)),
-            stacks,
-        })
-    }
-}
-
 /// All that the host holds for one instance: the data of its `Store`.
 pub struct State {
     pub grants: Arc<Grants>,
     pub process: Process,
     pub tasks: Tasks,
     pub memory: Memory,
+    pub meter: Arc<Meter>,
+    files: Arc<Namespace>,
     descriptors: Descriptors,
     resolved: Resolved,
     clocks: WasiClocksCtx,
@@ -104,17 +68,20 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(grants: Arc<Grants>, role: Role) -> Result<Self> {
+    pub fn new(grants: Arc<Grants>, files: Arc<Namespace>, role: Role, image_bytes: usize) -> Result<Self> {
+        let meter = Arc::<Meter>::default();
         Ok(Self {
             descriptors: Descriptors::standard(&role)?,
-            process: Process::new(role),
-            tasks: Tasks::default(),
-            memory: Memory::new(&grants),
+            process: Process { role, exit_reason: None },
+            tasks: Tasks::new(meter.clone()),
+            memory: Memory::new(&grants, meter.clone(), image_bytes),
             resolved: Resolved::default(),
             clocks: WasiClocksCtx::default(),
             random: WasiRandomCtx::default(),
             resources: ResourceTable::new(),
             grants,
+            meter,
+            files,
         })
     }
 

@@ -4,12 +4,9 @@ use super::State;
 use super::wit::process::{self, Configuration, ExitReason, Level};
 use crate::config::{self, Mode};
 use crate::telemetry::{tenant_log, text};
-use parking_lot::Mutex;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 pub enum Role {
     /// A member of a tenant's pool, with its place there.
@@ -21,32 +18,6 @@ pub enum Role {
 pub struct Process {
     pub(super) role: Role,
     pub exit_reason: Option<ExitReason>,
-    pub stopwatch: Arc<Stopwatch>,
-}
-
-impl Process {
-    pub(super) fn new(role: Role) -> Self {
-        Self { role, exit_reason: None, stopwatch: Arc::default() }
-    }
-}
-
-/// The time for which an instance has had a thread, and since when it has one now.
-#[derive(Default)]
-pub struct Stopwatch(Mutex<(Duration, Option<Instant>)>);
-
-impl Stopwatch {
-    pub fn time<R>(&self, work: impl FnOnce() -> R) -> R {
-        self.0.lock().1 = Some(Instant::now());
-        let result = work();
-        let total = self.total();
-        *self.0.lock() = (total, None);
-        result
-    }
-
-    fn total(&self) -> Duration {
-        let (earlier, since) = *self.0.lock();
-        earlier + since.map_or(Duration::ZERO, |since| since.elapsed())
-    }
 }
 
 /// The trap with which `exit` leaves the guest.
@@ -77,12 +48,9 @@ fn bytes(text: impl AsRef<OsStr>) -> Vec<u8> {
 
 /// Kraal's defaults, and then the tenant's own directives.
 fn ini(config: &config::Tenant, role: &Role) -> Vec<(String, String)> {
-    // An arena that the tenant could not fill is refused, so it shrinks with the limit.
-    let arena_mib = (config.limits.memory >> 22).clamp(8, 128);
-    let mut ini = vec![
-        ("opcache.memory_consumption", arena_mib.to_string()),
-        ("opcache.interned_strings_buffer", (arena_mib / 4).min(8).to_string()),
-    ];
+    // The arena is to fill up before the tenant's memory does. Half of the least is for interned strings.
+    let arena_mib = config.limits.memory.map_or(128, |limit| (limit >> 22).clamp(16, 128));
+    let mut ini = vec![("opcache.memory_consumption", arena_mib.to_string())];
     match role {
         Role::Server { .. } => {
             ini.extend(
@@ -98,13 +66,13 @@ fn ini(config: &config::Tenant, role: &Role) -> Vec<(String, String)> {
 }
 
 fn worker(config: &config::Tenant) -> Option<process::Worker> {
-    let config::Hooks { sleep, streams, net } = config.pool.hooks;
+    let config::Hooks { sleep, streams, net } = config.pool.runtime_hooks;
     let hooks = [(sleep, process::Hooks::SLEEP), (streams, process::Hooks::STREAMS), (net, process::Hooks::NET)];
     Some(process::Worker {
         script: bytes(config.site.entry.as_ref().filter(|_| config.site.mode == Mode::Worker)?),
         document_root: bytes(&config.site.document_root),
         hooks: hooks.into_iter().filter(|(on, _)| *on).fold(process::Hooks::empty(), |all, (_, hook)| all | hook),
-        max_heap: config.pool.max_heap,
+        max_heap: u64::from(config.pool.worker_max_memory_mib) << 20,
     })
 }
 
@@ -125,7 +93,7 @@ impl process::Host for State {
             user: rustix::process::geteuid().as_raw(),
             group: rustix::process::getegid().as_raw(),
             index,
-            superglobals: config.superglobals,
+            superglobals: config.pool.superglobals_enabled,
             worker,
         }
     }
@@ -165,7 +133,7 @@ impl process::Host for State {
     }
 
     fn cpu_time(&mut self) -> u64 {
-        self.process.stopwatch.total().as_nanos().try_into().unwrap_or(u64::MAX)
+        self.meter.cpu().as_nanos().try_into().unwrap_or(u64::MAX)
     }
 
     fn resident_bytes(&mut self) -> u64 {

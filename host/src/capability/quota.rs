@@ -2,37 +2,116 @@
 
 use crate::telemetry::TenantLog;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use tokio::sync::Notify;
+
+/// Of what all tenants share, one may hold this many times what is still free. So the largest is refused first, while
+/// the small still find room, and one alone gets four fifths.
+const HELD_FOR_EACH_FREE: u64 = 4;
 
 pub struct Quota {
     /// The setting to raise.
     setting: &'static str,
     limit: u64,
     used: AtomicU64,
+    whole: Whole,
+    /// Told when this one is tight.
+    pressure: Option<Arc<Notify>>,
+    /// Whether its own limit has refused something since anyone asked whether it is tight.
+    has_refused: AtomicBool,
+}
+
+/// What else is charged with a quota.
+enum Whole {
+    None,
+    /// Another of the same tenant's.
+    Own(Arc<Quota>),
+    /// One that all tenants share.
+    Common(Arc<Quota>),
 }
 
 impl Quota {
-    pub fn new(setting: &'static str, limit: u64) -> Arc<Self> {
-        Arc::new(Self { setting, limit, used: AtomicU64::new(0) })
-    }
-
-    pub fn take(self: &Arc<Self>, amount: u64) -> Option<Share> {
-        let mut share = self.empty_share();
-        share.grow(amount).then_some(share)
-    }
-
-    /// Takes one, or logs that `what` was refused.
-    pub fn take_one(self: &Arc<Self>, log: &TenantLog, what: &str) -> Option<Share> {
-        let share = self.take(1);
-        if share.is_none() {
-            log.limit_reached(self.setting, format_args!("refused {what}: all {} are in use", self.limit));
+    /// With no limit, it only counts.
+    pub fn new(setting: &'static str, limit: Option<impl Into<u64>>) -> Self {
+        let limit = limit.map_or(u64::MAX, Into::into);
+        Self {
+            setting,
+            limit,
+            used: AtomicU64::new(0),
+            whole: Whole::None,
+            pressure: None,
+            has_refused: AtomicBool::new(false),
         }
-        share
+    }
+
+    /// One tenant's part of `common`, with no limit of its own.
+    pub fn tenants_part(common: &Arc<Self>) -> Arc<Self> {
+        Self::new(common.setting, None::<u64>).drawing_on(common).into()
+    }
+
+    pub fn drawing_on(self, common: &Arc<Self>) -> Self {
+        Self { whole: Whole::Common(common.clone()), ..self }
+    }
+
+    pub fn within(self, own: &Arc<Self>) -> Self {
+        Self { whole: Whole::Own(own.clone()), ..self }
+    }
+
+    pub fn alerting(self, pressure: &Arc<Notify>) -> Self {
+        Self { pressure: Some(pressure.clone()), ..self }
+    }
+
+    /// Whether what is idle should make room.
+    pub fn is_tight(&self) -> bool {
+        self.has_refused.swap(false, Relaxed) || self.is_mostly_used()
+    }
+
+    fn is_mostly_used(&self) -> bool {
+        self.used.load(Relaxed) > self.limit / 4 * 3
+    }
+
+    /// The error is the setting to raise.
+    pub fn take(self: &Arc<Self>, amount: u64) -> Result<Share, &'static str> {
+        let mut share = self.empty_share();
+        share.grow(amount).map(|()| share)
+    }
+
+    /// Takes `amount`, or logs that `what` was refused.
+    pub fn take_for(self: &Arc<Self>, amount: u64, log: &TenantLog, what: &str) -> Option<Share> {
+        self.take(amount).map_err(|setting| log.limit_reached(setting, format_args!("refused {what}"))).ok()
     }
 
     pub fn empty_share(self: &Arc<Self>) -> Share {
         Share { quota: self.clone(), amount: 0 }
+    }
+
+    /// The error is the setting that leaves no room for `more`.
+    pub fn has_room(&self, more: u64) -> Result<(), &'static str> {
+        let held = self.used.load(Relaxed).saturating_add(more);
+        match &self.whole {
+            _ if held > self.limit => {
+                self.has_refused.store(true, Relaxed);
+                self.pressure.iter().for_each(|pressure| pressure.notify_one());
+                Err(self.setting)
+            }
+            Whole::None => Ok(()),
+            Whole::Own(whole) => whole.has_room(more),
+            Whole::Common(whole) => {
+                let free = whole.limit.saturating_sub(whole.used.load(Relaxed).saturating_add(more));
+                if held <= free.saturating_mul(HELD_FOR_EACH_FREE) { Ok(()) } else { Err(whole.setting) }
+            }
+        }
+    }
+
+    fn change(&self, from: u64, to: u64) {
+        self.used.fetch_add(to.wrapping_sub(from), Relaxed);
+        if let Some(pressure) = self.pressure.as_ref().filter(|_| to > from && self.is_mostly_used()) {
+            pressure.notify_one();
+        }
+        if let Whole::Own(whole) | Whole::Common(whole) = &self.whole {
+            whole.change(from, to);
+        }
     }
 }
 
@@ -46,24 +125,21 @@ impl Share {
         self.amount
     }
 
-    /// Adds `amount` if the quota has room for it.
-    pub fn grow(&mut self, amount: u64) -> bool {
-        let within_limit = |used: u64| used.checked_add(amount).filter(|used| *used <= self.quota.limit);
-        let grown = self.quota.used.fetch_update(Relaxed, Relaxed, within_limit).is_ok();
-        if grown {
-            self.amount += amount;
-        }
-        grown
+    pub fn quota(&self) -> &Quota {
+        &self.quota
     }
 
-    pub fn could_grow(&self, amount: u64) -> bool {
-        self.quota.used.load(Relaxed).saturating_add(amount) <= self.quota.limit
+    /// Adds `more` if there is room for it. The error is the setting to raise.
+    pub fn grow(&mut self, more: u64) -> Result<(), &'static str> {
+        self.quota.has_room(more)?;
+        self.set(self.amount + more);
+        // Another thread may have seen the same room.
+        self.quota.has_room(0).inspect_err(|_| self.set(self.amount - more))
     }
 
     /// Records what is held, room or not.
     pub fn set(&mut self, amount: u64) {
-        self.quota.used.fetch_add(amount.wrapping_sub(self.amount), Relaxed);
-        self.amount = amount;
+        self.quota.change(std::mem::replace(&mut self.amount, amount), amount);
     }
 }
 
@@ -82,17 +158,30 @@ mod tests {
     #[test]
     fn shares_are_granted_exactly_while_they_fit() {
         property::check(prop::collection::vec((0..60u64, any::<bool>()), 0..50), |steps| {
-            let quota = Quota::new("limit", 100);
+            let quota = Arc::new(Quota::new("limit", Some(100u64)));
             let mut shares: Vec<Share> = Vec::new();
             for (amount, release) in steps {
                 let held: u64 = shares.iter().map(Share::amount).sum();
                 let share = quota.take(amount);
-                prop_assert_eq!(share.is_some(), held + amount <= 100);
+                prop_assert_eq!(share.is_ok(), held + amount <= 100);
                 shares.extend(share);
                 if release && !shares.is_empty() {
                     shares.remove(0);
                 }
             }
+            Ok(())
+        });
+    }
+
+    #[test]
+    fn greedy_tenants_leave_room_for_a_small_one() {
+        property::check(prop::collection::vec((0..3usize, 1..400u64), 200), |steps| {
+            let common = Arc::new(Quota::new("common", Some(10_000u64)));
+            let tenants = [(); 4].map(|()| Quota::tenants_part(&common));
+            let shares: Vec<_> = steps.iter().flat_map(|(tenant, amount)| tenants[*tenant].take(*amount)).collect();
+            prop_assert!(common.is_tight() && tenants[3].take(50).is_ok());
+            drop(shares);
+            prop_assert!(tenants[0].take(8000).is_ok() && tenants[0].take(8001).err() == Some("common"));
             Ok(())
         });
     }

@@ -1,10 +1,16 @@
 //! The `kraal` command.
 
+mod check;
+mod control;
+mod reload;
 mod run;
 mod serve;
+mod sizing;
+mod wall;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use control::Order;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -13,6 +19,7 @@ use tokio::signal::unix::{SignalKind, signal};
 /// A PHP application server that runs each site in its own WebAssembly sandbox.
 #[derive(Parser)]
 #[command(version, disable_version_flag = true)]
+#[command(after_help = "With no command, `serve` is meant. Any other first word is a script to `run`.")]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -24,18 +31,34 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Serve a manifest's tenants, or one folder on 127.0.0.1:8080
-    Serve {
-        /// With neither, environment variables such as DOCUMENT_ROOT describe one site
-        #[arg(value_name = "MANIFEST|DIR")]
-        target: Option<PathBuf>,
-    },
+    Serve(serve::Arguments),
     /// Run PHP's command line in the sandbox
     Run(run::Arguments),
+    /// Check a configuration, or print the manifest's schema
+    Config(check::Arguments),
+    /// Have the running server read its manifest again, as SIGHUP does, and say how that went
+    Reload(Running),
+    /// Give a tenant new instances, gracefully, and follow its links and read its secrets anew
+    Restart {
+        tenant: String,
+        #[command(flatten)]
+        server: Running,
+    },
+}
+
+#[derive(clap::Args)]
+struct Running {
+    /// The manifest that the server was started with
+    #[arg(short, long, default_value = "kraal.toml")]
+    manifest: PathBuf,
 }
 
 /// Runs the command that this process was started with.
 pub fn main() -> ExitCode {
     let mut words: Vec<OsString> = std::env::args_os().collect();
+    if let Some(command) = implied_command(words.get(1)) {
+        words.insert(words.len().min(1), command.into());
+    }
     let mut for_php = Vec::new();
     if words.get(1).is_some_and(|command| command == "run") {
         let (ours, phps) = run::separate(words.split_off(2));
@@ -43,13 +66,29 @@ pub fn main() -> ExitCode {
         for_php = phps;
     }
     let result = match Arguments::parse_from(words).command {
-        Command::Serve { target } => serve::serve(target),
+        Command::Serve(arguments) => serve::serve(arguments),
+        Command::Config(arguments) => check::run(&arguments),
+        Command::Reload(server) => control::ask(&server.manifest, &Order::Reload),
+        Command::Restart { tenant, server } => control::ask(&server.manifest, &Order::Restart(tenant)),
         Command::Run(arguments) => run::run(arguments, for_php),
     };
     result.unwrap_or_else(|error| {
         eprintln!("kraal: {error:#}");
         ExitCode::FAILURE
     })
+}
+
+fn implied_command(first: Option<&OsString>) -> Option<&'static str> {
+    match first.map(|word| word.to_string_lossy()).as_deref() {
+        None => Some("serve"),
+        Some(word) if word.starts_with("--user") => Some("serve"),
+        Some(word)
+            if word.starts_with('-') || word == "help" || Arguments::command().find_subcommand(word).is_some() =>
+        {
+            None
+        }
+        Some(_) => Some("run"),
+    }
 }
 
 /// Listens from now on for SIGINT and SIGTERM. The future gives the number of the first to come.

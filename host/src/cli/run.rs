@@ -1,9 +1,11 @@
 //! `kraal run`.
 
-use crate::capability::Grants;
+use super::wall::{self, Account};
+use crate::capability::files::Namespace;
 use crate::capability::process::Role;
 use crate::capability::sockets::Network;
-use crate::config::{self, Mount, OutboundRule};
+use crate::capability::{Commons, Grants};
+use crate::config::{self, Config, Manifest, Mount, OutboundRule};
 use crate::runtime::{Instance, Runtime};
 use crate::telemetry;
 use anyhow::{Context, Result, ensure};
@@ -19,7 +21,7 @@ const CRASHED: u8 = 134;
 #[command(
     override_usage = "kraal run [OPTIONS] [PHP OPTIONS] [SCRIPT | -r CODE] [ARGUMENTS]",
     after_help = "With no tenant, PHP has the current folder, a private /tmp, this environment and no network.\n\
-                  All other options are PHP's own, such as -d, -r, -l, -i and a bare -m: see `kraal run -h`."
+                  All other options are PHP's own, such as -r, -l, -i and a bare -m: see `kraal run -h`."
 )]
 pub struct Arguments {
     /// The manifest that has the tenant
@@ -34,11 +36,21 @@ pub struct Arguments {
     /// Let PHP connect to HOST:PORT or unix:PATH
     #[arg(long, value_name = "RULE")]
     allow_outbound: Vec<OutboundRule>,
+    /// Set a directive of php.ini
+    #[arg(short = 'd', value_name = "NAME[=VALUE]", value_parser = refuse_directive)]
+    nameless_directive: Option<String>,
+    #[command(flatten)]
+    account: Account,
+}
+
+fn refuse_directive(_: &str) -> Result<String, &'static str> {
+    Err("start with the directive's name")
 }
 
 /// Splits the words after `run` into ours and PHP's. Those from the script on are all PHP's.
+/// A `-d` with no name is a mistake that PHP would pass over, so it is left for our parser to refuse.
 pub fn separate(words: Vec<OsString>) -> (Vec<OsString>, Vec<OsString>) {
-    const OURS: [&str; 5] = ["--manifest", "--tenant", "--dir", "--allow-outbound", "-t"];
+    const OURS: [&str; 6] = ["--manifest", "--tenant", "--dir", "--allow-outbound", "--user", "-t"];
     const PHPS_WITH_VALUE: [&str; 18] = [
         "-c",
         "--php-ini",
@@ -65,7 +77,10 @@ pub fn separate(words: Vec<OsString>) -> (Vec<OsString>, Vec<OsString>) {
     while let Some(word) = words.next_if(is_option) {
         let text = word.to_string_lossy();
         let names_manifest = text == "-m" && words.peek().is_some_and(|next| !is_option(next));
-        let (side, has_value) = if OURS.contains(&&*text) || names_manifest {
+        let directive = if text == "-d" { words.peek().map(|next| next.to_string_lossy()) } else { None };
+        let is_nameless = text.starts_with("-d=")
+            || text == "-d" && directive.is_none_or(|text| text.is_empty() || text.starts_with('='));
+        let (side, has_value) = if is_nameless || OURS.contains(&&*text) || names_manifest {
             (&mut ours, true)
         } else if text == "--help" || text.split_once('=').is_some_and(|(name, _)| OURS.contains(&name)) {
             (&mut ours, false)
@@ -81,17 +96,30 @@ pub fn separate(words: Vec<OsString>) -> (Vec<OsString>, Vec<OsString>) {
 
 pub fn run(arguments: Arguments, for_php: Vec<OsString>) -> Result<ExitCode> {
     telemetry::log_to_stderr();
-    let (server, tenant) = match arguments.manifest.zip(arguments.tenant) {
-        Some((manifest, name)) => tenant_of(&manifest, &name)?,
-        None => config::for_command_line(
-            arguments.dir.iter().map(|text| mount(text)).collect::<Result<_>>()?,
-            arguments.allow_outbound,
-        )?,
+    let Arguments { manifest, tenant, dir, allow_outbound, account, .. } = arguments;
+    let runtime = Runtime::single()?;
+    let temporary = manifest.is_none().then(wall::temporary_state).transpose()?;
+    let mut config = match (manifest.zip(tenant), &temporary) {
+        (Some((manifest, name)), _) => only_tenant(&manifest, &name, &account)?,
+        (None, temporary) => {
+            let (_, state) = temporary.as_ref().context("there is no state folder")?;
+            if account.user.is_some() {
+                account.assume(Some(state))?;
+            }
+            config::for_command_line(dir.iter().map(|text| mount(text)).collect::<Result<_>>()?, allow_outbound, state)?
+        }
     };
-    let runtime = Arc::new(Runtime::single()?);
-    let network = Arc::new(Network::new(server.resolvers, server.internal_addr));
-    let grants = Arc::new(Grants::open(tenant, network, runtime.stacks.clone())?);
-    let php = async { Instance::new(runtime, grants, Role::CommandLine { arguments: for_php }).await?.run().await };
+    let network = Network::new(config.server.resolvers, config.server.internal_addr);
+    if temporary.is_none() {
+        wall::raise(&config.reach, &config.state, false, &network)?;
+    }
+
+    runtime.start_ticking()?;
+    let commons = Commons::new(network, config.memory, runtime.instances, runtime.stacks);
+    let grants = Grants::new(config.tenants.remove(0), &commons);
+    let files = Arc::new(Namespace::open(&grants.config.files, grants.disk.clone())?);
+    let role = Role::CommandLine { arguments: for_php };
+    let php = async { Instance::new(runtime.clone(), &runtime.blank_image, grants, files, role).await?.run().await };
 
     // A signal comes here too, so that the private /tmp is removed.
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
@@ -103,11 +131,16 @@ pub fn run(arguments: Arguments, for_php: Vec<OsString>) -> Result<ExitCode> {
     })
 }
 
-fn tenant_of(manifest: &Path, name: &str) -> Result<(config::Server, config::Tenant)> {
-    let config::Config { server, tenants } = config::load(manifest)?;
-    let names = tenants.iter().map(|tenant| tenant.name.clone()).collect::<Vec<_>>().join(", ");
-    let tenant = tenants.into_iter().find(|tenant| tenant.name == name);
-    Ok((server, tenant.with_context(|| format!("{} has no tenant `{name}`, only: {names}", manifest.display()))?))
+/// Becomes the server's user, so that the server can change what the command writes.
+fn only_tenant(path: &Path, name: &str, account: &Account) -> Result<Config> {
+    let manifest = Manifest::read(path)?;
+    account.assume(Some(&manifest.config(None)?.state))?;
+    let mut config = manifest.config(None).with_context(wall::as_user)?;
+    config.tenants.retain(|tenant| tenant.name == name);
+    let tenant = config.tenants.first().with_context(|| format!("{} has no tenant `{name}`", path.display()))?;
+    // One that the operator has halted may need a command to repair it.
+    ensure!(tenant.is_sound, "the tenant `{name}` is disabled: {}", config.problems);
+    Ok(config)
 }
 
 fn mount(text: &str) -> Result<Mount> {

@@ -1,31 +1,102 @@
-//! `kraal serve`.
+//! `kraal serve`: what happens in which order, from the start of the process to its end.
 
-use crate::{config, http, telemetry};
-use anyhow::Result;
-use futures_util::FutureExt;
-use std::path::PathBuf;
+use super::control::{Control, Order};
+use super::reload::Reloader;
+use super::wall::{self, Account};
+use crate::capability::Commons;
+use crate::capability::sockets::Network;
+use crate::config::{self, Config, Manifest};
+use crate::http::{self, Listeners};
+use crate::runtime::Runtime;
+use crate::telemetry;
+use crate::tenant::Shared;
+use anyhow::{Context, Result};
+use futures_util::future::OptionFuture;
+use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::process::ExitCode;
-use std::time::Duration;
+use std::sync::Arc;
 use tokio::runtime::Builder;
+use tokio::signal::unix::{SignalKind, signal};
 
-/// How long a thread that is stuck on the disk can delay the end of the process.
-const LAST_WAIT: Duration = Duration::from_secs(1);
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// With neither, environment variables such as DOCUMENT_ROOT describe one site
+    #[arg(value_name = "MANIFEST|DIR")]
+    target: Option<PathBuf>,
+    #[command(flatten)]
+    account: Account,
+}
 
-pub fn serve(target: Option<PathBuf>) -> Result<ExitCode> {
-    telemetry::log_to_stdout(config::log_filter()?);
-    let config = match target {
-        Some(folder) if folder.is_dir() => config::for_folder(&folder)?,
-        Some(manifest) => config::load(&manifest)?,
-        None => config::from_variables()?,
-    };
-    let threads = |name: &str, count: usize| {
-        Builder::new_multi_thread().thread_name(name).worker_threads(count).enable_all().build()
-    };
-    let php = threads("kraal-php", config::cpus())?;
-    let front = threads("kraal-http", config::cpus().div_ceil(2))?;
-    let served =
-        front.block_on(async { http::serve(config, php.handle().clone(), super::stop_signal()?.map(drop)).await });
-    front.shutdown_timeout(LAST_WAIT);
-    php.shutdown_timeout(LAST_WAIT);
+/// `temporary` is the state folder, unless there is a manifest.
+fn load(target: Option<&Path>, temporary: Option<&Path>) -> Result<(Config, Option<Manifest>)> {
+    Ok(match (target, temporary) {
+        (None, state) => (config::from_variables(state.context("there is no state folder")?)?, None),
+        (Some(folder), Some(state)) => (config::for_folder(folder.canonicalize()?, state)?, None),
+        (Some(path), None) => {
+            let manifest = Manifest::read(path)?;
+            (manifest.config(None)?, Some(manifest))
+        }
+    })
+}
+
+pub fn serve(Arguments { target, account }: Arguments) -> Result<ExitCode> {
+    let temporary = target.as_deref().is_none_or(Path::is_dir).then(wall::temporary_state).transpose()?;
+    let load = || load(target.as_deref(), temporary.as_ref().map(|(_, path)| path.as_path()));
+    let (mut config, mut manifest) = load()?;
+    telemetry::log_to_stdout(config.server.log_filter());
+    super::sizing::log(&config);
+    let listeners = Listeners::bind(&config.server)?;
+    let runtime = Runtime::pooled()?;
+    if account.assume(Some(&config.state))? && manifest.is_some() {
+        // What the user cannot read must show now, and not at the first reload.
+        (config, manifest) = load().with_context(wall::as_user)?;
+    }
+    let control = manifest.is_some().then(|| Control::bind(&config.state)).transpose()?;
+    if manifest.is_none() {
+        config.tenants.iter().try_for_each(http::check_site).with_context(wall::as_user)?;
+    }
+    let network = Network::new(config.server.resolvers.clone(), listeners.internal_address());
+    wall::raise(&config.reach, &config.state, temporary.is_some(), &network)?.log();
+
+    // Threads start only from here on, so that each is inside the wall.
+    let _log = telemetry::start_writer()?;
+    let commons = Commons::new(network, config.memory, runtime.instances, runtime.stacks);
+    let mut front = Builder::new_multi_thread();
+    let front = front.thread_name("kraal-http").worker_threads(config.server.http_threads()).enable_all().build()?;
+    let served = front.block_on(async {
+        let shared = Shared::start(runtime, commons)?;
+        // It pays where instances come and go.
+        if manifest.is_some() {
+            shared.make_base_image().await?;
+        }
+        let server = http::Server::new(&config, shared);
+        supervise(&server, Reloader::start(server.clone(), config, manifest), listeners, control).await
+    });
+    // A guest that has outlasted the drain may still use its timers and sockets, until the process ends.
+    std::mem::forget(front);
     served.map(|()| ExitCode::SUCCESS)
+}
+
+/// Runs on the main thread, so a reload holds up no request.
+async fn supervise(
+    server: &Arc<http::Server>,
+    mut reloader: Reloader,
+    listeners: Listeners,
+    control: Option<Control>,
+) -> Result<()> {
+    let (mut stop, mut hang_up) = (pin!(super::stop_signal()?), signal(SignalKind::hangup())?);
+    let mut orders = control.map(Control::listen).transpose()?;
+    server.listen(listeners)?;
+    loop {
+        tokio::select! {
+            _ = &mut stop => break,
+            _ = hang_up.recv() => drop(reloader.obey(&Order::Reload)),
+            Some(Some((order, answer))) = OptionFuture::from(orders.as_mut().map(|orders| orders.recv())) => {
+                let _ = answer.send(reloader.obey(&order));
+            }
+        }
+    }
+    server.stop().await;
+    Ok(())
 }

@@ -1,8 +1,9 @@
 //! The names that a tenant answers to.
 
-use anyhow::{Error, Result, ensure};
+use super::form::Scalar;
+use anyhow::{Result, ensure};
+use std::fmt;
 use std::net::Ipv6Addr;
-use std::str::FromStr;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum HostPattern {
@@ -27,10 +28,20 @@ fn normal(name: &str) -> String {
     name.strip_suffix('.').unwrap_or(name).to_ascii_lowercase()
 }
 
-impl FromStr for HostPattern {
-    type Err = Error;
+impl fmt::Display for HostPattern {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Exact(name) => write!(formatter, "{name}"),
+            Self::Below(name) => write!(formatter, "*.{name}"),
+            Self::Any => write!(formatter, "*"),
+        }
+    }
+}
 
-    fn from_str(text: &str) -> Result<Self> {
+impl Scalar for HostPattern {
+    type Value = Self;
+
+    fn parse(text: &str) -> Result<Self> {
         let text = normal(text.trim());
         if text == "*" {
             return Ok(Self::Any);
@@ -59,7 +70,7 @@ mod tests {
     #[test]
     fn a_wildcard_takes_exactly_the_names_below_it() {
         property::check(("[ab]{1,2}(\\.[ab]{1,2})?", "[abAB]{1,2}(\\.[abAB]{1,2}){0,3}\\.?"), |(parent, host)| {
-            let pattern = format!("*.{parent}").parse::<HostPattern>().ok();
+            let pattern = HostPattern::parse(&format!("*.{parent}")).ok();
             let is_below = host.to_lowercase().trim_end_matches('.').ends_with(&format!(".{parent}"));
             prop_assert_eq!(HostPattern::matching(&host).any(|found| Some(found) == pattern), is_below);
             Ok(())

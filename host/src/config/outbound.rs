@@ -1,6 +1,7 @@
 //! The rules of `allow_outbound`, as written. `capability::sockets` applies them.
 
 use super::HostPattern;
+use super::form::Scalar;
 use anyhow::{Context, Error, Result, bail, ensure};
 use ipnet::IpNet;
 use std::net::IpAddr;
@@ -8,7 +9,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub enum Outbound {
     Open,
     Only(Vec<OutboundRule>),
@@ -26,6 +27,14 @@ pub enum Destination {
     Address(IpAddr),
     Network(IpNet),
     Public,
+}
+
+impl Scalar for OutboundRule {
+    type Value = Self;
+
+    fn parse(text: &str) -> Result<Self> {
+        text.parse()
+    }
 }
 
 impl FromStr for OutboundRule {
@@ -59,7 +68,7 @@ impl FromStr for Destination {
         } else if text.contains('/') {
             Self::Network(bare.parse().ok().context("write a network like `10.0.0.0/8`")?)
         } else {
-            match text.parse()? {
+            match HostPattern::parse(text)? {
                 HostPattern::Any => bail!("for any address on the internet, write `public`"),
                 names => Self::Names(names),
             }

@@ -1,127 +1,220 @@
 //! Settings from environment variables: the server's, and those of the one tenant that there is with no manifest.
 
-use super::values::{Count, ListenAddress, Resolvers, Switch, cpus};
+use super::form::{Optional, Settings, settings};
+use super::node::{Node, Origin};
+use super::tenant::{Declared, Pool};
+use super::values::{Switch, cpus};
+use super::web::check_link_target;
 use super::{
-    Config, Files, HostPattern, Limits, Mode, Mount, Outbound, OutboundRule, Pool, Server, Site, Tenant, Workers,
+    Config, ErrorPages, Files, HostPattern, Mode, Mount, Outbound, OutboundRule, Problems, Reach, Server, Site, Tenant,
+    Web, Weight, former_variables,
 };
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Context, Result};
 use std::env;
-use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
-use std::time::Duration;
-use tracing_subscriber::EnvFilter;
-use tracing_subscriber::filter::LevelFilter;
 
-/// Reads a variable. An empty one counts as unset.
-fn read<T: FromStr<Err: Into<Error>>>(name: &str) -> Result<Option<T>> {
-    let Some(value) = env::var_os(name) else { return Ok(None) };
-    let text = value.to_str().with_context(|| format!("{name} is not UTF-8"))?.trim();
-    let parsed = (!text.is_empty()).then(|| text.parse().map_err(Into::into)).transpose();
-    parsed.with_context(|| format!("{name} cannot be `{text}`"))
-}
-
-pub fn log_filter() -> Result<EnvFilter> {
-    let level = read::<LevelFilter>("LOG_LEVEL")?.unwrap_or(LevelFilter::INFO);
-    Ok(read("RUST_LOG")?.unwrap_or_else(|| EnvFilter::default().add_directive(level.into())))
-}
-
-impl Server {
-    pub(super) const LOCAL_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8080);
-
-    fn listening_on(listen_addr: SocketAddr) -> Self {
-        Self { listen_addr, internal_addr: None, resolvers: Vec::new() }
-    }
-
-    pub(super) fn overridden_by_variables(self) -> Result<Self> {
-        Ok(Self {
-            listen_addr: read("LISTEN_ADDR")?.map_or(self.listen_addr, |ListenAddress(address)| address),
-            internal_addr: read("INTERNAL_ADDR")?.map(|ListenAddress(address)| address).or(self.internal_addr),
-            resolvers: read("RESOLVERS")?.map_or(self.resolvers, |Resolvers(servers)| servers),
-        })
+settings! {
+    pub struct Placement {
+        /// The folder to serve.
+        document_root: PathBuf = "/var/www/html/public",
+        /// As a tenant's `entry`.
+        entry_file: Optional<PathBuf> = "",
+        /// Whether the entry is a worker script.
+        worker_mode_enabled: Switch = "false",
     }
 }
 
-/// `kraal serve`.
-pub fn from_variables() -> Result<Config> {
-    let root = read("DOCUMENT_ROOT")?.unwrap_or_else(|| PathBuf::from("/var/www/html/public"));
-    let root = existing(&root).context("set DOCUMENT_ROOT to the site's folder, or name a folder or a manifest")?;
-    let parent = root.parent().filter(|parent| parent.parent().is_some()).unwrap_or(&root).to_owned();
-    serving(root, parent, (Ipv4Addr::UNSPECIFIED, 80).into())
+/// The defaults that differ from a manifest's.
+type Defaults = [(&'static str, &'static str)];
+
+const LIKE_OXPHP: &Defaults =
+    &[("listen_addr", "0.0.0.0:80"), ("queue_wait_timeout_ms", "1000"), ("static_revalidate", "false")];
+
+const H2_STREAMS_FOR_A_WORKER: usize = 4;
+const MIN_H2_STREAMS: u32 = 32;
+
+/// An empty one counts as unset.
+pub fn is_set(name: &str) -> bool {
+    env::var_os(name).is_some_and(|value| !value.as_encoded_bytes().trim_ascii().is_empty())
 }
 
-/// `kraal serve DIR`.
-pub fn for_folder(folder: &Path) -> Result<Config> {
-    let root = existing(folder)?;
-    serving(root.clone(), root, Server::LOCAL_ADDRESS)
+pub(super) fn variable(name: &str, problems: &mut Problems) -> Option<Node> {
+    let (value, origin) = (env::var_os(name).filter(|_| is_set(name))?, Origin::Variable(name.to_owned()));
+    let text = value.into_string().map_err(|_| problems.add(&origin, "write it in UTF-8")).ok()?;
+    Some(Node::text(origin, text.trim()))
 }
 
-fn serving(document_root: PathBuf, folder: PathBuf, address: SocketAddr) -> Result<Config> {
-    let entry = read::<PathBuf>("ENTRY_FILE")?.map(|entry| existing(&document_root.join(entry)));
-    let entry = entry.transpose().context("ENTRY_FILE must name a file, absolute or in the document root")?;
-    let is_worker = read("WORKER_MODE_ENABLED")?.is_some_and(|Switch(on)| on);
+/// The variables of a group that are set, as a table with its keys.
+pub(super) fn table<S: Settings>(problems: &mut Problems) -> Node {
+    let name_of = |key: &str| if key == "workers" { "PHP_WORKERS".to_owned() } else { key.to_uppercase() };
+    let entries = S::KEYS.iter().filter_map(|key| Some((key.name, variable(&name_of(key.name), problems)?)));
+    let mut table = Node::table(Origin::Default, entries);
+    former_variables::add_to(&mut table, S::KEYS, problems);
+    table
+}
+
+/// Also gives what they were read from.
+fn read<S: Settings>(defaults: &Defaults, problems: &mut Problems) -> (S, Node) {
+    let mut table = table::<S>(problems);
+    let defaults = defaults.iter().map(|(key, text)| (*key, Node::text(Origin::Default, *text)));
+    table.inherit(&Node::table(Origin::Default, defaults), 1);
+    (S::read(&table, problems), table)
+}
+
+/// `kraal serve`. `state` is an empty folder of this process's own.
+pub fn from_variables(state: &Path) -> Result<Config, Problems> {
+    let mut problems = Problems::default();
+    let (mut placement, written) = read::<Placement>(&[], &mut problems);
+    let (origin, fix) =
+        (Origin::Variable("DOCUMENT_ROOT".into()), "name the site's folder, or give `serve` a folder or a manifest");
+    placement.document_root = existing(&placement.document_root, &origin, fix, &mut problems);
+    let root = &placement.document_root;
+    let folder = root.parent().filter(|parent| parent.parent().is_some()).unwrap_or(root).to_owned();
+    serving(site(placement, &written, &mut problems), folder, LIKE_OXPHP, state, problems)
+}
+
+/// `kraal serve DIR`, whose path has no link in it.
+pub fn for_folder(folder: PathBuf, state: &Path) -> Result<Config, Problems> {
+    let mut problems = Problems::default();
+    let (placement, written) = read::<Placement>(&[], &mut problems);
+    let site = site(Placement { document_root: folder.clone(), ..placement }, &written, &mut problems);
+    // Whoever serves a folder is editing it.
+    serving(site, folder, &[("static_max_age", "0")], state, problems)
+}
+
+fn site(placement: Placement, written: &Node, problems: &mut Problems) -> Site {
+    let Placement { document_root, entry_file, worker_mode_enabled } = placement;
+    let (origin, fix) = (written.origin_of("entry_file"), "name a file, absolute or in the document root");
     let site = Site {
+        entry: entry_file.map(|entry| existing(&document_root.join(entry), origin, fix, problems)),
         document_root,
-        entry,
-        mode: if is_worker { Mode::Worker } else { Mode::Classic },
+        mode: if worker_mode_enabled { Mode::Worker } else { Mode::Classic },
         php_in_writable: true,
+        ..Site::default()
     };
-    ensure!(!is_worker || site.has_entry_script(), "WORKER_MODE_ENABLED needs an ENTRY_FILE that ends in .php");
-
-    let mut tenant = unlimited_tenant(folder.clone(), Outbound::Open)?;
-    let outside = site.entry.as_deref().and_then(Path::parent).filter(|parent| !parent.starts_with(&folder));
-    tenant.files.mounts.extend(outside.map(|parent| Mount::new(parent, parent, true)));
-    tenant.pool = pool()?;
-    tenant.site = site;
-    Ok(Config { server: Server::listening_on(address).overridden_by_variables()?, tenants: vec![tenant] })
-}
-
-fn pool() -> Result<Pool> {
-    let mut workers: Workers = read("PHP_WORKERS")?.map_or_else(|| "0".parse(), Ok)?;
-    if workers.min == 0 {
-        workers.min = (cpus() / 4).clamp(1, workers.max);
+    if worker_mode_enabled && !site.has_entry_script() {
+        problems.add(written.origin_of("worker_mode_enabled"), "it needs an ENTRY_FILE that ends in .php");
     }
-    let default = Pool::new(workers);
-    Ok(Pool {
-        idle_time: read::<Count>("PHP_WORKERS_IDLE_SECONDS")?
-            .map_or(default.idle_time, |n| Duration::from_secs(n.0.into())),
-        max_fibers: read::<Count>("WORKER_MAX_FIBERS")?.map_or(default.max_fibers, |count| count.0 as usize),
-        max_heap: read::<Count<0>>("WORKER_MAX_MEMORY_MIB")?.map_or(0, |mib| u64::from(mib.0) << 20),
-        hooks: read("RUNTIME_HOOKS")?.unwrap_or_default(),
-        ..default
-    })
+    site
 }
 
-/// `kraal run` with no tenant.
-pub fn for_command_line(folders: Vec<Mount>, rules: Vec<OutboundRule>) -> Result<(Server, Tenant)> {
+fn serving(
+    site: Site,
+    folder: PathBuf,
+    defaults: &Defaults,
+    state: &Path,
+    mut problems: Problems,
+) -> Result<Config, Problems> {
+    let mut tenant = unlimited_tenant(folder.clone(), Outbound::Open, state, &mut problems);
+    let (mut server, written) = read::<Server>(defaults, &mut problems);
+    let certificate = server.review(&written, Path::new(""), &mut problems);
+    if server.https_addr.is_some() && server.tls_cert.is_none() {
+        problems.add(written.origin_of("https_addr"), "it needs TLS_CERT and TLS_KEY");
+    }
+    for name in ["TLS_CERT", "TLS_KEY"].into_iter().filter(|name| env::var_os(name).is_some() && !is_set(name)) {
+        problems.report(Weight::Notice, &Origin::Variable(name.into()), "it is empty, so there is no TLS");
+    }
+    if server.h2_max_concurrent_streams == 0 {
+        let streams = u32::try_from(tenant.pool.workers.max * H2_STREAMS_FOR_A_WORKER).unwrap_or(u32::MAX);
+        server.h2_max_concurrent_streams = streams.max(MIN_H2_STREAMS);
+    }
+    tenant.site = site;
+    add_web(&mut tenant, &server, defaults, &mut problems);
+    let entry_folder = tenant.site.entry.as_deref().and_then(Path::parent);
+    let named = entry_folder.into_iter().chain(tenant.web.symlink_allow_paths.iter().map(PathBuf::as_path));
+    tenant
+        .files
+        .mounts
+        .extend(named.filter(|path| !path.starts_with(&folder)).map(|path| Mount::new(path, path, true)));
+    Ok(Config { certificate, ..config_of(tenant, server, state, problems)? })
+}
+
+fn add_web(tenant: &mut Tenant, server: &Server, defaults: &Defaults, problems: &mut Problems) {
+    let (web, written) = read::<Web>(defaults, problems);
+    let (workers, site) = (tenant.pool.workers.min, &mut tenant.site);
+    let mut web = web.sized_for(workers, server);
+    for path in &mut web.symlink_allow_paths {
+        let origin = written.origin_of("symlink_allow_paths");
+        *path = existing(&site.document_root.join(&path), origin, "name a file or a folder", problems);
+        check_link_target(path).unwrap_or_else(|fault| problems.add(origin, fault));
+    }
+    match web.error_pages_dir.as_deref().map(ErrorPages::read) {
+        Some(Ok(pages)) => site.error_pages = pages,
+        Some(Err(fault)) => problems.report(Weight::Harmless, written.origin_of("error_pages_dir"), fault),
+        None => {}
+    }
+    if site.has_entry_script() && !web.php_deny_paths.is_empty() {
+        problems.report(
+            Weight::Notice,
+            written.origin_of("php_deny_paths"),
+            "it is ignored: only the entry script runs",
+        );
+    }
+    let backlog = workers as u64 + u64::from(web.queue_capacity) + u64::from(web.queue_max_waiting);
+    if backlog >= server.max_connections.into() {
+        let message = format!(
+            "{backlog} requests can be running or waiting, and would take all of MAX_CONNECTIONS: raise that, or lower \
+             QUEUE_CAPACITY and QUEUE_MAX_WAITING"
+        );
+        problems.report(Weight::Notice, &Origin::Default, message);
+    }
+    tenant.web = web;
+}
+
+/// `kraal run` with no tenant. A command is not held up by the variables that only a server needs.
+pub fn for_command_line(folders: Vec<Mount>, rules: Vec<OutboundRule>, state: &Path) -> Result<Config> {
     let current = env::current_dir().context("the current folder cannot be read")?;
-    let mut tenant = unlimited_tenant(current, Outbound::Only(rules))?;
+    let mut problems = Problems::default();
+    let mut tenant = unlimited_tenant(current, Outbound::Only(rules), state, &mut problems);
     tenant.files.mounts.extend(folders);
-    Ok((Server::listening_on(Server::LOCAL_ADDRESS).overridden_by_variables()?, tenant))
+    let written = table::<Server>(&mut Problems::default()).only(["resolvers", "internal_addr"]);
+    Ok(config_of(tenant, Server::read(&written, &mut problems), state, problems)?)
+}
+
+fn config_of(tenant: Tenant, server: Server, state: &Path, problems: Problems) -> Result<Config, Problems> {
+    let mut reach = Reach::default();
+    tenant.files.mounts.iter().for_each(|mount| reach.add(&mount.host, !mount.writable.is_empty()));
+    Ok(Config {
+        server,
+        certificate: None,
+        has_manifest: false,
+        state: state.to_owned(),
+        memory: None,
+        reach,
+        tenants: vec![tenant],
+        problems: problems.tolerable()?,
+        is_complete: true,
+    })
 }
 
 /// A tenant that has `folder` writable at its own path, and this process's environment.
-fn unlimited_tenant(folder: PathBuf, outbound: Outbound) -> Result<Tenant> {
+fn unlimited_tenant(folder: PathBuf, outbound: Outbound, state: &Path, problems: &mut Problems) -> Tenant {
     let ini_paths = ["PHPRC", "PHP_INI_SCAN_DIR"].into_iter().filter_map(env::var_os);
     let ini_paths = ini_paths.flat_map(|list| env::split_paths(&list).collect::<Vec<_>>());
-    let ini_paths = ini_paths.filter(|path| path.is_absolute() && path.exists() && !path.starts_with(&folder));
-    let mut mounts: Vec<_> = ini_paths.map(|path| Mount::new(&path, &path, false)).collect();
+    let ini_paths = ini_paths.filter(|path| path.is_absolute() && !path.starts_with(&folder));
+    let mut mounts: Vec<_> =
+        ini_paths.filter_map(|path| Some(Mount::new(path.canonicalize().ok()?, &path, false))).collect();
     mounts.push(Mount::new(&folder, &folder, true));
-    Ok(Tenant {
-        name: "default".to_owned(),
+
+    let (mut pool, _) = read::<Pool>(&[("workers", "0")], problems);
+    if pool.workers.min == 0 {
+        pool.workers.min = (cpus() / 4).clamp(1, pool.workers.max);
+    }
+    Tenant {
         hosts: vec![HostPattern::Any],
-        files: Files { mounts, tmp: None, hidden: Vec::new(), working_directory: folder.clone() },
-        site: Site { document_root: folder, entry: None, mode: Mode::Classic, php_in_writable: true },
-        pool: Pool::new(Workers { min: 1, max: 1 }),
+        files: Files { mounts, tmp: state.join("tmp"), hidden: Vec::new(), working_directory: folder },
+        pool,
         // The tenant's temporary folder is /tmp, wherever the host's is.
         env: env::vars_os().filter(|(name, _)| name != "TMPDIR").collect(),
-        ini: Vec::new(),
-        superglobals: read("SUPERGLOBALS_ENABLED")?.is_none_or(|Switch(on)| on),
         outbound,
-        limits: Limits::NONE,
-    })
+        declared: Declared(Origin::Variable("DOCUMENT_ROOT".into())),
+        ..Tenant::bare("default")
+    }
 }
 
-fn existing(path: &Path) -> Result<PathBuf> {
-    path.canonicalize().with_context(|| format!("cannot open {}", path.display()))
+fn existing(path: &Path, origin: &Origin, fix: &str, problems: &mut Problems) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|error| {
+        problems.add(origin, format_args!("cannot open {}: {error}; {fix}", path.display()));
+        path.to_owned()
+    })
 }

@@ -1,19 +1,12 @@
 //! Describes a request in CGI's variables, which become `$_SERVER`.
 
-use super::listener::Ends;
+use super::front::Call;
 use super::route::Script;
 use hyper::header::{self, HeaderName};
-use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use hyper::{HeaderMap, Version};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-
-pub struct Origin<'a> {
-    pub authority: Option<Authority>,
-    pub ends: Ends,
-    pub document_root: &'a Path,
-}
 
 /// Nothing added holds a zero byte: hyper refuses one in a head, and `UrlPath` in a path.
 struct Variables(Vec<u8>);
@@ -42,33 +35,51 @@ fn is_passed_on(name: &HeaderName) -> bool {
     is_plain && name != "proxy" && name != header::CONTENT_LENGTH
 }
 
-pub fn variables(head: &Parts, body_length: Option<u64>, script: &Script, origin: &Origin) -> Vec<u8> {
-    let Ends { client, server } = origin.ends;
+/// `query` is the request's, or what a rewrite has made of it.
+pub fn variables(call: &Call, query: &str, body_length: Option<u64>, script: &Script, document_root: &Path) -> Vec<u8> {
+    let Call { head, authority, client, link, .. } = call;
     let mut variables = Variables(Vec::with_capacity(1024));
     // The guest looks these up in order, so those that it needs for each request come first.
     variables.add("REQUEST_METHOD", head.method.as_str());
     variables.add("SCRIPT_NAME", &script.name);
     variables.add("SCRIPT_FILENAME", script.file.as_os_str().as_bytes());
-    variables.add("QUERY_STRING", head.uri.query().unwrap_or(""));
-    if let Some(length) = body_length.or(head.headers.contains_key(header::CONTENT_LENGTH).then_some(0)) {
+    variables.add("QUERY_STRING", query);
+    if let Some(length) = body_length {
         variables.add("CONTENT_LENGTH", length.to_string());
     }
     variables.add_headers(&head.headers);
+    if let Some(authority) = authority.as_ref().filter(|_| !head.headers.contains_key(header::HOST)) {
+        variables.add("HTTP_HOST", authority.as_str());
+    }
 
     variables.add("REQUEST_URI", head.uri.path_and_query().map_or("/", |target| target.as_str()));
     variables.add("DOCUMENT_URI", &script.name);
-    variables.add("DOCUMENT_ROOT", origin.document_root.as_os_str().as_bytes());
+    variables.add("DOCUMENT_ROOT", document_root.as_os_str().as_bytes());
     variables.add("PHP_SELF", [&script.name[..], &script.path_info].concat());
     if !script.path_info.is_empty() {
         variables.add("PATH_INFO", &script.path_info);
     }
-    variables.add("REQUEST_SCHEME", "http");
-    variables.add("REMOTE_ADDR", client.ip().to_canonical().to_string());
-    variables.add("REMOTE_PORT", client.port().to_string());
-    variables.add("SERVER_ADDR", server.ip().to_canonical().to_string());
-    variables.add("SERVER_NAME", origin.authority.as_ref().map_or("localhost", Authority::host));
-    variables.add("SERVER_PORT", origin.authority.as_ref().and_then(Authority::port_u16).unwrap_or(80).to_string());
-    variables.add("SERVER_PROTOCOL", if head.version == Version::HTTP_10 { "HTTP/1.0" } else { "HTTP/1.1" });
+    if let Some((path, pattern)) = &script.denied {
+        variables.add("OXPHP_DENIED_PATH", path);
+        variables.add("OXPHP_DENIED_PATTERN", pattern);
+    }
+    let (scheme, usual_port) = if client.is_secure { ("https", 443) } else { ("http", 80) };
+    if client.is_secure {
+        variables.add("HTTPS", "on");
+    }
+    variables.add("REQUEST_SCHEME", scheme);
+    variables.add("REMOTE_ADDR", client.address.ip().to_string());
+    variables.add("REMOTE_PORT", client.address.port().to_string());
+    let host = client.host.as_ref().or(authority.as_ref());
+    variables.add("SERVER_ADDR", link.local.ip().to_string());
+    variables.add("SERVER_NAME", host.map_or("localhost", Authority::host));
+    variables.add("SERVER_PORT", client.port.or(host.and_then(Authority::port_u16)).unwrap_or(usual_port).to_string());
+    let protocol = match head.version {
+        Version::HTTP_10 => "HTTP/1.0",
+        Version::HTTP_2 => "HTTP/2",
+        _ => "HTTP/1.1",
+    };
+    variables.add("SERVER_PROTOCOL", protocol);
     variables.add("SERVER_SOFTWARE", concat!("kraal/", env!("CARGO_PKG_VERSION")));
     variables.add("GATEWAY_INTERFACE", "CGI/1.1");
     variables.0

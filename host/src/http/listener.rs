@@ -1,97 +1,127 @@
-//! Accepts connections, and speaks HTTP on them.
+//! Binds the server's sockets, and accepts connections while there is room for them.
 
-use crate::capability::http::Body;
-use hyper::body::Incoming;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper::{Request, Response};
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::server::graceful::GracefulShutdown;
-use std::convert::Infallible;
+use super::connection::Protocol;
+use crate::config;
+use anyhow::{Context, Result};
+use futures_util::future::poll_fn;
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
+use std::io;
 use std::net::SocketAddr;
-use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
-use tokio::net::{TcpListener, TcpSocket};
-use tokio::sync::Semaphore;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::Instant;
 
-/// With this many open, new clients wait in the kernel's backlog.
-const MAX_CONNECTIONS: usize = 16384;
-const BACKLOG: u32 = 4096;
+const BACKLOG: i32 = 4096;
 
-/// How long a client has to send a request's head. It is also how long an idle connection is kept.
-const HEADER_TIME: Duration = Duration::from_secs(5);
+/// How long to leave the listeners alone after an error, such as having no descriptors left.
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
-/// How long a client may take nothing of what it is sent before the kernel drops its connection.
-const UNREAD_MILLISECONDS: u32 = 30_000;
+/// A stall that comes this soon after one that was logged is logged only if it lasts beyond that time.
+const QUIET_AFTER_STALL: Duration = Duration::from_secs(5);
 
-/// The most that hyper holds for a connection, and so the largest head.
-const MAX_BUFFER_BYTES: usize = 64 << 10;
-
-/// How long to leave the listener alone after an error, such as having no descriptors left.
-const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
-
-#[derive(Clone, Copy)]
-pub struct Ends {
-    pub client: SocketAddr,
-    pub server: SocketAddr,
+/// They are bound while the process may still be root.
+pub struct Listeners {
+    pub(super) main: std::net::TcpListener,
+    pub(super) https: Option<std::net::TcpListener>,
+    pub(super) internal: Option<std::net::TcpListener>,
 }
 
-pub fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    // Accepted sockets inherit these.
-    socket.set_nodelay(true)?;
-    rustix::net::sockopt::set_tcp_user_timeout(&socket, UNREAD_MILLISECONDS)?;
-    socket.bind(address)?;
-    socket.listen(BACKLOG)
-}
-
-/// Serves until `stop`, and then until the requests under way have their answers.
-pub async fn accept<F>(
-    listener: TcpListener,
-    answer: impl Fn(Request<Incoming>, Ends) -> F + Clone + Send + 'static,
-    stop: impl Future<Output = ()>,
-) where
-    F: Future<Output = Response<Body>> + Send + 'static,
-{
-    let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new())
-        .header_read_timeout(HEADER_TIME)
-        .max_buf_size(MAX_BUFFER_BYTES)
-        .title_case_headers(true);
-    let (connections, room, mut stop) =
-        (GracefulShutdown::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)), pin!(stop));
-    loop {
-        let next = async {
-            let permit = room.clone().acquire_owned().await;
-            let (stream, client) = listener.accept().await?;
-            std::io::Result::Ok((Ends { client, server: stream.local_addr()? }, stream, permit))
+impl Listeners {
+    pub fn bind(config: &config::Server) -> Result<Self> {
+        let bind = |address, key: &str| {
+            let variable = key.to_uppercase();
+            bind(address, config.write_timeout_seconds)
+                .with_context(|| format!("cannot listen on {address}: choose another with {variable} or `{key}`"))
         };
-        let (ends, stream, permit) = tokio::select! {
-            () = &mut stop => break,
-            accepted = next => match accepted {
-                Ok(accepted) => accepted,
-                Err(error) => {
-                    tracing::warn!("cannot accept a connection: {error}");
-                    tokio::time::sleep(PAUSE_AFTER_ERROR).await;
-                    continue;
-                }
-            },
-        };
-        let answer = answer.clone();
-        let service = service_fn(move |request| {
-            let response = answer(request, ends);
-            async { Ok::<_, Infallible>(response.await) }
-        });
-        let connection = connections.watch(http.serve_connection(TokioIo::new(stream), service));
-        tokio::spawn(async move {
-            if let Err(error) = connection.await {
-                tracing::debug!(client = %ends.client, "a connection ended: {error}");
-            }
-            drop(permit);
-        });
+        Ok(Self {
+            main: bind(config.listen_addr, "listen_addr")?,
+            https: config.https_addr.map(|address| bind(address, "https_addr")).transpose()?,
+            internal: config.internal_addr.map(|address| bind(address, "internal_addr")).transpose()?,
+        })
     }
-    drop(listener);
-    connections.shutdown().await;
+
+    pub fn internal_address(&self) -> Option<SocketAddr> {
+        self.internal.as_ref()?.local_addr().ok()
+    }
+
+    pub(super) fn https_address(&self) -> Option<SocketAddr> {
+        self.https.as_ref()?.local_addr().ok()
+    }
+}
+
+fn bind(address: SocketAddr, write_timeout: Duration) -> io::Result<std::net::TcpListener> {
+    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC, None)?;
+    sockopt::set_socket_reuseaddr(&socket, true)?;
+    // Accepted sockets inherit these. The second ends what the kernel still holds for a client after a close.
+    sockopt::set_tcp_nodelay(&socket, true)?;
+    sockopt::set_tcp_user_timeout(&socket, write_timeout.as_millis().try_into().unwrap_or(u32::MAX))?;
+    net::bind(&socket, &address)?;
+    net::listen(&socket, BACKLOG)?;
+    Ok(socket.into())
+}
+
+/// Listeners that share one limit on connections. At the limit, new clients wait in the kernel's backlog.
+pub struct Entrance {
+    listeners: Vec<(TcpListener, Protocol)>,
+    room: Arc<Semaphore>,
+    /// The setting that raises the limit.
+    setting: &'static str,
+    quiet_until: Instant,
+}
+
+pub struct Accepted {
+    pub stream: TcpStream,
+    pub peer: SocketAddr,
+    pub protocol: Protocol,
+    pub permit: OwnedSemaphorePermit,
+}
+
+impl Entrance {
+    pub fn new(listeners: Vec<(TcpListener, Protocol)>, limit: u32, setting: &'static str) -> Self {
+        Self { listeners, room: Arc::new(Semaphore::new(limit as usize)), setting, quiet_until: Instant::now() }
+    }
+
+    /// It gives nothing only if its limit has been closed, which nobody does.
+    pub async fn next(&mut self) -> Option<Accepted> {
+        let permit = self.permit().await?;
+        loop {
+            self.listeners.rotate_left(1);
+            let accepted = poll_fn(|context| {
+                let ready =
+                    self.listeners.iter().find_map(|(listener, protocol)| match listener.poll_accept(context) {
+                        Poll::Ready(accepted) => Some(accepted.map(|accepted| (accepted, protocol.clone()))),
+                        Poll::Pending => None,
+                    });
+                ready.map_or(Poll::Pending, Poll::Ready)
+            });
+            match accepted.await {
+                Ok(((stream, peer), protocol)) => return Some(Accepted { stream, peer, protocol, permit }),
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    tracing::warn!(event = "accept_failed", "cannot accept a connection: {error}");
+                    tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+                }
+            }
+        }
+    }
+
+    async fn permit(&mut self) -> Option<OwnedSemaphorePermit> {
+        let (room, start) = (self.room.clone(), Instant::now());
+        if let Ok(permit) = room.clone().try_acquire_owned() {
+            return Some(permit);
+        }
+        if let Ok(permit) = tokio::time::timeout_at(self.quiet_until, room.clone().acquire_owned()).await {
+            return permit.ok();
+        }
+        tracing::warn!(event = "accept_stalled", limit = self.setting, "all connections are in use: new clients wait");
+        let permit = room.acquire_owned().await;
+        let duration_ms = u64::try_from(start.elapsed().as_millis()).unwrap_or(u64::MAX);
+        tracing::info!(event = "accept_resumed", duration_ms, "accepting connections again");
+        self.quiet_until = Instant::now() + QUIET_AFTER_STALL;
+        permit.ok()
+    }
 }

@@ -1,32 +1,52 @@
 //! The HTTP front: from a socket to a file or a tenant's pool, and back.
 
+mod access_log;
+mod activity;
+mod basic_auth;
 mod body;
+mod client;
+mod compression;
+mod connection;
+mod denial;
+mod finish;
+mod front;
 mod gateway;
 mod internal;
 mod listener;
+mod rate_limit;
 mod request_id;
 mod route;
 mod server;
 mod site;
+mod sites;
 mod static_file;
+mod tls;
 mod url_path;
 
-pub use server::serve;
+pub use listener::Listeners;
+pub use server::{Changes, Server};
+pub use site::check_site;
 
-use crate::capability::http::{Body, full};
+use crate::capability::http::{Body, RETRY_SECONDS};
 use crate::tenant::OVERLOADED;
+use hyper::StatusCode;
 use hyper::header::{self, HeaderValue};
-use hyper::{Response, StatusCode};
 
-fn plain_text(status: StatusCode, text: String) -> Response<Body> {
-    let mut response = Response::new(full(text));
+type Response = hyper::Response<Body>;
+
+fn with_body(status: StatusCode, media_type: &'static str, text: String) -> Response {
+    let mut response = Response::new(Body::Whole(text.into()));
     *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(media_type));
     response
 }
 
+fn plain_text(status: StatusCode, text: String) -> Response {
+    with_body(status, "text/plain; charset=utf-8", text)
+}
+
 /// The server's own answer with this status.
-fn refusal(status: StatusCode) -> Response<Body> {
+fn refusal(status: StatusCode) -> Response {
     let reason = status.canonical_reason().unwrap_or("Site is overloaded");
     let mut response = plain_text(status, format!("{} {reason}", status.as_str()));
     match status {
@@ -34,11 +54,17 @@ fn refusal(status: StatusCode) -> Response<Body> {
             response.extensions_mut().insert(hyper::ext::ReasonPhrase::from_static(b"Site is overloaded"));
             response.headers_mut().insert(header::RETRY_AFTER, 3.into())
         }
-        StatusCode::SERVICE_UNAVAILABLE => response.headers_mut().insert(header::RETRY_AFTER, 5.into()),
+        StatusCode::SERVICE_UNAVAILABLE => response.headers_mut().insert(header::RETRY_AFTER, RETRY_SECONDS),
         StatusCode::METHOD_NOT_ALLOWED => {
             response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"))
         }
         _ => None,
     };
     response
+}
+
+fn redirect(status: StatusCode, url: String) -> Result<Response, StatusCode> {
+    let mut response = refusal(status);
+    response.headers_mut().insert(header::LOCATION, url.try_into().map_err(|_| StatusCode::BAD_REQUEST)?);
+    Ok(response)
 }

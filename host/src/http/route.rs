@@ -12,11 +12,20 @@ pub enum Route {
     Script(Script),
 }
 
+#[derive(Clone)]
 pub struct Script {
     pub file: PathBuf,
     /// Its URL.
     pub name: Vec<u8>,
     pub path_info: Vec<u8>,
+    /// If it answers for a path that is denied: that path, and the pattern.
+    pub denied: Option<(Vec<u8>, String)>,
+}
+
+impl Script {
+    fn new(file: PathBuf, name: &Path) -> Self {
+        Self { file, name: [b"/", name.as_os_str().as_bytes()].concat(), path_info: Vec::new(), denied: None }
+    }
 }
 
 enum Style {
@@ -38,11 +47,15 @@ pub struct Router {
     /// With no link in its path.
     root: PathBuf,
     style: Style,
+    /// Where else links may lead, with no link in their paths.
+    link_targets: Vec<PathBuf>,
     php_in_writable: bool,
+    hides_sources: bool,
 }
 
 impl Router {
-    pub fn new(site: &config::Site, files: &Namespace) -> Result<Self> {
+    pub fn new(tenant: &config::Tenant, files: &Namespace) -> Result<Self> {
+        let site = &tenant.site;
         let find = |path: &Path, key: &str| {
             files.find("/".as_ref(), path).with_context(|| format!("cannot find its {key}, {}", path.display()))
         };
@@ -63,11 +76,22 @@ impl Router {
                 }
             }
         };
-        Ok(Self { root, style, php_in_writable: site.php_in_writable })
+        // One that is not there yet can still come.
+        let target = |path| files.resolve(&root.join(path), true).unwrap_or_else(|_| root.join(path));
+        let link_targets = tenant.web.symlink_allow_paths.iter().map(target).collect();
+        Ok(Self { root, style, link_targets, php_in_writable: site.php_in_writable, hides_sources: site.hides_sources })
     }
 
     pub fn root(&self) -> &Path {
         &self.root
+    }
+
+    pub fn script_named(&self, files: &Namespace, name: &Path) -> Option<Script> {
+        if let Found::Route(Route::Script(script)) = self.look_up(files, name) { Some(script) } else { None }
+    }
+
+    pub fn to_entry(&self, path: &UrlPath) -> Option<Route> {
+        if let Style::Framework(entry) = &self.style { self.entry_script(entry, path).into() } else { None }
     }
 
     pub fn route(&self, files: &Namespace, path: &UrlPath) -> Option<Route> {
@@ -79,7 +103,8 @@ impl Router {
                 false => self.entry_script(entry, path),
             },
             Style::SinglePage(entry) => {
-                let page = || Found::Route(Route::File { name: entry.name.clone(), resolved: entry.resolved.clone() });
+                let page =
+                    || Found::Route(Route::File { name: entry.resolved.clone(), resolved: entry.resolved.clone() });
                 let file = if may_be_a_file { self.look_up(files, &path.segments) } else { Found::Nothing };
                 file.or_else(|| if path.has_extension() { Found::Nothing } else { page() })
             }
@@ -99,9 +124,8 @@ impl Router {
             .or_else(|| index_of(Path::new(""), &["index.php", "index.html"]))
     }
 
-    /// Only the first name that ends in `.php` is tried, so that a long path costs no more than a short one.
     fn with_path_info(&self, files: &Namespace, path: &UrlPath) -> Found {
-        let Some(script) = path.segments.ancestors().filter(|start| is_php(start)).last() else {
+        let Some(script) = path.first_script() else {
             return Found::Nothing;
         };
         match self.look_up(files, script) {
@@ -114,7 +138,7 @@ impl Router {
 
     fn entry_script(&self, entry: &Entry, path: &UrlPath) -> Found {
         let path_info = if path.segments.starts_with(&entry.name) { path.after(&entry.name) } else { Vec::new() };
-        Found::Route(Route::Script(Script { file: entry.resolved.clone(), name: url_of(&entry.name), path_info }))
+        Found::Route(Route::Script(Script { path_info, ..Script::new(entry.resolved.clone(), &entry.name) }))
     }
 
     /// What a name in the root is, if it is a file.
@@ -125,19 +149,26 @@ impl Router {
         };
         let is_uploaded = || !self.php_in_writable && files.is_in_writable_part_of(&self.root, &resolved);
         match (is_php(name), is_php(&resolved)) {
-            _ if !resolved.starts_with(&self.root) => Found::Forbidden,
-            (false, false) => Found::Route(Route::File { name: name.to_owned(), resolved }),
-            (true, true) if !is_uploaded() => {
-                Found::Route(Route::Script(Script { file: resolved, name: url_of(name), path_info: Vec::new() }))
+            _ if !self.link_targets.iter().chain([&self.root]).any(|allowed| resolved.starts_with(allowed)) => {
+                Found::Forbidden
             }
+            (false, false) if self.hides_sources && holds_source(&resolved) => Found::Forbidden,
+            (false, false) => Found::Route(Route::File { name: name.to_owned(), resolved }),
+            (true, true) if !is_uploaded() => Found::Route(Route::Script(Script::new(resolved, name))),
             // A link must neither show a script's source nor run what is not a script.
             _ => Found::Forbidden,
         }
     }
 }
 
-fn url_of(name: &Path) -> Vec<u8> {
-    [b"/", name.as_os_str().as_bytes()].concat()
+/// PHP that is kept under another extension, or an editor's copy of a script.
+fn holds_source(file: &Path) -> bool {
+    const SOURCES: [&str; 10] = ["php", "php3", "php4", "php5", "php7", "php8", "phps", "pht", "phtml", "inc"];
+    const COPIES: [&str; 10] = ["bak", "backup", "bk", "dist", "old", "orig", "rej", "save", "swp", "tmp"];
+    let name = file.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+    let is_copy_mark = |part: &&str| COPIES.contains(part) || part.bytes().all(|byte| byte.is_ascii_digit());
+    let extensions = name.trim_end_matches(['~', '#']).split_once('.').map_or("", |(_, extensions)| extensions);
+    extensions.rsplit('.').find(|part| !is_copy_mark(part)).is_some_and(|part| SOURCES.contains(&part))
 }
 
 enum Found {

@@ -1,138 +1,240 @@
-//! Starts the listeners and the tenants, picks a tenant for each request, and stops gracefully.
+//! Serves the listeners, replaces sites, and stops gracefully.
 
-use super::listener::{self, Ends};
+use super::connection::{Protocol, Terms};
+use super::listener::{Entrance, Listeners};
 use super::site::Site;
-use super::{internal, refusal, request_id};
-use crate::capability::http::Body;
-use crate::capability::sockets::Network;
-use crate::config::{self, Config, HostPattern};
-use crate::runtime::Runtime;
+use super::sites::Sites;
+use super::tls::{self, Acme};
+use crate::capability::quota::Quota;
+use crate::config::{self, Certificate, Config, Tls};
 use crate::tenant::Shared;
-use anyhow::{Context, Result, ensure};
-use futures_util::future::{join_all, pending, ready};
-use hyper::body::Incoming;
-use hyper::header::{self, HeaderValue};
-use hyper::http::uri::Authority;
-use hyper::{Method, Request, Response, StatusCode, Version};
-use std::collections::HashMap;
-use std::net::SocketAddr;
-use std::sync::Arc;
+use anyhow::Result;
+use futures_util::FutureExt;
+use futures_util::future::ready;
+use parking_lot::{Mutex, RwLock};
+use rustix::process::{Resource, getrlimit};
+use std::collections::HashSet;
+use std::pin::pin;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
-use tokio::net::TcpListener;
-use tokio::runtime::Handle;
-use tokio_util::sync::CancellationToken;
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::task::TaskTracker;
 
-/// How long requests in flight, and then worker scripts, have to end once the server is told to stop.
-const DRAIN_TIME: Duration = Duration::from_secs(25);
+/// A page that has flushed its start is no stream, and has this long to end like any other request.
+const TIME_FOR_STREAMS: Duration = Duration::from_millis(500);
 
-/// The longest name that DNS can carry, and a port.
-const MAX_AUTHORITY_BYTES: usize = 260;
+/// How long requests have to notice that they are cancelled, and to run their shutdown functions.
+const TIME_TO_UNWIND: Duration = Duration::from_millis(2500);
 
-/// Serves until `stop`. PHP runs on `php_threads`, so that a busy tenant delays no accept and no probe.
-pub async fn serve(config: Config, php_threads: Handle, stop: impl Future<Output = ()>) -> Result<()> {
-    let public = bind(config.server.listen_addr, "listen_addr")?;
-    let internal = config.server.internal_addr.map(|address| bind(address, "internal_addr")).transpose()?;
-    let (address, internal_address) =
-        (public.local_addr()?, internal.as_ref().map(TcpListener::local_addr).transpose()?);
-    let network = Arc::new(Network::new(config.server.resolvers, internal_address));
-    let shared = Shared { runtime: Arc::new(Runtime::pooled()?), network, threads: php_threads };
-    let sites = Arc::new(Sites::open(config.tenants, &shared)?);
+/// The internal listener's, which are counted apart so that probes get through a flood.
+const MAX_INTERNAL_CONNECTIONS: u32 = 256;
 
-    let draining = CancellationToken::new();
-    if let Some(listener) = internal {
-        let draining = draining.clone();
-        let answer =
-            move |request: Request<Incoming>, _| ready(internal::answer(request.uri().path(), draining.is_cancelled()));
-        tokio::spawn(listener::accept(listener, answer, pending()));
+pub struct Server {
+    pub(super) config: config::Server,
+    pub(super) has_manifest: bool,
+    pub(super) sites: RwLock<Arc<Sites>>,
+    /// For the tenants that have none of their own.
+    pub(super) certificate: RwLock<Option<Certificate>>,
+    pub(super) acme: Acme,
+    pub(super) https_port: OnceLock<u16>,
+    pub(super) started: Instant,
+    pub(super) requests: AtomicU64,
+    pub(super) in_flight: TaskTracker,
+    pub(super) connections: TaskTracker,
+    shared: Arc<Shared>,
+    /// The connections that have asked a tenant for something.
+    clients: Arc<Quota>,
+    /// The sites that have been replaced or removed, and may still have requests.
+    leaving: Mutex<Vec<Arc<Site>>>,
+    terms: Arc<Terms>,
+    accepting: TaskTracker,
+}
+
+/// How many tenants a reload has touched.
+pub struct Changes {
+    pub added: usize,
+    pub changed: usize,
+    pub removed: usize,
+}
+
+impl Server {
+    pub fn new(config: &Config, shared: Arc<Shared>) -> Arc<Self> {
+        let descriptors = getrlimit(Resource::Nofile).current.map_or(u64::MAX, |all| all / 4 * 3);
+        let clients = match u64::from(config.server.max_connections) {
+            // A tenant that is alone need leave none for others.
+            _ if !config.has_manifest => Quota::new("max_connections", None::<u64>),
+            connections if connections > descriptors => Quota::new("ulimit -n", Some(descriptors)),
+            connections => Quota::new("max_connections", Some(connections)),
+        };
+        Arc::new(Self {
+            config: config.server.clone(),
+            has_manifest: config.has_manifest,
+            sites: RwLock::default(),
+            certificate: RwLock::new(config.certificate.clone()),
+            acme: Acme::new(config, shared.commons.network.clone()),
+            https_port: OnceLock::new(),
+            started: Instant::now(),
+            requests: AtomicU64::new(0),
+            in_flight: TaskTracker::new(),
+            connections: TaskTracker::new(),
+            shared,
+            clients: Arc::new(clients),
+            leaving: Mutex::default(),
+            terms: Terms::new(&config.server),
+            accepting: TaskTracker::new(),
+        })
     }
-    let answering = sites.clone();
-    let answer = move |request, ends| answering.clone().answer(request, ends);
-    let accepting = tokio::spawn(listener::accept(public, answer, draining.clone().cancelled_owned()));
-    let internal_address = internal_address.map(tracing::field::display);
-    tracing::info!(event = "listening", %address, internal_address, tenants = sites.all.len(), "listening on http://{address}");
 
-    stop.await;
-    tracing::info!("Received shutdown signal, draining connections");
-    draining.cancel();
-    let drained = async {
-        let _ = accepting.await;
-        join_all(sites.all.iter().map(|site| site.tenant.stop())).await;
-    };
-    if tokio::time::timeout(DRAIN_TIME, drained).await.is_err() {
-        tracing::warn!("Drain timeout reached, cancelling in-flight requests");
-    }
-    tracing::info!("Server stopped");
-    Ok(())
-}
-
-fn bind(address: SocketAddr, key: &str) -> Result<TcpListener> {
-    let variable = key.to_uppercase();
-    listener::bind(address)
-        .with_context(|| format!("cannot listen on {address}: choose another with {variable} or `{key}`"))
-}
-
-struct Sites {
-    all: Vec<Arc<Site>>,
-    /// `None` for a tenant that could not be opened.
-    by_host: HashMap<HostPattern, Option<Arc<Site>>>,
-}
-
-impl Sites {
-    /// One tenant's missing folder does not stop the others.
-    fn open(tenants: Vec<config::Tenant>, shared: &Shared) -> Result<Self> {
-        let (mut all, mut by_host, mut faults) = (Vec::new(), HashMap::new(), Vec::new());
-        for tenant in tenants {
-            let (name, hosts) = (tenant.name.clone(), tenant.hosts.clone());
-            let site = Site::open(tenant, shared)
-                .map(Arc::new)
-                .map_err(|fault| faults.push((name, format!("{fault:#}"))))
-                .ok();
-            by_host.extend(hosts.into_iter().map(|host| (host, site.clone())));
-            all.extend(site);
+    pub fn listen(self: &Arc<Self>, listeners: Listeners) -> Result<()> {
+        let (address, https_address) = (listeners.main.local_addr()?, listeners.https_address());
+        let internal_address = listeners.internal_address().map(tracing::field::display);
+        let is_main_tls = self.config.has_tls() && https_address.is_none();
+        let secure = || tls::acceptor(self).map(Protocol::Tls);
+        let mut public = vec![(listeners.main.try_into()?, if is_main_tls { secure()? } else { Protocol::Plain })];
+        if let Some((listener, address)) = listeners.https.zip(https_address) {
+            public.push((listener.try_into()?, secure()?));
+            self.https_port.get_or_init(|| address.port());
+            tokio::spawn(self.clone().keep_certificates());
         }
-        let listed = || faults.iter().map(|(tenant, fault)| format!("\n  {tenant}: {fault}")).collect::<String>();
-        ensure!(!all.is_empty(), "no tenant can be served:{}", listed());
-        for (tenant, fault) in faults {
-            tracing::error!(tenant, event = "tenant_disabled", "this tenant answers 503: {fault}");
+        let entrance = Entrance::new(public, self.config.max_connections, "max_connections");
+        tokio::spawn(self.clone().serve_public(entrance, self.accepting.token()));
+        if let Some(listener) = listeners.internal {
+            let listeners = vec![(listener.try_into()?, Protocol::Plain)];
+            tokio::spawn(self.clone().serve_internal(Entrance::new(
+                listeners,
+                MAX_INTERNAL_CONNECTIONS,
+                "internal_addr",
+            )));
         }
-        Ok(Self { all, by_host })
+        let (tenants, scheme) = (self.sites().all().len(), if is_main_tls { "https" } else { "http" });
+        let (event, https_address) = ("listening", https_address.map(tracing::field::display));
+        tracing::info!(event, %address, https_address, internal_address, tenants, "listening on {scheme}://{address}");
+        Ok(())
     }
 
-    async fn answer(self: Arc<Self>, request: Request<Incoming>, ends: Ends) -> Response<Body> {
-        let id = request_id::choose(request.headers());
-        let id_header = HeaderValue::from_str(&id);
-        let mut response = self.dispatch(request, id, ends).await.unwrap_or_else(refusal);
-        response.headers_mut().insert(header::SERVER, HeaderValue::from_static("kraal"));
-        response.headers_mut().extend(id_header.map(|id| (request_id::HEADER, id)));
-        response
-    }
-
-    async fn dispatch(&self, request: Request<Incoming>, id: String, ends: Ends) -> Result<Response<Body>, StatusCode> {
-        if request.method() == Method::CONNECT {
-            return Err(StatusCode::NOT_IMPLEMENTED);
+    async fn serve_public(self: Arc<Self>, mut entrance: Entrance, accepting: impl Send) {
+        let serve = |accepted| {
+            let server = self.clone();
+            self.connections
+                .spawn(self.terms.clone().serve(accepted, move |request, link| server.clone().answer(request, link)));
+        };
+        while let Some(Some(accepted)) = self.terms.draining.run_until_cancelled(entrance.next()).await {
+            serve(accepted);
         }
-        let authority = authority(&request)?;
-        let host = authority.as_ref().map_or("", Authority::host);
-        let site =
-            HostPattern::matching(host).find_map(|pattern| self.by_host.get(&pattern)).ok_or(StatusCode::NOT_FOUND)?;
-        site.as_ref().ok_or(StatusCode::SERVICE_UNAVAILABLE)?.answer(request, authority, id, ends).await
+        // To their clients, those in the backlog are accepted already.
+        while let Some(Some(accepted)) = tokio::task::unconstrained(entrance.next()).now_or_never() {
+            serve(accepted);
+        }
+        drop(accepting);
+        // A balancer that is slow to notice gets no refusal from a socket that stays open.
+        std::future::pending::<()>().await;
     }
-}
 
-/// The one host that a request is for. Only HTTP/1.0 may name none.
-fn authority(request: &Request<Incoming>) -> Result<Option<Authority>, StatusCode> {
-    let mut headers = request.headers().get_all(header::HOST).iter();
-    let named = match (headers.next(), headers.next()) {
-        (None, _) if request.version() == Version::HTTP_10 => return Ok(None),
-        (Some(value), None) if value.len() <= MAX_AUTHORITY_BYTES => Authority::try_from(value.as_bytes()).ok(),
-        _ => None,
-    };
-    let is_sound = |named: &Authority| {
-        let has_sound_port =
-            named.port().is_some() || named.as_str().strip_suffix(':').unwrap_or(named.as_str()) == named.host();
-        has_sound_port
-            && !named.as_str().contains('@')
-            && request.uri().authority().is_none_or(|target| target == named)
-    };
-    named.filter(is_sound).map(Some).ok_or(StatusCode::BAD_REQUEST)
+    async fn serve_internal(self: Arc<Self>, mut entrance: Entrance) {
+        let terms = Terms::new(&self.config);
+        while let Some(accepted) = entrance.next().await {
+            let server = self.clone();
+            tokio::spawn(
+                terms
+                    .clone()
+                    .serve(accepted, move |request, link| ready(server.answer_internal(&request, link.peer.ip()))),
+            );
+        }
+    }
+
+    pub(super) fn sites(&self) -> Arc<Sites> {
+        self.sites.read().clone()
+    }
+
+    pub(super) fn is_draining(&self) -> bool {
+        self.accepting.is_closed()
+    }
+
+    pub fn set_certificate(&self, certificate: Certificate) {
+        *self.certificate.write() = Some(certificate);
+    }
+
+    /// Serves these tenants from now on. If the list may lack some, those that it lacks keep their hosts, and answer 503.
+    pub fn set_tenants(&self, tenants: Vec<config::Tenant>, is_complete: bool) -> Changes {
+        let old = self.sites();
+        let named: HashSet<_> = tenants.iter().map(|tenant| &tenant.name).collect();
+        let missing =
+            old.all().map(|site| site.config()).filter(|tenant| !is_complete && !named.contains(&tenant.name));
+        let missing: Vec<_> = missing.map(|tenant| config::Tenant { is_sound: false, ..tenant.clone() }).collect();
+        self.replace(Sites::of(missing.into_iter().chain(tenants).map(|tenant| self.site_of(tenant, &old, true))))
+    }
+
+    /// Gives one tenant new instances, whether or not it has changed.
+    pub fn restart(&self, tenant: config::Tenant) {
+        let old = self.sites();
+        self.replace(old.with(self.site_of(tenant, &old, false)));
+    }
+
+    /// A certificate that cannot be replaced stays in use.
+    fn site_of(&self, tenant: config::Tenant, old: &Sites, may_keep: bool) -> Arc<Site> {
+        let before = old.named(&tenant.name);
+        let in_use = || before.and_then(|site| site.certificate.read().clone());
+        let certificate = match &tenant.tls {
+            Tls::Servers => None,
+            Tls::Own(certificate) => certificate.clone().or_else(in_use),
+            Tls::Acme => self.acme.stored(&tenant.name).or_else(in_use),
+        };
+        let kept = before.filter(|site| may_keep && *site.config() == tenant).cloned();
+        let site = kept.unwrap_or_else(|| Site::start(tenant, &self.shared, &self.clients));
+        *site.certificate.write() = certificate;
+        site
+    }
+
+    fn replace(&self, new: Sites) -> Changes {
+        let new = Arc::new(new);
+        let old = std::mem::replace(&mut *self.sites.write(), new.clone());
+        self.acme.look_again();
+        let mut leaving = self.leaving.lock();
+        leaving.retain(|site| Arc::strong_count(site) > 1 || !site.tenant.has_ended());
+        leaving.extend(old.except(&new).cloned());
+        for site in leaving.iter() {
+            let is_halted = new.named(&site.config().name).is_some_and(|successor| successor.config().is_halted);
+            if is_halted { site.tenant.halt() } else { site.tenant.close() }
+        }
+        let changed = new.except(&old).filter(|site| old.named(&site.config().name).is_some()).count();
+        Changes { added: new.except(&old).count() - changed, changed, removed: old.except(&new).count() - changed }
+    }
+
+    pub async fn stop(&self) {
+        tracing::info!("Received shutdown signal, draining connections");
+        self.accepting.close();
+        self.terms.draining.cancel();
+        self.accepting.wait().await;
+        self.connections.close();
+        let (active_connections, in_flight_requests) = (self.connections.len(), self.in_flight.len());
+        tracing::info!(active_connections, in_flight_requests, "Draining in-flight connections");
+
+        let all: Vec<_> = self.sites().all().chain(&*self.leaving.lock()).cloned().collect();
+        let drained = async {
+            self.connections.wait().await;
+            tracing::info!("All connections drained");
+            all.iter().for_each(|site| site.tenant.close());
+            for site in &all {
+                site.tenant.ended().await;
+            }
+        };
+        let (mut drained, stopping) = (pin!(drained), &self.shared.commons.stopping);
+        let deadline = Instant::now() + self.config.drain_timeout_seconds;
+        if timeout_at(deadline.min(Instant::now() + TIME_FOR_STREAMS), &mut drained).await.is_err() {
+            stopping.end_streams();
+            if timeout_at(deadline, &mut drained).await.is_err() {
+                let (remaining_connections, in_flight_requests) = (self.connections.len(), self.in_flight.len());
+                tracing::warn!(
+                    remaining_connections,
+                    in_flight_requests,
+                    "Drain timeout reached, cancelling in-flight requests"
+                );
+                all.iter().for_each(|site| site.tenant.refuse_all());
+                stopping.end_all();
+                let _ = timeout(TIME_TO_UNWIND, drained).await;
+            }
+        }
+        tracing::info!("Server stopped");
+    }
 }

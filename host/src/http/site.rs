@@ -1,52 +1,219 @@
-//! A tenant as a web site: each request goes to a file or to PHP.
+//! A tenant as a web site: each request goes to a file or to PHP, unless one of the site's rules answers first.
 
-use super::gateway::{self, Origin};
-use super::listener::Ends;
-use super::route::{Route, Router};
+use super::basic_auth::{self, Gate};
+use super::body::Upload;
+use super::compression::{Accepted, Compressor};
+use super::denial::{Denials, Verdict};
+use super::front::Call;
+use super::rate_limit::RateLimit;
+use super::route::{Route, Router, Script};
+use super::static_file::{Asking, Cache};
 use super::url_path::UrlPath;
-use super::{body, static_file};
-use crate::capability::http::{self, Body};
-use crate::config;
+use super::{Response, finish, gateway, redirect, refusal};
+use crate::capability::files::Namespace;
+use crate::capability::http;
+use crate::capability::quota::Quota;
+use crate::config::{self, Certificate, HostPattern, Redirect, Rewrite};
+use crate::telemetry::tenant_log;
 use crate::tenant::{Shared, Tenant};
 use anyhow::Result;
-use hyper::body::Incoming;
 use hyper::http::uri::Authority;
-use hyper::{Method, Request, Response, StatusCode};
+use hyper::{Method, StatusCode};
+use parking_lot::RwLock;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
 
 pub struct Site {
     pub tenant: Tenant,
+    /// Its part of the server's connections.
+    pub clients: Arc<Quota>,
+    pub certificate: RwLock<Option<Certificate>>,
+    /// From the first request that finds the tenant's files in order.
+    layout: OnceLock<Box<Layout>>,
+    cache: Arc<Cache>,
+    rate_limit: Option<RateLimit>,
+    gate: Gate,
+    compressor: Compressor,
+}
+
+struct Layout {
     router: Router,
+    denials: Denials,
+}
+
+impl Layout {
+    fn new(tenant: &config::Tenant, files: &Namespace) -> Result<Box<Self>> {
+        let router = Router::new(tenant, files)?;
+        Ok(Box::new(Self { denials: Denials::new(tenant, &router, files)?, router }))
+    }
+}
+
+/// Says what keeps a tenant's folders from being served, and changes nothing.
+pub fn check_site(tenant: &config::Tenant) -> Result<()> {
+    Layout::new(tenant, &Namespace::for_reading(&tenant.files)?).map(drop)
 }
 
 impl Site {
-    pub fn open(config: config::Tenant, shared: &Shared) -> Result<Self> {
-        let tenant = Tenant::open(config, shared)?;
-        let router = Router::new(&tenant.grants.config.site, &tenant.grants.files)?;
-        tenant.start();
-        Ok(Self { tenant, router })
+    pub fn start(config: config::Tenant, shared: &Arc<Shared>, all_clients: &Arc<Quota>) -> Arc<Self> {
+        let fault = config.is_served().then(|| check_site(&config).err()).flatten();
+        let tenant = Tenant::start(config, shared);
+        let site = Self {
+            clients: Quota::tenants_part(all_clients),
+            certificate: RwLock::default(),
+            layout: OnceLock::new(),
+            cache: Cache::new(&tenant.grants),
+            rate_limit: RateLimit::new(&tenant.grants),
+            gate: Gate::default(),
+            compressor: Compressor::new(),
+            tenant,
+        };
+        fault.into_iter().for_each(|fault| _ = site.disabled_by(fault));
+        Arc::new(site)
     }
 
-    pub async fn answer(
-        &self,
-        request: Request<Incoming>,
-        authority: Option<Authority>,
-        id: String,
-        ends: Ends,
-    ) -> Result<Response<Body>, StatusCode> {
-        let grants = &self.tenant.grants;
-        let path = UrlPath::parse(request.uri().path())?;
-        let script = match self.router.route(&grants.files, &path).ok_or(StatusCode::NOT_FOUND)? {
-            Route::File { name, resolved } => {
-                return static_file::serve(&grants.files, &name, &resolved, request.method());
-            }
-            Route::Script(script) => script,
-        };
+    pub fn config(&self) -> &config::Tenant {
+        &self.tenant.grants.config
+    }
 
-        let (head, incoming) = request.into_parts();
-        let admission = self.tenant.admit()?;
-        let (body, length) = body::begin(incoming, grants).await?;
-        let origin = Origin { authority, ends, document_root: self.router.root() };
-        let variables = gateway::variables(&head, length, &script, &origin);
-        self.tenant.serve(http::Request { id, variables, body, is_head: head.method == Method::HEAD }, admission).await
+    fn disabled_by(&self, fault: anyhow::Error) -> StatusCode {
+        tenant_log!(self.tenant.grants.log, ERROR, event = "tenant_disabled", "this tenant answers 503: {fault:#}");
+        StatusCode::SERVICE_UNAVAILABLE
+    }
+
+    fn files(&self) -> Result<Arc<Namespace>, StatusCode> {
+        self.tenant.files().map_err(|fault| self.disabled_by(fault))
+    }
+
+    fn layout(&self) -> Result<&Layout, StatusCode> {
+        if let Some(layout) = self.layout.get() {
+            return Ok(layout);
+        }
+        let layout = Layout::new(self.config(), &*self.files()?).map_err(|fault| self.disabled_by(fault))?;
+        Ok(self.layout.get_or_init(|| layout))
+    }
+
+    /// How many rules the tenant's `.oxphpdeny` has.
+    pub fn deny_rules(&self) -> Option<usize> {
+        self.layout().ok().map(|layout| layout.denials.rule_count())
+    }
+
+    pub async fn answer(&self, call: &Call, upload: Upload) -> Response {
+        let config = self.config();
+        let limited = |limit: &RateLimit| limit.refusal(call.client.address.ip(), &self.tenant.grants);
+        if let Some(mut response) = self.rate_limit.as_ref().and_then(limited) {
+            finish::add_security_headers(response.headers_mut(), config.web.frame_options);
+            return response;
+        }
+        let accepted = Accepted::of(&call.head.headers, &config.web);
+        let mut response = match (self.respond(call, upload, accepted).await, &config.site.basic_auth) {
+            (Err(StatusCode::UNAUTHORIZED), Some(auth)) => basic_auth::challenge(auth),
+            (outcome, _) => outcome.unwrap_or_else(refusal),
+        };
+        finish::use_error_page(&mut response, &config.site.error_pages);
+        finish::add_security_headers(response.headers_mut(), config.web.frame_options);
+        self.compressor.apply(&mut response, accepted, &self.tenant).await;
+        response
+    }
+
+    async fn respond(&self, call: &Call, upload: Upload, accepted: Accepted) -> Result<Response, StatusCode> {
+        let (grants, head) = (&*self.tenant.grants, &call.head);
+        if !grants.config.is_served() {
+            return Err(StatusCode::SERVICE_UNAVAILABLE);
+        }
+        let mut path = UrlPath::parse(head.uri.path())?;
+        if let Some((status, url)) = self.redirection(call, &path) {
+            return redirect(status, url);
+        }
+        let Layout { router, denials } = self.layout()?;
+        self.gate.check(&self.tenant, &path.segments, &head.headers).await?;
+        let mut verdict = denials.judge(&path, &grants.config, &grants.log)?;
+        let rewritten =
+            matches!(verdict, Verdict::Pass).then(|| self.rewritten(&path, head.uri.query(), router)).flatten();
+        let mut query = head.uri.query().unwrap_or_default();
+        if let Some(url) = &rewritten {
+            let new_path;
+            (new_path, query) = url.split_once('?').unwrap_or((url, ""));
+            path = UrlPath::parse(new_path)?;
+            self.gate.check(&self.tenant, &path.segments, &head.headers).await?;
+            verdict = denials.judge(&path, &grants.config, &grants.log)?;
+        }
+
+        let asking = Asking { head, accepted, cache: &self.cache, grants };
+        let may_be_cached = matches!(verdict, Verdict::Pass) && path.has_extension();
+        if let Some(response) = may_be_cached.then(|| asking.answer_from_cache(&path.segments)).flatten() {
+            return Ok(response);
+        }
+        let files = self.files()?;
+        let route = match verdict {
+            Verdict::Pass => router.route(&files, &path),
+            Verdict::ToEntry => router.to_entry(&path),
+            Verdict::Denied(pattern) => Some(Route::Script(denials.fallback(&path, pattern)?)),
+        };
+        let script = match route.ok_or(StatusCode::NOT_FOUND)? {
+            Route::File { name, resolved } => {
+                self.gate.check(&self.tenant, &name, &head.headers).await?;
+                return Box::pin(asking.answer(&files, &name, &resolved)).await;
+            }
+            Route::Script(script) => self.cleared(script, &path, call).await?,
+        };
+        self.run(call, upload, query, &script, files).await
+    }
+
+    fn redirection(&self, call: &Call, path: &UrlPath) -> Option<(StatusCode, String)> {
+        let config = self.config();
+        let by_rule = |Redirect { host, mapping, status }: &Redirect| {
+            let asked = call.authority.as_ref().map_or("", Authority::host);
+            let is_for_host = host.as_ref().is_none_or(|host| HostPattern::matching(asked).any(|found| found == *host));
+            let url = mapping.apply(&String::from_utf8_lossy(&path.absolute()), call.head.uri.query());
+            Some((*status, url.filter(|_| is_for_host)?))
+        };
+        // Whoever issues a certificate must get its proof before there is one.
+        let is_proof = || path.segments.starts_with(".well-known/acme-challenge");
+        let to_https = (config.web.https_redirect && !is_proof()).then(|| call.to_https()).flatten();
+        to_https.or_else(|| config.site.redirects.iter().find_map(by_rule))
+    }
+
+    fn rewritten(&self, path: &UrlPath, query: Option<&str>, router: &Router) -> Option<String> {
+        let exists = || self.files().is_ok_and(|files| files.find(router.root(), &path.segments).is_ok());
+        self.config().site.rewrites.iter().find_map(|Rewrite { mapping, if_missing }| {
+            mapping.apply(&String::from_utf8_lossy(&path.absolute()), query).filter(|_| !if_missing || !exists())
+        })
+    }
+
+    /// A path can reach a script, or a route in it, without naming it. So what routing has found is judged too.
+    async fn cleared(&self, script: Script, path: &UrlPath, call: &Call) -> Result<Script, StatusCode> {
+        let (Layout { router, denials }, grants) = (self.layout()?, &self.tenant.grants);
+        if script.denied.is_some() {
+            return Ok(script);
+        }
+        let relative = |url| Path::new(OsStr::from_bytes(url)).strip_prefix("/").unwrap_or(Path::new(""));
+        let names = [relative(&script.name), script.file.strip_prefix(router.root()).unwrap_or(relative(&script.name))];
+        for name in names.into_iter().chain([relative(&script.path_info)]) {
+            self.gate.check(&self.tenant, name, &call.head.headers).await?;
+        }
+        let pattern = names.iter().find_map(|name| denials.glob_against(name, path, &grants.config, &grants.log));
+        pattern.map_or(Ok(script), |pattern| denials.fallback(path, pattern))
+    }
+
+    async fn run(
+        &self,
+        call: &Call,
+        mut upload: Upload,
+        query: &str,
+        script: &Script,
+        files: Arc<Namespace>,
+    ) -> Result<Response, StatusCode> {
+        let body = upload.read(&call.head, &self.tenant.grants, &files).await?;
+        let length = body.as_ref().map(http::RequestBody::length);
+        let variables = gateway::variables(call, query, length, script, self.layout()?.router.root());
+        let (id, is_head) = (call.id.clone(), call.head.method == Method::HEAD);
+        let response =
+            self.tenant.serve(http::Request { id, variables, body: body.unwrap_or_default(), is_head }).await?;
+        // A deploy can take the script away while the request waits.
+        let is_gone =
+            response.status() == StatusCode::INTERNAL_SERVER_ERROR && files.metadata(&script.file, true).is_err();
+        if is_gone { Err(StatusCode::NOT_FOUND) } else { Ok(response) }
     }
 }

@@ -9,6 +9,9 @@ use std::path::{Path, PathBuf};
 
 const WELL_KNOWN: &str = ".well-known";
 
+/// Rules take time in proportion to it. It is nginx's limit too.
+const MAX_BYTES: usize = 8 << 10;
+
 #[derive(Debug)]
 pub struct UrlPath {
     /// Relative, with no empty segment.
@@ -18,6 +21,9 @@ pub struct UrlPath {
 
 impl UrlPath {
     pub fn parse(raw: &str) -> Result<Self, StatusCode> {
+        if raw.len() > MAX_BYTES {
+            return Err(StatusCode::URI_TOO_LONG);
+        }
         let decoded: Vec<u8> = percent_decode_str(raw).collect();
         if !raw.starts_with('/') || decoded.contains(&0) {
             return Err(StatusCode::BAD_REQUEST);
@@ -43,6 +49,16 @@ impl UrlPath {
 
     pub fn has_extension(&self) -> bool {
         !self.ends_in_slash && self.segments.extension().is_some()
+    }
+
+    /// The shortest start of it that ends in `.php`. No longer one is tried, so a long path costs no more than a short.
+    pub fn first_script(&self) -> Option<&Path> {
+        self.segments.ancestors().filter(|start| is_php(start)).last()
+    }
+
+    pub fn absolute(&self) -> Vec<u8> {
+        let is_root = self.segments.as_os_str().is_empty();
+        [b"/", &self.after(Path::new(""))[usize::from(is_root)..]].concat()
     }
 
     /// What follows `start`, as `PATH_INFO` has it.

@@ -28,7 +28,7 @@ pub fn load(engine: &Engine) -> Result<(Component, Module)> {
 pub struct InPlace;
 
 fn protect(start: *const u8, length: usize, flags: MprotectFlags) -> Result<()> {
-    // SAFETY: Wasmtime passes whole pages of `GUEST`, the only code there is, and they stay readable.
+    // SAFETY: Wasmtime passes whole pages of code that it owns or of `GUEST`, and they stay readable.
     Ok(unsafe { mprotect(start.cast_mut().cast(), length, MprotectFlags::READ | flags) }?)
 }
 

@@ -1,15 +1,16 @@
 //! One instance of PHP: a `Store`, from its start to its end.
 
-use super::Runtime;
 use super::scheduler::{self, Intake};
 use super::ticker::TICK;
+use super::{Image, Runtime};
+use crate::capability::files::Namespace;
 use crate::capability::process::{Exit, Role};
 use crate::capability::quota::Share;
-use crate::capability::tasks::Verdict;
+use crate::capability::tasks::{Allowance, Verdict};
 use crate::capability::wit::process::ExitReason;
 use crate::capability::wit::{Guest, Readiness};
-use crate::capability::{Grants, State, memory};
-use crate::config::Mode;
+use crate::capability::{Commons, Grants, State, memory};
+use crate::config::{self, Mode};
 use futures_util::future::poll_fn;
 use hyper::StatusCode;
 use std::fmt;
@@ -17,9 +18,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Instant;
-use wasmtime::component::{Accessor, WasmList};
-use wasmtime::{Store, StoreContextMut, UpdateDeadline};
+use std::time::{Duration, Instant};
+use wasmtime::component::{Accessor, TypedFunc, WasmList};
+use wasmtime::{CallHook, Store, StoreContextMut, UpdateDeadline};
 
 /// How much the guest may hand over in one call.
 const MAX_CALL_BYTES: usize = 4 << 20;
@@ -32,9 +33,12 @@ const STACKS_OF_AN_INSTANCE: u64 = 3;
 pub enum Failure {
     /// It went on past a time limit, which this setting raises.
     Overdue(&'static str),
-    OutOfMemory,
-    /// The process has no room for another instance.
-    NoRoom,
+    /// It has met the limit on memory that this setting raises.
+    OutOfMemory(&'static str),
+    /// This setting leaves no room for another instance.
+    NoRoom(&'static str),
+    /// The tenant's settings change what the base image has already done.
+    NeedsBlankImage,
     /// PHP did not start, or the worker script ended before its loop.
     NotReady,
     Exited(u8),
@@ -45,8 +49,9 @@ impl fmt::Display for Failure {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Overdue(setting) => write!(formatter, "PHP did not stop at its time limit ({setting})"),
-            Self::OutOfMemory => write!(formatter, "the tenant is out of memory (limits.memory)"),
-            Self::NoRoom => write!(formatter, "the server has no room for another instance (vm.max_map_count)"),
+            Self::OutOfMemory(setting) => write!(formatter, "the tenant is out of memory ({setting})"),
+            Self::NoRoom(setting) => write!(formatter, "there is no room for another instance ({setting})"),
+            Self::NeedsBlankImage => write!(formatter, "PHP cannot take these settings once it has started"),
             Self::NotReady => {
                 write!(formatter, "PHP did not start, or the worker script ended before its request loop")
             }
@@ -62,7 +67,7 @@ impl Failure {
     fn of(error: wasmtime::Error, state: &State) -> Self {
         match error.downcast::<Self>() {
             Ok(failure) => failure,
-            Err(_) if state.memory.is_exhausted() => Self::OutOfMemory,
+            Err(_) if let Some(setting) = state.memory.exhausted() => Self::OutOfMemory(setting),
             Err(error) => match error.downcast_ref::<Exit>() {
                 Some(Exit(status)) => Self::Exited(*status),
                 None => Self::Trapped(format!("{}{}", error.root_cause(), innermost_functions(&error))),
@@ -77,37 +82,72 @@ fn innermost_functions(error: &wasmtime::Error) -> String {
     if names.is_empty() { String::new() } else { format!(", in {}", names.join(" < ")) }
 }
 
+/// The generated bindings would copy the lists.
+type Layout = TypedFunc<(), ((WasmList<u8>, WasmList<u8>),)>;
+
 pub struct Instance {
     runtime: Arc<Runtime>,
     store: Store<State>,
     guest: Guest,
+    layout: Layout,
     _room: [Share; 2],
 }
 
 impl Instance {
-    pub async fn new(runtime: Arc<Runtime>, grants: Arc<Grants>, role: Role) -> Result<Self, Failure> {
-        let room = runtime.instances.take(1).zip(runtime.stacks.take(STACKS_OF_AN_INSTANCE)).ok_or(Failure::NoRoom)?;
-        let state = State::new(grants, role).map_err(|error| Failure::Trapped(error.to_string()))?;
-        let mut store = Store::new(runtime.guest.engine(), state);
+    pub async fn new(
+        runtime: Arc<Runtime>,
+        image: &Image,
+        grants: Arc<Grants>,
+        files: Arc<Namespace>,
+        role: Role,
+    ) -> Result<Self, Failure> {
+        let room = || Ok([grants.instances.take(1)?, grants.stacks.take(STACKS_OF_AN_INSTANCE)?]);
+        let room = room().map_err(Failure::NoRoom)?;
+        grants.disk.await_count(&files).await;
+        let state = State::new(grants, files, role, image.data_bytes);
+        let mut store = Store::new(image.guest.engine(), state.map_err(|error| Failure::Trapped(error.to_string()))?);
         store.limiter(|state| &mut state.memory);
-        store.set_hostcall_fuel(MAX_CALL_BYTES);
+        store.call_hook(on_call);
         store.epoch_deadline_async_yield_and_update(1);
-        let guest = instantiate(&runtime, &mut store).await.map_err(|error| Failure::of(error, store.data()))?;
+        let (guest, layout) = instantiate(image, &mut store).await.map_err(|error| Failure::of(error, store.data()))?;
+        store.set_hostcall_fuel(MAX_CALL_BYTES);
         store.epoch_deadline_callback(on_tick);
-        Ok(Self { runtime, store, guest, _room: room.into() })
+        Ok(Self { runtime, store, guest, layout, _room: room })
+    }
+
+    /// Runs the export `prepare` for no tenant, and shows `keep` the memory that it leaves.
+    pub(super) async fn prepare<R>(
+        runtime: Arc<Runtime>,
+        commons: &Commons,
+        keep: impl FnOnce(&[u8]) -> wasmtime::Result<R>,
+    ) -> anyhow::Result<R> {
+        let grants = Grants::new(config::Tenant::bare("(base image)"), commons);
+        let files = Arc::new(Namespace::for_reading(&grants.config.files)?);
+        let mut this =
+            Self::new(runtime.clone(), &runtime.blank_image, grants, files, Role::Server { index: 0 }).await?;
+        this.drive(async |store, guest| {
+            scheduler::run_alone(store, Allowance::default(), guest.call_prepare(store)).await
+        })
+        .await?;
+        this.store.set_hostcall_fuel(usize::MAX);
+        let ((whole, _),) = this.layout.call_async(&mut this.store, ()).await?;
+        Ok(keep(whole.as_le_slice(&this.store))?)
     }
 
     /// Starts PHP, and in worker mode the application. Returns how many requests the instance can serve at once.
     pub async fn boot(&mut self) -> Result<usize, Failure> {
-        let config = &self.store.data().grants.config;
-        let (limit, max_fibers) = (config.limits.request_time, config.pool.max_fibers);
-        match self.drive(async |store, guest| scheduler::run_alone(store, limit, guest.call_boot(store)).await).await? {
-            Readiness::Failed if self.store.data().memory.is_exhausted() => Err(Failure::OutOfMemory),
-            Readiness::Failed => Err(Failure::NotReady),
+        let allowance = scheduler::allowance(self.store.data());
+        let readiness = self
+            .drive(async |store, guest| scheduler::run_alone(store, allowance, guest.call_boot(store)).await)
+            .await?;
+        let state = self.store.data();
+        match readiness {
+            Readiness::Failed => Err(state.memory.exhausted().map_or(Failure::NotReady, Failure::OutOfMemory)),
+            Readiness::NeedsBlankImage => Err(Failure::NeedsBlankImage),
             // It would be replaced at once, again and again.
-            _ if self.store.data().process.exit_reason.is_some() => Err(Failure::NotReady),
+            _ if state.process.exit_reason.is_some() => Err(Failure::NotReady),
             Readiness::OneRequestAtATime => Ok(1),
-            Readiness::ManyRequests => Ok(max_fibers),
+            Readiness::ManyRequests => Ok(state.grants.config.pool.worker_max_fibers as usize),
         }
     }
 
@@ -119,9 +159,8 @@ impl Instance {
 
     /// Runs what follows the worker script's loop.
     pub async fn retire(mut self) -> Result<(), Failure> {
-        let config = &self.store.data().grants.config;
-        let limit = config.limits.request_time;
-        if config.site.mode == Mode::Classic {
+        let limit = scheduler::allowance(self.store.data());
+        if self.store.data().grants.config.site.mode == Mode::Classic {
             return Ok(());
         }
         self.drive(async |store, guest| scheduler::run_alone(store, limit, guest.call_retire(store)).await).await
@@ -129,7 +168,10 @@ impl Instance {
 
     /// Runs PHP's command line, and returns its exit status.
     pub async fn run(mut self) -> Result<u8, Failure> {
-        match self.drive(async |store, guest| scheduler::run_alone(store, None, guest.call_run(store)).await).await {
+        match self
+            .drive(async |store, guest| scheduler::run_alone(store, Allowance::default(), guest.call_run(store)).await)
+            .await
+        {
             Err(Failure::Exited(status)) => Ok(status),
             other => other.map(|()| 0),
         }
@@ -141,7 +183,7 @@ impl Instance {
         work: impl AsyncFnOnce(&Accessor<State>, &Guest) -> wasmtime::Result<R>,
     ) -> Result<R, Failure> {
         let Self { runtime, store, guest, .. } = self;
-        let stopwatch = store.data().process.stopwatch.clone();
+        let meter = store.data().meter.clone();
         let result = {
             // An instance yields at each tick. Tokio's own budget would only make it poll its waits again and again.
             let mut running =
@@ -151,7 +193,7 @@ impl Instance {
                 catch_unwind(AssertUnwindSafe(|| running.as_mut().poll(context)))
                     .unwrap_or_else(|_| Poll::Ready(Err(wasmtime::format_err!("the host panicked"))))
             };
-            poll_fn(|context| runtime.ticker.during(|| stopwatch.time(|| step(context)))).await
+            poll_fn(|context| runtime.ticker.during(|| meter.run(|| step(context)))).await
         };
         result.flatten().map_err(|error| {
             let failure = Failure::of(error, store.data());
@@ -166,29 +208,35 @@ impl Instance {
     }
 }
 
-async fn instantiate(runtime: &Runtime, store: &mut Store<State>) -> wasmtime::Result<Guest> {
-    let instance = runtime.guest.instantiate_async(&mut *store).await?;
-    // The generated bindings would copy the lists.
-    let layout = instance.get_typed_func::<(), ((WasmList<u8>, WasmList<u8>),)>(&mut *store, "layout")?;
-    let ((first_byte, flag),) = layout.call_async(&mut *store, ()).await?;
-    memory::locate(store, &first_byte, &flag)?;
-    Guest::new(store, &instance)
+async fn instantiate(image: &Image, store: &mut Store<State>) -> wasmtime::Result<(Guest, Layout)> {
+    let instance = image.guest.instantiate_async(&mut *store).await?;
+    let layout: Layout = instance.get_typed_func(&mut *store, "layout")?;
+    store.set_hostcall_fuel(usize::MAX);
+    let ((whole, flag),) = layout.call_async(&mut *store, ()).await?;
+    memory::locate(store, &whole, &flag)?;
+    Ok((Guest::new(store, &instance)?, layout))
+}
+
+fn on_call(mut store: StoreContextMut<State>, call: CallHook) -> wasmtime::Result<()> {
+    match call {
+        CallHook::CallingWasm => store.data_mut().memory.stacks.enter(),
+        CallHook::ReturningFromWasm => store.data_mut().memory.stacks.leave(),
+        CallHook::CallingHost | CallHook::ReturningFromHost => {}
+    }
+    Ok(())
 }
 
 fn on_tick(mut store: StoreContextMut<State>) -> wasmtime::Result<UpdateDeadline> {
-    let (state, now) = (store.data_mut(), Instant::now());
-    if !state.memory.is_within_limit(now) {
-        return Err(Failure::OutOfMemory.into());
-    }
-    judge(state, now, TICK)?;
-    // Unlike a plain yield, this one lets the runtime look at its timers and sockets first.
-    Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
+    let state = store.data_mut();
+    state.memory.check().map_err(Failure::OutOfMemory)?;
+    judge(state, Instant::now(), Duration::ZERO)?;
+    // A guest that wakes finds that ticks have passed while it waited.
+    Ok(if state.meter.time_on_thread() < TICK / 4 { UpdateDeadline::Continue(1) } else { UpdateDeadline::Yield(1) })
 }
 
 /// Holds the task that has the turn to its deadline.
-pub(super) fn judge(state: &mut State, now: Instant, ran: std::time::Duration) -> Result<(), Failure> {
-    state.tasks.report_stuck(now, &state.grants.log);
-    match state.tasks.judge(now, ran) {
+pub(super) fn judge(state: &mut State, now: Instant, held_up: Duration) -> Result<(), Failure> {
+    match state.judge(now, held_up) {
         Verdict::Continue => {}
         Verdict::Interrupt => state.memory.interrupt(),
         Verdict::Kill => return Err(Failure::Overdue(state.tasks.passed_limit().unwrap_or("limits.request_time"))),

@@ -6,7 +6,7 @@
 use super::instance::judge;
 use crate::capability::State;
 use crate::capability::http::Exchange;
-use crate::capability::tasks::TaskId;
+use crate::capability::tasks::{Allowance, TaskId};
 use crate::capability::wit::Guest;
 use crate::capability::wit::process::ExitReason;
 use crate::config::Mode;
@@ -56,10 +56,16 @@ impl Watchdog {
     }
 }
 
-fn begin(store: &Accessor<State>, exchange: Option<Exchange>, time_limit: Option<Duration>) -> TaskId {
+/// For a request, and for the start and the end of a worker script.
+pub fn allowance(state: &State) -> Allowance {
+    let limits = &state.grants.config.limits;
+    Allowance { time: limits.request_time, cpu: limits.request_cpu }
+}
+
+fn begin(store: &Accessor<State>, exchange: Option<Exchange>, allowance: Allowance) -> TaskId {
     store.with(|mut access| {
         let tasks = &mut access.get().tasks;
-        let (id, threads) = (tasks.begin(exchange, time_limit), tasks.thread_limit());
+        let (id, threads) = (tasks.begin(exchange, allowance), tasks.thread_limit());
         access.as_context_mut().set_max_component_handles(threads);
         id
     })
@@ -68,10 +74,10 @@ fn begin(store: &Accessor<State>, exchange: Option<Exchange>, time_limit: Option
 /// Runs a call as a task that shares the instance with no other.
 pub async fn run_alone<R>(
     store: &Accessor<State>,
-    time_limit: Option<Duration>,
+    allowance: Allowance,
     call: impl Future<Output = Result<R>>,
 ) -> Result<R> {
-    let id = begin(store, None, time_limit);
+    let id = begin(store, None, allowance);
     let (mut call, mut watchdog) = (pin!(call), Watchdog::new());
     let result = poll_fn(|context| {
         watchdog.check(store, context)?;
@@ -84,7 +90,7 @@ pub async fn run_alone<R>(
 
 /// Serves requests, up to `capacity` at once, until there are no more to take and the last has ended.
 pub async fn serve(store: &Accessor<State>, guest: &Guest, intake: &mut impl Intake, capacity: usize) -> Result<()> {
-    let time_limit = store.with(|mut access| access.get().grants.config.limits.request_time);
+    let allowance = store.with(|mut access| allowance(access.get()));
     let handle = |id| async move { guest.call_handle(store, id).await.map(|()| id) };
     let (mut requests, mut watchdog, mut is_leaving) = (FuturesUnordered::new(), Watchdog::new(), false);
     poll_fn(|context| {
@@ -109,7 +115,7 @@ pub async fn serve(store: &Accessor<State>, guest: &Guest, intake: &mut impl Int
                 return Poll::Pending;
             }
             match std::task::ready!(intake.poll_next(context, requests.is_empty())) {
-                Some(exchange) => requests.push(handle(begin(store, Some(exchange), time_limit))),
+                Some(exchange) => requests.push(handle(begin(store, Some(exchange), allowance))),
                 None => is_leaving = true,
             }
         }
@@ -119,15 +125,15 @@ pub async fn serve(store: &Accessor<State>, guest: &Guest, intake: &mut impl Int
 
 fn end(state: &mut State, id: TaskId, is_idle: bool) -> Result<()> {
     state.tasks.end(id)?;
-    if state.memory.is_exhausted() {
+    if is_idle {
+        state.memory.settle();
+    }
+    if state.memory.exhausted().is_some() {
         state.process.exit_reason.get_or_insert(ExitReason::MaxMemory);
     }
     // After a fatal error PHP does not unwind its suspended Fibers, and their stacks would never come back.
     if state.grants.config.site.mode == Mode::Classic && state.tasks.has_fibers() {
         state.process.exit_reason.get_or_insert(ExitReason::Error);
-    }
-    if is_idle {
-        state.memory.settle();
     }
     Ok(())
 }

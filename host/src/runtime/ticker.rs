@@ -1,8 +1,8 @@
 //! Advances Wasmtime's epoch, at which a running guest stops to be judged and to let others run.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 use std::thread::{self, Thread};
 use std::time::Duration;
 use wasmtime::Engine;
@@ -14,7 +14,8 @@ const QUIET_TICKS: u32 = 50;
 
 pub struct Ticker {
     activity: Arc<Activity>,
-    thread: Thread,
+    engine: Engine,
+    thread: OnceLock<Thread>,
 }
 
 #[derive(Default)]
@@ -24,18 +25,22 @@ struct Activity {
 }
 
 impl Ticker {
-    pub fn start(engine: Engine) -> std::io::Result<Self> {
-        let activity = Arc::<Activity>::default();
-        let seen = activity.clone();
+    pub fn new(engine: Engine) -> Self {
+        Self { activity: Arc::default(), engine, thread: OnceLock::new() }
+    }
+
+    pub fn start(&self) -> std::io::Result<()> {
+        let (engine, seen) = (self.engine.clone(), self.activity.clone());
         let thread = thread::Builder::new().name("kraal-ticker".into()).spawn(move || tick(&engine, &seen))?;
-        Ok(Self { activity, thread: thread.thread().clone() })
+        self.thread.get_or_init(|| thread.thread().clone());
+        Ok(())
     }
 
     /// Keeps the epoch advancing during `work`.
     pub fn during<R>(&self, work: impl FnOnce() -> R) -> R {
         self.activity.running.fetch_add(1, SeqCst);
-        if self.activity.asleep.load(SeqCst) {
-            self.thread.unpark();
+        if let Some(thread) = self.thread.get().filter(|_| self.activity.asleep.load(SeqCst)) {
+            thread.unpark();
         }
         let result = work();
         self.activity.running.fetch_sub(1, SeqCst);

@@ -1,23 +1,25 @@
 //! A tenant at run time: what it is granted, the requests it has admitted, and its instances.
 
+mod budget;
+mod folders;
 mod member;
 mod pool;
+mod queue;
+mod reclaim;
 
-use crate::capability::Grants;
+use crate::capability::files::Namespace;
 use crate::capability::http::{Exchange, Reply, Request};
 use crate::capability::quota::{Quota, Share};
-use crate::capability::sockets::Network;
+use crate::capability::{Commons, Grants};
 use crate::config;
-use crate::runtime::Runtime;
+use crate::runtime::{Executor, Lane, Runtime};
 use anyhow::Result;
+use futures_util::future::OptionFuture;
 use hyper::StatusCode;
 use pool::Pool;
+use reclaim::Awake;
 use std::sync::Arc;
-use std::time::Duration;
 use tokio::runtime::Handle;
-
-/// How long a request waits for an instance before it is refused.
-const QUEUE_TIME: Duration = Duration::from_secs(10);
 
 /// OxPHP's status for "Site is overloaded".
 pub const OVERLOADED: StatusCode = match StatusCode::from_u16(529) {
@@ -27,12 +29,29 @@ pub const OVERLOADED: StatusCode = match StatusCode::from_u16(529) {
 
 /// What all tenants of a process share.
 pub struct Shared {
-    pub runtime: Arc<Runtime>,
-    pub network: Arc<Network>,
-    /// The threads that PHP runs on.
-    pub threads: Handle,
+    runtime: Arc<Runtime>,
+    pub commons: Commons,
+    executor: Arc<Executor>,
+    awake: Awake,
 }
 
+impl Shared {
+    /// Starts the threads that PHP runs on. They are not those of the current Tokio runtime, so that a busy tenant
+    /// delays no accept and no probe.
+    pub fn start(runtime: Arc<Runtime>, commons: Commons) -> Result<Arc<Self>> {
+        runtime.start_ticking()?;
+        let executor = Executor::start(config::cpus(), &Handle::current())?;
+        let shared = Arc::new(Self { runtime, commons, executor, awake: Awake::default() });
+        tokio::spawn(reclaim::under_pressure(shared.clone()));
+        Ok(shared)
+    }
+
+    pub async fn make_base_image(&self) -> Result<()> {
+        self.runtime.make_base_image(&self.commons).await
+    }
+}
+
+/// An idle one holds no instance, mapping or descriptor.
 pub struct Tenant {
     pub grants: Arc<Grants>,
     requests: Arc<Quota>,
@@ -43,39 +62,72 @@ pub struct Tenant {
 pub struct Admission([Share; 2]);
 
 impl Tenant {
-    pub fn open(config: config::Tenant, shared: &Shared) -> Result<Self> {
-        let requests = Quota::new("limits.concurrent_requests", config.limits.concurrent_requests);
-        let grants = Arc::new(Grants::open(config, shared.network.clone(), shared.runtime.stacks.clone())?);
-        Ok(Self { pool: Pool::new(grants.clone(), shared), grants, requests })
+    /// Starts the least number of instances.
+    pub fn start(config: config::Tenant, shared: &Arc<Shared>) -> Self {
+        let requests = Arc::new(Quota::new("limits.concurrent_requests", config.limits.concurrent_requests));
+        let grants = Grants::new(config, &shared.commons);
+        Self { pool: Pool::start(grants.clone(), shared.clone()), grants, requests }
     }
 
-    /// Starts the least number of instances.
-    pub fn start(&self) {
-        self.pool.fill();
+    pub fn files(&self) -> Result<Arc<Namespace>> {
+        self.pool.folders.open()
+    }
+
+    /// For other work that is done for the tenant, which then shares its CPU with PHP.
+    pub fn lane(&self) -> &Arc<Lane> {
+        &self.pool.lane
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.pool.is_broken()
     }
 
     pub fn admit(&self) -> Result<Admission, StatusCode> {
         let Grants { log, stacks, .. } = &*self.grants;
-        let request = self.requests.take_one(log, "a request").ok_or(OVERLOADED)?;
-        Ok(Admission([request, stacks.take_one(log, "a native stack").ok_or(OVERLOADED)?]))
+        let request = self.requests.take_for(1, log, "a request").ok_or(OVERLOADED)?;
+        Ok(Admission([request, stacks.take_for(1, log, "a native stack").ok_or(OVERLOADED)?]))
     }
 
-    pub async fn serve(&self, request: Request, Admission(shares): Admission) -> Reply {
+    pub async fn serve(&self, request: Request) -> Reply {
+        let (Admission(shares), body_bytes) = (self.admit()?, request.body.length());
         let (exchange, mut reply) = Exchange::new(request, &self.grants, shares);
-        let ticket = self.pool.enqueue(exchange);
-        let reply = match tokio::time::timeout(QUEUE_TIME, &mut reply).await {
-            Ok(reply) => reply,
-            Err(_) if ticket.cancel() => {
-                self.grants.log.limit_reached("workers", format_args!("no instance was free for {QUEUE_TIME:?}"));
-                return Err(OVERLOADED);
+        let mut ticket = self.pool.enqueue(exchange, body_bytes).map_err(|setting| {
+            self.grants.log.limit_reached(setting, "refused a request: too much is waiting for an instance");
+            OVERLOADED
+        })?;
+        let reply = tokio::select! {
+            biased;
+            reply = &mut reply => reply,
+            Some(()) = OptionFuture::from(ticket.deadline.map(tokio::time::sleep_until)) => {
+                ticket.expire();
+                reply.await
             }
-            Err(_) => reply.await,
         };
+        ticket.has_reply = true;
         reply.unwrap_or(Err(StatusCode::SERVICE_UNAVAILABLE))
     }
 
-    /// Waits until the requests in flight have ended and the worker scripts have run to their ends.
-    pub async fn stop(&self) {
-        self.pool.close().await;
+    /// Lets its instances go as they run out of requests. One that comes even so is still served.
+    pub fn close(&self) {
+        self.pool.close();
+    }
+
+    /// Starts no more requests, and answers 503 to those that wait.
+    pub fn refuse_all(&self) {
+        self.pool.refuse_all();
+    }
+
+    /// Ends its instances at once, whatever they are doing, and starts no more.
+    pub fn halt(&self) {
+        self.pool.halt();
+    }
+
+    /// Once it is closed, waits until its requests have ended and its worker scripts have run to their ends.
+    pub async fn ended(&self) {
+        self.pool.members.wait().await;
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.pool.members.is_empty()
     }
 }

@@ -2,17 +2,22 @@
 //!
 //! Instances pull: a request stays in the queue until one is really free to start it.
 
-use super::{Shared, member};
+use super::budget::Budget;
+use super::folders::Folders;
+use super::queue::Queue;
+use super::{OVERLOADED, Shared, member};
 use crate::capability::Grants;
 use crate::capability::http::Exchange;
-use crate::runtime::Runtime;
+use crate::runtime::Lane;
 use hyper::StatusCode;
 use parking_lot::Mutex;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::task::{Poll, Waker};
 use std::time::Duration;
-use tokio::runtime::Handle;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 /// After a failed start the next waits this long, doubling with each failure up to the longest.
@@ -24,32 +29,46 @@ const MAX_INSTANCES_FOR_A_PLACE: usize = 8;
 
 pub struct Pool {
     pub grants: Arc<Grants>,
-    pub runtime: Arc<Runtime>,
-    threads: Handle,
-    members: TaskTracker,
+    pub shared: Arc<Shared>,
+    pub folders: Folders,
+    pub members: TaskTracker,
+    pub halted: CancellationToken,
+    /// Whether an instance has found that it cannot start from the base image.
+    pub needs_blank_image: AtomicBool,
+    pub lane: Arc<Lane>,
     state: Mutex<State>,
 }
 
-#[derive(Default)]
 struct State {
-    /// By ticket number, which only rises.
-    queue: VecDeque<(u64, Exchange)>,
-    last_ticket: u64,
+    /// Each with when its wait is over.
+    queue: Queue<(Exchange, Option<Instant>)>,
+    budget: Budget,
     /// By worker index.
     places: BTreeMap<u32, Place>,
     /// Those that have a place, and those that have left theirs.
     instances: usize,
     failed_starts: u32,
-    is_backing_off: bool,
+    back_off: Option<Setback>,
     is_closed: bool,
+    is_refusing: bool,
+}
+
+/// Why an instance did not start.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Setback {
+    /// Room may soon be made, so requests go on waiting.
+    NoRoom,
+    Broken,
 }
 
 enum Place {
     Starting,
-    /// It could take a request now.
-    Offered(Waker),
+    /// It could take a request now. One that has none in flight has the time since when.
+    Offered(Waker, Option<Instant>),
     /// It has been woken for one.
     Summoned,
+    /// It has been woken to go, unless one has come.
+    Dismissed,
     Busy,
 }
 
@@ -57,61 +76,148 @@ enum Place {
 pub struct Ticket<'a> {
     pool: &'a Pool,
     number: u64,
+    pub deadline: Option<Instant>,
+    /// Until this is set, to drop it means that the client has gone.
+    pub has_reply: bool,
 }
 
 impl Ticket<'_> {
-    /// False if an instance has taken the request.
-    pub fn cancel(&self) -> bool {
-        let queue = &mut self.pool.state.lock().queue;
-        queue.binary_search_by_key(&self.number, |queued| queued.0).is_ok_and(|found| queue.remove(found).is_some())
+    /// Refuses the request, unless an instance has taken it.
+    pub fn expire(&self) {
+        let expired = self.pool.state.lock().queue.withdraw(self.number);
+        expired.into_iter().for_each(|(exchange, _)| self.pool.turn_away(exchange));
     }
 }
 
 impl Drop for Ticket<'_> {
     fn drop(&mut self) {
-        self.cancel();
+        if !self.has_reply {
+            let state = &mut *self.pool.state.lock();
+            if state.queue.withdraw(self.number).is_some() {
+                state.budget.note_start();
+            }
+            state.budget.note_abandoned();
+        }
     }
 }
 
 impl Pool {
-    pub fn new(grants: Arc<Grants>, shared: &Shared) -> Arc<Self> {
-        let (runtime, threads) = (shared.runtime.clone(), shared.threads.clone());
-        Arc::new(Self { grants, runtime, threads, members: TaskTracker::new(), state: Mutex::default() })
-    }
-
-    pub fn fill(self: &Arc<Self>) {
-        self.change(|_| ());
-    }
-
-    pub fn enqueue(self: &Arc<Self>, exchange: Exchange) -> Ticket<'_> {
-        let number = self.change(|state| {
-            state.last_ticket += 1;
-            state.queue.push_back((state.last_ticket, exchange));
-            state.last_ticket
+    pub fn start(grants: Arc<Grants>, shared: Arc<Shared>) -> Arc<Self> {
+        let ceiling = Duration::from_millis(grants.config.web.queue_wait_timeout_ms.into());
+        let pool = Arc::new(Self {
+            folders: Folders::new(grants.clone()),
+            members: TaskTracker::new(),
+            halted: CancellationToken::new(),
+            needs_blank_image: AtomicBool::new(false),
+            lane: shared.executor.lane(grants.config.limits.cpu),
+            state: Mutex::new(State {
+                queue: Queue::new(&grants.config.web),
+                budget: Budget::new(ceiling, Instant::now().into()),
+                places: BTreeMap::new(),
+                instances: 0,
+                failed_starts: 0,
+                back_off: None,
+                is_closed: false,
+                is_refusing: false,
+            }),
+            grants,
+            shared,
         });
-        Ticket { pool: self, number }
+        if !pool.grants.config.is_served() {
+            pool.halted.cancel();
+        }
+        pool.change(|_| ());
+        pool
     }
 
-    pub async fn close(self: &Arc<Self>) {
+    /// The error is the setting to raise.
+    pub fn enqueue(self: &Arc<Self>, exchange: Exchange, body_bytes: u64) -> Result<Ticket<'_>, &'static str> {
+        let now = Instant::now();
+        self.change(|state| {
+            let deadline = state.budget.grant(now.into(), state.queue.len() == 0).map(|budget| now + budget);
+            let number = state.queue.push((exchange, deadline), body_bytes)?;
+            Ok(Ticket { pool: self, number, deadline, has_reply: false })
+        })
+    }
+
+    pub fn close(self: &Arc<Self>) {
         self.change(|state| state.is_closed = true);
         self.members.close();
-        self.members.wait().await;
+    }
+
+    /// Answers 503 to those that wait, and to any that come.
+    pub fn refuse_all(self: &Arc<Self>) {
+        self.change(|state| state.is_refusing = true);
+    }
+
+    /// Whether its last start has failed, and no instance is serving.
+    pub fn is_broken(&self) -> bool {
+        let state = self.state.lock();
+        state.failed_starts > 0 && state.places.values().all(|place| matches!(place, Place::Starting))
+    }
+
+    pub fn halt(self: &Arc<Self>) {
+        self.halted.cancel();
+        self.close();
+    }
+
+    /// The idle instances that could go and leave at least `kept`, each with the time since when it has idled.
+    pub fn spare_instances(&self, kept: usize) -> Vec<(Instant, u32)> {
+        let state = self.state.lock();
+        let staying = state.places.iter().filter(|(_, place)| !matches!(place, Place::Dismissed));
+        let spare = staying.clone().count().saturating_sub(kept.max(self.grants.config.pool.workers.min));
+        let idle = |(index, place): (&u32, &Place)| match place {
+            Place::Offered(_, since) => Some(((*since)?, *index)),
+            _ => None,
+        };
+        staying.rev().filter_map(idle).take(spare).collect()
+    }
+
+    pub fn dismiss(&self, index: u32) {
+        if let Some(place) = self.state.lock().places.get_mut(&index)
+            && let Place::Offered(waker, Some(_)) = place
+        {
+            waker.wake_by_ref();
+            *place = Place::Dismissed;
+        }
     }
 
     /// The next request for the instance at `index`, or `None` if it is to go.
-    pub fn take(self: &Arc<Self>, index: u32, waker: &Waker, has_idled: bool) -> Poll<Option<Exchange>> {
+    pub fn take(self: &Arc<Self>, index: u32, waker: &Waker, idle_since: Option<Instant>) -> Poll<Option<Exchange>> {
+        let pool = &self.grants.config.pool;
         self.change(|state| {
-            if let Some((_, exchange)) = state.queue.pop_front() {
+            let is_unwanted = |state: &State| {
+                let has_idled = idle_since.is_some_and(|since| since.elapsed() >= pool.php_workers_idle_seconds);
+                has_idled || matches!(state.places.get(&index), Some(Place::Dismissed))
+            };
+            if let Some(exchange) = self.next_in_time(state) {
                 state.places.insert(index, Place::Busy);
                 Poll::Ready(Some(exchange))
-            } else if state.is_closed || has_idled && state.places.len() > self.grants.config.pool.workers.min {
+            } else if state.is_closed || state.places.len() > pool.workers.min && is_unwanted(state) {
                 state.places.remove(&index);
                 Poll::Ready(None)
             } else {
-                state.places.insert(index, Place::Offered(waker.clone()));
+                state.places.insert(index, Place::Offered(waker.clone(), idle_since));
                 Poll::Pending
             }
         })
+    }
+
+    fn next_in_time(&self, state: &mut State) -> Option<Exchange> {
+        loop {
+            match state.queue.pop()? {
+                (exchange, Some(deadline)) if deadline <= Instant::now() => self.turn_away(exchange),
+                (exchange, _) => {
+                    state.budget.note_start();
+                    return Some(exchange);
+                }
+            }
+        }
+    }
+
+    fn turn_away(&self, exchange: Exchange) {
+        self.grants.log.limit_reached("workers", "refused a request: no instance was free within the wait budget");
+        exchange.refuse(OVERLOADED);
     }
 
     pub fn withdraw(self: &Arc<Self>, index: u32) {
@@ -123,7 +229,12 @@ impl Pool {
     }
 
     pub fn note_end(self: &Arc<Self>) {
-        self.change(|state| state.instances -= 1);
+        self.change(|state| {
+            state.instances -= 1;
+            if state.instances == 0 {
+                self.shared.awake.remove(self);
+            }
+        });
     }
 
     pub fn note_start(&self) {
@@ -131,16 +242,16 @@ impl Pool {
     }
 
     /// Frees the place of an instance that did not start, and returns how long until the next try.
-    pub fn note_failed_start(self: &Arc<Self>, index: u32) -> Duration {
+    pub fn note_failed_start(self: &Arc<Self>, index: u32, setback: Setback) -> Duration {
         self.change(|state| {
             state.places.remove(&index);
             let pause = FIRST_BACK_OFF.saturating_mul(2u32.saturating_pow(state.failed_starts)).min(LONGEST_BACK_OFF);
-            if !std::mem::replace(&mut state.is_backing_off, true) {
-                state.failed_starts = state.failed_starts.saturating_add(1);
+            if state.back_off.replace(setback).is_none() {
+                state.failed_starts = state.failed_starts.saturating_add((setback == Setback::Broken).into());
                 let pool = self.clone();
-                self.threads.spawn(async move {
+                tokio::spawn(async move {
                     tokio::time::sleep(pause).await;
-                    pool.change(|state| state.is_backing_off = false);
+                    pool.change(|state| state.back_off = None);
                 });
             }
             pause
@@ -157,7 +268,7 @@ impl Pool {
         let mut unserved = state.queue.len().saturating_sub(count(state, |place| matches!(place, Place::Summoned)));
         // The lowest first, so that the others stay idle and can go.
         for place in state.places.values_mut() {
-            if let Place::Offered(waker) = place
+            if let Place::Offered(waker, _) = place
                 && (unserved > 0 || state.is_closed)
             {
                 waker.wake_by_ref();
@@ -170,17 +281,21 @@ impl Pool {
         let least = if state.is_closed { 0 } else { workers.min };
         let needed =
             state.places.len() + unserved.saturating_sub(count(state, |place| matches!(place, Place::Starting)));
-        while !state.is_backing_off
+        let is_halted = self.halted.is_cancelled();
+        while state.back_off.is_none()
+            && !is_halted
             && state.places.len() < needed.clamp(least, workers.max)
             && state.instances < workers.max * MAX_INSTANCES_FOR_A_PLACE
         {
             state.instances += 1;
+            self.shared.awake.add(self);
             let index = (0..).find(|index| !state.places.contains_key(index)).unwrap_or_default();
             state.places.insert(index, Place::Starting);
-            self.members.spawn_on(member::live(self.clone(), index), &self.threads);
+            self.lane.spawn(self.members.track_future(member::live(self.clone(), index))).detach();
         }
-        if state.is_backing_off && state.places.is_empty() {
-            state.queue.drain(..).for_each(|(_, exchange)| exchange.refuse(StatusCode::SERVICE_UNAVAILABLE));
+        if is_halted || state.is_refusing || state.back_off == Some(Setback::Broken) && state.places.is_empty() {
+            std::iter::from_fn(|| state.queue.pop())
+                .for_each(|(exchange, _)| exchange.refuse(StatusCode::SERVICE_UNAVAILABLE));
         }
         result
     }

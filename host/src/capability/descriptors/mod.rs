@@ -19,6 +19,9 @@ const MAX_DESCRIPTORS: usize = 32768;
 /// What one call moves. It bounds how long the call holds a PHP thread, and what it allocates.
 pub const MAX_TRANSFER: usize = 256 << 10;
 
+/// How many lines one write to the log takes, for the same reason.
+const MAX_LINES: usize = 64;
+
 pub enum Descriptor {
     File(OpenFile),
     Directory(Listing),
@@ -105,11 +108,15 @@ impl descriptors::Host for State {
         let data = transferable(&data);
         match &**self.descriptors.get(number)? {
             &Descriptor::Log(level) => {
-                data.split(|byte| *byte == b'\n')
-                    .filter(|line| !line.is_empty())
-                    .for_each(|line| self.log(level, line.to_vec()));
-                Ok(count(data.len()))
+                let lines: Vec<_> = data.split_inclusive(|byte| *byte == b'\n').take(MAX_LINES).collect();
+                for line in
+                    lines.iter().map(|line| line.strip_suffix(b"\n").unwrap_or(line)).filter(|line| !line.is_empty())
+                {
+                    self.log(level, line.to_vec());
+                }
+                Ok(count(lines.iter().map(|line| line.len()).sum()))
             }
+            Descriptor::File(file) => self.change_files(|_| file.write(data, None)).map(count),
             descriptor => Ok(count(rustix::io::write(descriptor.real()?, data)?)),
         }
     }

@@ -1,10 +1,10 @@
 //! Waiting until descriptors are ready.
 
 use super::{Descriptor, MAX_DESCRIPTORS};
-use crate::capability::Host;
 use crate::capability::tasks::wait;
 use crate::capability::wit::Error;
 use crate::capability::wit::descriptors::{self, Events};
+use crate::capability::{Host, State};
 use futures_util::future::{pending, select_all};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use std::collections::HashMap;
@@ -20,6 +20,9 @@ use wasmtime::ensure;
 /// A descriptor, unless its number is not open, and what it is to be ready for.
 type Watch = (Option<Arc<Descriptor>>, Events);
 
+/// What the host holds for each while the task waits.
+const BYTES_FOR_A_WATCH: u64 = 32;
+
 impl<T> descriptors::HostWithStore<T> for Host {
     async fn poll(
         accessor: &Accessor<T, Self>,
@@ -28,10 +31,13 @@ impl<T> descriptors::HostWithStore<T> for Host {
         share: bool,
     ) -> wasmtime::Result<Result<Vec<Events>, Error>> {
         ensure!(interests.len() <= MAX_DESCRIPTORS, "the guest polls more descriptors than it can have");
-        let watches: Vec<Watch> = accessor.with(|mut access| {
-            let open = &access.get().descriptors;
-            interests.into_iter().map(|(number, events)| (open.get(number).ok().cloned(), events)).collect()
+        let watched = accessor.with(|mut access| {
+            let State { descriptors: open, grants, .. } = access.get();
+            let charge = grants.memory.take_for(interests.len() as u64 * BYTES_FOR_A_WATCH, &grants.log, "a poll")?;
+            let watches = interests.into_iter().map(|(number, events)| (open.get(number).ok().cloned(), events));
+            Some((watches.collect::<Vec<Watch>>(), charge))
         });
+        let Some((watches, _charge)) = watched else { return Ok(Err(Error::NoMemory)) };
         wait(accessor, share, async {
             let ready = match timeout {
                 Some(0) => ready_now(&watches)?,

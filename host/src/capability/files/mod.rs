@@ -2,12 +2,17 @@
 //!
 //! Calls run on the PHP thread, since they take microseconds and each moves little. Only `sync` goes elsewhere.
 
+mod disk;
 mod listing;
 mod mounts;
 mod namespace;
+mod spool;
 
+pub use disk::{Disk, TrackedFile};
 pub use listing::Listing;
+pub use mounts::CA_BUNDLE;
 pub use namespace::{How, Namespace, Node};
+pub use spool::Spool;
 
 use super::descriptors::{Descriptor, count, read_buffer, transferable};
 use super::quota::Share;
@@ -18,13 +23,16 @@ use super::{Host, State};
 use cap_fs_ext::{AccessType, DirExt, SystemTimeSpec};
 use cap_primitives::fs::AccessModes;
 use cap_std::fs::{DirBuilder, DirBuilderExt, MetadataExt, PermissionsExt};
+use disk::Adds;
 use namespace::Place;
 use rustix::fs::{FlockOperation, SeekFrom};
 use rustix::io::Errno;
 use std::ffi::OsStr;
 use std::fs::File;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 use wasmtime::component::Accessor;
@@ -39,14 +47,33 @@ const PERMISSION_BITS: u32 = 0o1777;
 /// A file with one of these would run as the server's user for anyone on the host.
 const SET_ID_BITS: u32 = 0o6000;
 
+/// A folder keeps these whatever its mode, or the tenant could hide what is in it from the count of its disk.
+const OWNER_LISTS: u32 = 0o500;
+
 pub struct OpenFile {
-    file: File,
+    tracked: TrackedFile,
+    appends: bool,
     _open_file: Share,
+}
+
+impl OpenFile {
+    /// With no offset, at the file's own position.
+    pub(super) fn write(&self, data: &[u8], offset: Option<u64>) -> io::Result<usize> {
+        let mut file = &self.tracked.file;
+        let end = |length| {
+            let start = if self.appends { length } else { offset.map_or_else(|| rustix::fs::tell(self), Ok)? };
+            Ok(start.saturating_add(data.len() as u64))
+        };
+        self.tracked.resize(end, || match offset {
+            Some(offset) => file.write_at(data, offset),
+            None => file.write(data),
+        })
+    }
 }
 
 impl AsFd for OpenFile {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.file.as_fd()
+        self.tracked.file.as_fd()
     }
 }
 
@@ -104,11 +131,25 @@ fn time(seconds: i64) -> Result<Option<SystemTimeSpec>> {
 
 impl State {
     fn take_open_file(&self) -> Result<Share> {
-        self.grants.open_files.take_one(&self.grants.log, "to open a file").ok_or(Error::TooManyDescriptors)
+        self.grants.open_files.take_for(1, &self.grants.log, "to open a file").ok_or(Error::TooManyDescriptors)
     }
 
     fn real(&self, number: u32) -> Result<BorrowedFd<'_>> {
         self.descriptors.get(number)?.real()
+    }
+
+    fn file(&self, number: u32) -> Result<&OpenFile> {
+        match &**self.descriptors.get(number)? {
+            Descriptor::File(file) => Ok(file),
+            _ => Err(Error::NotSeekable),
+        }
+    }
+
+    /// Runs what may add to the tenant's disk.
+    pub(super) fn change_files<T>(&self, change: impl FnOnce(&Namespace) -> io::Result<T>) -> Result<T> {
+        let result = change(&self.files);
+        self.files.disk.refresh(&self.files);
+        Ok(result?)
     }
 }
 
@@ -128,16 +169,21 @@ impl files::Host for State {
             return Err(Error::NotPermitted);
         }
         let share = self.take_open_file()?;
-        let file = self.grants.files.open_file(path(&at)?, &how)?;
-        self.descriptors.insert(Descriptor::File(OpenFile { file, _open_file: share }))
+        let at = path(&at)?;
+        let tracked = if how.create {
+            self.change_files(|files| files.open_file(at, &how))?
+        } else {
+            self.files.open_file(at, &how)?
+        };
+        self.descriptors.insert(Descriptor::File(OpenFile { tracked, appends: how.append, _open_file: share }))
     }
 
     fn stat(&mut self, at: Vec<u8>, follow: bool) -> Result<Metadata> {
-        Ok(self.grants.files.metadata(path(&at)?, follow)?.into())
+        Ok(self.files.metadata(path(&at)?, follow)?.into())
     }
 
     fn check_access(&mut self, at: Vec<u8>, wanted: Permissions) -> Result<()> {
-        let files = &self.grants.files;
+        let files = &self.files;
         if wanted == Permissions::empty() {
             return Ok(files.metadata(path(&at)?, true).map(drop)?);
         }
@@ -160,80 +206,87 @@ impl files::Host for State {
     }
 
     fn canonicalize(&mut self, at: Vec<u8>) -> Result<Vec<u8>> {
-        Ok(self.grants.files.find("/".as_ref(), path(&at)?)?.0.into_os_string().into_vec())
+        Ok(self.files.find("/".as_ref(), path(&at)?)?.0.into_os_string().into_vec())
     }
 
     fn read_link(&mut self, at: Vec<u8>) -> Result<Vec<u8>> {
-        let files = &self.grants.files;
+        let files = &self.files;
         Ok(files.link_target(&files.resolve(path(&at)?, false)?)?.into_os_string().into_vec())
     }
 
     fn disk_space(&mut self, at: Vec<u8>) -> Result<Space> {
-        let files = &self.grants.files;
+        let files = &self.files;
         let (resolved, _) = files.find("/".as_ref(), path(&at)?)?;
         let Place::Beneath { dir, .. } = files.place(&resolved) else { return Ok(Space { total: 0, available: 0 }) };
         let disk = rustix::fs::fstatvfs(dir)?;
-        Ok(Space {
-            total: disk.f_blocks.saturating_mul(disk.f_frsize),
-            available: disk.f_bavail.saturating_mul(disk.f_frsize),
-        })
+        let [total, available] = [disk.f_blocks, disk.f_bavail].map(|blocks| blocks.saturating_mul(disk.f_frsize));
+        files.disk.refresh(files);
+        let (total, left) = files.disk.space().unwrap_or((total, available));
+        Ok(Space { total, available: left.min(available) })
     }
 
     fn make_directory(&mut self, at: Vec<u8>, mode: u32) -> Result<()> {
-        let (files, at) = (&self.grants.files, path(&at)?);
+        let (files, at) = (&self.files, path(&at)?);
         if files.metadata(at, false).is_ok() {
             return Err(Error::Exists);
         }
-        Ok(files
-            .change_name(at, |dir, name| dir.create_dir_with(name, DirBuilder::new().mode(mode & PERMISSION_BITS)))?)
+        let mode = mode & PERMISSION_BITS | OWNER_LISTS;
+        self.change_files(|files| {
+            files.change_name(at, Adds::NameAndBlock, |dir, name| {
+                dir.create_dir_with(name, DirBuilder::new().mode(mode))
+            })
+        })
     }
 
     fn remove_directory(&mut self, at: Vec<u8>) -> Result<()> {
-        Ok(self.grants.files.change_name(path(&at)?, |dir, name| dir.remove_dir(name))?)
+        Ok(self.files.change_name(path(&at)?, Adds::Nothing, |dir, name| dir.remove_dir(name))?)
     }
 
     fn remove_file(&mut self, at: Vec<u8>) -> Result<()> {
-        Ok(self.grants.files.change_name(path(&at)?, |dir, name| dir.remove_file(name))?)
+        Ok(self.files.change_name(path(&at)?, Adds::Nothing, |dir, name| dir.remove_file(name))?)
     }
 
     fn rename(&mut self, old: Vec<u8>, new: Vec<u8>) -> Result<()> {
-        let (files, new) = (&self.grants.files, path(&new)?);
-        Ok(files.change_name(path(&old)?, |from, old| files.change_name(new, |to, new| from.rename(old, to, new)))?)
+        let (old, new) = (path(&old)?, path(&new)?);
+        self.change_files(|files| {
+            files.change_names(old, new, Adds::Move, |from, old, to, new| from.rename(old, to, new))
+        })
     }
 
-    /// The old name must be writable too, or the new one would be a way to change a read-only file.
     fn hard_link(&mut self, old: Vec<u8>, new: Vec<u8>) -> Result<()> {
-        let (files, new) = (&self.grants.files, path(&new)?);
-        Ok(files
-            .change_name(path(&old)?, |from, old| files.change_name(new, |to, new| from.hard_link(old, to, new)))?)
+        let (old, new) = (path(&old)?, path(&new)?);
+        self.change_files(|files| {
+            files.change_names(old, new, Adds::Name, |from, old, to, new| from.hard_link(old, to, new))
+        })
     }
 
     fn symbolic_link(&mut self, target: Vec<u8>, link: Vec<u8>) -> Result<()> {
-        Ok(self
-            .grants
-            .files
-            .change_name(path(&link)?, |dir, name| dir.symlink_contents(OsStr::from_bytes(&target), name))?)
+        let (target, link) = (OsStr::from_bytes(&target), path(&link)?);
+        self.change_files(|files| {
+            files.change_name(link, Adds::NameAndBlock, |dir, name| dir.symlink_contents(target, name))
+        })
     }
 
     fn set_mode(&mut self, at: Vec<u8>, mode: u32) -> Result<()> {
-        Ok(self.grants.files.change(path(&at)?, |dir, name| {
-            // On a folder the group bit is harmless and common. But the name could be a file's by the time of the
-            // change, so that is made through the open folder.
-            if mode & SET_ID_BITS != 0 {
-                let folder = dir.open_dir(name).map_err(|_| Errno::PERM)?;
-                return folder.set_permissions(".", cap_std::fs::Permissions::from_mode(mode & 0o3777));
-            }
-            dir.set_permissions(name, cap_std::fs::Permissions::from_mode(mode & PERMISSION_BITS))
+        let with = cap_std::fs::Permissions::from_mode;
+        // On a folder the group bit is harmless and common. The name must stay what it is meanwhile.
+        Ok(self.files.change(path(&at)?, |dir, name| {
+            self.files.disk.while_names_stay(|| match dir.open_dir(name) {
+                Ok(folder) => folder.set_permissions(".", with(mode & 0o3777 | OWNER_LISTS)),
+                Err(_) if mode & SET_ID_BITS != 0 => Err(Errno::PERM.into()),
+                Err(error) if error.kind() != io::ErrorKind::NotADirectory => Err(error),
+                Err(_) => dir.set_permissions(name, with(mode & PERMISSION_BITS)),
+            })
         })?)
     }
 
     fn set_times(&mut self, at: Vec<u8>, accessed: i64, modified: i64) -> Result<()> {
         let (accessed, modified) = (time(accessed)?, time(modified)?);
-        Ok(self.grants.files.change(path(&at)?, |dir, name| dir.set_symlink_times(name, accessed, modified))?)
+        Ok(self.files.change(path(&at)?, |dir, name| dir.set_symlink_times(name, accessed, modified))?)
     }
 
     fn open_directory(&mut self, at: Vec<u8>) -> Result<u32> {
-        let listing = Listing::open(&self.grants.files, path(&at)?, self.take_open_file()?)?;
+        let listing = Listing::open(&self.files, path(&at)?, self.take_open_file()?)?;
         self.descriptors.insert(Descriptor::Directory(listing))
     }
 
@@ -245,7 +298,7 @@ impl files::Host for State {
     fn stat_open(&mut self, number: u32) -> Result<Metadata> {
         let metadata = match &**self.descriptors.get(number)? {
             Descriptor::Log(_) => return Ok(Metadata::made_up(libc::S_IFIFO | 0o600)),
-            Descriptor::File(open) => open.file.metadata()?,
+            Descriptor::File(open) => open.tracked.file.metadata()?,
             other => File::from(other.real()?.try_clone_to_owned()?).metadata()?,
         };
         Ok(Node::Real(cap_std::fs::Metadata::from_just_metadata(metadata)).into())
@@ -267,11 +320,17 @@ impl files::Host for State {
     }
 
     fn write_at(&mut self, number: u32, data: Vec<u8>, offset: u64) -> Result<u32> {
-        Ok(count(rustix::io::pwrite(self.real(number)?, transferable(&data), offset)?))
+        let file = self.file(number)?;
+        self.change_files(|_| file.write(transferable(&data), Some(offset))).map(count)
     }
 
     fn set_size(&mut self, number: u32, size: u64) -> Result<()> {
-        Ok(rustix::fs::ftruncate(self.real(number)?, size)?)
+        match &**self.descriptors.get(number)? {
+            Descriptor::File(open) => {
+                self.change_files(|_| open.tracked.resize(|_| Ok(size), || open.tracked.file.set_len(size)))
+            }
+            other => Ok(rustix::fs::ftruncate(other.real()?, size)?),
+        }
     }
 
     /// The lock is the open file's, so it holds against other processes and goes when an instance does.

@@ -3,25 +3,26 @@
 //! cap-std confines each access to one mount, whatever happens on disk meanwhile. Links and `..` may lead from one
 //! mount to another, so they are followed here, in the tenant's tree and never in the host's.
 
+use super::disk::{Adds, Disk, Entry, TrackedFile};
 use super::mounts::{self, Mount, Source};
 use crate::config;
 use cap_fs_ext::{FollowSymlinks, OpenOptionsFollowExt};
 use cap_std::fs::{Dir, Metadata, OpenOptions, OpenOptionsExt};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{ErrorKind, Result};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
-use tempfile::TempDir;
+use std::sync::Arc;
 
 /// How many names one path may visit, links included. It bounds how long a call holds a PHP thread.
 const MAX_STEPS: usize = 256;
 
 pub struct Namespace {
     mounts: Vec<Mount>,
-    _temporary: Option<TempDir>,
+    pub(super) disk: Arc<Disk>,
 }
 
 /// What a path with no link in it names.
@@ -59,9 +60,33 @@ impl Node {
 }
 
 impl Namespace {
-    pub fn open(config: &config::Files) -> anyhow::Result<Self> {
-        let (mounts, temporary) = mounts::open(config)?;
-        Ok(Self { mounts, _temporary: temporary })
+    pub fn open(config: &config::Files, disk: Arc<Disk>) -> anyhow::Result<Self> {
+        Ok(Self { mounts: mounts::open(config)?, disk })
+    }
+
+    /// Only the mounts that the operator has named, all read-only. Opening them creates nothing.
+    pub fn for_reading(config: &config::Files) -> anyhow::Result<Self> {
+        let mut config = config.clone();
+        config.mounts.iter_mut().for_each(|mount| mount.writable.clear());
+        Ok(Self { mounts: mounts::declared(&config)?, disk: Disk::unlimited() })
+    }
+
+    /// How many it holds.
+    pub fn descriptors(&self) -> u64 {
+        let has_own = |mount: &&Mount| match &mount.source {
+            Source::Folder(_) | Source::Subfolder(_) => true,
+            Source::File(dir, _) => Arc::strong_count(dir) == 1,
+            Source::Device | Source::Hidden => false,
+        };
+        self.mounts.iter().filter(has_own).count() as u64
+    }
+
+    pub(super) fn writable_mounts(&self) -> impl Iterator<Item = (&Dir, &Path)> {
+        self.mounts.iter().filter(|mount| mount.writable).filter_map(|mount| match &mount.source {
+            Source::Folder(dir) | Source::Subfolder(dir) => Some((dir, Path::new("."))),
+            Source::File(dir, name) => Some((&**dir, name.as_path())),
+            Source::Device | Source::Hidden => None,
+        })
     }
 
     fn mount_of<'a>(&'a self, path: &'a Path) -> Option<(&'a Mount, &'a Path)> {
@@ -175,7 +200,7 @@ impl Namespace {
     }
 
     /// Opens a regular file or a folder, and of devices only those that are mounted.
-    pub fn open_file(&self, path: &Path, how: &How) -> Result<File> {
+    pub fn open_file(&self, path: &Path, how: &How) -> Result<TrackedFile> {
         let mut options = OpenOptions::new();
         options.read(how.read).write(how.write).truncate(how.truncate).create(how.create).create_new(how.exclusive);
         options.mode(how.mode);
@@ -192,17 +217,22 @@ impl Namespace {
 
         let changes = how.write || how.create || how.truncate || how.exclusive;
         if !changes && let Some(result) = self.shortcut(path, |dir, path| open(dir, path, how.follow)) {
-            return result;
+            return self.disk.track(result?);
         }
         if changes && names_a_folder(path) {
             return Err(Errno::ISDIR.into());
         }
         let resolved = self.resolve(path, how.follow && !how.exclusive)?;
         match self.place(&resolved) {
-            Place::Beneath { dir, path, writable } if writable || !changes => open(dir, path, false),
+            Place::Beneath { dir, path, .. } if !changes => self.disk.track(open(dir, path, false)?),
+            Place::Beneath { dir, path, writable: true } => {
+                let (entry, adds) = (entry(dir, path)?, if how.create { Adds::Name } else { Adds::Nothing });
+                self.disk
+                    .track(self.disk.change_names(&[&entry], adds, || open(&entry.folder, entry.name.as_ref(), false))?)
+            }
             Place::Device { .. } if how.exclusive => Err(Errno::EXIST.into()),
             Place::Device { writable } if writable || !changes => {
-                File::options().read(how.read).write(how.write).open(&resolved)
+                File::options().read(how.read).write(how.write).open(&resolved).map(TrackedFile::device)
             }
             Place::Scaffold => Err(Errno::ISDIR.into()),
             Place::Nowhere if !how.create => Err(Errno::NOENT.into()),
@@ -212,21 +242,43 @@ impl Namespace {
 
     /// Runs a change to what `path` names, if that is writable.
     pub fn change<T>(&self, path: &Path, change: impl FnOnce(&Dir, &Path) -> Result<T>) -> Result<T> {
-        self.change_resolved(&self.resolve(path, true)?, change)
+        let resolved = self.resolve(path, true)?;
+        let (dir, path) = self.writable(&resolved)?;
+        change(dir, path)
     }
 
-    /// Runs a change to the name `path` in its folder, if that is writable and no mount depends on the name.
-    pub fn change_name<T>(&self, path: &Path, change: impl FnOnce(&Dir, &Path) -> Result<T>) -> Result<T> {
+    /// Runs a change to the name `path` in its folder.
+    pub fn change_name(&self, path: &Path, adds: Adds, change: impl FnOnce(&Dir, &OsStr) -> Result<()>) -> Result<()> {
         let resolved = self.resolve(path, false)?;
-        if self.mounts.iter().any(|mount| mount.at.starts_with(&resolved)) {
+        let entry = self.changeable(&resolved)?;
+        self.disk.change_names(&[&entry], adds, || change(&entry.folder, entry.name))
+    }
+
+    /// The old name must be writable too, or the new one would be a way to change a read-only file.
+    pub fn change_names(
+        &self,
+        old: &Path,
+        new: &Path,
+        adds: Adds,
+        change: impl FnOnce(&Dir, &OsStr, &Dir, &OsStr) -> Result<()>,
+    ) -> Result<()> {
+        let (old, new) = (self.resolve(old, false)?, self.resolve(new, false)?);
+        let (old, new) = (self.changeable(&old)?, self.changeable(&new)?);
+        self.disk.change_names(&[&old, &new], adds, || change(&old.folder, old.name, &new.folder, new.name))
+    }
+
+    /// A name that is writable, and that no mount depends on.
+    fn changeable<'a>(&'a self, resolved: &'a Path) -> Result<Entry<'a>> {
+        if self.mounts.iter().any(|mount| mount.at.starts_with(resolved)) {
             return Err(Errno::BUSY.into());
         }
-        self.change_resolved(&resolved, change)
+        let (dir, path) = self.writable(resolved)?;
+        entry(dir, path)
     }
 
-    fn change_resolved<T>(&self, resolved: &Path, change: impl FnOnce(&Dir, &Path) -> Result<T>) -> Result<T> {
+    fn writable<'a>(&'a self, resolved: &'a Path) -> Result<(&'a Dir, &'a Path)> {
         match self.place(resolved) {
-            Place::Beneath { dir, path, writable: true } => change(dir, path),
+            Place::Beneath { dir, path, writable: true } => Ok((dir, path)),
             _ => Err(Errno::ROFS.into()),
         }
     }
@@ -244,6 +296,11 @@ impl Namespace {
     pub fn is_in_writable_part_of(&self, folder: &Path, resolved: &Path) -> bool {
         self.mount_of(resolved).is_some_and(|(mount, _)| mount.writable && !folder.starts_with(&mount.at))
     }
+}
+
+fn entry<'a>(dir: &Dir, path: &'a Path) -> Result<Entry<'a>> {
+    let name = path.file_name().ok_or(Errno::ISDIR)?;
+    Ok(Entry { folder: dir.open_dir(Path::new(".").join(path.parent().unwrap_or(path)))?, name })
 }
 
 fn names_a_folder(path: &Path) -> bool {
@@ -288,7 +345,10 @@ mod tests {
         symlink("secret", at("site/link"))?;
         let mounts = vec![config::Mount { host: at("site"), guest: "/app".into(), writable: vec!["data".into()] }];
         let hidden = vec![at("site/secret")];
-        let files = Namespace::open(&config::Files { mounts, tmp: None, hidden, working_directory: "/".into() })?;
+        let files = Namespace::open(
+            &config::Files { mounts, tmp: at("tmp"), hidden, ..Default::default() },
+            Disk::unlimited(),
+        )?;
 
         let reached_code = std::cell::Cell::new(0);
         property::check(
@@ -298,14 +358,14 @@ mod tests {
                 if let Ok(mut file) =
                     files.open_file(path.as_ref(), &How { read: true, follow: true, ..How::default() })
                 {
-                    file.read_to_string(&mut contents)?;
+                    file.file.read_to_string(&mut contents)?;
                 }
                 prop_assert_ne!(&contents, "secret");
                 reached_code.set(reached_code.get() + u32::from(contents == "code"));
                 if let Ok(mut file) =
                     files.open_file(path.as_ref(), &How { write: true, follow: true, ..How::default() })
                 {
-                    file.write_all(b"overwritten")?;
+                    file.file.write_all(b"overwritten")?;
                 }
                 prop_assert_eq!(fs::read_to_string(at("site/code"))?, "code");
                 Ok(())

@@ -8,6 +8,9 @@ use hyper::{Response, StatusCode};
 /// Clients and proxies refuse far less.
 const MAX_HEAD_BYTES: usize = 128 << 10;
 
+/// The server adds its own, and a map of headers has room for only so many.
+const MAX_HEADERS: usize = 4096;
+
 const HOP_BY_HOP: [HeaderName; 5] = [
     header::CONNECTION,
     header::TRANSFER_ENCODING,
@@ -19,6 +22,7 @@ const HOP_BY_HOP: [HeaderName; 5] = [
 pub fn parse(mut status: u16, lines: &[Vec<u8>]) -> Result<Response<()>> {
     let size: usize = lines.iter().map(Vec::len).sum();
     ensure!(size <= MAX_HEAD_BYTES, "the response's headers are {size} bytes, and the most is {MAX_HEAD_BYTES}");
+    ensure!(lines.len() <= MAX_HEADERS, "the response has more than {MAX_HEADERS} headers");
     let mut head = Response::new(());
     for line in lines {
         // nginx passes over a line with no colon, and applications send them.
@@ -31,10 +35,10 @@ pub fn parse(mut status: u16, lines: &[Vec<u8>]) -> Result<Response<()>> {
             status = value.to_str().ok().and_then(|text| text.get(..3)?.parse().ok()).unwrap_or(status);
         } else if name == header::CONTENT_LENGTH {
             if let Some(length) = value.to_str().ok().and_then(|text| text.parse::<u64>().ok()) {
-                head.headers_mut().try_insert(name, length.into())?;
+                head.headers_mut().insert(name, length.into());
             }
         } else if !HOP_BY_HOP.contains(&name) {
-            head.headers_mut().try_append(name, value).context("the response has too many headers")?;
+            head.headers_mut().append(name, value);
         }
     }
     let status_code = StatusCode::from_u16(status).ok().filter(|code| !code.is_informational());

@@ -1,27 +1,60 @@
 //! One request and its response, as PHP sees them.
 
+pub mod body;
 mod head;
+mod pipe;
 mod response;
 
-pub use response::{Body, Reply, full};
+pub use body::Body;
+pub use response::{MAX_WHOLE_BYTES, RETRY_SECONDS, Reply};
 
-use super::quota::{Quota, Share};
+use super::files::Spool;
+use super::quota::Share;
 use super::tasks::wait;
 use super::wit::{self, Error};
 use super::{Grants, Host, State};
 use crate::telemetry::tenant_log;
-use bytes::Bytes;
-use futures_util::future::poll_fn;
-use futures_util::stream::{BoxStream, StreamExt};
+use body::{Charged, first_part, read_range};
 use hyper::StatusCode;
 use response::Response;
-use std::task::{Context, Poll, ready};
+use std::ops::Range;
 use tokio::sync::oneshot;
 use wasmtime::Result;
 use wasmtime::component::Accessor;
 
-/// A request's body. Its error is the status with which to refuse the request.
-pub type RequestBody = BoxStream<'static, Result<Bytes, StatusCode>>;
+/// What PHP has yet to read of a request's body. All of it has arrived.
+#[derive(Default)]
+pub enum RequestBody {
+    #[default]
+    Empty,
+    Held(Charged),
+    Spooled(Box<Spool>, Range<u64>),
+}
+
+impl RequestBody {
+    pub fn length(&self) -> u64 {
+        match self {
+            Self::Empty => 0,
+            Self::Held(held) => held.bytes.len() as u64,
+            Self::Spooled(_, rest) => rest.end - rest.start,
+        }
+    }
+
+    /// What has been read to its end no longer counts against the tenant.
+    fn read(&mut self) -> std::io::Result<Vec<u8>> {
+        match std::mem::take(self) {
+            Self::Empty => Ok(Vec::new()),
+            Self::Held(held) => Ok(held.bytes),
+            Self::Spooled(spool, mut rest) => {
+                let part = read_range((*spool).as_ref(), first_part(&mut rest))?;
+                if !rest.is_empty() {
+                    *self = Self::Spooled(spool, rest);
+                }
+                Ok(part)
+            }
+        }
+    }
+}
 
 pub struct Request {
     pub id: String,
@@ -43,26 +76,12 @@ pub struct Exchange {
 impl Exchange {
     pub fn new(request: Request, grants: &Grants, admission: [Share; 2]) -> (Self, oneshot::Receiver<Reply>) {
         let Request { id, variables, body, is_head } = request;
-        let (response, reply) = Response::new(is_head, [&grants.held_output, &grants.memory].map(Quota::empty_share));
+        let (response, reply) = Response::new(is_head, grants.buffers.empty_share());
         (Self { id, variables, body, response, _admission: admission }, reply)
     }
 
     pub fn refuse(mut self, status: StatusCode) {
         self.response.refuse(status);
-    }
-
-    fn poll_body(&mut self, context: &mut Context) -> Poll<Result<Vec<u8>, Error>> {
-        loop {
-            match ready!(self.body.poll_next_unpin(context)) {
-                None => return Poll::Ready(Ok(Vec::new())),
-                Some(Ok(part)) if part.is_empty() => {}
-                Some(Ok(part)) => return Poll::Ready(Ok(part.into())),
-                Some(Err(status)) => {
-                    self.response.refuse(status);
-                    return Poll::Ready(Err(Error::ConnectionAborted));
-                }
-            }
-        }
     }
 }
 
@@ -75,10 +94,15 @@ impl wit::http::Host for State {
         Ok(self.tasks.exchange()?.id.clone())
     }
 
+    fn read_body(&mut self) -> Result<Result<Vec<u8>, Error>> {
+        let Exchange { body, response, .. } = self.tasks.exchange()?;
+        Ok(body.read().inspect_err(|_| response.refuse(StatusCode::INTERNAL_SERVER_ERROR)).map_err(Error::from))
+    }
+
     fn respond(&mut self, status: u16, lines: Vec<Vec<u8>>) -> Result<()> {
         let response = &mut self.tasks.exchange()?.response;
         match head::parse(status, &lines) {
-            Ok(head) => response.set_head(head),
+            Ok(head) => response.set_head(head, &self.grants),
             Err(problem) => {
                 response.refuse(StatusCode::INTERNAL_SERVER_ERROR);
                 tenant_log!(
@@ -100,21 +124,10 @@ impl wit::http::Host for State {
 }
 
 impl<T> wit::http::HostWithStore<T> for Host {
-    async fn read_body(accessor: &Accessor<T, Self>, share: bool) -> Result<Result<Vec<u8>, Error>> {
-        let id = accessor.with(|mut access| access.get().tasks.current_id())?;
-        let next_part = poll_fn(|context| {
-            accessor.with(|mut access| match access.get().tasks.exchange_of(id) {
-                Ok(exchange) => exchange.poll_body(context),
-                Err(_) => Poll::Ready(Err(Error::BadDescriptor)),
-            })
-        });
-        wait(accessor, share, next_part).await
-    }
-
     async fn write(accessor: &Accessor<T, Self>, data: Vec<u8>, flush: bool, share: bool) -> Result<Result<(), Error>> {
         let sending = accessor.with(|mut access| -> Result<_> {
             let State { tasks, grants, .. } = access.get();
-            let sending = tasks.exchange()?.response.write(data, flush);
+            let sending = tasks.exchange()?.response.write(data, flush, grants);
             if sending.is_some() {
                 tasks.extend_for_stream(grants.config.limits.stream_time)?;
             }

@@ -1,85 +1,83 @@
 //! A response on its way from PHP to the client.
 //!
-//! Output is held until a flush or a size limit. Until then a failure can still change the status, and PHP need not
-//! wait for the client. After that it streams, and PHP goes at the client's pace.
+//! Output is held until a flush or a size limit. Until then a failure can still change the status, and the body can be
+//! compressed. After that it streams.
 
+use super::body::{Body, Charged};
+use super::pipe;
+use crate::capability::Grants;
 use crate::capability::quota::Share;
 use crate::capability::wit::Error;
-use bytes::Bytes;
-use futures_util::stream::{self, StreamExt};
-use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full, StreamBody};
-use hyper::body::Frame;
-use hyper::{StatusCode, header};
-use std::{io, mem};
-use tokio::sync::{mpsc, oneshot};
+use hyper::StatusCode;
+use hyper::header::{self, HeaderValue};
+use std::mem;
+use std::sync::Arc;
+use tokio::sync::oneshot;
 
-const MAX_HELD_BYTES: usize = 3 << 20;
+pub const MAX_WHOLE_BYTES: usize = 3 << 20;
 
-/// How many writes may be unread before the next one waits.
-const MAX_UNREAD_WRITES: usize = 4;
+/// What a map of headers takes for each, beside its text.
+const BYTES_FOR_A_HEADER: usize = 128;
 
-pub type Body = UnsyncBoxBody<Bytes, io::Error>;
+/// When a client may try again after a 503.
+pub const RETRY_SECONDS: HeaderValue = HeaderValue::from_static("5");
 
 /// PHP's response, or the status of one that the server is to make.
 pub type Reply = Result<hyper::Response<Body>, StatusCode>;
-
-pub fn full(bytes: impl Into<Bytes>) -> Body {
-    Full::new(bytes.into()).map_err(|never| match never {}).boxed_unsync()
-}
-
-/// Output that is charged to the tenant until the client has it.
-struct Output {
-    bytes: Vec<u8>,
-    charges: [Share; 2],
-}
-
-impl AsRef<[u8]> for Output {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Outcome {
     Fine,
     Failed,
     TimedOut,
+    Cancelled,
 }
 
 pub struct Held {
     reply: oneshot::Sender<Reply>,
     head: Option<hyper::Response<()>>,
-    output: Output,
+    output: Charged,
     outcome: Outcome,
     is_head: bool,
 }
 
 pub enum Response {
     Held(Box<Held>),
-    /// Dropped without `complete`, it breaks off the connection, so that the client cannot take a part for the whole.
-    Streaming {
-        parts: mpsc::Sender<Bytes>,
-        complete: oneshot::Sender<()>,
-    },
+    Streaming { pipe: pipe::Writer, has_flushed: bool },
     Over,
 }
 
 impl Response {
-    pub fn new(is_head: bool, charges: [Share; 2]) -> (Self, oneshot::Receiver<Reply>) {
+    pub fn new(is_head: bool, charge: Share) -> (Self, oneshot::Receiver<Reply>) {
         let (reply, receiver) = oneshot::channel();
-        let output = Output { bytes: Vec::new(), charges };
+        let output = Charged { bytes: Vec::new(), charge };
         (Self::Held(Box::new(Held { reply, head: None, output, outcome: Outcome::Fine, is_head })), receiver)
     }
 
-    pub fn set_head(&mut self, head: hyper::Response<()>) {
-        if let Self::Held(held) = self {
-            held.head.get_or_insert(head);
+    pub fn set_head(&mut self, mut head: hyper::Response<()>, grants: &Grants) {
+        let Self::Held(held) = self else { return };
+        if held.head.is_none() {
+            let bytes =
+                head.headers().iter().map(|(name, value)| name.as_str().len() + value.len() + BYTES_FOR_A_HEADER);
+            let Some(charge) = grants.memory.take_for(bytes.sum::<usize>() as u64, &grants.log, "a response") else {
+                return self.refuse(StatusCode::INTERNAL_SERVER_ERROR);
+            };
+            head.extensions_mut().insert(Arc::new(charge));
+            held.head = Some(head);
         }
     }
 
     pub fn is_held(&self) -> bool {
         matches!(self, Self::Held(_))
+    }
+
+    /// Whether the script has chosen to stream, and has not finished.
+    pub fn has_flushed(&self) -> bool {
+        matches!(self, Self::Streaming { has_flushed: true, .. })
+    }
+
+    pub fn mark_cancelled(&mut self) {
+        self.worsen(Outcome::Cancelled);
     }
 
     pub fn mark_failed(&mut self) {
@@ -99,13 +97,15 @@ impl Response {
     }
 
     /// Returns what to wait for, if the data is to be sent now.
-    pub fn write(&mut self, data: Vec<u8>, flush: bool) -> Option<impl Future<Output = Result<(), Error>> + use<>> {
+    pub fn write(
+        &mut self,
+        data: Vec<u8>,
+        flush: bool,
+        grants: &Grants,
+    ) -> Option<impl Future<Output = Result<(), Error>> + use<>> {
         if let Self::Held(held) = self {
-            let Output { bytes, charges } = &mut held.output;
-            if !flush
-                && bytes.len() + data.len() <= MAX_HELD_BYTES
-                && charges.iter_mut().all(|charge| charge.grow(data.len() as u64))
-            {
+            let Charged { bytes, charge } = &mut held.output;
+            if !flush && bytes.len() + data.len() <= MAX_WHOLE_BYTES && charge.grow(data.len() as u64).is_ok() {
                 if bytes.is_empty() {
                     *bytes = data
                 } else {
@@ -113,24 +113,24 @@ impl Response {
                 }
                 return None;
             }
-            self.start_streaming();
+            self.start_streaming(grants);
         }
-        let Self::Streaming { parts, .. } = self else { return None };
-        let parts = parts.clone();
-        Some(async move { parts.send(data.into()).await.map_err(|_| Error::BrokenPipe) })
+        let Self::Streaming { pipe, has_flushed } = self else { return None };
+        *has_flushed |= flush;
+        Some(pipe.write(data, grants))
     }
 
-    fn start_streaming(&mut self) {
+    fn start_streaming(&mut self, grants: &Grants) {
         let Self::Held(mut held) = mem::replace(self, Self::Over) else { return };
-        let (parts, mut unread) = mpsc::channel(MAX_UNREAD_WRITES);
-        let (complete, completed) = oneshot::channel();
         let head = held.take_head();
-        let ending = stream::once(completed).filter_map(async |ending| Some(Err(io::Error::other(ending.err()?))));
-        let body = stream::iter([Bytes::from_owner(held.output)])
-            .chain(stream::poll_fn(move |context| unread.poll_recv(context)));
-        let body = StreamBody::new(body.map(|part| Ok(Frame::data(part))).chain(ending)).boxed_unsync();
+        let text = |name| head.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        // Events that a client cannot keep up with are better held back at their source than piled up.
+        let is_live = text("content-type").to_ascii_lowercase().starts_with("text/event-stream")
+            || text("x-accel-buffering").eq_ignore_ascii_case("no");
+        let may_spool = !is_live && grants.config.spool_limit() > 0;
+        let (pipe, body) = pipe::open(held.output.into(), text("content-length").parse().ok(), may_spool);
         let _ = held.reply.send(Ok(head.map(|()| body)));
-        *self = Self::Streaming { parts, complete };
+        *self = Self::Streaming { pipe, has_flushed: false };
     }
 
     pub fn finish(&mut self) {
@@ -141,9 +141,9 @@ impl Response {
                     head.headers_mut().remove(header::CONTENT_LENGTH);
                 }
                 let Held { reply, output, .. } = *held;
-                let _ = reply.send(Ok(head.map(|()| full(Bytes::from_owner(output)))));
+                let _ = reply.send(Ok(head.map(|()| Body::Whole(output.into()))));
             }
-            Self::Streaming { complete, .. } => drop(complete.send(())),
+            Self::Streaming { pipe, .. } => pipe.complete(),
             Self::Over => {}
         }
     }
@@ -160,6 +160,12 @@ impl Held {
     fn take_head(&mut self) -> hyper::Response<()> {
         let mut head = self.head.take().unwrap_or_default();
         match self.outcome {
+            Outcome::Cancelled => {
+                *head.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+                if !head.headers().contains_key(header::RETRY_AFTER) {
+                    head.headers_mut().insert(header::RETRY_AFTER, RETRY_SECONDS);
+                }
+            }
             Outcome::TimedOut => *head.status_mut() = StatusCode::GATEWAY_TIMEOUT,
             Outcome::Failed if head.status() == StatusCode::OK => {
                 *head.status_mut() = StatusCode::INTERNAL_SERVER_ERROR

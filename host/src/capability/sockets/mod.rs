@@ -88,7 +88,7 @@ impl State {
 
     fn add_socket(&mut self, real: OwnedFd) -> Result<u32> {
         let connection =
-            self.grants.connections.take_one(&self.grants.log, "a socket").ok_or(Error::TooManyDescriptors)?;
+            self.grants.connections.take_for(1, &self.grants.log, "a socket").ok_or(Error::TooManyDescriptors)?;
         self.descriptors.insert(Descriptor::Socket(Socket { real, _connection: connection }))
     }
 

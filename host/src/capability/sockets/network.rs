@@ -34,12 +34,14 @@ impl Network {
         })
     }
 
-    pub(super) async fn look_up(&self, name: &str) -> Result<Vec<IpAddr>, Error> {
-        let resolver = self.resolver.get_or_init(|| {
-            let failed = |error: &_| tracing::error!("no name can be resolved; set `resolvers`: {error}");
-            self.make_resolver().inspect_err(failed).ok()
-        });
-        match resolver.as_ref().ok_or(Error::Again)?.lookup_ip(name).await {
+    /// The first call reads the system's files.
+    pub fn resolver(&self) -> Option<&TokioResolver> {
+        let failed = |error: &_| tracing::warn!("no name can be resolved; set `resolvers`: {error}");
+        self.resolver.get_or_init(|| self.make_resolver().inspect_err(failed).ok()).as_ref()
+    }
+
+    pub async fn look_up(&self, name: &str) -> Result<Vec<IpAddr>, Error> {
+        match self.resolver().ok_or(Error::Again)?.lookup_ip(name).await {
             Ok(found) => Ok(found.iter().take(MAX_ADDRESSES).collect()),
             Err(error) if error.is_no_records_found() || error.is_nx_domain() => Err(Error::NotFound),
             Err(_) => Err(Error::Again),

@@ -20,6 +20,14 @@ pub struct Limit {
     pub setting: &'static str,
 }
 
+const SHUTDOWN: &str = "drain_timeout_seconds";
+
+impl Limit {
+    pub fn is_shutdown(&self) -> bool {
+        self.setting == SHUTDOWN
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
     Continue,
@@ -32,18 +40,38 @@ enum Stage {
     Grace { passed: Limit, until: Instant, left: u8 },
 }
 
+/// What a task is allowed. `None` is no limit.
+#[derive(Clone, Copy, Default)]
+pub struct Allowance {
+    pub time: Option<Duration>,
+    pub cpu: Option<Duration>,
+}
+
 pub struct Deadline {
     started: Instant,
     tenants: Option<Limit>,
+    cpu_allowed: Option<Duration>,
+    cpu_used: Duration,
+    /// From the moment at which it was used up.
+    cpu: Option<Limit>,
+    shutdown: Option<Limit>,
     stage: Stage,
     run_while_overdue: Duration,
 }
 
 impl Deadline {
-    pub fn new(started: Instant, request_time: Option<Duration>) -> Self {
-        let mut deadline =
-            Self { started, tenants: None, stage: Stage::Running { own: None }, run_while_overdue: Duration::ZERO };
-        deadline.set_tenants("limits.request_time", request_time);
+    pub fn new(started: Instant, allowance: Allowance) -> Self {
+        let mut deadline = Self {
+            started,
+            tenants: None,
+            cpu_allowed: allowance.cpu,
+            cpu_used: Duration::ZERO,
+            cpu: None,
+            shutdown: None,
+            stage: Stage::Running { own: None },
+            run_while_overdue: Duration::ZERO,
+        };
+        deadline.set_tenants("limits.request_time", allowance.time);
         deadline
     }
 
@@ -58,10 +86,19 @@ impl Deadline {
         }
     }
 
+    /// Ends its time now, because the server is stopping. False if it is ending already.
+    pub fn cancel(&mut self, now: Instant) -> bool {
+        let is_running = matches!(self.stage, Stage::Running { .. }) && self.shutdown.is_none();
+        self.shutdown.get_or_insert(Limit { at: now, length: Duration::ZERO, setting: SHUTDOWN });
+        is_running
+    }
+
     /// The limit that comes next.
     pub fn next(&self) -> Option<Limit> {
         match self.stage {
-            Stage::Running { own } => self.tenants.into_iter().chain(own).min_by_key(|limit| limit.at),
+            Stage::Running { own } => {
+                [self.tenants, own, self.cpu, self.shutdown].into_iter().flatten().min_by_key(|limit| limit.at)
+            }
             Stage::Grace { passed, until, .. } => Some(Limit { at: until, ..passed }),
         }
     }
@@ -70,7 +107,14 @@ impl Deadline {
         self.next().filter(|limit| limit.at <= now)
     }
 
-    /// Judges a task that has just run for `ran`.
+    pub fn charge(&mut self, now: Instant, cpu: Duration) {
+        self.cpu_used += cpu;
+        if let Some(length) = self.cpu_allowed.filter(|allowed| self.cpu_used > *allowed) {
+            self.cpu.get_or_insert(Limit { at: now, length, setting: "limits.request_cpu" });
+        }
+    }
+
+    /// Judges a task that has just held its instance for `ran`.
     pub fn judge(&mut self, now: Instant, ran: Duration) -> Verdict {
         if self.overdue(now).is_none() {
             return Verdict::Continue;
@@ -103,7 +147,7 @@ mod tests {
         const REQUEST_TIME: Duration = Duration::from_secs(3);
         property::check(prop::collection::vec((any::<bool>(), prop::option::of(0..100u64)), 200), |moves| {
             let start = Instant::now();
-            let mut deadline = Deadline::new(start, Some(REQUEST_TIME));
+            let mut deadline = Deadline::new(start, Allowance { time: Some(REQUEST_TIME), cpu: None });
             let mut now = start;
             for (acknowledges, own_limit) in moves {
                 now += STEP;

@@ -1,20 +1,25 @@
 //! An instance's tasks: which has the turn, how long each may take, and the native stacks under their fibers.
 
 mod deadline;
+mod stopping;
 mod wait;
 
-pub use deadline::Verdict;
+pub use deadline::{Allowance, Verdict};
+pub use stopping::Stopping;
 pub(super) use wait::wait;
 
 use super::http::Exchange;
+use super::meter::Meter;
 use super::process::Role;
 use super::quota::Share;
+use super::wit::tasks::Cause;
 use super::wit::{self, Error};
 use super::{Host, State};
 use crate::telemetry::{TenantLog, tenant_log};
 use deadline::Deadline;
 use hyper::StatusCode;
 use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
 use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
@@ -33,6 +38,14 @@ struct Task {
     stuck_at: Option<Instant>,
 }
 
+impl Task {
+    fn end_wait(&mut self) {
+        if let Some(alarm) = self.alarm.take() {
+            let _ = alarm.send(());
+        }
+    }
+}
+
 /// A request that has sent nothing after this long is reported, and left alone.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
 
@@ -45,24 +58,31 @@ pub struct Tasks {
     ready: VecDeque<(TaskId, oneshot::Sender<()>)>,
     /// Who to tell when the turn comes free or a task gets ready.
     scheduler: Option<Waker>,
-    /// For each fiber, its share of the tenant's fibers and of the process's stacks.
-    fiber_stacks: Vec<[Share; 2]>,
+    /// For each fiber, its share of the tenant's.
+    fiber_stacks: Vec<Share>,
     /// Stacks that the guest says it has given back, each with the latest task at that time. They are believed once a
     /// later task has ended: that one could not have got a thread if theirs were still there.
-    released_stacks: Vec<(TaskId, [Share; 2])>,
+    released_stacks: Vec<(TaskId, Share)>,
     /// How long the guest has run with the turn free, which only a hostile one does for more than a moment.
     run_out_of_turn: Duration,
     next_look_for_stuck: Option<Instant>,
+    meter: Arc<Meter>,
+    /// How much of the meter's CPU time has been put down to someone.
+    cpu_charged: Duration,
 }
 
 const MAX_RUN_OUT_OF_TURN: Duration = Duration::from_secs(1);
 
 impl Tasks {
+    pub(super) fn new(meter: Arc<Meter>) -> Self {
+        Self { meter, ..Self::default() }
+    }
+
     /// Adds a task and gives it the turn, which must be free.
-    pub fn begin(&mut self, exchange: Option<Exchange>, time_limit: Option<Duration>) -> TaskId {
+    pub fn begin(&mut self, exchange: Option<Exchange>, allowance: Allowance) -> TaskId {
         self.last_id = self.last_id.wrapping_add(1);
         let now = Instant::now();
-        let deadline = Deadline::new(now, time_limit);
+        let deadline = Deadline::new(now, allowance);
         self.all.insert(self.last_id, Task { deadline, exchange, alarm: None, stuck_at: Some(now + STUCK_AFTER) });
         self.give_turn(self.last_id);
         self.last_id
@@ -106,11 +126,22 @@ impl Tasks {
 
     fn give_turn(&mut self, id: TaskId) {
         self.turn = Some(id);
-        self.run_out_of_turn = Duration::ZERO;
+        (self.run_out_of_turn, self.cpu_charged) = (Duration::ZERO, self.meter.cpu());
     }
 
-    /// Judges the task that has the turn, which has just run for `ran`.
-    pub fn judge(&mut self, now: Instant, ran: Duration) -> Verdict {
+    /// Puts the CPU time since the last call, or since the turn was given, down to the task that has it.
+    fn charge_turn(&mut self, now: Instant) -> Duration {
+        let total = self.meter.cpu();
+        let cpu = total.saturating_sub(std::mem::replace(&mut self.cpu_charged, total));
+        if let Some(task) = self.turn.and_then(|id| self.all.get_mut(&id)) {
+            task.deadline.charge(now, cpu);
+        }
+        cpu
+    }
+
+    /// Judges the task that has the turn. Beside running, it has held up its instance for `held_up`.
+    fn judge(&mut self, now: Instant, held_up: Duration) -> Verdict {
+        let ran = self.charge_turn(now) + held_up;
         match self.current() {
             Ok(task) => task.deadline.judge(now, ran),
             Err(_) => {
@@ -121,7 +152,7 @@ impl Tasks {
     }
 
     /// Logs the requests that have become stuck. It looks through them at most once a second.
-    pub fn report_stuck(&mut self, now: Instant, log: &TenantLog) {
+    fn report_stuck(&mut self, now: Instant, log: &TenantLog) {
         if self.next_look_for_stuck.is_some_and(|next| now < next) {
             return;
         }
@@ -169,20 +200,22 @@ impl Tasks {
     }
 
     pub(super) fn exchange(&mut self) -> Result<&mut Exchange> {
-        self.exchange_of(self.current_id()?)
-    }
-
-    pub(super) fn exchange_of(&mut self, id: TaskId) -> Result<&mut Exchange> {
-        self.all
-            .get_mut(&id)
-            .and_then(|task| task.exchange.as_mut())
-            .ok_or_else(|| format_err!("the task has no request"))
+        self.current()?.exchange.as_mut().ok_or_else(|| format_err!("the task has no request"))
     }
 
     /// A response that is on its way may take longer than a request.
     pub(super) fn extend_for_stream(&mut self, stream_time: Option<Duration>) -> Result<()> {
         self.current()?.deadline.set_tenants("limits.stream_time", stream_time);
         Ok(())
+    }
+}
+
+impl State {
+    /// Looks after all tasks, and judges the one that has the turn.
+    pub fn judge(&mut self, now: Instant, held_up: Duration) -> Verdict {
+        self.tasks.report_stuck(now, &self.grants.log);
+        self.tasks.heed(&self.grants.stopping, now);
+        self.tasks.judge(now, held_up)
     }
 }
 
@@ -193,21 +226,23 @@ impl wit::tasks::Host for State {
         Ok(())
     }
 
-    fn interruption(&mut self) -> Result<Option<u32>> {
+    fn interruption(&mut self) -> Result<Option<Cause>> {
         let Some(passed) = self.tasks.current()?.deadline.acknowledge(Instant::now()) else { return Ok(None) };
+        if passed.is_shutdown() {
+            self.tasks.exchange().into_iter().for_each(|exchange| exchange.response.mark_cancelled());
+            return Ok(Some(Cause::Shutdown));
+        }
         if let Ok(exchange) = self.tasks.exchange() {
             exchange.response.mark_timed_out();
         }
         if let Role::Server { .. } = self.process.role {
             self.grants.log.limit_reached(passed.setting, format_args!("interrupted PHP after {:?}", passed.length));
         }
-        Ok(Some(passed.length.as_millis().div_ceil(1000).try_into().unwrap_or(u32::MAX)))
+        Ok(Some(Cause::TimeLimit(passed.length.as_millis().div_ceil(1000).try_into().unwrap_or(u32::MAX))))
     }
 
     fn wake(&mut self, id: TaskId) -> Result<()> {
-        if let Some(alarm) = self.tasks.all.get_mut(&id).and_then(|task| task.alarm.take()) {
-            let _ = alarm.send(());
-        }
+        self.tasks.all.get_mut(&id).into_iter().for_each(Task::end_wait);
         Ok(())
     }
 }
@@ -223,16 +258,11 @@ impl<T> wit::tasks::HostWithStore<T> for Host {
 
     fn claim_stack(mut access: Access<T, Self>) -> bool {
         let State { grants, tasks, .. } = access.get();
-        let take_new = || {
-            Some([
-                grants.fibers.take_one(&grants.log, "a Fiber")?,
-                grants.stacks.take_one(&grants.log, "a native stack")?,
-            ])
-        };
-        let Some(shares) = tasks.released_stacks.pop().map(|(_, shares)| shares).or_else(take_new) else {
+        let take_new = || grants.fibers.take_for(1, &grants.log, "a Fiber");
+        let Some(share) = tasks.released_stacks.pop().map(|(_, share)| share).or_else(take_new) else {
             return false;
         };
-        tasks.fiber_stacks.push(shares);
+        tasks.fiber_stacks.push(share);
         let limit = tasks.thread_limit();
         access.as_context_mut().set_max_component_handles(limit);
         true
@@ -240,7 +270,7 @@ impl<T> wit::tasks::HostWithStore<T> for Host {
 
     fn release_stack(mut access: Access<T, Self>) {
         let tasks = &mut access.get().tasks;
-        tasks.released_stacks.extend(tasks.fiber_stacks.pop().map(|shares| (tasks.last_id, shares)));
+        tasks.released_stacks.extend(tasks.fiber_stacks.pop().map(|share| (tasks.last_id, share)));
         let limit = tasks.thread_limit();
         access.as_context_mut().set_max_component_handles(limit);
     }

@@ -50,6 +50,7 @@ impl Tasks {
         let deadline = task.deadline.next().map(|limit| limit.at);
         // An overdue task keeps the turn, so that it cannot dodge its end by waiting again and again.
         if share && task.exchange.is_some() && task.deadline.overdue(Instant::now()).is_none() {
+            self.charge_turn(Instant::now());
             self.turn = None;
             self.wake_scheduler();
         }

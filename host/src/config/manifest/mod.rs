@@ -1,186 +1,290 @@
-//! Reads a manifest, fills in the defaults, and checks what must hold between its values.
+//! Reads a manifest and the files that it includes, and makes a configuration of them.
 
-mod document;
-mod problem;
+mod boundaries;
+mod declaration;
+mod front;
+mod include;
+mod roots;
+mod schema;
+mod trail;
+mod variable;
 
-use super::{Config, Files, Limits, Mode, Mount, Outbound, Pool, Server, Site, Tenant, Workers};
-use anyhow::{Context, Result, anyhow};
-use document::Document;
-use problem::Problem;
-use std::collections::HashMap;
-use std::fs;
-use std::path::{Component, Path, PathBuf};
-use std::time::Duration;
-use toml::Spanned;
+pub use schema::schema;
 
-/// Where PHP sees a tenant's `dir`.
-const GUEST_DIR: &str = "/app";
+use super::form::{Form, Key, List, Optional, Settings, check_keys, is_table, settings};
+use super::node::{Line, Node, Origin, Value};
+use super::tenant::MIN_MEMORY;
+use super::values::Size;
+use super::{Config, Problems, Reach, Server, Tenant, Web, variables};
+use boundaries::{Claims, Own};
+use declaration::Builder;
+use front::Loaded;
+use include::Include;
+use serde_json::{Value as Json, json};
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+use std::{fs, io};
+use trail::Trail;
 
-/// One instance of PHP needs this much to start and serve a small page.
-const MIN_MEMORY: u64 = 32 << 20;
-
-pub fn load(path: &Path) -> Result<Config> {
-    let text = fs::read_to_string(path).with_context(|| format!("cannot read the manifest {}", path.display()))?;
-    let config = parse(&text, &std::path::absolute(path)?).map_err(|problem| anyhow!(problem.describe(path, &text)))?;
-    Ok(Config { server: config.server.overridden_by_variables()?, ..config })
-}
-
-fn parse(text: &str, path: &Path) -> Result<Config, Problem> {
-    let Document { server, tenants } = toml::from_str(text)?;
-    if let Some(address) = &server.https_addr {
-        return Err(Problem::at(address, "this version has no TLS: remove `https_addr` and put a proxy in front"));
+settings! {
+    pub struct Top {
+        /// Files with more `[tenants.NAME]` tables. `*`, `?` and `[a-z]` match within a name.
+        include: List<String> = "",
+        /// The settings of the whole process.
+        server: Section = "",
+        /// Any tenant key, for the tenants that do not set it.
+        defaults: Section = "",
+        /// The sites, by name.
+        tenants: Section = "",
     }
-    if tenants.is_empty() {
-        return Err(Problem::new("there is no tenant: add a table like [tenants.shop], with `hosts` and `dir`"));
+}
+
+settings! {
+    /// The keys of `[server]` that are not variables too.
+    pub struct Premises {
+        /// All that the process may ever open for tenants. By default, the manifest's folder and the paths that are
+        /// named at the start.
+        roots: List<PathBuf> = "",
+        /// Holds each tenant's `/tmp`.
+        state_dir: PathBuf = "state",
+        /// All tenants together. By default, 80% of the cgroup's memory or the machine's.
+        memory: Optional<Size<MIN_MEMORY>> = "",
     }
-    check_hosts(&tenants)?;
-    let folder = path.parent().unwrap_or(path);
-    let state = folder.join(server.state_dir.as_deref().unwrap_or("state".as_ref()));
-    let places = Places { manifest: path, folder, state: &state };
-    Ok(Config {
-        server: Server {
-            listen_addr: server.listen_addr.map_or(Server::LOCAL_ADDRESS, |address| address.0.0),
-            internal_addr: server.internal_addr.map(|address| address.0.0),
-            resolvers: server.resolvers.map(|servers| servers.0.0).unwrap_or_default(),
-        },
-        tenants: tenants.into_iter().map(|(name, table)| tenant(name, table, &places)).collect::<Result<_, _>>()?,
-    })
 }
 
-struct Places<'a> {
-    manifest: &'a Path,
-    folder: &'a Path,
-    state: &'a Path,
+const SERVER_KEYS: &[&[Key]] = &[Server::KEYS, Premises::KEYS, Web::KEYS];
+
+/// With a manifest, `h2_max_concurrent_streams` cannot follow one tenant's workers.
+const H2_STREAMS: u32 = 128;
+
+/// A table that is read later, by whoever knows its keys.
+pub struct Section;
+
+impl Form for Section {
+    type Value = ();
+
+    fn read(node: &Node, problems: &mut Problems) -> Option<()> {
+        is_table(node, problems).then_some(())
+    }
+
+    fn schema() -> Json {
+        json!({ "type": "object" })
+    }
 }
 
-fn check_hosts<'a>(
-    tenants: impl IntoIterator<Item = (&'a Spanned<String>, &'a document::Tenant)>,
-) -> Result<(), Problem> {
-    let mut owners = HashMap::new();
-    for (name, tenant) in tenants {
-        if tenant.hosts.get_ref().is_empty() {
-            return Err(Problem::at(&tenant.hosts, "a tenant needs a host; `*` takes whatever is left"));
-        }
-        for host in tenant.hosts.get_ref() {
-            if let Some(owner) = owners.insert(&host.get_ref().0, name).filter(|owner| *owner != name) {
-                return Err(Problem::at(host, format!("the tenant `{owner}` has this host too: remove it from one")));
+/// A manifest's files, as they were when they were read.
+pub struct Manifest {
+    /// As the operator named it.
+    path: Arc<Path>,
+    absolute: PathBuf,
+    text: String,
+    included: Vec<(PathBuf, io::Result<String>)>,
+}
+
+impl Manifest {
+    pub fn read(path: &Path) -> Result<Self, Problems> {
+        let mut problems = Problems::default();
+        let read = fs::read_to_string(path).and_then(|text| Ok((text, std::path::absolute(path)?)));
+        let (text, absolute) = read.unwrap_or_else(|error| {
+            let origin = Origin::Manifest(Line { file: path.into(), number: 0 });
+            problems.add(&origin, format_args!("cannot read the manifest: {error}"));
+            Default::default()
+        });
+        problems.tolerable()?;
+        let mut manifest = Self { path: path.into(), absolute, text, included: Vec::new() };
+        // What is wrong with these two is told later, with all else.
+        let top = manifest.top(&mut Problems::default());
+        let mut files: Vec<_> = manifest.includes(&top, &mut Problems::default()).1;
+        files.sort();
+        files.dedup();
+        manifest.included = files.into_iter().map(|file| (file.clone(), fs::read_to_string(file))).collect();
+        Ok(manifest)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Whatever else is wrong with the manifest.
+    pub fn state(&self) -> PathBuf {
+        let problems = &mut Problems::default();
+        let written = self.top(problems).take("server").unwrap_or_else(Node::empty);
+        self.folder().join(Premises::read(&written, problems).state_dir)
+    }
+
+    fn folder(&self) -> &Path {
+        self.absolute.parent().unwrap_or(&self.absolute)
+    }
+
+    fn top(&self, problems: &mut Problems) -> Node {
+        Node::from_toml(&self.text, |number| Origin::Manifest(Line { file: self.path.clone(), number }), problems)
+    }
+
+    /// The patterns, and the files that they match now.
+    fn includes(&self, top: &Node, problems: &mut Problems) -> (Vec<Include>, Vec<PathBuf>) {
+        let (mut includes, mut files) = (Vec::new(), Vec::new());
+        for (index, pattern) in Top::read(top, problems).include.iter().enumerate() {
+            match Include::new(self.folder(), pattern).and_then(|include| Ok((include.files()?, include))) {
+                Ok((matched, include)) => {
+                    files.extend(matched);
+                    includes.push(include);
+                }
+                Err(fault) => {
+                    problems.add(top.origin_of_item("include", index), format_args!("cannot use `{pattern}`: {fault}"));
+                }
             }
         }
+        let itself = Trail::follow(&self.absolute).end;
+        files.retain(|file| *file != itself);
+        (includes, files)
     }
-    Ok(())
-}
 
-fn tenant(name: Spanned<String>, table: document::Tenant, places: &Places) -> Result<Tenant, Problem> {
-    // The name is also that of a folder.
-    let is_plain = |character: char| character.is_ascii_alphanumeric() || "._-".contains(character);
-    if !name.get_ref().starts_with(|first: char| first.is_ascii_alphanumeric()) || !name.get_ref().chars().all(is_plain)
-    {
-        return Err(Problem::at(
-            &name,
-            "a tenant's name has letters, digits, `.`, `_` and `-`, and starts with one of the first two",
-        ));
+    /// Follows links and reads secrets anew. A server that is running passes what it can still reach.
+    pub fn config(&self, running: Option<&Reach>) -> Result<Config, Problems> {
+        let draft = self.draft(running)?;
+        Ok(Config { problems: draft.problems.tolerable()?, ..draft })
     }
-    if let Some(variable) = table.env.keys().find(|key| key.get_ref().is_empty() || key.get_ref().contains(['=', '\0']))
-    {
-        return Err(Problem::at(variable, "a variable's name cannot be empty or hold `=`"));
-    }
-    Ok(Tenant {
-        files: files(name.get_ref(), &table, places)?,
-        site: site(&table)?,
-        pool: pool(&table),
-        limits: limits(table.limits)?,
-        name: name.into_inner(),
-        hosts: table.hosts.into_inner().into_iter().map(|host| host.into_inner().0).collect(),
-        env: table.env.into_iter().map(|(name, value)| (name.into_inner().into(), value.0.into())).collect(),
-        ini: table.ini.0,
-        superglobals: table.superglobals_enabled.is_none_or(|switch| switch.0.0),
-        outbound: Outbound::Only(table.allow_outbound.into_iter().map(|rule| rule.0).collect()),
-    })
-}
 
-fn files(name: &str, table: &document::Tenant, places: &Places) -> Result<Files, Problem> {
-    let writable = table.writable.iter().map(|folder| inside_dir(folder, "writable")).collect::<Result<_, _>>()?;
-    let mut mounts = vec![Mount { host: places.folder.join(&table.dir), guest: GUEST_DIR.into(), writable }];
-    for mount in &table.mounts {
-        let guest = mount.guest.get_ref();
-        if !Mount::is_valid_place(guest) {
-            return Err(Problem::at(&mount.guest, "`guest` is an absolute path with no `..`, like `/usr/share/php`"));
+    /// The same, even with problems that stop the start, so that more can be looked for.
+    pub fn draft(&self, running: Option<&Reach>) -> Result<Config, Problems> {
+        let mut problems = Problems::default();
+        let (mut top, is_well_formed) = problems.watch(|problems| self.top(problems));
+        // What follows a slip in the syntax is often misread, and would be complained of for nothing.
+        if !is_well_formed {
+            return Err(problems);
         }
-        if mounts.iter().any(|earlier| earlier.guest == *guest) {
-            return Err(Problem::at(&mount.guest, format!("something is already mounted at {}", guest.display())));
+        check_keys(&top, &[Top::KEYS], &mut problems);
+        let includes = self.includes(&top, &mut problems).0;
+        let written = top.take("server").unwrap_or_else(Node::empty);
+        check_keys(&written, SERVER_KEYS, &mut problems);
+        let mut overridden = variables::table::<Server>(&mut problems);
+        overridden.inherit(&written, 1);
+        let (mut server, premises) =
+            (Server::read(&overridden, &mut problems), Premises::read(&written, &mut problems));
+        let certificate = server.review(&overridden, self.folder(), &mut problems);
+        if server.h2_max_concurrent_streams == 0 {
+            server.h2_max_concurrent_streams = H2_STREAMS;
         }
-        mounts.push(Mount::new(
-            places.folder.join(&mount.host),
-            guest,
-            mount.writable.as_ref().is_some_and(|on| on.0.0),
-        ));
-    }
-    Ok(Files {
-        mounts,
-        tmp: Some(places.state.join("tenants").join(name).join("tmp")),
-        hidden: vec![places.manifest.to_owned(), places.state.to_owned()],
-        working_directory: GUEST_DIR.into(),
-    })
-}
+        let state = Trail::follow(&self.folder().join(&premises.state_dir));
 
-/// A path relative to the tenant's `dir`, with no `.` in it.
-fn inside_dir(path: &Spanned<PathBuf>, key: &str) -> Result<PathBuf, Problem> {
-    let parts = path.get_ref().components().filter(|part| *part != Component::CurDir);
-    if parts.clone().all(|part| matches!(part, Component::Normal(_))) {
-        return Ok(parts.collect());
-    }
-    let path_text = path.get_ref().display();
-    Err(Problem::at(
-        path,
-        format!("cannot use `{path_text}`: `{key}` is relative to `dir` and inside it, like `public`"),
-    ))
-}
-
-fn site(table: &document::Tenant) -> Result<Site, Problem> {
-    let root = table.document_root.as_ref().map(|root| inside_dir(root, "document_root")).transpose()?;
-    let document_root = Path::new(GUEST_DIR).join(root.unwrap_or_default());
-    let site = Site {
-        entry: table.entry.as_ref().map(|entry| document_root.join(entry)),
-        document_root,
-        mode: table.mode.as_ref().map(|mode| mode.get_ref().0).unwrap_or_default(),
-        php_in_writable: table.allow_php_in_writable.as_ref().is_some_and(|switch| switch.0.0),
-    };
-    match &table.mode {
-        Some(mode) if site.mode == Mode::Worker && !site.has_entry_script() => {
-            Err(Problem::at(mode, "worker mode needs an `entry` that ends in .php"))
+        let mut defaults = top.take("defaults").unwrap_or_else(Node::empty);
+        defaults.join_dotted_keys("ini");
+        let mut for_all = variables::table::<Web>(&mut problems);
+        for_all.inherit(&written.only(Web::KEYS.iter().map(|key| key.name)), 1);
+        Web::read(&for_all, &mut problems);
+        defaults.inherit(&for_all, 1);
+        declaration::read(&defaults, &mut problems);
+        let (tables, is_complete) = self.tables(&mut top, &mut problems);
+        if tables.is_empty() && includes.is_empty() {
+            problems.add(&top.origin, "there is no tenant: add a table like [tenants.shop], with `hosts` and `dir`");
         }
-        _ => Ok(site),
+        let (mut tenants, claims) = self.tenants(tables, &defaults, &server, &state.end, &mut problems);
+
+        let manifests =
+            self.included.iter().map(|file| &file.0).chain([&self.absolute]).map(|file| (file, "the manifest"));
+        let keys = server.tls_cert.iter().chain(&server.tls_key).map(|file| (file, "the certificate"));
+        let files: Vec<_> =
+            manifests.chain(keys).map(|(file, what)| (Trail::follow(&self.folder().join(file)), what)).collect();
+        let own = Own { state: &state, files: &files, includes: &includes };
+        boundaries::check(&mut tenants, &claims, &own, &mut problems);
+        let reach = roots::settle(self.folder(), &premises.roots, running, &own, &mut tenants, &claims, &mut problems);
+        let memory = premises.memory.or(*DEFAULT_MEMORY);
+        if memory.is_none() {
+            problems.add_unplaced("cannot find out how much memory this machine has: set `memory` in [server]");
+        }
+        Ok(Config {
+            server,
+            certificate,
+            has_manifest: true,
+            state: state.end,
+            memory,
+            reach,
+            tenants,
+            problems,
+            is_complete,
+        })
+    }
+
+    /// Each tenant's table and whether its file is sound, those of the manifest first; and whether all files are.
+    fn tables(&self, top: &mut Node, problems: &mut Problems) -> (Vec<(String, Node, bool)>, bool) {
+        let mut files = vec![(top.take("tenants"), true)];
+        for (path, text) in &self.included {
+            let file: Arc<Path> =
+                path.strip_prefix(self.folder()).map_or(path.clone(), |inside| self.path.with_file_name(inside)).into();
+            let origin = |number| Origin::Included(Line { file: file.clone(), number });
+            files.push(problems.watch(|problems| {
+                let text =
+                    text.as_ref().map_err(|error| problems.add(&origin(0), format_args!("cannot read it: {error}")));
+                let mut top = Node::from_toml(text.ok()?, origin, problems);
+                let tenants = top.take("tenants").filter(|tenants| is_table(tenants, problems));
+                for (key, node) in top.entries().into_iter().flatten() {
+                    problems
+                        .add(&node.origin, format_args!("cannot use `{key}`: write only [tenants.NAME] tables here"));
+                }
+                tenants
+            }));
+        }
+
+        let is_complete = files.iter().all(|(_, is_sound)| *is_sound);
+        let (mut tables, mut seen) = (Vec::new(), BTreeMap::new());
+        for (tenants, is_sound) in files {
+            let Some(Node { value: Value::Table(tenants), .. }) = tenants else { continue };
+            for (name, table) in tenants {
+                match seen.entry(name.clone()) {
+                    Entry::Occupied(first) => problems
+                        .add(&table.origin, format_args!("`{name}` is declared at {} too: rename one", first.get())),
+                    Entry::Vacant(place) => {
+                        place.insert(table.origin.clone());
+                        tables.push((name, table, is_sound));
+                    }
+                }
+            }
+        }
+        (tables, is_complete)
+    }
+
+    fn tenants(
+        &self,
+        tables: Vec<(String, Node, bool)>,
+        defaults: &Node,
+        server: &Server,
+        state: &Path,
+        problems: &mut Problems,
+    ) -> (Vec<Tenant>, Vec<Claims>) {
+        let (mut tenants, mut all_claims, mut owners) = (Vec::new(), Vec::new(), HashMap::new());
+        let (folder, loaded) = (self.folder(), &mut Loaded::default());
+        for (name, mut table, is_in_sound_file) in tables {
+            table.join_dotted_keys("ini");
+            table.inherit(defaults, 2);
+            let mut claims = Claims::default();
+            let (mut tenant, is_sound) = problems.watch(|problems| {
+                let mut tenant =
+                    Builder { table: &table, folder, server, state, loaded, claims: &mut claims, problems }
+                        .tenant(name);
+                for (index, host) in std::mem::take(&mut tenant.hosts).into_iter().enumerate() {
+                    match owners.entry(host.clone()).or_insert_with(|| tenant.name.clone()) {
+                        owner if *owner == tenant.name => tenant.hosts.push(host),
+                        owner => problems.add(
+                            table.origin_of_item("hosts", index),
+                            format_args!("the tenant `{owner}` has the host `{host}` too: remove it from one"),
+                        ),
+                    }
+                }
+                tenant
+            });
+            tenant.is_sound = is_sound && is_in_sound_file;
+            tenants.push(tenant);
+            all_claims.push(claims);
+        }
+        (tenants, all_claims)
     }
 }
 
-fn pool(table: &document::Tenant) -> Pool {
-    let default = Pool::new(table.workers.as_ref().map_or(Workers { min: 0, max: 8 }, |workers| workers.0));
-    Pool {
-        idle_time: table
-            .php_workers_idle_seconds
-            .as_ref()
-            .map_or(default.idle_time, |n| Duration::from_secs(n.0.0.into())),
-        max_fibers: table.worker_max_fibers.as_ref().map_or(default.max_fibers, |count| count.0.0 as usize),
-        max_heap: table.worker_max_memory_mib.as_ref().map_or(0, |mib| u64::from(mib.0.0) << 20),
-        hooks: table.runtime_hooks.as_ref().map(|hooks| hooks.0).unwrap_or_default(),
-        ..default
-    }
-}
-
-fn limits(table: document::Limits) -> Result<Limits, Problem> {
-    if let Some(memory) = table.memory.as_ref().filter(|memory| memory.get_ref().0.0 < MIN_MEMORY) {
-        let (given, least) = (memory.get_ref().0.0, MIN_MEMORY >> 20);
-        return Err(Problem::at(memory, format!("PHP cannot run in {given} bytes: write `{least}MiB` or more")));
-    }
-    Ok(Limits {
-        memory: table.memory.map_or(512 << 20, |size| size.into_inner().0.0),
-        request_time: Some(table.request_time.map_or(Duration::from_secs(30), |time| time.0.0)),
-        stream_time: Some(table.stream_time.map_or(Duration::from_secs(3600), |time| time.0.0)),
-        concurrent_requests: table.concurrent_requests.map_or(256, |count| count.0.0.into()),
-        fibers: table.fibers.map_or(1024, |count| count.0.0.into()),
-        connections: table.connections.map_or(64, |count| count.0.0.into()),
-        open_files: table.open_files.map_or(256, |count| count.0.0.into()),
-        body: table.body.map_or(64 << 20, |size| size.0.0),
-        log_rate: table.log_rate.map_or(100, |count| count.0.0.into()),
-    })
-}
+/// Read once, before the server shuts itself out of the files that tell.
+static DEFAULT_MEMORY: LazyLock<Option<u64>> = LazyLock::new(|| {
+    let mut system = sysinfo::System::new().ok()?;
+    system.refresh_memory();
+    Some(system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory) / 5 * 4)
+});

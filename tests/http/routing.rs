@@ -4,7 +4,7 @@ use crate::support::client::Connection;
 use crate::support::process::copy_folder;
 use crate::support::{Server, Tenant, checkout};
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 
 const NOT_FOUND: &str = "404 Not Found";
 
@@ -220,6 +220,53 @@ fn variables_describe_a_worker_site_with_no_manifest() {
     ];
     let server = Server::start(folder, &[], &variables);
     assert_routes(&server, &[("/anything", "worker"), ("/style.css", "file /style.css")]);
-    let internal = server.await_line("event", "listening")["internal_address"].as_str().unwrap().parse().unwrap();
-    assert_eq!(crate::support::Request::new(internal, "localhost", "/readyz").send().text(), "readiness");
+    assert_eq!(server.internal("/readyz").text(), "readiness");
+}
+
+#[test]
+fn links_may_lead_to_an_allowed_file_exactly_and_to_all_of_an_allowed_folder() {
+    // Nothing below /tmp may be allowed.
+    let outside = tempfile::tempdir_in("/var/tmp").unwrap();
+    let at = |name: &str| outside.path().join(name).display().to_string();
+    let names = ["shared/a.txt", "shared-not/a.txt", "one.txt", "one.txt.txt"];
+    names.iter().for_each(|name| crate::support::write(outside.path(), name, "outside"));
+    let server = super::alone(&[], &[("SYMLINK_ALLOW_PATHS", &format!("{}, {}", at("shared"), at("one.txt")))]);
+    fs::remove_file(server.folder.path().join("public/index.php")).unwrap();
+    for (number, (name, status)) in names.into_iter().zip([200, 404, 200, 404]).enumerate() {
+        symlink(at(name), server.folder.path().join(format!("public/{number}.txt"))).unwrap();
+        assert_eq!(server.get(&format!("/{number}.txt")).status, status, "{name}");
+    }
+    for path in ["/", "/var", "/etc/ssl", "/usr/share", "/no/such/folder"] {
+        assert!(super::refused_start(&[], &[("SYMLINK_ALLOW_PATHS", path)]).contains("SYMLINK_ALLOW_PATHS"));
+    }
+}
+
+#[test]
+fn under_a_manifest_php_source_is_never_served_as_a_file() {
+    let server = site("");
+    for name in ["a.inc", "a.phtml", "a.php.bak", "a.php~", "a.PHP.old.1"] {
+        super::put(&server, &format!("public/{name}"), "<?php $password = 1;");
+        assert_routes(&server, &[(&format!("/{name}"), NOT_FOUND)]);
+    }
+}
+
+#[test]
+fn a_script_that_goes_after_routing_is_not_found_and_one_that_cannot_be_read_is_an_error() {
+    let server = super::classic("workers = 1");
+    let _held = server.request("/faults/hold.php").begin();
+    server.await_line("message", "holding");
+    let mut late = server.request("/hello.php").header("Content-Length", 1).header("Expect", "100-continue").begin();
+    assert_eq!(late.head().status, 100);
+    fs::remove_file(server.path("hello.php")).unwrap();
+    late.write_bytes(b"x");
+    server.give_sign();
+    assert_eq!(late.response().status, 404);
+
+    let folder = super::routing_folder(&[]);
+    let set_mode = |name, mode| fs::set_permissions(folder.path().join(name), PermissionsExt::from_mode(mode)).unwrap();
+    set_mode("", 0o755);
+    set_mode("public/api.php", 0);
+    let server =
+        Server::start_as(std::process::Command::new(crate::support::KRAAL).args(["serve", "public"]), folder, &[]);
+    assert_eq!([server.get("/api.php").status, server.get("/index.php").status], [500, 200]);
 }

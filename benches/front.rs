@@ -1,0 +1,101 @@
+//! The HTTP front: files beside nginx, overload, and a stop under load.
+
+use crate::load::Target;
+use crate::support::client::Connection;
+use crate::support::process::free_address;
+use crate::support::services::Service;
+use crate::support::{Server, at_once, folder_with};
+use crate::{compare, kraal};
+use std::io::{BufRead, Write};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+pub fn files() {
+    const PATH: &str = "/small.css";
+    let (contents, address) = ("a { color: red }".repeat(64), free_address());
+    let tuning = "sendfile on; tcp_nopush on; open_file_cache max=100; include /etc/nginx/mime.types;";
+    let nginx = Service::nginx(
+        folder_with(&[("small.css", &contents)]),
+        address,
+        tuning,
+        &format!("listen {address}; root .;"),
+    );
+    let kraal = kraal(1, "");
+    kraal.write("site/small.css", &contents);
+    let [theirs, ours] = [nginx.address, kraal.address].map(|address| Target { address, host: "classic", path: PATH });
+    compare("A file of 1 KiB", &[("nginx", theirs), ("Kraal", ours)], 64);
+}
+
+const BUDGET_MS: u32 = 250;
+
+pub fn overload() {
+    let kraal = kraal(1, &format!("queue_wait_timeout_ms = {BUDGET_MS}"));
+    let capacity =
+        Target { address: kraal.address, host: "classic", path: "/work.php" }.load(4, Duration::from_secs(5)).rate;
+    println!("\nOne instance serves at most {capacity:.0} requests/s, and the wait budget is {BUDGET_MS} ms\n");
+    println!("| Offered | Served/s | Of the peak | Refused | Slowest refusal, ms |\n|--:|--:|--:|--:|--:|");
+    for times in [1.0, 2.0, 5.0] {
+        let start = Instant::now();
+        let answers = offer(&kraal, capacity * times);
+        let served: f64 = answers.iter().filter(|(status, _)| *status == 200).map(|_| 1.0).sum();
+        let rate = served / start.elapsed().as_secs_f64();
+        let refusals = answers.iter().filter(|(status, _)| *status != 200);
+        assert!(refusals.clone().all(|(status, _)| *status == 529));
+        let slowest = refusals.clone().map(|(_, took)| took.as_millis()).max().unwrap_or(0);
+        println!("| {times}× | {rate:.0} | {:.0}% | {} | {slowest} |", rate / capacity * 100.0, refusals.count());
+    }
+}
+
+/// Sends at a steady rate, whatever the answers do. Gives the status and the time of each.
+fn offer(server: &Server, rate: f64) -> Vec<(u16, Duration)> {
+    let (request, sent, start) = (server.request_to("classic", "/work.php"), AtomicU32::new(0), Instant::now());
+    let next_time = || {
+        Some(Duration::from_secs_f64(f64::from(sent.fetch_add(1, Relaxed)) / rate)).filter(|time| time.as_secs() < 10)
+    };
+    let client = |_| {
+        let mut connection = None;
+        let send = |time: Duration| {
+            sleep(time.saturating_sub(start.elapsed()));
+            let (connection, sent) =
+                (connection.get_or_insert_with(|| Connection::open(server.address)), Instant::now());
+            connection.write(&request);
+            (connection.response().status, sent.elapsed())
+        };
+        std::iter::from_fn(next_time).map(send).collect::<Vec<_>>()
+    };
+    at_once(400, client).concat()
+}
+
+/// Each client sends until the server tells it to close. A request that gets no 200 before that is lost.
+pub fn stop() {
+    let (mut answered, mut lost) = (0, 0);
+    for host in ["classic", "worker"].repeat(5) {
+        let mut kraal = kraal(4, "");
+        let request = kraal.request_to(host, "/hello.php").bytes();
+        let client = |number| {
+            if number == 0 {
+                sleep(Duration::from_secs(1));
+                kraal.process.ask_to_stop();
+                return (0, 0);
+            }
+            let (mut connection, mut answered) = (Connection::open(kraal.address), 0);
+            while connection.stream.get_mut().write_all(&request).is_ok()
+                && connection.stream.fill_buf().is_ok_and(|bytes| !bytes.is_empty())
+            {
+                match connection.response() {
+                    response if response.status != 200 => break,
+                    response if response.header("connection") == Some("close") => return (answered + 1, 0),
+                    _ => answered += 1,
+                }
+            }
+            (answered, 1)
+        };
+        for counts in at_once(65, client) {
+            (answered, lost) = (answered + counts.0, lost + counts.1);
+        }
+        assert!(kraal.process.wait().success());
+    }
+    println!("\nTen times SIGTERM under 64 busy connections: {answered} requests answered, {lost} lost");
+}

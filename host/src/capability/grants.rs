@@ -1,0 +1,100 @@
+//! What all tenants share, and what one is granted of it.
+
+use super::files::Disk;
+use super::quota::Quota;
+use super::sockets::Network;
+use super::tasks::Stopping;
+use crate::config;
+use crate::telemetry::TenantLog;
+use rustix::process::{Resource, getrlimit};
+use std::sync::Arc;
+use tokio::sync::{Notify, Semaphore};
+
+/// How many threads of the blocking pool one tenant may keep waiting on the disk.
+const SYNCS_AT_ONCE: usize = 4;
+
+/// For a tenant that has no limit on its memory.
+const MAX_BUFFER_BYTES: u64 = 1 << 30;
+
+pub struct Commons {
+    pub network: Arc<Network>,
+    memory: Arc<Quota>,
+    instances: Arc<Quota>,
+    stacks: Arc<Quota>,
+    descriptors: Arc<Quota>,
+    /// Told when something that idle instances hold is running out.
+    pub pressure: Arc<Notify>,
+    pub stopping: Arc<Stopping>,
+}
+
+impl Commons {
+    pub fn new(network: Network, memory: Option<u64>, instances: u32, stacks: u32) -> Self {
+        let pressure = Arc::new(Notify::new());
+        let quota = |setting, limit| Arc::new(Quota::new(setting, limit).alerting(&pressure));
+        Self {
+            network: Arc::new(network),
+            memory: quota("server.memory", memory),
+            instances: quota("vm.max_map_count", Some(instances.into())),
+            stacks: quota("vm.max_map_count", Some(stacks.into())),
+            // The other half is for clients' connections.
+            descriptors: quota("ulimit -n", getrlimit(Resource::Nofile).current.map(|all| all / 2)),
+            pressure,
+            stopping: Arc::default(),
+        }
+    }
+
+    pub fn is_tight(&self) -> bool {
+        [&self.memory, &self.instances, &self.stacks, &self.descriptors].iter().any(|quota| quota.is_tight())
+    }
+}
+
+/// Its instances share it. It outlives them, and holds no descriptor or mapping.
+pub struct Grants {
+    pub config: config::Tenant,
+    pub log: Arc<TenantLog>,
+    pub memory: Arc<Quota>,
+    pub instances: Arc<Quota>,
+    /// Native stacks: one for each request and each Fiber, and a few for each instance.
+    pub stacks: Arc<Quota>,
+    pub descriptors: Arc<Quota>,
+    pub disk: Arc<Disk>,
+    pub(super) network: Arc<Network>,
+    /// The part of `memory` that bodies may take, so that slow clients leave room for instances.
+    pub buffers: Arc<Quota>,
+    /// The part of the disk that they may take.
+    pub(super) spooled: Arc<Quota>,
+    pub(super) stopping: Arc<Stopping>,
+    pub(super) fibers: Arc<Quota>,
+    pub(super) connections: Arc<Quota>,
+    pub(super) open_files: Arc<Quota>,
+    pub(super) syncs: Arc<Semaphore>,
+}
+
+impl Grants {
+    pub fn new(config: config::Tenant, commons: &Commons) -> Arc<Self> {
+        let limits = &config.limits;
+        let log = Arc::new(TenantLog::new(&config.name, limits.log_rate));
+        let memory = Quota::new("limits.memory", limits.memory).drawing_on(&commons.memory);
+        let memory = Arc::new(memory.alerting(&commons.pressure));
+        let (stacks, descriptors) = (Quota::tenants_part(&commons.stacks), Quota::tenants_part(&commons.descriptors));
+        Arc::new(Self {
+            buffers: Quota::new("limits.memory", Some(limits.memory.map_or(MAX_BUFFER_BYTES, |all| all / 4)))
+                .within(&memory)
+                .into(),
+            spooled: Quota::new(config.spool_setting(), Some(config.spool_limit())).into(),
+            stopping: commons.stopping.clone(),
+            fibers: Quota::new("limits.fibers", limits.fibers).within(&stacks).into(),
+            connections: Quota::new("limits.connections", limits.connections).within(&descriptors).into(),
+            open_files: Quota::new("limits.open_files", limits.open_files).within(&descriptors).into(),
+            instances: Quota::tenants_part(&commons.instances),
+            disk: Arc::new(Disk::new(limits, log.clone())),
+            syncs: Arc::new(Semaphore::new(SYNCS_AT_ONCE)),
+            network: commons.network.clone(),
+            config,
+            log,
+            memory,
+            stacks,
+            descriptors,
+        })
+    }
+}

@@ -1,0 +1,201 @@
+//! Output that has left PHP and that the client has yet to take.
+//!
+//! A window of it is kept in memory. The rest goes to disk, so that PHP can end and free its instance. Where that is not
+//! wanted or there is no room, PHP goes at the client's pace.
+
+use super::body::{Body, Charged, first_part, read_elsewhere};
+use crate::capability::Grants;
+use crate::capability::files::Spool;
+use crate::capability::wit::Error;
+use bytes::Bytes;
+use futures_util::future::poll_fn;
+use futures_util::stream::{self, StreamExt};
+use parking_lot::Mutex;
+use std::collections::VecDeque;
+use std::io;
+use std::ops::Range;
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll, Waker};
+
+/// A write takes a place in the window for each `PLACE_BYTES`, or part of that.
+const WINDOW: usize = 64;
+const PLACE_BYTES: usize = 16 << 10;
+
+/// What a write in memory takes beside its bytes.
+const BYTES_FOR_A_WRITE: usize = 128;
+
+enum Part {
+    Held(Bytes),
+    Spooled(Arc<Spool>, Range<u64>),
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Stage {
+    #[default]
+    Open,
+    Complete,
+    BrokenOff,
+    Unwanted,
+}
+
+#[derive(Default)]
+struct Pipe {
+    parts: VecDeque<Part>,
+    places_taken: usize,
+    stage: Stage,
+    reader: Option<Waker>,
+    writer: Option<Waker>,
+}
+
+impl Pipe {
+    fn push(&mut self, part: Part) {
+        match (self.parts.back_mut(), part) {
+            _ if self.stage != Stage::Open => {}
+            (Some(Part::Spooled(last, before)), Part::Spooled(spool, range)) if Arc::ptr_eq(last, &spool) => {
+                before.end = range.end;
+            }
+            (_, Part::Held(bytes)) if bytes.is_empty() => {}
+            (_, part) => {
+                self.places_taken += part.places();
+                self.parts.push_back(part);
+            }
+        }
+        self.reader.take().into_iter().for_each(Waker::wake);
+    }
+
+    fn end(&mut self, stage: Stage) {
+        if self.stage == Stage::Open {
+            self.stage = stage;
+        }
+        [self.reader.take(), self.writer.take()].into_iter().flatten().for_each(Waker::wake);
+    }
+
+    fn poll_part(&mut self, context: &Context) -> Poll<io::Result<Option<Part>>> {
+        let Some(mut part) = self.parts.pop_front() else {
+            self.reader = Some(context.waker().clone());
+            return match self.stage {
+                Stage::Open => Poll::Pending,
+                Stage::Complete => Poll::Ready(Ok(None)),
+                Stage::BrokenOff | Stage::Unwanted => Poll::Ready(Err(io::Error::other("PHP did not finish"))),
+            };
+        };
+        if let Part::Spooled(spool, range) = &mut part {
+            let mut rest = range.clone();
+            *range = first_part(&mut rest);
+            if !rest.is_empty() {
+                self.parts.push_front(Part::Spooled(spool.clone(), rest));
+            }
+        }
+        self.places_taken -= part.places();
+        self.writer.take_if(|_| self.places_taken < WINDOW).into_iter().for_each(Waker::wake);
+        Poll::Ready(Ok(Some(part)))
+    }
+}
+
+impl Part {
+    fn places(&self) -> usize {
+        if let Self::Held(bytes) = self { bytes.len().div_ceil(PLACE_BYTES) } else { 0 }
+    }
+}
+
+/// Dropped without `complete`, it breaks off the response.
+pub struct Writer {
+    pipe: Arc<Mutex<Pipe>>,
+    /// It goes when the client has caught up. None if there is to be none.
+    spool: Option<Weak<Spool>>,
+}
+
+/// If PHP has declared a `length`, the client gets exactly that much, or an error.
+pub fn open(start: Bytes, length: Option<u64>, may_spool: bool) -> (Writer, Body) {
+    let pipe = Arc::<Mutex<Pipe>>::default();
+    pipe.lock().push(Part::Held(start));
+    let parts = stream::try_unfold(Reader { pipe: pipe.clone(), owed: length }, async |mut reader| {
+        Ok(reader.next().await?.map(|bytes| (bytes, reader)))
+    });
+    (Writer { pipe, spool: may_spool.then(Weak::new) }, Body::Stream(parts.boxed()))
+}
+
+impl Writer {
+    /// Gives what PHP must then wait for.
+    pub fn write(&mut self, bytes: Vec<u8>, grants: &Grants) -> impl Future<Output = Result<(), Error>> + use<> {
+        let (pipe, keeps_pace) = (self.pipe.clone(), !self.put(bytes, grants));
+        poll_fn(move |context| {
+            let pipe = &mut *pipe.lock();
+            if pipe.stage != Stage::Open {
+                return Poll::Ready(Err(Error::BrokenPipe));
+            } else if !keeps_pace || pipe.places_taken < WINDOW {
+                return Poll::Ready(Ok(()));
+            }
+            pipe.writer = Some(context.waker().clone());
+            Poll::Pending
+        })
+    }
+
+    /// True if PHP need not wait for the client, however slow.
+    fn put(&mut self, bytes: Vec<u8>, grants: &Grants) -> bool {
+        let (size, has_place) = ((bytes.len() + BYTES_FOR_A_WRITE) as u64, self.pipe.lock().places_taken < WINDOW);
+        let mut charge = has_place.then(|| grants.buffers.take(size).ok()).flatten();
+        if charge.is_none() {
+            if let Some(part) = self.spooled(&bytes, grants) {
+                self.pipe.lock().push(part);
+                return true;
+            }
+            charge = grants.memory.take_for(size, &grants.log, "a part of a response");
+        }
+        match charge {
+            Some(charge) => self.pipe.lock().push(Part::Held(Charged { bytes, charge }.into())),
+            None => self.pipe.lock().end(Stage::BrokenOff),
+        }
+        self.spool.is_some()
+    }
+
+    fn spooled(&mut self, bytes: &[u8], grants: &Grants) -> Option<Part> {
+        let spool = self.spool.take()?.upgrade().or_else(|| Spool::new(grants).map(Arc::new))?;
+        let range = spool.append(bytes, grants)?;
+        self.spool = Some(Arc::downgrade(&spool));
+        Some(Part::Spooled(spool, range))
+    }
+
+    pub fn complete(self) {
+        self.pipe.lock().end(Stage::Complete);
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.pipe.lock().end(Stage::BrokenOff);
+    }
+}
+
+struct Reader {
+    pipe: Arc<Mutex<Pipe>>,
+    owed: Option<u64>,
+}
+
+impl Reader {
+    async fn next(&mut self) -> io::Result<Option<Bytes>> {
+        if self.owed == Some(0) {
+            return Ok(None);
+        }
+        let mut bytes = match poll_fn(|context| self.pipe.lock().poll_part(context)).await? {
+            Some(Part::Held(bytes)) => bytes,
+            Some(Part::Spooled(spool, range)) => read_elsewhere(spool, range).await?.into(),
+            None if self.owed.is_some() => return Err(io::Error::other("PHP sent less than its Content-Length")),
+            None => return Ok(None),
+        };
+        if let Some(owed) = &mut self.owed {
+            bytes.truncate(usize::try_from(*owed).unwrap_or(usize::MAX));
+            *owed -= bytes.len() as u64;
+        }
+        Ok(Some(bytes))
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        let pipe = &mut *self.pipe.lock();
+        pipe.end(Stage::Unwanted);
+        pipe.parts.clear();
+        pipe.places_taken = 0;
+    }
+}

@@ -1,0 +1,88 @@
+//! Changes the tenants of a running server.
+
+use super::control::Order;
+use crate::config::{Config, Manifest, Problems, Weight};
+use crate::http::{self, Changes};
+use anyhow::{Context, Result, ensure};
+use std::sync::Arc;
+
+pub struct Reloader {
+    server: Arc<http::Server>,
+    /// As it was when it was last applied.
+    manifest: Option<Manifest>,
+    /// What the process started with. Under a manifest, its tenants have been taken out.
+    started: Config,
+}
+
+fn log(problems: &Problems) {
+    for (weight, problem) in problems.lines() {
+        match weight {
+            Weight::Notice | Weight::Harmless => tracing::warn!(event = "config_warning", "{problem}"),
+            Weight::CostsTenant | Weight::StopsStart => tracing::error!(event = "manifest_problem", "{problem}"),
+        }
+    }
+}
+
+impl Reloader {
+    pub fn start(server: Arc<http::Server>, mut started: Config, manifest: Option<Manifest>) -> Self {
+        log(&started.problems);
+        let tenants = if manifest.is_some() { std::mem::take(&mut started.tenants) } else { started.tenants.clone() };
+        server.set_tenants(tenants, true);
+        Self { server, manifest, started }
+    }
+
+    /// Logs how it went, and gives the same for whoever asked.
+    pub fn obey(&mut self, order: &Order) -> Result<String> {
+        match order {
+            Order::Reload => self.reload(),
+            Order::Restart(name) => self.restart(name).inspect_err(|fault| {
+                tracing::error!(tenant = name, event = "restart_failed", "{fault:#}");
+            }),
+        }
+    }
+
+    fn reload(&mut self) -> Result<String> {
+        let Some(old) = &self.manifest else {
+            self.started.tenants.iter().for_each(|tenant| self.server.restart(tenant.clone()));
+            tracing::info!(event = "restarted", "there is no manifest to read again, so PHP was restarted");
+            return Ok(String::new());
+        };
+        let read =
+            Manifest::read(old.path()).map_err(anyhow::Error::from).and_then(|new| Ok((self.config(&new)?, new)));
+        let (config, new) = read.context("the old manifest stays in force").inspect_err(|fault: &anyhow::Error| {
+            tracing::error!(event = "reload_failed", "{fault:#}");
+        })?;
+        self.manifest = Some(new);
+        log(&config.problems);
+        config.certificate.into_iter().for_each(|certificate| self.server.set_certificate(certificate));
+        let Changes { added, changed, removed } = self.server.set_tenants(config.tenants, config.is_complete);
+        let mut report = format!("reloaded: {added} added, {changed} changed, {removed} removed");
+        tracing::info!(event = "reloaded", added, changed, removed, "{report}");
+        if (config.server, config.memory) != (self.started.server.clone(), self.started.memory) {
+            let notice = "[server] has changed, and is not applied: restart needed";
+            tracing::warn!(event = "restart_needed", "{notice}");
+            report = format!("{report}\n{notice}");
+        }
+        ensure!(!config.problems.has_faults(), "{report}; not all could be applied: {}", config.problems);
+        Ok(report)
+    }
+
+    fn config(&self, manifest: &Manifest) -> Result<Config> {
+        let config = manifest.config(Some(&self.started.reach))?;
+        ensure!(config.state == self.started.state, "`state_dir` has changed: restart needed");
+        Ok(config)
+    }
+
+    /// Edits to the manifest since the last reload are left for the next.
+    fn restart(&self, name: &str) -> Result<String> {
+        let config = self.config(self.manifest.as_ref().context("there is no manifest")?)?;
+        let tenant = config.tenants.into_iter().find(|tenant| tenant.name == name);
+        let tenant = tenant.with_context(|| format!("the server has no tenant `{name}`"))?;
+        ensure!(!tenant.is_halted, "`{name}` has `enabled = false`");
+        ensure!(tenant.is_sound, "`{name}` is left as it was: {}", config.problems);
+        http::check_site(&tenant).with_context(|| format!("`{name}` is left as it was"))?;
+        self.server.restart(tenant);
+        tracing::info!(tenant = name, event = "restarted", "restarted the tenant");
+        Ok(format!("restarted {name}"))
+    }
+}

@@ -1,0 +1,20 @@
+//! Tells the operator how many CPUs the default sizes are derived from, and why that many.
+
+use crate::config::{self, Config};
+use nix::unistd::{SysconfVar, sysconf};
+
+pub fn log(config: &Config) {
+    let cpus = config::cpus();
+    let host_cpus = sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten();
+    let cpu_source = match rustix::thread::sched_getaffinity(None).map(|allowed| allowed.count()) {
+        Ok(allowed) if cpus < allowed as usize => "cgroup quota",
+        Ok(allowed) if host_cpus.is_some_and(|all| i64::from(allowed) < all) => "affinity",
+        Ok(_) => "host",
+        Err(_) => "unknown",
+    };
+    let marked = |size: String, is_derived| if is_derived { size + " (auto)" } else { size };
+    let alone = config.tenants.first().filter(|_| !config.has_manifest);
+    let php_workers = alone.map(|tenant| marked(tenant.pool.workers.to_string(), !config::is_set("PHP_WORKERS")));
+    let tokio_workers = marked(config.server.http_threads().to_string(), config.server.tokio_workers == 0);
+    tracing::info!(cpus, cpu_source, host_cpus, php_workers, tokio_workers, "CPU count for default sizing");
+}

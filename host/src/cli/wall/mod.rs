@@ -1,0 +1,50 @@
+//! A second wall, should a guest ever break out of Wasmtime: the process gives up what it will not need.
+//!
+//! Each part binds only the thread that raises it and the threads that this one starts later, so there must be no other.
+
+mod calls;
+mod files;
+mod user;
+
+pub use user::{Account, as_user, user_name};
+
+use crate::capability::sockets::Network;
+use crate::config::{self, Reach};
+use anyhow::{Context, Result, ensure};
+use std::path::{Path, PathBuf};
+use tempfile::TempDir;
+
+/// Which parts are in force.
+pub struct Wall {
+    landlock: &'static str,
+    seccomp: bool,
+}
+
+/// A state folder for this process alone, and its path with no link in it.
+pub fn temporary_state() -> Result<(TempDir, PathBuf)> {
+    let folder = tempfile::Builder::new().prefix("kraal-").tempdir().context("cannot make a folder: set TMPDIR")?;
+    let path = folder.path().canonicalize()?;
+    Ok((folder, path))
+}
+
+pub fn raise(reach: &Reach, state: &Path, is_state_temporary: bool, network: &Network) -> Result<Wall> {
+    // These read files of the system's, once.
+    let _ = (network.resolver(), config::cpus());
+    let threads = std::fs::read_dir("/proc/self/task").map_or(1, Iterator::count);
+    ensure!(threads == 1, "a thread has started that would be outside the wall");
+    rustix::thread::set_no_new_privs(true).context("cannot give up new privileges")?;
+    let landlock = files::confine(reach, state, is_state_temporary).context("cannot apply Landlock")?;
+    Ok(Wall { landlock, seccomp: calls::confine()? })
+}
+
+impl Wall {
+    pub fn log(&self) {
+        let Self { landlock, seccomp } = *self;
+        let (event, user, no_new_privs) = ("confined", user_name(), true);
+        if landlock == "off" || !seccomp || rustix::process::geteuid().is_root() {
+            tracing::warn!(event, user, no_new_privs, landlock, seccomp, "the process is confined only in part");
+        } else {
+            tracing::info!(event, user, no_new_privs, landlock, seccomp, "the process is confined");
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! What must hold between the host paths of all tenants and of the server: no tenant can change another's files or the
+//! server's, or a link on the way to any, and none can read what another writes.
+
+use super::include::Include;
+use super::trail::Trail;
+use crate::config::node::Origin;
+use crate::config::{Problems, Tenant};
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::ops::Bound;
+use std::path::{Path, PathBuf};
+
+/// A host path, and the line that names it.
+pub struct Claim {
+    pub trail: Trail,
+    pub origin: Origin,
+}
+
+/// All the host paths of one tenant.
+#[derive(Default)]
+pub struct Claims {
+    /// Each with whether any of it is writable.
+    pub mounts: Vec<(Claim, bool)>,
+    pub writable: Vec<Claim>,
+    pub secrets: Vec<Claim>,
+    pub sockets: Vec<Claim>,
+    pub error_pages: Vec<Claim>,
+}
+
+/// The server's own.
+pub struct Own<'a> {
+    pub state: &'a Trail,
+    /// The manifest, the files that it includes, and the server's certificate and key; each with what it is.
+    pub files: &'a [(Trail, &'static str)],
+    pub includes: &'a [Include],
+}
+
+/// A tenant's number, and its line.
+type Party<'a> = (usize, &'a Origin);
+
+/// Values by path, so that a check of each of ten thousand tenants against all others is quick.
+struct Tree<'a, T>(BTreeMap<&'a Path, Vec<T>>);
+
+impl<'a, T: Copy> Tree<'a, T> {
+    fn of(entries: impl IntoIterator<Item = (&'a PathBuf, T)>) -> Self {
+        let mut tree = BTreeMap::<_, Vec<_>>::new();
+        entries.into_iter().for_each(|(path, value)| tree.entry(path.as_path()).or_default().push(value));
+        Self(tree)
+    }
+
+    fn spread((path, values): (&&'a Path, &Vec<T>)) -> impl Iterator<Item = (&'a Path, T)> {
+        values.iter().map(|value| (*path, *value))
+    }
+
+    fn at_or_above(&self, path: &Path) -> Vec<(&'a Path, T)> {
+        path.ancestors().filter_map(|above| self.0.get_key_value(above)).flat_map(Self::spread).collect()
+    }
+
+    fn below(&self, path: &Path) -> Vec<(&'a Path, T)> {
+        let after = self.0.range::<Path, _>((Bound::Excluded(path), Bound::Unbounded));
+        after.take_while(|(below, _)| below.starts_with(path)).flat_map(Self::spread).collect()
+    }
+}
+
+/// Disables the tenants at fault, and hides from the others what they hold of the server's own and of secrets.
+pub fn check(tenants: &mut [Tenant], claims: &[Claims], own: &Own, problems: &mut Problems) {
+    let of_all = |list: fn(&Claims) -> &[Claim]| {
+        claims
+            .iter()
+            .enumerate()
+            .flat_map(move |(number, claims)| list(claims).iter().map(move |claim| (number, claim)))
+    };
+    let writable =
+        Tree::of(of_all(|claims| &claims.writable).map(|(number, claim)| (&claim.trail.end, (number, &claim.origin))));
+    let secrets = of_all(|claims| &claims.secrets).map(|(number, claim)| (&claim.trail.end, Some(number)));
+    let servers = || own.files.iter().map(|(trail, what)| (trail, *what)).chain([(own.state, "the state folder")]);
+    let private = Tree::of(servers().map(|(trail, _)| (&trail.end, None)).chain(secrets));
+    let mut check = Check { tenants, writable, problems };
+
+    for (trail, what) in servers() {
+        check.nobody_changes(trail, what, None);
+    }
+    own.includes.iter().for_each(|include| check.nobody_adds_to(include));
+    for (number, claim) in of_all(|claims| &claims.secrets) {
+        check.nobody_changes(&claim.trail, "the secret", Some((number, &claim.origin)));
+    }
+    for (number, claim) in of_all(|claims| &claims.sockets) {
+        check.nobody_changes(&claim.trail, "the socket", Some((number, &claim.origin)));
+    }
+    for (number, claim) in of_all(|claims| &claims.error_pages) {
+        check.nobody_changes(&claim.trail, "the error pages in", Some((number, &claim.origin)));
+    }
+    for (number, claim) in of_all(|claims| &claims.writable) {
+        check.nobody_redirects(&claim.trail, (number, &claim.origin));
+    }
+    for (number, claims) in claims.iter().enumerate() {
+        for (mount, _) in &claims.mounts {
+            check.mount(mount, number);
+            check.hide(mount, number, &private);
+        }
+    }
+}
+
+struct Check<'a> {
+    tenants: &'a mut [Tenant],
+    writable: Tree<'a, Party<'a>>,
+    problems: &'a mut Problems,
+}
+
+impl Check<'_> {
+    /// If only `other` is of an included file, it takes the blame, so that such a file never stops the start.
+    fn blame(&mut self, culprit: Party, other: Option<Party>, message: impl Display) {
+        let is_included = |party: &Party| self.tenants[party.0].declared.0.is_included();
+        let (number, origin) = other.filter(|other| is_included(other) && !is_included(&culprit)).unwrap_or(culprit);
+        let tenant = &mut self.tenants[number];
+        tenant.is_sound = false;
+        self.problems.add(origin.or_in_file_of(&tenant.declared.0), message);
+    }
+
+    fn name(&self, party: Party) -> String {
+        self.tenants[party.0].name.clone()
+    }
+
+    fn nobody_changes(&mut self, trail: &Trail, what: &str, owner: Option<Party>) {
+        for path in trail.links.iter().chain([&trail.end]) {
+            for (_, writer) in self.writable.at_or_above(path) {
+                let (name, path) = (self.name(writer), path.display());
+                let message =
+                    format!("the tenant `{name}` could change {what} {path}: move that out of its writable folders");
+                self.blame(owner.unwrap_or(writer), Some(writer), message);
+            }
+        }
+    }
+
+    fn nobody_adds_to(&mut self, include: &Include) {
+        self.nobody_changes(&include.fixed, "the manifest's `include`,", None);
+        for (folder, writer) in self.writable.below(&include.fixed.end) {
+            if include.reaches_into(folder) {
+                let message =
+                    format!("`include` would read what the tenant writes to {}: narrow its pattern", folder.display());
+                self.blame(writer, None, message);
+            }
+        }
+    }
+
+    fn nobody_redirects(&mut self, trail: &Trail, owner: Party) {
+        for link in &trail.links {
+            for (_, writer) in self.writable.at_or_above(link) {
+                let (name, link) = (self.name(writer), link.display());
+                let message =
+                    format!("the tenant `{name}` could change the link {link}: name the folder that it leads to");
+                self.blame(owner, Some(writer), message);
+            }
+        }
+    }
+
+    /// Of two folders that overlap, the outer is taken to be the mistake.
+    fn mount(&mut self, mount: &Claim, number: usize) {
+        let (path, owner) = (&mount.trail.end, (number, &mount.origin));
+        self.nobody_redirects(&mount.trail, owner);
+        let overlap = |check: &Self, writer, folder: &Path| {
+            let (writer, owner, folder, path) =
+                (check.name(writer), check.name(owner), folder.display(), path.display());
+            format!(
+                "`{writer}` writes to {folder}, which overlaps {path} of `{owner}`: give each tenant its own folder"
+            )
+        };
+        for (folder, writer) in self.writable.at_or_above(path) {
+            if writer.0 != number {
+                self.blame(writer, Some(owner), overlap(self, writer, folder));
+            } else if folder != path {
+                let path = path.display();
+                self.blame(
+                    owner,
+                    None,
+                    format!("the tenant could swap {path} for a link: move it out of its writable folders"),
+                );
+            }
+        }
+        for (folder, writer) in self.writable.below(path).into_iter().filter(|(_, writer)| writer.0 != number) {
+            self.blame(owner, Some(writer), overlap(self, writer, folder));
+        }
+    }
+
+    /// `private` has the tenant of each secret.
+    fn hide(&mut self, mount: &Claim, number: usize, private: &Tree<Option<usize>>) {
+        let path = &mount.trail.end;
+        let holders = private.at_or_above(path);
+        if !holders.is_empty() && holders.iter().all(|(_, owner)| *owner != Some(number)) {
+            let message =
+                format!("{} is the server's own, or another tenant's secret: name something else", path.display());
+            self.blame((number, &mount.origin), None, message);
+        }
+        let hidden = &mut self.tenants[number].files.hidden;
+        hidden.extend(private.below(path).into_iter().map(|(path, _)| path.to_owned()));
+        hidden.dedup();
+    }
+}

@@ -1,0 +1,232 @@
+//! One `[tenants.NAME]` table, and the tenant that it describes.
+
+use super::boundaries::{Claim, Claims};
+use super::front::{Front, Loaded};
+use super::trail::Trail;
+use super::variable::Variable;
+use crate::config::form::{Key, List, Map, Optional, Scalar, Settings, Table, check_keys, settings};
+use crate::config::node::{Node, Origin};
+use crate::config::tenant::{Declared, Pool};
+use crate::config::values::{GuestPath, InsideDir, Switch};
+use crate::config::{
+    Files, HostPattern, Limits, Mode, Mount, Outbound, OutboundRule, Problems, Server, Site, Tenant, Web, Weight,
+};
+use anyhow::Result;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+/// Where PHP sees a tenant's `dir`.
+const GUEST_DIR: &str = "/app";
+
+/// The name is also that of a folder.
+const MAX_NAME_BYTES: usize = 128;
+
+settings! {
+    pub struct Declaration {
+        /// Names, `*.name` for all below one, or `*` for what is left.
+        hosts: List<HostPattern> = "",
+        /// False: the tenant answers 503, and runs nothing.
+        enabled: Switch = "true",
+        /// The tenant's folder. PHP sees it as `/app`, read-only.
+        dir: Optional<PathBuf> = "",
+        /// The folder to serve, inside `dir`.
+        document_root: InsideDir = ".",
+        /// The script or page that takes what is not a file, relative to the document root.
+        entry: Optional<PathBuf> = "",
+        /// `classic` or `worker`.
+        mode: Mode = "classic",
+        /// The folders of `dir` that PHP can change; `.` for all of it.
+        writable: List<InsideDir> = "",
+        /// Whether a script in a writable folder below the document root can be requested.
+        allow_php_in_writable: Switch = "false",
+        /// More folders or files.
+        mounts: List<Table<Mounting>> = "",
+        /// All of the tenant's environment.
+        env: Map<Variable> = "",
+        /// Directives of php.ini.
+        ini: Map<Directive> = "",
+        /// What PHP may connect to, each `HOST:PORT` or `unix:PATH`.
+        allow_outbound: List<OutboundRule> = "",
+        /// What the tenant may use.
+        limits: Table<Limits> = "",
+    }
+}
+
+settings! {
+    pub struct Mounting {
+        /// A folder or a file.
+        host: Optional<PathBuf> = "",
+        /// Where PHP sees it.
+        guest: Optional<GuestPath> = "",
+        /// Whether PHP can change it.
+        writable: Switch = "false",
+    }
+}
+
+pub const KEYS: &[&[Key]] = &[Declaration::KEYS, Pool::KEYS, Web::KEYS, Front::KEYS];
+
+/// A value of php.ini's.
+pub struct Directive;
+
+impl Scalar for Directive {
+    type Value = String;
+    const TYPES: &[&str] = &["string", "number", "boolean", "object"];
+
+    fn parse(text: &str) -> Result<String> {
+        Ok(match text.to_ascii_lowercase().as_str() {
+            "on" | "true" | "yes" => "1".to_owned(),
+            "off" | "false" | "no" => String::new(),
+            _ => text.to_owned(),
+        })
+    }
+}
+
+/// Reports what is wrong with the keys of `table`, each taken alone.
+pub fn read(table: &Node, problems: &mut Problems) -> (Declaration, Pool, Web, Front) {
+    check_keys(table, KEYS, problems);
+    (
+        Declaration::read(table, problems),
+        Pool::read(table, problems),
+        Web::read(table, problems),
+        Front::read(table, problems),
+    )
+}
+
+/// Makes one tenant of its table, and notes the host paths that it names.
+pub struct Builder<'a> {
+    pub table: &'a Node,
+    /// The manifest's folder.
+    pub folder: &'a Path,
+    pub server: &'a Server,
+    pub state: &'a Path,
+    pub loaded: &'a mut Loaded,
+    pub claims: &'a mut Claims,
+    pub problems: &'a mut Problems,
+}
+
+impl Builder<'_> {
+    pub fn tenant(&mut self, name: String) -> Tenant {
+        let (declaration, pool, web, front) = read(self.table, self.problems);
+        self.check_name(&name);
+        if declaration.hosts.is_empty() && self.table.get("hosts").is_none_or(Node::is_empty) {
+            self.problems.add(self.table.origin_of("hosts"), "a tenant needs `hosts`; `*` takes whatever is left");
+        }
+        let site = self.site(&declaration);
+        Tenant {
+            files: self.files(&name, &declaration),
+            tls: self.tls(&front, &declaration.hosts),
+            site: self.fronted(site, front, &web),
+            web: web.sized_for(pool.workers.max, self.server),
+            env: self.env(&declaration),
+            outbound: self.outbound(declaration.allow_outbound),
+            name,
+            hosts: declaration.hosts,
+            is_sound: true,
+            is_halted: !declaration.enabled,
+            pool,
+            ini: declaration.ini.into_iter().collect(),
+            limits: declaration.limits,
+            declared: Declared(self.table.origin.clone()),
+        }
+    }
+
+    fn check_name(&mut self, name: &str) {
+        let is_plain = |character: char| character.is_ascii_alphanumeric() || "._-".contains(character);
+        let starts_well = name.starts_with(|first: char| first.is_ascii_alphanumeric());
+        if !starts_well || !name.chars().all(is_plain) || name.len() > MAX_NAME_BYTES {
+            let fix = "letters, digits, `.`, `_` and `-`, and start with one of the first two";
+            self.problems
+                .add(&self.table.origin, format_args!("cannot use `{name}`: write up to {MAX_NAME_BYTES} {fix}"));
+        }
+    }
+
+    pub(super) fn claim(&self, path: &Path, origin: &Origin) -> Claim {
+        Claim { trail: Trail::follow(&self.folder.join(path)), origin: origin.clone() }
+    }
+
+    fn mount(&mut self, mut mount: Mount, origin: &Origin, writable_origin: &Origin) -> Mount {
+        let claim = self.claim(&mount.host, origin);
+        mount.host = claim.trail.end.clone();
+        for folder in mount.outermost_writable() {
+            // A link that leads out of the mount will not be followed.
+            let mut writable = self.claim(&mount.host.join(folder), writable_origin);
+            if writable.trail.end.starts_with(&mount.host) {
+                writable.trail.links.retain(|link| link.starts_with(&mount.host));
+                self.claims.writable.push(writable);
+            }
+        }
+        self.claims.mounts.push((claim, !mount.writable.is_empty()));
+        mount
+    }
+
+    fn files(&mut self, name: &str, declaration: &Declaration) -> Files {
+        let (table, mut mounts) = (self.table, Vec::new());
+        match &declaration.dir {
+            Some(dir) => {
+                let mount =
+                    Mount { host: dir.clone(), guest: GUEST_DIR.into(), writable: declaration.writable.clone() };
+                mounts.push(self.mount(mount, table.origin_of("dir"), table.origin_of("writable")));
+            }
+            None => self.problems.add(table.origin_of("dir"), "a tenant needs `dir`, the path of its folder"),
+        }
+        for (index, mounting) in declaration.mounts.iter().enumerate() {
+            let origin = table.origin_of_item("mounts", index);
+            match mounting {
+                Mounting { guest: Some(guest), .. } if mounts.iter().any(|earlier| earlier.guest == *guest) => {
+                    self.problems.add(origin, format_args!("something is already mounted at {}", guest.display()));
+                }
+                Mounting { host: Some(host), guest: Some(guest), writable } => {
+                    mounts.push(self.mount(Mount::new(host, guest, *writable), origin, origin));
+                }
+                _ => self.problems.add(origin, "a mount needs a `host` path, and an absolute `guest` path"),
+            }
+        }
+        let tmp = self.state.join("tenants").join(name).join("tmp");
+        Files { mounts, tmp, hidden: Vec::new(), working_directory: GUEST_DIR.into() }
+    }
+
+    fn site(&mut self, declaration: &Declaration) -> Site {
+        let document_root = Path::new(GUEST_DIR).join(&declaration.document_root);
+        let site = Site {
+            entry: declaration.entry.as_ref().map(|entry| document_root.join(entry)),
+            document_root,
+            mode: declaration.mode,
+            php_in_writable: declaration.allow_php_in_writable,
+            hides_sources: true,
+            ..Site::default()
+        };
+        if site.mode == Mode::Worker && !site.has_entry_script() {
+            let origin = self.table.origin_of("mode").or_in_file_of(&self.table.origin);
+            self.problems.add(origin, "worker mode needs an `entry` that ends in .php");
+        }
+        site
+    }
+
+    fn env(&mut self, declaration: &Declaration) -> Vec<(OsString, OsString)> {
+        let mut env = Vec::new();
+        for (name, variable) in &declaration.env {
+            let origin = self.table.get("env").unwrap_or(self.table).origin_of(name);
+            if name.is_empty() || name.contains(['=', '\0']) {
+                self.problems.add(origin, format_args!("cannot use `{name}`: write a variable's name with no `=`"));
+            }
+            env.extend(self.value(variable, origin).map(|value| (name.into(), value)));
+        }
+        env
+    }
+
+    pub(super) fn value(&mut self, variable: &Variable, origin: &Origin) -> Option<OsString> {
+        if let Variable::File(path) = variable {
+            self.claims.secrets.push(self.claim(path, origin));
+        }
+        variable.value(self.folder).map_err(|fault| self.problems.report(Weight::CostsTenant, origin, fault)).ok()
+    }
+
+    fn outbound(&mut self, rules: Vec<OutboundRule>) -> Outbound {
+        for (index, rule) in rules.iter().enumerate() {
+            if let OutboundRule::Unix(path) = rule {
+                self.claims.sockets.push(self.claim(path, self.table.origin_of_item("allow_outbound", index)));
+            }
+        }
+        Outbound::Only(rules)
+    }
+}

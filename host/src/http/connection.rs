@@ -1,0 +1,222 @@
+//! One connection: its TLS handshake, HTTP/1.1 or HTTP/2, its timeouts, and its end when the server stops.
+
+use super::Response;
+use super::activity::{Activity, Outgoing, Standing};
+use super::listener::Accepted;
+use crate::capability::quota::{Quota, Share};
+use crate::config;
+use futures_util::FutureExt;
+use hyper::body::Incoming;
+use hyper::service::service_fn;
+use hyper::{Request, Version};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto::Builder;
+use parking_lot::Mutex;
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+/// The most that hyper holds for a connection or a stream, and so the largest head in HTTP/1.1.
+pub const MAX_BUFFER_BYTES: usize = 64 << 10;
+
+const CONNECTION_WINDOW: u32 = 8 << 20;
+const STREAM_WINDOW: u32 = 4 << 20;
+
+/// A browser has only one HTTP/2 connection to a site, so that is kept longer, unless connections are scarce.
+const H2_IDLE: Duration = Duration::from_secs(60);
+
+/// When the server stops, a client that is about to send a request has this long. It is then told to close.
+const LAST_CALL: Duration = Duration::from_millis(250);
+
+/// The least time between two looks at a connection that has a request.
+const LEAST_PAUSE: Duration = Duration::from_millis(500);
+
+#[derive(Clone)]
+pub enum Protocol {
+    Plain,
+    Tls(TlsAcceptor),
+}
+
+/// What a request knows of its connection.
+pub struct Link {
+    pub peer: SocketAddr,
+    pub local: SocketAddr,
+    pub is_tls: bool,
+    /// The name that the client asked a certificate for.
+    pub server_name: Option<String>,
+    is_h2: AtomicBool,
+    /// The connection counts against the tenant of its latest request.
+    seat: Mutex<Option<Share>>,
+}
+
+impl Link {
+    /// The error is the setting to raise.
+    pub fn count_against(&self, clients: &Arc<Quota>) -> Result<(), &'static str> {
+        let mut seat = self.seat.lock();
+        if !seat.as_ref().is_some_and(|seat| std::ptr::eq(seat.quota(), &**clients)) {
+            *seat = Some(clients.take(1)?);
+        }
+        Ok(())
+    }
+}
+
+/// What the connections of one entrance have in common.
+pub struct Terms {
+    http: Builder<TokioExecutor>,
+    header_timeout: Duration,
+    write_timeout: Duration,
+    /// With fewer free, connections are scarce.
+    reserve: usize,
+    pub draining: CancellationToken,
+    /// The second in which a client's fault was last logged above DEBUG.
+    last_complaint: AtomicU64,
+    started: Instant,
+}
+
+impl Terms {
+    pub fn new(config: &config::Server) -> Arc<Self> {
+        let mut http = Builder::new(TokioExecutor::new());
+        http.http1().header_read_timeout(None).max_buf_size(MAX_BUFFER_BYTES).title_case_headers(true);
+        http.http2()
+            .timer(TokioTimer::new())
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .max_send_buf_size(MAX_BUFFER_BYTES)
+            .max_concurrent_streams(config.h2_max_concurrent_streams)
+            .max_pending_accept_reset_streams(config.h2_max_pending_reset as usize)
+            .max_header_list_size(config.h2_max_header_list_bytes)
+            .keep_alive_interval(Some(config.h2_keepalive_interval_secs).filter(|interval| !interval.is_zero()))
+            .keep_alive_timeout(config.h2_keepalive_timeout_secs);
+        Arc::new(Self {
+            http,
+            header_timeout: config.header_timeout_seconds,
+            write_timeout: config.write_timeout_seconds,
+            reserve: config.max_connections as usize / 2,
+            draining: CancellationToken::new(),
+            last_complaint: AtomicU64::new(u64::MAX),
+            started: Instant::now(),
+        })
+    }
+
+    pub async fn serve<F>(
+        self: Arc<Self>,
+        accepted: Accepted,
+        answer: impl Fn(Request<Incoming>, Arc<Link>) -> F + Send + 'static,
+    ) where
+        F: Future<Output = Response> + Send + 'static,
+    {
+        let Accepted { stream, peer, protocol, permit } = accepted;
+        let Ok(local) = stream.local_addr() else { return };
+        let canonical = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
+        let (peer, local, room) = (canonical(peer), canonical(local), permit.semaphore());
+        let link = Link { peer, local, is_tls: false, server_name: None, is_h2: false.into(), seat: Mutex::default() };
+        let Protocol::Tls(acceptor) = protocol else { return self.speak(stream, link, room, answer).await };
+        // Boxed, so that a plain connection does not carry the room for all this.
+        let secured = async {
+            match timeout(self.header_timeout, acceptor.accept(stream)).await {
+                Ok(Ok(stream)) => {
+                    let server_name = stream.get_ref().1.server_name().map(str::to_owned);
+                    self.speak(Box::new(stream), Link { is_tls: true, server_name, ..link }, room, answer).await;
+                }
+                Ok(Err(error)) => tracing::debug!(client = %peer, "a TLS handshake failed: {error}"),
+                Err(_) => self.complain(peer, "header_timeout_seconds", "a TLS handshake took too long"),
+            }
+        };
+        Box::pin(secured).await;
+    }
+
+    async fn speak<F>(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        link: Link,
+        room: &Semaphore,
+        answer: impl Fn(Request<Incoming>, Arc<Link>) -> F + Send + 'static,
+    ) where
+        F: Future<Output = Response> + Send + 'static,
+    {
+        let (link, activity) = (Arc::new(link), Activity::new());
+        let service = service_fn({
+            let (link, activity) = (link.clone(), activity.clone());
+            move |request: Request<Incoming>| {
+                link.is_h2.store(request.version() == Version::HTTP_2, Relaxed);
+                let flight = activity.begin();
+                answer(request, link.clone())
+                    .map(|response| Ok::<_, Infallible>(response.map(|body| Outgoing::new(body, flight))))
+            }
+        });
+        let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));
+        let mut alarm = pin!(sleep_until(Instant::now() + self.header_timeout.min(self.write_timeout)));
+        let mut last_call = pin!(self.draining.cancelled().then(|()| tokio::time::sleep(LAST_CALL)));
+        let mut closing_since = None;
+        loop {
+            let verdict = tokio::select! {
+                biased;
+                ended = &mut connection => {
+                    return ended.unwrap_or_else(|error| tracing::debug!(client = %link.peer, "a connection ended: {error}"));
+                }
+                () = &mut last_call, if closing_since.is_none() => Verdict::Close,
+                () = &mut alarm => self.judge(&activity, &link, room, closing_since),
+            };
+            match verdict {
+                Verdict::Until(time) => alarm.as_mut().reset(time),
+                Verdict::Close => {
+                    connection.as_mut().graceful_shutdown();
+                    closing_since = Some(Instant::now());
+                    alarm.as_mut().reset(Instant::now() + LEAST_PAUSE);
+                }
+                Verdict::Drop => return,
+            }
+        }
+    }
+
+    fn judge(&self, activity: &Activity, link: &Link, room: &Semaphore, closing_since: Option<Instant>) -> Verdict {
+        let now = Instant::now();
+        let next_look = now + self.header_timeout.min(self.write_timeout).max(LEAST_PAUSE);
+        let may_idle_long = link.is_h2.load(Relaxed) && room.available_permits() >= self.reserve;
+        let (deadline, verdict, fault) = match (activity.standing(self.write_timeout), closing_since) {
+            (Standing::New(since), _) => {
+                let fault = ("header_timeout_seconds", "a client sent no request in time");
+                (since + self.header_timeout, Verdict::Drop, Some(fault))
+            }
+            (Standing::Idle(since), None) if may_idle_long => (since + H2_IDLE, Verdict::Close, None),
+            (Standing::Idle(since), None) => (since + self.header_timeout, Verdict::Close, None),
+            // The end of a response may still be in a buffer.
+            (Standing::Idle(since), Some(closing)) => (since.max(closing) + self.header_timeout, Verdict::Drop, None),
+            (Standing::Busy(Some(deadline)), _) => {
+                (deadline, Verdict::Drop, Some(("write_timeout_seconds", "a client did not read its response")))
+            }
+            (Standing::Busy(None), _) => return Verdict::Until(next_look),
+        };
+        if now < deadline {
+            return Verdict::Until(deadline.min(next_look));
+        }
+        fault.into_iter().for_each(|(limit, message)| self.complain(link.peer, limit, message));
+        verdict
+    }
+
+    /// Anyone can cause these, so only one a second is a warning.
+    fn complain(&self, client: SocketAddr, limit: &str, message: &str) {
+        let (event, second) = ("client_timed_out", self.started.elapsed().as_secs());
+        if self.last_complaint.swap(second, Relaxed) == second {
+            tracing::debug!(event, limit, %client, "{message}");
+        } else {
+            tracing::warn!(event, limit, %client, "{message}");
+        }
+    }
+}
+
+enum Verdict {
+    Until(Instant),
+    /// Once the requests in flight have their answers.
+    Close,
+    Drop,
+}

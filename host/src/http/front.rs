@@ -1,0 +1,136 @@
+//! What happens to each request before and after its site has it.
+
+use super::body::Upload;
+use super::client::{self, Client};
+use super::connection::{Link, MAX_BUFFER_BYTES};
+use super::site::Site;
+use super::{Response, Server, access_log, finish, plain_text, refusal, request_id};
+use crate::config::{Framing, Tls};
+use crate::tenant::OVERLOADED;
+use hyper::body::Incoming;
+use hyper::header::{self, HeaderValue};
+use hyper::http::request::Parts;
+use hyper::http::uri::Authority;
+use hyper::{Method, Request, StatusCode, Version};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// The longest name that DNS can carry, and a port.
+const MAX_AUTHORITY_BYTES: usize = 260;
+
+/// A request but for its body, and what the server has found out about it.
+pub struct Call {
+    pub head: Parts,
+    pub id: String,
+    pub authority: Option<Authority>,
+    pub client: Client,
+    pub link: Arc<Link>,
+    https_port: Option<u16>,
+}
+
+impl Call {
+    /// A client that names no port comes through the usual one, and so will reach the usual one for HTTPS.
+    pub fn to_https(&self) -> Option<(StatusCode, String)> {
+        let host = self.client.host.as_ref().or(self.authority.as_ref()).filter(|_| !self.client.is_secure)?;
+        let port = self.https_port.filter(|port| *port != 443 && host.port_u16().is_some_and(|asked| asked != 80));
+        let port = port.map(|port| format!(":{port}")).unwrap_or_default();
+        let keeps_method = self.head.method != Method::GET && self.head.method != Method::HEAD;
+        let status = if keeps_method { StatusCode::PERMANENT_REDIRECT } else { StatusCode::MOVED_PERMANENTLY };
+        Some((status, format!("https://{}{port}{}", host.host(), self.head.uri.path_and_query()?)))
+    }
+}
+
+impl Server {
+    pub(super) async fn answer(self: Arc<Self>, request: Request<Incoming>, link: Arc<Link>) -> Response {
+        self.requests.fetch_add(1, Relaxed);
+        let _in_flight = self.in_flight.token();
+        let id = request_id::choose(request.headers());
+        let client = client::identify(link.peer, link.is_tls, request.headers(), &self.config.trusted_proxies);
+        let mut entry = access_log::Entry::begin(self.config.access_log, &request, &id, client.address.ip());
+        let (head, incoming) = request.into_parts();
+        let upload = Upload::new(&head, incoming, self.config.body_timeout_seconds);
+        let mut call = Call { head, id, authority: None, client, link, https_port: self.https_port.get().copied() };
+
+        let mut response = match self.site_for(&mut call) {
+            Ok(site) => {
+                entry.iter_mut().for_each(|entry| entry.tenant = Some(site.config().name.clone()));
+                match self.acme.proof(call.head.uri.path(), &site) {
+                    Some(proof) => plain_text(StatusCode::OK, proof),
+                    None => site.answer(&call, upload).await,
+                }
+            }
+            Err(status) => {
+                let mut response = refusal(status);
+                finish::add_security_headers(response.headers_mut(), Framing::SameOrigin);
+                if status == OVERLOADED {
+                    close_after(&mut response, &call);
+                }
+                response
+            }
+        };
+        finish::fit_to_request(&mut response, call.head.method == Method::HEAD);
+        response.headers_mut().insert(header::SERVER, HeaderValue::from_static("kraal"));
+        response.headers_mut().extend(HeaderValue::try_from(&call.id).map(|id| (request_id::HEADER, id)));
+        if self.is_draining() {
+            close_after(&mut response, &call);
+        }
+        entry.iter_mut().for_each(|entry| entry.status = Some(response.status()));
+        response
+    }
+
+    fn site_for(&self, call: &mut Call) -> Result<Arc<Site>, StatusCode> {
+        if call.head.method == Method::CONNECT {
+            return Err(StatusCode::NOT_IMPLEMENTED);
+        }
+        // hyper looks at the size of a head only between reads.
+        let head_bytes: usize = call.head.headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
+        if call.head.version != Version::HTTP_2 && head_bytes > MAX_BUFFER_BYTES {
+            return Err(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE);
+        }
+        call.authority = authority(&call.head)?;
+        let (sites, link) = (self.sites.read(), &call.link);
+        let site = sites.for_host(call.authority.as_ref().map_or("", Authority::host)).ok_or(StatusCode::NOT_FOUND)?;
+        if link.is_tls {
+            // The server's own certificate is all of theirs who have none.
+            let has_own = |site: &&Arc<Site>| site.config().tls != Tls::Servers;
+            let holder = sites.for_host(link.server_name.as_deref().unwrap_or_default()).filter(has_own);
+            if holder.map(Arc::as_ptr) != Some(site).filter(has_own).map(Arc::as_ptr) {
+                return Err(StatusCode::MISDIRECTED_REQUEST);
+            }
+        }
+        link.count_against(&site.clients).map_err(|setting| {
+            site.tenant
+                .grants
+                .log
+                .limit_reached(setting, "refused a client: the tenant has its share of the connections");
+            OVERLOADED
+        })?;
+        Ok(site.clone())
+    }
+}
+
+fn close_after(response: &mut Response, call: &Call) {
+    if call.head.version != Version::HTTP_2 {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+}
+
+/// The one host that a request is for. Only HTTP/1.0 may name none.
+fn authority(head: &Parts) -> Result<Option<Authority>, StatusCode> {
+    let mut headers = head.headers.get_all(header::HOST).iter();
+    let named = match (headers.next(), headers.next(), head.version) {
+        (None, _, Version::HTTP_10) => return Ok(None),
+        (None, _, Version::HTTP_2) => head.uri.authority().cloned(),
+        (Some(value), None, _) => Authority::try_from(value.as_bytes()).ok(),
+        _ => None,
+    };
+    let is_sound = |named: &Authority| {
+        let has_sound_port =
+            named.port().is_some() || named.as_str().strip_suffix(':').unwrap_or(named.as_str()) == named.host();
+        has_sound_port
+            && named.as_str().len() <= MAX_AUTHORITY_BYTES
+            && !named.as_str().contains('@')
+            && head.uri.authority().is_none_or(|target| target == named)
+    };
+    named.filter(is_sound).map(Some).ok_or(StatusCode::BAD_REQUEST)
+}

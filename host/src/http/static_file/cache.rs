@@ -1,0 +1,179 @@
+//! One site's small files in memory, each with the compressed copies that have been asked for.
+
+use super::version::Version;
+use crate::capability::Grants;
+use crate::capability::http::body::Charged;
+use crate::capability::quota::{Quota, Share};
+use crate::config::Coding;
+use crate::http::compression::encode;
+use bytes::Bytes;
+use lru::LruCache;
+use parking_lot::Mutex;
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock, OnceLock, Weak, mpsc};
+use std::time::{Duration, Instant};
+use tokio::runtime::Handle;
+
+pub const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_BYTES: u64 = 64 << 20;
+
+/// What a file takes beside its contents and its name.
+const BYTES_FOR_A_FILE: u64 = 2048;
+
+const REVALIDATE_AFTER: Duration = Duration::from_secs(3);
+
+/// A cache that has not been used for this long is emptied.
+const IDLE: Duration = Duration::from_secs(60);
+
+pub struct CachedFile {
+    pub version: Version,
+    pub contents: Bytes,
+    /// By coding. None if it would be no smaller, or found no room.
+    copies: [OnceLock<Option<Bytes>>; 3],
+    stamp: Stamp,
+}
+
+type Stamp = ([u64; 3], [i64; 2]);
+
+fn stamp(metadata: &Metadata) -> Stamp {
+    ([metadata.dev(), metadata.ino(), metadata.len()], [metadata.ctime(), metadata.ctime_nsec()])
+}
+
+pub struct Cache {
+    files: Mutex<Files>,
+    quota: Arc<Quota>,
+    revalidates: bool,
+    is_packing: AtomicBool,
+}
+
+struct Files {
+    /// Each with when it was last compared with the disk.
+    by_name: LruCache<PathBuf, (Arc<CachedFile>, Instant)>,
+    last_used: Instant,
+    has_sweeper: bool,
+}
+
+impl Cache {
+    pub fn new(grants: &Grants) -> Arc<Self> {
+        let limit = grants.config.limits.memory.map_or(MAX_BYTES, |all| MAX_BYTES.min(all / 8));
+        Arc::new(Self {
+            files: Mutex::new(Files { by_name: LruCache::unbounded(), last_used: Instant::now(), has_sweeper: false }),
+            quota: Quota::new("limits.memory", Some(limit)).within(&grants.memory).into(),
+            revalidates: grants.config.web.static_revalidate,
+            is_packing: AtomicBool::new(false),
+        })
+    }
+
+    /// The file, if it may be served without a look at the disk.
+    pub fn fresh(&self, name: &Path) -> Option<Arc<CachedFile>> {
+        let Files { by_name, last_used, .. } = &mut *self.files.lock();
+        let (file, checked) = by_name.get(name)?;
+        *last_used = Instant::now();
+        (!self.revalidates || *last_used - *checked < REVALIDATE_AFTER).then(|| file.clone())
+    }
+
+    /// The file, if it is still the one on disk.
+    pub fn revalidated(&self, name: &Path, metadata: &Metadata) -> Option<Arc<CachedFile>> {
+        let by_name = &mut self.files.lock().by_name;
+        let (file, checked) = by_name.peek_mut(name)?;
+        if file.stamp != stamp(metadata) {
+            by_name.pop(name);
+            return None;
+        }
+        *checked = Instant::now();
+        Some(file.clone())
+    }
+
+    pub fn room_for_file(&self, name: &Path, length: u64) -> Option<Share> {
+        self.make_room(length + name.as_os_str().len() as u64 + BYTES_FOR_A_FILE)
+    }
+
+    /// What a client is still being sent stays charged, so even an empty cache may have no room.
+    fn make_room(&self, bytes: u64) -> Option<Share> {
+        loop {
+            if let Ok(share) = self.quota.take(bytes) {
+                return Some(share);
+            }
+            self.files.lock().by_name.pop_lru()?;
+        }
+    }
+
+    pub fn insert(
+        self: &Arc<Self>,
+        name: &Path,
+        metadata: &Metadata,
+        version: Version,
+        contents: Charged,
+    ) -> Arc<CachedFile> {
+        let file = Arc::new(CachedFile {
+            version,
+            contents: contents.into(),
+            copies: Default::default(),
+            stamp: stamp(metadata),
+        });
+        let files = &mut *self.files.lock();
+        files.last_used = Instant::now();
+        files.by_name.put(name.to_owned(), (file.clone(), files.last_used));
+        if !std::mem::replace(&mut files.has_sweeper, true) {
+            tokio::spawn(sweep(Arc::downgrade(self)));
+        }
+        file
+    }
+
+    /// If there is none yet, one is made for next time. A site has only one made at a time, so that sites take turns.
+    pub fn copy(self: &Arc<Self>, file: &Arc<CachedFile>, coding: Coding) -> Option<Bytes> {
+        let copy = file.copies[coding as usize].get();
+        if copy.is_none() && !self.is_packing.swap(true, Relaxed) {
+            let _ = PACKER.send((Arc::downgrade(self), Arc::downgrade(file), coding));
+        }
+        copy?.clone()
+    }
+}
+
+async fn sweep(cache: Weak<Cache>) {
+    loop {
+        tokio::time::sleep(IDLE).await;
+        let Some(cache) = cache.upgrade() else { return };
+        let files = &mut *cache.files.lock();
+        if files.last_used.elapsed() >= IDLE {
+            (files.by_name, files.has_sweeper) = (LruCache::unbounded(), false);
+            return;
+        }
+    }
+}
+
+type Job = (Weak<Cache>, Weak<CachedFile>, Coding);
+
+/// The top levels take seconds for a large file, so they get one thread, and only the time that nobody else wants.
+static PACKER: LazyLock<mpsc::Sender<Job>> = LazyLock::new(|| {
+    const LOWEST_PRIORITY: i32 = 19;
+    let (runtime, (jobs, received)) = (Handle::current(), mpsc::channel());
+    let work = move || {
+        let _ = rustix::process::nice(LOWEST_PRIORITY);
+        received.into_iter().for_each(|job| pack(job, &runtime));
+    };
+    if let Err(error) = std::thread::Builder::new().name("kraal-pack".into()).spawn(work) {
+        tracing::warn!("files will be compressed for each request: cannot start a thread: {error}");
+    }
+    jobs
+});
+
+fn pack((cache, file, coding): Job, runtime: &Handle) {
+    let level = match coding {
+        Coding::Brotli => 11,
+        Coding::Zstd => 19,
+        Coding::Gzip => 9,
+    };
+    let Some(cache) = cache.upgrade() else { return };
+    if let Some(file) = file.upgrade() {
+        let encoded = runtime.block_on(encode(file.contents.clone(), coding, level));
+        let copy =
+            encoded.and_then(|bytes| Some(Charged { charge: cache.make_room(bytes.len() as u64)?, bytes }.into()));
+        let _ = file.copies[coding as usize].set(copy);
+    }
+    cache.is_packing.store(false, Relaxed);
+}

@@ -1,0 +1,193 @@
+//! The threads that PHP runs on, and who gets them.
+//!
+//! Each tenant has a lane. A free thread serves the lane that has had the least, for one poll, which a tick keeps to
+//! about a millisecond. So tenants share equally, however many instances each has. Timers and sockets are watched by
+//! the HTTP threads, which no guest can hold up.
+
+use crate::capability::meter::thread_cpu;
+use async_task::{Runnable, ScheduleInfo, Task, WithInfo};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use tokio::runtime::Handle;
+
+/// How far behind the others a lane can fall by idling, and so how long it is preferred when it wakes.
+const HEAD_START: Duration = Duration::from_millis(10);
+
+/// A tenant may use its cores' worth of this time at once, if it has left it unused.
+const BURST: Duration = Duration::from_millis(100);
+
+/// The HTTP threads and the ticker do little, and must not wait for a guest to use up its time slice.
+const NICENESS: i32 = 5;
+
+#[derive(Default)]
+pub struct Executor {
+    lanes: Mutex<Lanes>,
+    work: Condvar,
+}
+
+#[derive(Default)]
+struct Lanes {
+    all: HashMap<u64, LaneState>,
+    last_id: u64,
+    /// Those that could take a thread, by how much they have had.
+    ready: BTreeSet<(Duration, u64)>,
+    /// Those that could but for their debt, by when it is paid.
+    throttled: BTreeSet<(Instant, u64)>,
+    /// How much the lane that was served last had had.
+    pace: Duration,
+}
+
+struct LaneState {
+    waiting: VecDeque<Runnable>,
+    /// The time for which it has held threads, whether it computed or waited for the disk.
+    served: Duration,
+    /// How many more threads it may hold at once. A tenant that is stuck on the disk thus leaves the others theirs.
+    free_threads: usize,
+    /// Its limit, if that is less than all the threads that it may hold.
+    cores: Option<f64>,
+    /// When its limit will have made up for what it has used.
+    paid_at: Instant,
+}
+
+impl LaneState {
+    fn charge(&mut self, start: Instant, time: Duration, cpu: Option<Duration>) {
+        self.served += time;
+        if let Some((cpu, cores)) = cpu.zip(self.cores) {
+            self.paid_at = self.paid_at.max(start.checked_sub(BURST).unwrap_or(start)) + cpu.div_f64(cores);
+        }
+    }
+}
+
+impl Lanes {
+    /// Changes a lane, and then lists it where it belongs.
+    fn change<R>(&mut self, id: u64, change: impl FnOnce(&mut LaneState) -> R) -> Option<R> {
+        let lane = self.all.get_mut(&id)?;
+        self.ready.remove(&(lane.served, id));
+        self.throttled.remove(&(lane.paid_at, id));
+        let result = change(lane);
+        if !lane.waiting.is_empty() && lane.free_threads > 0 {
+            if lane.cores.is_some() && lane.paid_at > Instant::now() {
+                self.throttled.insert((lane.paid_at, id));
+            } else {
+                lane.served = lane.served.max(self.pace.saturating_sub(HEAD_START));
+                self.ready.insert((lane.served, id));
+            }
+        }
+        Some(result)
+    }
+
+    fn next(&mut self) -> Option<(u64, Runnable, bool)> {
+        while let Some(&(_, id)) = self.throttled.first().filter(|(paid_at, _)| *paid_at <= Instant::now()) {
+            self.change(id, |_| ());
+        }
+        let &(served, id) = self.ready.first()?;
+        self.pace = self.pace.max(served);
+        self.change(id, |lane| {
+            lane.free_threads -= 1;
+            Some((id, lane.waiting.pop_front()?, lane.cores.is_some()))
+        })?
+    }
+
+    fn has_work(&self) -> bool {
+        !self.ready.is_empty() || !self.throttled.is_empty()
+    }
+}
+
+impl Executor {
+    pub fn start(threads: usize, reactor: &Handle) -> std::io::Result<Arc<Self>> {
+        let executor = Arc::<Self>::default();
+        for _ in 0..threads {
+            let (executor, reactor) = (executor.clone(), reactor.clone());
+            std::thread::Builder::new().name("kraal-php".into()).spawn(move || {
+                let _ = rustix::process::nice(NICENESS);
+                let _context = reactor.enter();
+                executor.serve();
+            })?;
+        }
+        Ok(executor)
+    }
+
+    pub fn lane(self: &Arc<Self>, cores: Option<f64>) -> Arc<Lane> {
+        #[expect(clippy::cast_possible_truncation, reason = "a number of cores is small")]
+        let free_threads = cores.map_or(usize::MAX, |cores| cores.ceil() as usize);
+        let cores = cores.filter(|cores| cores.fract() > 0.0);
+        let state = LaneState {
+            waiting: VecDeque::new(),
+            served: Duration::ZERO,
+            free_threads,
+            cores,
+            paid_at: Instant::now(),
+        };
+        let lanes = &mut *self.lanes.lock();
+        lanes.last_id += 1;
+        lanes.all.insert(lanes.last_id, state);
+        Arc::new(Lane { executor: self.clone(), id: lanes.last_id })
+    }
+
+    fn serve(&self) -> ! {
+        let mut lanes = self.lanes.lock();
+        loop {
+            let Some((id, runnable, is_limited)) = lanes.next() else {
+                match lanes.throttled.first() {
+                    Some(&(paid_at, _)) => drop(self.work.wait_until(&mut lanes, paid_at)),
+                    None => self.work.wait(&mut lanes),
+                }
+                continue;
+            };
+            if lanes.has_work() {
+                self.work.notify_one();
+            }
+            let (start, cpu) = MutexGuard::unlocked(&mut lanes, || {
+                let (start, cpu) = (Instant::now(), is_limited.then(thread_cpu));
+                // The panic has been printed, and has cost its task.
+                let _ = catch_unwind(AssertUnwindSafe(|| runnable.run()));
+                (start, cpu.map(|before| thread_cpu().saturating_sub(before)))
+            });
+            lanes.change(id, |lane| {
+                lane.free_threads += 1;
+                lane.charge(start, start.elapsed(), cpu);
+            });
+        }
+    }
+}
+
+pub struct Lane {
+    executor: Arc<Executor>,
+    id: u64,
+}
+
+impl Lane {
+    /// Puts down to the tenant what was done for it on another thread.
+    pub fn charge(&self, start: Instant) {
+        let time = start.elapsed();
+        self.executor.lanes.lock().change(self.id, |lane| lane.charge(start, time, Some(time)));
+    }
+
+    /// The task ends if it is dropped before it is detached.
+    pub fn spawn<R: Send + 'static>(self: &Arc<Self>, future: impl Future<Output = R> + Send + 'static) -> Task<R> {
+        let lane = self.clone();
+        let schedule = move |runnable, info: ScheduleInfo| {
+            let Lane { executor, id } = &*lane;
+            let mut lanes = executor.lanes.lock();
+            lanes.change(*id, |lane| lane.waiting.push_back(runnable));
+            // A task that yields leaves its own thread free to look for work.
+            if !info.woken_while_running && lanes.has_work() {
+                drop(lanes);
+                executor.work.notify_one();
+            }
+        };
+        let (runnable, task) = async_task::spawn(future, WithInfo(schedule));
+        runnable.schedule();
+        task
+    }
+}
+
+impl Drop for Lane {
+    /// Each of its tasks holds it, so none is waiting.
+    fn drop(&mut self) {
+        self.executor.lanes.lock().all.remove(&self.id);
+    }
+}

@@ -1,0 +1,72 @@
+//! The lines that a tenant can cause, held to its rate.
+
+use parking_lot::Mutex;
+use std::fmt::Display;
+use std::time::{Duration, Instant};
+use tracing::Level;
+
+/// Logs like `tracing::event!`, naming the tenant, unless it is over its rate.
+macro_rules! tenant_log {
+    ($log:expr, $level:ident, $($event:tt)+) => {
+        if tracing::enabled!(tracing::Level::$level) && $log.admit_line(tracing::Level::$level) {
+            tracing::event!(tracing::Level::$level, tenant = $log.name(), $($event)+);
+        }
+    };
+}
+pub(crate) use tenant_log;
+
+/// For a tenant with no rate of its own, since any client can cause these.
+const REFUSALS_A_SECOND: u32 = 10;
+
+/// Each is counted apart, so that a flood of one hides none of the others.
+enum Kind {
+    Chatter,
+    Error,
+    Refusal,
+}
+
+pub struct TenantLog {
+    name: String,
+    lines_a_second: Option<u32>,
+    /// For each kind, when the current second began and how many lines were offered in it.
+    windows: [Mutex<(Instant, u64)>; 3],
+}
+
+impl TenantLog {
+    pub fn new(name: &str, lines_a_second: Option<u32>) -> Self {
+        Self { name: name.to_owned(), lines_a_second, windows: [(); 3].map(|()| Mutex::new((Instant::now(), 0))) }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn admit_line(&self, level: Level) -> bool {
+        self.admit(if level == Level::ERROR { Kind::Error } else { Kind::Chatter })
+    }
+
+    fn admit(&self, kind: Kind) -> bool {
+        let least = matches!(kind, Kind::Refusal).then_some(REFUSALS_A_SECOND);
+        let Some(rate) = self.lines_a_second.or(least).map(u64::from) else { return true };
+        let offered = {
+            let mut window = self.windows[kind as usize].lock();
+            if window.0.elapsed() >= Duration::from_secs(1) {
+                *window = (Instant::now(), 0);
+            }
+            window.1 += 1;
+            window.1
+        };
+        if offered == rate + 1 && self.lines_a_second.is_some() {
+            let (event, limit) = ("limit_reached", "limits.log_rate");
+            tracing::warn!(tenant = self.name, event, limit, "dropping log lines for the rest of this second");
+        }
+        offered <= rate
+    }
+
+    /// Reports a refusal. `limit` is the setting to raise.
+    pub fn limit_reached(&self, limit: &str, consequence: impl Display) {
+        if self.admit(Kind::Refusal) {
+            tracing::warn!(tenant = self.name, event = "limit_reached", limit, "{consequence}");
+        }
+    }
+}

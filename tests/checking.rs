@@ -1,0 +1,109 @@
+//! `kraal config`.
+
+use crate::support::{KRAAL, checkout, folder_with, kraal_in, own_user};
+use serde_json::Value;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
+
+const SITE: &str = "[tenants.site]\nhosts = ['*']\ndir = 'site'\n";
+
+fn check(folder: &Path) -> (bool, String) {
+    kraal_in(folder, &["config", "--check", "kraal.toml", "--user", &own_user()])
+}
+
+#[track_caller]
+fn assert_invalid((passed, report): (bool, String), problems: &[&str]) {
+    assert!(
+        !passed && report.starts_with("config: INVALID\n") && report.lines().count() == problems.len() + 1,
+        "{report}"
+    );
+    problems.iter().for_each(|problem| assert!(report.contains(problem), "{report}"));
+}
+
+#[test]
+fn a_sound_manifest_passes_and_nothing_is_created() {
+    let folder = folder_with(&[("kraal.toml", &format!("{SITE}writable = ['data']")), ("site/", "")]);
+    assert_eq!(check(folder.path()), (true, "config: OK\n".into()));
+    assert!(!folder.path().join("state").exists() && !folder.path().join("site/data").exists());
+    assert!(check(&checkout().join("examples")).0);
+}
+
+#[test]
+fn what_would_cost_only_one_tenant_fails_the_check_too_and_all_is_told_at_once() {
+    let manifest = format!("include = 'more.toml'\nservr = 1\n{SITE}entry = 'app.php'");
+    let folder = folder_with(&[("kraal.toml", &manifest), ("more.toml", "[tenants.x]\ndir = 'site'"), ("site/", "")]);
+    let problems = [
+        "kraal.toml:2: unknown key `servr`",
+        "kraal.toml:3: `site`: cannot find its entry",
+        "more.toml:1: a tenant needs `hosts`",
+    ];
+    assert_invalid(check(folder.path()), &problems);
+}
+
+#[test]
+fn files_that_the_servers_user_cannot_use_are_reported() {
+    let manifest = format!("{SITE}writable = ['cache']");
+    let folder = folder_with(&[("kraal.toml", &manifest), ("site/a.php", ""), ("site/b.php", ""), ("site/cache/", "")]);
+    for (path, mode) in [("", 0o755), ("site/b.php", 0o200), ("site/cache", 0o555)] {
+        fs::set_permissions(folder.path().join(path), Permissions::from_mode(mode)).unwrap();
+    }
+    // With no --user, root checks as www-data.
+    let checked = kraal_in(folder.path(), &["config", "--check", "kraal.toml"]);
+    assert_invalid(checked, &["site/b.php: change its owner or its mode", "cannot write to"]);
+}
+
+#[test]
+fn a_tenant_may_change_neither_the_manifest_nor_the_way_to_anothers_folder() {
+    let folder = folder_with(&[("kraal.toml", "[tenants.site]\nhosts = ['*']\ndir = '.'\nwritable = ['.']")]);
+    assert_invalid(check(folder.path()), &["could change the manifest", "could change the state folder"]);
+
+    let manifest = format!("{SITE}writable = ['data']\n[tenants.other]\nhosts = ['other']\ndir = 'site/data/link'");
+    let folder = folder_with(&[("kraal.toml", &manifest), ("site/data/", ""), ("other/", "")]);
+    symlink("../../other", folder.path().join("site/data/link")).unwrap();
+    assert_invalid(check(folder.path()), &["kraal.toml:7: the tenant `site` could change the link"]);
+}
+
+#[test]
+fn with_no_manifest_the_variables_are_checked() {
+    let folder = folder_with(&[("public/", "")]);
+    let check = |workers: &str| {
+        let mut kraal = std::process::Command::new(KRAAL);
+        kraal.args(["config", "--check", "--user", &own_user()]).env_clear().env("PHP_WORKERS", workers);
+        let output = kraal.env("DOCUMENT_ROOT", folder.path().join("public")).output().unwrap();
+        (output.status.success(), String::from_utf8(output.stdout).unwrap())
+    };
+    assert!(check("2").0);
+    assert_invalid(check("8:2"), &["PHP_WORKERS: cannot use `8:2`"]);
+}
+
+#[test]
+fn the_schema_accepts_the_examples_and_refuses_a_misspelt_key() {
+    let folder = folder_with(&[("schema.json", &kraal_in(&checkout(), &["config", "--schema"]).1)]);
+    let fits = |manifest: &str| {
+        let code = "import json, sys, tomllib, jsonschema
+jsonschema.validate(tomllib.load(open(sys.argv[1], 'rb')), json.load(open('schema.json')))";
+        let mut python = std::process::Command::new("/usr/bin/python3");
+        let output = python.current_dir(&folder).args(["-c", code]).arg(checkout().join(manifest)).output().unwrap();
+        String::from_utf8(output.stderr).unwrap()
+    };
+    assert_eq!(fits("examples/kraal.toml"), "");
+    assert!(fits("tests/fixtures/manifests/misspelt-limit.toml").contains("Additional properties are not allowed"));
+}
+
+#[test]
+fn the_manual_names_every_key_of_the_schema() {
+    fn keys(schema: &Value) -> Vec<&str> {
+        let own = schema["properties"].as_object().into_iter().flat_map(|keys| keys.keys().map(String::as_str));
+        let objects = schema.as_object().into_iter().flat_map(|object| object.values());
+        own.chain(objects.chain(schema.as_array().into_iter().flatten()).flat_map(keys)).collect()
+    }
+    let schema = serde_json::from_str(&kraal_in(&checkout(), &["config", "--schema"]).1).unwrap();
+    let page = |name| fs::read_to_string(checkout().join(format!("docs/{name}.md"))).unwrap().to_lowercase();
+    let manual = ["configuration", "variables", "http", "tls"].map(page).concat();
+    let is_named = |key: &&str| {
+        [format!("`{key}`"), format!("{key} = "), format!("[{key}")].iter().any(|form| manual.contains(form))
+    };
+    assert!(keys(&schema).contains(&"request_cpu"));
+    assert_eq!(keys(&schema).into_iter().filter(|key| !is_named(key)).collect::<Vec<_>>(), [""; 0]);
+}

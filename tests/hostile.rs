@@ -1,0 +1,130 @@
+//! A guest that is not PHP, and keeps to nothing: `fixtures/hostile/guest.c`.
+
+use crate::support::services::keys_for;
+use crate::support::{Server, Tenant, checkout, mocks};
+use std::fs;
+use std::io::Read;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+const LIMIT_MIB: u32 = 64;
+
+/// `docs/security.md` states this.
+const MARGIN_MIB: u32 = 24;
+
+static GUEST: LazyLock<PathBuf> = LazyLock::new(|| {
+    let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("hostile-guest");
+    fs::create_dir_all(&folder).unwrap();
+    let source = checkout().join("tests/fixtures/hostile/guest.c");
+    php_wasm_build::build_other_guest(&php_wasm_build::Cache::open().unwrap(), &source, &folder).unwrap();
+    folder
+});
+
+/// Runs `trouble`, and then sees that the host has kept its memory and both tenants are served.
+fn withstand(trouble: impl FnOnce(&Server)) {
+    let limits =
+        format!("limits = {{ memory = '{LIMIT_MIB}MiB', disk = '8MiB', request_time = '1s', stream_time = '1s' }}");
+    let echo = mocks::tcp(mocks::echo);
+    let hostile = Tenant::new("hostile", "hostile").with("entry = 'index.php'\nwritable = ['data']").with(&limits);
+    let tenants = [hostile.with(&keys_for(echo)), Tenant::new("neighbour", "hostile").with("entry = 'index.php'")];
+    let resolver = mocks::Resolver::start(0).address.to_string();
+    let variables = [("KRAAL_GUEST", GUEST.to_str().unwrap()), ("RESOLVERS", &resolver)];
+    let server = Server::with_variables(&tenants, &variables);
+    let is_served = |host| server.request_to(host, "/?hello").send().outcome() == (200, "hello");
+    assert!(is_served("neighbour"));
+    // The peak so far is that of compiling the guest.
+    fs::write(format!("/proc/{}/clear_refs", server.process.0.id()), "5").unwrap();
+    let before = server.process.kibibytes("VmRSS");
+
+    trouble(&server);
+    let grown_mib = server.process.kibibytes("VmHWM").saturating_sub(before) >> 10;
+    println!("the host grew by {grown_mib} MiB");
+    assert!(grown_mib <= LIMIT_MIB + MARGIN_MIB);
+    assert!(server.lines("message", "panicked").is_empty() && is_served("neighbour"));
+    crate::support::eventually("the tenant to be served again", || is_served("hostile").then_some(()));
+}
+
+/// The guest may have said anything, or broken off.
+fn provoke(server: &Server, query: &str) {
+    let mut connection = server.request(&format!("/?{query}")).header("Connection", "close").form("body").begin();
+    let _ = std::io::copy(&mut connection.stream.by_ref().take(1 << 20), &mut std::io::sink());
+}
+
+#[test]
+fn the_hostile_guest_calls_every_import() {
+    let source = fs::read_to_string(checkout().join("tests/fixtures/hostile/guest.c")).unwrap();
+    let wit = fs::read_to_string(checkout().join("wit/guest.wit")).unwrap();
+    let mut imports = 0;
+    for interface in wit.split("\ninterface ").skip(1) {
+        let functions =
+            interface.lines().filter_map(|line| line.split_once(": func(").or(line.split_once(": async func(")));
+        for (function, _) in functions {
+            let name = format!("host_{}_{}(", interface.split(' ').next().unwrap(), function.trim().replace('-', "_"));
+            assert!(source.contains(&name), "{name}");
+            imports += 1;
+        }
+    }
+    assert!(imports > 50);
+}
+
+#[test]
+fn each_import_withstands_wrong_handles_and_huge_lengths() {
+    withstand(|server| {
+        let count: u32 = server.get("/?count").text().parse().unwrap();
+        for (import, seed) in (0..count).flat_map(|import| (1..=4).map(move |seed| (import, seed))) {
+            provoke(server, &format!("one={import}&seed={seed}"));
+        }
+        server.await_line("message", "PHP crashed");
+    });
+}
+
+#[test]
+fn imports_withstand_any_order() {
+    withstand(|server| (1..=60).for_each(|seed| provoke(server, &format!("any&seed={seed}"))));
+}
+
+#[test]
+fn each_flood_meets_its_limit() {
+    for (flood, field, sign) in [
+        ("pages", "limit", "limits.memory"),
+        ("log", "limit", "limits.log_rate"),
+        ("disk", "limit", "limits.disk"),
+        ("open", "limit", "limits.open_files"),
+        ("sockets", "limit", "limits.connections"),
+        ("duplicates", "message", "did not stop at its time limit"),
+        ("spin", "message", "did not stop at its time limit"),
+        ("hang", "event", "instance_lost"),
+        ("recursion", "message", "call stack exhausted"),
+        ("unclaimed-threads", "message", "PHP crashed"),
+        ("disowned-threads", "message", "PHP crashed"),
+        ("claimed-threads", "limit", "limits.fibers"),
+        ("deep-threads", "limit", "limits.memory"),
+    ] {
+        println!("{flood}");
+        withstand(|server| {
+            let _held = [(); 4].map(|()| server.request(&format!("/?{flood}")).begin());
+            server.await_line(field, sign);
+        });
+    }
+}
+
+#[test]
+fn output_that_nobody_reads_is_held_within_the_limit() {
+    withstand(|server| {
+        let _deaf = [(); 16].map(|()| server.request("/?output").begin());
+        server.await_lines(2, "event", "instance_lost");
+    });
+}
+
+#[test]
+fn memory_that_one_tenant_has_used_is_blank_for_the_next() {
+    withstand(|server| {
+        for round in 1..=5 {
+            assert_eq!(server.get("/?scribble").status, 500);
+            server.await_lines(round, "message", "PHP crashed");
+            assert!(server.kraal(&["restart", "neighbour"]).0);
+            assert_eq!(server.request_to("neighbour", "/?search").send().text(), "blank");
+        }
+        assert_eq!(server.get("/?look-at-own").text(), "marked");
+    });
+}

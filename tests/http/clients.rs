@@ -1,0 +1,47 @@
+//! A load generator and a browser, over HTTP/2 and TLS.
+
+use super::classic_with;
+use crate::support::Server;
+use crate::support::process::{Process, output_of};
+use crate::support::tls::{ECDSA, certificate};
+use std::process::{Command, Stdio};
+use tempfile::TempDir;
+
+fn secure_server() -> (Server, TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    certificate(folder.path(), "own", "classic", ECDSA);
+    let [chain, key] = ["own.crt", "own.key"].map(|name| folder.path().join(name).display().to_string());
+    (classic_with("", &[("TLS_CERT", &chain), ("TLS_KEY", &key)]), folder)
+}
+
+#[test]
+fn h2load_gets_every_answer() {
+    let (server, _folder) = secure_server();
+    let mut h2load = Command::new("h2load");
+    h2load.args(["-n", "4000", "-c", "8", "-m", "16", &format!("--connect-to={}", server.address)]);
+    let report = output_of(h2load.args(["https://classic/hello.php", "/apps/browser.html"]));
+    assert!(report.contains("Application protocol: h2") && report.contains("status codes: 4000 2xx"), "{report}");
+}
+
+#[test]
+fn chromium_hears_an_event_stream_and_uploads_a_file() {
+    let (server, folder) = secure_server();
+    let mut chromium = Command::new("chromium");
+    chromium.args([
+        "--headless",
+        "--disable-gpu",
+        "--no-first-run",
+        "--ignore-certificate-errors",
+        "--remote-debugging-port=0",
+    ]);
+    chromium.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
+    // It can reach this server and nothing else.
+    chromium.args(["--no-proxy-server", "--disable-background-networking", "--disable-component-update"]);
+    chromium.arg(format!("--host-resolver-rules=MAP classic {}, MAP * ~NOTFOUND", server.address));
+    chromium.arg(format!("--user-data-dir={}", folder.path().display())).env("HOME", folder.path());
+    let _browser =
+        Process::start(chromium.arg("https://classic/apps/browser.html").stdout(Stdio::null()).stderr(Stdio::null()));
+    server.await_line("message", "done in h2");
+    assert!(std::fs::read_to_string(server.path("data/heard.txt")).unwrap() == "0,1,2".repeat(100_000));
+    server.await_line("message", "shutdown function, aborted: 1");
+}

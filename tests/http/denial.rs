@@ -1,0 +1,169 @@
+//! `PHP_DENY_PATHS`, `.oxphpdeny` and a manifest's `deny`.
+
+use super::{alone, assert_statuses, refused_start};
+use crate::support::{Server, Tenant};
+
+const FALLBACK: (&str, &str) =
+    ("denied.php", "<?php echo $_SERVER['OXPHP_DENIED_PATH'], ' by ', $_SERVER['OXPHP_DENIED_PATTERN'];");
+
+/// All that is not denied gets the index.
+fn with_rules(rules: &str) -> Server {
+    alone(&[(".oxphpdeny", rules)], &[("PHP_DENY_FALLBACK", "403")])
+}
+
+#[test]
+fn php_deny_paths_are_anchored_exact_globs_that_stop_only_scripts() {
+    let server =
+        alone(&[], &[("PHP_DENY_PATHS", "/uploads/**, {api,b?}.php, [x-z]/*.php"), ("PHP_DENY_FALLBACK", "403")]);
+    assert_statuses(
+        &server,
+        403,
+        &["/uploads/shell.php", "/uploads/no/such.php", "/api.php/more", "/b1.php", "/y/a.php"],
+    );
+    assert_statuses(&server, 200, &["/uploads/photo.txt", "/Uploads/shell.php", "/blog/api.php", "/y/deeper/a.php"]);
+}
+
+#[test]
+fn php_deny_paths_are_tested_again_on_the_resolved_script_and_the_fallback_may_be_a_script() {
+    let server = alone(&[FALLBACK], &[("PHP_DENY_PATHS", "/blog/*"), ("PHP_DENY_FALLBACK", "/denied.php")]);
+    std::os::unix::fs::symlink("blog/index.php", server.folder.path().join("public/link.php")).unwrap();
+    assert_eq!(
+        ["/blog/", "/link.php"].map(|path| server.get(path).text()),
+        ["/blog/ by blog/*", "/link.php by blog/*"]
+    );
+}
+
+#[test]
+fn php_deny_paths_are_ignored_with_a_warning_where_only_an_entry_runs() {
+    let server = alone(&[], &[("PHP_DENY_PATHS", "**"), ("ENTRY_FILE", "index.php")]);
+    assert_statuses(&server, 200, &["/", "/index.php"]);
+    assert_eq!(server.await_line("message", "PHP_DENY_PATHS: it is ignored")["level"], "WARN");
+}
+
+#[test]
+fn a_fallback_script_must_exist_not_be_denied_and_not_be_a_workers() {
+    let (files, worker) =
+        ([FALLBACK, (".oxphpdeny", "a")], [("ENTRY_FILE", "../worker.php"), ("WORKER_MODE_ENABLED", "1")]);
+    for (script, more) in
+        [("/missing.php", &[][..]), ("/denied.php", &[("PHP_DENY_PATHS", "*.php")]), ("/denied.php", &worker)]
+    {
+        assert!(
+            refused_start(&files, &[&[("PHP_DENY_FALLBACK", script)], more].concat()).contains("PHP_DENY_FALLBACK")
+        );
+    }
+    assert_statuses(&alone(&[], &[("PHP_DENY_FALLBACK", "/missing.php")]), 200, &["/"]);
+}
+
+#[test]
+fn a_deny_file_skips_a_bom_comments_blank_lines_and_trailing_spaces() {
+    let server = with_rules("\u{feff}style.css  \r\n\r\n# api.php\r\n\\#a\r\n\\!b\r\n\\>c\r\nd\\ \r\n/\r\n");
+    assert_statuses(&server, 403, &["/style.css", "/%23a", "/!b", "/%3Ec", "/d%20"]);
+    assert_statuses(&server, 200, &["/", "/api.php", "/d"]);
+}
+
+#[test]
+fn a_slash_anchors_a_rule_and_a_trailing_one_means_a_folder() {
+    let server = with_rules("any\n/top\nin/ner\nadmin/\n");
+    assert_statuses(&server, 403, &["/x/any", "/any/x", "/top", "/top/", "/in/ner", "/admin/", "/x/admin/y"]);
+    assert_statuses(&server, 200, &["/x/top", "/x/in/ner", "/admin", "/many"]);
+}
+
+#[test]
+fn wildcards_stay_in_a_segment_and_only_a_whole_double_star_leaves_it() {
+    let server = with_rules("/a*z\n/b?\n/c[a-c][!0-9][^0-9]\n/{d,e}\n**/f/g\n/h/**/i\n/j/**\n/k**z\n");
+    assert_statuses(
+        &server,
+        403,
+        &["/abcz", "/b1", "/cbxx", "/%7Bd,e%7D", "/1/2/f/g", "/h/i", "/h/1/2/i", "/j/1/2", "/k1z"],
+    );
+    assert_statuses(&server, 200, &["/a/z", "/b%C3%A9", "/cb1x", "/d", "/j", "/k/z"]);
+}
+
+#[test]
+fn the_last_match_wins_but_nothing_is_allowed_again_below_a_denied_folder() {
+    let server = with_rules("*.txt\n!good.txt\nprivate/\n!private/a.css\n");
+    assert_statuses(&server, 403, &["/bad.txt", "/private/a.css", "/private/good.txt"]);
+    assert_statuses(&server, 200, &["/good.txt"]);
+}
+
+#[test]
+fn a_deny_ignores_case_and_folds_look_alikes_and_an_allow_is_exact() {
+    let server = with_rules("*.key\nclass\nfile\n!public.key\n");
+    assert_statuses(
+        &server,
+        403,
+        &["/A.KEY", "/a.%E2%84%AAey", "/cla%C3%9F", "/cla%C5%BFs", "/%EF%AC%81le", "/PUBLIC.key"],
+    );
+    assert_statuses(&server, 200, &["/public.key"]);
+}
+
+#[test]
+fn the_request_path_is_judged_and_so_is_the_script_that_it_starts_with() {
+    let server = with_rules("/blog/index.php\n/api.php\n");
+    assert_statuses(&server, 403, &["/blog/index.php", "/api.php/rest", "//api%2ephp"]);
+    assert_statuses(&server, 200, &["/blog/"]);
+}
+
+#[test]
+fn a_route_rule_sends_a_file_to_the_entry_unless_it_is_denied() {
+    let files = [
+        (".oxphpdeny", "secret.txt\n> uploads/\n!uploads/photo.txt"),
+        ("index.php", "<?php echo $_SERVER['REQUEST_URI'];"),
+    ];
+    let server = alone(&files, &[("ENTRY_FILE", "index.php")]);
+    assert_eq!(server.get("/uploads/photo.txt?a").text(), "/uploads/photo.txt?a");
+    assert_statuses(&server, 404, &["/uploads/secret.txt"]);
+}
+
+#[test]
+fn the_deny_file_beats_php_deny_paths_and_names_its_rule_as_written() {
+    let variables = [("PHP_DENY_PATHS", "api.php"), ("PHP_DENY_FALLBACK", "/denied.php")];
+    assert_eq!(alone(&[FALLBACK, (".oxphpdeny", "/API.*")], &variables).get("/api.php").text(), "/api.php by /API.*");
+}
+
+#[test]
+fn a_path_too_long_to_judge_is_not_found() {
+    let server = with_rules("secret");
+    assert_statuses(&server, 200, &[&"/a".repeat(64)]);
+    assert_statuses(&server, 404, &[&"/a".repeat(65), &format!("/{}", "a".repeat(99)).repeat(40)]);
+}
+
+#[test]
+fn a_malformed_deny_file_stops_the_start_with_its_line() {
+    let long = "a".repeat(129);
+    for rule in [
+        "!>x",
+        ">",
+        " x",
+        "x\t",
+        "a//b",
+        "a\0",
+        "a\\/b",
+        "[a/]",
+        "[a\\]]",
+        "[[:alpha:]]",
+        "[é]",
+        "[z-a]",
+        "[a-c-e]",
+        "[!a]",
+        "> x",
+        &long,
+    ] {
+        let message = refused_start(&[(".oxphpdeny", &format!("fine\n{rule}\n"))], &[]);
+        assert!(message.contains("/public/.oxphpdeny: line 2: "), "{rule}: {message}");
+    }
+    for file in [(".oxphpdeny", &*"a\n".repeat(257)), (".oxphpdeny", &"#".repeat((1 << 20) + 1)), (".oxphpdeny/", "")] {
+        assert!(refused_start(&[file], &[]).contains(".oxphpdeny: "));
+    }
+}
+
+#[test]
+fn under_a_manifest_its_rules_beat_the_file_and_a_bad_file_costs_only_its_tenant() {
+    let mut server = Server::of(&[Tenant::classic().with("deny = ['hello.php']"), Tenant::worker()]);
+    server.write("classic/.oxphpdeny", "!hello.php\n/sapi/");
+    server.write("worker/.oxphpdeny", "a//b");
+    server.start_again();
+    assert_statuses(&server, 404, &["/hello.php", "/sapi/headers.php"]);
+    assert_eq!(server.call("strlen", &["ab"]), 2);
+    assert_eq!(server.request_to("worker", "/hello.php").send().status, 503);
+}

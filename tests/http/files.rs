@@ -1,0 +1,129 @@
+//! Static files: validators, ranges and the cache.
+
+use super::{alone, assert_headers, classic, put};
+use crate::support::{Server, eventually};
+use std::fs::File;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+const TAG: &str = "\"10-3b9aca00\"";
+const DATE: &str = "Sun, 09 Sep 2001 01:46:40 GMT";
+
+fn set_time(server: &Server, name: &str, time: SystemTime) {
+    File::open(server.path(name)).unwrap().set_modified(time).unwrap();
+}
+
+fn with_digits(keys: &str) -> Server {
+    let server = classic(keys);
+    put(&server, "digits.txt", "0123456789");
+    set_time(&server, "digits.txt", UNIX_EPOCH + Duration::from_secs(1_000_000_000));
+    server
+}
+
+#[test]
+fn a_file_has_validators_and_a_lifetime_unless_that_is_off() {
+    for (keys, age) in [("", 2_592_000), ("static_max_age = '1Y'", 31_536_000), ("static_max_age = 90", 90)] {
+        let control = format!("public, max-age={age}");
+        let expected =
+            [("cache-control", &*control), ("etag", TAG), ("last-modified", DATE), ("accept-ranges", "bytes")];
+        assert_headers(&with_digits(keys).get("/digits.txt"), &expected);
+    }
+    let expected = [("cache-control", ""), ("etag", ""), ("last-modified", ""), ("accept-ranges", "bytes")];
+    assert_headers(&with_digits("static_max_age = 'off'").get("/digits.txt"), &expected);
+}
+
+#[test]
+fn if_none_match_outranks_if_modified_since() {
+    let server = with_digits("");
+    let request = || server.request("/digits.txt");
+    assert_eq!(request().header("If-None-Match", format!("\"other\", W/{TAG}")).send().outcome(), (304, ""));
+    assert_eq!(request().header("If-Modified-Since", DATE).send().status, 304);
+    assert_eq!(request().header("If-Modified-Since", DATE.replace(":40", ":39")).send().status, 200);
+    assert_eq!(request().header("If-Modified-Since", DATE).header("If-None-Match", "\"other\"").send().status, 200);
+    assert_eq!(request().header("If-Match", "\"other\"").send().status, 412);
+}
+
+#[test]
+fn one_range_is_a_206_and_several_are_the_whole() {
+    let server = with_digits("");
+    for (range, status, body, part) in [
+        ("2-4", 206, "234", "bytes 2-4/10"),
+        ("7-", 206, "789", "bytes 7-9/10"),
+        ("-2", 206, "89", "bytes 8-9/10"),
+        ("8-99", 206, "89", "bytes 8-9/10"),
+        ("-99", 206, "0123456789", "bytes 0-9/10"),
+        ("10-", 416, "416 Range Not Satisfiable", "bytes */10"),
+        ("0-1,4-5", 200, "0123456789", ""),
+        ("x", 200, "0123456789", ""),
+    ] {
+        let request = server.request("/digits.txt").header("Range", format!("bytes={range}"));
+        assert_eq!(request.send().outcome(), (status, body), "{range}");
+        assert_headers(
+            &request.method("HEAD").send(),
+            &[("content-range", part), ("content-length", &body.len().to_string())],
+        );
+    }
+    put(&server, "empty.txt", "");
+    assert_eq!(server.request("/empty.txt").header("Range", "bytes=0-").send().status, 416);
+}
+
+#[test]
+fn a_stale_if_range_gets_the_whole_and_a_date_counts_once_its_second_is_over() {
+    let server = with_digits("");
+    let status =
+        |path, known: &str| server.request(path).header("Range", "bytes=0-0").header("If-Range", known).send().status;
+    let known = [TAG, DATE, "\"other\"", &format!("W/{TAG}"), &DATE.replace(":40", ":41")];
+    assert_eq!(known.map(|known| status("/digits.txt", known)), [206, 206, 200, 200, 200]);
+    put(&server, "new.txt", "new");
+    set_time(&server, "new.txt", SystemTime::now() + Duration::from_secs(600));
+    assert_eq!(status("/new.txt", server.get("/new.txt").header("last-modified").unwrap()), 200);
+}
+
+#[test]
+fn a_range_is_ignored_for_php_and_for_what_is_compressed() {
+    let server = classic("");
+    put(&server, "page.css", "a".repeat(1000));
+    assert_eq!(server.request("/hello.php").header("Range", "bytes=0-0").send().outcome(), (200, "hello"));
+    let request = server.request("/page.css").header("Range", "bytes=0-0");
+    assert_eq!([request.send().status, request.header("Accept-Encoding", "gzip").send().status], [206, 200]);
+}
+
+#[test]
+fn a_large_file_is_streamed_with_its_length_and_in_ranges() {
+    let (server, large) = (classic(""), (0..=250).cycle().take(3 << 20).collect::<Vec<u8>>());
+    put(&server, "large.bin", &large);
+    assert_headers(&server.get("/large.bin"), &[("content-length", "3145728"), ("transfer-encoding", "")]);
+    assert!(
+        server.request("/large.bin").header("Range", "bytes=70000-2000000").send().body == large[70_000..=2_000_000]
+    );
+    put(&server, "large.bin", "changed");
+    assert_eq!(server.get("/large.bin").text(), "changed");
+}
+
+#[test]
+fn a_cached_file_stays_stale_unless_it_is_revalidated_as_under_a_manifest() {
+    let (stale, revalidated, tenant) = (alone(&[], &[]), alone(&[], &[("STATIC_REVALIDATE", "On")]), classic(""));
+    let changes = [(&stale, "public/a.txt"), (&revalidated, "public/a.txt"), (&tenant, "classic/a.txt")];
+    for (server, name) in changes {
+        server.write(name, "old");
+        assert_eq!(server.get("/a.txt").text(), "old");
+        server.write(name, "new");
+    }
+    for server in [&revalidated, &tenant] {
+        eventually("the change to show", || (server.get("/a.txt").text() == "new").then_some(()));
+    }
+    assert_eq!(stale.get("/a.txt").text(), "old");
+}
+
+#[test]
+fn the_cache_evicts_what_was_used_longest_ago() {
+    // It may have an eighth of the tenant's memory.
+    let server = classic("static_revalidate = false\nlimits.memory = '32MiB'");
+    let first_byte = |name: &str| server.get(&format!("/{name}.bin")).body[0];
+    for name in ["old", "used", "a", "b", "c", "d"] {
+        put(&server, &format!("{name}.bin"), vec![1; 1_000_000]);
+        assert_eq!(first_byte(name), 1);
+        put(&server, &format!("{name}.bin"), vec![2; 1_000_000]);
+        assert!(name == "old" || first_byte("used") == 1);
+    }
+    assert_eq!(first_byte("old"), 2);
+}

@@ -1,0 +1,79 @@
+//! The HTTP front, rule by rule.
+
+mod abuse;
+mod admission;
+mod clients;
+mod compression;
+mod denial;
+mod drain;
+mod files;
+mod headers;
+mod internal;
+mod protocol;
+mod proxies;
+mod routing;
+mod rules;
+mod spooling;
+mod tls;
+mod variables;
+
+use crate::support::client::Response;
+use crate::support::process::copy_folder;
+use crate::support::{KRAAL, Server, Tenant, checkout, own_user, write};
+use std::fs;
+use std::process::Command;
+use tempfile::TempDir;
+
+type Pairs<'a> = &'a [(&'a str, &'a str)];
+
+fn classic(keys: &str) -> Server {
+    Tenant::classic().with(keys).serve()
+}
+
+fn classic_with(keys: &str, variables: Pairs) -> Server {
+    Server::with_variables(&[Tenant::classic().with(keys)], variables)
+}
+
+/// The fixture `routing`, with more files in its document root.
+fn routing_folder(files: Pairs) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    copy_folder(&checkout().join("tests/fixtures/routing/."), folder.path());
+    files.iter().for_each(|(name, contents)| write(&folder.path().join("public"), name, contents));
+    folder
+}
+
+/// Serves that folder with no manifest.
+fn alone(files: Pairs, variables: Pairs) -> Server {
+    Server::start(routing_folder(files), &[], &[&[("DOCUMENT_ROOT", "public")], variables].concat())
+}
+
+/// What the same says when it refuses to start.
+#[track_caller]
+fn refused_start(files: Pairs, variables: Pairs) -> String {
+    let (folder, mut kraal) = (routing_folder(files), Command::new("timeout"));
+    kraal.args(["30", KRAAL, "serve", "--user", &own_user()]).current_dir(&folder).env_clear();
+    kraal.envs([("DOCUMENT_ROOT", "public"), ("LISTEN_ADDR", "127.0.0.1:0")]).envs(variables.iter().copied());
+    let output = kraal.output().unwrap();
+    assert_eq!(output.status.code(), Some(1), "{files:?} {variables:?}");
+    String::from_utf8(output.stderr).unwrap()
+}
+
+/// Writes a file of the first tenant's.
+fn put(server: &Server, name: &str, contents: impl AsRef<[u8]>) {
+    fs::write(server.path(name), contents).unwrap();
+}
+
+/// An empty value stands for a header that is absent.
+#[track_caller]
+fn assert_headers(response: &Response, expected: Pairs) {
+    for (name, value) in expected {
+        assert_eq!(response.all(name).join(" | "), *value, "{name}");
+    }
+}
+
+#[track_caller]
+fn assert_statuses(server: &Server, status: u16, paths: &[&str]) {
+    for path in paths {
+        assert_eq!(server.get(path).status, status, "{path}");
+    }
+}

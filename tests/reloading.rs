@@ -1,0 +1,157 @@
+//! Changing the tenants of a running server.
+
+use crate::support::{Server, Tenant, at_once, eventually, folder_with};
+use rustix::process::Signal;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+fn worker(name: &'static str) -> Tenant {
+    Tenant::worker().named(name).with("workers = 1")
+}
+
+fn instance(server: &Server, host: &str) -> String {
+    server.request_to(host, "/workers/instance.php").send().text()
+}
+
+#[track_caller]
+fn assert_fails((succeeded, report): (bool, String), reason: &str) {
+    assert!(!succeeded && report.contains(reason), "{report}");
+}
+
+#[test]
+fn sighup_adds_changes_and_removes_tenants_and_leaves_the_rest_their_instances() {
+    let server = Server::of(&[worker("changed").with("env.V = 'old'"), worker("kept"), worker("removed")]);
+    let kept = instance(&server, "kept");
+    let mut parked = ["changed", "removed"].map(|host| server.request_to(host, "/workers/park.php").begin());
+    server.await_lines(2, "message", "parked");
+    server.edit_manifest(|old| {
+        let old = old.replace("'old'", "'new'");
+        format!("\n\n{}[tenants.added]\nhosts = ['added']\ndir = 'new'", old.split("[tenants.removed]").next().unwrap())
+    });
+    server.write("new/index.php", "added");
+    server.process.signal(Signal::HUP);
+    let line = server.await_line("event", "reloaded");
+    assert_eq!([&line["added"], &line["changed"], &line["removed"]], [1, 1, 1]);
+
+    assert_eq!((instance(&server, "kept"), server.call("getenv", &["V"])), (kept, "new".into()));
+    assert_eq!(["added", "removed"].map(|host| server.request_to(host, "/").send().status), [200, 404]);
+    ["changed/data/go", "removed/data/go"].iter().for_each(|sign| server.write(sign, ""));
+    parked.iter_mut().for_each(|connection| drop(connection.response().text()));
+    server.await_lines(2, "message", "the worker script went on after its loop");
+}
+
+#[test]
+fn no_request_is_dropped_while_its_tenant_is_replaced_again_and_again() {
+    let server = Server::of(&[Tenant::classic().with("env.V = 0"), worker("worker")]);
+    let is_over = AtomicBool::new(false);
+    let served = at_once(9, |number| {
+        let mut served = 0;
+        while number > 0 && !is_over.load(Relaxed) {
+            let request = server.request_to(["classic", "worker"][number % 2], "/sapi/echo-body.php");
+            assert_eq!(request.post("text/plain", "body").send().text(), "body");
+            served += 1;
+        }
+        let replace = |version: u32| {
+            server.edit_manifest(|old| old.replace(&format!("V = {version}"), &format!("V = {}", version + 1)));
+            server.kraal(&["reload"]).0 && server.kraal(&["restart", "worker"]).0
+        };
+        let is_fine = number > 0 || (0..20).all(replace);
+        is_over.store(true, Relaxed);
+        assert!(is_fine);
+        served
+    });
+    assert!(served.iter().sum::<u32>() > 0 && server.call("getenv", &["V"]) == "20");
+}
+
+#[test]
+fn a_bad_manifest_leaves_the_old_one_serving_and_says_why() {
+    let server = worker("site").serve();
+    let before = instance(&server, "site");
+    server.edit_manifest(|old| old.replace("workers = 1", "workers = 'many'"));
+    assert_fails(server.kraal(&["reload"]), "the old manifest stays in force: kraal.toml:8: cannot use `many`");
+    server.await_line("event", "reload_failed");
+    assert_eq!(instance(&server, "site"), before);
+    assert!(server.kraal(&["restart", "site"]).0 && instance(&server, "site") != before);
+}
+
+#[test]
+fn what_only_a_new_process_could_do_says_restart_needed() {
+    let (server, elsewhere) = (worker("site").serve(), folder_with(&[]));
+    server.edit_manifest(|old| format!("[server]\nmemory = '1GiB'\n{old}"));
+    let (succeeded, report) = server.kraal(&["reload"]);
+    assert!(succeeded && report.contains("[server] has changed, and is not applied: restart needed"), "{report}");
+    server.edit_manifest(|old| format!("{old}[tenants.far]\nhosts = ['far']\ndir = '{}'", elsewhere.path().display()));
+    assert_fails(server.kraal(&["reload"]), "outside what the server could open when it started: restart needed");
+    assert_eq!(server.request_to("far", "/").send().status, 404);
+}
+
+#[test]
+fn the_tenants_of_an_included_file_that_breaks_keep_their_hosts() {
+    let tenant = "[tenants.shop]\nhosts = ['shop']\ndir = 'site'";
+    let manifest = "include = ['shop.toml']\n[tenants.rest]\nhosts = ['*']\ndir = 'site'";
+    let folder = folder_with(&[("kraal.toml", manifest), ("shop.toml", tenant), ("site/index.php", "")]);
+    let server = Server::start(folder, &["kraal.toml"], &[]);
+    let statuses = || ["shop", "other"].map(|host| server.request_to(host, "/").send().status);
+    server.write("shop.toml", "[tenants");
+    assert_fails(server.kraal(&["reload"]), "not all could be applied: shop.toml:1");
+    assert_eq!(statuses(), [503, 200]);
+    server.write("shop.toml", tenant);
+    assert!(server.kraal(&["reload"]).0 && statuses() == [200, 200]);
+}
+
+#[test]
+fn a_restart_follows_a_swapped_link_and_reads_secrets_anew() {
+    let releases = folder_with(&[("1/index.php", "1 <?= getenv('KEY');"), ("2/index.php", "2 <?= getenv('KEY');")]);
+    let deploy = |release: &str| {
+        symlink(release, releases.path().join("next")).unwrap();
+        fs::rename(releases.path().join("next"), releases.path().join("current")).unwrap();
+    };
+    deploy("1");
+    let manifest =
+        format!("[tenants.site]\nhosts = ['*']\ndir = '{}/current'\nenv.KEY.file = 'key'", releases.path().display());
+    let server = Server::start(folder_with(&[("kraal.toml", &manifest), ("key", "old")]), &["kraal.toml"], &[]);
+    deploy("2");
+    server.write("key", "new");
+    assert_eq!(server.get("/").text(), "1 old");
+    assert_eq!(server.kraal(&["restart", "site"]), (true, "restarted site\n".into()));
+    assert_eq!(server.get("/").text(), "2 new");
+
+    deploy("3");
+    assert_fails(server.kraal(&["restart", "site"]), "`site` is left as it was");
+    assert_fails(server.kraal(&["restart", "other"]), "no tenant `other`");
+    assert_eq!(server.get("/").text(), "2 new");
+}
+
+#[test]
+fn a_disabled_tenant_stops_at_once_and_answers_503() {
+    let server = Server::of(&[worker("hacked").with("enabled = true\nlimits.request_time = '1h'"), worker("other")]);
+    let mut parked = server.request("/workers/park.php").begin();
+    server.await_line("message", "parked");
+    server.edit_manifest(|old| old.replace("true", "false"));
+    assert!(server.kraal(&["reload"]).0);
+    assert_eq!([parked.response().status, server.get("/hello.php").status], [503, 503]);
+    assert_eq!(server.request_to("other", "/hello.php").send().status, 200);
+    assert_fails(server.kraal(&["restart", "hacked"]), "enabled = false");
+    server.edit_manifest(|old| old.replace("false", "true"));
+    assert!(server.kraal(&["reload"]).0 && server.get("/hello.php").status == 200);
+}
+
+#[test]
+fn with_no_manifest_sighup_restarts_php() {
+    let script = "<?php $born = random_int(0, PHP_INT_MAX); oxphp_worker(fn () => print $born);";
+    let variables = [("ENTRY_FILE", "app.php"), ("WORKER_MODE_ENABLED", "1"), ("PHP_WORKERS", "1")];
+    let server = Server::start(folder_with(&[("app.php", script)]), &["."], &variables);
+    let before = server.get("/").text();
+    server.process.signal(Signal::HUP);
+    eventually("another instance", || (server.get("/").text() != before).then_some(()));
+}
+
+#[test]
+fn a_command_says_when_no_server_is_running() {
+    let mut server = Tenant::classic().serve();
+    server.process.ask_to_stop();
+    server.process.wait();
+    assert_fails(server.kraal(&["restart", "classic"]), "cannot reach a server");
+}

@@ -1,0 +1,49 @@
+//! What the process gives up, in case a guest breaks out.
+
+use crate::support::{KRAAL, Server, Tenant, folder_with};
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::process::Command;
+
+#[test]
+fn every_thread_is_inside_the_wall_and_none_is_root() {
+    let script =
+        "<?php touch('/tmp/made'); chmod('/tmp/made', 0640); touch('/tmp/made', 5); echo filemtime('/tmp/made');";
+    let folder =
+        folder_with(&[("kraal.toml", "[tenants.site]\nhosts = ['*']\ndir = 'site'"), ("site/index.php", script)]);
+    fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
+    let server = Server::start_as(Command::new(KRAAL).args(["serve", "kraal.toml"]), folder, &[]);
+    assert_eq!(server.get("/").text(), "5");
+    let made = server.folder.path().join("state/tenants/site/tmp/made").metadata().unwrap();
+    assert!(made.uid() != 0 && made.mode() & 0o777 == 0o640);
+
+    let threads: Vec<_> = fs::read_dir(format!("/proc/{}/task", server.process.0.id())).unwrap().flatten().collect();
+    assert!(threads.len() > 3);
+    for status in threads.iter().filter_map(|thread| fs::read_to_string(thread.path().join("status")).ok()) {
+        let user = format!("Uid:{}\n", format!("\t{}", made.uid()).repeat(4));
+        for line in [&user, "NoNewPrivs:\t1\n", "Seccomp:\t2\n", "CapPrm:\t0000000000000000\n"] {
+            assert!(status.contains(line), "{line} is not in {status}");
+        }
+    }
+    let line = server.await_line("event", "confined");
+    assert!(line["seccomp"] == true && line["user"] != "root", "{line}");
+    assert!(server.kraal(&["restart", "site"]).0 && server.get("/").text() == "5");
+}
+
+#[test]
+fn where_the_log_says_that_landlock_is_on_nothing_else_can_be_opened() {
+    let elsewhere = folder_with(&[]);
+    let mount = format!("mounts = [{{ host = '{}/later', guest = '/later' }}]", elsewhere.path().display());
+    let server = Tenant::classic().with(&mount).serve();
+    crate::support::write(elsewhere.path(), "later/file", "read");
+    let is_on = server.await_line("event", "confined")["landlock"] != "off";
+    let read = server.call("file_get_contents", &["/later/file"]);
+    assert!(if is_on { read.as_str().unwrap().contains("Permission denied") } else { read == "read" }, "{read}");
+}
+
+#[test]
+fn a_user_that_does_not_exist_stops_the_start() {
+    let folder = folder_with(&[("kraal.toml", "server.listen_addr = 0\n[tenants.site]\nhosts = ['*']\ndir = '.'")]);
+    let (succeeded, message) = crate::support::kraal_in(folder.path(), &["serve", "--user", "no-one", "kraal.toml"]);
+    assert!(!succeeded && message.contains("there is no user `no-one`"), "{message}");
+}
