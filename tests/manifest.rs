@@ -69,14 +69,17 @@ fn a_fault_in_an_included_file_or_a_missing_folder_costs_only_those_tenants() {
         ("tenants.d/good.toml", &tenant("good", "dir = 'site'")),
         ("tenants.d/.good.toml", "an editor's copy"),
         ("tenants.d/misspelt.toml", &tenant("misspelt", "dir = 'site'\nlimits.memroy = '1GiB'")),
-        ("tenants.d/greedy.toml", &tenant("greedy", "dir = '.'\nwritable = ['site']")),
+        ("tenants.d/greedy.toml", &tenant("greedy", "dir = 'shared'\nwritable = ['.']")),
+        ("tenants.d/nosy.toml", &tenant("nosy", "dir = 'shared'")),
+        ("shared/index.php", "served"),
         ("site/index.php", "served"),
     ]);
     let server = Server::start(folder, &["kraal.toml"], &[]);
-    let statuses = || ["good", "misspelt", "greedy", "missing"].map(|host| server.request_to(host, "/").send().status);
-    assert_eq!(statuses(), [200, 503, 503, 503]);
+    let statuses =
+        || ["good", "misspelt", "greedy", "nosy", "missing"].map(|host| server.request_to(host, "/").send().status);
+    assert_eq!(statuses(), [200, 503, 503, 503, 503]);
     server.await_line("message", "tenants.d/misspelt.toml:4: unknown key `memroy`");
     assert_eq!(server.await_line("event", "tenant_disabled")["tenant"], "missing");
     server.write("later/index.php", "served");
-    assert_eq!(statuses(), [200, 503, 503, 200]);
+    assert_eq!(statuses(), [200, 503, 503, 503, 200]);
 }

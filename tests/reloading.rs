@@ -155,3 +155,20 @@ fn a_command_says_when_no_server_is_running() {
     server.process.wait();
     assert_fails(server.kraal(&["restart", "classic"]), "cannot reach a server");
 }
+
+#[test]
+fn a_new_file_that_claims_a_tenants_name_host_or_folder_changes_nothing() {
+    let shop = "[tenants.shop]\nhosts = ['shop']\ndir = 'site'\nwritable = ['.']";
+    let folder = folder_with(&[
+        ("kraal.toml", "include = ['*.d']"),
+        ("shop.d", shop),
+        ("site/index.php", "shop"),
+        ("other/", ""),
+    ]);
+    let server = Server::start(folder, &["kraal.toml"], &[]);
+    for (name, host, dir) in [("shop", "new", "other"), ("new", "shop", "other"), ("new", "new", "site")] {
+        server.write("new.d", &format!("[tenants.{name}]\nhosts = ['{host}']\ndir = '{dir}'"));
+        assert_fails(server.kraal(&["reload"]), "the old manifest stays in force");
+        assert_eq!(["shop", "new"].map(|host| server.request_to(host, "/").send().status), [200, 404]);
+    }
+}

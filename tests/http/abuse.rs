@@ -65,7 +65,10 @@ fn unread_responses_are_timed_out_in_both_protocols() {
         let _open: Vec<_> = paths
             .map(|path| {
                 let mut session = Session::open(server.address);
-                session.send(&[Frame::get(1, "classic", path, &[])]).unwrap();
+                let streams = if path.ends_with(".bin") { 5 } else { 1 };
+                session
+                    .send(&(0..streams).map(|n| Frame::get(2 * n + 1, "classic", path, &[])).collect::<Vec<_>>())
+                    .unwrap();
                 (server.request(path).begin(), session)
             })
             .collect();

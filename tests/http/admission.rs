@@ -2,7 +2,7 @@
 
 use super::{Pairs, assert_headers, classic_with, put};
 use crate::support::client::Connection;
-use crate::support::{Server, Tenant, at_once, eventually};
+use crate::support::{Server, Tenant, at_once, eventually, h2};
 use std::time::{Duration, Instant};
 
 /// A server whose only instance is held until the sign.
@@ -146,4 +146,15 @@ fn no_tenant_can_use_up_the_connections_of_the_others() {
     assert_eq!(server.request_to("worker", "/hello.php").send().text(), "hello");
     drop(open);
     eventually("its share to come back", || kept(0));
+}
+
+#[test]
+fn an_http2_connection_that_no_tenant_has_taken_cannot_stay() {
+    let server = classic_with("", &[("HEADER_TIMEOUT_SECONDS", "1"), ("WRITE_TIMEOUT_SECONDS", "600")]);
+    let mut session = h2::Session::open(server.address);
+    let no_window = h2::Frame::new(h2::SETTINGS, 0, 0, [0, 4, 0, 0, 0, 0]);
+    let start = Instant::now();
+    session.send(&[no_window, h2::Frame::get(1, "nobody", "/", &[])]).unwrap();
+    session.0.await_close();
+    assert!(start.elapsed() < Duration::from_secs(15));
 }

@@ -244,10 +244,14 @@ fn links_may_lead_to_an_allowed_file_exactly_and_to_all_of_an_allowed_folder() {
 #[test]
 fn under_a_manifest_php_source_is_never_served_as_a_file() {
     let server = site("");
-    for name in ["a.inc", "a.phtml", "a.php.bak", "a.php~", "a.PHP.old.1"] {
+    for name in
+        ["a.inc", "a.phtml", "a.php.bak", "a.php~", "a.PHP.old.1", "a.php_bak", "a.php.txt", "a.php5", "a.module"]
+    {
         super::put(&server, &format!("public/{name}"), "<?php $password = 1;");
         assert_routes(&server, &[(&format!("/{name}"), NOT_FOUND)]);
     }
+    super::put(&server, "public/prism.php.min.js", "asset");
+    assert_routes(&server, &[("/prism.php.min.js", "asset")]);
 }
 
 #[test]

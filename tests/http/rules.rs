@@ -71,11 +71,24 @@ fn basic_auth_guards_its_paths_however_they_are_reached() {
         "basic_auth = { paths = ['/sapi'], users.ada = 'one' }\nrewrites = [{ from = '/in', to = '/sapi/headers.php' }]",
     );
     put(&server, "sapi/a.txt", "a");
-    assert_eq!(as_user(&server, "ada:one", "/sapi/a.txt"), "a");
+    std::os::unix::fs::symlink("sapi/a.txt", server.path("link.txt")).unwrap();
+    let response = server.request("/link.txt").header("Authorization", "Basic YWRhOm9uZQ==").send();
+    assert_eq!((response.outcome(), response.header("cache-control")), ((200, "a"), Some("private, max-age=2592000")));
+    assert_statuses(&server, 401, &["/link.txt"]);
     assert_statuses(
         &server,
         401,
         &["/sapi", "/sapi/a.txt", "//%73api/headers.php", "/SAPI/a", "/in", "/hello.php/sapi/a"],
     );
     assert_statuses(&server, 200, &["/hello.php"]);
+}
+
+#[test]
+fn a_front_controller_is_given_no_other_way_to_a_guarded_route() {
+    let server = classic(
+        "entry = 'sapi/describe.php'\ndeny = ['/internal']\nbasic_auth = { paths = ['/admin'], users.ada = 'one' }",
+    );
+    assert_statuses(&server, 404, &["/sapi/describe.php/internal", "/sapi/describe.phpinternal/a"]);
+    assert_statuses(&server, 401, &["/sapi/describe.phpadmin"]);
+    assert_eq!(server.get("//a/admin").json()["server"]["REQUEST_URI"], "/a/admin");
 }

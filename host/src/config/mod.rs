@@ -45,6 +45,8 @@ pub struct Config {
     pub state: PathBuf,
     /// The memory of all tenants together.
     pub memory: Option<u64>,
+    /// As the operator has written them.
+    pub roots: Vec<PathBuf>,
     pub reach: Reach,
     pub tenants: Vec<Tenant>,
     /// Those that do not stop the start.

@@ -9,6 +9,7 @@ pub struct Problems {
     /// One in `[defaults]` is found again with each tenant, and kept once.
     found: BTreeMap<(Origin, String), Weight>,
     costly_reports: usize,
+    pub(super) is_reload: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -25,6 +26,11 @@ impl Problems {
     /// A fault in what is written. In an included file it costs only that file's tenants.
     pub fn add(&mut self, origin: &Origin, message: impl fmt::Display) {
         self.report(if origin.is_included() { Weight::CostsTenant } else { Weight::StopsStart }, origin, message);
+    }
+
+    /// A fault between two tenants. Either may be the one that is serving, so a reload is refused whole.
+    pub fn add_conflict(&mut self, origin: &Origin, message: impl fmt::Display) {
+        if self.is_reload { self.report(Weight::StopsStart, origin, message) } else { self.add(origin, message) }
     }
 
     /// A fault that no one line has caused.

@@ -180,6 +180,7 @@ fn config_of(tenant: Tenant, server: Server, state: &Path, problems: Problems) -
         has_manifest: false,
         state: state.to_owned(),
         memory: None,
+        roots: Vec::new(),
         reach,
         tenants: vec![tenant],
         problems: problems.tolerable()?,

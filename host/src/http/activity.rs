@@ -15,6 +15,8 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 use tokio::time::Instant;
 
+const MAX_TURNS: u32 = 8;
+
 pub struct Activity(Mutex<Flights>);
 
 struct Flights {
@@ -50,15 +52,18 @@ impl Activity {
         Arc::new(Flight { activity: self.clone(), number: flights.begun })
     }
 
-    /// Responses that share the connection take turns, so each has the patience of all.
+    /// One response must move within `patience`. Those that take turns with it have a few times that.
     pub fn standing(&self, patience: Duration) -> Standing {
         let flights = self.0.lock();
         let waiting = flights.all.iter().filter(|progress| progress.unsent > 0).map(|progress| progress.since);
-        let count = u32::try_from(waiting.clone().count()).unwrap_or(u32::MAX);
+        let count = u32::try_from(waiting.clone().count()).unwrap_or(u32::MAX).min(MAX_TURNS);
+        let (oldest, newest) = (waiting.clone().min(), waiting.max());
         match (flights.begun, flights.all.len()) {
             (0, _) => Standing::New(flights.idle_since),
             (_, 0) => Standing::Idle(flights.idle_since),
-            _ => Standing::Busy(waiting.min().map(|since| since + patience * count)),
+            _ => Standing::Busy(
+                oldest.zip(newest).map(|(oldest, newest)| (oldest + patience * count).min(newest + patience)),
+            ),
         }
     }
 }

@@ -63,3 +63,12 @@ pub fn challenge(auth: &BasicAuth) -> Response {
     response.headers_mut().extend(challenge.map(|value| (header::WWW_AUTHENTICATE, value)));
     response
 }
+
+/// `public` would let a shared cache give the answer to those who have no password.
+pub fn keep_private(headers: &mut HeaderMap) {
+    if let Some(value) = headers.get_mut(header::CACHE_CONTROL)
+        && let Some(Ok(private)) = value.to_str().ok().map(|text| text.replace("public", "private").parse())
+    {
+        *value = private;
+    }
+}

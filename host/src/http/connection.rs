@@ -56,9 +56,17 @@ pub struct Link {
     is_h2: AtomicBool,
     /// The connection counts against the tenant of its latest request.
     seat: Mutex<Option<Share>>,
+    is_dismissed: AtomicBool,
 }
 
 impl Link {
+    /// A connection that has been refused, and counts against no tenant, may not stay. True if it is such a one.
+    pub fn dismiss_if_uncounted(&self) -> bool {
+        let is_uncounted = self.seat.lock().is_none();
+        self.is_dismissed.store(is_uncounted, Relaxed);
+        is_uncounted
+    }
+
     /// The error is the setting to raise.
     pub fn count_against(&self, clients: &Arc<Quota>) -> Result<(), &'static str> {
         let mut seat = self.seat.lock();
@@ -118,7 +126,15 @@ impl Terms {
         let Ok(local) = stream.local_addr() else { return };
         let canonical = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
         let (peer, local, room) = (canonical(peer), canonical(local), permit.semaphore());
-        let link = Link { peer, local, is_tls: false, server_name: None, is_h2: false.into(), seat: Mutex::default() };
+        let link = Link {
+            peer,
+            local,
+            is_tls: false,
+            server_name: None,
+            is_h2: false.into(),
+            seat: Mutex::default(),
+            is_dismissed: false.into(),
+        };
         let Protocol::Tls(acceptor) = protocol else { return self.speak(stream, link, room, answer).await };
         // Boxed, so that a plain connection does not carry the room for all this.
         let secured = async {
@@ -181,6 +197,9 @@ impl Terms {
     fn judge(&self, activity: &Activity, link: &Link, room: &Semaphore, closing_since: Option<Instant>) -> Verdict {
         let now = Instant::now();
         let next_look = now + self.header_timeout.min(self.write_timeout).max(LEAST_PAUSE);
+        if link.is_dismissed.load(Relaxed) {
+            return if closing_since.is_some() { Verdict::Drop } else { Verdict::Close };
+        }
         let may_idle_long = link.is_h2.load(Relaxed) && room.available_permits() >= self.reserve;
         let (deadline, verdict, fault) = match (activity.standing(self.write_timeout), closing_since) {
             (Standing::New(since), _) => {

@@ -62,7 +62,7 @@ impl Server {
             Err(status) => {
                 let mut response = refusal(status);
                 finish::add_security_headers(response.headers_mut(), Framing::SameOrigin);
-                if status == OVERLOADED {
+                if call.link.dismiss_if_uncounted() {
                     close_after(&mut response, &call);
                 }
                 response

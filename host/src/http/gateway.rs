@@ -36,7 +36,13 @@ fn is_passed_on(name: &HeaderName) -> bool {
 }
 
 /// `query` is the request's, or what a rewrite has made of it.
-pub fn variables(call: &Call, query: &str, body_length: Option<u64>, script: &Script, document_root: &Path) -> Vec<u8> {
+pub fn variables(
+    call: &Call,
+    (target, query): (&str, &str),
+    body_length: Option<u64>,
+    script: &Script,
+    document_root: &Path,
+) -> Vec<u8> {
     let Call { head, authority, client, link, .. } = call;
     let mut variables = Variables(Vec::with_capacity(1024));
     // The guest looks these up in order, so those that it needs for each request come first.
@@ -52,7 +58,7 @@ pub fn variables(call: &Call, query: &str, body_length: Option<u64>, script: &Sc
         variables.add("HTTP_HOST", authority.as_str());
     }
 
-    variables.add("REQUEST_URI", head.uri.path_and_query().map_or("/", |target| target.as_str()));
+    variables.add("REQUEST_URI", target);
     variables.add("DOCUMENT_URI", &script.name);
     variables.add("DOCUMENT_ROOT", document_root.as_os_str().as_bytes());
     variables.add("PHP_SELF", [&script.name[..], &script.path_info].concat());

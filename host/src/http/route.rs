@@ -161,14 +161,20 @@ impl Router {
     }
 }
 
-/// PHP that is kept under another extension, or an editor's copy of a script.
+/// PHP that is kept under another extension, or a copy of such a file: `a.inc`, `a.php.bak1`, `a.php_old`.
 fn holds_source(file: &Path) -> bool {
-    const SOURCES: [&str; 10] = ["php", "php3", "php4", "php5", "php7", "php8", "phps", "pht", "phtml", "inc"];
-    const COPIES: [&str; 10] = ["bak", "backup", "bk", "dist", "old", "orig", "rej", "save", "swp", "tmp"];
+    const SOURCES: [&str; 9] = ["php", "phps", "pht", "phtml", "phar", "inc", "install", "module", "theme"];
     let name = file.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
-    let is_copy_mark = |part: &&str| COPIES.contains(part) || part.bytes().all(|byte| byte.is_ascii_digit());
-    let extensions = name.trim_end_matches(['~', '#']).split_once('.').map_or("", |(_, extensions)| extensions);
-    extensions.rsplit('.').find(|part| !is_copy_mark(part)).is_some_and(|part| SOURCES.contains(&part))
+    let is_source = |extension: &str| {
+        extension.split(|letter: char| !letter.is_ascii_alphabetic()).next().is_some_and(|word| SOURCES.contains(&word))
+    };
+    // Such as `prism.php.min.js`, `jquery.theme.css` and `acme.inc.pdf`.
+    let is_asset = mime_guess::from_path(file).first_raw().is_some_and(|kind| {
+        ["image/", "font/", "audio/", "video/", "text/css", "text/javascript", "application/pdf"]
+            .iter()
+            .any(|start| kind.starts_with(start))
+    });
+    name.split('.').skip(1).any(is_source) && !is_asset && !name.ends_with(".map")
 }
 
 enum Found {

@@ -13,12 +13,12 @@ use super::{Response, finish, gateway, redirect, refusal};
 use crate::capability::files::Namespace;
 use crate::capability::http;
 use crate::capability::quota::Quota;
-use crate::config::{self, Certificate, HostPattern, Redirect, Rewrite};
+use crate::config::{self, Certificate, HostPattern, Redirect, Rewrite, deny};
 use crate::telemetry::tenant_log;
-use crate::tenant::{Shared, Tenant};
+use crate::tenant::{OVERLOADED, Shared, Tenant};
 use anyhow::Result;
 use hyper::http::uri::Authority;
-use hyper::{Method, StatusCode};
+use hyper::{Method, StatusCode, header};
 use parking_lot::RwLock;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -36,6 +36,7 @@ pub struct Site {
     rate_limit: Option<RateLimit>,
     gate: Gate,
     compressor: Compressor,
+    refusing: tokio::sync::Mutex<()>,
 }
 
 struct Layout {
@@ -67,6 +68,7 @@ impl Site {
             rate_limit: RateLimit::new(&tenant.grants),
             gate: Gate::default(),
             compressor: Compressor::new(),
+            refusing: tokio::sync::Mutex::default(),
             tenant,
         };
         fault.into_iter().for_each(|fault| _ = site.disabled_by(fault));
@@ -104,6 +106,7 @@ impl Site {
         let limited = |limit: &RateLimit| limit.refusal(call.client.address.ip(), &self.tenant.grants);
         if let Some(mut response) = self.rate_limit.as_ref().and_then(limited) {
             finish::add_security_headers(response.headers_mut(), config.web.frame_options);
+            self.let_others_go_first().await;
             return response;
         }
         let accepted = Accepted::of(&call.head.headers, &config.web);
@@ -111,10 +114,22 @@ impl Site {
             (Err(StatusCode::UNAUTHORIZED), Some(auth)) => basic_auth::challenge(auth),
             (outcome, _) => outcome.unwrap_or_else(refusal),
         };
+        if response.status() == OVERLOADED {
+            self.let_others_go_first().await;
+        }
+        if config.site.basic_auth.is_some() && call.head.headers.contains_key(header::AUTHORIZATION) {
+            basic_auth::keep_private(response.headers_mut());
+        }
         finish::use_error_page(&mut response, &config.site.error_pages);
         finish::add_security_headers(response.headers_mut(), config.web.frame_options);
         self.compressor.apply(&mut response, accepted, &self.tenant).await;
         response
+    }
+
+    /// Clients that try again at once would fill the HTTP threads' queue. So a site refuses one each time that it is empty.
+    async fn let_others_go_first(&self) {
+        let _turn = self.refusing.lock().await;
+        tokio::task::yield_now().await;
     }
 
     async fn respond(&self, call: &Call, upload: Upload, accepted: Accepted) -> Result<Response, StatusCode> {
@@ -141,7 +156,8 @@ impl Site {
         }
 
         let asking = Asking { head, accepted, cache: &self.cache, grants };
-        let may_be_cached = matches!(verdict, Verdict::Pass) && path.has_extension();
+        let may_be_cached =
+            matches!(verdict, Verdict::Pass) && path.has_extension() && grants.config.site.basic_auth.is_none();
         if let Some(response) = may_be_cached.then(|| asking.answer_from_cache(&path.segments)).flatten() {
             return Ok(response);
         }
@@ -153,7 +169,9 @@ impl Site {
         };
         let script = match route.ok_or(StatusCode::NOT_FOUND)? {
             Route::File { name, resolved } => {
-                self.gate.check(&self.tenant, &name, &head.headers).await?;
+                for name in [&*name, resolved.strip_prefix(router.root()).unwrap_or(&name)] {
+                    self.gate.check(&self.tenant, name, &head.headers).await?;
+                }
                 return Box::pin(asking.answer(&files, &name, &resolved)).await;
             }
             Route::Script(script) => self.cleared(script, &path, call).await?,
@@ -190,7 +208,15 @@ impl Site {
         }
         let relative = |url| Path::new(OsStr::from_bytes(url)).strip_prefix("/").unwrap_or(Path::new(""));
         let names = [relative(&script.name), script.file.strip_prefix(router.root()).unwrap_or(relative(&script.name))];
-        for name in names.into_iter().chain([relative(&script.path_info)]) {
+        // Frameworks take what follows the script's name for a route, slash or not.
+        let route = path.segments.as_os_str().as_bytes().strip_prefix(&script.name[1..]).unwrap_or_default();
+        let route = route.strip_prefix(b"/").unwrap_or(route);
+        if let Ok(Some(rule)) = deny::judge(&grants.config.site.deny, route, path.ends_in_slash, None)
+            && rule.action == deny::Action::Deny
+        {
+            return denials.fallback(path, rule.text.clone());
+        }
+        for name in names.into_iter().chain([OsStr::from_bytes(route).as_ref()]) {
             self.gate.check(&self.tenant, name, &call.head.headers).await?;
         }
         let pattern = names.iter().find_map(|name| denials.glob_against(name, path, &grants.config, &grants.log));
@@ -207,7 +233,13 @@ impl Site {
     ) -> Result<Response, StatusCode> {
         let body = upload.read(&call.head, &self.tenant.grants, &files).await?;
         let length = body.as_ref().map(http::RequestBody::length);
-        let variables = gateway::variables(call, query, length, script, self.layout()?.router.root());
+        let (Layout { router, denials }, site) = (self.layout()?, &self.config().site);
+        let mut target = call.head.uri.path_and_query().map_or("/", |target| target.as_str());
+        // `parse_url` would take the first segment of `//a/admin` for a host, and so find a path that was not judged.
+        while target.starts_with("//") && (site.basic_auth.is_some() || site.deny.len() + denials.rule_count() > 0) {
+            target = &target[1..];
+        }
+        let variables = gateway::variables(call, (target, query), length, script, router.root());
         let (id, is_head) = (call.id.clone(), call.head.method == Method::HEAD);
         let response =
             self.tenant.serve(http::Request { id, variables, body: body.unwrap_or_default(), is_head }).await?;

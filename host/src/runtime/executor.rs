@@ -3,6 +3,8 @@
 //! Each tenant has a lane. A free thread serves the lane that has had the least, for one poll, which a tick keeps to
 //! about a millisecond. So tenants share equally, however many instances each has. Timers and sockets are watched by
 //! the HTTP threads, which no guest can hold up.
+//!
+//! A poll that waits for the disk can take far longer. So there are spare threads, for the lanes that have none.
 
 use crate::capability::meter::thread_cpu;
 use async_task::{Runnable, ScheduleInfo, Task, WithInfo};
@@ -22,6 +24,8 @@ const BURST: Duration = Duration::from_millis(100);
 /// The HTTP threads and the ticker do little, and must not wait for a guest to use up its time slice.
 const NICENESS: i32 = 5;
 
+const SPARE_THREADS: usize = 2;
+
 #[derive(Default)]
 pub struct Executor {
     lanes: Mutex<Lanes>,
@@ -38,14 +42,17 @@ struct Lanes {
     throttled: BTreeSet<(Instant, u64)>,
     /// How much the lane that was served last had had.
     pace: Duration,
+    /// The threads that are in a poll, and how many of all are not spare.
+    running: usize,
+    cores: usize,
 }
 
 struct LaneState {
     waiting: VecDeque<Runnable>,
     /// The time for which it has held threads, whether it computed or waited for the disk.
     served: Duration,
-    /// How many more threads it may hold at once. A tenant that is stuck on the disk thus leaves the others theirs.
-    free_threads: usize,
+    running: usize,
+    max_threads: usize,
     /// Its limit, if that is less than all the threads that it may hold.
     cores: Option<f64>,
     /// When its limit will have made up for what it has used.
@@ -68,7 +75,7 @@ impl Lanes {
         self.ready.remove(&(lane.served, id));
         self.throttled.remove(&(lane.paid_at, id));
         let result = change(lane);
-        if !lane.waiting.is_empty() && lane.free_threads > 0 {
+        if !lane.waiting.is_empty() && lane.running < lane.max_threads {
             if lane.cores.is_some() && lane.paid_at > Instant::now() {
                 self.throttled.insert((lane.paid_at, id));
             } else {
@@ -83,23 +90,29 @@ impl Lanes {
         while let Some(&(_, id)) = self.throttled.first().filter(|(paid_at, _)| *paid_at <= Instant::now()) {
             self.change(id, |_| ());
         }
-        let &(served, id) = self.ready.first()?;
-        self.pace = self.pace.max(served);
+        let (served, id) = self.first_in_line()?;
+        (self.pace, self.running) = (self.pace.max(served), self.running + 1);
         self.change(id, |lane| {
-            lane.free_threads -= 1;
+            lane.running += 1;
             Some((id, lane.waiting.pop_front()?, lane.cores.is_some()))
         })?
     }
 
+    fn first_in_line(&self) -> Option<(Duration, u64)> {
+        let may_run = |id| self.running < self.cores || self.all.get(id).is_some_and(|lane| lane.running == 0);
+        self.ready.iter().find(|(_, id)| may_run(id)).copied()
+    }
+
     fn has_work(&self) -> bool {
-        !self.ready.is_empty() || !self.throttled.is_empty()
+        self.first_in_line().is_some() || !self.throttled.is_empty()
     }
 }
 
 impl Executor {
-    pub fn start(threads: usize, reactor: &Handle) -> std::io::Result<Arc<Self>> {
+    pub fn start(cores: usize, reactor: &Handle) -> std::io::Result<Arc<Self>> {
         let executor = Arc::<Self>::default();
-        for _ in 0..threads {
+        executor.lanes.lock().cores = cores;
+        for _ in 0..cores + SPARE_THREADS {
             let (executor, reactor) = (executor.clone(), reactor.clone());
             std::thread::Builder::new().name("kraal-php".into()).spawn(move || {
                 let _ = rustix::process::nice(NICENESS);
@@ -112,12 +125,13 @@ impl Executor {
 
     pub fn lane(self: &Arc<Self>, cores: Option<f64>) -> Arc<Lane> {
         #[expect(clippy::cast_possible_truncation, reason = "a number of cores is small")]
-        let free_threads = cores.map_or(usize::MAX, |cores| cores.ceil() as usize);
+        let max_threads = cores.map_or(usize::MAX, |cores| cores.ceil() as usize);
         let cores = cores.filter(|cores| cores.fract() > 0.0);
         let state = LaneState {
             waiting: VecDeque::new(),
             served: Duration::ZERO,
-            free_threads,
+            running: 0,
+            max_threads,
             cores,
             paid_at: Instant::now(),
         };
@@ -146,8 +160,9 @@ impl Executor {
                 let _ = catch_unwind(AssertUnwindSafe(|| runnable.run()));
                 (start, cpu.map(|before| thread_cpu().saturating_sub(before)))
             });
+            lanes.running -= 1;
             lanes.change(id, |lane| {
-                lane.free_threads += 1;
+                lane.running -= 1;
                 lane.charge(start, start.elapsed(), cpu);
             });
         }

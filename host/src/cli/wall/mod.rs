@@ -18,6 +18,7 @@ use tempfile::TempDir;
 pub struct Wall {
     landlock: &'static str,
     seccomp: bool,
+    user: &'static str,
 }
 
 /// A state folder for this process alone, and its path with no link in it.
@@ -30,17 +31,18 @@ pub fn temporary_state() -> Result<(TempDir, PathBuf)> {
 pub fn raise(reach: &Reach, state: &Path, is_state_temporary: bool, network: &Network) -> Result<Wall> {
     // These read files of the system's, once.
     let _ = (network.resolver(), config::cpus());
+    let user = user_name();
     let threads = std::fs::read_dir("/proc/self/task").map_or(1, Iterator::count);
     ensure!(threads == 1, "a thread has started that would be outside the wall");
     rustix::thread::set_no_new_privs(true).context("cannot give up new privileges")?;
     let landlock = files::confine(reach, state, is_state_temporary).context("cannot apply Landlock")?;
-    Ok(Wall { landlock, seccomp: calls::confine()? })
+    Ok(Wall { user, landlock, seccomp: calls::confine()? })
 }
 
 impl Wall {
     pub fn log(&self) {
-        let Self { landlock, seccomp } = *self;
-        let (event, user, no_new_privs) = ("confined", user_name(), true);
+        let Self { landlock, seccomp, user } = *self;
+        let (event, no_new_privs) = ("confined", true);
         if landlock == "off" || !seccomp || rustix::process::geteuid().is_root() {
             tracing::warn!(event, user, no_new_privs, landlock, seccomp, "the process is confined only in part");
         } else {

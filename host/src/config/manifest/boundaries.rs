@@ -94,9 +94,9 @@ pub fn check(tenants: &mut [Tenant], claims: &[Claims], own: &Own, problems: &mu
         check.nobody_redirects(&claim.trail, (number, &claim.origin));
     }
     for (number, claims) in claims.iter().enumerate() {
-        for (mount, _) in &claims.mounts {
+        for (index, (mount, _)) in claims.mounts.iter().enumerate() {
             check.mount(mount, number);
-            check.hide(mount, number, &private);
+            check.hide(mount, number, index, &private);
         }
     }
 }
@@ -108,13 +108,23 @@ struct Check<'a> {
 }
 
 impl Check<'_> {
-    /// If only `other` is of an included file, it takes the blame, so that such a file never stops the start.
+    /// Nothing tells which of two is in the wrong, so both are disabled. But if only one is of an included file, it
+    /// takes the blame alone, so that such a file never stops the start.
     fn blame(&mut self, culprit: Party, other: Option<Party>, message: impl Display) {
         let is_included = |party: &Party| self.tenants[party.0].declared.0.is_included();
-        let (number, origin) = other.filter(|other| is_included(other) && !is_included(&culprit)).unwrap_or(culprit);
-        let tenant = &mut self.tenants[number];
-        tenant.is_sound = false;
-        self.problems.add(origin.or_in_file_of(&tenant.declared.0), message);
+        let included = other.filter(is_included);
+        let (number, origin) = included.filter(|_| !is_included(&culprit)).unwrap_or(culprit);
+        included
+            .map(|(other, _)| other)
+            .into_iter()
+            .chain([number])
+            .for_each(|number| self.tenants[number].is_sound = false);
+        let origin = origin.or_in_file_of(&self.tenants[number].declared.0);
+        if other.is_some_and(|(other, _)| other != culprit.0) {
+            self.problems.add_conflict(origin, message);
+        } else {
+            self.problems.add(origin, message);
+        }
     }
 
     fn name(&self, party: Party) -> String {
@@ -154,7 +164,7 @@ impl Check<'_> {
         }
     }
 
-    /// Of two folders that overlap, the outer is taken to be the mistake.
+    /// Of two folders that overlap, the outer is named as the mistake.
     fn mount(&mut self, mount: &Claim, number: usize) {
         let (path, owner) = (&mount.trail.end, (number, &mount.origin));
         self.nobody_redirects(&mount.trail, owner);
@@ -183,12 +193,27 @@ impl Check<'_> {
     }
 
     /// `private` has the tenant of each secret.
-    fn hide(&mut self, mount: &Claim, number: usize, private: &Tree<Option<usize>>) {
+    fn hide(&mut self, mount: &Claim, number: usize, index: usize, private: &Tree<Option<usize>>) {
         let path = &mount.trail.end;
         let holders = private.at_or_above(path);
         if !holders.is_empty() && holders.iter().all(|(_, owner)| *owner != Some(number)) {
             let message =
                 format!("{} is the server's own, or another tenant's secret: name something else", path.display());
+            self.blame((number, &mount.origin), None, message);
+        }
+        // Only the mount's own writable folders are opened apart, so that no link in one can be raced to what is hidden.
+        let own = &self.tenants[number].files.mounts[index].writable;
+        let is_unguarded =
+            |(folder, _): &(&Path, _)| !own.iter().any(|writable| folder.starts_with(path.join(writable)));
+        if let Some(((hidden, _), (folder, _))) = private
+            .below(path)
+            .first()
+            .zip(self.writable.below(path).into_iter().filter(|(_, writer)| writer.0 == number).find(is_unguarded))
+        {
+            let (hidden, folder) = (hidden.display(), folder.display());
+            let message = format!(
+                "this holds {hidden}, and {folder}, which the tenant writes by another path: name that in `writable`, or move one out"
+            );
             self.blame((number, &mount.origin), None, message);
         }
         let hidden = &mut self.tenants[number].files.hidden;

@@ -146,6 +146,10 @@ impl Builder<'_> {
             self.problems
                 .add(&table.origin, r#"write `users`, like `{ ada = "password" }`, and leave out `paths` or fill it"#);
         }
+        if let Some(path) = paths.iter().find(|path| path.to_string_lossy().contains(['*', '?', '[', '%'])) {
+            let fix = "write a plain, decoded path like `/admin`, which guards all below it too";
+            self.problems.add(table.origin_of("paths"), format_args!("cannot use `{}`: {fix}", path.display()));
+        }
         if realm.contains(|character: char| character.is_control() || "\"\\".contains(character)) {
             self.problems.add(table.origin_of("realm"), "write a realm with no quotes or backslashes");
         }

@@ -150,6 +150,7 @@ impl Manifest {
     /// The same, even with problems that stop the start, so that more can be looked for.
     pub fn draft(&self, running: Option<&Reach>) -> Result<Config, Problems> {
         let mut problems = Problems::default();
+        problems.is_reload = running.is_some();
         let (mut top, is_well_formed) = problems.watch(|problems| self.top(problems));
         // What follows a slip in the syntax is often misread, and would be complained of for nothing.
         if !is_well_formed {
@@ -200,6 +201,7 @@ impl Manifest {
             has_manifest: true,
             state: state.end,
             memory,
+            roots: premises.roots,
             reach,
             tenants,
             problems,
@@ -228,15 +230,21 @@ impl Manifest {
         }
 
         let is_complete = files.iter().all(|(_, is_sound)| *is_sound);
-        let (mut tables, mut seen) = (Vec::new(), BTreeMap::new());
+        let (mut tables, mut seen) = (Vec::<(String, Node, bool)>::new(), BTreeMap::<_, usize>::new());
         for (tenants, is_sound) in files {
             let Some(Node { value: Value::Table(tenants), .. }) = tenants else { continue };
             for (name, table) in tenants {
                 match seen.entry(name.clone()) {
-                    Entry::Occupied(first) => problems
-                        .add(&table.origin, format_args!("`{name}` is declared at {} too: rename one", first.get())),
+                    Entry::Occupied(first) => {
+                        let (_, first, is_sound) = &mut tables[*first.get()];
+                        *is_sound &= !first.origin.is_included();
+                        problems.add_conflict(
+                            &table.origin,
+                            format_args!("`{name}` is declared at {} too: rename one", first.origin),
+                        );
+                    }
                     Entry::Vacant(place) => {
-                        place.insert(table.origin.clone());
+                        place.insert(tables.len());
                         tables.push((name, table, is_sound));
                     }
                 }
@@ -253,23 +261,25 @@ impl Manifest {
         state: &Path,
         problems: &mut Problems,
     ) -> (Vec<Tenant>, Vec<Claims>) {
-        let (mut tenants, mut all_claims, mut owners) = (Vec::new(), Vec::new(), HashMap::new());
+        let (mut tenants, mut all_claims, mut owners) = (Vec::<Tenant>::new(), Vec::new(), HashMap::new());
         let (folder, loaded) = (self.folder(), &mut Loaded::default());
         for (name, mut table, is_in_sound_file) in tables {
             table.join_dotted_keys("ini");
             table.inherit(defaults, 2);
-            let mut claims = Claims::default();
+            let (mut claims, tenants_before) = (Claims::default(), tenants.len());
             let (mut tenant, is_sound) = problems.watch(|problems| {
                 let mut tenant =
                     Builder { table: &table, folder, server, state, loaded, claims: &mut claims, problems }
                         .tenant(name);
                 for (index, host) in std::mem::take(&mut tenant.hosts).into_iter().enumerate() {
-                    match owners.entry(host.clone()).or_insert_with(|| tenant.name.clone()) {
-                        owner if *owner == tenant.name => tenant.hosts.push(host),
-                        owner => problems.add(
-                            table.origin_of_item("hosts", index),
-                            format_args!("the tenant `{owner}` has the host `{host}` too: remove it from one"),
-                        ),
+                    match tenants.get_mut(*owners.entry(host.clone()).or_insert(tenants_before)) {
+                        None => tenant.hosts.push(host),
+                        Some(owner) => {
+                            owner.is_sound &= !owner.declared.0.is_included();
+                            let message =
+                                format!("the tenant `{}` has the host `{host}` too: remove it from one", owner.name);
+                            problems.add_conflict(table.origin_of_item("hosts", index), message);
+                        }
                     }
                 }
                 tenant

@@ -17,10 +17,14 @@ use std::fs::File;
 use std::io::Result;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
 
 /// Lengths are rounded up to this, as a file system does.
 const BLOCK: u64 = 4096;
+
+/// The last close of a removed file frees its blocks. From this size on, that is not done on a thread that others need.
+const SLOW_TO_FREE_BYTES: u64 = 4 << 20;
 
 /// Others change the folders too. So they are counted again when a change finds the count this old, and sooner when it
 /// is refused. Counting takes at most one part in `COUNT_COST_RATIO` of the time.
@@ -51,6 +55,9 @@ fn has_one_name(metadata: &Metadata) -> bool {
 pub struct Disk {
     /// With none, nothing is counted.
     limit: Option<Usage>,
+    /// Held through each change, which may wait for the disk. The HTTP threads never take it.
+    changing: Mutex<()>,
+    /// Held only for sums.
     ledger: Mutex<Ledger>,
     first_count: OnceCell<()>,
     log: Arc<TenantLog>,
@@ -104,9 +111,12 @@ impl Ledger {
         self.used.names = (self.used.names + after.len() as u64).saturating_sub(before.len() as u64);
         self.added.names += after.len().saturating_sub(before.len()) as u64;
         let find = |among: &[Metadata], file| among.iter().find(|other| inode(other) == inode(file)).map(Metadata::len);
-        for old in before.iter().filter(|old| has_one_name(old)) {
+        for old in before {
             match (find(after, old), self.open.get_mut(&inode(old))) {
-                (None, Some(opened)) => opened.nameless_bytes = Some(cost(old.len())),
+                (None, _) if !has_one_name(old) => {}
+                (None, Some(opened)) if opened.nameless_bytes.is_none() => {
+                    opened.nameless_bytes = Some(cost(old.len()))
+                }
                 (length, _) => self.resize(cost(old.len()), cost(length.unwrap_or(0))),
             }
         }
@@ -119,7 +129,7 @@ impl Ledger {
 impl Disk {
     pub fn new(limits: &Limits, log: Arc<TenantLog>) -> Self {
         let limit = limits.disk.zip(limits.files).map(|(bytes, names)| Usage { bytes, names: names.into() });
-        Self { limit, ledger: Mutex::default(), first_count: OnceCell::new(), log }
+        Self { limit, changing: Mutex::default(), ledger: Mutex::default(), first_count: OnceCell::new(), log }
     }
 
     pub(super) fn unlimited() -> Arc<Self> {
@@ -131,7 +141,8 @@ impl Disk {
         self.limit.map(|limit| (limit.bytes, limit.bytes.saturating_sub(self.ledger.lock().used.bytes)))
     }
 
-    fn check_room(&self, ledger: &mut Ledger, more: Usage) -> Result<()> {
+    fn check_room(&self, more: Usage) -> Result<()> {
+        let ledger = &mut *self.ledger.lock();
         let setting = match self.limit {
             Some(limit) if more.names > 0 && ledger.used.names + more.names > limit.names => "limits.files",
             Some(limit) if ledger.used.bytes.saturating_add(more.bytes) > limit.bytes => "limits.disk",
@@ -156,14 +167,15 @@ impl Disk {
             let folders = entries.iter().filter_map(|entry| entry.folder.dir_metadata().ok());
             (files.collect(), folders.map(|folder| (inode(&folder), cost(folder.len()))).collect())
         };
-        let ledger = &mut *self.ledger.lock();
+        let _changing = self.changing.lock();
         if adds != Adds::Nothing && last.folder.symlink_metadata(last.name).is_err() {
             let bytes = if adds == Adds::NameAndBlock { BLOCK } else { 0 };
-            self.check_room(ledger, Usage { bytes, names: (adds != Adds::Move).into() })?;
+            self.check_room(Usage { bytes, names: (adds != Adds::Move).into() })?;
         }
         let (files_before, folders_before) = look();
         let result = change();
         let (files, folders) = look();
+        let ledger = &mut *self.ledger.lock();
         ledger.rename(&files_before, &files);
         ledger.resize(folders_before.values().sum(), folders.values().sum());
         ledger.has_moves |= entries.len() > 1;
@@ -171,7 +183,7 @@ impl Disk {
     }
 
     pub(super) fn while_names_stay<T>(&self, work: impl FnOnce() -> T) -> T {
-        let _ledger = self.ledger.lock();
+        let _changing = self.changing.lock();
         work()
     }
 
@@ -215,6 +227,7 @@ impl Disk {
     fn count(&self, files: &Namespace) {
         let start = Instant::now();
         {
+            let _changing = self.changing.lock();
             let ledger = &mut *self.ledger.lock();
             (ledger.added, ledger.has_moves, ledger.has_refused) = Default::default();
         }
@@ -228,6 +241,7 @@ impl Disk {
             );
             Usage { bytes: u64::MAX, names: 0 }
         });
+        let _changing = self.changing.lock();
         let ledger = &mut *self.ledger.lock();
         let nameless = ledger.open.values().filter_map(|opened| opened.nameless_bytes);
         let bytes = nameless.chain([ledger.added.bytes]).fold(found.bytes, u64::saturating_add);
@@ -255,14 +269,15 @@ impl TrackedFile {
         change: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         let Some((disk, inode)) = &self.charged_to else { return change() };
-        let ledger = &mut *disk.ledger.lock();
+        let _changing = disk.changing.lock();
         let length = self.file.metadata()?.len();
         let bytes = cost(end(length)?).saturating_sub(cost(length));
         if bytes > 0 {
-            disk.check_room(ledger, Usage { bytes, names: 0 })?;
+            disk.check_room(Usage { bytes, names: 0 })?;
         }
         let result = change();
         let after = cost(self.file.metadata()?.len());
+        let ledger = &mut *disk.ledger.lock();
         ledger.resize(cost(length), after);
         if let Some(charged) = ledger.open.get_mut(inode).and_then(|opened| opened.nameless_bytes.as_mut()) {
             *charged = after;
@@ -280,6 +295,12 @@ impl Drop for TrackedFile {
         if opened.handles == 0 {
             let nameless = ledger.open.remove(inode).and_then(|opened| opened.nameless_bytes);
             ledger.resize(nameless.unwrap_or(0), 0);
+            if nameless >= Some(SLOW_TO_FREE_BYTES)
+                && let (Ok(runtime), Ok(stand_in)) = (Handle::try_current(), File::open("/dev/null"))
+            {
+                let file = std::mem::replace(&mut self.file, stand_in);
+                runtime.spawn_blocking(move || drop(file));
+            }
         }
     }
 }
