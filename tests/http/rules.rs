@@ -54,8 +54,8 @@ fn basic_auth_takes_passwords_and_bcrypt_hashes() {
     let hash = output_of(
         std::process::Command::new("php").args(["-r", "echo password_hash('two', PASSWORD_BCRYPT, ['cost' => 4]);"]),
     );
-    let keys = format!("basic_auth = {{ realm = 'Staff', users = {{ ada = 'one', bob = {{ from_env = 'HASH' }} }} }}");
-    let server = Server::with_variables(&[Tenant::classic().with(&keys)], &[("HASH", &hash)]);
+    let keys = "basic_auth = { realm = 'Staff', users = { ada = 'one', bob = { from_env = 'HASH' } } }";
+    let server = Server::with_variables(&[Tenant::classic().with(keys)], &[("HASH", &hash)]);
     assert_headers(&server.get("/hello.php"), &[("www-authenticate", "Basic realm=\"Staff\", charset=\"UTF-8\"")]);
     for login in ["ada:one", "bob:two", "bob:two"] {
         assert_eq!(as_user(&server, login, "/hello.php"), "hello");

@@ -154,7 +154,7 @@ impl Scalar for Expression {
     }
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Template {
     /// A scheme and a host, or nothing. No group can change it.
     origin: String,

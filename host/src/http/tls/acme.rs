@@ -152,7 +152,7 @@ impl Acme {
             let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
             file.write_all(contents)?;
             file.as_file().sync_all()?;
-            anyhow::Ok(drop(file.persist(self.folder.join(name))?))
+            anyhow::Ok(file.persist(self.folder.join(name)).map(drop)?)
         };
         tokio::task::block_in_place(write).with_context(|| format!("cannot keep {name} in {}", self.folder.display()))
     }
