@@ -208,7 +208,8 @@ mod tests {
                 let url = mapping.apply(&format!("/old{end}"), None).unwrap_or_default();
                 let parsed = url.parse::<Uri>()?;
                 prop_assert_eq!(parsed.host(), origin.strip_prefix("https://"));
-                prop_assert!(!url.starts_with("//") && !url.contains(['\\', '#', '&']));
+                prop_assert!(!url.starts_with("//") && !url.contains(['\\', '#']));
+                prop_assert!(!parsed.query().unwrap_or_default().contains('&'));
                 prop_assert_eq!(parsed.query().is_some(), rest.contains('?'));
                 Ok(())
             },

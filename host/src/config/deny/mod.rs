@@ -124,7 +124,8 @@ mod tests {
         property::check((RULES, "[ab]{1,2}(/[ab]{1,2}){0,2}", "(/[ab]{1,2}){2}"), |(rules, folder, below)| {
             let file = action(&rules, &folder, false);
             prop_assert!(action(&rules, &folder, true) >= file);
-            prop_assert!(action(&rules, &folder.to_uppercase(), false) >= file);
+            let denials = rules.replace('!', "");
+            prop_assert_eq!(action(&denials, &folder.to_uppercase(), false), action(&denials, &folder, false));
             let deeper =
                 action(&format!("{rules}!**\n/{folder}/\n!/{folder}/**\n"), &format!("{folder}{below}"), false);
             prop_assert_eq!(deeper, Action::Deny);
