@@ -12,15 +12,8 @@ pub struct Fpm {
     nginx: Service,
 }
 
-/// `PHP_FPM` is the command, and `PHP_OPCACHE` the path of its opcache.
 fn fpm_command() -> Command {
-    let variable = |name| std::env::var(name).expect("benches/run finds PHP-FPM");
-    let mut command = Command::new(variable("PHP_FPM"));
-    command.args(["-n", "-d", &format!("zend_extension={}", variable("PHP_OPCACHE"))]);
-    command.args(
-        variable("PHP_EXTENSIONS").split_whitespace().flat_map(|path| ["-d".to_owned(), format!("extension={path}")]),
-    );
-    command
+    Command::new(std::env::var("PHP_FPM").expect("benches/run finds PHP-FPM"))
 }
 
 impl Fpm {

@@ -4,7 +4,7 @@
 mod features;
 
 use anyhow::Result;
-use php_wasm_build::{Cache, Inputs};
+use php_wasm_build::{Cache, Inputs, Placement};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 use std::{env, fs};
@@ -35,5 +35,8 @@ fn main() -> Result<()> {
     for file in ["guest.cwasm", "blank-image.cwasm"] {
         fs::copy(compiled.join(file), PathBuf::from(env::var("OUT_DIR")?).join(file))?;
     }
-    Ok(())
+    let Placement { offset, address, length } =
+        php_wasm_build::locate_data(&fs::read(&guest.blank_image)?, &fs::read(compiled.join("blank-image.cwasm"))?)?;
+    let placement = format!("({address}, {offset}..{})", offset + length);
+    Ok(fs::write(PathBuf::from(env::var("OUT_DIR")?).join("placement.rs"), placement)?)
 }

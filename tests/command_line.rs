@@ -91,10 +91,11 @@ fn there_is_no_network_unless_it_is_allowed() {
 #[test]
 fn no_other_program_can_be_run() {
     let folder = tempfile::tempdir().unwrap();
-    let code = "var_dump(exec('touch ran'), proc_open('touch ran', [], $pipes), popen('touch ran', 'r'));";
+    let code = "exec('touch ran', $lines, $status); exec('command -v git', $lines, $found); exec('touch ran 2>/dev/null');
+        echo json_encode([$status, $found, $lines, pclose(popen('touch ran | cat', 'r')), proc_open(['touch', 'ran'], [], $pipes)]);";
     let (_, stdout, stderr) = outcome(&mut run(folder.path(), &["-r", code]), "");
-    assert!(stdout == "bool(false)\n".repeat(3) && stderr.contains("Unable to fork"), "{stdout} {stderr}");
-    assert_eq!(stderr.matches("Other programs cannot be run").count(), 3);
+    assert_eq!(stdout, "[127,1,[],127,false]");
+    assert_eq!(stderr.matches("Other programs cannot be run").count(), 3, "{stderr}");
     assert!(!folder.path().join("ran").exists());
 }
 
@@ -110,7 +111,10 @@ fn a_tenants_command_has_its_files_environment_and_memory_limit() {
         )
     };
     assert_eq!(as_tenant(&["hello.php"]), (0, "hello".into(), String::new()));
-    assert_eq!(as_tenant(&["-r", "echo json_encode([getcwd(), getenv()]);"]).1, r#"["\/app",{"NAME":"the tenants"}]"#);
+    assert_eq!(
+        as_tenant(&["-r", "echo json_encode([getcwd(), getenv()]);"]).1,
+        r#"["\/app",{"NAME":"the tenants","HOME":"\/tmp"}]"#
+    );
     let (status, _, stderr) =
         as_tenant(&["-d", "memory_limit=-1", "-r", "str_repeat('x', (int) getenv('N') + (100 << 20));"]);
     assert!(status != 0 && stderr.contains("limits.memory"), "{status} {stderr}");

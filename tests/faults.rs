@@ -208,9 +208,10 @@ fn a_flood_of_warnings_hides_no_fatal_error() {
 #[test]
 fn one_large_fill_cannot_carry_a_tenant_far_past_its_memory() {
     let server = Tenant::classic().with("limits.memory = '64MiB'").serve();
+    let before = server.process.forget_peak();
     assert_eq!(server.get("/faults/one-large-fill.php?megabytes=900").status, 500);
     server.await_line("limit", "limits.memory");
-    assert!(server.process.kibibytes("VmHWM") < 300 << 10);
+    assert!(server.process.kibibytes("VmHWM") - before < 250 << 10);
 }
 
 #[test]

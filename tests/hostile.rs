@@ -32,9 +32,7 @@ fn withstand(trouble: impl FnOnce(&Server)) {
     let server = Server::with_variables(&tenants, &variables);
     let is_served = |host| server.request_to(host, "/?hello").send().outcome() == (200, "hello");
     assert!(is_served("neighbour"));
-    // The peak so far is that of compiling the guest.
-    fs::write(format!("/proc/{}/clear_refs", server.process.0.id()), "5").unwrap();
-    let before = server.process.kibibytes("VmRSS");
+    let before = server.process.forget_peak();
 
     trouble(&server);
     let grown_mib = server.process.kibibytes("VmHWM").saturating_sub(before) >> 10;
@@ -92,6 +90,8 @@ fn each_flood_meets_its_limit() {
         ("open", "limit", "limits.open_files"),
         ("sockets", "limit", "limits.connections"),
         ("duplicates", "message", "did not stop at its time limit"),
+        ("children", "message", "refused to start PHP"),
+        ("cache", "message", "did not stop at its time limit"),
         ("spin", "message", "did not stop at its time limit"),
         ("hang", "event", "instance_lost"),
         ("recursion", "message", "call stack exhausted"),

@@ -98,9 +98,10 @@ fn sockets_fibers_and_requests_come_back_after_a_trap() {
 #[test]
 fn native_stacks_count_as_memory() {
     let server = Tenant::classic().with("limits.memory = '64MiB'").serve();
+    let before = server.process.forget_peak();
     assert_eq!(server.get("/faults/deep-fibers.php?count=500").status, 500);
     server.await_line("limit", "limits.memory");
-    assert!(server.process.kibibytes("VmHWM") < 200 << 10);
+    assert!(server.process.kibibytes("VmHWM") - before < 150 << 10);
     assert_eq!(server.get("/faults/deep-fibers.php?count=5").text(), "held");
 }
 

@@ -36,7 +36,10 @@ bool descriptor_wait_to_retry(int number, short events, bool dont_wait) {
         return false;
     }
     if (dont_wait || descriptors[number].flags & O_NONBLOCK) return false;
-    return poll(&(struct pollfd){.fd = number, .events = events}, 1, -1) > 0;
+    int timeout = descriptors[number].timeouts[events == POLLOUT];
+    int ready = poll(&(struct pollfd){.fd = number, .events = events}, 1, timeout ? timeout : -1);
+    if (ready == 0) errno = EAGAIN;
+    return ready > 0;
 }
 
 ssize_t read(int number, void *buffer, size_t capacity) {

@@ -10,6 +10,8 @@ struct descriptor {
     unsigned closings;
     // As `fcntl` reports them. The host's descriptors never block; without O_NONBLOCK, the shims wait.
     int flags;
+    // In milliseconds, for receiving and for sending; 0 for none.
+    int timeouts[2];
     // SOCK_STREAM, SOCK_DGRAM or 0.
     uint8_t socket_type;
     // Connected, and neither TLS nor Unix: waiting to read from it is WAIT_STREAMS.

@@ -3,6 +3,7 @@
 #include "libc/paths.h"
 #include <fcntl.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -43,6 +44,16 @@ int mkstemp(char *pattern) {
         if (number >= 0 || errno != EEXIST) return number;
     }
     return -1;
+}
+
+FILE *tmpfile(void) {
+    char name[] = "/tmp/fileXXXXXX";
+    int number = mkstemp(name);
+    if (number < 0) return NULL;
+    unlink(name);
+    FILE *file = fdopen(number, "w+");
+    if (!file) close(number);
+    return file;
 }
 
 off_t __lseek(int number, off_t offset, int whence) {

@@ -3,6 +3,7 @@
 #include "task/task.h"
 #include <arpa/inet.h>
 #include <netdb.h>
+#include <resolv.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -120,16 +121,32 @@ struct hostent *gethostbyname(const char *name) {
     return &host;
 }
 
-// The host makes no reverse lookups, so every answer is numeric.
+static bool find_name(const uint8_t *ip, bool is_v4, char *name, socklen_t capacity) {
+    char reversed[80], *end = reversed;
+    for (int i = is_v4 ? 3 : 15; i >= 0; i--) {
+        end += is_v4 ? sprintf(end, "%d.", ip[i]) : sprintf(end, "%x.%x.", ip[i] & 15, ip[i] >> 4);
+    }
+    strcpy(end, is_v4 ? "in-addr.arpa." : "ip6.arpa.");
+    unsigned char message[NS_PACKETSZ], *record = message + NS_HFIXEDSZ;
+    unsigned char *limit = message + res_search(reversed, ns_c_in, ns_t_ptr, message, sizeof message);
+    record += dn_skipname(record, limit) + NS_QFIXEDSZ;
+    for (int size; (size = dn_skipname(record, limit)) > 0 && (record += size + NS_RRFIXEDSZ) < limit;) {
+        if (record[1 - NS_RRFIXEDSZ] == ns_t_ptr) return dn_expand(message, limit, record, name, capacity) > 0;
+        record += record[-2] << 8 | record[-1];
+    }
+    return false;
+}
+
+// A name is looked up only if one is required.
 int getnameinfo(const struct sockaddr *address, socklen_t, char *name, socklen_t name_size, char *service,
                 socklen_t service_size, int flags) {
     const struct sockaddr_in *v4 = (const void *)address;
     const struct sockaddr_in6 *v6 = (const void *)address;
     bool is_v4 = address->sa_family == AF_INET;
     if (!is_v4 && address->sa_family != AF_INET6) return EAI_FAMILY;
-    if (flags & NI_NAMEREQD) return EAI_NONAME;
     const void *ip = is_v4 ? (const void *)&v4->sin_addr : &v6->sin6_addr;
-    if (name && !inet_ntop(address->sa_family, ip, name, name_size)) return EAI_OVERFLOW;
+    if (name && flags & NI_NAMEREQD && !find_name(ip, is_v4, name, name_size)) return EAI_NONAME;
+    if (name && !(flags & NI_NAMEREQD) && !inet_ntop(address->sa_family, ip, name, name_size)) return EAI_OVERFLOW;
     int port = ntohs(is_v4 ? v4->sin_port : v6->sin6_port);
     return service && (socklen_t)snprintf(service, service_size, "%d", port) >= service_size ? EAI_OVERFLOW : 0;
 }

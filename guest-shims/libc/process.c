@@ -1,12 +1,10 @@
-// Identity, and the calls about other processes, of which there are none.
+// This process, and the calls about it that have no meaning here.
 #include "libc/errors.h"
 #include "sapi/settings.h"
-#include <grp.h>
-#include <php.h>
-#include <pwd.h>
 #include <signal.h>
-#include <stdio.h>
-#include <sys/wait.h>
+#include <sys/resource.h>
+#include <sys/times.h>
+#include <time.h>
 #include <unistd.h>
 
 pid_t getpid(void) {
@@ -18,24 +16,16 @@ pid_t getppid(void) {
     return 0;
 }
 
-uid_t getuid(void) {
-    return settings.user;
+pid_t getpgrp(void) {
+    return settings.process_id;
 }
 
-uid_t geteuid(void) {
-    return settings.user;
+pid_t fork(void) {
+    return fail(ENOSYS);
 }
 
-gid_t getgid(void) {
-    return settings.group;
-}
-
-gid_t getegid(void) {
-    return settings.group;
-}
-
-int getgroups(int, gid_t[]) {
-    return 0;
+int setpgid(pid_t, pid_t) {
+    return fail(EPERM);
 }
 
 // The machine's own name is none of a tenant's business.
@@ -43,76 +33,25 @@ int gethostname(char *name, size_t capacity) {
     return strlcpy(name, "localhost", capacity) < capacity ? 0 : fail(ENAMETOOLONG);
 }
 
-// There is no list of users or groups.
-struct passwd *getpwnam(const char *) {
+// A terminal has no file here.
+char *ttyname(int) {
+    errno = ENOTTY;
     return NULL;
 }
 
-struct passwd *getpwuid(uid_t) {
-    return NULL;
-}
-
-struct group *getgrnam(const char *) {
-    return NULL;
-}
-
-int setuid(uid_t) {
-    return fail(EPERM);
-}
-
-int setgid(gid_t) {
-    return fail(EPERM);
-}
-
-int initgroups(const char *, gid_t) {
-    return fail(EPERM);
-}
-
-// PHP's own warning, which follows, gives no reason.
-static int refuse_process(void) {
-    php_error_docref(NULL, E_WARNING, "Other programs cannot be run: PHP is in Kraal's sandbox");
+// The limits are the tenant's, not a process's.
+int getrlimit(int, struct rlimit *) {
     return fail(ENOSYS);
 }
 
-pid_t fork(void) {
-    return refuse_process();
+clock_t times(struct tms *used) {
+    enum { TICK = 10000000 };
+    *used = (struct tms){.tms_utime = host_process_cpu_time() / TICK};
+    return wasi_clocks_monotonic_clock_now() / TICK;
 }
 
-int execl(const char *, const char *, ...) {
-    return fail(ENOSYS);
-}
-
-int execle(const char *, const char *, ...) {
-    return fail(ENOSYS);
-}
-
-int execvp(const char *, char *const[]) {
-    return fail(ENOSYS);
-}
-
-int pipe(int[2]) {
-    return refuse_process();
-}
-
-int dup2(int, int) {
-    return fail(ENOSYS);
-}
-
-FILE *popen(const char *, const char *) {
-    refuse_process();
-    return NULL;
-}
-
-int pclose(FILE *) {
-    return fail(ECHILD);
-}
-
-pid_t waitpid(pid_t, int *, int) {
-    return fail(ECHILD);
-}
-
-int kill(pid_t, int) {
-    return fail(ESRCH);
+clock_t clock(void) {
+    return host_process_cpu_time();
 }
 
 // No signal ever arrives, so there is none to put in a set or to block.

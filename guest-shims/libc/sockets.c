@@ -80,6 +80,13 @@ int socket(int family, int type, int) {
     return descriptor_add(number, descriptor);
 }
 
+// libpq's `socket`.
+int socket_for_library(int family, int type, int protocol) {
+    int number = socket(family, type, protocol);
+    if (number >= 0) descriptor_at(number)->plain_tcp = false;
+    return number;
+}
+
 int socketpair(int family, int type, int, int numbers[2]) {
     if (family != AF_UNIX) return fail(ENOTSUP);
     host_sockets_kind_t kind;
@@ -126,7 +133,20 @@ ssize_t recvfrom(int number, void *buffer, size_t capacity, int flags, struct so
 }
 
 ssize_t recv(int number, void *buffer, size_t capacity, int flags) {
-    return recvfrom(number, buffer, capacity, flags, NULL, NULL);
+    size_t total = 0;
+    ssize_t part;
+    do {
+        part = recvfrom(number, (char *)buffer + total, capacity - total, flags & ~MSG_WAITALL, NULL, NULL);
+    } while (part > 0 && (total += part) < capacity && (flags & (MSG_WAITALL | MSG_PEEK)) == MSG_WAITALL);
+    return total > 0 ? (ssize_t)total : part;
+}
+
+ssize_t recvmsg(int, struct msghdr *, int) {
+    return fail(ENOTSUP);
+}
+
+ssize_t sendmsg(int, const struct msghdr *, int) {
+    return fail(ENOTSUP);
 }
 
 ssize_t sendto(int number, const void *data, size_t length, int flags, const struct sockaddr *address, socklen_t size) {
@@ -163,10 +183,19 @@ int getpeername(int number, struct sockaddr *address, socklen_t *size) {
     return get_address(host_sockets_peer_address, number, address, size);
 }
 
+static bool is_timeout(int option, socklen_t size) {
+    return (option == SO_RCVTIMEO || option == SO_SNDTIMEO) && size == sizeof(struct timeval);
+}
+
 int getsockopt(int number, int level, int option, void *value, socklen_t *size) {
     struct descriptor *descriptor = descriptor_at(number);
     if (!descriptor) return -1;
     if (!descriptor->socket_type) return fail(ENOTSOCK);
+    if (level == SOL_SOCKET && is_timeout(option, *size)) {
+        int milliseconds = descriptor->timeouts[option == SO_SNDTIMEO];
+        *(struct timeval *)value = (struct timeval){milliseconds / 1000, milliseconds % 1000 * 1000};
+        return 0;
+    }
     if (level != SOL_SOCKET || (option != SO_ERROR && option != SO_TYPE) || *size < sizeof(int))
         return fail(ENOPROTOOPT);
     *(int *)value = option == SO_TYPE                               ? descriptor->socket_type
@@ -177,6 +206,12 @@ int getsockopt(int number, int level, int option, void *value, socklen_t *size) 
 }
 
 int setsockopt(int number, int level, int option, const void *value, socklen_t size) {
+    if (level == SOL_SOCKET && is_timeout(option, size) && descriptor_at(number)) {
+        const struct timeval *time = value;
+        uint64_t milliseconds = to_nanoseconds(time->tv_sec, time->tv_usec * 1000 + 999999) / 1000000;
+        descriptor_at(number)->timeouts[option == SO_SNDTIMEO] = milliseconds < INT_MAX ? milliseconds : INT_MAX;
+        return 0;
+    }
     bool is_no_delay = level == IPPROTO_TCP && option == TCP_NODELAY;
     if ((!is_no_delay && (level != SOL_SOCKET || option != SO_KEEPALIVE)) || size < sizeof(int))
         return fail(ENOPROTOOPT);

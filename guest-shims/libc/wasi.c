@@ -1,6 +1,7 @@
 // The calls of WASI preview 1 that wasi-libc still makes, which a component cannot import.
 #include "libc/errors.h"
 #include "sapi/settings.h"
+#include <stdlib.h>
 #include <wasi/api.h>
 
 #define WASI(name) __imported_wasi_snapshot_preview1_##name
@@ -21,10 +22,7 @@ int32_t WASI(clock_time_get)(int32_t clock, int64_t, __wasi_timestamp_t *time) {
 int32_t WASI(random_get)(uint8_t *buffer, size_t length) {
     // A seed in the base image would be every tenant's.
     if (!settings.process_id) return __WASI_ERRNO_AGAIN;
-    for (size_t filled = 0; filled < length; filled += sizeof(uint64_t)) {
-        uint64_t random = wasi_random_random_get_random_u64();
-        memcpy(buffer + filled, &random, length - filled < sizeof random ? length - filled : sizeof random);
-    }
+    arc4random_buf(buffer, length);
     return 0;
 }
 

@@ -13,9 +13,21 @@ enum { START_UP_HEAP = 6 << 20 };
 
 // Of the directives that only php.ini can set, these are read each time that they are used.
 static const char *const read_when_used[] = {
-    "allow_url_fopen", "disable_functions",   "enable_dl",          "expose_php",
-    "file_uploads",    "realpath_cache_size", "realpath_cache_ttl", "sendmail_path",
-    "sys_temp_dir",    "upload_tmp_dir",      "opcache.enable_cli", "opcache.memory_consumption",
+    "allow_url_fopen",
+    "disable_functions",
+    "enable_dl",
+    "expose_php",
+    "file_uploads",
+    "realpath_cache_size",
+    "realpath_cache_ttl",
+    "sendmail_path",
+    "sys_temp_dir",
+    "upload_tmp_dir",
+    "opcache.enable_cli",
+    "opcache.memory_consumption",
+    "pdo_mysql.default_socket",
+    "user_ini.cache_ttl",
+    "user_ini.filename",
 };
 
 // Of the others, these are read as the modules start.

@@ -15,6 +15,7 @@ void classic_serve(void) {
             // PHP is not written to go on from here.
             host_process_schedule_exit(HOST_PROCESS_EXIT_REASON_ERROR);
         } else if (!exchange.body_failed) {
+            opcache_catch_up();
             zend_file_handle script;
             zend_stream_init_filename(&script, SG(request_info).path_translated);
             script.primary_script = true;

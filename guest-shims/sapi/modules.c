@@ -1,4 +1,4 @@
-// Module start-up, with what PHP's own build leaves out: opcache, phpredis and `oxphp_sapi`.
+// Module start-up, with what PHP's own build leaves out: opcache, phpredis, APCu and `oxphp_sapi`.
 #include "extension/extension.h"
 #include "sapi/sapi.h"
 #include <php_main.h>
@@ -8,10 +8,18 @@
 extern zend_extension zend_extension_entry; // opcache's.
 extern zend_module_entry redis_module_entry;
 
+// PHP has looked for a file, and found none.
+static void name_binary(void) {
+    PG(php_binary) = strdup(PHP_BINARY_PATH);
+    ZVAL_INTERNED_STR(zend_get_constant_str(ZEND_STRL("PHP_BINARY")),
+                      zend_string_init_interned(ZEND_STRL(PHP_BINARY_PATH), true));
+}
+
 static int register_extensions(void) {
-    zend_module_entry *const ours[] = {&redis_module_entry, &oxphp_sapi_module_entry};
+    name_binary();
+    zend_module_entry *const ours[] = {&redis_module_entry, &oxphp_sapi_module_entry, &apcu_module_entry};
     zend_register_extension(&zend_extension_entry, NULL);
-    return php_register_internal_extensions() == SUCCESS ? php_register_extensions(ours, 2) : FAILURE;
+    return php_register_internal_extensions() == SUCCESS ? php_register_extensions(ours, 3) : FAILURE;
 }
 
 static void store_constant_expression(zval *, zval *value, zval *, int, void *result) {
@@ -43,6 +51,7 @@ zend_result modules_start(sapi_module_struct *sapi) {
     php_register_internal_extensions_func = register_extensions;
     sapi->ini_defaults = add_ini_defaults;
     if (php_module_startup(sapi, NULL) != SUCCESS) return FAILURE;
+    opcache_install();
     time_limit_install();
     return SUCCESS;
 }

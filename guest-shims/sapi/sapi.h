@@ -29,3 +29,12 @@ void classic_serve(void);
 // Call from `zend_interrupt_function`. If the task's time is up, raises an error of this type and gives true.
 bool time_limit_report(int type);
 void time_limit_install(void);
+
+int user_ini_activate(void);
+
+void opcache_install(void);
+// Drops the scripts that the tenant's instances have said are changed. Call it as a request starts.
+void opcache_catch_up(void);
+
+// No file is there, but `posix_spawn` knows the name.
+#define PHP_BINARY_PATH "/usr/local/bin/php"

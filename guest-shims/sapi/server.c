@@ -97,6 +97,7 @@ static sapi_module_struct server = {
     .name = "kraal",
     .pretty_name = "Kraal",
     .shutdown = php_module_shutdown_wrapper,
+    .activate = user_ini_activate,
     .ub_write = write_output,
     .flush = flush_output,
     .getenv = get_variable,

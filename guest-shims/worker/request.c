@@ -54,6 +54,7 @@ static void start_up(void) {
     zend_set_timeout(EG(timeout_seconds), false);
     sapi_activate();
     ZCG(request_time) = (time_t)sapi_get_request_time();
+    opcache_catch_up();
     if (PG(expose_php)) sapi_add_header(SAPI_PHP_VERSION_HEADER, sizeof SAPI_PHP_VERSION_HEADER - 1, true);
     if (PG(output_buffering)) {
         php_output_start_user(NULL, PG(output_buffering) > 1 ? PG(output_buffering) : 0, PHP_OUTPUT_HANDLER_STDFLAGS);

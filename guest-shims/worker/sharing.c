@@ -35,11 +35,11 @@ void sharing_install(void) {
     gc_collect_cycles = collect_alone;
 }
 
-static bool is_in_curl(void) {
+static bool is_in(const char *extension) {
     const zend_function *function = EG(current_execute_data) ? EG(current_execute_data)->func : NULL;
     const zend_module_entry *module =
         function && function->type == ZEND_INTERNAL_FUNCTION ? function->internal_function.module : NULL;
-    return module && strcmp(module->name, "curl") == 0;
+    return module && strcmp(module->name, extension) == 0;
 }
 
 bool sharing_allows(enum wait_kind kind) {
@@ -47,6 +47,11 @@ bool sharing_allows(enum wait_kind kind) {
     if (current_request->handler->is_exclusive || current_request->engine_calls > 0 || CG(current_linking_class) ||
         zend_fiber_switch_blocked()) {
         return false;
+    }
+    // Nothing would keep another request off their connections, or out of libxml's globals.
+    static const char *const unguarded[] = {"dom", "ftp", "pgsql", "SimpleXML", "soap", "sqlite3", "xmlreader"};
+    for (size_t i = 0; i < sizeof unguarded / sizeof *unguarded; i++) {
+        if (is_in(unguarded[i])) return false;
     }
     // The holder may be one of the others, which then must run.
     if (kind == WAIT_LOCK && request_count_in_flight() > 1) return true;
@@ -60,7 +65,7 @@ bool sharing_allows(enum wait_kind kind) {
         return hooks & HOST_PROCESS_HOOKS_SLEEP;
     case WAIT_STREAMS:
     case WAIT_LOCK:
-        return hooks & (is_in_curl() ? HOST_PROCESS_HOOKS_NET : HOST_PROCESS_HOOKS_STREAMS);
+        return hooks & (is_in("curl") ? HOST_PROCESS_HOOKS_NET : HOST_PROCESS_HOOKS_STREAMS);
     case WAIT_NET:
         return hooks & HOST_PROCESS_HOOKS_NET;
     case WAIT_SHARED:

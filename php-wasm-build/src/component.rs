@@ -88,6 +88,36 @@ fn separate(bytes: &[u8]) -> Result<(Module, Module)> {
     Ok((code, image))
 }
 
+/// Where the compiled form of an image has the memory's pages, as they are.
+pub struct Placement {
+    pub offset: usize,
+    pub address: usize,
+    pub length: usize,
+}
+
+pub fn locate_data(image: &[u8], compiled: &[u8]) -> Result<Placement> {
+    const PAGE: usize = 4096;
+    let mut segments = Vec::new();
+    for payload in Parser::new(0).parse_all(image) {
+        let Payload::DataSection(section) = payload? else { continue };
+        for segment in section {
+            let segment = segment?;
+            let DataKind::Active { offset_expr, .. } = segment.kind else { bail!("the image has passive data") };
+            segments.push((constant(&offset_expr)? as usize, segment.data));
+        }
+    }
+    let address = segments.iter().map(|(start, _)| start / PAGE * PAGE).min().unwrap_or(0);
+    let end = segments.iter().map(|(start, data)| (start + data.len()).next_multiple_of(PAGE)).max().unwrap_or(0);
+    let has_all =
+        |offset: &usize| segments.iter().all(|(start, data)| compiled[offset + start - address..].starts_with(data));
+    let offset = (0..=compiled.len().saturating_sub(end - address)).step_by(PAGE).find(has_all);
+    Ok(Placement {
+        offset: offset.context("Wasmtime has not laid out the image in whole pages")?,
+        address,
+        length: end - address,
+    })
+}
+
 struct Splitter {
     image: Option<Module>,
 }

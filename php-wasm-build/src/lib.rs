@@ -8,11 +8,13 @@ mod component;
 mod guards;
 mod libraries;
 mod php;
+mod recipes;
 mod shims;
 mod source;
 mod toolchain;
 
 pub use cache::{Cache, Inputs};
+pub use component::{Placement, locate_data};
 
 use anyhow::Result;
 use std::fs;

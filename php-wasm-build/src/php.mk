@@ -3,6 +3,12 @@ include Makefile
 # Generated sources come from the tarball and the patches, never from a PHP that happens to be on this machine.
 PHP =
 
+# With no pkg-config, `configure` takes ICU for one that is content with C++11.
+export CCC_OVERRIDE_OPTIONS = \#s/-std=c..11/-std=gnu++17/
+
+# libtool is a long shell script, and would take a fifth of the time. All that is needed of it is the object's name.
+LIBTOOL = compile() { while [ "$$1" != --mode=compile ]; do shift; done; shift; "$$@" -o $(@:.lo=.o) && touch $@; }; compile
+
 LIBTOOL_OBJECTS = $(PHP_GLOBAL_OBJS) main/internal_functions_cli.lo sapi/cli/ps_title.lo \
 	sapi/cli/php_cli_process_title.lo
 OTHER_OBJECTS = $(patsubst %.c,%.o,$(filter-out %win32.c,$(wildcard ext/opcache/*.c ext/redis/*.c)))

@@ -3,7 +3,7 @@
 use crate::cache::{Cache, files_below};
 use crate::command::run;
 use crate::libraries::Library;
-use crate::php::Php;
+use crate::php::{self, Php};
 use crate::toolchain::Toolchain;
 use anyhow::Result;
 use rayon::prelude::*;
@@ -49,6 +49,7 @@ pub fn link(cache: &Cache, toolchain: &Toolchain, php: &Php, libraries: &[Librar
             let object = folder.join(format!("{index}.o"));
             let mut clang = toolchain.clang();
             clang.args(COMPILE_FLAGS).arg("-iquote").arg(&shims).arg("-iquote").arg(folder);
+            clang.arg("-I").arg(php.tree.join(php::HEADERS));
             for headers in ["", "main", "Zend", "TSRM", "ext", "ext/mysqlnd", "ext/date/lib", "ext/mbstring/libmbfl"] {
                 clang.arg("-isystem").arg(php.tree.join(headers));
             }
@@ -59,7 +60,11 @@ pub fn link(cache: &Cache, toolchain: &Toolchain, php: &Php, libraries: &[Librar
         };
         let objects = sources.par_iter().enumerate().map(compile).collect::<Result<Vec<_>>>()?;
         let mut clang = toolchain.clang();
-        clang.args(objects).arg(&php.library).args(libraries.iter().flat_map(Library::archives));
+        clang
+            .args(objects)
+            .arg(&php.library)
+            .args(libraries.iter().flat_map(Library::archives))
+            .args(toolchain.cpp_archives());
         run(clang.args(LINK_FLAGS).arg("-o").arg(folder.join("guest.wasm"))).map(drop)
     })?;
     Ok(folder.join("guest.wasm"))

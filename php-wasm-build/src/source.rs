@@ -1,8 +1,8 @@
-//! Fetches pinned archives.
+//! Fetches pinned archives, and patches what is in them.
 
-use crate::cache::Cache;
+use crate::cache::{Cache, files_below};
 use crate::command::run;
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,7 +15,7 @@ pub struct Source {
     /// Where its makers publish it. This is tried first.
     pub upstream: Option<&'static str>,
     /// Where the same bytes are in Debian's archive.
-    pub debian: &'static str,
+    pub debian: Option<&'static str>,
 }
 
 impl Source {
@@ -23,7 +23,7 @@ impl Source {
     pub fn fetch(&self, cache: &Cache) -> Result<PathBuf> {
         let archive = cache.root().join("downloads").join(self.file);
         if self.verify(&archive).is_err() {
-            let in_debian = debian_mirrors().into_iter().map(|mirror| format!("{mirror}{}", self.debian));
+            let in_debian = debian_mirrors().into_iter().filter_map(|mirror| Some(mirror + self.debian?));
             self.download(self.upstream.map(str::to_owned).into_iter().chain(in_debian), &archive)?;
         }
         Ok(archive)
@@ -43,10 +43,10 @@ impl Source {
         }
         bail!(
             "cannot fetch {}\n{failures}Check the network and run `apt-get update`, which names Debian's mirror. \
-             Or get the file with SHA-256 {} (in Debian: {}) another way, and save it as {}",
+             Or get the file with SHA-256 {} ({}) another way, and save it as {}",
             self.file,
             self.sha256,
-            self.debian,
+            self.debian.or(self.upstream).unwrap_or_default(),
             archive.display()
         )
     }
@@ -66,6 +66,21 @@ impl Source {
     }
 }
 
+/// The files of `patches/NAME`, in order.
+pub fn patches(name: &str) -> Result<Vec<PathBuf>> {
+    let folder = crate::checkout().join("php-wasm-build/patches");
+    Ok(files_below(&folder)?.iter().filter(|patch| patch.starts_with(name)).map(|patch| folder.join(patch)).collect())
+}
+
+pub fn apply_patches(name: &str, tree: &Path) -> Result<()> {
+    for patch in patches(name)? {
+        let mut command = Command::new("patch");
+        command.current_dir(tree).args(["--strip=1", "--fuzz=0", "--batch", "--no-backup-if-mismatch", "--input"]);
+        run(command.arg(&patch)).with_context(|| format!("cannot apply {}", patch.display()))?;
+    }
+    Ok(())
+}
+
 /// The Debian mirrors that this machine's apt uses; none on another system.
 fn debian_mirrors() -> Vec<String> {
     let targets = run(Command::new("apt-get").args(["indextargets", "--format", "$(REPO_URI)", "Label: Debian"]));
@@ -82,7 +97,7 @@ mod tests {
         file: "hello.tar",
         sha256: "2cf24dba5fb0a30e26e83b2ac5b9e29e1b161e5c1fa7425e73043362938b9824",
         upstream: None,
-        debian: "pool/hello.tar",
+        debian: Some("pool/hello.tar"),
     };
 
     #[test]

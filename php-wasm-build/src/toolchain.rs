@@ -15,7 +15,7 @@ const WASI_LIBC: Source = Source {
     file: "wasi-libc_20241209.deb",
     sha256: "b7716260051d289248b7667f81fa2792c125d888ff51da3fa09c6272cc0bd11d",
     upstream: None,
-    debian: "pool/main/w/wasi-libc/wasi-libc_0.0~git20241209.574b88d-2_all.deb",
+    debian: Some("pool/main/w/wasi-libc/wasi-libc_0.0~git20241209.574b88d-2_all.deb"),
 };
 
 /// Not `-mtail-call`: with it, clang 22 puts a struct that is passed by value in a frame that it frees before the call.
@@ -40,7 +40,7 @@ const FLAGS: [&str; 13] = [
 ];
 
 /// Functions that `guest-shims/libc` adds to wasi-libc. A `configure` script's link tests must find them.
-const SHIMMED: &str = "
+pub const SHIMMED: &str = "
     __SIG_ERR __SIG_IGN bind connect dup flock fork freeaddrinfo gai_strerror getaddrinfo gethostbyname gethostname
     getnameinfo getpeername getprotobyname getprotobynumber getrusage getservbyname getservbyport getsockname lchown
     listen mkstemp mmap recvfrom sendto setitimer setsockopt sigprocmask socket socketpair syslog tzset";
@@ -50,6 +50,8 @@ pub struct Toolchain {
     pub archiver: PathBuf,
     ranlib: PathBuf,
     sysroot: PathBuf,
+    /// Where `include/wasm32-wasi/c++` and `lib/wasm32-wasi/libc++.a` are.
+    cpp_root: PathBuf,
     /// A copy of `guest-shims/include`, so that no cached makefile names a checkout.
     headers: PathBuf,
     pub inputs: Inputs,
@@ -58,7 +60,7 @@ pub struct Toolchain {
 impl Toolchain {
     /// Takes wasi-sdk if `$WASI_SDK_PATH` names one, and otherwise clang 22 with Debian's wasi-libc.
     pub fn find(cache: &Cache) -> Result<Self> {
-        for name in ["curl", "make", "patch", "perl", "tar", "xz"] {
+        for name in ["bzip2", "cmake", "curl", "make", "patch", "perl", "tar", "xz"] {
             tool(name)?;
         }
         let (clang, archiver, ranlib, sysroot) = match env::var_os(SDK_VARIABLE).map(PathBuf::from) {
@@ -85,7 +87,8 @@ impl Toolchain {
             .text(run(Command::new(&clang).arg("--version"))?)
             .text(sysroot.as_os_str().as_encoded_bytes())
             .text(FLAGS.join(" "));
-        Ok(Self { clang, archiver, ranlib, sysroot, headers, inputs })
+        let cpp_root = if env::var_os(SDK_VARIABLE).is_some() { sysroot.clone() } else { "/usr/lib/llvm-22".into() };
+        Ok(Self { clang, archiver, ranlib, sysroot, cpp_root, headers, inputs })
     }
 
     fn flags(&self) -> Vec<String> {
@@ -99,14 +102,25 @@ impl Toolchain {
         clang
     }
 
-    /// Points a `configure` script at this toolchain, and away from any flags meant for the machine's own compiler.
-    pub fn configure(&self, script: &Path) -> Command {
-        let mut configure = Command::new(script);
-        configure.env("CC", format!("{} {}", self.clang.display(), self.flags().join(" ")));
-        configure.env("AR", &self.archiver).env("RANLIB", &self.ranlib).env("CFLAGS", "-O2");
-        configure.env("LDFLAGS", format!("-Wl,--allow-undefined-file={}/shimmed.txt", self.headers.display()));
-        configure.env("PKG_CONFIG_LIBDIR", "").env_remove("PKG_CONFIG_PATH").env_remove("CPPFLAGS").env_remove("LIBS");
-        configure
+    pub fn cpp_archives(&self) -> [PathBuf; 2] {
+        ["libc++.a", "libc++abi.a"].map(|name| self.cpp_root.join("lib/wasm32-wasi").join(name))
+    }
+
+    /// For link tests. `folder` has the list of functions that they are to find.
+    pub fn link_flags(&self, folder: &Path) -> String {
+        let (folder, cpp) = (folder.display(), self.cpp_root.display());
+        format!("-Wl,--allow-undefined-file={folder}/shimmed.txt -L{cpp}/lib/wasm32-wasi -lsetjmp")
+    }
+
+    /// Points a build system at this toolchain, and away from any flags meant for the machine's own compiler.
+    pub fn lend_to<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        let (clang, flags) = (self.clang.display(), self.flags().join(" "));
+        let cpp =
+            format!("-std=gnu++17 -fno-exceptions -isystem{}/include/wasm32-wasi/c++/v1", self.cpp_root.display());
+        command.env("CC", format!("{clang} {flags}")).env("CXX", format!("{clang} {cpp} {flags}"));
+        command.env("AR", &self.archiver).env("RANLIB", &self.ranlib).env("CFLAGS", "-O2").env("CXXFLAGS", "-O2");
+        command.env("LDFLAGS", self.link_flags(&self.headers));
+        command.env("PKG_CONFIG_LIBDIR", "").env_remove("PKG_CONFIG_PATH").env_remove("CPPFLAGS").env_remove("LIBS")
     }
 }
 

@@ -12,7 +12,7 @@ fn beside_another_client(keys: &str, abuse: impl Fn(&Server) + Sync) {
     let timeouts = ["HEADER_TIMEOUT_SECONDS", "BODY_TIMEOUT_SECONDS", "WRITE_TIMEOUT_SECONDS"].map(|name| (name, "2"));
     let server = classic_with(keys, &[&timeouts[..], &[("INTERNAL_ADDR", "0")]].concat());
     assert_eq!(server.get("/hello.php").text(), "hello");
-    let before = server.process.kibibytes("VmHWM");
+    let before = server.process.forget_peak();
     std::thread::scope(|scope| {
         let abuser = scope.spawn(|| abuse(&server));
         while !abuser.is_finished() {
@@ -20,7 +20,7 @@ fn beside_another_client(keys: &str, abuse: impl Fn(&Server) + Sync) {
             std::thread::sleep(Duration::from_millis(20));
         }
     });
-    assert!(server.process.kibibytes("VmHWM") - before < 64 << 10);
+    assert!(server.process.kibibytes("VmHWM").saturating_sub(before) < 64 << 10);
 }
 
 fn trickle_until_closed(mut connection: Connection) {

@@ -31,7 +31,7 @@ fn traditional_routing_runs_any_script_and_falls_back_to_the_index() {
             ("/LOUD.PHP", "ran /LOUD.PHP"),
             ("/api.php/users/42", "ran /api.php with /users/42"),
             ("/api.php/a%20b.css/", "ran /api.php with /a b.css/"),
-            ("/blog", "ran /blog/index.php"),
+            ("/blog/", "ran /blog/index.php"),
             ("/docs/", "file /docs/index.html"),
             ("/style.css", "file /style.css"),
             ("/missing.php", "ran /index.php"),
@@ -39,6 +39,8 @@ fn traditional_routing_runs_any_script_and_falls_back_to_the_index() {
             ("/some/page", "ran /index.php"),
         ],
     );
+    assert_eq!(server.get("//blog?a").header("location"), Some("/blog/?a"));
+    assert_routes(&super::alone(&[], &[]), &[("/blog", "ran /blog/index.php")]);
     fs::remove_file(server.path("public/index.php")).unwrap();
     assert_routes(&server, &[("/some/page", NOT_FOUND)]);
     fs::write(server.path("public/index.html"), "the page").unwrap();

@@ -50,9 +50,10 @@ fn ignore_user_abort_lets_a_stream_run_to_its_end() {
 fn a_slow_reader_holds_neither_an_instance_nor_memory_and_its_disk_comes_back() {
     let server = classic("workers = 1");
     let free = || server.call("disk_free_space", &["/tmp"]).as_f64().unwrap();
-    let (before, mut connection) = (free(), server.request("/sapi/flood.php").begin());
+    let (before, memory, mut connection) =
+        (free(), server.process.forget_peak(), server.request("/sapi/flood.php").begin());
     server.await_line("message", "flood ended, aborted: 0");
-    assert!(before - free() > 150e6 && server.process.kibibytes("VmHWM") < 150 << 10);
+    assert!(before - free() > 150e6 && server.process.kibibytes("VmHWM").saturating_sub(memory) < 64 << 10);
     assert_eq!(connection.response().body.len(), 200 << 20);
     eventually("the disk to come back", || (before - free() < 1e5).then_some(()));
 }

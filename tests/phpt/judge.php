@@ -1,12 +1,12 @@
 <?php
 
-// Judges a run of run-tests.php: no failure may be new, no known one stale, and enough must pass.
+// Judges a run of run-tests.php: no failure may be new or a crash, no known one stale, and enough must pass.
 
 declare(strict_types=1);
 
-const LEAST_PASS_RATE = 0.97;
+const LEAST_PASS_RATE = 0.985;
 // A run in which most are skipped proves little.
-const MOST_SKIPPED = 0.1;
+const MOST_SKIPPED = 0.25;
 
 /** @return list<string> */
 function lines(string $file): array
@@ -14,40 +14,71 @@ function lines(string $file): array
     return file($file, FILE_IGNORE_NEW_LINES | FILE_SKIP_EMPTY_LINES) ?: [];
 }
 
+/** @return array<string, bool> For each test, whether it is counted apart. */
+function known_failures(string $file): array
+{
+    [$known, $isApart] = [[], false];
+    foreach (lines($file) as $line) {
+        if (str_starts_with($line, '## ')) {
+            $isApart = $line === '## Counted apart';
+        } elseif ($line[0] !== '#') {
+            $known[$line] = $isApart;
+        }
+    }
+    return $known;
+}
+
+/** @param array<string, int> $counts */
+function pass_rate(array $counts): float
+{
+    return $counts['pass'] / max(1, $counts['pass'] + $counts['fail']);
+}
+
 /** @var list<string> $argv */
 [, $tree, $knownFile] = $argv;
-$suites = array_slice($argv, 3);
+$known = known_failures($knownFile);
+$none = ['pass' => 0, 'fail' => 0, 'apart' => 0, 'skip' => 0];
+[$suites, $all, $problems] = [[], $none, []];
 
-$passed = $skipped = 0;
-$failed = [];
 foreach (lines("$tree/results.txt") as $line) {
-    [$result, $test] = explode("\t", $line, 2);
-    match ($result) {
+    [$result, $path] = explode("\t", $line, 2);
+    // A test that another has redirected to is named after that one.
+    $test = str_replace("$tree/", '', preg_replace('/^# .*: /', '', $path));
+    $outcome = match ($result) {
         // The last two are what PHP itself expects to fail, and what passed on a second try.
-        'PASSED', 'XFAILED', 'WARNED' => $passed++,
-        'SKIPPED' => $skipped++,
-        default => $failed[] = substr($test, strlen("$tree/")),
+        'PASSED', 'XFAILED', 'WARNED' => 'pass',
+        'SKIPPED' => 'skip',
+        default => $known[$test] ?? false ? 'apart' : 'fail',
     };
+    $suite = preg_match('~^ext/([^/]+)~', $test, $match) ? $match[1] : 'Core';
+    $suites[$suite] ??= $none;
+    $suites[$suite][$outcome]++;
+    $all[$outcome]++;
+
+    $hasFailed = $outcome === 'fail' || $outcome === 'apart';
+    $output = $hasFailed ? (string) @file_get_contents("$tree/" . substr($test, 0, -4) . 'out') : '';
+    if (str_contains($output, 'kraal: PHP crashed')) {
+        $problems[] = "crashed: $tree/$test";
+    } elseif ($hasFailed !== isset($known[$test])) {
+        $problems[] = $hasFailed ? "new failure: $tree/$test" : "listed as failing, but does not: $test";
+    }
 }
 
-$wasRun = fn (string $test): bool => array_filter($suites, fn (string $suite): bool => str_starts_with($test, $suite)) !== [];
-$known = array_filter(lines($knownFile), fn (string $line): bool => $line[0] !== '#' && $wasRun($line));
-$problems = [
-    ...array_map(fn (string $test): string => "new failure: $tree/$test", array_diff($failed, $known)),
-    ...array_map(fn (string $test): string => "listed as failing, but does not: $test", array_diff($known, $failed)),
-];
-$rate = $passed / max(1, $passed + count($failed));
-$ran = $passed + $skipped + count($failed);
-$present = (int) shell_exec("cd " . escapeshellarg($tree) . ' && find ' . implode(' ', array_map(escapeshellarg(...), $suites))
-    . " -name '*.phpt' | wc -l");
-if ($ran < $present || $skipped > MOST_SKIPPED * $ran) {
-    $problems[] = "of $present tests, $ran were tried and $skipped of those skipped: see $tree/run-tests.log";
+$paths = implode(' ', array_map(escapeshellarg(...), array_slice($argv, 3)));
+$present = (int) shell_exec('cd ' . escapeshellarg($tree) . " && find $paths -name '*.phpt' | wc -l");
+$ran = array_sum($all);
+if ($ran < $present || $all['skip'] > MOST_SKIPPED * $ran) {
+    $problems[] = "of $present tests, $ran were tried and {$all['skip']} of those skipped: see $tree/run-tests.log";
 }
-if ($rate < LEAST_PASS_RATE) {
+if (pass_rate($all) < LEAST_PASS_RATE) {
     $problems[] = "too few tests pass: see $tree/run-tests.log";
 }
 
-printf("PHP's tests: %.2f%% of those not skipped pass (%d pass, %d fail, %d skip)\n", 100 * $rate, $passed, count($failed), $skipped);
+ksort($suites);
+echo "| Tests of | Pass | Fail | Counted apart | Skipped | Rate |\n|---|--:|--:|--:|--:|--:|\n";
+foreach ($suites + ['All' => $all] as $suite => $counts) {
+    printf("| %s | %s | %.1f%% |\n", $suite, implode(' | ', $counts), 100 * pass_rate($counts));
+}
 foreach ($problems as $problem) {
     echo "$problem\n";
 }

@@ -50,7 +50,8 @@ pub fn http(crowd: usize, delay: Duration) -> SocketAddr {
     })
 }
 
-/// A name server that gives 127.0.0.1 for each name that starts with `known`, and keeps the questions.
+/// A name server that gives 127.0.0.1 and a mail server for each name that starts with `known`, and `known.test` for
+/// any address. It keeps the questions.
 pub struct Resolver {
     pub address: SocketAddr,
     pub asked: Arc<Mutex<Vec<String>>>,
@@ -87,9 +88,54 @@ fn answer(query: &[u8]) -> (String, Vec<u8>) {
         end += length + 1;
     }
     let name = labels.join(".");
-    let (is_known, wants_ipv4) = (name.starts_with("known"), query[end + 2] == 1);
-    let has_answer = is_known && wants_ipv4;
+    let is_known = name.starts_with("known") || name.ends_with("in-addr.arpa");
+    let data: &[u8] = match query[end + 2] {
+        1 => &[127, 0, 0, 1],
+        12 => b"\x05known\x04test\0",
+        15 => b"\0\x0a\x04mail\xc0\x0c",
+        _ => &[],
+    };
+    let has_answer = is_known && !data.is_empty();
     let header = [query[0], query[1], 0x81, if is_known { 0x80 } else { 0x83 }, 0, 1, 0, has_answer.into(), 0, 0, 0, 0];
-    let record: &[u8] = if has_answer { &[0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 60, 0, 4, 127, 0, 0, 1] } else { &[] };
-    (name, [&header, &query[12..end + 5], record].concat())
+    let record = [&[0xc0, 12, 0, query[end + 2], 0, 1, 0, 0, 0, 60, 0, data.len().try_into().unwrap()], data].concat();
+    (name, [&header[..], &query[12..end + 5], if has_answer { &record } else { &[] }].concat())
+}
+
+/// An SMTP server that takes everything, and keeps all that is said to it.
+pub struct Relay {
+    pub address: SocketAddr,
+    pub heard: Arc<Mutex<Vec<String>>>,
+}
+
+impl Relay {
+    pub fn start() -> Self {
+        let heard = Arc::<Mutex<Vec<String>>>::default();
+        let kept = heard.clone();
+        let address = tcp(move |stream| {
+            let (mut said, mut is_in_message, mut answers) = (String::new(), false, &stream);
+            answers.write_all(b"220 ready\r\n").unwrap();
+            for line in BufReader::new(&stream).lines().map_while(Result::ok) {
+                said += &format!("{line}\n");
+                let answer = match &*line {
+                    "." => "250 taken",
+                    _ if is_in_message => continue,
+                    "DATA" => "354 go on",
+                    _ if line.starts_with("EHLO") => "250-hello\r\n250-8BITMIME\r\n250 AUTH PLAIN",
+                    _ if line.starts_with("AUTH") => "235 welcome",
+                    _ if line.contains("unknown@") => "550 no such user",
+                    _ => "250 fine",
+                };
+                is_in_message = line == "DATA";
+                kept.lock().unwrap().extend((line == ".").then(|| said.clone()));
+                let _ = answers.write_all(format!("{answer}\r\n").as_bytes());
+            }
+        });
+        Self { address, heard }
+    }
+
+    /// The whole conversation that holds `text`.
+    #[track_caller]
+    pub fn await_message(&self, text: &str) -> String {
+        super::eventually(text, || self.heard.lock().unwrap().iter().find(|said| said.contains(text)).cloned())
+    }
 }

@@ -33,6 +33,12 @@ impl Process {
         line.trim_matches(|character: char| !character.is_ascii_digit()).parse().unwrap()
     }
 
+    /// Lowers `VmHWM` from the peak of the start to what is resident now, and gives that.
+    pub fn forget_peak(&self) -> u32 {
+        std::fs::write(format!("/proc/{}/clear_refs", self.0.id()), "5").unwrap();
+        self.kibibytes("VmRSS")
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.0), signal).unwrap();
     }

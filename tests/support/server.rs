@@ -161,6 +161,17 @@ impl Server {
         self.call_in(self.host, function, arguments)
     }
 
+    /// What PHP code returns in a tenant that has the fixture `site`.
+    #[track_caller]
+    pub fn evaluate_in(&self, host: &str, code: &str) -> Value {
+        self.request_to(host, "/evaluate.php").post("text/plain", code).send().json()
+    }
+
+    #[track_caller]
+    pub fn evaluate(&self, code: &str) -> Value {
+        self.evaluate_in(self.host, code)
+    }
+
     #[track_caller]
     pub fn assert_refused(&self, function: &str, arguments: &[&str], reason: &str) {
         let result = self.call(function, arguments);

@@ -4,6 +4,7 @@ use super::process::{Process, free_address, output_of};
 use super::tls;
 use std::fs;
 use std::net::SocketAddr;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use tempfile::TempDir;
@@ -36,6 +37,32 @@ impl Service {
         command.arg(format!("--socket={}/socket", folder.path().display())).arg("--innodb-log-file-size=4M");
         command.arg(format!("--bind-address={}", address.ip())).arg(format!("--port={}", address.port()));
         Self::start(command.stderr(Stdio::null()), address, folder)
+    }
+
+    /// The user `app` may connect to the database `postgres`.
+    pub fn postgres() -> Self {
+        let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
+        // It refuses to run as root.
+        let nobody = rustix::process::geteuid().is_root().then_some(65534);
+        std::os::unix::fs::chown(folder.path(), nobody, None).unwrap();
+        let program = |name: &str| {
+            let mut command = Command::new(format!("/usr/lib/postgresql/15/bin/{name}"));
+            nobody.into_iter().for_each(|user| _ = command.uid(user));
+            command.current_dir(&folder).arg("-D").arg(folder.path().join("data"));
+            command
+        };
+        output_of(program("initdb").args([
+            "--username=app",
+            "--auth=trust",
+            "--no-sync",
+            "--no-locale",
+            "--encoding=UTF8",
+        ]));
+        let mut command = program("postgres");
+        command.args(["-F", "-k", "", "-h", &address.ip().to_string(), "-p", &address.port().to_string()]);
+        let service = Self::start(command.stderr(Stdio::null()), address, folder);
+        super::eventually("PostgreSQL", || fs::read_to_string(service.file("data/postmaster.pid")).ok()?.find("ready"));
+        service
     }
 
     pub fn redis() -> Self {

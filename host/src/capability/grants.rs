@@ -1,11 +1,15 @@
 //! What all tenants share, and what one is granted of it.
 
+use super::cache::Cache;
 use super::files::Disk;
+use super::mail::Sent;
 use super::quota::Quota;
+use super::scripts::Journal;
 use super::sockets::Network;
 use super::tasks::Stopping;
 use crate::config;
 use crate::telemetry::TenantLog;
+use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 use std::sync::Arc;
 use tokio::sync::{Notify, Semaphore};
@@ -67,7 +71,11 @@ pub struct Grants {
     pub(super) fibers: Arc<Quota>,
     pub(super) connections: Arc<Quota>,
     pub(super) open_files: Arc<Quota>,
+    pub(super) processes: Arc<Quota>,
     pub(super) syncs: Arc<Semaphore>,
+    pub(super) cache: Mutex<Cache>,
+    pub(super) scripts: Mutex<Journal>,
+    pub(super) mail_sent: Mutex<Sent>,
 }
 
 impl Grants {
@@ -86,6 +94,10 @@ impl Grants {
             fibers: Quota::new("limits.fibers", limits.fibers).within(&stacks).into(),
             connections: Quota::new("limits.connections", limits.connections).within(&descriptors).into(),
             open_files: Quota::new("limits.open_files", limits.open_files).within(&descriptors).into(),
+            processes: Quota::new("limits.processes", limits.processes).into(),
+            cache: Mutex::new(Cache::new(&memory, limits.memory)),
+            scripts: Mutex::default(),
+            mail_sent: Mutex::default(),
             instances: Quota::tenants_part(&commons.instances),
             disk: Arc::new(Disk::new(limits, log.clone())),
             syncs: Arc::new(Semaphore::new(SYNCS_AT_ONCE)),

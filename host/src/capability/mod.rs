@@ -3,26 +3,31 @@
 //! The guest is hostile. A refusal reaches it as a [`wit::Error`]. A call that breaks the contract is a
 //! [`wasmtime::Error`], which traps its instance.
 
+mod cache;
 mod descriptors;
 mod error;
 pub mod files;
 mod grants;
 pub mod http;
+mod job_output;
+mod mail;
 pub mod memory;
 pub mod meter;
 pub mod process;
+pub mod programs;
 pub mod quota;
+mod scripts;
 pub mod sockets;
 pub mod tasks;
 
 pub use grants::{Commons, Grants};
 
-use anyhow::Result;
 use descriptors::Descriptors;
 use files::Namespace;
 use memory::Memory;
 use meter::Meter;
 use process::{Process, Role};
+use programs::{Children, Launch};
 use sockets::Resolved;
 use std::sync::Arc;
 use tasks::Tasks;
@@ -44,11 +49,14 @@ pub mod wit {
             "kraal:guest/descriptors.poll": trappable,
             "kraal:guest/files.sync": trappable,
             "kraal:guest/sockets.look-up": trappable,
+            "kraal:guest/sockets.query": trappable,
+            "kraal:guest/programs.await-end": trappable,
+            "kraal:guest/mail.send": trappable,
         },
     });
 
     pub use self::kraal::guest::types::Error;
-    pub use self::kraal::guest::{descriptors, files, http, process, sockets, tasks};
+    pub use self::kraal::guest::{cache, descriptors, files, http, mail, process, programs, scripts, sockets, tasks};
 }
 
 /// All that the host holds for one instance: the data of its `Store`.
@@ -61,6 +69,11 @@ pub struct State {
     files: Arc<Namespace>,
     descriptors: Descriptors,
     resolved: Resolved,
+    launcher: Box<dyn Launch>,
+    /// A server's writes are logged as they come, since each may be another request's.
+    job_output: Option<job_output::JobOutput>,
+    children: Children,
+    scripts_seen: u64,
     clocks: WasiClocksCtx,
     random: WasiRandomCtx,
     /// Always empty: the guest imports none of the clocks' functions that make resources.
@@ -68,10 +81,24 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(grants: Arc<Grants>, files: Arc<Namespace>, role: Role, image_bytes: usize) -> Result<Self> {
+    pub fn new(
+        grants: Arc<Grants>,
+        files: Arc<Namespace>,
+        mut role: Role,
+        image_bytes: usize,
+        launcher: Box<dyn Launch>,
+    ) -> Self {
         let meter = Arc::<Meter>::default();
-        Ok(Self {
-            descriptors: Descriptors::standard(&role)?,
+        let scripts_seen = grants.scripts.lock().count;
+        Self {
+            descriptors: match &mut role {
+                Role::Server { .. } => Descriptors::to_log(),
+                Role::CommandLine(program) => std::mem::take(&mut program.streams),
+            },
+            job_output: matches!(role, Role::CommandLine(_)).then(|| job_output::JobOutput::new(grants.log.clone())),
+            children: Children::default(),
+            scripts_seen,
+            launcher,
             process: Process { role, exit_reason: None },
             tasks: Tasks::new(meter.clone()),
             memory: Memory::new(&grants, meter.clone(), image_bytes),
@@ -82,7 +109,7 @@ impl State {
             grants,
             meter,
             files,
-        })
+        }
     }
 
     fn clocks(&mut self) -> WasiClocksCtxView<'_> {
@@ -102,5 +129,9 @@ pub fn add_to_linker(linker: &mut Linker<State>) -> wasmtime::Result<()> {
     wit::files::add_to_linker::<_, Host>(linker, |state| state)?;
     wit::sockets::add_to_linker::<_, Host>(linker, |state| state)?;
     wit::http::add_to_linker::<_, Host>(linker, |state| state)?;
+    wit::programs::add_to_linker::<_, Host>(linker, |state| state)?;
+    wit::mail::add_to_linker::<_, Host>(linker, |state| state)?;
+    wit::cache::add_to_linker::<_, Host>(linker, |state| state)?;
+    wit::scripts::add_to_linker::<_, Host>(linker, |state| state)?;
     memory::add_to_linker(linker)
 }

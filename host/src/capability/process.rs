@@ -1,22 +1,63 @@
 //! What a guest is told about itself, how it logs, and how it ends.
 
 use super::State;
+use super::descriptors::Descriptors;
+use super::programs::new_process_id;
+use super::tasks::Allowance;
 use super::wit::process::{self, Configuration, ExitReason, Level};
 use crate::config::{self, Mode};
 use crate::telemetry::{tenant_log, text};
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use tokio::sync::watch;
 
 pub enum Role {
     /// A member of a tenant's pool, with its place there.
-    Server { index: u32 },
-    /// PHP's command line, on this process's standard streams.
-    CommandLine { arguments: Vec<OsString> },
+    Server {
+        index: u32,
+    },
+    CommandLine(Box<Program>),
+}
+
+/// One run of PHP's command line. What it is not given is its tenant's.
+pub struct Program {
+    pub(super) arguments: Vec<Vec<u8>>,
+    pub(super) environment: Option<Vec<Vec<u8>>>,
+    pub(super) directory: Option<PathBuf>,
+    pub(super) streams: Descriptors,
+    pub allowance: Allowance,
+    pub(super) id: u32,
+    pub is_asleep: watch::Sender<bool>,
+}
+
+impl Program {
+    /// One whose output is logged.
+    pub fn new(arguments: &[impl AsRef<OsStr>], allowance: Allowance) -> Self {
+        let (arguments, streams) = (arguments.iter().map(bytes).collect(), Descriptors::to_log());
+        Self {
+            arguments,
+            environment: None,
+            directory: None,
+            streams,
+            allowance,
+            id: new_process_id(),
+            is_asleep: watch::Sender::default(),
+        }
+    }
+
+    pub fn as_this_process(arguments: &[OsString]) -> std::io::Result<Self> {
+        Ok(Self {
+            streams: Descriptors::of_this_process()?,
+            id: std::process::id(),
+            ..Self::new(arguments, Allowance::default())
+        })
+    }
 }
 
 pub struct Process {
-    pub(super) role: Role,
+    pub role: Role,
     pub exit_reason: Option<ExitReason>,
 }
 
@@ -51,6 +92,9 @@ fn ini(config: &config::Tenant, role: &Role) -> Vec<(String, String)> {
     // The arena is to fill up before the tenant's memory does. Half of the least is for interned strings.
     let arena_mib = config.limits.memory.map_or(128, |limit| (limit >> 22).clamp(16, 128));
     let mut ini = vec![("opcache.memory_consumption", arena_mib.to_string())];
+    for name in ["mysqli.default_socket", "pdo_mysql.default_socket"] {
+        ini.extend(config.outbound.mysql_socket().map(|path| (name, path.to_owned())));
+    }
     match role {
         Role::Server { .. } => {
             ini.extend(
@@ -60,7 +104,7 @@ fn ini(config: &config::Tenant, role: &Role) -> Vec<(String, String)> {
             let seconds = config.limits.request_time.map(|time| time.as_millis().div_ceil(1000));
             ini.extend(seconds.map(|seconds| ("max_execution_time", seconds.to_string())));
         }
-        Role::CommandLine { .. } => ini.extend([("display_errors", "stderr".into()), ("log_errors", "0".into())]),
+        Role::CommandLine(_) => ini.extend([("display_errors", "stderr".into()), ("log_errors", "0".into())]),
     }
     ini.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(config.ini.iter().cloned()).collect()
 }
@@ -79,17 +123,26 @@ fn worker(config: &config::Tenant) -> Option<process::Worker> {
 impl process::Host for State {
     fn settings(&mut self) -> Configuration {
         let config = &self.grants.config;
-        let (index, worker, arguments) = match &self.process.role {
-            Role::Server { index } => (*index, worker(config), Vec::new()),
-            Role::CommandLine { arguments } => (0, None, arguments.iter().map(bytes).collect()),
+        let (index, worker, program) = match &self.process.role {
+            Role::Server { index } => (*index, worker(config), None),
+            Role::CommandLine(program) => (0, None, Some(&**program)),
         };
+        let tenants = || {
+            // Composer and other commands cannot do without one.
+            let lacks_home = program.is_some() && config.env.iter().all(|(name, _)| bytes(name) != b"HOME");
+            let variables = config.env.iter().map(|(name, value)| [bytes(name), bytes(value)].join(&b'='));
+            variables.chain(lacks_home.then(|| bytes("HOME=/tmp"))).collect()
+        };
+        // Applications written for PHP-FPM take it to differ between requests that run at once.
+        let servers = || std::process::id() + if config.site.mode == Mode::Classic { index } else { 0 };
         Configuration {
-            arguments,
-            environment: config.env.iter().map(|(name, value)| [bytes(name), bytes(value)].join(&b'=')).collect(),
+            arguments: program.map(|program| program.arguments.clone()).unwrap_or_default(),
+            environment: program.and_then(|program| program.environment.clone()).unwrap_or_else(tenants),
             ini: ini(config, &self.process.role),
-            working_directory: bytes(&config.files.working_directory),
-            // Applications written for PHP-FPM take it to differ between requests that run at once.
-            process_id: std::process::id() + if config.site.mode == Mode::Classic { index } else { 0 },
+            working_directory: bytes(
+                program.and_then(|program| program.directory.as_ref()).unwrap_or(&config.files.working_directory),
+            ),
+            process_id: program.map_or_else(servers, |program| program.id),
             user: rustix::process::geteuid().as_raw(),
             group: rustix::process::getegid().as_raw(),
             index,

@@ -62,6 +62,10 @@ impl Quota {
         Self { pressure: Some(pressure.clone()), ..self }
     }
 
+    pub fn used(&self) -> u64 {
+        self.used.load(Relaxed)
+    }
+
     /// Whether what is idle should make room.
     pub fn is_tight(&self) -> bool {
         self.has_refused.swap(false, Relaxed) || self.is_mostly_used()

@@ -2,20 +2,17 @@
 
 use super::wall::{self, Account};
 use crate::capability::files::Namespace;
-use crate::capability::process::Role;
+use crate::capability::process::{Program, Role};
 use crate::capability::sockets::Network;
 use crate::capability::{Commons, Grants};
 use crate::config::{self, Config, Manifest, Mount, OutboundRule};
-use crate::runtime::{Instance, Runtime};
+use crate::runtime::{CRASHED, Launcher, Runtime};
 use crate::telemetry;
 use anyhow::{Context, Result, ensure};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
-
-/// The status of a native PHP that has crashed with SIGABRT.
-const CRASHED: u8 = 134;
 
 #[derive(clap::Args)]
 #[command(
@@ -118,8 +115,10 @@ pub fn run(arguments: Arguments, for_php: Vec<OsString>) -> Result<ExitCode> {
     let commons = Commons::new(network, config.memory, runtime.instances, runtime.stacks);
     let grants = Grants::new(config.tenants.remove(0), &commons);
     let files = Arc::new(Namespace::open(&grants.config.files, grants.disk.clone())?);
-    let role = Role::CommandLine { arguments: for_php };
-    let php = async { Instance::new(runtime.clone(), &runtime.blank_image, grants, files, role).await?.run().await };
+    let role = Role::CommandLine(Program::as_this_process(&for_php)?.into());
+    // Taking the code apart would only delay the exit.
+    std::mem::forget(runtime.clone());
+    let php = Launcher { runtime, lane: None }.command(grants, files, role);
 
     // A signal comes here too, so that the private /tmp is removed.
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {

@@ -15,6 +15,17 @@ pub enum Outbound {
     Only(Vec<OutboundRule>),
 }
 
+impl Outbound {
+    /// The allowed socket that MySQL's `localhost` stands for: one that is named so, or else the only one.
+    pub fn mysql_socket(&self) -> Option<&str> {
+        let Self::Only(rules) = self else { return None };
+        let paths =
+            rules.iter().filter_map(|rule| if let OutboundRule::Unix(path) = rule { path.to_str() } else { None });
+        let named = paths.clone().find(|path| path.contains("mysql") || path.contains("mariadb"));
+        named.or(paths.clone().next().filter(|_| paths.count() == 1))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum OutboundRule {
     Internet(Destination, RangeInclusive<u16>),

@@ -3,7 +3,7 @@
 use super::form::{Finite, Settings, settings};
 use super::node::Origin;
 use super::values::{Cores, Count, Hooks, Mode, Seconds, Size, Switch, Time, Workers};
-use super::{ErrorPages, HostPattern, Outbound, Redirect, Rewrite, Tls, Web, deny};
+use super::{ErrorPages, HostPattern, Job, Outbound, Redirect, Relay, Rewrite, Tls, Web, deny};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
@@ -24,6 +24,8 @@ pub struct Tenant {
     pub env: Vec<(OsString, OsString)>,
     pub ini: Vec<(String, String)>,
     pub outbound: Outbound,
+    pub smtp: Option<Relay>,
+    pub jobs: Vec<Job>,
     pub limits: Limits,
     pub declared: Declared,
 }
@@ -58,6 +60,8 @@ impl Tenant {
             env: Vec::new(),
             ini: Vec::new(),
             outbound: Outbound::Only(Vec::new()),
+            smtp: None,
+            jobs: Vec::new(),
             limits: Limits::NONE,
             declared: Declared(Origin::Default),
         }
@@ -121,6 +125,8 @@ pub struct Site {
     pub php_in_writable: bool,
     /// Whether to withhold the files that hold PHP and are not run, such as `config.php.bak`.
     pub hides_sources: bool,
+    /// Whether a folder that is asked for with no slash is redirected to one, so that its relative links work.
+    pub adds_slashes: bool,
     /// These come before the tenant's own file of rules.
     pub deny: Vec<deny::Rule>,
     pub redirects: Vec<Redirect>,
@@ -203,6 +209,10 @@ settings! {
         body: Finite<Size> = "64MiB",
         /// Log lines a second.
         log_rate: Finite<Count> = "100",
+        /// Messages in an hour.
+        mail_rate: Finite<Count<0>> = "100",
+        /// The PHP programs that its PHP has started.
+        processes: Finite<Count<0>> = "16",
     }
 }
 
@@ -221,5 +231,7 @@ impl Limits {
         files: None,
         body: None,
         log_rate: None,
+        mail_rate: None,
+        processes: None,
     };
 }

@@ -53,6 +53,8 @@ pub struct Link {
     pub is_tls: bool,
     /// The name that the client asked a certificate for.
     pub server_name: Option<String>,
+    /// The tenant that is calling itself.
+    pub caller: Option<String>,
     is_h2: AtomicBool,
     /// The connection counts against the tenant of its latest request.
     seat: Mutex<Option<Share>>,
@@ -65,6 +67,20 @@ impl Link {
         let is_uncounted = self.seat.lock().is_none();
         self.is_dismissed.store(is_uncounted, Relaxed);
         is_uncounted
+    }
+
+    pub fn new(peer: SocketAddr, local: SocketAddr, caller: Option<String>) -> Self {
+        let [peer, local] = [peer, local].map(|address| SocketAddr::new(address.ip().to_canonical(), address.port()));
+        Self {
+            peer,
+            local,
+            is_tls: false,
+            server_name: None,
+            caller,
+            is_h2: false.into(),
+            seat: Mutex::default(),
+            is_dismissed: false.into(),
+        }
     }
 
     /// The error is the setting to raise.
@@ -124,17 +140,21 @@ impl Terms {
     {
         let Accepted { stream, peer, protocol, permit } = accepted;
         let Ok(local) = stream.local_addr() else { return };
-        let canonical = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
-        let (peer, local, room) = (canonical(peer), canonical(local), permit.semaphore());
-        let link = Link {
-            peer,
-            local,
-            is_tls: false,
-            server_name: None,
-            is_h2: false.into(),
-            seat: Mutex::default(),
-            is_dismissed: false.into(),
-        };
+        self.serve_stream(stream, Link::new(peer, local, None), protocol, permit.semaphore(), answer).await;
+    }
+
+    /// `room` is what is left for more connections.
+    pub async fn serve_stream<F>(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        link: Link,
+        protocol: Protocol,
+        room: &Semaphore,
+        answer: impl Fn(Request<Incoming>, Arc<Link>) -> F + Send + 'static,
+    ) where
+        F: Future<Output = Response> + Send + 'static,
+    {
+        let peer = link.peer;
         let Protocol::Tls(acceptor) = protocol else { return self.speak(stream, link, room, answer).await };
         // Boxed, so that a plain connection does not carry the room for all this.
         let secured = async {

@@ -90,7 +90,9 @@ impl Server {
         call.authority = authority(&call.head)?;
         let (sites, link) = (self.sites.read(), &call.link);
         let site = sites.for_host(call.authority.as_ref().map_or("", Authority::host)).ok_or(StatusCode::NOT_FOUND)?;
-        if link.is_tls {
+        if link.caller.as_ref().is_some_and(|caller| *caller != site.config().name) {
+            return Err(StatusCode::MISDIRECTED_REQUEST);
+        } else if link.is_tls {
             // The server's own certificate is all of theirs who have none.
             let has_own = |site: &&Arc<Site>| site.config().tls != Tls::Servers;
             let holder = sites.for_host(link.server_name.as_deref().unwrap_or_default()).filter(has_own);

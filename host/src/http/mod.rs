@@ -13,6 +13,7 @@ mod front;
 mod gateway;
 mod internal;
 mod listener;
+mod pace;
 mod rate_limit;
 mod request_id;
 mod route;

@@ -12,6 +12,18 @@ pub enum Route {
     Script(Script),
 }
 
+impl Route {
+    /// Whether it is the index of the folder that `path` names with no slash at its end.
+    pub fn is_index_of(&self, path: &UrlPath) -> bool {
+        let name = match self {
+            Self::File { name, .. } => name.as_os_str().as_bytes(),
+            Self::Script(script) => &script.name[1..],
+        };
+        let rest = name.strip_prefix(path.segments.as_os_str().as_bytes());
+        !path.ends_in_slash && matches!(rest, Some(b"/index.php" | b"/index.html"))
+    }
+}
+
 #[derive(Clone)]
 pub struct Script {
     pub file: PathBuf,

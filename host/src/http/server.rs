@@ -1,11 +1,12 @@
 //! Serves the listeners, replaces sites, and stops gracefully.
 
-use super::connection::{Protocol, Terms};
+use super::connection::{Link, Protocol, Terms};
 use super::listener::{Entrance, Listeners};
 use super::site::Site;
 use super::sites::Sites;
 use super::tls::{self, Acme};
 use crate::capability::quota::Quota;
+use crate::capability::sockets::{OWN_ADDRESS, OwnCall, OwnCalls};
 use crate::config::{self, Certificate, Config, Tls};
 use crate::tenant::Shared;
 use anyhow::Result;
@@ -18,6 +19,8 @@ use std::pin::pin;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
+use tokio::net::UnixStream;
+use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::TaskTracker;
 
@@ -29,6 +32,9 @@ const TIME_TO_UNWIND: Duration = Duration::from_millis(2500);
 
 /// The internal listener's, which are counted apart so that probes get through a flood.
 const MAX_INTERNAL_CONNECTIONS: u32 = 256;
+
+/// A handshake is not charged to the tenant that makes it. So its `connections` bound how many it makes in this time.
+const LEAST_LIFE_OF_OWN_TLS_CALL: Duration = Duration::from_millis(250);
 
 pub struct Server {
     pub(super) config: config::Server,
@@ -97,6 +103,16 @@ impl Server {
             self.https_port.get_or_init(|| address.port());
             tokio::spawn(self.clone().keep_certificates());
         }
+        let mut ports = vec![(address.port(), is_main_tls), (80, false)];
+        ports.extend(
+            https_address
+                .map(|address| (address.port(), true))
+                .into_iter()
+                .chain(self.config.has_tls().then_some((443, true))),
+        );
+        let (calls, own_calls) = mpsc::unbounded_channel();
+        self.shared.commons.network.own_calls.get_or_init(|| OwnCalls { ports, calls });
+        tokio::spawn(self.clone().serve_own_calls(own_calls, secure()?));
         let entrance = Entrance::new(public, self.config.max_connections, "max_connections");
         tokio::spawn(self.clone().serve_public(entrance, self.accepting.token()));
         if let Some(listener) = listeners.internal {
@@ -129,6 +145,26 @@ impl Server {
         drop(accepting);
         // A balancer that is slow to notice gets no refusal from a socket that stays open.
         std::future::pending::<()>().await;
+    }
+
+    /// They go on while the server stops, since a request under way may wait for one.
+    async fn serve_own_calls(self: Arc<Self>, mut calls: mpsc::UnboundedReceiver<OwnCall>, secure: Protocol) {
+        let terms = Terms::new(&self.config);
+        while let Some(OwnCall { stream, tenant, is_tls, connection }) = calls.recv().await {
+            let (server, terms, here) = (self.clone(), terms.clone(), (OWN_ADDRESS, 0).into());
+            let (link, protocol) =
+                (Link::new(here, here, Some(tenant)), if is_tls { secure.clone() } else { Protocol::Plain });
+            tokio::spawn(async move {
+                let (_connection, Ok(stream)) = (connection, UnixStream::from_std(stream)) else { return };
+                let least_life = tokio::time::sleep(if is_tls { LEAST_LIFE_OF_OWN_TLS_CALL } else { Duration::ZERO });
+                terms
+                    .serve_stream(stream, link, protocol, &Semaphore::new(0), move |request, link| {
+                        server.clone().answer(request, link)
+                    })
+                    .await;
+                least_life.await;
+            });
+        }
     }
 
     async fn serve_internal(self: Arc<Self>, mut entrance: Entrance) {
@@ -211,6 +247,7 @@ impl Server {
         tracing::info!(active_connections, in_flight_requests, "Draining in-flight connections");
 
         let all: Vec<_> = self.sites().all().chain(&*self.leaving.lock()).cloned().collect();
+        all.iter().for_each(|site| site.tenant.end_jobs());
         let drained = async {
             self.connections.wait().await;
             tracing::info!("All connections drained");

@@ -5,6 +5,7 @@ use super::body::Upload;
 use super::compression::{Accepted, Compressor};
 use super::denial::{Denials, Verdict};
 use super::front::Call;
+use super::pace::Pace;
 use super::rate_limit::RateLimit;
 use super::route::{Route, Router, Script};
 use super::static_file::{Asking, Cache};
@@ -36,7 +37,7 @@ pub struct Site {
     rate_limit: Option<RateLimit>,
     gate: Gate,
     compressor: Compressor,
-    refusing: tokio::sync::Mutex<()>,
+    pace: Pace,
 }
 
 struct Layout {
@@ -68,7 +69,7 @@ impl Site {
             rate_limit: RateLimit::new(&tenant.grants),
             gate: Gate::default(),
             compressor: Compressor::new(),
-            refusing: tokio::sync::Mutex::default(),
+            pace: Pace::default(),
             tenant,
         };
         fault.into_iter().for_each(|fault| _ = site.disabled_by(fault));
@@ -102,11 +103,11 @@ impl Site {
     }
 
     pub async fn answer(&self, call: &Call, upload: Upload) -> Response {
-        let config = self.config();
+        let (config, arrived) = (self.config(), tokio::time::Instant::now());
         let limited = |limit: &RateLimit| limit.refusal(call.client.address.ip(), &self.tenant.grants);
         if let Some(mut response) = self.rate_limit.as_ref().and_then(limited) {
             finish::add_security_headers(response.headers_mut(), config.web.frame_options);
-            self.let_others_go_first().await;
+            self.pace.hold_refusal(arrived).await;
             return response;
         }
         let accepted = Accepted::of(&call.head.headers, &config.web);
@@ -115,7 +116,7 @@ impl Site {
             (outcome, _) => outcome.unwrap_or_else(refusal),
         };
         if response.status() == OVERLOADED {
-            self.let_others_go_first().await;
+            self.pace.hold_refusal(arrived).await;
         }
         if config.site.basic_auth.is_some() && call.head.headers.contains_key(header::AUTHORIZATION) {
             basic_auth::keep_private(response.headers_mut());
@@ -124,12 +125,6 @@ impl Site {
         finish::add_security_headers(response.headers_mut(), config.web.frame_options);
         self.compressor.apply(&mut response, accepted, &self.tenant).await;
         response
-    }
-
-    /// Clients that try again at once would fill the HTTP threads' queue. So a site refuses one each time that it is empty.
-    async fn let_others_go_first(&self) {
-        let _turn = self.refusing.lock().await;
-        tokio::task::yield_now().await;
     }
 
     async fn respond(&self, call: &Call, upload: Upload, accepted: Accepted) -> Result<Response, StatusCode> {
@@ -167,7 +162,14 @@ impl Site {
             Verdict::ToEntry => router.to_entry(&path),
             Verdict::Denied(pattern) => Some(Route::Script(denials.fallback(&path, pattern)?)),
         };
-        let script = match route.ok_or(StatusCode::NOT_FOUND)? {
+        let route = route.ok_or(StatusCode::NOT_FOUND)?;
+        let only_reads = head.method == Method::GET || head.method == Method::HEAD;
+        if grants.config.site.adds_slashes && only_reads && rewritten.is_none() && route.is_index_of(&path) {
+            let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+            let folder = head.uri.path().trim_start_matches('/').replace('\\', "%5C");
+            return redirect(StatusCode::MOVED_PERMANENTLY, format!("/{folder}/{query}"));
+        }
+        let script = match route {
             Route::File { name, resolved } => {
                 for name in [&*name, resolved.strip_prefix(router.root()).unwrap_or(&name)] {
                     self.gate.check(&self.tenant, name, &head.headers).await?;

@@ -1,6 +1,6 @@
 //! The compiled guest, which runs from where it lies in this program's file.
 //!
-//! Copying it out would take most of the time that `kraal run` needs to start, and would be 25 MB that no two processes
+//! Copying it out would take most of the time that `kraal run` needs to start, and would be 100 MB that no two processes
 //! share.
 
 #![allow(unsafe_code, reason = "machine code is trusted, and has to be made executable")]
@@ -15,13 +15,22 @@ use wasmtime::{CustomCodeMemory, Engine, Module, Result};
 struct PageAligned<T: ?Sized>(T);
 
 static GUEST: &PageAligned<[u8]> = &PageAligned(*include_bytes!(concat!(env!("OUT_DIR"), "/guest.cwasm")));
-static BLANK_IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/blank-image.cwasm"));
+static BLANK_IMAGE: &PageAligned<[u8]> = &PageAligned(*include_bytes!(concat!(env!("OUT_DIR"), "/blank-image.cwasm")));
+
+/// The blank image's data, and its address in an instance's memory.
+pub fn blank_data() -> (usize, &'static [u8]) {
+    let (address, range): (_, std::ops::Range<usize>) = include!(concat!(env!("OUT_DIR"), "/placement.rs"));
+    (address, &BLANK_IMAGE.0[range])
+}
 
 /// The engine must have [`InPlace`] as its code memory.
 pub fn load(engine: &Engine) -> Result<(Component, Module)> {
     // SAFETY: the build script compiled both with this version of Wasmtime, and nothing changes or frees a static.
     unsafe {
-        Ok((Component::deserialize_raw(engine, NonNull::from(&GUEST.0))?, Module::deserialize(engine, BLANK_IMAGE)?))
+        Ok((
+            Component::deserialize_raw(engine, NonNull::from(&GUEST.0))?,
+            Module::deserialize_raw(engine, NonNull::from(&BLANK_IMAGE.0))?,
+        ))
     }
 }
 

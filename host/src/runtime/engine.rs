@@ -50,27 +50,31 @@ impl Runtime {
         pool.total_memories(instances * 2).total_tables(instances * 2).table_elements(1 << 16);
         let mut config = features::config();
         config.allocation_strategy(pool).async_stack_zeroing(true);
-        Self::new(config, stacks, instances)
+        Self::new(config, true, stacks, instances)
     }
 
     /// For one instance, which starts sooner without pools.
     pub fn single() -> Result<Arc<Self>> {
-        Self::new(features::config(), MAX_MAPPINGS / 4, MAX_MAPPINGS / 32)
+        Self::new(features::config(), false, MAX_MAPPINGS / 4, MAX_MAPPINGS / 32)
     }
 
-    fn new(mut config: Config, stacks: u32, instances: u32) -> Result<Arc<Self>> {
+    fn new(mut config: Config, is_pooled: bool, stacks: u32, instances: u32) -> Result<Arc<Self>> {
         prepare_process();
         config.max_wasm_stack(GUEST_STACK).async_stack_size(GUEST_STACK + HOST_STACK);
         config.with_custom_code_memory(Some(Arc::new(embedded::InPlace)));
         let engine = Engine::new(&config).map_err(anyhow::Error::from);
         let engine = engine.context("cannot reserve address space: lift any limit on it (`ulimit -v`)")?;
-        let (code, blank) = match std::env::var_os(GUEST_VARIABLE).filter(|folder| !folder.is_empty()) {
+        let other_guest = std::env::var_os(GUEST_VARIABLE).filter(|folder| !folder.is_empty());
+        let (code, blank) = match &other_guest {
             Some(folder) => compile(&engine, folder.as_ref()).context(format!("cannot use {GUEST_VARIABLE}"))?,
             None => embedded::load(&engine)?,
         };
         let mut linker = Linker::new(&engine);
         capability::add_to_linker(&mut linker)?;
-        let blank_image = Image::of_module(&linker, &code, &blank)?;
+        let mut blank_image = Image::of_module(&linker, &code, &blank)?;
+        if !is_pooled && other_guest.is_none() {
+            blank_image = blank_image.mapped_from(&linker, &code, embedded::blank_data())?;
+        }
         let (base_image, ticker) = (OnceLock::new(), Ticker::new(engine));
         Ok(Arc::new(Self { linker, code, blank_image, base_image, ticker, instances, stacks }))
     }

@@ -13,6 +13,8 @@ pub struct Image {
     pub(super) guest: InstancePre<State>,
     /// How far its data goes.
     pub(super) data_bytes: usize,
+    /// Data that its module lacks, with its address.
+    pub(super) late_data: Option<(usize, &'static [u8])>,
 }
 
 impl Image {
@@ -22,7 +24,13 @@ impl Image {
         let data_bytes = usize::try_from(pages.context("an image has no memory")?)? * WASM_PAGE;
         let mut linker = linker.clone();
         linker.root().module("image", module)?;
-        Ok(Self { guest: linker.instantiate_pre(code)?, data_bytes })
+        Ok(Self { guest: linker.instantiate_pre(code)?, data_bytes, late_data: None })
+    }
+
+    /// The same image, for instances that are not pooled. Wasmtime would first copy all its data to a file of its own.
+    pub fn mapped_from(&self, linker: &Linker<State>, code: &Component, data: (usize, &'static [u8])) -> Result<Self> {
+        let empty = compile(linker.engine(), &[], self.data_bytes / WASM_PAGE)?;
+        Ok(Self { late_data: Some(data), ..Self::of_module(linker, code, &empty)? })
     }
 
     pub fn of_memory(linker: &Linker<State>, code: &Component, memory: &[u8]) -> Result<Self> {

@@ -2,7 +2,7 @@
 
 use super::scheduler::{self, Intake};
 use super::ticker::TICK;
-use super::{Image, Runtime};
+use super::{Image, Launcher, Runtime};
 use crate::capability::files::Namespace;
 use crate::capability::process::{Exit, Role};
 use crate::capability::quota::Share;
@@ -95,7 +95,7 @@ pub struct Instance {
 
 impl Instance {
     pub async fn new(
-        runtime: Arc<Runtime>,
+        launcher: &Launcher,
         image: &Image,
         grants: Arc<Grants>,
         files: Arc<Namespace>,
@@ -104,15 +104,15 @@ impl Instance {
         let room = || Ok([grants.instances.take(1)?, grants.stacks.take(STACKS_OF_AN_INSTANCE)?]);
         let room = room().map_err(Failure::NoRoom)?;
         grants.disk.await_count(&files).await;
-        let state = State::new(grants, files, role, image.data_bytes);
-        let mut store = Store::new(image.guest.engine(), state.map_err(|error| Failure::Trapped(error.to_string()))?);
+        let state = State::new(grants, files, role, image.data_bytes, Box::new(launcher.clone()));
+        let mut store = Store::new(image.guest.engine(), state);
         store.limiter(|state| &mut state.memory);
         store.call_hook(on_call);
         store.epoch_deadline_async_yield_and_update(1);
         let (guest, layout) = instantiate(image, &mut store).await.map_err(|error| Failure::of(error, store.data()))?;
         store.set_hostcall_fuel(MAX_CALL_BYTES);
         store.epoch_deadline_callback(on_tick);
-        Ok(Self { runtime, store, guest, layout, _room: room })
+        Ok(Self { runtime: launcher.runtime.clone(), store, guest, layout, _room: room })
     }
 
     /// Runs the export `prepare` for no tenant, and shows `keep` the memory that it leaves.
@@ -123,8 +123,14 @@ impl Instance {
     ) -> anyhow::Result<R> {
         let grants = Grants::new(config::Tenant::bare("(base image)"), commons);
         let files = Arc::new(Namespace::for_reading(&grants.config.files)?);
-        let mut this =
-            Self::new(runtime.clone(), &runtime.blank_image, grants, files, Role::Server { index: 0 }).await?;
+        let mut this = Self::new(
+            &Launcher { runtime: runtime.clone(), lane: None },
+            &runtime.blank_image,
+            grants,
+            files,
+            Role::Server { index: 0 },
+        )
+        .await?;
         this.drive(async |store, guest| {
             scheduler::run_alone(store, Allowance::default(), guest.call_prepare(store)).await
         })
@@ -168,9 +174,11 @@ impl Instance {
 
     /// Runs PHP's command line, and returns its exit status.
     pub async fn run(mut self) -> Result<u8, Failure> {
-        match self
-            .drive(async |store, guest| scheduler::run_alone(store, Allowance::default(), guest.call_run(store)).await)
-            .await
+        let allowance = match &self.store.data().process.role {
+            Role::CommandLine(program) => program.allowance,
+            Role::Server { .. } => Allowance::default(),
+        };
+        match self.drive(async |store, guest| scheduler::run_alone(store, allowance, guest.call_run(store)).await).await
         {
             Err(Failure::Exited(status)) => Ok(status),
             other => other.map(|()| 0),
@@ -214,6 +222,9 @@ async fn instantiate(image: &Image, store: &mut Store<State>) -> wasmtime::Resul
     store.set_hostcall_fuel(usize::MAX);
     let ((whole, flag),) = layout.call_async(&mut *store, ()).await?;
     memory::locate(store, &whole, &flag)?;
+    if let Some((address, data)) = image.late_data {
+        store.data_mut().memory.map(address, data)?;
+    }
     Ok((Guest::new(store, &instance)?, layout))
 }
 

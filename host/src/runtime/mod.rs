@@ -6,6 +6,7 @@ mod executor;
 mod features;
 mod image;
 mod instance;
+mod launcher;
 mod scheduler;
 mod ticker;
 
@@ -13,4 +14,5 @@ pub use engine::Runtime;
 pub use executor::{Executor, Lane};
 pub use image::Image;
 pub use instance::{Failure, Instance};
+pub use launcher::{CRASHED, Launcher};
 pub use scheduler::Intake;

@@ -59,7 +59,7 @@ impl Watchdog {
 /// For a request, and for the start and the end of a worker script.
 pub fn allowance(state: &State) -> Allowance {
     let limits = &state.grants.config.limits;
-    Allowance { time: limits.request_time, cpu: limits.request_cpu }
+    Allowance { time: limits.request_time, cpu: limits.request_cpu, is_jobs: false }
 }
 
 fn begin(store: &Accessor<State>, exchange: Option<Exchange>, allowance: Allowance) -> TaskId {

@@ -67,7 +67,7 @@ async fn start(pool: &Pool, index: u32) -> anyhow::Result<(Instance, usize, &'st
     let (runtime, files) = (&pool.shared.runtime, pool.folders.open()?);
     let start_from = async |image: &Image, name| {
         let (grants, role) = (pool.grants.clone(), Role::Server { index });
-        let mut instance = Instance::new(runtime.clone(), image, grants, files.clone(), role).await?;
+        let mut instance = Instance::new(&pool.launcher(), image, grants, files.clone(), role).await?;
         instance.boot().await.map(|capacity| (instance, capacity, name))
     };
     if let Some(base) = runtime.base_image.get().filter(|_| !pool.needs_blank_image.load(Relaxed)) {

@@ -2,6 +2,7 @@
 
 mod budget;
 mod folders;
+mod jobs;
 mod member;
 mod pool;
 mod queue;
@@ -62,11 +63,13 @@ pub struct Tenant {
 pub struct Admission([Share; 2]);
 
 impl Tenant {
-    /// Starts the least number of instances.
+    /// Starts the least number of instances, and its jobs.
     pub fn start(config: config::Tenant, shared: &Arc<Shared>) -> Self {
         let requests = Arc::new(Quota::new("limits.concurrent_requests", config.limits.concurrent_requests));
         let grants = Grants::new(config, &shared.commons);
-        Self { pool: Pool::start(grants.clone(), shared.clone()), grants, requests }
+        let pool = Pool::start(grants.clone(), shared.clone());
+        jobs::start(&pool);
+        Self { pool, grants, requests }
     }
 
     pub fn files(&self) -> Result<Arc<Namespace>> {
@@ -110,6 +113,11 @@ impl Tenant {
     /// Lets its instances go as they run out of requests. One that comes even so is still served.
     pub fn close(&self) {
         self.pool.close();
+    }
+
+    /// Starts no more jobs, and lets its daemons go. Its requests go on.
+    pub fn end_jobs(&self) {
+        self.pool.closed.cancel();
     }
 
     /// Starts no more requests, and answers 503 to those that wait.

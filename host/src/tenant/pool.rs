@@ -8,7 +8,7 @@ use super::queue::Queue;
 use super::{OVERLOADED, Shared, member};
 use crate::capability::Grants;
 use crate::capability::http::Exchange;
-use crate::runtime::Lane;
+use crate::runtime::{Lane, Launcher};
 use hyper::StatusCode;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -33,6 +33,7 @@ pub struct Pool {
     pub folders: Folders,
     pub members: TaskTracker,
     pub halted: CancellationToken,
+    pub closed: CancellationToken,
     /// Whether an instance has found that it cannot start from the base image.
     pub needs_blank_image: AtomicBool,
     pub lane: Arc<Lane>,
@@ -108,6 +109,7 @@ impl Pool {
             folders: Folders::new(grants.clone()),
             members: TaskTracker::new(),
             halted: CancellationToken::new(),
+            closed: CancellationToken::new(),
             needs_blank_image: AtomicBool::new(false),
             lane: shared.executor.lane(grants.config.limits.cpu),
             state: Mutex::new(State {
@@ -130,6 +132,10 @@ impl Pool {
         pool
     }
 
+    pub fn launcher(&self) -> Launcher {
+        Launcher { runtime: self.shared.runtime.clone(), lane: Some(self.lane.clone()) }
+    }
+
     /// The error is the setting to raise.
     pub fn enqueue(self: &Arc<Self>, exchange: Exchange, body_bytes: u64) -> Result<Ticket<'_>, &'static str> {
         let now = Instant::now();
@@ -142,6 +148,7 @@ impl Pool {
 
     pub fn close(self: &Arc<Self>) {
         self.change(|state| state.is_closed = true);
+        self.closed.cancel();
         self.members.close();
     }
 

@@ -4,7 +4,6 @@ mod poll;
 
 use super::State;
 use super::files::{Listing, OpenFile};
-use super::process::Role;
 use super::sockets::Socket;
 use super::wit::Error;
 use super::wit::descriptors::{self, Events};
@@ -44,19 +43,25 @@ impl Descriptor {
     }
 }
 
+#[derive(Default)]
 pub struct Descriptors(Vec<Option<Arc<Descriptor>>>);
 
 impl Descriptors {
-    pub fn standard(role: &Role) -> io::Result<Self> {
-        let streams = match role {
-            Role::Server { .. } => [Level::Info, Level::Info, Level::Warning].map(Descriptor::Log),
-            Role::CommandLine { .. } => [
-                Descriptor::Standard(io::stdin().as_fd().try_clone_to_owned()?),
-                Descriptor::Standard(io::stdout().as_fd().try_clone_to_owned()?),
-                Descriptor::Standard(io::stderr().as_fd().try_clone_to_owned()?),
-            ],
-        };
-        Ok(Self(streams.map(|stream| Some(Arc::new(stream))).into()))
+    pub fn of(streams: impl IntoIterator<Item = Option<Arc<Descriptor>>>) -> Self {
+        Self(streams.into_iter().collect())
+    }
+
+    pub fn to_log() -> Self {
+        Self::of([Level::Info, Level::Info, Level::Warning].map(|level| Some(Descriptor::Log(level).into())))
+    }
+
+    pub fn of_this_process() -> io::Result<Self> {
+        let copy = |stream: BorrowedFd| stream.try_clone_to_owned().map(|copy| Some(Descriptor::Standard(copy).into()));
+        Ok(Self::of([copy(io::stdin().as_fd())?, copy(io::stdout().as_fd())?, copy(io::stderr().as_fd())?]))
+    }
+
+    pub(super) fn replace(&mut self, number: u32, descriptor: Descriptor) {
+        self.0.get_mut(number as usize).into_iter().zip([descriptor]).for_each(|(old, new)| *old = Some(new.into()));
     }
 
     pub fn get(&self, number: u32) -> Result<&Arc<Descriptor>, Error> {
@@ -109,10 +114,12 @@ impl descriptors::Host for State {
         match &**self.descriptors.get(number)? {
             &Descriptor::Log(level) => {
                 let lines: Vec<_> = data.split_inclusive(|byte| *byte == b'\n').take(MAX_LINES).collect();
-                for line in
-                    lines.iter().map(|line| line.strip_suffix(b"\n").unwrap_or(line)).filter(|line| !line.is_empty())
-                {
-                    self.log(level, line.to_vec());
+                for line in &lines {
+                    match (&mut self.job_output, line.strip_suffix(b"\n").unwrap_or(line)) {
+                        (Some(output), _) => output.add(level, line),
+                        (None, []) => {}
+                        (None, message) => self.log(level, message.to_vec()),
+                    }
                 }
                 Ok(count(lines.iter().map(|line| line.len()).sum()))
             }

@@ -4,6 +4,7 @@
 
 mod disk;
 mod listing;
+mod locks;
 mod mounts;
 mod namespace;
 mod spool;
@@ -25,7 +26,7 @@ use cap_primitives::fs::AccessModes;
 use cap_std::fs::{DirBuilder, DirBuilderExt, MetadataExt, PermissionsExt};
 use disk::Adds;
 use namespace::Place;
-use rustix::fs::{FlockOperation, SeekFrom};
+use rustix::fs::SeekFrom;
 use rustix::io::Errno;
 use std::ffi::OsStr;
 use std::fs::File;
@@ -57,6 +58,10 @@ pub struct OpenFile {
 }
 
 impl OpenFile {
+    pub(super) fn file(&self) -> &File {
+        &self.tracked.file
+    }
+
     /// With no offset, at the file's own position.
     pub(super) fn write(&self, data: &[u8], offset: Option<u64>) -> io::Result<usize> {
         let mut file = &self.tracked.file;
@@ -333,14 +338,16 @@ impl files::Host for State {
         }
     }
 
-    /// The lock is the open file's, so it holds against other processes and goes when an instance does.
     fn try_lock(&mut self, number: u32, kind: LockKind) -> Result<()> {
-        let operation = match kind {
-            LockKind::Shared => FlockOperation::NonBlockingLockShared,
-            LockKind::Exclusive => FlockOperation::NonBlockingLockExclusive,
-            LockKind::Unlocked => FlockOperation::NonBlockingUnlock,
-        };
-        Ok(rustix::fs::flock(self.real(number)?, operation)?)
+        locks::try_whole(self.real(number)?, kind)
+    }
+
+    fn try_lock_range(&mut self, number: u32, kind: LockKind, start: u64, length: u64) -> Result<()> {
+        locks::try_range(self.file(number)?.as_fd(), kind, start, length)
+    }
+
+    fn is_locked(&mut self, number: u32, offset: u64) -> Result<bool> {
+        locks::is_locked(self.file(number)?.as_fd(), offset)
     }
 }
 

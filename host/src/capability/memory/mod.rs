@@ -16,13 +16,14 @@ use super::meter::Meter;
 use super::quota::Share;
 use super::{Grants, State};
 use crate::telemetry::TenantLog;
-use rustix::mm::{Advice, madvise};
+use rustix::mm::{Advice, MapFlags, MprotectFlags, ProtFlags, madvise, mmap_anonymous, mprotect};
 use rustix::param::page_size;
 use stacks::Stacks;
 use std::ops::Range;
 use std::ptr::with_exposed_provenance_mut;
 use std::sync::Arc;
 use wasmtime::component::{Linker, WasmList};
+use wasmtime::error::Context;
 use wasmtime::{AsContext, ResourceLimiter, Store, StoreContextMut, ensure};
 
 /// An instance's charge may run ahead of the truth by one part in this many of its tenant's limit.
@@ -94,6 +95,27 @@ impl Memory {
     /// The setting whose limit the instance has met, if it has and so is best replaced.
     pub fn exhausted(&self) -> Option<&'static str> {
         self.exhausted
+    }
+
+    /// Maps a part of this program's file here, copy-on-write. Never for pooled memory, where it would outlast its tenant.
+    pub fn map(&mut self, address: usize, data: &'static [u8]) -> wasmtime::Result<()> {
+        let base = self.layout.as_ref().filter(|_| Some(address + data.len()) <= self.initial_bytes);
+        let place = with_exposed_provenance_mut::<u8>(base.context("the data does not fit")?.base + address);
+        let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED | libc::MREMAP_DONTUNMAP;
+        // SAFETY: `place` is inside this store's memory, which nothing borrows while the guest is paused. `data` stays
+        // mapped where it is, and a write to the new mapping of it is private.
+        unsafe {
+            if libc::mremap(data.as_ptr().cast_mut().cast(), data.len(), data.len(), flags, place) == libc::MAP_FAILED {
+                // Before Linux 5.13, or with larger pages. The attempt may have unmapped the place.
+                let fixed = MapFlags::PRIVATE | MapFlags::FIXED;
+                let (start, length) =
+                    (place.map_addr(|at| at / page_size() * page_size()), data.len() + place.addr() % page_size());
+                mmap_anonymous(start.cast(), length, ProtFlags::READ | ProtFlags::WRITE, fixed)?;
+                place.copy_from_nonoverlapping(data.as_ptr(), data.len());
+                return Ok(());
+            }
+            Ok(mprotect(place.cast(), data.len(), MprotectFlags::READ | MprotectFlags::WRITE)?)
+        }
     }
 
     /// Makes PHP ask why it was interrupted, at its next jump or call.

@@ -1,16 +1,18 @@
 //! Client sockets and name lookups. Nothing here blocks: the guest waits in `descriptors.poll`.
 
+mod names;
 mod network;
+mod own_hosts;
 mod policy;
 
 pub use network::{Network, Resolved};
+pub use own_hosts::{ADDRESS as OWN_ADDRESS, OwnCall, OwnCalls};
 
 use super::descriptors::{Descriptor, count, read_buffer, transferable};
 use super::quota::Share;
-use super::tasks::wait;
 use super::wit::Error;
 use super::wit::sockets::{self, Address, Direction, Endpoint, Family, Kind, Setting};
-use super::{Grants, Host, State};
+use super::{Grants, State};
 use crate::telemetry::{tenant_log, text};
 use rustix::net::{
     self, AddressFamily, RecvFlags, SendFlags, SocketAddrAny, SocketAddrUnix, SocketFlags, SocketType, sockopt,
@@ -20,12 +22,8 @@ use std::fmt::Display;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use wasmtime::component::Accessor;
 
 type Result<T, E = Error> = std::result::Result<T, E>;
-
-/// The longest name that DNS can carry, with its final dot.
-const MAX_NAME: usize = 254;
 
 const FLAGS: SocketFlags = SocketFlags::NONBLOCK.union(SocketFlags::CLOEXEC);
 
@@ -145,6 +143,11 @@ impl sockets::Host for State {
     }
 
     fn connect(&mut self, number: u32, to: Address) -> Result<()> {
+        if let Address::Internet(Endpoint { ip, port }) = &to
+            && *ip == own_hosts::ADDRESS.octets()
+        {
+            return self.call_own_host(number, *port);
+        }
         Ok(net::connect(self.socket(number)?, &self.permitted(to)?)?)
     }
 
@@ -196,39 +199,4 @@ impl sockets::Host for State {
     fn peer_address(&mut self, number: u32) -> Result<Address> {
         Ok(net::getpeername(self.socket(number)?)?.map_or(Address::Unix(Vec::new()), Address::from))
     }
-}
-
-impl<T> sockets::HostWithStore<T> for Host {
-    async fn look_up(
-        accessor: &Accessor<T, Self>,
-        name: Vec<u8>,
-        share: bool,
-    ) -> wasmtime::Result<Result<Vec<Vec<u8>>>> {
-        let grants = accessor.with(|mut access| access.get().grants.clone());
-        let Some(name) = String::from_utf8(name).ok().filter(|name| name.len() <= MAX_NAME && is_plain_name(name))
-        else {
-            return Ok(Err(Error::NotFound));
-        };
-        wait(accessor, share, async {
-            let outbound = &grants.config.outbound;
-            let mut found =
-                if outbound.allows_lookup(&name) { grants.network.look_up(&name).await? } else { Vec::new() };
-            found.retain(|ip| outbound.allows_address(policy::effective(*ip), None, &[&name]));
-            if found.is_empty() {
-                return Err(refuse(&grants, format_args!("{name}:PORT")));
-            }
-            // IPv4 first, which works on more machines.
-            found.sort_by_key(IpAddr::is_ipv6);
-            accessor.with(|mut access| {
-                found.iter().for_each(|ip| access.get().resolved.remember(policy::effective(*ip), &name))
-            });
-            Ok(found.into_iter().map(octets).collect())
-        })
-        .await
-    }
-}
-
-/// With no escapes, the resolver reads the same labels as the rules do.
-fn is_plain_name(name: &str) -> bool {
-    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
 }

@@ -1,8 +1,12 @@
 //! What the sockets of all tenants share: the resolver, and the address that none may reach.
 
+use super::OwnCalls;
 use crate::capability::wit::Error;
 use hickory_resolver::config::{LookupIpStrategy, NameServerConfig, ResolverConfig};
+use hickory_resolver::net::NetError;
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
+use hickory_resolver::proto::op::Message;
+use hickory_resolver::proto::rr::RecordType;
 use hickory_resolver::{Resolver, TokioResolver};
 use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
@@ -18,11 +22,13 @@ pub struct Network {
     name_servers: Vec<SocketAddr>,
     internal_listener: Option<SocketAddr>,
     resolver: OnceLock<Option<TokioResolver>>,
+    /// Set once the server listens.
+    pub own_calls: OnceLock<OwnCalls>,
 }
 
 impl Network {
     pub fn new(name_servers: Vec<SocketAddr>, internal_listener: Option<SocketAddr>) -> Self {
-        Self { name_servers, internal_listener, resolver: OnceLock::new() }
+        Self { name_servers, internal_listener, resolver: OnceLock::new(), own_calls: OnceLock::new() }
     }
 
     pub(super) fn is_internal_listener(&self, address: SocketAddr) -> bool {
@@ -41,11 +47,12 @@ impl Network {
     }
 
     pub async fn look_up(&self, name: &str) -> Result<Vec<IpAddr>, Error> {
-        match self.resolver().ok_or(Error::Again)?.lookup_ip(name).await {
-            Ok(found) => Ok(found.iter().take(MAX_ADDRESSES).collect()),
-            Err(error) if error.is_no_records_found() || error.is_nx_domain() => Err(Error::NotFound),
-            Err(_) => Err(Error::Again),
-        }
+        let found = self.resolver().ok_or(Error::Again)?.lookup_ip(name).await.map_err(error_of)?;
+        Ok(found.iter().take(MAX_ADDRESSES).collect())
+    }
+
+    pub(super) async fn query(&self, name: &str, kind: RecordType) -> Result<Message, Error> {
+        Ok(self.resolver().ok_or(Error::Again)?.lookup(name, kind).await.map_err(error_of)?.message().clone())
     }
 
     fn make_resolver(&self) -> anyhow::Result<TokioResolver> {
@@ -63,6 +70,10 @@ impl Network {
         builder.options_mut().ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
         Ok(builder.build()?)
     }
+}
+
+fn error_of(error: NetError) -> Error {
+    if error.is_no_records_found() || error.is_nx_domain() { Error::NotFound } else { Error::Again }
 }
 
 /// The answers that one instance was given, the latest last. A rule for a name allows these addresses.

@@ -45,6 +45,8 @@ enum Stage {
 pub struct Allowance {
     pub time: Option<Duration>,
     pub cpu: Option<Duration>,
+    /// Whether `time` is a job's, and not a request's.
+    pub is_jobs: bool,
 }
 
 pub struct Deadline {
@@ -71,7 +73,7 @@ impl Deadline {
             stage: Stage::Running { own: None },
             run_while_overdue: Duration::ZERO,
         };
-        deadline.set_tenants("limits.request_time", allowance.time);
+        deadline.set_tenants(if allowance.is_jobs { "cron.timeout" } else { "limits.request_time" }, allowance.time);
         deadline
     }
 
@@ -147,7 +149,7 @@ mod tests {
         const REQUEST_TIME: Duration = Duration::from_secs(3);
         property::check(prop::collection::vec((any::<bool>(), prop::option::of(0..100u64)), 200), |moves| {
             let start = Instant::now();
-            let mut deadline = Deadline::new(start, Allowance { time: Some(REQUEST_TIME), cpu: None });
+            let mut deadline = Deadline::new(start, Allowance { time: Some(REQUEST_TIME), ..Allowance::default() });
             let mut now = start;
             for (acknowledges, own_limit) in moves {
                 now += STEP;

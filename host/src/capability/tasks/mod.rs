@@ -71,6 +71,9 @@ pub struct Tasks {
     cpu_charged: Duration,
 }
 
+/// A program that sleeps this long is taken to have nothing to do, and not to wait for a lock.
+const IDLE_SLEEP: Duration = Duration::from_millis(500);
+
 const MAX_RUN_OUT_OF_TURN: Duration = Duration::from_secs(1);
 
 impl Tasks {
@@ -249,11 +252,22 @@ impl wit::tasks::Host for State {
 
 impl<T> wit::tasks::HostWithStore<T> for Host {
     async fn sleep(accessor: &Accessor<T, Self>, nanoseconds: u64, share: bool) -> Result<Result<(), Error>> {
-        wait(accessor, share, async {
-            tokio::time::sleep(Duration::from_nanos(nanoseconds)).await;
+        let duration = Duration::from_nanos(nanoseconds);
+        let note = |is_asleep| {
+            accessor.with(|mut access| {
+                if let Role::CommandLine(program) = &access.get().process.role {
+                    program.is_asleep.send_replace(is_asleep);
+                }
+            });
+        };
+        note(duration >= IDLE_SLEEP);
+        let slept = wait(accessor, share, async {
+            tokio::time::sleep(duration).await;
             Ok(())
-        })
-        .await
+        });
+        let slept = slept.await;
+        note(false);
+        slept
     }
 
     fn claim_stack(mut access: Access<T, Self>) -> bool {

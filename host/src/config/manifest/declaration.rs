@@ -5,18 +5,17 @@ use super::front::{Front, Loaded};
 use super::trail::Trail;
 use super::variable::Variable;
 use crate::config::form::{Key, List, Map, Optional, Scalar, Settings, Table, check_keys, settings};
+use crate::config::jobs::{CronJob, Daemon, MAX_JOBS};
 use crate::config::node::{Node, Origin};
 use crate::config::tenant::{Declared, Pool};
 use crate::config::values::{GuestPath, InsideDir, Switch};
 use crate::config::{
-    Files, HostPattern, Limits, Mode, Mount, Outbound, OutboundRule, Problems, Server, Site, Tenant, Web, Weight,
+    Files, HostPattern, Job, Limits, Mode, Mount, Outbound, OutboundRule, Problems, Relay, Server, Site, Tenant, Web,
+    Weight,
 };
 use anyhow::Result;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-
-/// Where PHP sees a tenant's `dir`.
-const GUEST_DIR: &str = "/app";
 
 /// The name is also that of a folder.
 const MAX_NAME_BYTES: usize = 128;
@@ -27,8 +26,10 @@ settings! {
         hosts: List<HostPattern> = "",
         /// False: the tenant answers 503, and runs nothing.
         enabled: Switch = "true",
-        /// The tenant's folder. PHP sees it as `/app`, read-only.
+        /// The tenant's folder. PHP sees it as `guest_dir`, read-only.
         dir: Optional<PathBuf> = "",
+        /// Another place for that, for a site that has stored absolute paths.
+        guest_dir: GuestPath = "/app",
         /// The folder to serve, inside `dir`.
         document_root: InsideDir = ".",
         /// The script or page that takes what is not a file, relative to the document root.
@@ -47,6 +48,12 @@ settings! {
         ini: Map<Directive> = "",
         /// What PHP may connect to, each `HOST:PORT` or `unix:PATH`.
         allow_outbound: List<OutboundRule> = "",
+        /// Where `mail()` delivers: `smtp://HOST:PORT` or `smtps://NAME:PASSWORD@HOST:PORT`, or a secret that holds that.
+        smtp: Optional<Variable> = "",
+        /// Commands that run on a schedule.
+        cron: List<CronJob> = "",
+        /// Commands that run all the time.
+        daemons: List<Daemon> = "",
         /// What the tenant may use.
         limits: Table<Limits> = "",
     }
@@ -118,6 +125,8 @@ impl Builder<'_> {
             site: self.fronted(site, front, &web),
             web: web.sized_for(pool.workers.max, self.server),
             env: self.env(&declaration),
+            smtp: declaration.smtp.as_ref().and_then(|variable| self.relay(variable)),
+            jobs: self.jobs([declaration.cron, declaration.daemons].concat()),
             outbound: self.outbound(declaration.allow_outbound),
             name,
             hosts: declaration.hosts,
@@ -163,8 +172,11 @@ impl Builder<'_> {
         let (table, mut mounts) = (self.table, Vec::new());
         match &declaration.dir {
             Some(dir) => {
-                let mount =
-                    Mount { host: dir.clone(), guest: GUEST_DIR.into(), writable: declaration.writable.clone() };
+                let mount = Mount {
+                    host: dir.clone(),
+                    guest: declaration.guest_dir.clone(),
+                    writable: declaration.writable.clone(),
+                };
                 mounts.push(self.mount(mount, table.origin_of("dir"), table.origin_of("writable")));
             }
             None => self.problems.add(table.origin_of("dir"), "a tenant needs `dir`, the path of its folder"),
@@ -182,17 +194,18 @@ impl Builder<'_> {
             }
         }
         let tmp = self.state.join("tenants").join(name).join("tmp");
-        Files { mounts, tmp, hidden: Vec::new(), working_directory: GUEST_DIR.into() }
+        Files { mounts, tmp, hidden: Vec::new(), working_directory: declaration.guest_dir.clone() }
     }
 
     fn site(&mut self, declaration: &Declaration) -> Site {
-        let document_root = Path::new(GUEST_DIR).join(&declaration.document_root);
+        let document_root = declaration.guest_dir.join(&declaration.document_root);
         let site = Site {
             entry: declaration.entry.as_ref().map(|entry| document_root.join(entry)),
             document_root,
             mode: declaration.mode,
             php_in_writable: declaration.allow_php_in_writable,
             hides_sources: true,
+            adds_slashes: true,
             ..Site::default()
         };
         if site.mode == Mode::Worker && !site.has_entry_script() {
@@ -219,6 +232,20 @@ impl Builder<'_> {
             self.claims.secrets.push(self.claim(path, origin));
         }
         variable.value(self.folder).map_err(|fault| self.problems.report(Weight::CostsTenant, origin, fault)).ok()
+    }
+
+    fn relay(&mut self, variable: &Variable) -> Option<Relay> {
+        let origin = self.table.origin_of("smtp");
+        let url = self.value(variable, origin)?;
+        Relay::parse(&url.to_string_lossy()).map_err(|fix| self.problems.add(origin, fix)).ok()
+    }
+
+    fn jobs(&mut self, jobs: Vec<Job>) -> Vec<Job> {
+        if jobs.iter().map(Job::count).sum::<usize>() > MAX_JOBS {
+            self.problems
+                .add(&self.table.origin, format_args!("`cron` and `daemons` may have {MAX_JOBS} jobs together"));
+        }
+        jobs
     }
 
     fn outbound(&mut self, rules: Vec<OutboundRule>) -> Outbound {

@@ -1,0 +1,94 @@
+// `popen`, under PHP's `exec` and its kin, and under `mail`, for which it stands in for sendmail.
+#include "libc/errors.h"
+#include "programs/shell.h"
+#include "task/task.h"
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <sysexits.h>
+#include <unistd.h>
+
+extern char **environ;
+
+static struct opened {
+    FILE *stream;
+    // None for sendmail, whose stream is a file that is sent when it is closed.
+    pid_t child;
+    struct command command;
+    struct opened *next;
+} *all;
+
+static int open_message(void) {
+    char name[] = P_tmpdir "/mailXXXXXX";
+    int file = mkstemp(name);
+    if (file >= 0) unlink(name);
+    return file;
+}
+
+static int start_child(pid_t *child, const char *line, bool reads) {
+    int ends[2];
+    if (pipe(ends) != 0) return -1;
+    int ours = ends[!reads], childs = ends[reads];
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, childs, reads ? STDOUT_FILENO : STDIN_FILENO);
+    int failure = command_spawn(child, &actions, line, environ);
+    close(childs);
+    if (!failure) return ours;
+    close(ours);
+    return fail(failure);
+}
+
+FILE *popen(const char *line, const char *mode) {
+    errno = EINVAL;
+    struct opened *opened = *mode == 'r' || *mode == 'w' ? calloc(1, sizeof *opened) : NULL;
+    if (!opened) return NULL;
+    bool is_mail =
+        command_parse(&opened->command, line, NULL) && command_runs(&opened->command, "sendmail") && *mode == 'w';
+    int descriptor = is_mail ? open_message() : start_child(&opened->child, line, *mode == 'r');
+    if (descriptor < 0 || !(opened->stream = fdopen(descriptor, mode))) {
+        command_free(&opened->command);
+        free(opened);
+        return NULL;
+    }
+    opened->next = all;
+    all = opened;
+    errno = 0;
+    return opened->stream;
+}
+
+static int send_message(FILE *message, char **words) {
+    enum { MAX_RECIPIENTS = 100 };
+    host_types_bytes_t sender = {0}, addresses[MAX_RECIPIENTS];
+    host_mail_list_bytes_t recipients = {addresses, 0};
+    bool to_addressees = false;
+    for (char *word; (word = *++words);) {
+        if (*word != '-') {
+            if (recipients.len == MAX_RECIPIENTS) return EX_USAGE;
+            addresses[recipients.len++] = (host_types_bytes_t){(uint8_t *)word, strnlen(word, 1024)};
+        } else if (word[1] && strchr("frFBNRV", word[1])) {
+            char *value = word[2] || !words[1] ? word + 2 : *++words;
+            if (word[1] == 'f' || word[1] == 'r') sender = *TEXT(value);
+        }
+        to_addressees |= strcmp(word, "-t") == 0;
+    }
+    if (fflush(message) != 0) return EX_IOERR;
+    host_types_bytes_t *from = sender.ptr ? &sender : NULL;
+    return WAIT(WAIT_NET, host_mail_send(fileno(message), from, &recipients, to_addressees, share, &error))
+               ? EX_OK
+               : EX_UNAVAILABLE;
+}
+
+int pclose(FILE *stream) {
+    struct opened **place = &all;
+    while (*place && (*place)->stream != stream) place = &(*place)->next;
+    if (!*place) return fail(ECHILD);
+    struct opened *opened = *place;
+    *place = opened->next;
+    int status = opened->child ? -1 : send_message(stream, opened->command.words) << 8;
+    fclose(stream);
+    if (opened->child) waitpid(opened->child, &status, 0);
+    command_free(&opened->command);
+    free(opened);
+    return status;
+}

@@ -1,0 +1,149 @@
+// Starting, awaiting and ending other programs. The only one that there is, is PHP.
+#include "libc/paths.h"
+#include "programs/shell.h"
+#include "sapi/sapi.h"
+#include "task/task.h"
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+enum { MAX_STREAMS = sizeof(posix_spawn_file_actions_t){}.descriptors / sizeof(int) };
+
+// As Linux has a limit, and far below what one call may hand to the host.
+enum { MAX_LIST_BYTES = 1 << 20 };
+
+int posix_spawn_file_actions_init(posix_spawn_file_actions_t *actions) {
+    for (int i = 0; i < MAX_STREAMS; i++) actions->descriptors[i] = i <= STDERR_FILENO ? i : -1;
+    actions->directory = ".";
+    return 0;
+}
+
+int posix_spawn_file_actions_destroy(posix_spawn_file_actions_t *) {
+    return 0;
+}
+
+// A child has only what it is given, so there is nothing to close.
+int posix_spawn_file_actions_addclose(posix_spawn_file_actions_t *, int) {
+    return 0;
+}
+
+int posix_spawn_file_actions_adddup2(posix_spawn_file_actions_t *actions, int descriptor, int copy) {
+    if (copy < 0 || copy >= MAX_STREAMS) return EBADF;
+    actions->descriptors[copy] = descriptor;
+    return 0;
+}
+
+int posix_spawn_file_actions_addchdir(posix_spawn_file_actions_t *actions, const char *directory) {
+    actions->directory = directory;
+    return 0;
+}
+
+static bool list_of(char *const texts[], host_programs_list_bytes_t *list) {
+    size_t bytes = 0;
+    for (; texts && texts[list->len]; list->len++) bytes += strlen(texts[list->len]) + sizeof *list->ptr;
+    errno = E2BIG;
+    if (bytes > MAX_LIST_BYTES || !(list->ptr = calloc(list->len + 1, sizeof *list->ptr))) return false;
+    for (size_t i = 0; i < list->len; i++) list->ptr[i] = (host_types_bytes_t){(uint8_t *)texts[i], strlen(texts[i])};
+    return true;
+}
+
+#define REFUSAL \
+    "Other programs cannot be run: PHP is in Kraal's sandbox, which has no shell and can start only PHP_BINARY"
+
+// PHP's own warning, which follows, gives no reason.
+static int refuse(void) {
+    php_error_docref(NULL, E_WARNING, REFUSAL);
+    return ENOSYS;
+}
+
+static int start(pid_t *child, const posix_spawn_file_actions_t *actions, char *const words[],
+                 char *const environment[]) {
+    if (strcmp(words[0], PHP_BINARY_PATH) != 0 && strcmp(words[0], "php") != 0) return refuse();
+    char directory[PATH_MAX];
+    if (!realpath(actions->directory, directory)) return errno;
+    host_programs_option_descriptor_t streams[MAX_STREAMS];
+    for (int i = 0; i < MAX_STREAMS; i++) {
+        streams[i] = (host_programs_option_descriptor_t){actions->descriptors[i] >= 0, actions->descriptors[i]};
+    }
+    host_programs_list_option_descriptor_t stream_list = {streams, MAX_STREAMS};
+    host_programs_list_bytes_t arguments = {0}, variables = {0};
+    bool has_started =
+        list_of(words + 1, &arguments) && list_of(environment, &variables) &&
+        HOST(host_programs_start(&arguments, &variables, TEXT(directory), &stream_list, (uint32_t *)child, &error));
+    free(arguments.ptr);
+    free(variables.ptr);
+    return has_started ? 0 : errno;
+}
+
+// Applies the command's redirections from `next` on, and starts it.
+static int redirect(pid_t *child, posix_spawn_file_actions_t actions, const struct command *command, int next) {
+    if (next == command->redirection_count) return start(child, &actions, command->words, command->environment);
+    const struct redirection *redirection = &command->redirections[next];
+    if (!redirection->path) {
+        actions.descriptors[redirection->descriptor] = actions.descriptors[redirection->source];
+        return redirect(child, actions, command, next + 1);
+    }
+    char *path = NULL;
+    if (asprintf(&path, "%s/%s", *redirection->path == '/' ? "" : actions.directory, redirection->path) < 0)
+        return ENOMEM;
+    int file = actions.descriptors[redirection->descriptor] = open(path, redirection->flags, 0666);
+    free(path);
+    if (file < 0) return errno;
+    int result = redirect(child, actions, command, next + 1);
+    close(file);
+    return result;
+}
+
+// Composer and other tools look for git and the like through the shell. They do without a program that is not found,
+// but give up on a warning. So on the command line the refusal comes as a shell's would.
+static int refuse_as_shell(pid_t *child, const posix_spawn_file_actions_t *actions, struct command command) {
+    static char *lookup[] = {"php", "-n", "-r", "exit(1);", NULL};
+    static char *other[] = {"php", "-n", "-r", "fputs(STDERR, \"" REFUSAL "\\n\"); exit(127);", NULL};
+    bool is_lookup =
+        command.words && command.words[0] && (command_runs(&command, "command") || command_runs(&command, "which"));
+    command.words = is_lookup ? lookup : other;
+    return redirect(child, *actions, &command, 0);
+}
+
+int command_spawn(pid_t *child, const posix_spawn_file_actions_t *actions, const char *line,
+                  char *const environment[]) {
+    struct command command = {0};
+    bool is_understood = command_parse(&command, line, environment);
+    int result = is_understood && command_runs(&command, "php") ? redirect(child, *actions, &command, 0)
+                 : strcmp(sapi_module.name, "cli") != 0
+                     ? refuse()
+                     : refuse_as_shell(child, actions, is_understood ? command : (struct command){0});
+    command_free(&command);
+    return result;
+}
+
+int posix_spawn(pid_t *child, const char *path, const posix_spawn_file_actions_t *actions, const void *,
+                char *const arguments[], char *const environment[]) {
+    if (strcmp(path, "/bin/sh") != 0) return start(child, actions, arguments, environment);
+    bool has_line = arguments[1] && strcmp(arguments[1], "-c") == 0 && arguments[2];
+    return has_line ? command_spawn(child, actions, arguments[2], environment) : refuse();
+}
+
+pid_t waitpid(pid_t child, int *status, int options) {
+    if (WAIT(WAIT_STREAMS, host_programs_await_end(child, !(options & WNOHANG), share, (uint32_t *)status, &error))) {
+        return child;
+    }
+    return errno == EAGAIN ? 0 : fail(errno == ENOENT ? ECHILD : errno);
+}
+
+// A child has no handlers, so each signal but 0 ends it.
+int kill(pid_t process, int signal) {
+    if (signal < 0 || signal > 64) return fail(EINVAL);
+    if (process == getpid()) return signal == 0 ? 0 : fail(EPERM);
+    return HOST(host_programs_stop(process, signal, &error)) ? 0 : fail(ESRCH);
+}
+
+// One way only. PHPUnit reads its own standard output, which must not wait.
+int pipe(int ends[2]) {
+    return socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0 ? shutdown(ends[0], SHUT_WR) : -1;
+}
+
+int dup2(int, int) {
+    return fail(ENOSYS);
+}

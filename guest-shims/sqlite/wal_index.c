@@ -1,0 +1,142 @@
+// The index of a write-ahead log, which SQLite expects to be memory that all connections share.
+//
+// Instances share none. So each connection works on a copy of the `-shm` file, and at each lock and barrier writes
+// the words that it has changed and reads the rest. SQLite is written for processors that promise no more than that.
+#include "sqlite/file.h"
+#include "task/task.h"
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    REGION_BYTES = 32 << 10,
+    REGION_WORDS = REGION_BYTES / sizeof(uint32_t),
+    // SQLite's own: its eight locks, and the byte that each connection holds while it is open.
+    FIRST_LOCK = 120,
+    IN_USE_BYTE = FIRST_LOCK + SQLITE_SHM_NLOCK,
+    // Ours, which makes an exchange with the file atomic.
+    EXCHANGE_BYTE,
+};
+
+struct region {
+    uint32_t used[REGION_WORDS], in_file[REGION_WORDS];
+};
+
+struct wal_index {
+    int descriptor, count;
+    struct region **regions;
+    char *path;
+    // A barrier cannot fail, so the next lock does.
+    bool is_broken;
+};
+
+// Its holder never waits, but may be stopped for another instance's turn.
+static bool lock_for_exchange(int descriptor, host_files_lock_kind_t kind) {
+    for (int result; (result = lock_bytes(descriptor, kind, EXCHANGE_BYTE, 1)) != SQLITE_OK;) {
+        if (result != SQLITE_BUSY) return false;
+        // Even past its time limit, a task must leave the index whole.
+        task_sleep(WAIT_ALONE, 100000);
+    }
+    return true;
+}
+
+static bool write_changes(int descriptor, const struct region *region, off_t offset) {
+    for (size_t start = 0, end; start < REGION_WORDS; start = end + 1) {
+        for (end = start; end < REGION_WORDS && region->used[end] != region->in_file[end];) end++;
+        if (end > start && pwrite(descriptor, &region->used[start], (end - start) * 4, offset + start * 4) < 0)
+            return false;
+    }
+    return true;
+}
+
+static int exchange(struct wal_index *index) {
+    bool is_fine = !index->is_broken && lock_for_exchange(index->descriptor, EXCLUSIVE);
+    // The header, in the first region, must not tell of entries that are not there yet.
+    for (int i = index->count - 1; is_fine && i >= 0; i--) {
+        struct region *region = index->regions[i];
+        off_t offset = (off_t)i * REGION_BYTES;
+        is_fine = write_changes(index->descriptor, region, offset) &&
+                  pread(index->descriptor, region->used, REGION_BYTES, offset) == REGION_BYTES;
+        memcpy(region->in_file, region->used, REGION_BYTES);
+    }
+    lock_bytes(index->descriptor, UNLOCKED, EXCHANGE_BYTE, 1);
+    index->is_broken = !is_fine;
+    return is_fine ? SQLITE_OK : SQLITE_IOERR_SHMLOCK;
+}
+
+// The first to come empties the file, which may be left from a crash.
+static int join(int descriptor) {
+    if (!lock_for_exchange(descriptor, EXCLUSIVE)) return SQLITE_IOERR_SHMOPEN;
+    bool is_first = lock_bytes(descriptor, EXCLUSIVE, IN_USE_BYTE, 1) == SQLITE_OK;
+    int result = is_first && ftruncate(descriptor, 0) != 0 ? SQLITE_IOERR_SHMOPEN
+                                                           : lock_bytes(descriptor, SHARED, IN_USE_BYTE, 1);
+    lock_bytes(descriptor, UNLOCKED, EXCHANGE_BYTE, 1);
+    return result;
+}
+
+static int open_index(struct file *file) {
+    struct wal_index *index = file->index = calloc(1, sizeof *index);
+    if (!index) return SQLITE_NOMEM;
+    index->descriptor =
+        asprintf(&index->path, "%s-shm", file->path) < 0 ? -1 : open(index->path, O_RDWR | O_CREAT, 0644);
+    int result = index->descriptor < 0 ? SQLITE_CANTOPEN : join(index->descriptor);
+    if (result != SQLITE_OK) wal_index_unmap(&file->base, false);
+    return result;
+}
+
+int wal_index_map(sqlite3_file *base, int wanted, int size, int may_extend, void volatile **memory) {
+    struct file *file = (struct file *)base;
+    *memory = NULL;
+    int result = size != REGION_BYTES ? SQLITE_IOERR_SHMSIZE : file->index ? SQLITE_OK : open_index(file);
+    if (result != SQLITE_OK) return result;
+    struct wal_index *index = file->index;
+    off_t needed = (wanted + 1LL) * REGION_BYTES;
+    if (wanted >= index->count && lseek(index->descriptor, 0, SEEK_END) < needed) {
+        if (!may_extend) return SQLITE_OK;
+        // Only the holder of the write lock extends it.
+        if (ftruncate(index->descriptor, needed) != 0) return SQLITE_IOERR_SHMSIZE;
+    }
+    while (index->count <= wanted) {
+        struct region **regions = realloc(index->regions, (index->count + 1) * sizeof *regions);
+        if (regions) index->regions = regions;
+        if (!regions || !(regions[index->count] = calloc(1, sizeof **regions))) return SQLITE_NOMEM;
+        if (++index->count > wanted) result = exchange(index);
+    }
+    *memory = index->regions[wanted]->used;
+    return result;
+}
+
+int wal_index_lock(sqlite3_file *base, int first, int count, int flags) {
+    struct wal_index *index = ((struct file *)base)->index;
+    if (!index) return SQLITE_IOERR_SHMLOCK;
+    if (flags & SQLITE_SHM_UNLOCK) {
+        // Nothing is written under a shared lock.
+        if (flags & SQLITE_SHM_EXCLUSIVE) exchange(index);
+        return lock_bytes(index->descriptor, UNLOCKED, FIRST_LOCK + first, count);
+    }
+    int result =
+        lock_bytes(index->descriptor, flags & SQLITE_SHM_SHARED ? SHARED : EXCLUSIVE, FIRST_LOCK + first, count);
+    if (result == SQLITE_OK && (result = exchange(index)) != SQLITE_OK) {
+        lock_bytes(index->descriptor, UNLOCKED, FIRST_LOCK + first, count);
+    }
+    return result;
+}
+
+void wal_index_barrier(sqlite3_file *base) {
+    struct wal_index *index = ((struct file *)base)->index;
+    if (index) exchange(index);
+}
+
+int wal_index_unmap(sqlite3_file *base, int remove) {
+    struct wal_index *index = ((struct file *)base)->index;
+    if (!index) return SQLITE_OK;
+    if (remove) unlink(index->path);
+    close(index->descriptor);
+    while (index->count > 0) free(index->regions[--index->count]);
+    free(index->regions);
+    free(index->path);
+    free(index);
+    ((struct file *)base)->index = NULL;
+    return SQLITE_OK;
+}

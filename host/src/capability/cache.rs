@@ -1,0 +1,118 @@
+//! What a tenant's instances keep for each other, behind APCu's functions. It outlives them.
+
+use super::State;
+use super::quota::{Quota, Share};
+use super::wit::cache::{self, Condition, Entry};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant, UNIX_EPOCH};
+
+const MAX_BYTES: u64 = 128 << 20;
+const MAX_KEY_BYTES: usize = 4096;
+const BYTES_FOR_AN_ENTRY: usize = 192;
+const ENTRIES_AT_ONCE: usize = 256;
+
+pub struct Cache {
+    entries: BTreeMap<Vec<u8>, Stored>,
+    quota: Arc<Quota>,
+    capacity: u64,
+}
+
+struct Stored {
+    value: Vec<u8>,
+    since: Instant,
+    /// In seconds; 0 is for ever.
+    lifetime: u32,
+    hits: u64,
+    charge: Share,
+}
+
+impl Stored {
+    fn is_alive(&self) -> bool {
+        self.lifetime == 0 || self.since.elapsed() < Duration::from_secs(self.lifetime.into())
+    }
+}
+
+impl Cache {
+    pub fn new(memory: &Arc<Quota>, limit: Option<u64>) -> Self {
+        let capacity = limit.map_or(MAX_BYTES, |all| MAX_BYTES.min(all / 8));
+        Self {
+            entries: BTreeMap::new(),
+            quota: Quota::new("limits.memory", Some(capacity)).within(memory).into(),
+            capacity,
+        }
+    }
+
+    /// To look for what has expired takes long, so that must free a good part or all goes.
+    /// Nothing goes for want of the tenant's or the server's memory, which others may have caused.
+    fn make_room(&mut self, bytes: u64) -> Option<Share> {
+        if bytes <= self.capacity && self.quota.used() + bytes > self.capacity {
+            self.entries.retain(|_, stored| stored.is_alive());
+            if self.quota.used() + bytes.max(self.capacity / 8) > self.capacity {
+                self.entries.clear();
+            }
+        }
+        self.quota.take(bytes).ok()
+    }
+}
+
+impl cache::Host for State {
+    fn get(&mut self, key: Vec<u8>) -> Option<Vec<u8>> {
+        let cache = &mut *self.grants.cache.lock();
+        let stored = cache.entries.get_mut(&key).filter(|stored| stored.is_alive())?;
+        stored.hits += 1;
+        Some(stored.value.clone())
+    }
+
+    fn put(&mut self, key: Vec<u8>, value: Option<Vec<u8>>, lifetime: Option<u32>, only_if: Condition) -> bool {
+        let cache = &mut *self.grants.cache.lock();
+        let old = cache.entries.get(&key).filter(|stored| stored.is_alive());
+        let holds = match only_if {
+            Condition::Always => true,
+            Condition::Absent => old.is_none(),
+            Condition::Present => old.is_some(),
+            Condition::EqualTo(expected) => old.is_some_and(|old| old.value == expected),
+        };
+        if !holds || key.len() > MAX_KEY_BYTES {
+            return false;
+        }
+        let kept = old.filter(|_| lifetime.is_none()).map(|old| (old.since, old.lifetime));
+        let (since, lifetime) = kept.unwrap_or_else(|| (Instant::now(), lifetime.unwrap_or(0)));
+        let Some(value) = value else {
+            cache.entries.remove(&key);
+            return true;
+        };
+        let Some(charge) = cache.make_room((key.len() + value.len() + BYTES_FOR_AN_ENTRY) as u64) else {
+            self.grants.log.limit_reached("limits.memory", "refused to keep a value for APCu");
+            return false;
+        };
+        cache.entries.insert(key, Stored { value, since, lifetime, hits: 0, charge });
+        true
+    }
+
+    fn entries(&mut self, first_key: Vec<u8>) -> Vec<Entry> {
+        let (cache, now) = (self.grants.cache.lock(), UNIX_EPOCH.elapsed().unwrap_or_default());
+        let describe = |(key, stored): (&Vec<u8>, &Stored)| Entry {
+            key: key.clone(),
+            size: stored.charge.amount().try_into().unwrap_or(u32::MAX),
+            lifetime: stored.lifetime,
+            created: now.saturating_sub(stored.since.elapsed()).as_secs(),
+            hits: stored.hits,
+        };
+        cache
+            .entries
+            .range(first_key..)
+            .filter(|(_, stored)| stored.is_alive())
+            .take(ENTRIES_AT_ONCE)
+            .map(describe)
+            .collect()
+    }
+
+    fn clear(&mut self) {
+        self.grants.cache.lock().entries.clear();
+    }
+
+    fn capacity(&mut self) -> u64 {
+        self.grants.cache.lock().capacity
+    }
+}

@@ -1,0 +1,137 @@
+//! The PHP programs that an instance has started: more instances of its tenant, which end when it does.
+
+use super::descriptors::Descriptors;
+use super::process::{Program, Role};
+use super::tasks::{Allowance, wait};
+use super::wit::{Error, programs};
+use super::{Grants, Host, State, files::Namespace};
+use futures_util::future::{BoxFuture, FutureExt};
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use tokio::sync::{oneshot, watch};
+use wasmtime::component::Accessor;
+
+/// Of the children that have ended and have not been asked about, the oldest are forgotten.
+const MAX_CHILDREN: usize = 1024;
+const MAX_STREAMS: usize = 16;
+
+/// What the host holds for each argument, beside its text.
+const BYTES_FOR_AN_ARGUMENT: usize = 48;
+
+/// How a capability starts an instance, which is the runtime's job.
+pub trait Launch: Send + Sync {
+    /// Gives its exit status.
+    fn run(&self, grants: Arc<Grants>, files: Arc<Namespace>, role: Role) -> BoxFuture<'static, u8>;
+
+    fn spawn(&self, task: BoxFuture<'static, ()>);
+}
+
+#[derive(Default)]
+pub struct Children(BTreeMap<u32, Child>);
+
+struct Child {
+    /// As `waitpid` gives it.
+    status: watch::Receiver<Option<u32>>,
+    /// To drop it ends the child too.
+    signal: Option<oneshot::Sender<u8>>,
+}
+
+/// One that no process of the machine has.
+pub fn new_process_id() -> u32 {
+    const FIRST: u32 = 1 << 23;
+    static STARTED: AtomicU32 = AtomicU32::new(0);
+    FIRST + STARTED.fetch_add(1, Relaxed) % (1 << 30)
+}
+
+impl programs::Host for State {
+    fn start(
+        &mut self,
+        arguments: Vec<Vec<u8>>,
+        environment: Vec<Vec<u8>>,
+        directory: Vec<u8>,
+        streams: Vec<Option<u32>>,
+    ) -> Result<u32, Error> {
+        let Grants { processes, memory, log, config, .. } = &*self.grants;
+        let bytes: usize = arguments
+            .iter()
+            .chain(&environment)
+            .chain([&directory])
+            .map(|text| text.len() + BYTES_FOR_AN_ARGUMENT)
+            .sum();
+        let shares = processes
+            .take_for(1, log, "to start PHP")
+            .and_then(|one| Some((one, memory.take_for(bytes as u64, log, "to start PHP")?)));
+        let shares = shares.ok_or(Error::Again)?;
+        let streams = streams.iter().take(MAX_STREAMS).map(|number| self.descriptors.get((*number)?).ok().cloned());
+        let (allowance, id) = (
+            match &self.process.role {
+                Role::Server { .. } => {
+                    Allowance { time: config.limits.request_time, cpu: config.limits.request_cpu, is_jobs: false }
+                }
+                Role::CommandLine(parent) => parent.allowance,
+            },
+            new_process_id(),
+        );
+        let role = Role::CommandLine(Box::new(Program {
+            arguments,
+            environment: Some(environment),
+            directory: Some(OsString::from_vec(directory).into()),
+            streams: Descriptors::of(streams),
+            allowance,
+            id,
+            is_asleep: watch::Sender::default(),
+        }));
+
+        let (running, (signal, signalled), (ended, status)) = (
+            self.launcher.run(self.grants.clone(), self.files.clone(), role),
+            oneshot::channel(),
+            watch::channel(None),
+        );
+        let life = async move {
+            let status = tokio::select! {
+                status = running => u32::from(status) << 8,
+                signal = signalled => signal.map_or(0, u32::from),
+            };
+            drop(shares);
+            ended.send_replace(Some(status));
+        };
+        self.launcher.spawn(life.boxed());
+        let children = &mut self.children.0;
+        if children.len() >= MAX_CHILDREN {
+            children.extract_if(.., |_, child| child.status.borrow().is_some()).next();
+        }
+        children.insert(id, Child { status, signal: Some(signal) });
+        Ok(id)
+    }
+
+    fn stop(&mut self, id: u32, signal: u8) -> Result<(), Error> {
+        let child = self.children.0.get_mut(&id).ok_or(Error::NotFound)?;
+        if let Some(sender) = child.signal.take_if(|_| signal != 0) {
+            let _ = sender.send(signal & 0x7f);
+        }
+        Ok(())
+    }
+}
+
+impl<T> programs::HostWithStore<T> for Host {
+    async fn await_end(
+        accessor: &Accessor<T, Self>,
+        id: u32,
+        block: bool,
+        share: bool,
+    ) -> wasmtime::Result<Result<u32, Error>> {
+        let status = accessor.with(|mut access| access.get().children.0.get(&id).map(|child| child.status.clone()));
+        wait(accessor, share, async {
+            let mut status = status.ok_or(Error::NotFound)?;
+            let status = *status.wait_for(|status| status.is_some() || !block).await.map_err(|_| Error::Io)?;
+            let status = status.ok_or(Error::Again)?;
+            accessor.with(|mut access| access.get().children.0.remove(&id));
+            Ok(status)
+        })
+        .await
+    }
+}

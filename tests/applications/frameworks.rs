@@ -1,0 +1,32 @@
+//! Laravel on SQLite, and Symfony on PostgreSQL.
+
+use super::run_as;
+use super::visitor::{Visitor, assert_shows, input};
+use crate::support::Server;
+
+pub fn serve_in_both_modes(server: &Server) {
+    server.write("laravel/storage/database.sqlite", "");
+    assert!(run_as(server, "laravel", &["artisan", "migrate", "--force"]).contains("DONE"));
+    assert!(run_as(server, "symfony", &["bin/console", "debug:router"]).contains("/notes"));
+    for mode in ["classic", "worker"] {
+        for name in ["laravel.tenant.toml", "symfony.tenant.toml"].into_iter().filter(|_| mode == "worker") {
+            let manifest = std::fs::read_to_string(server.folder.path().join(name)).unwrap();
+            server.write(name, &format!("{manifest}mode = 'worker'\nworkers = 1\n"));
+            assert!(server.kraal(&["reload"]).0);
+        }
+        keeps_a_note(server, "laravel.example", "_token", 419, mode);
+        server.await_line("message", &format!("the queue has done <{mode}>"));
+        keeps_a_note(server, "symfony.example", "note[_token]", 422, mode);
+    }
+}
+
+fn keeps_a_note(server: &Server, host: &'static str, token: &str, refusal: u16, mode: &str) {
+    let (mut author, mut stranger) = (Visitor::new(server, host), Visitor::new(server, host));
+    let (page, text) = (author.get("/notes").text(), format!("<{mode}>"));
+    let fields = [("note[text]", &*text), (token, input(&page, token))];
+    assert_eq!(stranger.post("/notes", &fields).status, refusal, "{host} as {mode}");
+    assert_shows(author.post("/notes", &fields), "Saved");
+    let page = stranger.get("/notes").text();
+    assert!(page.contains(&format!("<li>&lt;{mode}&gt;</li>")) && !page.contains("Saved"), "{page}");
+    assert_eq!(author.get("/no-such-route").status, 404);
+}

@@ -1,0 +1,112 @@
+//! Code that nobody here wrote, from Debian's packages, and the examples.
+
+mod frameworks;
+mod mediawiki;
+mod tools;
+mod visitor;
+mod wordpress;
+
+use crate::support::mocks::Relay;
+use crate::support::process::{copy_folder, output_of};
+use crate::support::server::in_every_mode;
+use crate::support::services::Service;
+use crate::support::{Server, Tenant, checkout};
+use serde_json::json;
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+const DEBIAN_LIBRARIES: &str = "mounts = [{ host = '/usr/share/php', guest = '/usr/share/php' }]";
+
+#[test]
+fn twig_renders_a_page() {
+    in_every_mode(DEBIAN_LIBRARIES, |server| {
+        for _ in ["compiling the templates", "from their cache"] {
+            let page = server.get("/apps/twig.php?items[]=one&items[]=%3Ctwo%3E").text();
+            assert_eq!(page, "<main><p>1 One</p><p>2 &lt;Two&gt;</p></main>");
+        }
+    });
+}
+
+#[test]
+fn slim_serves_a_form_and_a_session() {
+    // This version is older than PHP 8.4, which has notices for it.
+    let server = Tenant::new("slim", "slim")
+        .with(DEBIAN_LIBRARIES)
+        .with("entry = 'index.php'\nworkers = 1\nini.error_reporting = 'E_ALL & ~E_DEPRECATED'")
+        .serve();
+    let posted = server.request("/greet/Hello").form("name=Ada").send();
+    assert_eq!((posted.status, posted.header("location")), (303, Some("/message")));
+    assert_eq!(server.get("/message").json(), json!({"message": null}));
+    assert_eq!(
+        server.request("/message").header("Cookie", posted.cookie()).send().json(),
+        json!({"message": "Hello, Ada"})
+    );
+    assert_eq!(server.get("/no-such-route").status, 404);
+}
+
+#[test]
+fn the_examples_serve() {
+    let folder = tempfile::tempdir().unwrap();
+    copy_folder(&checkout().join("examples"), &folder.path().join("examples"));
+    let server = Server::start(folder, &["examples/kraal.toml"], &[]);
+    let signed = server.request_to("localhost", "/").form("name=%3Cb%3EAda").send();
+    let page = server.request_to("localhost", "/").header("Cookie", signed.cookie()).send().text();
+    assert!(page.contains("Hello, &lt;b&gt;Ada"), "{page}");
+    assert_eq!(server.request_to("localhost", "/style.css").send().header("content-type"), Some("text/css"));
+    for count in 1..=2 {
+        assert_eq!(server.request_to("worker.localhost", "/?sleep=0.01").send().json()["served"], count);
+    }
+}
+
+/// A path in Debian 13's packages.
+fn packaged(path: &str) -> PathBuf {
+    PathBuf::from(std::env::var_os("APPLICATIONS").expect("tests/run unpacks the applications")).join(path)
+}
+
+/// Runs a command as one of the server's tenants, which must succeed.
+#[track_caller]
+fn run_as(server: &Server, tenant: &str, command: &[&str]) -> String {
+    let ours = ["run", "--user", &crate::support::own_user(), "-m", "kraal.toml", "-t", tenant];
+    let (succeeded, output) = server.kraal(&[&ours, command].concat());
+    assert!(succeeded, "{command:?}: {output}");
+    output
+}
+
+#[test]
+fn wordpress_laravel_symfony_and_mediawiki_run_as_tenants_of_one_server() {
+    let (mariadb, postgres, relay, folder) =
+        (Service::mariadb(), Service::postgres(), Relay::start(), tempfile::tempdir().unwrap());
+    copy_folder(&checkout().join("examples/applications/."), folder.path());
+    for name in ["wordpress", "mediawiki"] {
+        output_of(Command::new("cp").arg("-RL").arg(packaged("usr/share").join(name)).arg(folder.path()));
+    }
+    for name in ["wordpress", "laravel", "symfony"] {
+        copy_folder(&checkout().join("tests/fixtures").join(name), folder.path());
+    }
+    fs::write(folder.path().join("laravel.key"), "k".repeat(32)).unwrap();
+    let changes = [
+        ("/run/mysqld/mysqld.sock", mariadb.file("socket").display().to_string()),
+        ("127.0.0.1:5432", postgres.address.to_string()),
+        ("127.0.0.1:25", relay.address.to_string()),
+        ("host = \"/usr/share/php", format!("host = \"{}", packaged("usr/share/php").display())),
+        ("* * * * *\", run = \"wp-cron", "*/5 * * * * *\", run = \"wp-cron".into()),
+        // So that only `opcache_invalidate` can make a change show.
+        (
+            "upload_max_filesize",
+            "opcache.validate_timestamps = 0, opcache.file_update_protection = 0, upload_max_filesize".into(),
+        ),
+    ];
+    for name in ["wordpress", "laravel", "symfony"] {
+        let file = folder.path().join(format!("{name}.tenant.toml"));
+        let manifest =
+            changes.iter().fold(fs::read_to_string(&file).unwrap(), |text, (from, to)| text.replace(from, to));
+        fs::write(file, manifest).unwrap();
+    }
+    let server = Server::start(folder, &["kraal.toml"], &[]);
+    std::thread::scope(|scope| {
+        scope.spawn(|| wordpress::is_installed_and_used(&server, &relay));
+        scope.spawn(|| mediawiki::is_installed_and_edited(&server));
+        scope.spawn(|| frameworks::serve_in_both_modes(&server));
+    });
+}

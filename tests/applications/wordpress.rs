@@ -1,0 +1,74 @@
+//! WordPress on MariaDB.
+
+use super::run_as;
+use super::visitor::{Visitor, assert_shows, input};
+use crate::support::mocks::Relay;
+use crate::support::{Server, at_once};
+use serde_json::Value;
+
+const HOST: &str = "blog.example";
+
+pub fn is_installed_and_used(server: &Server, relay: &Relay) {
+    run_as(server, "wordpress", &["-r", "(new mysqli('localhost'))->query('CREATE DATABASE wordpress');"]);
+    let mut admin = Visitor::new(server, HOST);
+    assert_shows(admin.get("/"), "Installation");
+    let account = [
+        ("user_name", "ada"),
+        ("admin_password", "pw"),
+        ("admin_password2", "pw"),
+        ("admin_email", "ada@blog.example"),
+    ];
+    assert_shows(
+        admin.post("/wp-admin/install.php?step=2", &[&account[..], &[("weblog_title", "Kraal")]].concat()),
+        "Success!",
+    );
+    relay.await_message("Subject: New WordPress Site");
+    admin.get("/wp-login.php");
+    assert_shows(admin.post("/wp-login.php", &[("log", "ada"), ("pwd", "pw")]), "Dashboard");
+    assert_shows(admin.get("/wp-admin"), "Dashboard");
+
+    let form = admin.get("/wp-admin/options-permalink.php").text();
+    let links = [
+        ("selection", "/%postname%/"),
+        ("permalink_structure", "/%postname%/"),
+        ("_wpnonce", input(&form, "_wpnonce")),
+    ];
+    assert_eq!(admin.post("/wp-admin/options-permalink.php", &links).status, 200);
+
+    let nonce = admin.get("/wp-admin/admin-ajax.php?action=rest-nonce").text();
+    let mut api = |route: &str, media_type: &str, body: &[u8]| -> Value {
+        let response = admin.send(&format!("/wp-json/wp/v2/{route}?_wpnonce={nonce}"), |request| {
+            request.header("Content-Disposition", "attachment; filename=photo.jpg").post(media_type, body)
+        });
+        assert!(response.status < 300, "{route}: {}", response.outcome().1);
+        serde_json::from_slice(&response.body).unwrap()
+    };
+    let post =
+        api("posts", "application/json", br#"{"title": "First light", "content": "On the veld", "status": "publish"}"#);
+    let link = post["link"].as_str().unwrap();
+    assert!(link.ends_with("/first-light/") && !link.contains("index.php"), "{link}");
+    let mut reader = Visitor::new(server, HOST);
+    assert_shows(reader.get(link), "On the veld");
+
+    run_as(server, "wordpress", &["-r", "imagejpeg(imagecreatetruecolor(1600, 1200), 'wp-content/photo.jpg');"]);
+    let media = api("media", "image/jpeg", &reader.get("/wp-content/photo.jpg").body);
+    let thumbnail = media["media_details"]["sizes"]["thumbnail"]["source_url"].as_str().unwrap();
+    assert!(thumbnail.ends_with("photo-150x150.jpg") && reader.get(thumbnail).body.starts_with(b"\xff\xd8"));
+
+    api("plugins/probe", "application/json", br#"{"status": "active"}"#);
+    relay.await_message("Subject: Cron has run");
+
+    let every_instance_shows = |text| at_once(3, |_| assert_shows(server.request_to(HOST, "/").send(), text));
+    every_instance_shows("first edition");
+    let editor = admin.get("/wp-admin/plugin-editor.php?plugin=probe.php").text();
+    let source = "<?php /* Plugin Name: Probe */ add_action('wp_footer', fn () => print 'second edition');";
+    let edit = [
+        ("action", "edit-theme-plugin-file"),
+        ("plugin", "probe.php"),
+        ("file", "probe.php"),
+        ("newcontent", source),
+        ("nonce", input(&editor, "nonce")),
+    ];
+    assert_shows(admin.post("/wp-admin/admin-ajax.php", &edit), "\"success\":true");
+    every_instance_shows("second edition");
+}
