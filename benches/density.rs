@@ -1,5 +1,6 @@
 //! Many small tenants in one server, beside PHP-FPM with a pool for each.
 
+use crate::footprint;
 use crate::load::median;
 use crate::peer::Fpm;
 use crate::support::client::Connection;
@@ -41,26 +42,19 @@ fn kraal(count: usize) -> Running {
 fn fpm(count: usize) -> Running {
     let (folder, names) = sites(count);
     let start = Instant::now();
-    let fpm =
-        Fpm::with_pools(folder, &names, "pm = ondemand\npm.max_children = 8\npm.process_idle_timeout = 600", "$host");
+    let fpm = Fpm::with_pools(
+        folder,
+        &names,
+        "pm = ondemand\npm.max_children = 8\npm.process_idle_timeout = 600",
+        ("$host", ""),
+    );
     let (name, address, processes) = (fpm.name.clone(), fpm.target("").address, fpm.processes());
     Running { name, address, processes, took: start.elapsed(), _kept: Box::new(fpm) }
 }
 
-/// With its children's. A page that is shared counts once, and page tables count too.
-fn kibibytes(process: u32) -> f64 {
-    let read = |file: &str| fs::read_to_string(format!("/proc/{process}/{file}")).unwrap();
-    let figure = |file, name| -> f64 {
-        read(file).split(name).nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
-    };
-    let children = read(&format!("task/{process}/children"));
-    let of_children: f64 = children.split_whitespace().map(|child| kibibytes(child.parse().unwrap())).sum();
-    figure("smaps_rollup", "\nPss:") + figure("status", "VmPTE:") + of_children
-}
-
 impl Running {
     fn kibibytes(&self) -> f64 {
-        self.processes.iter().copied().map(kibibytes).sum()
+        footprint::mebibytes(&self.processes) * 1024.0
     }
 
     fn first_pages_ms(&self, count: usize) -> f64 {

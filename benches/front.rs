@@ -1,5 +1,6 @@
 //! The HTTP front: files beside nginx, overload, and a stop under load.
 
+use crate::comparison::Contender;
 use crate::load::Target;
 use crate::support::client::Connection;
 use crate::support::process::free_address;
@@ -24,8 +25,9 @@ pub fn files() {
     );
     let kraal = kraal(1, "");
     kraal.write("site/small.css", &contents);
-    let [theirs, ours] = [nginx.address, kraal.address].map(|address| Target { address, host: "classic", path: PATH });
-    compare("A file of 1 KiB", &[("nginx", theirs), ("Kraal", ours)], 64);
+    let target = Target { address, host: "classic", path: PATH };
+    let theirs = Contender { name: "nginx".into(), target, processes: vec![nginx.process.0.id()] };
+    compare("A file of 1 KiB", &[theirs, Contender::kraal("from memory", &kraal, "classic", PATH)], 64);
 }
 
 const BUDGET_MS: u32 = 250;

@@ -4,8 +4,13 @@
 
 #![allow(clippy::unwrap_used, reason = "a benchmark that cannot run should stop")]
 
+mod applications;
+mod chart;
+mod comparison;
 mod density;
+mod footprint;
 mod front;
+mod interpreter;
 mod load;
 mod neighbours;
 mod peer;
@@ -13,15 +18,19 @@ mod peer;
 #[path = "../tests/support/mod.rs"]
 mod support;
 
-use load::{Load, Target, median};
+use comparison::{Contender, compare, own_kraal};
+use load::Target;
 use peer::Fpm;
 use std::time::{Duration, Instant};
 use support::process::copy_folder;
 use support::services::keys_for;
 use support::{Server, checkout, eventually, mocks};
 
-const BENCHMARKS: [(&str, fn()); 9] = [
+const BENCHMARKS: [(&str, fn()); 12] = [
     ("pages", pages),
+    ("frameworks", applications::frameworks),
+    ("wordpress", applications::wordpress),
+    ("interpreter", interpreter::run),
     ("backend", backend),
     ("parked", parked),
     ("memory", memory),
@@ -41,6 +50,7 @@ fn main() {
     for (_, run) in BENCHMARKS.iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|word| word == name)) {
         run();
     }
+    chart::write();
 }
 
 /// Serves `benches/site` as the tenants `classic` and `worker`.
@@ -57,43 +67,15 @@ fn kraal(workers: usize, keys: &str) -> Server {
     let manifest = "defaults.limits.cpu = 64\nserver.max_connections = 20000\n".to_owned()
         + &tenant("classic", "")
         + &tenant("worker", "mode = 'worker'\nentry = 'worker.php'\nruntime_hooks = 'all'");
-    std::fs::write(folder.path().join("kraal.toml"), manifest).unwrap();
-    Server::start(folder, &["kraal.toml"], &[("RUST_LOG", "kraal=info")])
-}
-
-/// Loads each in turn, round after round, and prints it beside the first.
-fn compare(title: &str, targets: &[(&str, Target)], connections: usize) {
-    const ROUNDS: usize = 5;
-    let expected = targets[0].1.fetch();
-    for (name, target) in targets {
-        assert_eq!(target.fetch(), expected, "{name} gives another answer");
-        target.load(connections, Duration::from_secs(1));
-    }
-    let rounds: Vec<Vec<Load>> = (0..ROUNDS)
-        .map(|_| targets.iter().map(|(_, target)| target.load(connections, Duration::from_secs(3))).collect())
-        .collect();
-
-    println!("\n{title}, {connections} connections\n");
-    println!("| Server | Requests/s | Ratio | Ratio, least to most | p50, ms | p99, ms |\n|---|--:|--:|--:|--:|--:|");
-    for (index, (name, _)) in targets.iter().enumerate() {
-        let of = |figure: fn(&Load) -> f64| median(rounds.iter().map(|round| figure(&round[index])));
-        let ratios = || rounds.iter().map(|round| round[index].rate / round[0].rate);
-        let (least, most) = (ratios().fold(f64::MAX, f64::min), ratios().fold(0.0, f64::max));
-        let (rate, ratio, p50, p99) =
-            (of(|load| load.rate), median(ratios()), of(|load| load.p50_ms), of(|load| load.p99_ms));
-        println!("| {name} | {rate:.0} | {ratio:.2} | {least:.2} to {most:.2} | {p50:.1} | {p99:.1} |");
-    }
+    own_kraal(folder, &manifest)
 }
 
 fn pages() {
-    let (fpm, kraal) = (Fpm::start(CHILDREN, &[]), kraal(CHILDREN, ""));
-    for (title, path) in [("Hello", "/hello.php"), ("A Twig page", "/twig.php")] {
-        let ours = |host| Target { address: kraal.address, host, path };
-        compare(
-            title,
-            &[(&fpm.name, fpm.target(path)), ("Kraal, classic", ours("classic")), ("Kraal, worker", ours("worker"))],
-            16,
-        );
+    let (fpm, modes) = (Fpm::start(CHILDREN, &[]), ["classic", "worker"]);
+    for (title, path) in [("Hello", "/hello.php"), ("Twig", "/twig.php")] {
+        let servers = modes.map(|_| kraal(CHILDREN, ""));
+        let ours = modes.iter().zip(&servers).map(|(mode, server)| Contender::kraal(mode, server, mode, path));
+        compare(title, &Vec::from_iter([fpm.contender("fpm", path)].into_iter().chain(ours)), 16);
     }
 }
 
@@ -102,10 +84,9 @@ fn backend() {
     let backend = mocks::http(1, Duration::from_millis(50));
     let fpm = Fpm::start(CHILDREN, &[("HOST", backend.ip().to_string()), ("PORT", backend.port().to_string())]);
     let kraal = kraal(1, &format!("limits.connections = 256\nlimits.concurrent_requests = 512\n{}", keys_for(backend)));
-    let worker = Target { address: kraal.address, host: "worker", path: PATH };
     compare(
-        "A page that waits 50 ms for a backend",
-        &[(&fpm.name, fpm.target(PATH)), ("Kraal, one worker", worker)],
+        "A backend of 50 ms",
+        &[fpm.contender("fpm", PATH), Contender::kraal("one worker", &kraal, "worker", PATH)],
         128,
     );
 }

@@ -1,9 +1,12 @@
 //! nginx + PHP-FPM, tuned as an operator would: opcache, a static pool, a Unix socket, and no access log.
 
+use crate::CHILDREN;
+use crate::comparison::Contender;
 use crate::load::Target;
 use crate::support::process::{Process, copy_folder, free_address, output_of};
 use crate::support::services::Service;
 use crate::support::{checkout, eventually};
+use std::path::PathBuf;
 use std::process::Command;
 
 pub struct Fpm {
@@ -25,12 +28,28 @@ impl Fpm {
             folder,
             &["site".into()],
             &format!("pm = static\npm.max_children = {children}\n{variables}"),
-            "site",
+            ("site", ""),
         )
     }
 
-    /// Each pool serves the subfolder of its name. `choice` is how nginx picks one.
-    pub fn with_pools(folder: tempfile::TempDir, names: &[String], settings: &str, choice: &str) -> Self {
+    /// `folder` has it as `site`.
+    pub fn of_application(folder: tempfile::TempDir, root: &str, ini: &[(&str, PathBuf)]) -> Self {
+        let ini: String = ini.iter().map(|(name, path)| format!("php_value[{name}] = {}\n", path.display())).collect();
+        Self::with_pools(
+            folder,
+            &["site".into()],
+            &format!("pm = static\npm.max_children = {CHILDREN}\n{ini}"),
+            ("site", root),
+        )
+    }
+
+    /// Each pool serves the subfolder of its name. `choice` is how nginx picks one, and `root` follows it.
+    pub fn with_pools(
+        folder: tempfile::TempDir,
+        names: &[String],
+        settings: &str,
+        (choice, root): (&str, &str),
+    ) -> Self {
         let (at, address) = (folder.path().display().to_string(), free_address());
         let pools: String =
             names.iter().map(|name| format!("[{name}]\nlisten = {at}/{name}.sock\n{settings}\n")).collect();
@@ -49,7 +68,8 @@ impl Fpm {
         });
 
         let server = format!(
-            "listen {address} backlog=4096; root {at}/{choice}; location / {{ include /etc/nginx/fastcgi.conf; fastcgi_pass unix:{at}/{choice}.sock; }}"
+            "listen {address} backlog=4096; server_name site.example; root {at}/{choice}{root}; location / {{ rewrite ^ /index.php last; }}
+            location ~ [.]php$ {{ include /etc/nginx/fastcgi.conf; fastcgi_pass unix:{at}/{choice}.sock; }}"
         );
         let version = output_of(fpm_command().arg("-v")).split(' ').nth(1).unwrap().to_owned();
         Self { name: format!("nginx + PHP-FPM {version}"), fpm, nginx: Service::nginx(folder, address, "", &server) }
@@ -57,6 +77,10 @@ impl Fpm {
 
     pub fn processes(&self) -> Vec<u32> {
         vec![self.fpm.0.id(), self.nginx.process.0.id()]
+    }
+
+    pub fn contender(&self, host: &'static str, path: &'static str) -> Contender {
+        Contender { name: self.name.clone(), target: Target { host, ..self.target(path) }, processes: self.processes() }
     }
 
     pub fn target(&self, path: &'static str) -> Target {

@@ -14,6 +14,8 @@ enum readiness { FAILED, NEEDS_BLANK_IMAGE, ONE_REQUEST_AT_A_TIME, MANY_REQUESTS
 
 RETURN_OF("prepare") void return_from_prepare(void);
 RETURN_OF("boot") void return_from_boot(enum readiness readiness);
+RETURN_OF("precompile") void return_from_precompile(enum readiness readiness);
+RETURN_OF("freeze") void return_from_freeze(void *address, size_t length);
 RETURN_OF("handle") void return_from_handle(void);
 RETURN_OF("retire") void return_from_retire(void);
 
@@ -29,8 +31,9 @@ static void start(void) {
     has_started = true;
 }
 
-EXPORT("layout") uintptr_t *export_layout(void) {
+EXPORT("layout") uintptr_t *export_layout(uint32_t pages) {
     static uintptr_t lists[4];
+    if (pages > __builtin_wasm_memory_size(0)) __builtin_wasm_memory_grow(0, pages - __builtin_wasm_memory_size(0));
     lists[0] = 0;
     lists[1] = __builtin_wasm_memory_size(0) << 16;
     lists[2] = (uintptr_t)&EG(vm_interrupt);
@@ -59,12 +62,42 @@ static void announce_loop(bool many_requests) {
     return_from_boot(many_requests ? MANY_REQUESTS : ONE_REQUEST_AT_A_TIME);
 }
 
+// What PHP is ready for, short of running a worker script.
+static enum readiness readiness;
+
+static void take_settings(void) {
+    if (readiness == ONE_REQUEST_AT_A_TIME) return tenant_image_resume();
+    settings_load();
+    if (is_serving) {
+        readiness = base_image_adopt_settings() ? ONE_REQUEST_AT_A_TIME : NEEDS_BLANK_IMAGE;
+    } else {
+        readiness = server_start() ? ONE_REQUEST_AT_A_TIME : FAILED;
+    }
+}
+
+static host_scripts_list_bytes_t scripts;
+
+static void precompile(void) {
+    take_settings();
+    for (size_t i = 0; i < scripts.len && readiness == ONE_REQUEST_AT_A_TIME; i++) opcache_precompile(scripts.ptr[i]);
+    host_scripts_list_bytes_free(&scripts);
+}
+
+EXPORT("[async-lift-stackful]precompile") void export_precompile(host_types_bytes_t *paths, size_t count) {
+    start();
+    scripts = (host_scripts_list_bytes_t){paths, count};
+    return_from_precompile(task_run(0, precompile) ? readiness : FAILED);
+}
+
+EXPORT("[async-lift-stackful]freeze") void export_freeze(void) {
+    if (!task_run(0, tenant_image_freeze)) abort();
+    return_from_freeze(opcache_arena().ptr, opcache_arena().len);
+}
+
 static void boot(void) {
-    bool is_prepared = is_serving;
-    if (is_prepared ? !base_image_adopt_settings() : !server_start()) {
-        return_from_boot(is_prepared ? NEEDS_BLANK_IMAGE : FAILED);
-    } else if (!settings.worker.is_some) {
-        return_from_boot(ONE_REQUEST_AT_A_TIME);
+    take_settings();
+    if (readiness != ONE_REQUEST_AT_A_TIME || !settings.worker.is_some || loop_is_entered()) {
+        return_from_boot(readiness);
     } else if (!loop_run_script(announce_loop)) {
         return_from_boot(FAILED);
     }
@@ -72,13 +105,17 @@ static void boot(void) {
 
 EXPORT("[async-lift-stackful]boot") void export_boot(void) {
     start();
-    settings_load();
     if (!task_run(0, boot)) return_from_boot(FAILED);
+}
+
+static void handle(void) {
+    tenant_image_resume();
+    settings.worker.is_some ? loop_serve() : classic_serve();
 }
 
 EXPORT("[async-lift-stackful]handle") void export_handle(uint32_t task) {
     static host_http_list_bytes_t no_headers;
-    if (!task_run(task, settings.worker.is_some ? loop_serve : classic_serve)) host_http_respond(503, &no_headers);
+    if (!task_run(task, handle)) host_http_respond(503, &no_headers);
     return_from_handle();
 }
 

@@ -1,12 +1,11 @@
-//! Builds the guest and compiles it to machine code, which `runtime::engine` embeds.
+//! Builds the guest and compiles it to machine code, which `runtime::embedded` embeds.
 
 #[path = "src/runtime/features.rs"]
 mod features;
 
 use anyhow::Result;
-use php_wasm_build::{Cache, Inputs, Placement};
+use php_wasm_build::{Cache, Inputs};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::PathBuf;
 use std::{env, fs};
 use wasmtime::Engine;
 
@@ -27,16 +26,14 @@ fn main() -> Result<()> {
 
     let cache = Cache::open()?;
     let guest = php_wasm_build::build(&cache)?;
-    let inputs = Inputs::new().file(&guest.component)?.file(&guest.blank_image)?.text(settings.finish().to_le_bytes());
-    let compiled = cache.step("machine-code", &inputs, |folder| {
-        fs::write(folder.join("guest.cwasm"), engine.precompile_component(&fs::read(&guest.component)?)?)?;
-        Ok(fs::write(folder.join("blank-image.cwasm"), engine.precompile_module(&fs::read(&guest.blank_image)?)?)?)
+    let code = Inputs::new().file(&guest.component)?;
+    let compiled = cache.step("machine-code", &code.clone().text(settings.finish().to_le_bytes()), |folder| {
+        Ok(fs::write(folder.join("guest.cwasm"), engine.precompile_component(&fs::read(&guest.component)?)?)?)
     })?;
-    for file in ["guest.cwasm", "blank-image.cwasm"] {
-        fs::copy(compiled.join(file), PathBuf::from(env::var("OUT_DIR")?).join(file))?;
-    }
-    let Placement { offset, address, length } =
-        php_wasm_build::locate_data(&fs::read(&guest.blank_image)?, &fs::read(compiled.join("blank-image.cwasm"))?)?;
-    let placement = format!("({address}, {offset}..{})", offset + length);
-    Ok(fs::write(PathBuf::from(env::var("OUT_DIR")?).join("placement.rs"), placement)?)
+    let out = std::path::PathBuf::from(env::var("OUT_DIR")?);
+    fs::copy(compiled.join("guest.cwasm"), out.join("guest.cwasm"))?;
+    fs::copy(&guest.blank_image, out.join("blank-image"))?;
+    fs::copy(&guest.constant_bytes, out.join("constant-bytes"))?;
+    println!("cargo::rustc-env=GUEST_BUILD={}", code.file(&guest.blank_image)?.hash());
+    Ok(())
 }

@@ -1,7 +1,7 @@
 //! The extensions that need more of Kraal than a build: shared data, locks, and state between instances.
 
 use crate::support::services::Service;
-use crate::support::{Server, Tenant, at_once, eventually};
+use crate::support::{Server, Tenant, at_once, eventually, kraal_in};
 use serde_json::json;
 
 #[test]
@@ -25,6 +25,12 @@ fn each_library_does_its_job() {
         (
             "imagewebp(imagecreatetruecolor(3, 2), '/tmp/a') ? getimagesize('/tmp/a')[3] : ''",
             "width=\"3\" height=\"2\"",
+        ),
+        ("jdtojulian(365 * 2 ** 32)", "0/0/0"),
+        ("bcround('12.5', -2 ** 32 - 1)", "0"),
+        (
+            "substr(openssl_x509_parse(openssl_csr_sign(openssl_csr_new(['CN' => 'a'], $key, $o = ['config' => '/app/data/openssl.cnf', 'x' => file_put_contents('/app/data/openssl.cnf', \"[req]\\ndefault_bits=1024\\ndistinguished_name=n\\n[n]\")]), null, $key, 36500, $o))['validTo'], 0, 2)",
+            "21",
         ),
         ("posix_getpwuid(posix_geteuid())['name']", "kraal"),
         ("gmdate('Y', (new SQLite3(':memory:'))->querySingle(\"SELECT unixepoch('2100-01-01')\"))", "2100"),
@@ -154,4 +160,18 @@ fn a_stream_goes_past_4_gib() {
     let code = "$file = fopen('/app/data/large', 'w+'); fseek($file, 5 << 30); fwrite($file, 'end'); fseek($file, -2, SEEK_END);
         return [ftell($file), fread($file, 9), filesize('/app/data/large'), file_get_contents('/app/data/large', offset: 5 << 30)];";
     assert_eq!(server.evaluate(code), json!([(5u64 << 30) + 1, "nd", (5u64 << 30) + 3, "end"]));
+}
+
+#[test]
+fn phpredis_passes_its_own_tests() {
+    let (redis, cache) = (Service::redis(), php_wasm_build::Cache::open().unwrap());
+    let tests = php_wasm_build::php_source(&cache).unwrap().join("ext/redis/tests");
+    drop(cache);
+    let (host, port) = (format!("--host={}", redis.address.ip()), format!("--port={}", redis.address.port()));
+    let rule = redis.address.to_string();
+    let (_, report) =
+        kraal_in(&tests, &["run", "--allow-outbound", &rule, "TestRedis.php", "--nocolors", &host, &port]);
+    // Those of sessions start their scripts in the background of a shell.
+    let has_failed = |line: &str| line.ends_with("[FAILED]") && !line.starts_with("testSession_");
+    assert!(!report.lines().any(has_failed) && report.matches("[PASSED]").count() > 150, "{report}");
 }

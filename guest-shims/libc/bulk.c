@@ -8,6 +8,9 @@
 
 enum { PART = 256 << 10 };
 
+// Up to this many bytes, plain loads and stores beat the call into the host.
+enum { MAX_SMALL = 128 };
+
 // Keeps the compiler from joining a loop's parts back into one.
 #define END_PART() __asm__ volatile("" ::: "memory")
 
@@ -21,35 +24,63 @@ enum { PART = 256 << 10 };
         __builtin_memcpy(to + length - sizeof last, &last, sizeof last);   \
     } while (0)
 
-__attribute__((export_name("bulk_copy"))) void bulk_copy(char *to, const char *from, size_t length) {
-    if (length > 32) {
-        // Where the two overlap, each part must be read before another is written over it.
-        for (; length > PART && to > from; length -= PART) {
-            __builtin_memmove(to + length - PART, from + length - PART, PART);
-            END_PART();
-        }
-        for (; length > PART; length -= PART, to += PART, from += PART) {
-            __builtin_memmove(to, from, PART);
-            END_PART();
-        }
-        __builtin_memmove(to, from, length);
-    } else if (length >= 16) {
-        MOVE_ENDS(v128_t);
-    } else if (length >= 8) {
-        MOVE_ENDS(uint64_t);
-    } else if (length >= 4) {
-        MOVE_ENDS(uint32_t);
-    } else if (length >= 2) {
-        MOVE_ENDS(uint16_t);
-    } else if (length == 1) {
-        *to = *from;
+// The same for between `count` and twice that many vectors.
+#define MOVE_VECTORS(count)                                                                    \
+    do {                                                                                       \
+        v128_t first[count], last[count];                                                      \
+        for (int i = 0; i < count; i++) first[i] = wasm_v128_load(from + i * 16);              \
+        for (int i = 0; i < count; i++) last[i] = wasm_v128_load(from + length - 16 - i * 16); \
+        for (int i = 0; i < count; i++) wasm_v128_store(to + i * 16, first[i]);                \
+        for (int i = 0; i < count; i++) wasm_v128_store(to + length - 16 - i * 16, last[i]);   \
+    } while (0)
+
+// The build leaves the instructions in these two as they are.
+__attribute__((export_name("bulk_copy_large"), noinline)) void bulk_copy_large(char *to, const char *from,
+                                                                               size_t length) {
+    // Where the two overlap, each part must be read before another is written over it.
+    for (; length > PART && to > from; length -= PART) {
+        __builtin_memmove(to + length - PART, from + length - PART, PART);
+        END_PART();
     }
+    for (; length > PART; length -= PART, to += PART, from += PART) {
+        __builtin_memmove(to, from, PART);
+        END_PART();
+    }
+    __builtin_memmove(to, from, length);
 }
 
-__attribute__((export_name("bulk_fill"))) void bulk_fill(char *to, int byte, size_t length) {
+__attribute__((export_name("bulk_fill_large"), noinline)) void bulk_fill_large(char *to, int byte, size_t length) {
     for (; length > PART; length -= PART, to += PART) {
         __builtin_memset(to, byte, PART);
         END_PART();
     }
     __builtin_memset(to, byte, length);
+}
+
+__attribute__((export_name("bulk_copy"), no_builtin)) void bulk_copy(char *to, const char *from, size_t length) {
+    if (length < 16) {
+        if (length >= 8) {
+            MOVE_ENDS(uint64_t);
+        } else if (length >= 4) {
+            MOVE_ENDS(uint32_t);
+        } else if (length >= 2) {
+            MOVE_ENDS(uint16_t);
+        } else if (length == 1) {
+            *to = *from;
+        }
+    } else if (length <= 32) {
+        MOVE_VECTORS(1);
+    } else if (length <= 64) {
+        MOVE_VECTORS(2);
+    } else if (length <= MAX_SMALL) {
+        MOVE_VECTORS(4);
+    } else {
+        bulk_copy_large(to, from, length);
+    }
+}
+
+__attribute__((export_name("bulk_fill"), no_builtin)) void bulk_fill(char *to, int byte, size_t length) {
+    if (length < 16 || length > MAX_SMALL) return bulk_fill_large(to, byte, length);
+    for (size_t offset = 0; offset < length - 16; offset += 16) wasm_v128_store(to + offset, wasm_i8x16_splat(byte));
+    wasm_v128_store(to + length - 16, wasm_i8x16_splat(byte));
 }

@@ -23,8 +23,25 @@ static uint64_t round_up(uint64_t size, uint64_t unit) {
     return (size + unit - 1) / unit * unit;
 }
 
+// How much of the memory is in use. There may be more, since it does not shrink when an instance is rewound.
+static uint64_t used_pages;
+extern char __heap_end[];
+
 static uint64_t memory_end(void) {
-    return (uint64_t)__builtin_wasm_memory_size(0) * WASM_PAGE;
+    return used_pages > 0 ? used_pages * WASM_PAGE : (uintptr_t)__heap_end;
+}
+
+static bool extend_to(uint64_t end) {
+    uint64_t pages = round_up(end, WASM_PAGE) / WASM_PAGE, there = __builtin_wasm_memory_size(0);
+    if (pages > there && __builtin_wasm_memory_grow(0, pages - there) == SIZE_MAX) return false;
+    used_pages = pages;
+    return true;
+}
+
+// For `malloc`, which asks for whole pages of WebAssembly's.
+void *sbrk(intptr_t increment) {
+    uint64_t start = memory_end();
+    return (void *)(increment >= 0 && extend_to(start + increment) ? (intptr_t)start : fail(ENOMEM));
 }
 
 // Makes room for what one call adds. This may itself grow the memory, so it comes first.
@@ -80,8 +97,8 @@ static uint64_t free_tail(void) {
 }
 
 static bool grow_to(uint64_t end) {
-    uint64_t old_end = memory_end(), pages = round_up(end - old_end, WASM_PAGE) / WASM_PAGE;
-    if (__builtin_wasm_memory_grow(0, pages) == SIZE_MAX) return false;
+    uint64_t old_end = memory_end();
+    if (!extend_to(end)) return false;
     add_free(old_end, memory_end());
     return true;
 }

@@ -1,4 +1,5 @@
 // The calls of WASI preview 1 that wasi-libc still makes, which a component cannot import.
+#include "libc/wasi.h"
 #include "libc/errors.h"
 #include "sapi/settings.h"
 #include <stdlib.h>
@@ -6,9 +7,12 @@
 
 #define WASI(name) __imported_wasi_snapshot_preview1_##name
 
+int64_t wasi_monotonic_lead;
+bool wasi_has_given_seed;
+
 int32_t WASI(clock_time_get)(int32_t clock, int64_t, __wasi_timestamp_t *time) {
     if (clock == __WASI_CLOCKID_MONOTONIC) {
-        *time = wasi_clocks_monotonic_clock_now();
+        *time = wasi_clocks_monotonic_clock_now() + wasi_monotonic_lead;
     } else if (clock == __WASI_CLOCKID_REALTIME) {
         wasi_clocks_wall_clock_datetime_t now;
         wasi_clocks_wall_clock_now(&now);
@@ -22,6 +26,7 @@ int32_t WASI(clock_time_get)(int32_t clock, int64_t, __wasi_timestamp_t *time) {
 int32_t WASI(random_get)(uint8_t *buffer, size_t length) {
     // A seed in the base image would be every tenant's.
     if (!settings.process_id) return __WASI_ERRNO_AGAIN;
+    wasi_has_given_seed = true;
     arc4random_buf(buffer, length);
     return 0;
 }

@@ -97,11 +97,10 @@ static int redirect(pid_t *child, posix_spawn_file_actions_t actions, const stru
 
 // Composer and other tools look for git and the like through the shell. They do without a program that is not found,
 // but give up on a warning. So on the command line the refusal comes as a shell's would.
-static int refuse_as_shell(pid_t *child, const posix_spawn_file_actions_t *actions, struct command command) {
+static int refuse_as_shell(pid_t *child, const posix_spawn_file_actions_t *actions, struct command command,
+                           bool is_lookup) {
     static char *lookup[] = {"php", "-n", "-r", "exit(1);", NULL};
     static char *other[] = {"php", "-n", "-r", "fputs(STDERR, \"" REFUSAL "\\n\"); exit(127);", NULL};
-    bool is_lookup =
-        command.words && command.words[0] && (command_runs(&command, "command") || command_runs(&command, "which"));
     command.words = is_lookup ? lookup : other;
     return redirect(child, *actions, &command, 0);
 }
@@ -110,10 +109,17 @@ int command_spawn(pid_t *child, const posix_spawn_file_actions_t *actions, const
                   char *const environment[]) {
     struct command command = {0};
     bool is_understood = command_parse(&command, line, environment);
-    int result = is_understood && command_runs(&command, "php") ? redirect(child, *actions, &command, 0)
-                 : strcmp(sapi_module.name, "cli") != 0
-                     ? refuse()
-                     : refuse_as_shell(child, actions, is_understood ? command : (struct command){0});
+    int result;
+    if (is_understood && command_runs(&command, "php")) {
+        result = redirect(child, *actions, &command, 0);
+    } else if (is_serving) {
+        result = refuse();
+    } else if (is_understood) {
+        bool is_lookup = command_runs(&command, "command") || command_runs(&command, "which");
+        result = refuse_as_shell(child, actions, command, is_lookup);
+    } else {
+        result = refuse_as_shell(child, actions, (struct command){0}, false);
+    }
     command_free(&command);
     return result;
 }

@@ -1,7 +1,11 @@
-// Passes `opcache_invalidate` and `opcache_reset` on to the tenant's other instances, as if they had one opcache.
+// Makes a tenant's instances seem to have one opcache: they hear of each other's changes, and its image has their
+// scripts.
 #include "libc/errors.h"
 #include "sapi/sapi.h"
 #include <ext/opcache/ZendAccelerator.h>
+#include <ext/opcache/zend_shared_alloc.h>
+#include <php_main.h>
+#include <zend_exceptions.h>
 
 static zif_handler invalidate_own, reset_own;
 
@@ -54,4 +58,51 @@ void opcache_catch_up(void) {
         zend_string_release(path);
     }
     host_scripts_list_bytes_free(&changes);
+}
+
+static typeof(zend_compile_file) compile_file_inner;
+
+// A folder's `.user.ini` or a stream wrapper of the application's can make another script of the same file.
+static bool compiles_alike_anywhere(const char *path) {
+    const HashTable *modified = EG(modified_ini_directives);
+    return php_stream_locate_url_wrapper(path, NULL, 0) == &php_plain_files_wrapper &&
+           !(modified && (zend_hash_str_exists(modified, ZEND_STRL("short_open_tag")) ||
+                          zend_hash_str_exists(modified, ZEND_STRL("zend.multibyte"))));
+}
+
+static zend_op_array *compile_and_report(zend_file_handle *file, int type) {
+    zend_op_array *script = compile_file_inner(file, type);
+    const char *path = script ? ZSTR_VAL(script->filename) : NULL;
+    if (path) host_scripts_compiled(TEXT(path), compiles_alike_anywhere(path));
+    return script;
+}
+
+void opcache_report_misses(void) {
+    compile_file_inner = zend_compile_file;
+    zend_compile_file = compile_and_report;
+}
+
+host_types_bytes_t opcache_arena(void) {
+    if (!smm_shared_globals) return (host_types_bytes_t){0};
+    return (host_types_bytes_t){ZSMMG(shared_segments)[0]->p, ZSMMG(shared_segments)[0]->size};
+}
+
+// In a request of its own, since two scripts may declare one function. Room is left for those that are not yet known.
+void opcache_precompile(host_types_bytes_t path) {
+    if (!smm_shared_globals || zend_shared_alloc_get_free_memory() < opcache_arena().len / 8) return;
+    char *name = settings_text(path);
+    zend_call_stack_init();
+    zend_first_try {
+        if (php_request_startup() != SUCCESS) abort();
+        EG(error_reporting) = 0;
+        zend_file_handle file;
+        zend_stream_init_filename(&file, name);
+        zend_op_array *script = zend_compile_file(&file, ZEND_INCLUDE);
+        if (script) destroy_op_array(script);
+        zend_destroy_file_handle(&file);
+        zend_clear_exception();
+    }
+    zend_end_try();
+    php_request_shutdown(NULL);
+    free(name);
 }

@@ -17,6 +17,10 @@ bool base_image_prepare(void);
 // Takes on the settings in a copy of the base image, as PHP-FPM's child does its pool's. False if it is too late.
 bool base_image_adopt_settings(void);
 
+// Call the first last of all before a tenant's image is made, and the second first of all in each task.
+void tenant_image_freeze(void);
+void tenant_image_resume(void);
+
 // Runs the command line, and exits.
 void cli_run(void);
 
@@ -33,6 +37,11 @@ void time_limit_install(void);
 int user_ini_activate(void);
 
 void opcache_install(void);
+// Tells the host of each script that is compiled. Call it as the modules start, so that opcache comes in front.
+void opcache_report_misses(void);
+void opcache_precompile(host_types_bytes_t path);
+// What PHP-FPM's children would share. It is empty if opcache is off.
+host_types_bytes_t opcache_arena(void);
 // Drops the scripts that the tenant's instances have said are changed. Call it as a request starts.
 void opcache_catch_up(void);
 

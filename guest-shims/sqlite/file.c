@@ -177,7 +177,14 @@ static int full_path(sqlite3_vfs *, const char *path, int capacity, char *full) 
     return snprintf(full, capacity, "%.*s", (int)absolute.len, absolute.ptr) < capacity ? SQLITE_OK : SQLITE_CANTOPEN;
 }
 
+static bool has_seed;
+
+void sqlite_forget_seed(void) {
+    if (has_seed) sqlite3_randomness(0, NULL);
+}
+
 static int fill_randomly(sqlite3_vfs *, int length, char *buffer) {
+    has_seed = true;
     arc4random_buf(buffer, length);
     return length;
 }

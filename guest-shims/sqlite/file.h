@@ -20,3 +20,6 @@ int wal_index_map(sqlite3_file *file, int region, int size, int may_extend, void
 int wal_index_lock(sqlite3_file *file, int first, int count, int flags);
 void wal_index_barrier(sqlite3_file *file);
 int wal_index_unmap(sqlite3_file *file, int remove);
+
+// For a copy of an image.
+void sqlite_forget_seed(void);

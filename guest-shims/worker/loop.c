@@ -4,6 +4,7 @@
 #include "worker/failure.h"
 #include "worker/recycling.h"
 #include "worker/sharing.h"
+#include "worker/snapshot.h"
 #include <php_main.h>
 #include <zend_smart_str.h>
 
@@ -20,12 +21,7 @@ static void add_variable(smart_str *variables, const char *name, const char *val
     smart_str_appendl_ex(variables, value, strlen(value) + 1, true);
 }
 
-bool loop_run_script(void (*announce)(bool many_requests)) {
-    announce_loop = announce;
-    claims_install();
-    failure_install();
-    sharing_install();
-
+static void run_script(void) {
     char *path = settings_text(settings.worker.val.script);
     smart_str variables = {0};
     add_variable(&variables, "SCRIPT_FILENAME", path);
@@ -33,7 +29,8 @@ bool loop_run_script(void (*announce)(bool many_requests)) {
     add_variable(&variables, "PHP_SELF", strrchr(path, '/'));
     add_variable(&variables, "DOCUMENT_ROOT", settings_text(settings.worker.val.document_root));
     add_variable(&variables, "FRANKENPHP_WORKER", "1");
-    struct exchange no_client = {.variables = {(uint8_t *)ZSTR_VAL(variables.s), ZSTR_LEN(variables.s)}};
+    static struct exchange no_client;
+    no_client = (struct exchange){.variables = {(uint8_t *)ZSTR_VAL(variables.s), ZSTR_LEN(variables.s)}};
     SG(server_context) = &no_client;
     SG(request_info).path_translated = path;
     SG(sapi_headers).http_response_code = 200;
@@ -53,7 +50,22 @@ bool loop_run_script(void (*announce)(bool many_requests)) {
     }
     zend_end_try();
     php_request_shutdown(NULL);
+}
 
+bool loop_is_entered(void) {
+    return phase != BOOTING;
+}
+
+bool loop_run_script(void (*announce)(bool many_requests)) {
+    announce_loop = announce;
+    claims_install();
+    failure_install();
+    sharing_install();
+    if (snapshot_run(run_script)) {
+        phase = LOOPING;
+        announce(false);
+        return true;
+    }
     bool entered_loop = phase != BOOTING;
     phase = ENDED;
     if (entered_loop) thread_resume_later(waiting_export->thread);
@@ -69,9 +81,24 @@ static void prepare_for_requests(void) {
     globals_adopt_script(&script_globals);
 }
 
+// It returns only when the script has come back, or cannot leave.
+static enum loop_result enter_snapshot(const struct handler *offered) {
+    // It takes over the caller's reference, since the caller is left too.
+    static struct handler kept;
+    if (snapshot_has_come_back()) {
+        zend_fcc_dtor(&kept.callable);
+        return loop_result;
+    }
+    kept = *offered;
+    handler = &kept;
+    snapshot_leave(offered->is_exclusive, prepare_for_requests);
+    return LOOP_OVER;
+}
+
 enum loop_result loop_enter(const struct handler *offered) {
     if (!announce_loop || current_request) return LOOP_REFUSED;
     if (phase == RETIRING) return LOOP_OVER;
+    if (settings.worker.val.is_snapshot) return enter_snapshot(offered);
     prepare_for_requests();
     handler = offered;
     if (phase == BOOTING) {
@@ -89,9 +116,14 @@ enum loop_result loop_enter(const struct handler *offered) {
 
 // Lets the script run, as part of the current task, until it enters the loop again or ends.
 static void run_script_on(enum loop_result result) {
+    loop_result = result;
+    if (settings.worker.val.is_snapshot) {
+        globals_resume(&script_globals);
+        if (!snapshot_run(snapshot_come_back)) phase = ENDED;
+        return;
+    }
     ucontext_t export_thread = {0};
     waiting_export = &export_thread;
-    loop_result = result;
     swapcontext(&export_thread, &script_thread);
 }
 

@@ -6,6 +6,7 @@
 
 // Runs the script to its end, calling `announce` when it first enters the loop. False if it never did.
 bool loop_run_script(void (*announce)(bool many_requests));
+bool loop_is_entered(void);
 
 // The exports' side.
 void loop_serve(void);

@@ -42,7 +42,7 @@ impl Inputs {
             .try_fold(self, |inputs, path| inputs.text(path.as_os_str().as_encoded_bytes()).file(&folder.join(path)))
     }
 
-    pub(crate) fn hash(&self) -> String {
+    pub fn hash(&self) -> String {
         hex::encode(&self.0.clone().finalize()[..8])
     }
 }

@@ -38,6 +38,8 @@ struct Guards {
     stack_floor: MemArg,
     bulk_copy: u32,
     bulk_fill: u32,
+    /// The functions that those two use for large amounts.
+    bulk_helpers: [u32; 2],
 }
 
 impl Guards {
@@ -66,11 +68,12 @@ impl Guards {
             },
             bulk_copy: index("bulk_copy")?,
             bulk_fill: index("bulk_fill")?,
+            bulk_helpers: [index("bulk_copy_large")?, index("bulk_fill_large")?],
         })
     }
 
     fn rewrite(&self, linked: &[u8], function: u32, body: &FunctionBody) -> Result<Vec<u8>> {
-        let is_bulk_helper = function == self.bulk_copy || function == self.bulk_fill;
+        let is_bulk_helper = self.bulk_helpers.contains(&function);
         let mut operators = body.get_operators_reader()?;
         let mut rewritten = linked[body.range().start..operators.original_position()].to_vec();
         let mut follows_addition = false;

@@ -14,7 +14,6 @@ mod source;
 mod toolchain;
 
 pub use cache::{Cache, Inputs};
-pub use component::{Placement, locate_data};
 
 use anyhow::Result;
 use std::fs;
@@ -29,10 +28,12 @@ pub const FOLDERS: [&str; 3] = ["guest-shims", "wit", "php-wasm-build/patches"];
 
 /// A built guest. Its code and its memory are apart, so that the code is compiled once for any number of images.
 pub struct Guest {
-    /// A component that imports its memory from a core module named `image`.
+    /// A component whose memory is empty.
     pub component: PathBuf,
-    /// The first such module: the guest's memory before any code has run.
+    /// The bytes of that memory before any code has run.
     pub blank_image: PathBuf,
+    /// A number, as text: how much of the memory's start is the same in every image.
+    pub constant_bytes: PathBuf,
 }
 
 /// The root of the checkout that this crate was compiled in.
@@ -48,19 +49,22 @@ pub fn build(cache: &Cache) -> Result<Guest> {
     let linked = shims::link(cache, &toolchain, &php, &libraries)?;
 
     let inputs = Inputs::new().file(&linked)?.text(include_str!("component.rs")).text(include_str!("guards.rs"));
-    let folder = cache.step("component", &inputs, |folder| write_guest(guards::add(&fs::read(&linked)?)?, folder))?;
-    Ok(Guest { component: folder.join("guest.wasm"), blank_image: folder.join("blank-image.wasm") })
+    let folder = cache.step("component", &inputs, |folder| write_guest(&guards::add(&fs::read(&linked)?)?, folder))?;
+    let [component, blank_image, constant_bytes] = GUEST_FILES.map(|name| folder.join(name));
+    Ok(Guest { component, blank_image, constant_bytes })
 }
 
 /// Builds a guest from one file of C, with the bindings of `wit/` as `host.h`, into a folder for `KRAAL_GUEST`.
 pub fn build_other_guest(cache: &Cache, source: &Path, folder: &Path) -> Result<()> {
-    write_guest(shims::link_alone(&Toolchain::find(cache)?, source, folder)?, folder)
+    write_guest(&shims::link_alone(&Toolchain::find(cache)?, source, folder)?, folder)
 }
 
-fn write_guest(module: Vec<u8>, folder: &Path) -> Result<()> {
-    let (component, image) = component::split(module, &checkout().join("wit"))?;
-    fs::write(folder.join("guest.wasm"), component)?;
-    Ok(fs::write(folder.join("blank-image.wasm"), image)?)
+const GUEST_FILES: [&str; 3] = ["guest.wasm", "blank-image", "constant-bytes"];
+
+fn write_guest(module: &[u8], folder: &Path) -> Result<()> {
+    let split = component::split(module, &checkout().join("wit"))?;
+    let contents = [split.component, split.blank_image, split.constant_bytes.to_string().into()];
+    Ok(GUEST_FILES.iter().zip(contents).try_for_each(|(name, bytes)| fs::write(folder.join(name), bytes))?)
 }
 
 /// The patched source tree of the PHP in the guest, with its test suites. Other builds share it: copy before writing.

@@ -20,6 +20,12 @@ $(OTHER_OBJECTS): %.o: %.c
 	$(CC) $(COMMON_FLAGS) $(CFLAGS_CLEAN) $(EXTRA_CFLAGS) $(DEFINES) -Iext -MMD -c $< -o $@
 -include $(OTHER_OBJECTS:.o=.d)
 
-libphp.a: $(LIBTOOL_OBJECTS) $(OTHER_OBJECTS)
+INTERPRETER = kraal-include/interpreter
+Zend/zend_vm_handler_list.h: $(INTERPRETER)/list-handlers.awk $(INTERPRETER)/also-hot.txt Zend/zend_vm_execute.h
+	awk -f $^ >$@
+Zend/zend_execute.lo: Zend/zend_vm_handler_list.h
+
+# The longest comes first, so that no core waits for it at the end.
+libphp.a: Zend/zend_execute.lo $(LIBTOOL_OBJECTS) $(OTHER_OBJECTS)
 	rm -f $@
 	$(ARCHIVER) qcs $@ $(LIBTOOL_OBJECTS:.lo=.o) $(OTHER_OBJECTS)

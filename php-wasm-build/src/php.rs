@@ -57,6 +57,8 @@ const ANSWERS: &str = "
 /// `configure`'s makefile cannot make a static library, or build opcache and phpredis into one.
 const MAKEFILE: &str = include_str!("php.mk");
 
+const WIDEN_LONG: &str = include_str!("widen-long.pl");
+
 /// Where the tree has its copy of `guest-shims/php-include`.
 pub const HEADERS: &str = "kraal-include";
 
@@ -67,15 +69,19 @@ pub struct Php {
     pub inputs: Inputs,
 }
 
-fn patches() -> PathBuf {
-    crate::checkout().join("php-wasm-build/patches/php")
+fn source_inputs() -> Result<Inputs> {
+    let patches = crate::checkout().join("php-wasm-build/patches/php");
+    Inputs::new().text(PHP.sha256).text(PHPREDIS.sha256).text(WIDEN_LONG).folder(&patches)
 }
 
 pub fn patched_source(cache: &Cache) -> Result<PathBuf> {
-    cache.step("php-source", &Inputs::new().text(PHP.sha256).text(PHPREDIS.sha256).folder(&patches())?, |folder| {
+    cache.step("php-source", &source_inputs()?, |folder| {
         PHP.unpack(cache, folder)?;
         PHPREDIS.unpack(cache, &folder.join("ext/redis"))?;
-        apply_patches("php", folder)
+        apply_patches("php", folder)?;
+        let mut widen = Command::new("sh");
+        widen.args(["-c", "perl -pi -e \"$0\" ext/redis/*.[ch]", WIDEN_LONG]);
+        run(widen.current_dir(folder)).map(drop)
     })
 }
 
@@ -102,7 +108,7 @@ pub fn build(cache: &Cache, toolchain: &Toolchain, libraries: &[Library]) -> Res
     })?;
     let tree = folder.join("tree");
 
-    let inputs = settings.text(MAKEFILE).folder(&patches())?.folder(&headers)?;
+    let inputs = settings.text(MAKEFILE).text(source_inputs()?.hash()).folder(&headers)?;
     cache.update("php-compile", &tree, &inputs, |tree| {
         copy_changed(&source, tree)?;
         copy_changed(&headers, &tree.join(HEADERS))?;

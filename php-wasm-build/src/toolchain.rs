@@ -19,7 +19,7 @@ const WASI_LIBC: Source = Source {
 };
 
 /// Not `-mtail-call`: with it, clang 22 puts a struct that is passed by value in a frame that it frees before the call.
-/// mysqlnd then connects with garbage for a user name.
+/// mysqlnd then connects with garbage for a user name. Nor `-mwide-arithmetic`, with which 1024 × 2⁶⁰ is 0.
 const FLAGS: [&str; 13] = [
     "--target=wasm32-wasip1",
     "-O2",

@@ -4,14 +4,15 @@ use super::run_as;
 use super::visitor::{Visitor, assert_shows, input};
 use crate::support::Server;
 
-pub fn serve_in_both_modes(server: &Server) {
+pub fn serve_in_every_mode(server: &Server) {
     server.write("laravel/storage/database.sqlite", "");
     assert!(run_as(server, "laravel", &["artisan", "migrate", "--force"]).contains("DONE"));
     assert!(run_as(server, "symfony", &["bin/console", "debug:router"]).contains("/notes"));
-    for mode in ["classic", "worker"] {
-        for name in ["laravel.tenant.toml", "symfony.tenant.toml"].into_iter().filter(|_| mode == "worker") {
-            let manifest = std::fs::read_to_string(server.folder.path().join(name)).unwrap();
-            server.write(name, &format!("{manifest}mode = 'worker'\nworkers = 1\n"));
+    let files = ["laravel.tenant.toml", "symfony.tenant.toml"];
+    let manifests = files.map(|name| std::fs::read_to_string(server.folder.path().join(name)).unwrap());
+    for mode in ["classic", "worker", "snapshot"] {
+        for (name, manifest) in files.iter().zip(&manifests).filter(|_| mode != "classic") {
+            server.write(name, &format!("{manifest}mode = '{mode}'\nworkers = 1\nwarmup = ['/shop']\n"));
             assert!(server.kraal(&["reload"]).0);
         }
         keeps_a_note(server, "laravel.example", "_token", 419, mode);
@@ -28,5 +29,6 @@ fn keeps_a_note(server: &Server, host: &'static str, token: &str, refusal: u16, 
     assert_shows(author.post("/notes", &fields), "Saved");
     let page = stranger.get("/notes").text();
     assert!(page.contains(&format!("<li>&lt;{mode}&gt;</li>")) && !page.contains("Saved"), "{page}");
+    assert_shows(author.get("/shop"), "product &lt;20&gt;");
     assert_eq!(author.get("/no-such-route").status, 404);
 }

@@ -10,10 +10,9 @@ use crate::support::mocks::Relay;
 use crate::support::process::{copy_folder, output_of};
 use crate::support::server::in_every_mode;
 use crate::support::services::Service;
-use crate::support::{Server, Tenant, checkout};
+use crate::support::{Server, Tenant, checkout, packaged};
 use serde_json::json;
 use std::fs;
-use std::path::PathBuf;
 use std::process::Command;
 
 const DEBIAN_LIBRARIES: &str = "mounts = [{ host = '/usr/share/php', guest = '/usr/share/php' }]";
@@ -59,11 +58,6 @@ fn the_examples_serve() {
     }
 }
 
-/// A path in Debian 13's packages.
-fn packaged(path: &str) -> PathBuf {
-    PathBuf::from(std::env::var_os("APPLICATIONS").expect("tests/run unpacks the applications")).join(path)
-}
-
 /// Runs a command as one of the server's tenants, which must succeed.
 #[track_caller]
 fn run_as(server: &Server, tenant: &str, command: &[&str]) -> String {
@@ -107,6 +101,6 @@ fn wordpress_laravel_symfony_and_mediawiki_run_as_tenants_of_one_server() {
     std::thread::scope(|scope| {
         scope.spawn(|| wordpress::is_installed_and_used(&server, &relay));
         scope.spawn(|| mediawiki::is_installed_and_edited(&server));
-        scope.spawn(|| frameworks::serve_in_both_modes(&server));
+        scope.spawn(|| frameworks::serve_in_every_mode(&server));
     });
 }

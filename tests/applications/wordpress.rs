@@ -25,7 +25,11 @@ pub fn is_installed_and_used(server: &Server, relay: &Relay) {
     relay.await_message("Subject: New WordPress Site");
     admin.get("/wp-login.php");
     assert_shows(admin.post("/wp-login.php", &[("log", "ada"), ("pwd", "pw")]), "Dashboard");
-    assert_shows(admin.get("/wp-admin"), "Dashboard");
+    for (page, text) in
+        [("", "Dashboard"), ("/post-new.php", "Maximum upload file size"), ("/site-health.php", "</html>")]
+    {
+        assert_shows(admin.get(&format!("/wp-admin{page}")), text);
+    }
 
     let form = admin.get("/wp-admin/options-permalink.php").text();
     let links = [

@@ -64,6 +64,12 @@ foreach (lines("$tree/results.txt") as $line) {
     }
 }
 
+foreach (array_keys($known) as $test) {
+    if (!is_file("$tree/$test")) {
+        $problems[] = "listed as failing, but there is no such test: $test";
+    }
+}
+
 $paths = implode(' ', array_map(escapeshellarg(...), array_slice($argv, 3)));
 $present = (int) shell_exec('cd ' . escapeshellarg($tree) . " && find $paths -name '*.phpt' | wc -l");
 $ran = array_sum($all);

@@ -24,6 +24,11 @@ pub fn checkout() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().to_owned()
 }
 
+/// A path in Debian 13's packages.
+pub fn packaged(path: &str) -> PathBuf {
+    PathBuf::from(std::env::var_os("APPLICATIONS").expect("`run` unpacks the applications")).join(path)
+}
+
 /// For `--user`: a server that root starts would otherwise become one that cannot read the tests' folders.
 pub fn own_user() -> String {
     rustix::process::geteuid().as_raw().to_string()

@@ -25,7 +25,7 @@ impl Tenant {
         Self { name, fixture, keys: String::new() }
     }
 
-    fn of_site(name: &'static str) -> Self {
+    pub fn of_site(name: &'static str) -> Self {
         Self::new(name, "site").with("writable = ['data']")
     }
 
@@ -39,6 +39,18 @@ impl Tenant {
 
     pub fn frankenphp() -> Self {
         Self::of_site("frankenphp").with("mode = 'worker'\nentry = 'frankenphp.php'")
+    }
+
+    pub fn snapshot() -> Self {
+        Self::of_site("snapshot").with("mode = 'snapshot'\nentry = 'worker.php'")
+    }
+
+    pub fn frankenphp_snapshot() -> Self {
+        Self::of_site("frankenphp-snapshot").with("mode = 'snapshot'\nentry = 'frankenphp.php'")
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.name
     }
 
     pub fn named(self, name: &'static str) -> Self {
@@ -57,7 +69,9 @@ impl Tenant {
 
 /// Runs a test on a tenant of each kind, with one instance and these keys.
 pub fn in_every_mode(keys: &str, test: impl Fn(&Server)) {
-    for tenant in [Tenant::classic(), Tenant::worker(), Tenant::frankenphp()] {
+    for tenant in
+        [Tenant::classic(), Tenant::worker(), Tenant::frankenphp(), Tenant::snapshot(), Tenant::frankenphp_snapshot()]
+    {
         println!("as {}", tenant.name);
         test(&tenant.with("workers = 1").with(keys).serve());
     }

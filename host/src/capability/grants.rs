@@ -4,7 +4,7 @@ use super::cache::Cache;
 use super::files::Disk;
 use super::mail::Sent;
 use super::quota::Quota;
-use super::scripts::Journal;
+use super::scripts::{Compiled, Journal};
 use super::sockets::Network;
 use super::tasks::Stopping;
 use crate::config;
@@ -75,6 +75,7 @@ pub struct Grants {
     pub(super) syncs: Arc<Semaphore>,
     pub(super) cache: Mutex<Cache>,
     pub(super) scripts: Mutex<Journal>,
+    pub compiled: Mutex<Compiled>,
     pub(super) mail_sent: Mutex<Sent>,
 }
 
@@ -97,6 +98,7 @@ impl Grants {
             processes: Quota::new("limits.processes", limits.processes).into(),
             cache: Mutex::new(Cache::new(&memory, limits.memory)),
             scripts: Mutex::default(),
+            compiled: Compiled::new(memory.empty_share()).into(),
             mail_sent: Mutex::default(),
             instances: Quota::tenants_part(&commons.instances),
             disk: Arc::new(Disk::new(limits, log.clone())),
@@ -108,5 +110,10 @@ impl Grants {
             stacks,
             descriptors,
         })
+    }
+
+    /// How often an instance has said that a script has changed.
+    pub fn announcements(&self) -> u64 {
+        self.scripts.lock().count
     }
 }

@@ -4,7 +4,7 @@
 //! [`wasmtime::Error`], which traps its instance.
 
 mod cache;
-mod descriptors;
+pub mod descriptors;
 mod error;
 pub mod files;
 mod grants;
@@ -18,23 +18,24 @@ pub mod programs;
 pub mod quota;
 mod scripts;
 pub mod sockets;
+pub mod sources;
+mod system;
 pub mod tasks;
 
 pub use grants::{Commons, Grants};
 
 use descriptors::Descriptors;
 use files::Namespace;
-use memory::Memory;
+use memory::{Image, Memory};
 use meter::Meter;
 use process::{Process, Role};
 use programs::{Children, Launch};
 use sockets::Resolved;
+use sources::Recording;
 use std::sync::Arc;
+use std::time::Instant;
 use tasks::Tasks;
-use wasmtime::component::{HasSelf, Linker, ResourceTable};
-use wasmtime_wasi::clocks::{WasiClocks, WasiClocksCtx, WasiClocksCtxView};
-use wasmtime_wasi::p2::bindings::{clocks, random};
-use wasmtime_wasi::random::{WasiRandom, WasiRandomCtx};
+use wasmtime::component::{HasSelf, Linker};
 
 pub mod wit {
     wasmtime::component::bindgen!({
@@ -66,18 +67,17 @@ pub struct State {
     pub tasks: Tasks,
     pub memory: Memory,
     pub meter: Arc<Meter>,
-    files: Arc<Namespace>,
-    descriptors: Descriptors,
+    /// Only in an instance that is to become an image.
+    pub recording: Option<Recording>,
+    pub files: Arc<Namespace>,
+    pub descriptors: Descriptors,
     resolved: Resolved,
     launcher: Box<dyn Launch>,
     /// A server's writes are logged as they come, since each may be another request's.
     job_output: Option<job_output::JobOutput>,
     children: Children,
     scripts_seen: u64,
-    clocks: WasiClocksCtx,
-    random: WasiRandomCtx,
-    /// Always empty: the guest imports none of the clocks' functions that make resources.
-    resources: ResourceTable,
+    started: Instant,
 }
 
 impl State {
@@ -85,12 +85,13 @@ impl State {
         grants: Arc<Grants>,
         files: Arc<Namespace>,
         mut role: Role,
-        image_bytes: usize,
+        image: &Arc<Image>,
         launcher: Box<dyn Launch>,
     ) -> Self {
         let meter = Arc::<Meter>::default();
-        let scripts_seen = grants.scripts.lock().count;
-        Self {
+        let scripts_seen = grants.announcements();
+        let mut state = Self {
+            recording: None,
             descriptors: match &mut role {
                 Role::Server { .. } => Descriptors::to_log(),
                 Role::CommandLine(program) => std::mem::take(&mut program.streams),
@@ -101,28 +102,32 @@ impl State {
             launcher,
             process: Process { role, exit_reason: None },
             tasks: Tasks::new(meter.clone()),
-            memory: Memory::new(&grants, meter.clone(), image_bytes),
+            memory: Memory::new(&grants, meter.clone(), image.clone()),
             resolved: Resolved::default(),
-            clocks: WasiClocksCtx::default(),
-            random: WasiRandomCtx::default(),
-            resources: ResourceTable::new(),
+            started: Instant::now(),
             grants,
             meter,
             files,
-        }
+        };
+        image.descriptors.iter().for_each(|kept| state.restore_descriptors(kept));
+        state
     }
 
-    fn clocks(&mut self) -> WasiClocksCtxView<'_> {
-        WasiClocksCtxView { ctx: &mut self.clocks, table: &mut self.resources }
+    /// Makes this a new copy of its image. That is much quicker than another instance.
+    pub fn rewind(&mut self) -> wasmtime::Result<()> {
+        self.memory.rewind()?;
+        (self.children, self.resolved, self.process.exit_reason) = Default::default();
+        self.memory.image().clone().descriptors.iter().for_each(|kept| self.restore_descriptors(kept));
+        Ok(())
     }
 }
 
 type Host = HasSelf<State>;
 
 pub fn add_to_linker(linker: &mut Linker<State>) -> wasmtime::Result<()> {
-    clocks::wall_clock::add_to_linker::<_, WasiClocks>(linker, State::clocks)?;
-    clocks::monotonic_clock::add_to_linker::<_, WasiClocks>(linker, State::clocks)?;
-    random::random::add_to_linker::<_, WasiRandom>(linker, |state| &mut state.random)?;
+    wit::wasi::clocks::wall_clock::add_to_linker::<_, Host>(linker, |state| state)?;
+    wit::wasi::clocks::monotonic_clock::add_to_linker::<_, Host>(linker, |state| state)?;
+    wit::wasi::random::random::add_to_linker::<_, Host>(linker, |state| state)?;
     wit::process::add_to_linker::<_, Host>(linker, |state| state)?;
     wit::tasks::add_to_linker::<_, Host>(linker, |state| state)?;
     wit::descriptors::add_to_linker::<_, Host>(linker, |state| state)?;

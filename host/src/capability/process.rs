@@ -113,11 +113,21 @@ fn worker(config: &config::Tenant) -> Option<process::Worker> {
     let config::Hooks { sleep, streams, net } = config.pool.runtime_hooks;
     let hooks = [(sleep, process::Hooks::SLEEP), (streams, process::Hooks::STREAMS), (net, process::Hooks::NET)];
     Some(process::Worker {
-        script: bytes(config.site.entry.as_ref().filter(|_| config.site.mode == Mode::Worker)?),
+        script: bytes(config.site.entry.as_ref().filter(|_| config.site.mode != Mode::Classic)?),
+        is_snapshot: config.site.mode == Mode::Snapshot,
         document_root: bytes(&config.site.document_root),
         hooks: hooks.into_iter().filter(|(on, _)| *on).fold(process::Hooks::empty(), |all, (_, hook)| all | hook),
         max_heap: u64::from(config.pool.worker_max_memory_mib) << 20,
     })
+}
+
+/// All of a tenant's settings that its image can depend on.
+pub fn fingerprint(config: &config::Tenant) -> String {
+    let config::Tenant { files, site, hosts, env, pool, .. } = config;
+    let user = (rustix::process::geteuid(), rustix::process::getegid());
+    let ini = ini(config, &Role::Server { index: 0 });
+    let routing = (&site.document_root, &site.entry, &site.warmup, hosts);
+    format!("{:?}", (ini, worker(config), env, pool.superglobals_enabled, user, files, routing))
 }
 
 impl process::Host for State {
@@ -134,7 +144,7 @@ impl process::Host for State {
             variables.chain(lacks_home.then(|| bytes("HOME=/tmp"))).collect()
         };
         // Applications written for PHP-FPM take it to differ between requests that run at once.
-        let servers = || std::process::id() + if config.site.mode == Mode::Classic { index } else { 0 };
+        let servers = || std::process::id() + if config.site.mode == Mode::Worker { 0 } else { index };
         Configuration {
             arguments: program.map(|program| program.arguments.clone()).unwrap_or_default(),
             environment: program.and_then(|program| program.environment.clone()).unwrap_or_else(tenants),

@@ -67,15 +67,11 @@ impl programs::Host for State {
             .and_then(|one| Some((one, memory.take_for(bytes as u64, log, "to start PHP")?)));
         let shares = shares.ok_or(Error::Again)?;
         let streams = streams.iter().take(MAX_STREAMS).map(|number| self.descriptors.get((*number)?).ok().cloned());
-        let (allowance, id) = (
-            match &self.process.role {
-                Role::Server { .. } => {
-                    Allowance { time: config.limits.request_time, cpu: config.limits.request_cpu, is_jobs: false }
-                }
-                Role::CommandLine(parent) => parent.allowance,
-            },
-            new_process_id(),
-        );
+        let allowance = match &self.process.role {
+            Role::Server { .. } => Allowance::of_request(&config.limits),
+            Role::CommandLine(parent) => parent.allowance,
+        };
+        let id = new_process_id();
         let role = Role::CommandLine(Box::new(Program {
             arguments,
             environment: Some(environment),

@@ -1,8 +1,10 @@
-//! The scripts that a tenant's instances have told each other are changed.
+//! What a tenant's instances say about its scripts: which have changed, and which they have had to compile.
 
 use super::State;
+use super::quota::Share;
+use super::sources::{BYTES_FOR_A_PATH, MAX_SOURCES};
 use super::wit::scripts;
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 /// An instance that has missed more is told that all have changed.
 const MAX_KEPT: usize = 256;
@@ -13,6 +15,36 @@ pub struct Journal {
     latest: VecDeque<Vec<u8>>,
     /// How many there have ever been.
     pub count: u64,
+}
+
+/// The scripts that the tenant's next image is to have.
+pub struct Compiled {
+    pub paths: BTreeSet<Vec<u8>>,
+    /// Whether one has been added since this was cleared.
+    pub has_news: bool,
+    charge: Share,
+}
+
+impl Compiled {
+    pub(super) fn new(charge: Share) -> Self {
+        Self { paths: BTreeSet::new(), has_news: false, charge }
+    }
+
+    pub fn take(&mut self) -> BTreeSet<Vec<u8>> {
+        self.charge.set(0);
+        self.has_news = false;
+        std::mem::take(&mut self.paths)
+    }
+
+    fn add(&mut self, path: Vec<u8>) {
+        if self.paths.len() < MAX_SOURCES / 2
+            && !self.paths.contains(&path)
+            && self.charge.grow((path.len() + BYTES_FOR_A_PATH) as u64).is_ok()
+        {
+            self.paths.insert(path);
+            self.has_news = true;
+        }
+    }
 }
 
 impl scripts::Host for State {
@@ -30,6 +62,19 @@ impl scripts::Host for State {
         match usize::try_from(journal.count - std::mem::replace(&mut self.scripts_seen, journal.count)) {
             Ok(missed @ ..=MAX_KEPT) => journal.latest.iter().take(missed).cloned().collect(),
             _ => vec![Vec::new()],
+        }
+    }
+
+    fn compiled(&mut self, path: Vec<u8>, is_reusable: bool) {
+        // What a script of a phar depends on is the phar.
+        let file = path.strip_prefix(b"phar://").map_or(&path[..], |inner| {
+            inner.windows(6).position(|part| part == b".phar/").map_or(inner, |at| &inner[..at + 5])
+        });
+        match &mut self.recording {
+            _ if path.len() > MAX_PATH_BYTES || !file.starts_with(b"/") => {}
+            Some(recording) => recording.note_script(&self.files, file, is_reusable),
+            None if is_reusable => self.grants.compiled.lock().add(path),
+            None => {}
         }
     }
 }

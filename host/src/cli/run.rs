@@ -94,7 +94,7 @@ pub fn separate(words: Vec<OsString>) -> (Vec<OsString>, Vec<OsString>) {
 pub fn run(arguments: Arguments, for_php: Vec<OsString>) -> Result<ExitCode> {
     telemetry::log_to_stderr();
     let Arguments { manifest, tenant, dir, allow_outbound, account, .. } = arguments;
-    let runtime = Runtime::single()?;
+    let runtime = Runtime::new()?;
     let temporary = manifest.is_none().then(wall::temporary_state).transpose()?;
     let mut config = match (manifest.zip(tenant), &temporary) {
         (Some((manifest, name)), _) => only_tenant(&manifest, &name, &account)?,

@@ -9,7 +9,7 @@ use crate::config::{self, Config, Manifest};
 use crate::http::{self, Listeners};
 use crate::runtime::Runtime;
 use crate::telemetry;
-use crate::tenant::Shared;
+use crate::tenant::{Shared, remove_unfinished_images};
 use anyhow::{Context, Result};
 use futures_util::future::OptionFuture;
 use std::path::{Path, PathBuf};
@@ -47,7 +47,7 @@ pub fn serve(Arguments { target, account }: Arguments) -> Result<ExitCode> {
     telemetry::log_to_stdout(config.server.log_filter());
     super::sizing::log(&config);
     let listeners = Listeners::bind(&config.server)?;
-    let runtime = Runtime::pooled()?;
+    let runtime = Runtime::new()?;
     if account.assume(Some(&config.state))? && manifest.is_some() {
         // What the user cannot read must show now, and not at the first reload.
         (config, manifest) = load().with_context(wall::as_user)?;
@@ -59,13 +59,15 @@ pub fn serve(Arguments { target, account }: Arguments) -> Result<ExitCode> {
     let network = Network::new(config.server.resolvers.clone(), listeners.internal_address());
     wall::raise(&config.reach, &config.state, temporary.is_some(), &network)?.log();
 
+    remove_unfinished_images(&config.state);
+
     // Threads start only from here on, so that each is inside the wall.
     let _log = telemetry::start_writer()?;
     let commons = Commons::new(network, config.memory, runtime.instances, runtime.stacks);
     let mut front = Builder::new_multi_thread();
     let front = front.thread_name("kraal-http").worker_threads(config.server.http_threads()).enable_all().build()?;
     let served = front.block_on(async {
-        let shared = Shared::start(runtime, commons)?;
+        let shared = Shared::start(runtime, commons, config.image_budget)?;
         // It pays where instances come and go.
         if manifest.is_some() {
             shared.make_base_image().await?;

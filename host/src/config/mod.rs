@@ -40,6 +40,9 @@ pub use web::{Coding, DenyFallback, Framing, Web};
 
 use std::path::PathBuf;
 
+/// In the state folder.
+pub const IMAGES_FOLDER: &str = "images";
+
 pub struct Config {
     pub server: Server,
     /// For the tenants that have none of their own.
@@ -49,6 +52,8 @@ pub struct Config {
     pub state: PathBuf,
     /// The memory of all tenants together.
     pub memory: Option<u64>,
+    /// The size of all stored images together.
+    pub image_budget: u64,
     /// As the operator has written them.
     pub roots: Vec<PathBuf>,
     pub reach: Reach,

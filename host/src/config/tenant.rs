@@ -79,18 +79,20 @@ impl PartialEq for Declared {
 }
 
 /// Its host paths have no link in them.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Files {
     /// Of two at one place, the later wins.
     pub mounts: Vec<Mount>,
     /// Where the tenant's `/tmp` is kept. It is made when it is first needed.
     pub tmp: PathBuf,
+    /// Where its image is kept, beside those of the others.
+    pub image: PathBuf,
     /// Host paths that the tenant does not see, though a mount holds them.
     pub hidden: Vec<PathBuf>,
     pub working_directory: PathBuf,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Mount {
     pub host: PathBuf,
     pub guest: PathBuf,
@@ -121,6 +123,7 @@ pub struct Site {
     pub document_root: PathBuf,
     pub entry: Option<PathBuf>,
     pub mode: Mode,
+    pub warmup: Vec<hyper::Uri>,
     /// Whether a script in a writable folder below the document root can be requested.
     pub php_in_writable: bool,
     /// Whether to withhold the files that hold PHP and are not run, such as `config.php.bak`.

@@ -15,6 +15,7 @@ pub enum Mode {
     #[default]
     Classic,
     Worker,
+    Snapshot,
 }
 
 impl Scalar for Mode {
@@ -24,8 +25,25 @@ impl Scalar for Mode {
         match text.trim().to_ascii_lowercase().as_str() {
             "classic" => Ok(Self::Classic),
             "worker" => Ok(Self::Worker),
-            _ => bail!("write `classic` or `worker`"),
+            "snapshot" => Ok(Self::Snapshot),
+            _ => bail!("write `classic`, `worker` or `snapshot`"),
         }
+    }
+}
+
+/// A page to request.
+pub struct PageUrl;
+
+impl Scalar for PageUrl {
+    type Value = hyper::Uri;
+
+    fn parse(text: &str) -> Result<hyper::Uri> {
+        let is_page = |url: &hyper::Uri| match url.scheme_str() {
+            Some(scheme) => ["http", "https"].contains(&scheme),
+            None => url.path().starts_with('/'),
+        };
+        let url = text.trim().parse().ok().filter(is_page);
+        url.ok_or_else(|| anyhow::anyhow!("write a path such as `/`, or a URL such as `https://shop.example/`"))
     }
 }
 

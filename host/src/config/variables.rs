@@ -180,6 +180,8 @@ fn config_of(tenant: Tenant, server: Server, state: &Path, problems: Problems) -
         has_manifest: false,
         state: state.to_owned(),
         memory: None,
+        // The one tenant has one image, which goes with the process.
+        image_budget: u64::MAX,
         roots: Vec::new(),
         reach,
         tenants: vec![tenant],
@@ -203,7 +205,13 @@ fn unlimited_tenant(folder: PathBuf, outbound: Outbound, state: &Path, problems:
     }
     Tenant {
         hosts: vec![HostPattern::Any],
-        files: Files { mounts, tmp: state.join("tmp"), hidden: Vec::new(), working_directory: folder },
+        files: Files {
+            mounts,
+            tmp: state.join("tmp"),
+            image: state.join(super::IMAGES_FOLDER).join("default"),
+            hidden: Vec::new(),
+            working_directory: folder,
+        },
         pool,
         // The tenant's temporary folder is /tmp, wherever the host's is.
         env: env::vars_os().filter(|(name, _)| name != "TMPDIR").collect(),

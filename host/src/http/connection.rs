@@ -3,9 +3,11 @@
 use super::Response;
 use super::activity::{Activity, Outgoing, Standing};
 use super::listener::Accepted;
+use super::turns::{Turns, Waiting};
 use crate::capability::quota::{Quota, Share};
 use crate::config;
 use futures_util::FutureExt;
+use futures_util::future::poll_fn;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper::{Request, Version};
@@ -57,7 +59,7 @@ pub struct Link {
     pub caller: Option<String>,
     is_h2: AtomicBool,
     /// The connection counts against the tenant of its latest request.
-    seat: Mutex<Option<Share>>,
+    seat: Mutex<Option<(Share, Arc<Turns>)>>,
     is_dismissed: AtomicBool,
 }
 
@@ -84,10 +86,10 @@ impl Link {
     }
 
     /// The error is the setting to raise.
-    pub fn count_against(&self, clients: &Arc<Quota>) -> Result<(), &'static str> {
+    pub fn count_against(&self, clients: &Arc<Quota>, turns: &Arc<Turns>) -> Result<(), &'static str> {
         let mut seat = self.seat.lock();
-        if !seat.as_ref().is_some_and(|seat| std::ptr::eq(seat.quota(), &**clients)) {
-            *seat = Some(clients.take(1)?);
+        if !seat.as_ref().is_some_and(|(_, known)| Arc::ptr_eq(known, turns)) {
+            *seat = Some((clients.take(1)?, turns.clone()));
         }
         Ok(())
     }
@@ -192,11 +194,16 @@ impl Terms {
         let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));
         let mut alarm = pin!(sleep_until(Instant::now() + self.header_timeout.min(self.write_timeout)));
         let mut last_call = pin!(self.draining.cancelled().then(|()| tokio::time::sleep(LAST_CALL)));
-        let mut closing_since = None;
+        let (mut closing_since, mut waiting) = (None, Waiting::default());
         loop {
+            let in_turn = poll_fn(|context| {
+                let turns = link.seat.lock().as_ref().map(|(_, turns)| turns.clone());
+                std::task::ready!(waiting.poll_turn(turns, context));
+                connection.as_mut().poll(context)
+            });
             let verdict = tokio::select! {
                 biased;
-                ended = &mut connection => {
+                ended = in_turn => {
                     return ended.unwrap_or_else(|error| tracing::debug!(client = %link.peer, "a connection ended: {error}"));
                 }
                 () = &mut last_call, if closing_since.is_none() => Verdict::Close,

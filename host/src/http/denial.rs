@@ -40,7 +40,7 @@ impl Denials {
             DenyFallback::Script(_) if !can_deny => Err(StatusCode::NOT_FOUND),
             DenyFallback::Script(name) => {
                 let found = || {
-                    ensure!(site.mode != Mode::Worker, "in worker mode, write a status");
+                    ensure!(site.mode == Mode::Classic, "in worker mode, write a status");
                     ensure!(!scripts.is_match(name), "PHP_DENY_PATHS denies it too");
                     router.script_named(files, name).context("there is no such script in the document root")
                 };

@@ -25,7 +25,7 @@ pub struct Call {
     pub authority: Option<Authority>,
     pub client: Client,
     pub link: Arc<Link>,
-    https_port: Option<u16>,
+    pub https_port: Option<u16>,
 }
 
 impl Call {
@@ -100,7 +100,7 @@ impl Server {
                 return Err(StatusCode::MISDIRECTED_REQUEST);
             }
         }
-        link.count_against(&site.clients).map_err(|setting| {
+        link.count_against(&site.clients, &site.turns).map_err(|setting| {
             site.tenant
                 .grants
                 .log

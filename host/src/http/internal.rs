@@ -95,7 +95,7 @@ fn settings_of(site: &Site) -> Json {
     json!({
         "document_root": tenant.site.document_root.to_string_lossy(),
         "entry_file": tenant.site.entry.as_ref().map(|entry| entry.to_string_lossy()).unwrap_or_default(),
-        "worker_mode_enabled": tenant.site.mode == Mode::Worker,
+        "worker_mode_enabled": tenant.site.mode != Mode::Classic,
         "php_workers": pool.workers.to_string(),
         "worker_max_memory_mib": pool.worker_max_memory_mib,
         "superglobals_enabled": pool.superglobals_enabled,

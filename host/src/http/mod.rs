@@ -22,7 +22,9 @@ mod site;
 mod sites;
 mod static_file;
 mod tls;
+mod turns;
 mod url_path;
+mod warmup;
 
 pub use listener::Listeners;
 pub use server::{Changes, Server};

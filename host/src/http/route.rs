@@ -81,7 +81,7 @@ impl Router {
                 let outside = || resolved.file_name().unwrap_or_default().as_ref();
                 let entry =
                     Entry { name: resolved.strip_prefix(&root).unwrap_or_else(|_| outside()).to_owned(), resolved };
-                if site.mode == Mode::Worker || site.has_entry_script() {
+                if site.mode != Mode::Classic || site.has_entry_script() {
                     Style::Framework(entry)
                 } else {
                     Style::SinglePage(entry)

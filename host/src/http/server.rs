@@ -8,7 +8,7 @@ use super::tls::{self, Acme};
 use crate::capability::quota::Quota;
 use crate::capability::sockets::{OWN_ADDRESS, OwnCall, OwnCalls};
 use crate::config::{self, Certificate, Config, Tls};
-use crate::tenant::Shared;
+use crate::tenant::{Shared, remove_image};
 use anyhow::Result;
 use futures_util::FutureExt;
 use futures_util::future::ready;
@@ -201,9 +201,12 @@ impl Server {
         self.replace(Sites::of(missing.into_iter().chain(tenants).map(|tenant| self.site_of(tenant, &old, true))))
     }
 
-    /// Gives one tenant new instances, whether or not it has changed.
+    /// Gives one tenant new instances and a new image, whether or not it has changed.
     pub fn restart(&self, tenant: config::Tenant) {
         let old = self.sites();
+        // From here on the old one stores no image.
+        old.named(&tenant.name).inspect(|site| site.tenant.end_jobs());
+        remove_image(&tenant);
         self.replace(old.with(self.site_of(tenant, &old, false)));
     }
 
@@ -233,6 +236,10 @@ impl Server {
             let is_halted = new.named(&site.config().name).is_some_and(|successor| successor.config().is_halted);
             if is_halted { site.tenant.halt() } else { site.tenant.close() }
         }
+        old.except(&new)
+            .map(|site| site.config())
+            .filter(|gone| new.named(&gone.name).is_none())
+            .for_each(remove_image);
         let changed = new.except(&old).filter(|site| old.named(&site.config().name).is_some()).count();
         Changes { added: new.except(&old).count() - changed, changed, removed: old.except(&new).count() - changed }
     }

@@ -9,8 +9,9 @@ use super::pace::Pace;
 use super::rate_limit::RateLimit;
 use super::route::{Route, Router, Script};
 use super::static_file::{Asking, Cache};
+use super::turns::Turns;
 use super::url_path::UrlPath;
-use super::{Response, finish, gateway, redirect, refusal};
+use super::{Response, finish, gateway, redirect, refusal, warmup};
 use crate::capability::files::Namespace;
 use crate::capability::http;
 use crate::capability::quota::Quota;
@@ -30,6 +31,7 @@ pub struct Site {
     pub tenant: Tenant,
     /// Its part of the server's connections.
     pub clients: Arc<Quota>,
+    pub turns: Arc<Turns>,
     pub certificate: RwLock<Option<Certificate>>,
     /// From the first request that finds the tenant's files in order.
     layout: OnceLock<Box<Layout>>,
@@ -60,9 +62,10 @@ pub fn check_site(tenant: &config::Tenant) -> Result<()> {
 impl Site {
     pub fn start(config: config::Tenant, shared: &Arc<Shared>, all_clients: &Arc<Quota>) -> Arc<Self> {
         let fault = config.is_served().then(|| check_site(&config).err()).flatten();
-        let tenant = Tenant::start(config, shared);
+        let tenant = Tenant::start(config, shared, warmup::requests);
         let site = Self {
             clients: Quota::tenants_part(all_clients),
+            turns: Turns::new(),
             certificate: RwLock::default(),
             layout: OnceLock::new(),
             cache: Cache::new(&tenant.grants),

@@ -1,82 +1,81 @@
-//! What lives as long as the process: the engine, the compiled guest and its images.
+//! What lives as long as the process: the engine, the compiled guest and the images that all tenants share.
 
-use super::image::Image;
+use super::stacks::StackPool;
 use super::ticker::Ticker;
-use super::{Instance, embedded, features};
-use crate::capability::memory::{GUEST_STACK, HOST_STACK, PAGEMAP};
-use crate::capability::{self, Commons, State};
+use super::{Instance, Lane, Launcher, Spares, embedded, features};
+use crate::capability::files::Namespace;
+use crate::capability::memory::{self, GUEST_STACK, HOST_STACK, Image, PAGEMAP, Part};
+use crate::capability::process::Role;
+use crate::capability::{self, Commons, Grants, State};
+use crate::config;
 use anyhow::{Context, Result};
+use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use std::fs::{self, File};
+use std::ops::Range;
 use std::path::Path;
-use std::sync::{Arc, LazyLock, OnceLock};
-use wasmtime::component::{Component, Linker};
-use wasmtime::{Config, Engine, Module, PoolingAllocationConfig};
+use std::sync::{Arc, LazyLock};
+use wasmtime::component::{Component, InstancePre, Linker};
+use wasmtime::{Engine, ProfilingStrategy};
 
-/// Linux's default `vm.max_map_count`. A higher one is not used up, since each mapping costs time at start-up.
+/// Linux's default `vm.max_map_count`. A higher one is not used up.
 const MAX_MAPPINGS: u32 = 65530;
 
-/// How much of a stack stays resident for its next fiber, which saves page faults.
-const KEPT_STACK_BYTES: usize = 16 << 10;
-
-/// Names a folder with a `guest.wasm` and a `blank-image.wasm`, to be run in place of the embedded ones.
+/// Names a folder with a `guest.wasm` and a `blank-image`, to be run in place of the embedded ones.
 const GUEST_VARIABLE: &str = "KRAAL_GUEST";
 
+/// Has Wasmtime write the names of the guest's functions where perf looks for them.
+const PERF_VARIABLE: &str = "KRAAL_PERF_MAP";
+
 pub struct Runtime {
-    linker: Linker<State>,
-    code: Component,
+    pub(super) guest: InstancePre<State>,
+    /// Tells this guest from any other.
+    pub build: String,
     /// The memory before any code has run.
-    pub blank_image: Image,
-    /// The memory after PHP's modules have started.
-    pub base_image: OnceLock<Image>,
+    pub blank_image: Arc<Image>,
+    /// How much of the blank image's start every image shares.
+    constant_bytes: usize,
     pub(super) ticker: Ticker,
-    /// How many the process has room for.
+    /// How many the process has room for, so that we refuse before the kernel would.
     pub instances: u32,
     pub stacks: u32,
 }
 
-/// Making one starts no thread, and reads all that it will need of the system.
 impl Runtime {
-    /// For a server: instances and stacks come from pools, sized so that we refuse before the kernel would.
-    pub fn pooled() -> Result<Arc<Self>> {
-        let mappings =
-            std::fs::read_to_string("/proc/sys/vm/max_map_count").ok().and_then(|text| text.trim().parse().ok());
-        let mappings = mappings.unwrap_or(MAX_MAPPINGS).min(MAX_MAPPINGS);
-        // A stack takes two mappings, used or not, and a live instance ten. That leaves a fifth for everything else.
-        let (stacks, instances) = (mappings / 4, mappings / 32);
-        let mut pool = PoolingAllocationConfig::new();
-        pool.total_stacks(stacks).async_stack_keep_resident(KEPT_STACK_BYTES);
-        // An instance has a second memory, for exceptions. Its core instances are the image, PHP and glue.
-        pool.total_component_instances(instances).total_core_instances(instances * 16).total_gc_heaps(instances);
-        pool.total_memories(instances * 2).total_tables(instances * 2).table_elements(1 << 16);
-        let mut config = features::config();
-        config.allocation_strategy(pool).async_stack_zeroing(true);
-        Self::new(config, true, stacks, instances)
-    }
-
-    /// For one instance, which starts sooner without pools.
-    pub fn single() -> Result<Arc<Self>> {
-        Self::new(features::config(), false, MAX_MAPPINGS / 4, MAX_MAPPINGS / 32)
-    }
-
-    fn new(mut config: Config, is_pooled: bool, stacks: u32, instances: u32) -> Result<Arc<Self>> {
-        prepare_process();
+    /// It starts no thread, and reads all that it will need of the system.
+    pub fn new() -> Result<Arc<Self>> {
+        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+        let (mut config, is_profiled) = (features::config(), variable(PERF_VARIABLE).is_some());
         config.max_wasm_stack(GUEST_STACK).async_stack_size(GUEST_STACK + HOST_STACK);
-        config.with_custom_code_memory(Some(Arc::new(embedded::InPlace)));
-        let engine = Engine::new(&config).map_err(anyhow::Error::from);
-        let engine = engine.context("cannot reserve address space: lift any limit on it (`ulimit -v`)")?;
-        let other_guest = std::env::var_os(GUEST_VARIABLE).filter(|folder| !folder.is_empty());
-        let (code, blank) = match &other_guest {
-            Some(folder) => compile(&engine, folder.as_ref()).context(format!("cannot use {GUEST_VARIABLE}"))?,
-            None => embedded::load(&engine)?,
+        config.with_host_stack(Arc::new(StackPool::default()));
+        config.with_custom_code_memory(Some(Arc::new(embedded::InPlace))).parallel_compilation(false);
+        config.profiler(if is_profiled { ProfilingStrategy::PerfMap } else { ProfilingStrategy::None });
+        let engine = Engine::new(&config)?;
+        let (code, blank_image, constant_bytes, build) = match variable(GUEST_VARIABLE) {
+            Some(folder) => other_guest(&engine, folder.as_ref()).context(format!("cannot use {GUEST_VARIABLE}"))?,
+            None => (
+                if is_profiled { embedded::copy_of_code(&engine) } else { embedded::code(&engine) }?,
+                embedded::blank_image().map_err(anyhow::Error::from).context("cannot read this program's own file")?,
+                embedded::CONSTANT_BYTES,
+                embedded::BUILD.to_owned(),
+            ),
         };
         let mut linker = Linker::new(&engine);
         capability::add_to_linker(&mut linker)?;
-        let mut blank_image = Image::of_module(&linker, &code, &blank)?;
-        if !is_pooled && other_guest.is_none() {
-            blank_image = blank_image.mapped_from(&linker, &code, embedded::blank_data())?;
-        }
-        let (base_image, ticker) = (OnceLock::new(), Ticker::new(engine));
-        Ok(Arc::new(Self { linker, code, blank_image, base_image, ticker, instances, stacks }))
+
+        prepare_process();
+        let mappings = fs::read_to_string("/proc/sys/vm/max_map_count").ok().and_then(|text| text.trim().parse().ok());
+        let mappings = mappings.unwrap_or(MAX_MAPPINGS).min(MAX_MAPPINGS);
+        Ok(Arc::new(Self {
+            guest: linker.instantiate_pre(&code)?,
+            build,
+            blank_image: blank_image.into(),
+            constant_bytes,
+            ticker: Ticker::new(engine),
+            // A stack takes two mappings, and an instance up to thirteen. That leaves a tenth for everything else.
+            instances: mappings / 32,
+            stacks: mappings / 4,
+        }))
     }
 
     /// From now on, a guest that runs is stopped each millisecond.
@@ -85,17 +84,38 @@ impl Runtime {
     }
 
     /// Starts PHP's modules once, for no tenant, so that the instances of all need not.
-    pub async fn make_base_image(self: &Arc<Self>, commons: &Commons) -> Result<()> {
-        let make = |memory: &[u8]| Image::of_memory(&self.linker, &self.code, memory);
-        let image = Instance::prepare(self.clone(), commons, make).await.context("cannot make the base image")?;
-        self.base_image.get_or_init(|| image);
-        Ok(())
+    pub async fn make_base_image(self: &Arc<Self>, commons: &Commons, lane: Arc<Lane>) -> Result<Arc<Spares>> {
+        let grants = Grants::new(config::Tenant::bare("(base image)"), commons);
+        let files = Arc::new(Namespace::for_reading(&grants.config.files)?);
+        let launcher = Launcher { runtime: self.clone(), lane: Some(lane) };
+        let mut instance =
+            Instance::new(&launcher, &self.blank_image, grants.clone(), files.clone(), Role::Server { index: 0 })
+                .await?;
+        instance.prepare().await.context("cannot make the base image")?;
+        let (memory, mut file) = (instance.memory(), File::from(memfd_create("base-image", MemfdFlags::CLOEXEC)?));
+        let extents = self.extents_of(memory);
+        extents.iter().try_for_each(|extent| std::io::Write::write_all(&mut file, &memory[extent.clone()]))?;
+        let image = self.image_in(file, memory.len(), &extents)?;
+        Ok(Spares::new(launcher, image, (grants, files)).await?)
+    }
+
+    /// The parts of `memory` that an image of it has to keep.
+    pub fn extents_of(&self, memory: &[u8]) -> Vec<Range<usize>> {
+        memory::extents(memory, self.constant_bytes)
+    }
+
+    /// An image whose `extents` lie one after another at the start of `file`.
+    pub fn image_in(&self, file: File, size: usize, extents: &[Range<usize>]) -> Result<Image> {
+        let constant = self.blank_image.start(self.constant_bytes);
+        Ok(Image::new(size, constant.into_iter().chain(Part::all_in(file, extents)?).collect()))
     }
 }
 
-fn compile(engine: &Engine, folder: &Path) -> Result<(Component, Module)> {
-    let code = Component::from_file(engine, folder.join("guest.wasm"))?;
-    Ok((code, Module::from_file(engine, folder.join("blank-image.wasm"))?))
+fn other_guest(engine: &Engine, folder: &Path) -> Result<(Component, Image, usize, String)> {
+    let (code, file) = (fs::read(folder.join("guest.wasm"))?, File::open(folder.join("blank-image"))?);
+    let whole = 0..usize::try_from(file.metadata()?.len())?;
+    let image = Image::new(whole.end, Part::all_in(file, &[whole])?);
+    Ok((Component::new(engine, &code)?, image, 0, crc32fast::hash(&code).to_string()))
 }
 
 /// Each step is worth having, and none is worth refusing to start for.

@@ -10,8 +10,6 @@ pub fn config() -> Config {
     config.epoch_interruption(true);
     // `capability::memory` keeps addresses in it.
     config.memory_may_move(false);
-    // Below this size an image is mapped however much of it is zeroes; above, it is silently copied.
-    config.memory_guaranteed_dense_image_size(1 << 30);
     // Maps from machine code to wasm offsets would be a third of the binary, and backtraces need only names.
     config.generate_address_map(false);
     config

@@ -33,19 +33,23 @@ pub trait Intake: Send {
 
 /// Ticks judge a guest that runs, and its waits end by themselves. This catches one that does neither, having
 /// suspended all its threads.
-struct Watchdog(Interval);
+#[derive(Default)]
+struct Watchdog(Option<Interval>);
 
 impl Watchdog {
     const PERIOD: Duration = Duration::from_millis(500);
 
-    fn new() -> Self {
-        let mut interval = tokio::time::interval(Self::PERIOD);
-        interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        Self(interval)
+    /// A timer that is set wakes the HTTP threads, so it is not set before it is needed.
+    fn interval(&mut self) -> &mut Interval {
+        self.0.get_or_insert_with(|| {
+            let mut interval = tokio::time::interval_at(tokio::time::Instant::now() + Self::PERIOD, Self::PERIOD);
+            interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            interval
+        })
     }
 
     fn check(&mut self, store: &Accessor<State>, context: &mut Context) -> Result<()> {
-        while self.0.poll_tick(context).is_ready() {
+        while self.interval().poll_tick(context).is_ready() {
             store.with(|mut access| {
                 let state = access.get();
                 let held_up = if state.tasks.is_turn_free() { Duration::ZERO } else { Self::PERIOD / 2 };
@@ -54,12 +58,6 @@ impl Watchdog {
         }
         Ok(())
     }
-}
-
-/// For a request, and for the start and the end of a worker script.
-pub fn allowance(state: &State) -> Allowance {
-    let limits = &state.grants.config.limits;
-    Allowance { time: limits.request_time, cpu: limits.request_cpu, is_jobs: false }
 }
 
 fn begin(store: &Accessor<State>, exchange: Option<Exchange>, allowance: Allowance) -> TaskId {
@@ -78,7 +76,7 @@ pub async fn run_alone<R>(
     call: impl Future<Output = Result<R>>,
 ) -> Result<R> {
     let id = begin(store, None, allowance);
-    let (mut call, mut watchdog) = (pin!(call), Watchdog::new());
+    let (mut call, mut watchdog) = (pin!(call), Watchdog::default());
     let result = poll_fn(|context| {
         watchdog.check(store, context)?;
         call.as_mut().poll(context)
@@ -90,9 +88,9 @@ pub async fn run_alone<R>(
 
 /// Serves requests, up to `capacity` at once, until there are no more to take and the last has ended.
 pub async fn serve(store: &Accessor<State>, guest: &Guest, intake: &mut impl Intake, capacity: usize) -> Result<()> {
-    let allowance = store.with(|mut access| allowance(access.get()));
+    let allowance = store.with(|mut access| Allowance::of_request(&access.get().grants.config.limits));
     let handle = |id| async move { guest.call_handle(store, id).await.map(|()| id) };
-    let (mut requests, mut watchdog, mut is_leaving) = (FuturesUnordered::new(), Watchdog::new(), false);
+    let (mut requests, mut watchdog, mut is_leaving) = (FuturesUnordered::new(), Watchdog::default(), false);
     poll_fn(|context| {
         loop {
             while let Poll::Ready(Some(ended)) = requests.poll_next_unpin(context) {
@@ -125,6 +123,10 @@ pub async fn serve(store: &Accessor<State>, guest: &Guest, intake: &mut impl Int
 
 fn end(state: &mut State, id: TaskId, is_idle: bool) -> Result<()> {
     state.tasks.end(id)?;
+    let mode = state.grants.config.site.mode;
+    if mode == Mode::Snapshot && state.recording.is_none() && !state.tasks.has_fibers() {
+        state.rewind()?;
+    }
     if is_idle {
         state.memory.settle();
     }
@@ -132,7 +134,7 @@ fn end(state: &mut State, id: TaskId, is_idle: bool) -> Result<()> {
         state.process.exit_reason.get_or_insert(ExitReason::MaxMemory);
     }
     // After a fatal error PHP does not unwind its suspended Fibers, and their stacks would never come back.
-    if state.grants.config.site.mode == Mode::Classic && state.tasks.has_fibers() {
+    if mode != Mode::Worker && state.tasks.has_fibers() {
         state.process.exit_reason.get_or_insert(ExitReason::Error);
     }
     Ok(())

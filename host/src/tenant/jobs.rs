@@ -53,7 +53,7 @@ impl Runner {
                 return;
             }
             last = next;
-            self.run(Program::new(&self.arguments, Allowance { time: Some(time), cpu: None, is_jobs: true })).await;
+            self.run(Program::new(&self.arguments, Allowance { time: Some(time), cpu: None })).await;
         }
     }
 

@@ -1,10 +1,13 @@
 //! The life of one instance in a tenant's pool: start, serve, retire.
 
+use super::images::{self, Origin};
 use super::pool::{Pool, Setback};
 use crate::capability::http::Exchange;
+use crate::capability::memory::Image;
 use crate::capability::process::Role;
 use crate::capability::wit::process::ExitReason;
-use crate::runtime::{Failure, Image, Instance, Intake};
+use crate::config::Mode;
+use crate::runtime::{Failure, Instance, Intake};
 use crate::telemetry::tenant_log;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -29,10 +32,10 @@ pub fn live(pool: Arc<Pool>, index: u32) -> BoxFuture<'static, ()> {
 async fn start_and_serve(pool: &Arc<Pool>, index: u32) {
     let (log, worker) = (&pool.grants.log, index);
     let fault = match start(pool, index).await {
-        Ok((instance, capacity, image)) => {
+        Ok((instance, capacity, image, origin)) => {
             pool.note_start();
             tenant_log!(log, DEBUG, event = "instance_started", worker, image, "started an instance");
-            if let Err(failure) = serve(pool, index, instance, capacity).await {
+            if let Err(failure) = serve(Seat::new(pool.clone(), index, origin), instance, capacity).await {
                 tenant_log!(log, ERROR, event = "instance_lost", worker, "lost an instance: {failure}");
             }
             return;
@@ -51,9 +54,10 @@ async fn start_and_serve(pool: &Arc<Pool>, index: u32) {
     }
 }
 
-async fn serve(pool: &Arc<Pool>, index: u32, mut instance: Instance, capacity: usize) -> Result<(), Failure> {
-    let (log, worker) = (&pool.grants.log, index);
-    let exit_reason = instance.serve(&mut Seat::new(pool.clone(), index), capacity).await?;
+async fn serve(mut seat: Seat, mut instance: Instance, capacity: usize) -> Result<(), Failure> {
+    let (log, worker) = (seat.pool.grants.log.clone(), seat.index);
+    let exit_reason = instance.serve(&mut seat, capacity).await?;
+    drop(seat);
     match exit_reason.map(ExitReason::name) {
         Some(reason) => tenant_log!(log, INFO, event = "recycled", worker, reason, "Worker mode thread recycled"),
         None => tenant_log!(log, DEBUG, event = "retired", worker, "retired an instance that is not needed"),
@@ -62,27 +66,51 @@ async fn serve(pool: &Arc<Pool>, index: u32, mut instance: Instance, capacity: u
 }
 
 /// Also returns how many requests it can serve at once, and which image it came from.
-async fn start(pool: &Pool, index: u32) -> anyhow::Result<(Instance, usize, &'static str)> {
+async fn start(pool: &Arc<Pool>, index: u32) -> anyhow::Result<(Instance, usize, &'static str, Origin)> {
     pool.grants.memory.has_room(MEMORY_TO_START).map_err(Failure::NoRoom)?;
-    let (runtime, files) = (&pool.shared.runtime, pool.folders.open()?);
-    let start_from = async |image: &Image, name| {
-        let (grants, role) = (pool.grants.clone(), Role::Server { index });
-        let mut instance = Instance::new(&pool.launcher(), image, grants, files.clone(), role).await?;
-        instance.boot().await.map(|capacity| (instance, capacity, name))
-    };
-    if let Some(base) = runtime.base_image.get().filter(|_| !pool.needs_blank_image.load(Relaxed)) {
-        match start_from(base, "base").await {
-            Err(Failure::NeedsBlankImage) => pool.needs_blank_image.store(true, Relaxed),
-            started => return Ok(started?),
+    let origin = Origin::choose(pool).await?;
+    if let Some(own) = &origin.own {
+        let mut instance = instantiate(pool, index, &own.image).await?;
+        // The instance hears of changed scripts only from its start on. A snapshot is looked at before each request.
+        if pool.grants.config.site.mode == Mode::Snapshot || own.is_fresh(pool).await {
+            let capacity = instance.boot().await?;
+            return Ok((instance, capacity, "own", origin));
         }
     }
-    Ok(start_from(&runtime.blank_image, "blank").await?)
+    let (instance, capacity, image) = start_from_shared_image(pool, index, |instance| instance.boot().boxed()).await?;
+    Ok((instance, capacity, image, origin))
+}
+
+async fn instantiate(pool: &Pool, index: u32, image: &Arc<Image>) -> anyhow::Result<Instance> {
+    let (files, role) = (pool.folders.open()?, Role::Server { index });
+    Ok(Instance::new(&pool.launcher(), image, pool.grants.clone(), files, role).await?)
+}
+
+/// From the base image, unless `begin` finds that the tenant's settings need the blank one. Also says which it was.
+pub async fn start_from_shared_image<R>(
+    pool: &Pool,
+    index: u32,
+    begin: for<'a> fn(&'a mut Instance) -> BoxFuture<'a, Result<R, Failure>>,
+) -> anyhow::Result<(Instance, R, &'static str)> {
+    let runtime = &pool.shared.runtime;
+    if let Some(base) = pool.shared.base.get().filter(|_| !pool.needs_blank_image.load(Relaxed)) {
+        let (grants, files) = (pool.grants.clone(), pool.folders.open()?);
+        let mut instance = base.instance_for(&pool.launcher(), grants, files, Role::Server { index }).await?;
+        match begin(&mut instance).await {
+            Err(Failure::NeedsBlankImage) => pool.needs_blank_image.store(true, Relaxed),
+            begun => return Ok((instance, begun?, "base")),
+        }
+    }
+    let mut instance = instantiate(pool, index, &runtime.blank_image).await?;
+    let begun = begin(&mut instance).await?;
+    Ok((instance, begun, "blank"))
 }
 
 /// An instance's hold on its place in the pool.
 struct Seat {
     pool: Arc<Pool>,
     index: u32,
+    origin: Origin,
     standing: Standing,
     idle_since: Option<Instant>,
     idle_timer: Pin<Box<Sleep>>,
@@ -96,9 +124,9 @@ enum Standing {
 }
 
 impl Seat {
-    fn new(pool: Arc<Pool>, index: u32) -> Self {
-        let idle_timer = Box::pin(tokio::time::sleep_until(Instant::now()));
-        Self { pool, index, standing: Standing::Offered, idle_since: None, idle_timer }
+    fn new(pool: Arc<Pool>, index: u32, origin: Origin) -> Self {
+        let idle_timer = Box::pin(tokio::time::sleep(pool.grants.config.pool.php_workers_idle_seconds));
+        Self { pool, index, origin, standing: Standing::Offered, idle_since: None, idle_timer }
     }
 
     /// Sees that the instance is woken when it has idled too long. The timer is set again only when it rings, not for
@@ -117,6 +145,18 @@ impl Seat {
 
 impl Intake for Seat {
     fn poll_next(&mut self, context: &mut Context, is_idle: bool) -> Poll<Option<Exchange>> {
+        images::heed_news(&self.pool);
+        match self.origin.poll_is_outdated(&self.pool, context) {
+            Poll::Ready(false) => {}
+            Poll::Ready(true) => {
+                self.leave();
+                return Poll::Ready(None);
+            }
+            Poll::Pending => {
+                self.pool.hold(self.index);
+                return Poll::Pending;
+            }
+        }
         let idle_since = is_idle.then(|| self.idle(context));
         let next = self.pool.take(self.index, context.waker(), idle_since);
         self.standing = match next {

@@ -2,25 +2,30 @@
 
 mod budget;
 mod folders;
+mod images;
 mod jobs;
 mod member;
 mod pool;
 mod queue;
 mod reclaim;
 
+pub use images::{remove as remove_image, remove_unfinished as remove_unfinished_images};
+
 use crate::capability::files::Namespace;
 use crate::capability::http::{Exchange, Reply, Request};
 use crate::capability::quota::{Quota, Share};
 use crate::capability::{Commons, Grants};
 use crate::config;
-use crate::runtime::{Executor, Lane, Runtime};
+use crate::runtime::{Executor, Lane, Runtime, Spares};
 use anyhow::Result;
 use futures_util::future::OptionFuture;
 use hyper::StatusCode;
+use images::{Images, WarmupRequests};
 use pool::Pool;
 use reclaim::Awake;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
 
 /// OxPHP's status for "Site is overloaded".
 pub const OVERLOADED: StatusCode = match StatusCode::from_u16(529) {
@@ -34,21 +39,38 @@ pub struct Shared {
     pub commons: Commons,
     executor: Arc<Executor>,
     awake: Awake,
+    /// The image with PHP's modules started, and instances of it.
+    base: OnceLock<Arc<Spares>>,
+    /// The size of all stored images together.
+    image_budget: u64,
+    /// For making images ahead of any visitor.
+    preparing: Semaphore,
 }
 
 impl Shared {
     /// Starts the threads that PHP runs on. They are not those of the current Tokio runtime, so that a busy tenant
     /// delays no accept and no probe.
-    pub fn start(runtime: Arc<Runtime>, commons: Commons) -> Result<Arc<Self>> {
+    pub fn start(runtime: Arc<Runtime>, commons: Commons, image_budget: u64) -> Result<Arc<Self>> {
         runtime.start_ticking()?;
         let executor = Executor::start(config::cpus(), &Handle::current())?;
-        let shared = Arc::new(Self { runtime, commons, executor, awake: Awake::default() });
+        let preparing = Semaphore::new(config::cpus());
+        let shared = Arc::new(Self {
+            runtime,
+            commons,
+            executor,
+            awake: Awake::default(),
+            base: OnceLock::new(),
+            image_budget,
+            preparing,
+        });
         tokio::spawn(reclaim::under_pressure(shared.clone()));
         Ok(shared)
     }
 
     pub async fn make_base_image(&self) -> Result<()> {
-        self.runtime.make_base_image(&self.commons).await
+        let base = self.runtime.make_base_image(&self.commons, self.executor.lane(Some(1.0))).await?;
+        self.base.get_or_init(|| base);
+        Ok(())
     }
 }
 
@@ -62,13 +84,19 @@ pub struct Tenant {
 /// The right to one request in flight, queued or running.
 pub struct Admission([Share; 2]);
 
+fn admit(Grants { log, stacks, .. }: &Grants, requests: &Arc<Quota>) -> Result<Admission, StatusCode> {
+    let request = requests.take_for(1, log, "a request").ok_or(OVERLOADED)?;
+    Ok(Admission([request, stacks.take_for(1, log, "a native stack").ok_or(OVERLOADED)?]))
+}
+
 impl Tenant {
     /// Starts the least number of instances, and its jobs.
-    pub fn start(config: config::Tenant, shared: &Arc<Shared>) -> Self {
+    pub fn start(config: config::Tenant, shared: &Arc<Shared>, warmup_requests: WarmupRequests) -> Self {
         let requests = Arc::new(Quota::new("limits.concurrent_requests", config.limits.concurrent_requests));
         let grants = Grants::new(config, &shared.commons);
-        let pool = Pool::start(grants.clone(), shared.clone());
+        let pool = Pool::start(grants.clone(), shared.clone(), Images::new(warmup_requests));
         jobs::start(&pool);
+        images::prepare(&pool);
         Self { pool, grants, requests }
     }
 
@@ -86,9 +114,7 @@ impl Tenant {
     }
 
     pub fn admit(&self) -> Result<Admission, StatusCode> {
-        let Grants { log, stacks, .. } = &*self.grants;
-        let request = self.requests.take_for(1, log, "a request").ok_or(OVERLOADED)?;
-        Ok(Admission([request, stacks.take_for(1, log, "a native stack").ok_or(OVERLOADED)?]))
+        admit(&self.grants, &self.requests)
     }
 
     pub async fn serve(&self, request: Request) -> Reply {

@@ -4,6 +4,7 @@
 
 use super::budget::Budget;
 use super::folders::Folders;
+use super::images::{self, Images};
 use super::queue::Queue;
 use super::{OVERLOADED, Shared, member};
 use crate::capability::Grants;
@@ -31,6 +32,7 @@ pub struct Pool {
     pub grants: Arc<Grants>,
     pub shared: Arc<Shared>,
     pub folders: Folders,
+    pub images: Images,
     pub members: TaskTracker,
     pub halted: CancellationToken,
     pub closed: CancellationToken,
@@ -103,10 +105,11 @@ impl Drop for Ticket<'_> {
 }
 
 impl Pool {
-    pub fn start(grants: Arc<Grants>, shared: Arc<Shared>) -> Arc<Self> {
+    pub fn start(grants: Arc<Grants>, shared: Arc<Shared>, images: Images) -> Arc<Self> {
         let ceiling = Duration::from_millis(grants.config.web.queue_wait_timeout_ms.into());
         let pool = Arc::new(Self {
             folders: Folders::new(grants.clone()),
+            images,
             members: TaskTracker::new(),
             halted: CancellationToken::new(),
             closed: CancellationToken::new(),
@@ -134,6 +137,20 @@ impl Pool {
 
     pub fn launcher(&self) -> Launcher {
         Launcher { runtime: self.shared.runtime.clone(), lane: Some(self.lane.clone()) }
+    }
+
+    /// Runs work that is of no use once the tenant has gone.
+    pub fn spawn_until_closed(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.lane.spawn(self.members.track_future(self.closed.clone().run_until_cancelled_owned(work))).detach();
+    }
+
+    /// Has each instance that waits for a request look whether it is still wanted.
+    pub fn wake_idle(&self) {
+        for place in self.state.lock().places.values() {
+            if let Place::Offered(waker, _) = place {
+                waker.wake_by_ref();
+            }
+        }
     }
 
     /// The error is the setting to raise.
@@ -231,6 +248,15 @@ impl Pool {
         self.change(|state| state.places.insert(index, Place::Busy));
     }
 
+    /// The instance is about to ask again. A request that it has been summoned for need not go to another.
+    pub fn hold(self: &Arc<Self>, index: u32) {
+        self.change(|state| {
+            if let Some(place @ Place::Offered(..)) = state.places.get_mut(&index) {
+                *place = Place::Busy;
+            }
+        });
+    }
+
     pub fn leave(self: &Arc<Self>, index: u32) {
         self.change(|state| state.places.remove(&index));
     }
@@ -240,6 +266,7 @@ impl Pool {
             state.instances -= 1;
             if state.instances == 0 {
                 self.shared.awake.remove(self);
+                images::rest(self);
             }
         });
     }

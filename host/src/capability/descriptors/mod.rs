@@ -1,6 +1,9 @@
 //! An instance's open files, directories, sockets and standard streams, and what is common to them.
 
+mod kept;
 mod poll;
+
+pub use kept::KeptDescriptor;
 
 use super::State;
 use super::files::{Listing, OpenFile};
@@ -29,6 +32,8 @@ pub enum Descriptor {
     Standard(OwnedFd),
     /// A server's standard stream: it reads as empty, and what is written is logged.
     Log(Level),
+    /// What was open when the image was made, and cannot be had again.
+    Closed,
 }
 
 impl Descriptor {
@@ -39,6 +44,7 @@ impl Descriptor {
             Self::Standard(stream) => Ok(stream.as_fd()),
             Self::Directory(_) => Err(Error::IsDirectory),
             Self::Log(_) => Err(Error::NotSeekable),
+            Self::Closed => Err(Error::BrokenPipe),
         }
     }
 }
@@ -97,7 +103,7 @@ impl descriptors::Host for State {
     fn read(&mut self, number: u32, limit: u32) -> Result<Vec<u8>, Error> {
         let descriptor = self.descriptors.get(number)?;
         match **descriptor {
-            Descriptor::Log(_) => return Ok(Vec::new()),
+            Descriptor::Log(_) | Descriptor::Closed => return Ok(Vec::new()),
             // The stream is shared with other processes, so it cannot be made non-blocking.
             Descriptor::Standard(_) if poll::ready_now(&[(Some(descriptor.clone()), Events::READABLE)])?.is_none() => {
                 return Err(Error::Again);

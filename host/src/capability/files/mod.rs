@@ -7,12 +7,14 @@ mod listing;
 mod locks;
 mod mounts;
 mod namespace;
+mod reopening;
 mod spool;
 
 pub use disk::{Disk, TrackedFile};
 pub use listing::Listing;
 pub use mounts::CA_BUNDLE;
 pub use namespace::{How, Namespace, Node};
+pub use reopening::Reopening;
 pub use spool::Spool;
 
 use super::descriptors::{Descriptor, count, read_buffer, transferable};
@@ -26,6 +28,7 @@ use cap_primitives::fs::AccessModes;
 use cap_std::fs::{DirBuilder, DirBuilderExt, MetadataExt, PermissionsExt};
 use disk::Adds;
 use namespace::Place;
+use reopening::{History, WHOLE_FILE};
 use rustix::fs::SeekFrom;
 use rustix::io::Errno;
 use std::ffi::OsStr;
@@ -54,6 +57,7 @@ const OWNER_LISTS: u32 = 0o500;
 pub struct OpenFile {
     tracked: TrackedFile,
     appends: bool,
+    history: Option<Box<History>>,
     _open_file: Share,
 }
 
@@ -150,6 +154,20 @@ impl State {
         }
     }
 
+    fn open_file(&self, at: &[u8], how: &How) -> Result<OpenFile> {
+        let (share, history) = (self.take_open_file()?, self.recording.as_ref().map(|_| History::new(at, how)));
+        let open = |files: &Namespace| files.open_file(OsStr::from_bytes(at).as_ref(), how);
+        let tracked = if how.create { self.change_files(open)? } else { open(&self.files)? };
+        Ok(OpenFile { tracked, appends: how.append, history, _open_file: share })
+    }
+
+    /// Checks a path that the guest is about to look at, which an image then depends on.
+    fn note_source<'a>(&mut self, at: &'a [u8]) -> Result<&'a Path> {
+        let checked = path(at)?;
+        self.recording.iter_mut().for_each(|recording| recording.note(&self.files, at));
+        Ok(checked)
+    }
+
     /// Runs what may add to the tenant's disk.
     pub(super) fn change_files<T>(&self, change: impl FnOnce(&Namespace) -> io::Result<T>) -> Result<T> {
         let result = change(&self.files);
@@ -173,31 +191,26 @@ impl files::Host for State {
         if mode & SET_ID_BITS != 0 {
             return Err(Error::NotPermitted);
         }
-        let share = self.take_open_file()?;
-        let at = path(&at)?;
-        let tracked = if how.create {
-            self.change_files(|files| files.open_file(at, &how))?
-        } else {
-            self.files.open_file(at, &how)?
-        };
-        self.descriptors.insert(Descriptor::File(OpenFile { tracked, appends: how.append, _open_file: share }))
+        self.note_source(&at)?;
+        self.descriptors.insert(Descriptor::File(self.open_file(&at, &how)?))
     }
 
     fn stat(&mut self, at: Vec<u8>, follow: bool) -> Result<Metadata> {
-        Ok(self.files.metadata(path(&at)?, follow)?.into())
+        let at = self.note_source(&at)?;
+        Ok(self.files.metadata(at, follow)?.into())
     }
 
     fn check_access(&mut self, at: Vec<u8>, wanted: Permissions) -> Result<()> {
-        let files = &self.files;
+        let (at, files) = (self.note_source(&at)?, &self.files);
         if wanted == Permissions::empty() {
-            return Ok(files.metadata(path(&at)?, true).map(drop)?);
+            return Ok(files.metadata(at, true).map(drop)?);
         }
         let modes = AccessModes {
             readable: wanted.contains(Permissions::READ),
             writable: wanted.contains(Permissions::WRITE),
             executable: wanted.contains(Permissions::EXECUTE),
         };
-        match files.place(&files.resolve(path(&at)?, true)?) {
+        match files.place(&files.resolve(at, true)?) {
             Place::Nowhere => Err(Error::NotFound),
             Place::Beneath { writable: false, .. } | Place::Device { writable: false, .. } | Place::Scaffold
                 if modes.writable =>
@@ -211,12 +224,13 @@ impl files::Host for State {
     }
 
     fn canonicalize(&mut self, at: Vec<u8>) -> Result<Vec<u8>> {
-        Ok(self.files.find("/".as_ref(), path(&at)?)?.0.into_os_string().into_vec())
+        let at = self.note_source(&at)?;
+        Ok(self.files.find("/".as_ref(), at)?.0.into_os_string().into_vec())
     }
 
     fn read_link(&mut self, at: Vec<u8>) -> Result<Vec<u8>> {
-        let files = &self.files;
-        Ok(files.link_target(&files.resolve(path(&at)?, false)?)?.into_os_string().into_vec())
+        let (at, files) = (self.note_source(&at)?, &self.files);
+        Ok(files.link_target(&files.resolve(at, false)?)?.into_os_string().into_vec())
     }
 
     fn disk_space(&mut self, at: Vec<u8>) -> Result<Space> {
@@ -291,7 +305,8 @@ impl files::Host for State {
     }
 
     fn open_directory(&mut self, at: Vec<u8>) -> Result<u32> {
-        let listing = Listing::open(&self.files, path(&at)?, self.take_open_file()?)?;
+        let at = self.note_source(&at)?;
+        let listing = Listing::open(&self.files, at, self.take_open_file()?)?;
         self.descriptors.insert(Descriptor::Directory(listing))
     }
 
@@ -339,11 +354,14 @@ impl files::Host for State {
     }
 
     fn try_lock(&mut self, number: u32, kind: LockKind) -> Result<()> {
-        locks::try_whole(self.real(number)?, kind)
+        locks::try_whole(self.real(number)?, kind)?;
+        self.file(number).iter().for_each(|file| file.note_lock(kind, WHOLE_FILE));
+        Ok(())
     }
 
     fn try_lock_range(&mut self, number: u32, kind: LockKind, start: u64, length: u64) -> Result<()> {
-        locks::try_range(self.file(number)?.as_fd(), kind, start, length)
+        let file = self.file(number)?;
+        locks::try_range(file.as_fd(), kind, start, length).map(|()| file.note_lock(kind, start..start + length))
     }
 
     fn is_locked(&mut self, number: u32, offset: u64) -> Result<bool> {

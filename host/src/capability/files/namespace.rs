@@ -163,6 +163,8 @@ impl Namespace {
 
     fn node(&self, resolved: &Path) -> Result<Node> {
         match self.place(resolved) {
+            // That takes one call, and the other three.
+            Place::Beneath { dir, path, .. } if path == Path::new(".") => dir.dir_metadata().map(Node::Real),
             Place::Beneath { dir, path, .. } => dir.symlink_metadata(path).map(Node::Real),
             Place::Device { .. } => Ok(Node::Real(Metadata::from_just_metadata(resolved.metadata()?))),
             Place::Scaffold => Ok(Node::Scaffold),
@@ -290,6 +292,12 @@ impl Namespace {
             let is_hidden = matches!(mount.source, Source::Hidden);
             (!is_hidden || mount.at.parent() == Some(resolved)).then(|| (name.to_owned(), !is_hidden))
         })
+    }
+
+    /// Whether the path leads to a file or folder that the tenant could not have changed or made.
+    pub fn is_read_only(&self, path: &Path) -> bool {
+        let resolved = self.resolve(path, true).unwrap_or_else(|_| path.to_owned());
+        matches!(self.place(&resolved), Place::Beneath { writable: false, .. })
     }
 
     /// Whether `resolved` is in a writable mount that is inside `folder`, and is not all of it.

@@ -28,10 +28,10 @@ const HOUR: Duration = Duration::from_secs(3600);
 pub struct Sent(VecDeque<Instant>);
 
 impl Sent {
-    fn add_one(&mut self, limit: u32) -> bool {
-        while self.0.pop_front_if(|time| time.elapsed() >= HOUR).is_some() {}
+    fn add_one(&mut self, now: Instant, limit: u32) -> bool {
+        while self.0.pop_front_if(|time| now - *time >= HOUR).is_some() {}
         let has_room = self.0.len() < limit as usize;
-        self.0.extend(has_room.then(Instant::now));
+        self.0.extend(has_room.then_some(now));
         has_room
     }
 }
@@ -80,7 +80,7 @@ async fn deliver(grants: &Grants, file: &File, parse: impl FnOnce(&[u8]) -> Resu
     let _connection =
         connections.take_for(1, log, "a connection to the relay").context("there is no connection for it")?;
     // Before it is read, since that takes time whether it is sound or not.
-    if !config.limits.mail_rate.is_none_or(|limit| grants.mail_sent.lock().add_one(limit)) {
+    if !config.limits.mail_rate.is_none_or(|limit| grants.mail_sent.lock().add_one(Instant::now(), limit)) {
         log.limit_reached("limits.mail_rate", "refused a message");
         anyhow::bail!("the tenant has sent all that it may in an hour");
     }
@@ -88,4 +88,16 @@ async fn deliver(grants: &Grants, file: &File, parse: impl FnOnce(&[u8]) -> Resu
     file.read_exact_at(&mut bytes, 0)?;
     let message = parse(&bytes)?;
     smtp::deliver(relay, &grants.network, &message).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_counts_for_an_hour_and_a_refused_one_not_at_all() {
+        let (mut sent, start) = (Sent::default(), Instant::now());
+        let taken = [0, 30, 59, 60, 61, 90].map(|minutes| sent.add_one(start + Duration::from_mins(minutes), 2));
+        assert_eq!(taken, [true, true, false, true, false, true]);
+    }
 }

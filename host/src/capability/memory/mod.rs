@@ -1,4 +1,4 @@
-//! An instance's memory: what it costs its tenant, and the ways in which the host reaches into it.
+//! An instance's memory: what it costs its tenant.
 //!
 //! The limit is on pages touched, not reserved: stacks and opcache's arena are mostly never touched. So growth is
 //! refused only if it could not be used in full. Each page fault is charged as a page, which is cheap to know and never
@@ -6,21 +6,23 @@
 
 #![allow(unsafe_code, reason = "a component does not export its memory or its stacks, so they are reached by address")]
 
+mod image;
+mod linear;
 mod residency;
 mod stacks;
 
-pub use residency::PAGEMAP;
+pub use image::{Image, Part, WASM_PAGE, extents};
+pub use residency::{PAGEMAP, PAGEMAP_SCAN};
 pub use stacks::{GUEST_STACK, HOST_STACK};
 
 use super::meter::Meter;
 use super::quota::Share;
 use super::{Grants, State};
 use crate::telemetry::TenantLog;
-use rustix::mm::{Advice, MapFlags, MprotectFlags, ProtFlags, madvise, mmap_anonymous, mprotect};
+use linear::Linear;
 use rustix::param::page_size;
 use stacks::Stacks;
 use std::ops::Range;
-use std::ptr::with_exposed_provenance_mut;
 use std::sync::Arc;
 use wasmtime::component::{Linker, WasmList};
 use wasmtime::error::Context;
@@ -32,10 +34,10 @@ const ESTIMATE_RATIO: u64 = 64;
 const ADDRESS_SPACE: usize = 1 << 32;
 
 pub struct Memory {
-    layout: Option<Layout>,
-    /// How far the image's data goes. A page there is shared until it is written to, and reverts if it is discarded.
-    image_bytes: usize,
-    initial_bytes: Option<usize>,
+    /// None until the image has been mapped.
+    linear: Option<Linear>,
+    image: Arc<Image>,
+    interrupt_flag: Range<usize>,
     /// This counts the small heap for exceptions too, which the limiter cannot tell apart.
     reserved: usize,
     pub stacks: Stacks,
@@ -52,34 +54,36 @@ pub struct Memory {
     log: Arc<TenantLog>,
 }
 
-/// Addresses in the memory of the store that holds this. That memory never moves or shrinks.
-struct Layout {
-    base: usize,
-    interrupt_flag: usize,
-}
-
 fn addresses(list: &WasmList<u8>, store: impl AsContext<Data = State>) -> Range<usize> {
     let range = list.as_le_slice(store.as_context()).as_ptr_range();
     range.start.expose_provenance()..range.end.expose_provenance()
 }
 
-/// Takes the result of the export `layout`.
+/// Takes the result of the export `layout`, and maps the image.
 pub fn locate(store: &mut Store<State>, whole: &WasmList<u8>, flag: &WasmList<u8>) -> wasmtime::Result<()> {
     let (whole, flag) = (addresses(whole, &*store), addresses(flag, &*store));
     let memory = &mut store.data_mut().memory;
-    // Only a list that starts at the first byte can be as long as the memory.
-    ensure!(flag.len() == 1 && Some(whole.len()) == memory.initial_bytes, "the guest's layout is not valid");
-    memory.layout = Some(Layout { base: whole.start, interrupt_flag: flag.start });
+    ensure!(flag.len() == 1 && whole.len() == memory.image.size, "the guest's layout is not valid");
+    // SAFETY: Wasmtime has checked that the list is in the memory, which so far may not outgrow the image. Only a list
+    // that starts at the first byte can be as long as that.
+    let linear = memory.linear.insert(unsafe { Linear::map(whole.start, memory.image.clone()) }?);
+    memory.interrupt_flag = linear.locate(flag);
     Ok(())
 }
 
+/// Takes the result of a later call of `layout`, and gives what `Memory::bytes` needs.
+pub fn locate_again(store: &mut Store<State>, whole: &WasmList<u8>) -> wasmtime::Result<usize> {
+    let whole = addresses(whole, &*store);
+    Ok(store.data_mut().memory.linear()?.locate(whole).end)
+}
+
 impl Memory {
-    pub(super) fn new(grants: &Grants, meter: Arc<Meter>, image_bytes: usize) -> Self {
+    pub(super) fn new(grants: &Grants, meter: Arc<Meter>, image: Arc<Image>) -> Self {
         Self {
-            layout: None,
-            image_bytes,
-            initial_bytes: None,
-            reserved: 0,
+            linear: None,
+            reserved: image.size,
+            image,
+            interrupt_flag: 0..0,
             stacks: Stacks::default(),
             charge: grants.memory.empty_share(),
             measured: 0,
@@ -97,34 +101,34 @@ impl Memory {
         self.exhausted
     }
 
-    /// Maps a part of this program's file here, copy-on-write. Never for pooled memory, where it would outlast its tenant.
-    pub fn map(&mut self, address: usize, data: &'static [u8]) -> wasmtime::Result<()> {
-        let base = self.layout.as_ref().filter(|_| Some(address + data.len()) <= self.initial_bytes);
-        let place = with_exposed_provenance_mut::<u8>(base.context("the data does not fit")?.base + address);
-        let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED | libc::MREMAP_DONTUNMAP;
-        // SAFETY: `place` is inside this store's memory, which nothing borrows while the guest is paused. `data` stays
-        // mapped where it is, and a write to the new mapping of it is private.
-        unsafe {
-            if libc::mremap(data.as_ptr().cast_mut().cast(), data.len(), data.len(), flags, place) == libc::MAP_FAILED {
-                // Before Linux 5.13, or with larger pages. The attempt may have unmapped the place.
-                let fixed = MapFlags::PRIVATE | MapFlags::FIXED;
-                let (start, length) =
-                    (place.map_addr(|at| at / page_size() * page_size()), data.len() + place.addr() % page_size());
-                mmap_anonymous(start.cast(), length, ProtFlags::READ | ProtFlags::WRITE, fixed)?;
-                place.copy_from_nonoverlapping(data.as_ptr(), data.len());
-                return Ok(());
-            }
-            Ok(mprotect(place.cast(), data.len(), MprotectFlags::READ | MprotectFlags::WRITE)?)
-        }
+    /// From the state that the same store has had so far.
+    pub fn take_over(&mut self, old: Self) {
+        (self.linear, self.interrupt_flag, self.reserved) = (old.linear, old.interrupt_flag, old.reserved);
+        self.charge.set(old.meter.faults() * page_size() as u64);
+    }
+
+    fn linear(&mut self) -> wasmtime::Result<&mut Linear> {
+        self.linear.as_mut().context("the guest has no image yet")
+    }
+
+    pub fn image(&self) -> &Arc<Image> {
+        &self.image
+    }
+
+    pub fn bytes(&mut self, length: usize) -> &[u8] {
+        self.linear.as_mut().map_or(&[], |linear| linear.bytes(0..length))
     }
 
     /// Makes PHP ask why it was interrupted, at its next jump or call.
     pub fn interrupt(&mut self) {
-        if let Some(layout) = &self.layout {
-            // SAFETY: Wasmtime checked that the byte is in this store's memory. `&mut self` is part of that store, so
-            // the guest is paused and nothing borrows the memory.
-            unsafe { with_exposed_provenance_mut::<u8>(layout.interrupt_flag).write_volatile(1) };
-        }
+        self.linear.iter_mut().for_each(|linear| linear.bytes(self.interrupt_flag.clone()).fill(1));
+    }
+
+    /// Undoes all that the guest has written since it was started from its image.
+    pub(super) fn rewind(&mut self) -> wasmtime::Result<()> {
+        let most = self.reserved.min(ADDRESS_SPACE);
+        self.may_shrink |= self.charge.amount() > self.max_estimate.unwrap_or(u64::MAX) * 2;
+        Ok(self.linear()?.rewind(most)?)
     }
 
     /// Charges for what has been touched. Fails with the setting to raise if that has put the tenant over a limit.
@@ -158,9 +162,7 @@ impl Memory {
     }
 
     pub(super) fn resident_bytes(&self) -> u64 {
-        let Some(Layout { base, .. }) = self.layout else { return 0 };
-        let (image_end, end) = (base + self.image_bytes, base + self.reserved.clamp(self.image_bytes, ADDRESS_SPACE));
-        (residency::private(base..image_end) + residency::resident(image_end..end)) as u64
+        self.linear.as_ref().map_or(0, |linear| linear.resident_bytes(self.reserved.min(ADDRESS_SPACE)) as u64)
     }
 
     fn has_room(&mut self, more: u64) -> Result<(), &'static str> {
@@ -175,10 +177,11 @@ impl Memory {
 impl ResourceLimiter for Memory {
     fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
         let growth = desired.saturating_sub(current);
-        // The first memory is the image's, which costs nothing until it is written to.
-        if self.initial_bytes.is_none() {
-            self.initial_bytes = Some(desired);
-        } else if self.charge.quota().has_room(growth as u64).is_err() {
+        // The image costs nothing until it is written to.
+        if self.linear.is_none() {
+            return Ok(desired <= self.image.size);
+        }
+        if self.charge.quota().has_room(growth as u64).is_err() {
             self.measure();
             if self.has_room(growth as u64).is_err() {
                 return Ok(false);
@@ -203,19 +206,7 @@ fn discard(mut store: StoreContextMut<State>, (range,): (WasmList<u8>,)) -> wasm
     let range = addresses(&range, &store);
     let memory = &mut store.data_mut().memory;
     memory.may_shrink = true;
-    let image_end = memory.layout.as_ref().map_or(usize::MAX, |layout| layout.base + memory.image_bytes);
-    let start = range.start.max(image_end).min(range.end).next_multiple_of(page_size()).min(range.end);
-    let whole_pages = start..(range.end - range.end % page_size()).max(start);
-
-    // SAFETY: Wasmtime checked that `range` is in this store's memory, and all three parts are in `range`. The guest
-    // is paused in this call, and nothing borrows the memory.
-    unsafe {
-        for edge in [range.start..whole_pages.start, whole_pages.end..range.end] {
-            with_exposed_provenance_mut::<u8>(edge.start).write_bytes(0, edge.len());
-        }
-        if !whole_pages.is_empty() {
-            madvise(with_exposed_provenance_mut(whole_pages.start), whole_pages.len(), Advice::LinuxDontNeed)?;
-        }
-    }
-    Ok(())
+    let linear = memory.linear()?;
+    let range = linear.locate(range);
+    Ok(linear.discard(range)?)
 }

@@ -1,8 +1,12 @@
 //! Asks the kernel how much of a range of addresses is resident.
 
+use linux_raw_sys::general::{
+    PAGE_IS_FILE, PAGE_IS_PFNZERO, PAGE_IS_PRESENT, PAGE_IS_SWAPPED, page_region, pm_scan_arg,
+};
 use rustix::param::page_size;
 use std::fs::File;
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::ptr::with_exposed_provenance_mut;
 use std::sync::LazyLock;
@@ -35,4 +39,35 @@ pub fn private(range: Range<usize>) -> usize {
     }
     let is_private = |entry: &u64| entry & (PRESENT | SWAPPED) != 0 && entry & OF_A_FILE == 0;
     entries.into_iter().map(u64::from_ne_bytes).filter(is_private).count() * page_size()
+}
+
+/// `_IOWR('f', 16, struct pm_scan_arg)`, of Linux 6.7.
+pub const PAGEMAP_SCAN: u32 = 0xc060_6610;
+
+/// The runs of pages that have been written to, and the address up to which it has looked. None on an older kernel.
+pub fn written(range: Range<usize>, max_pages: u64) -> Option<(Vec<Range<usize>>, usize)> {
+    const MAX_RUNS: usize = 1024;
+    let mut runs = Vec::<page_region>::with_capacity(MAX_RUNS);
+    let shared = (PAGE_IS_FILE | PAGE_IS_PFNZERO).into();
+    let mut scan = pm_scan_arg {
+        size: size_of::<pm_scan_arg>() as u64,
+        flags: 0,
+        start: range.start as u64,
+        end: range.end as u64,
+        walk_end: 0,
+        vec: runs.as_mut_ptr().expose_provenance() as u64,
+        vec_len: MAX_RUNS as u64,
+        max_pages,
+        category_inverted: shared,
+        category_mask: shared,
+        category_anyof_mask: (PAGE_IS_PRESENT | PAGE_IS_SWAPPED).into(),
+        return_mask: 0,
+    };
+    // SAFETY: the kernel writes `scan`, and as many runs as it returns, for which there is room.
+    unsafe {
+        let count = libc::ioctl(PAGEMAP.as_ref()?.as_raw_fd(), PAGEMAP_SCAN.into(), &raw mut scan);
+        runs.set_len(count.try_into().ok()?);
+    }
+    let runs = runs.iter().map(|run| Some(run.start.try_into().ok()?..run.end.try_into().ok()?));
+    Some((runs.collect::<Option<_>>()?, scan.walk_end.try_into().ok()?))
 }

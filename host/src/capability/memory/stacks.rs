@@ -1,6 +1,6 @@
 //! The native stacks that an instance's threads run on.
 //!
-//! Wasmtime does not say which stack of its pool it has given to whom. But it calls a hook as a thread enters the guest
+//! Wasmtime does not say which stack it has given to whom. But it calls a hook as a thread enters the guest
 //! and as it leaves, on that thread's stack, and so the address of a local variable tells.
 
 use super::residency;

@@ -32,6 +32,13 @@ pub struct Socket {
     _connection: Share,
 }
 
+impl Socket {
+    pub fn describe(&self) -> String {
+        let peer = net::getpeername(self).ok().flatten().and_then(|peer| SocketAddr::try_from(peer).ok());
+        peer.map_or("a connection".to_owned(), |peer| format!("the connection to {peer}"))
+    }
+}
+
 impl AsFd for Socket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.real.as_fd()
@@ -80,6 +87,7 @@ impl State {
     fn socket(&self, number: u32) -> Result<&Socket> {
         match &**self.descriptors.get(number)? {
             Descriptor::Socket(socket) => Ok(socket),
+            Descriptor::Closed => Err(Error::NotConnected),
             _ => Err(Error::NotSocket),
         }
     }
@@ -156,6 +164,9 @@ impl sockets::Host for State {
     }
 
     fn receive(&mut self, number: u32, limit: u32, peek: bool) -> Result<(Vec<u8>, Option<Address>)> {
+        if let Descriptor::Closed = **self.descriptors.get(number)? {
+            return Ok((Vec::new(), None));
+        }
         let mut data = read_buffer(limit);
         let flags = if peek { RecvFlags::PEEK } else { RecvFlags::empty() };
         let (_, _, from) = net::recvfrom(self.socket(number)?, rustix::buffer::spare_capacity(&mut data), flags)?;

@@ -1,5 +1,6 @@
 //! A task's time limit, as a ladder: ask PHP to stop, allow a grace for shutdown functions, and only then end it.
 
+use crate::config::Limits;
 use std::time::{Duration, Instant};
 
 /// How long each stage of shutting down may take. It is PHP's default `hard_timeout`.
@@ -45,8 +46,13 @@ enum Stage {
 pub struct Allowance {
     pub time: Option<Duration>,
     pub cpu: Option<Duration>,
-    /// Whether `time` is a job's, and not a request's.
-    pub is_jobs: bool,
+}
+
+impl Allowance {
+    /// For a request, and for the start and the end of a worker script.
+    pub fn of_request(limits: &Limits) -> Self {
+        Self { time: limits.request_time, cpu: limits.request_cpu }
+    }
 }
 
 pub struct Deadline {
@@ -73,7 +79,7 @@ impl Deadline {
             stage: Stage::Running { own: None },
             run_while_overdue: Duration::ZERO,
         };
-        deadline.set_tenants(if allowance.is_jobs { "cron.timeout" } else { "limits.request_time" }, allowance.time);
+        deadline.set_tenants("limits.request_time", allowance.time);
         deadline
     }
 

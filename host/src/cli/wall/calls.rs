@@ -1,5 +1,6 @@
 //! seccomp: the system calls that the process may make. None of them starts a program or a process, or traces one.
 
+use crate::capability::memory::PAGEMAP_SCAN;
 use anyhow::Result;
 use libc::{self as c, c_int, c_long};
 use seccompiler::SeccompCmpArgLen::Dword;
@@ -55,7 +56,7 @@ fn rules() -> Result<BTreeMap<c_long, Vec<SeccompRule>>> {
     let mut rules: BTreeMap<_, _> = ALLOWED.iter().chain(ALLOWED_HERE).map(|call| (*call, Vec::new())).collect();
     // `clone3` keeps its flags where a filter cannot see them. Refused, it makes libc use `clone`.
     rules.insert(c::SYS_clone, when(0, MaskedEq(wide(c::CLONE_THREAD)), &[wide(c::CLONE_THREAD)])?);
-    rules.insert(c::SYS_ioctl, when(1, Eq, &[c::FIONBIO, c::FIONREAD, c::TCGETS, c::TIOCGWINSZ])?);
+    rules.insert(c::SYS_ioctl, when(1, Eq, &[c::FIONBIO, c::FIONREAD, c::TCGETS, c::TIOCGWINSZ, PAGEMAP_SCAN.into()])?);
     rules.insert(c::SYS_prctl, when(0, Eq, &[wide(c::PR_SET_NAME)])?);
     rules.insert(c::SYS_prlimit64, when(0, Eq, &[0])?);
     rules.insert(c::SYS_socket, when(0, Eq, &[c::AF_INET, c::AF_INET6, c::AF_UNIX].map(wide))?);

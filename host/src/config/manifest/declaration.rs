@@ -8,7 +8,7 @@ use crate::config::form::{Key, List, Map, Optional, Scalar, Settings, Table, che
 use crate::config::jobs::{CronJob, Daemon, MAX_JOBS};
 use crate::config::node::{Node, Origin};
 use crate::config::tenant::{Declared, Pool};
-use crate::config::values::{GuestPath, InsideDir, Switch};
+use crate::config::values::{GuestPath, InsideDir, PageUrl, Switch};
 use crate::config::{
     Files, HostPattern, Job, Limits, Mode, Mount, Outbound, OutboundRule, Problems, Relay, Server, Site, Tenant, Web,
     Weight,
@@ -34,8 +34,10 @@ settings! {
         document_root: InsideDir = ".",
         /// The script or page that takes what is not a file, relative to the document root.
         entry: Optional<PathBuf> = "",
-        /// `classic` or `worker`.
+        /// `classic`, `worker` or `snapshot`.
         mode: Mode = "classic",
+        /// Paths or URLs that are requested before the tenant's image is made.
+        warmup: List<PageUrl> = "",
         /// The folders of `dir` that PHP can change; `.` for all of it.
         writable: List<InsideDir> = "",
         /// Whether a script in a writable folder below the document root can be requested.
@@ -194,7 +196,8 @@ impl Builder<'_> {
             }
         }
         let tmp = self.state.join("tenants").join(name).join("tmp");
-        Files { mounts, tmp, hidden: Vec::new(), working_directory: declaration.guest_dir.clone() }
+        let image = self.state.join(crate::config::IMAGES_FOLDER).join(name);
+        Files { mounts, tmp, image, hidden: Vec::new(), working_directory: declaration.guest_dir.clone() }
     }
 
     fn site(&mut self, declaration: &Declaration) -> Site {
@@ -203,14 +206,16 @@ impl Builder<'_> {
             entry: declaration.entry.as_ref().map(|entry| document_root.join(entry)),
             document_root,
             mode: declaration.mode,
+            warmup: declaration.warmup.clone(),
             php_in_writable: declaration.allow_php_in_writable,
             hides_sources: true,
             adds_slashes: true,
             ..Site::default()
         };
-        if site.mode == Mode::Worker && !site.has_entry_script() {
+        if site.mode != Mode::Classic && !site.has_entry_script() {
             let origin = self.table.origin_of("mode").or_in_file_of(&self.table.origin);
-            self.problems.add(origin, "worker mode needs an `entry` that ends in .php");
+            let mode = if site.mode == Mode::Worker { "worker" } else { "snapshot" };
+            self.problems.add(origin, format_args!("{mode} mode needs an `entry` that ends in .php"));
         }
         site
     }

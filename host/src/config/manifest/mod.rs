@@ -47,8 +47,10 @@ settings! {
         /// All that the process may ever open for tenants. By default, the manifest's folder and the paths that are
         /// named at the start.
         roots: List<PathBuf> = "",
-        /// Holds each tenant's `/tmp`.
+        /// Holds each tenant's `/tmp` and its image.
         state_dir: PathBuf = "state",
+        /// The size of all images there. Those that were loaded longest ago make room.
+        image_budget: Size<0> = "2GiB",
         /// All tenants together. By default, 80% of the cgroup's memory or the machine's.
         memory: Optional<Size<MIN_MEMORY>> = "",
     }
@@ -201,6 +203,7 @@ impl Manifest {
             has_manifest: true,
             state: state.end,
             memory,
+            image_budget: premises.image_budget,
             roots: premises.roots,
             reach,
             tenants,

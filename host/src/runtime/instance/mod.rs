@@ -1,19 +1,24 @@
 //! One instance of PHP: a `Store`, from its start to its end.
 
+mod capture;
+mod failure;
+
+pub use failure::Failure;
+
 use super::scheduler::{self, Intake};
 use super::ticker::TICK;
-use super::{Image, Launcher, Runtime};
+use super::{Launcher, Runtime};
 use crate::capability::files::Namespace;
-use crate::capability::process::{Exit, Role};
+use crate::capability::memory::{self, Image, WASM_PAGE};
+use crate::capability::process::Role;
 use crate::capability::quota::Share;
 use crate::capability::tasks::{Allowance, Verdict};
 use crate::capability::wit::process::ExitReason;
 use crate::capability::wit::{Guest, Readiness};
-use crate::capability::{Commons, Grants, State, memory};
-use crate::config::{self, Mode};
-use futures_util::future::poll_fn;
+use crate::capability::{Grants, State};
+use crate::config::Mode;
+use futures_util::future::{join, poll_fn};
 use hyper::StatusCode;
-use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::Arc;
@@ -28,132 +33,90 @@ const MAX_CALL_BYTES: usize = 4 << 20;
 /// For the worker script, for Wasmtime's own calls into the guest, and one that it keeps spare.
 const STACKS_OF_AN_INSTANCE: u64 = 3;
 
-/// Why an instance is of no more use.
-#[derive(Debug)]
-pub enum Failure {
-    /// It went on past a time limit, which this setting raises.
-    Overdue(&'static str),
-    /// It has met the limit on memory that this setting raises.
-    OutOfMemory(&'static str),
-    /// This setting leaves no room for another instance.
-    NoRoom(&'static str),
-    /// The tenant's settings change what the base image has already done.
-    NeedsBlankImage,
-    /// PHP did not start, or the worker script ended before its loop.
-    NotReady,
-    Exited(u8),
-    Trapped(String),
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Overdue(setting) => write!(formatter, "PHP did not stop at its time limit ({setting})"),
-            Self::OutOfMemory(setting) => write!(formatter, "the tenant is out of memory ({setting})"),
-            Self::NoRoom(setting) => write!(formatter, "there is no room for another instance ({setting})"),
-            Self::NeedsBlankImage => write!(formatter, "PHP cannot take these settings once it has started"),
-            Self::NotReady => {
-                write!(formatter, "PHP did not start, or the worker script ended before its request loop")
-            }
-            Self::Exited(status) => Exit(*status).fmt(formatter),
-            Self::Trapped(trap) => write!(formatter, "PHP crashed: {trap}"),
-        }
-    }
-}
-
-impl std::error::Error for Failure {}
-
-impl Failure {
-    fn of(error: wasmtime::Error, state: &State) -> Self {
-        match error.downcast::<Self>() {
-            Ok(failure) => failure,
-            Err(_) if let Some(setting) = state.memory.exhausted() => Self::OutOfMemory(setting),
-            Err(error) => match error.downcast_ref::<Exit>() {
-                Some(Exit(status)) => Self::Exited(*status),
-                None => Self::Trapped(format!("{}{}", error.root_cause(), innermost_functions(&error))),
-            },
-        }
-    }
-}
-
-fn innermost_functions(error: &wasmtime::Error) -> String {
-    let frames = error.downcast_ref::<wasmtime::WasmBacktrace>().map_or(&[][..], |backtrace| backtrace.frames());
-    let names: Vec<_> = frames.iter().filter_map(|frame| frame.func_name()).take(8).collect();
-    if names.is_empty() { String::new() } else { format!(", in {}", names.join(" < ")) }
-}
-
 /// The generated bindings would copy the lists.
-type Layout = TypedFunc<(), ((WasmList<u8>, WasmList<u8>),)>;
+type Layout = TypedFunc<(u32,), ((WasmList<u8>, WasmList<u8>),)>;
 
 pub struct Instance {
     runtime: Arc<Runtime>,
     store: Store<State>,
     guest: Guest,
     layout: Layout,
+    /// The size of its memory, once it is ready to become an image.
+    final_size: usize,
     _room: [Share; 2],
 }
 
 impl Instance {
     pub async fn new(
         launcher: &Launcher,
-        image: &Image,
+        image: &Arc<Image>,
         grants: Arc<Grants>,
         files: Arc<Namespace>,
         role: Role,
     ) -> Result<Self, Failure> {
-        let room = || Ok([grants.instances.take(1)?, grants.stacks.take(STACKS_OF_AN_INSTANCE)?]);
-        let room = room().map_err(Failure::NoRoom)?;
-        grants.disk.await_count(&files).await;
-        let state = State::new(grants, files, role, image.data_bytes, Box::new(launcher.clone()));
-        let mut store = Store::new(image.guest.engine(), state);
+        let (room, disk, runtime) = (Self::take_room(&grants)?, grants.disk.clone(), launcher.runtime.clone());
+        let state = State::new(grants, files.clone(), role, image, Box::new(launcher.clone()));
+        let mut store = Store::new(runtime.guest.engine(), state);
         store.limiter(|state| &mut state.memory);
         store.call_hook(on_call);
         store.epoch_deadline_async_yield_and_update(1);
-        let (guest, layout) = instantiate(image, &mut store).await.map_err(|error| Failure::of(error, store.data()))?;
+        let ((), made) = join(disk.await_count(&files), instantiate(&runtime, image, &mut store)).await;
+        let (guest, layout) = made.map_err(|error| Failure::of(error, store.data()))?;
         store.set_hostcall_fuel(MAX_CALL_BYTES);
         store.epoch_deadline_callback(on_tick);
-        Ok(Self { runtime: launcher.runtime.clone(), store, guest, layout, _room: room })
+        Ok(Self { runtime, store, guest, layout, final_size: 0, _room: room })
     }
 
-    /// Runs the export `prepare` for no tenant, and shows `keep` the memory that it leaves.
-    pub(super) async fn prepare<R>(
-        runtime: Arc<Runtime>,
-        commons: &Commons,
-        keep: impl FnOnce(&[u8]) -> wasmtime::Result<R>,
-    ) -> anyhow::Result<R> {
-        let grants = Grants::new(config::Tenant::bare("(base image)"), commons);
-        let files = Arc::new(Namespace::for_reading(&grants.config.files)?);
-        let mut this = Self::new(
-            &Launcher { runtime: runtime.clone(), lane: None },
-            &runtime.blank_image,
-            grants,
-            files,
-            Role::Server { index: 0 },
-        )
-        .await?;
-        this.drive(async |store, guest| {
-            scheduler::run_alone(store, Allowance::default(), guest.call_prepare(store)).await
-        })
-        .await?;
-        this.store.set_hostcall_fuel(usize::MAX);
-        let ((whole, _),) = this.layout.call_async(&mut this.store, ()).await?;
-        Ok(keep(whole.as_le_slice(&this.store))?)
+    /// Gives an instance that equals its image to another tenant.
+    pub(super) async fn adopt(
+        mut self,
+        launcher: &Launcher,
+        grants: Arc<Grants>,
+        files: Arc<Namespace>,
+        role: Role,
+        room: [Share; 2],
+    ) -> Self {
+        self._room = room;
+        grants.disk.await_count(&files).await;
+        let image = self.store.data().memory.image().clone();
+        let state = State::new(grants, files, role, &image, Box::new(launcher.clone()));
+        let old = std::mem::replace(self.store.data_mut(), state);
+        self.store.data_mut().memory.take_over(old.memory);
+        self
+    }
+
+    pub(super) fn take_room(grants: &Grants) -> Result<[Share; 2], Failure> {
+        let room = || Ok([grants.instances.take(1)?, grants.stacks.take(STACKS_OF_AN_INSTANCE)?]);
+        room().map_err(Failure::NoRoom)
+    }
+
+    pub(super) fn rewind(&mut self) -> Result<(), Failure> {
+        self.store.data_mut().rewind().map_err(|error| Failure::of(error, self.store.data()))
+    }
+
+    fn allowance(&self) -> Allowance {
+        Allowance::of_request(&self.store.data().grants.config.limits)
     }
 
     /// Starts PHP, and in worker mode the application. Returns how many requests the instance can serve at once.
     pub async fn boot(&mut self) -> Result<usize, Failure> {
-        let allowance = scheduler::allowance(self.store.data());
-        let readiness = self
-            .drive(async |store, guest| scheduler::run_alone(store, allowance, guest.call_boot(store)).await)
-            .await?;
-        let state = self.store.data();
+        let limit = self.allowance();
+        let readiness =
+            self.drive(async |store, guest| scheduler::run_alone(store, limit, guest.call_boot(store)).await).await?;
+        self.capacity(readiness)
+    }
+
+    fn capacity(&self, readiness: Readiness) -> Result<usize, Failure> {
+        let State { memory, process, grants, .. } = self.store.data();
         match readiness {
-            Readiness::Failed => Err(state.memory.exhausted().map_or(Failure::NotReady, Failure::OutOfMemory)),
+            Readiness::Failed => Err(memory.exhausted().map_or(Failure::NotReady, Failure::OutOfMemory)),
             Readiness::NeedsBlankImage => Err(Failure::NeedsBlankImage),
             // It would be replaced at once, again and again.
-            _ if state.process.exit_reason.is_some() => Err(Failure::NotReady),
-            Readiness::OneRequestAtATime => Ok(1),
-            Readiness::ManyRequests => Ok(state.grants.config.pool.worker_max_fibers as usize),
+            _ if process.exit_reason.is_some() => Err(Failure::NotReady),
+            Readiness::ManyRequests if grants.config.site.mode == Mode::Worker => {
+                Ok(grants.config.pool.worker_max_fibers as usize)
+            }
+            Readiness::OneRequestAtATime | Readiness::ManyRequests => Ok(1),
         }
     }
 
@@ -165,8 +128,8 @@ impl Instance {
 
     /// Runs what follows the worker script's loop.
     pub async fn retire(mut self) -> Result<(), Failure> {
-        let limit = scheduler::allowance(self.store.data());
-        if self.store.data().grants.config.site.mode == Mode::Classic {
+        let limit = self.allowance();
+        if self.store.data().grants.config.site.mode != Mode::Worker {
             return Ok(());
         }
         self.drive(async |store, guest| scheduler::run_alone(store, limit, guest.call_retire(store)).await).await
@@ -216,15 +179,12 @@ impl Instance {
     }
 }
 
-async fn instantiate(image: &Image, store: &mut Store<State>) -> wasmtime::Result<(Guest, Layout)> {
-    let instance = image.guest.instantiate_async(&mut *store).await?;
+async fn instantiate(runtime: &Runtime, image: &Image, store: &mut Store<State>) -> wasmtime::Result<(Guest, Layout)> {
+    let instance = runtime.guest.instantiate_async(&mut *store).await?;
     let layout: Layout = instance.get_typed_func(&mut *store, "layout")?;
     store.set_hostcall_fuel(usize::MAX);
-    let ((whole, flag),) = layout.call_async(&mut *store, ()).await?;
+    let ((whole, flag),) = layout.call_async(&mut *store, ((image.size / WASM_PAGE).try_into()?,)).await?;
     memory::locate(store, &whole, &flag)?;
-    if let Some((address, data)) = image.late_data {
-        store.data_mut().memory.map(address, data)?;
-    }
     Ok((Guest::new(store, &instance)?, layout))
 }
 

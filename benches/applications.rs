@@ -1,0 +1,140 @@
+//! WordPress, Laravel and Symfony, from Debian's packages.
+
+use crate::comparison::{Contender, compare, own_kraal};
+use crate::load::{Target, median};
+use crate::peer::Fpm;
+use crate::support::process::{copy_folder, output_of};
+use crate::support::services::Service;
+use crate::support::{Server, checkout, packaged};
+use crate::{CHILDREN, chart, footprint};
+use std::process::Command;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+use tempfile::TempDir;
+
+const HOST: &str = "site.example";
+
+/// A folder with the application as `site`.
+fn unpacked(name: &str) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    if name == "wordpress" {
+        output_of(Command::new("cp").arg("-RL").arg(packaged("usr/share/wordpress")).arg(folder.path()));
+    }
+    copy_folder(&checkout().join("tests/fixtures").join(name), folder.path());
+    std::fs::rename(folder.path().join(name), folder.path().join("site")).unwrap();
+    folder
+}
+
+fn kraal(name: &str, workers: usize, keys: &str) -> Server {
+    let libraries = packaged("usr/share/php");
+    let manifest = format!(
+        "[tenants.site]\nhosts = ['{HOST}']\ndir = 'site'\nworkers = '0:{workers}'\nlimits.cpu = 64\n{keys}
+        mounts = [{{ host = '{}', guest = '/usr/share/php' }}]\nini.'opcache.file_update_protection' = 0",
+        libraries.display()
+    );
+    let server = own_kraal(unpacked(name), &manifest);
+    server.await_line("event", "image_made");
+    server
+}
+
+/// Debian's libraries name each other by their absolute paths, which only a tenant can have mounted.
+fn relocated_libraries() -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    copy_folder(&packaged("usr/share/php/."), folder.path());
+    let edit = format!("s|/usr/share/php|{}|g", folder.path().display());
+    output_of(Command::new("find").arg(folder.path()).args([
+        "-name",
+        "*autoload*.php",
+        "-exec",
+        "sed",
+        "-i",
+        &edit,
+        "{}",
+        "+",
+    ]));
+    folder
+}
+
+pub fn frameworks() {
+    const PATH: &str = "/shop";
+    let libraries = relocated_libraries();
+    for (title, name, writable) in
+        [("Laravel", "laravel", "['storage', 'bootstrap/cache']"), ("Symfony", "symfony", "['var']")]
+    {
+        let folder = unpacked(name);
+        for needed in ["storage/", "bootstrap/cache/"] {
+            crate::support::write(&folder.path().join("site"), needed, "");
+        }
+        let fpm = Fpm::of_application(folder, "/public", &[("include_path", libraries.path().into())]);
+        let keys = format!("document_root = 'public'\nentry = 'index.php'\nwritable = {writable}\nwarmup = ['{PATH}']");
+        let modes = ["classic", "worker", "snapshot"];
+        let servers = modes.map(|mode| kraal(name, CHILDREN, &format!("{keys}\nmode = '{mode}'")));
+        let ours = modes.iter().zip(&servers).map(|(mode, server)| Contender::kraal(mode, server, HOST, PATH));
+        compare(title, &Vec::from_iter([fpm.contender(HOST, PATH)].into_iter().chain(ours)), 16);
+    }
+}
+
+/// Installs it, with the one post that it comes with.
+fn database() -> Service {
+    let (mariadb, folder) = (Service::mariadb(), unpacked("wordpress"));
+    let install = format!(
+        "(new mysqli('localhost'))->query('CREATE DATABASE wordpress'); define('WP_INSTALLING', true);
+        define('WP_SITEURL', 'http://{HOST}'); function wp_new_blog_notification() {{}} require 'wp-load.php';
+        require 'wp-admin/includes/upgrade.php'; wp_install('Kraal', 'ada', 'ada@{HOST}', true);"
+    );
+    let rule = format!("unix:{}", mariadb.file("socket").display());
+    let (is_installed, output) =
+        crate::support::kraal_in(&folder.path().join("site"), &["run", "--allow-outbound", &rule, "-r", &install]);
+    assert!(is_installed, "{output}");
+    mariadb
+}
+
+pub fn wordpress() {
+    let mariadb = database();
+    let socket = mariadb.file("socket");
+    let peer = || Fpm::of_application(unpacked("wordpress"), "", &[("mysqli.default_socket", socket.clone())]);
+    let keys = format!("writable = ['wp-content']\nwarmup = ['/']\nallow_outbound = ['unix:{}']", socket.display());
+    // Its first page fills caches in the database.
+    peer().contender(HOST, "/").target.fetch();
+    let (fpm, server) = (peer(), kraal("wordpress", CHILDREN, &keys));
+    compare("WordPress", &[fpm.contender(HOST, "/"), Contender::kraal("classic", &server, HOST, "/")], 16);
+    drop(fpm);
+    first_pages(server, peer);
+
+    let [one, eight] = [1, 8].map(|workers| {
+        let mut server = kraal("wordpress", workers, &keys);
+        // Making the image has brought in code that serving does not need.
+        server.start_again();
+        sleep(Duration::from_secs(1));
+        let idle = footprint::mebibytes(&[server.process.0.id()]);
+        Target { address: server.address, host: HOST, path: "/" }.load(16, Duration::from_secs(3));
+        assert_eq!(server.lines("event", "instance_started").len(), workers);
+        footprint::mebibytes(&[server.process.0.id()]) - idle
+    });
+    println!(
+        "\nOne instance of WordPress adds {one:.0} MiB to a server, and eight {eight:.0}: {:.2} times",
+        eight / one
+    );
+}
+
+/// Each server has just been started, and so has no PHP that has seen WordPress. Their files are in the page cache.
+fn first_pages(mut server: Server, peer: impl Fn() -> Fpm) {
+    let time = |target: Target| {
+        sleep(Duration::from_secs(1));
+        let start = Instant::now();
+        assert!(target.fetch().contains("Hello world!"));
+        start.elapsed().as_secs_f64() * 1e3
+    };
+    let round = |_| {
+        server.start_again();
+        let ours = time(Target { address: server.address, host: HOST, path: "/" });
+        (time(peer().contender(HOST, "/").target), ours)
+    };
+    let rounds: Vec<_> = (0..5).map(round).collect();
+    let (theirs, ours) = (median(rounds.iter().map(|round| round.0)), median(rounds.iter().map(|round| round.1)));
+    println!(
+        "\nA cold WordPress answers in {ours:.0} ms, and in {theirs:.0} under PHP-FPM: {:.1} times sooner",
+        theirs / ours
+    );
+    chart::add("WordPress, first page", theirs / ours);
+}

@@ -1,0 +1,9 @@
+// What an image has to know of the calls in wasi.c.
+#pragma once
+#include <stdint.h>
+
+// How far the guest's monotonic clock is ahead of the host's, in nanoseconds.
+extern int64_t wasi_monotonic_lead;
+
+// Whether a library has called `getentropy`, and so may keep a generator.
+extern bool wasi_has_given_seed;

@@ -1,0 +1,42 @@
+// What a copy of a tenant's image must not share with the others: its generators of random numbers, its name, its time.
+#include "libc/wasi.h"
+#include "sapi/sapi.h"
+#include "sqlite/file.h"
+#include <ext/random/php_random.h>
+#include <openssl/rand.h>
+#include <time.h>
+
+static bool is_frozen, has_openssl_generator;
+static int64_t frozen_at[2];
+
+static int64_t nanoseconds_on(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+void tenant_image_freeze(void) {
+    // If it was another library that took the seed, OpenSSL sets up its generator now, and not in each copy.
+    has_openssl_generator = wasi_has_given_seed && RAND_status();
+    frozen_at[0] = nanoseconds_on(CLOCK_REALTIME);
+    frozen_at[1] = nanoseconds_on(CLOCK_MONOTONIC);
+    is_frozen = true;
+}
+
+void tenant_image_resume(void) {
+    if (!is_frozen) return;
+    is_frozen = false;
+    host_process_configuration_t own;
+    host_process_settings(&own);
+    settings.process_id = own.process_id;
+    settings.index = own.index;
+    host_process_configuration_free(&own);
+
+    // The host's starts anew with each instance.
+    int64_t age = nanoseconds_on(CLOCK_REALTIME) - frozen_at[0];
+    wasi_monotonic_lead += frozen_at[1] + MAX(age, 0) - nanoseconds_on(CLOCK_MONOTONIC);
+
+    RANDOM_G(mt19937_seeded) = RANDOM_G(combined_lcg_seeded) = RANDOM_G(fallback_seed_state).initialized = false;
+    sqlite_forget_seed();
+    if (has_openssl_generator && !RAND_poll()) abort();
+}

@@ -1,0 +1,55 @@
+#include "worker/snapshot.h"
+#include <php.h>
+
+#include <php_main.h>
+#include <setjmp.h>
+#include <zend_exceptions.h>
+
+static jmp_buf way_out;
+static zend_execute_data *call;
+static bool is_coming_back;
+
+bool snapshot_run(void (*script)(void)) {
+    if (setjmp(way_out)) return true;
+    script();
+    return false;
+}
+
+// A frame that is marked as the top was entered from C, which would have to be returned to.
+static bool is_all_in_php(const zend_execute_data *frame) {
+    while (frame->prev_execute_data && !(ZEND_CALL_INFO(frame) & ZEND_CALL_TOP)) frame = frame->prev_execute_data;
+    return !frame->prev_execute_data && ZEND_CALL_INFO(frame) & ZEND_CALL_CODE;
+}
+
+void snapshot_leave(bool will_come_back, void (*on_leaving)(void)) {
+    call = EG(current_execute_data);
+    if (EG(active_fiber) || (will_come_back && !is_all_in_php(call))) {
+        zend_throw_error(NULL,
+                         "A snapshot cannot be taken inside a Fiber, a generator or a built-in function's callback");
+        return;
+    }
+    on_leaving();
+    longjmp(way_out, 1);
+}
+
+void snapshot_come_back(void) {
+    // The opposite of how a call's opcode begins.
+    zend_execute_data *caller = EG(current_execute_data) = call->prev_execute_data;
+    call->prev_execute_data = caller->call;
+    caller->call = call;
+    is_coming_back = true;
+    zend_call_stack_init();
+    zend_first_try {
+        execute_ex(caller);
+        if (EG(exception) && !Z_ISUNDEF(EG(user_exception_handler))) zend_user_exception_handler();
+        if (EG(exception)) zend_exception_error(EG(exception), E_ERROR);
+    }
+    zend_end_try();
+    php_request_shutdown(NULL);
+}
+
+bool snapshot_has_come_back(void) {
+    bool has = is_coming_back;
+    is_coming_back = false;
+    return has;
+}

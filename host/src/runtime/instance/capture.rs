@@ -1,0 +1,73 @@
+//! The steps by which an instance becomes an image.
+
+use super::{Failure, Instance};
+use crate::capability::State;
+use crate::capability::descriptors::KeptDescriptor;
+use crate::capability::memory::{self, WASM_PAGE};
+use crate::capability::sources::Recording;
+use crate::capability::wit::Guest;
+use crate::runtime::scheduler;
+use anyhow::ensure;
+use std::ops::Range;
+use wasmtime::component::Accessor;
+
+/// What an image needs beside the instance's memory.
+pub struct Frozen {
+    pub lasting: Range<usize>,
+    pub descriptors: Vec<Option<KeptDescriptor>>,
+    /// Describes each descriptor that will read as closed.
+    pub lost: Vec<String>,
+}
+
+impl Instance {
+    /// Does what of `boot` is the same for all tenants, and leaves the instance ready to become an image.
+    pub(in crate::runtime) async fn prepare(&mut self) -> anyhow::Result<()> {
+        let limit = self.allowance();
+        self.drive(async |store, guest| scheduler::run_alone(store, limit, guest.call_prepare(store)).await).await?;
+        self.measure_memory().await
+    }
+
+    /// From now on, notes what an image of the instance would depend on.
+    pub fn record(&mut self) {
+        let state = self.store.data_mut();
+        state.recording = Some(Recording::new(state.grants.memory.empty_share()));
+    }
+
+    pub fn end_recording(&mut self) -> Option<Recording> {
+        self.store.data_mut().recording.take()
+    }
+
+    /// Starts PHP but no application, and puts these scripts in its opcache.
+    pub async fn precompile(&mut self, scripts: Vec<Vec<u8>>) -> Result<(), Failure> {
+        let limit = self.allowance();
+        let call = async |store: &Accessor<State>, guest: &Guest| {
+            scheduler::run_alone(store, limit, guest.call_precompile(store, scripts)).await
+        };
+        let readiness = self.drive(call).await?;
+        self.capacity(readiness).map(drop)
+    }
+
+    /// Leaves the instance ready to become an image.
+    pub async fn freeze(&mut self) -> anyhow::Result<Frozen> {
+        // Native stacks are not in an image.
+        ensure!(!self.store.data().tasks.has_fibers(), "a Fiber is suspended, and a snapshot cannot keep it");
+        let limit = self.allowance();
+        let (start, length) =
+            self.drive(async |store, guest| scheduler::run_alone(store, limit, guest.call_freeze(store)).await).await?;
+        self.measure_memory().await?;
+        let (descriptors, lost) = self.store.data().descriptors.keep();
+        Ok(Frozen { lasting: start as usize..start as usize + length as usize, descriptors, lost })
+    }
+
+    async fn measure_memory(&mut self) -> anyhow::Result<()> {
+        self.store.set_hostcall_fuel(usize::MAX);
+        let ((whole, _),) = self.layout.call_async(&mut self.store, (0,)).await?;
+        self.final_size = memory::locate_again(&mut self.store, &whole)? / WASM_PAGE * WASM_PAGE;
+        Ok(())
+    }
+
+    /// Empty unless the instance is ready to become an image.
+    pub fn memory(&mut self) -> &[u8] {
+        self.store.data_mut().memory.bytes(self.final_size)
+    }
+}

@@ -1,0 +1,59 @@
+//! The ways in which an instance can end badly.
+
+use crate::capability::State;
+use crate::capability::process::Exit;
+use std::fmt;
+
+/// Why an instance is of no more use.
+#[derive(Debug)]
+pub enum Failure {
+    /// It went on past a time limit, which this setting raises.
+    Overdue(&'static str),
+    /// It has met the limit on memory that this setting raises.
+    OutOfMemory(&'static str),
+    /// This setting leaves no room for another instance.
+    NoRoom(&'static str),
+    /// The tenant's settings change what the base image has already done.
+    NeedsBlankImage,
+    /// PHP did not start, or the worker script ended before its loop.
+    NotReady,
+    Exited(u8),
+    Trapped(String),
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Overdue(setting) => write!(formatter, "PHP did not stop at its time limit ({setting})"),
+            Self::OutOfMemory(setting) => write!(formatter, "the tenant is out of memory ({setting})"),
+            Self::NoRoom(setting) => write!(formatter, "there is no room for another instance ({setting})"),
+            Self::NeedsBlankImage => write!(formatter, "PHP cannot take these settings once it has started"),
+            Self::NotReady => {
+                write!(formatter, "PHP did not start, or the worker script ended before its request loop")
+            }
+            Self::Exited(status) => Exit(*status).fmt(formatter),
+            Self::Trapped(trap) => write!(formatter, "PHP crashed: {trap}"),
+        }
+    }
+}
+
+impl std::error::Error for Failure {}
+
+impl Failure {
+    pub(super) fn of(error: wasmtime::Error, state: &State) -> Self {
+        match error.downcast::<Self>() {
+            Ok(failure) => failure,
+            Err(_) if let Some(setting) = state.memory.exhausted() => Self::OutOfMemory(setting),
+            Err(error) => match error.downcast_ref::<Exit>() {
+                Some(Exit(status)) => Self::Exited(*status),
+                None => Self::Trapped(format!("{}{}", error.root_cause(), innermost_functions(&error))),
+            },
+        }
+    }
+}
+
+fn innermost_functions(error: &wasmtime::Error) -> String {
+    let frames = error.downcast_ref::<wasmtime::WasmBacktrace>().map_or(&[][..], |backtrace| backtrace.frames());
+    let names: Vec<_> = frames.iter().filter_map(|frame| frame.func_name()).take(8).collect();
+    if names.is_empty() { String::new() } else { format!(", in {}", names.join(" < ")) }
+}

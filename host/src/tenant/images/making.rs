@@ -1,0 +1,138 @@
+//! Makes a tenant's image, in an instance that serves no visitor: freed memory would still hold their data.
+
+use super::file::{self, Header};
+use super::key;
+use super::loaded::Loaded;
+use crate::capability::http::Exchange;
+use crate::capability::sources::{MAX_SOURCES, Recording};
+use crate::config::Mode;
+use crate::runtime::{Instance, Intake};
+use crate::telemetry::tenant_log;
+use crate::tenant::admit;
+use crate::tenant::member::start_from_shared_image;
+use crate::tenant::pool::Pool;
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use chrono::Utc;
+use futures_util::future::{FutureExt, join};
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Instant;
+
+/// Each call of the guest has a request's time, which is plenty for so many.
+const SCRIPTS_IN_A_CALL: usize = 32;
+
+/// For a tenant that has no limit on its memory.
+const MAX_IMAGE_BYTES: u64 = 1 << 30;
+
+type Scripts = BTreeSet<Vec<u8>>;
+
+/// Also stores it, unless the tenant has gone meanwhile.
+pub async fn make(pool: &Arc<Pool>, mut scripts: Scripts) -> Result<Arc<Loaded>> {
+    let (start, begun, config) = (Instant::now(), Utc::now().timestamp(), &pool.grants.config);
+    let is_snapshot = config.site.mode == Mode::Snapshot;
+    let warned = |fault| tenant_log!(pool.grants.log, WARN, event = "warmup_failed", "no warm-up: {fault:#}");
+    let mut instance = prepared(pool, &scripts).await?;
+    if !config.site.warmup.is_empty() {
+        let is_warm = warm_up(pool, &mut instance).await.map_err(warned).is_ok();
+        // Other images get only the scripts that the warm-up has needed, and none of its state or connections.
+        if !is_warm || !is_snapshot {
+            scripts.extend(instance.end_recording().iter().flat_map(Recording::reusable_scripts).cloned());
+            drop(instance);
+            instance = prepared(pool, &scripts).await?;
+        }
+    }
+    let image = store(pool, instance, begun).await?;
+    let (bytes, scripts, took) = (image.bytes, image.sources.reusable_scripts().count(), start.elapsed());
+    tenant_log!(pool.grants.log, INFO, event = "image_made", bytes, scripts, ?took, "made an image");
+    Ok(image)
+}
+
+/// An instance with `scripts` compiled and, in snapshot mode, the application booted.
+async fn prepared(pool: &Arc<Pool>, scripts: &Scripts) -> Result<Instance> {
+    let started = start_from_shared_image(pool, 0, |instance| {
+        instance.record();
+        instance.precompile(Vec::new()).boxed()
+    });
+    let (mut instance, (), _) = started.await?;
+    let (is_snapshot, files) = (pool.grants.config.site.mode == Mode::Snapshot, pool.folders.open()?);
+    // A cache that requests rewrite would have the application booted again each time.
+    let is_wanted = |path: &&Vec<u8>| !is_snapshot || files.is_read_only(OsStr::from_bytes(path).as_ref());
+    for batch in Vec::from_iter(scripts).chunks(SCRIPTS_IN_A_CALL) {
+        instance.precompile(batch.iter().copied().filter(is_wanted).cloned().collect()).await?;
+    }
+    if is_snapshot {
+        instance.boot().await?;
+    }
+    Ok(instance)
+}
+
+struct Listed(std::vec::IntoIter<Exchange>);
+
+impl Intake for Listed {
+    fn poll_next(&mut self, _: &mut std::task::Context, _: bool) -> Poll<Option<Exchange>> {
+        Poll::Ready(self.0.next())
+    }
+
+    fn withdraw(&mut self) {}
+
+    fn leave(&mut self) {}
+}
+
+async fn warm_up(pool: &Arc<Pool>, instance: &mut Instance) -> Result<()> {
+    let config = &pool.grants.config;
+    if config.site.mode != Mode::Snapshot {
+        instance.boot().await?;
+    }
+    let requests = (pool.images.warmup_requests)(config, &*pool.folders.open()?)?;
+    for (url, request) in config.site.warmup.iter().zip(requests) {
+        let admission = admit(&pool.grants, &pool.images.warmups).map_err(|_| anyhow!("no room for {url}"))?;
+        let (exchange, reply) = Exchange::new(request, &pool.grants, admission.0);
+        let serve = async { instance.serve(&mut Listed(vec![exchange].into_iter()), 1).await };
+        let status = async { reply.await.ok().map(|reply| reply.map_or_else(|status| status, |page| page.status())) };
+        match join(serve, status).await {
+            (Ok(None), Some(status)) if !status.is_server_error() => {}
+            (Ok(None), Some(status)) => bail!("{url} has answered {status}"),
+            (Ok(_), _) => bail!("{url} has ended the worker"),
+            (Err(failure), _) => bail!("at {url}, {failure}"),
+        }
+    }
+    Ok(())
+}
+
+async fn store(pool: &Arc<Pool>, mut instance: Instance, begun: i64) -> Result<Arc<Loaded>> {
+    let frozen = instance.freeze().await?;
+    for what in &frozen.lost {
+        let advice = "open it in the request, or be ready to open it again";
+        tenant_log!(pool.grants.log, WARN, event = "closed_in_image", "{what} reads as closed in the image: {advice}");
+    }
+    let pool = pool.clone();
+    let write = move || {
+        let (start, config, files) = (Instant::now(), &pool.grants.config, pool.folders.open()?);
+        let sources = instance.end_recording().and_then(|recording| recording.finish(&files));
+        let sources = sources.with_context(|| format!("it has looked at over {MAX_SOURCES} paths"))?;
+        let memory = instance.memory();
+        let extents = pool.shared.runtime.extents_of(memory);
+        let bytes: u64 = extents.iter().map(|extent| extent.len() as u64).sum();
+        let most = config.limits.memory.unwrap_or(MAX_IMAGE_BYTES);
+        ensure!(bytes <= most, "the image would have {bytes} bytes, and may have {most} (limits.memory)");
+        let header = Header {
+            key: key(&pool),
+            begun,
+            size: memory.len(),
+            extents,
+            lasting: frozen.lasting,
+            descriptors: frozen.descriptors,
+            sources,
+        };
+        let folder = config.files.image.parent().context("there is no state folder")?;
+        let written = file::write(folder, memory, &header).context("cannot write to the state folder")?;
+        pool.lane.charge(start);
+        let (file, number) = pool.images.publish(&pool, written)?;
+        file::trim(folder, pool.shared.image_budget)?;
+        Loaded::new(&pool, file, header, number)
+    };
+    tokio::task::spawn_blocking(write).await?
+}

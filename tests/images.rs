@@ -1,0 +1,169 @@
+//! Tenants' images: when they are made, what they hold, and that a wrong one is never run.
+
+use crate::support::{Server, Tenant, at_once, eventually};
+use serde_json::json;
+use std::fs;
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::PathBuf;
+
+const PARTS: usize = 20;
+
+/// With these, only a new image can make a change show.
+const TRUSTING: &str = "ini = { opcache.validate_timestamps = 0, opcache.file_update_protection = 0 }";
+
+/// Its `/parts.php` says how many of its parts it found compiled, and what the first returns.
+fn serve(top: &str, tenants: &[Tenant], keys: &str) -> Server {
+    let tenants: Vec<_> = tenants.iter().map(|tenant| tenant.clone().with(TRUSTING).with("enabled = false")).collect();
+    let server = Server::with_top(top, &tenants, &[]);
+    for name in tenants.iter().map(Tenant::name) {
+        // Each declares the same function, and is about 100 KB in opcache.
+        let filler: String = (0..2000).map(|number| format!("$a[{number}] = $b . 'x';")).collect();
+        for part in 0..PARTS {
+            let code = format!(
+                "<?php if (isset($never)) {{ function twice() {{}} }} fn () => function () {{ {filler} }}; return 'old';"
+            );
+            server.write(&format!("{name}/parts/{part}.php"), &code);
+        }
+        let page = "<?php $parts = glob('/app/parts/*'); $found = count(array_filter($parts, 'opcache_is_script_cached'));
+            usleep($_GET['sleep'] ?? 0); echo json_encode([$found, array_map(fn ($part) => require $part, $parts)[0]]);";
+        server.write(&format!("{name}/parts.php"), page);
+    }
+    server.edit_manifest(|text| text.replace("enabled = false", keys));
+    assert!(server.kraal(&["reload"]).0);
+    server
+}
+
+const WARMUP: &str = "warmup = ['/parts.php']";
+
+fn warmed(tenant: Tenant) -> Server {
+    let server = serve("", &[tenant], WARMUP);
+    server.await_line("event", "image_made");
+    server
+}
+
+fn image_file(server: &Server, tenant: &str) -> PathBuf {
+    server.folder.path().join("state/images").join(tenant)
+}
+
+#[test]
+fn in_every_mode_the_first_request_finds_its_scripts_compiled_also_after_a_restart() {
+    for tenant in [Tenant::classic(), Tenant::worker(), Tenant::frankenphp(), Tenant::snapshot()] {
+        let mut server = warmed(tenant);
+        for _ in ["made", "stored"] {
+            assert_eq!(server.get("/parts.php").json(), json!([PARTS, "old"]));
+            assert_eq!(server.await_line("event", "instance_started")["image"], "own");
+            server.start_again();
+        }
+        assert!(server.get("/parts.php").status == 200 && server.lines("event", "image_made").is_empty());
+    }
+}
+
+#[test]
+fn each_worker_runs_its_own_bootstrap_on_top_of_the_image() {
+    let server = warmed(Tenant::worker());
+    let counts = [(); 2].map(|()| server.evaluate("return OxPHP\\Server\\Worker::current()->requestCount();"));
+    assert_eq!(counts, [1, 2]);
+}
+
+#[test]
+fn a_busy_tenant_comes_to_share_one_opcache_that_holds_nothing_of_a_visitors() {
+    let server = serve("", &[Tenant::classic().with("env.KEY = 'the-tenants-secret'")], "");
+    let visit = || server.request("/parts.php?sleep=50000").header("Cookie", "a=a-visitors-secret").send().json();
+    assert_eq!(visit(), json!([0, "old"]));
+    server.await_line("event", "image_made");
+    at_once(4, |_| assert_eq!(visit(), json!([PARTS, "old"])));
+
+    let (path, holds) = (image_file(&server, "classic"), |image: &[u8], text: &[u8]| {
+        image.windows(text.len()).any(|part| part == text)
+    });
+    let image = fs::read(&path).unwrap();
+    assert!(holds(&image, b"the-tenants-secret") && !holds(&image, b"a-visitors-secret"));
+    assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
+    // ICU's data alone has 30 MB.
+    assert!(image.len() < 28 << 20, "{} bytes", image.len());
+
+    let used = "foreach (glob('/app/parts/*') as $part) require $part;
+        return [getrusage()['ru_maxrss'] << 10, array_sum(array_column(opcache_get_status()['scripts'], 'memory_consumption'))];";
+    let [own, shared]: [u64; 2] = serde_json::from_value(server.evaluate(used)).unwrap();
+    assert!(own < shared, "the instance has {own} bytes of its own, and its scripts take {shared}");
+}
+
+#[test]
+fn an_image_whose_code_has_changed_is_not_run_and_is_made_again() {
+    let mut server = warmed(Tenant::classic());
+    server.write("classic/parts/0.php", "<?php return 'new';");
+    assert_eq!(server.get("/parts.php").json()[1], "new");
+    server.await_lines(2, "event", "image_made");
+    server.start_again();
+    assert_eq!(server.get("/parts.php").json(), json!([PARTS, "new"]));
+}
+
+#[test]
+fn an_invalidated_script_is_not_brought_back_by_an_instance_that_starts_later() {
+    let server = warmed(Tenant::new("classic", "site").with("writable = ['.']"));
+    server.evaluate(
+        "file_put_contents('/app/parts/0.php', '<?php return \"new\";'); opcache_invalidate('/app/parts/0.php', true);",
+    );
+    at_once(4, |_| assert_eq!(server.get("/parts.php?sleep=100000").json()[1], "new"));
+}
+
+#[test]
+fn an_image_goes_with_the_settings_that_it_was_made_with_and_on_a_restart() {
+    let server = warmed(Tenant::classic().with("env.KEY = 'first'"));
+    server.edit_manifest(|text| text.replace("first", "second"));
+    assert!(server.kraal(&["reload"]).0);
+    assert_eq!(server.evaluate("return getenv('KEY');"), "second");
+    server.await_lines(2, "event", "image_made");
+    assert!(server.kraal(&["restart", "classic"]).0);
+    server.await_lines(3, "event", "image_made");
+}
+
+#[test]
+fn a_damaged_image_is_not_run_and_is_made_again() {
+    let mut server = warmed(Tenant::snapshot());
+    let damages: [fn(fs::File); 3] = [
+        |file| file.write_all_at(b"damage", 1 << 20).unwrap(),
+        |file| file.set_len(1 << 20).unwrap(),
+        |file| file.set_len(0).unwrap(),
+    ];
+    for damage in damages {
+        damage(fs::File::options().write(true).open(image_file(&server, "snapshot")).unwrap());
+        server.start_again();
+        assert_eq!(server.get("/parts.php").json(), json!([PARTS, "old"]));
+        server.await_line("event", "image_damaged");
+        // With no instance, nothing has the file mapped when it is cut short.
+        server.start_again();
+        std::thread::sleep(std::time::Duration::from_millis(500));
+    }
+}
+
+#[test]
+fn images_keep_within_their_budget_and_a_snapshot_works_with_none() {
+    let tenants = ["one", "two", "three"].map(|name| Tenant::snapshot().named(name));
+    for (budget_mib, fewest) in [(0, 0), (48, 1)] {
+        let server = serve(&format!("server.image_budget = '{budget_mib}MiB'"), &tenants, "");
+        tenants
+            .iter()
+            .for_each(|tenant| assert_eq!(server.request_to(tenant.name(), "/hello.php").send().text(), "hello"));
+        eventually("the images to fit", || {
+            let images = fs::read_dir(server.folder.path().join("state/images")).unwrap();
+            let sizes: Vec<_> = images
+                .flatten()
+                .flat_map(|image| image.metadata())
+                .filter(|image| image.is_file())
+                .map(|image| image.len())
+                .collect();
+            (sizes.len() >= fewest && sizes.iter().sum::<u64>() <= budget_mib << 20).then_some(())
+        });
+    }
+}
+
+#[test]
+fn a_script_of_an_image_can_use_a_class_above_its_declaration() {
+    let server = serve("", &[Tenant::classic()], "");
+    server.write("classic/early.php", "<?php new Plain(); class Plain {}");
+    server.edit_manifest(|text| format!("{text}warmup = ['/early.php']"));
+    assert!(server.kraal(&["reload"]).0);
+    server.await_line("event", "image_made");
+    assert!(server.get("/early.php").status == 200 && server.lines("event", "warmup_failed").is_empty());
+}

@@ -1,0 +1,163 @@
+//! Snapshot mode: each request has a copy of the booted application to itself.
+
+use crate::support::services::keys_for;
+use crate::support::{Server, Tenant, at_once, eventually, mocks};
+use serde_json::{Value, json};
+use std::collections::HashSet;
+
+/// How an application enters each loop, with its handler in `$handle`.
+const LOOPS: [&str; 2] = ["oxphp_worker($handle);", "while (frankenphp_handle_request($handle));"];
+
+/// A tenant whose script runs `boot`, and whose requests evaluate their body among the script's variables.
+fn booted_by(boot: &str, loop_code: &str, keys: &str) -> Server {
+    let server = Tenant::of_site("app")
+        .with("mode = 'snapshot'\nentry = 'worker.php'")
+        .with(keys)
+        .with("enabled = false")
+        .serve();
+    let handle = "function () { extract($GLOBALS); echo json_encode(eval(file_get_contents('php://input'))); }";
+    server.write("app/worker.php", &format!("<?php {boot} $handle = {handle}; {loop_code}"));
+    server.edit_manifest(|text| text.replace("enabled = false", ""));
+    assert!(server.kraal(&["reload"]).0);
+    server
+}
+
+fn with_each_loop(boot: &str, keys: &str, test: impl Fn(&mut Server)) {
+    LOOPS.iter().for_each(|loop_code| test(&mut booted_by(boot, loop_code, keys)));
+}
+
+fn boots(server: &Server) -> usize {
+    server.lines("message", "booting").len()
+}
+
+#[test]
+fn an_application_boots_once_and_no_request_leaves_a_trace() {
+    with_each_loop("error_log('booting'); $seen = new ArrayObject();", "workers = '0:3'", |server| {
+        let leak = "static $calls; $seen[] = str_repeat('x', 5 << 20); $was = [getcwd(), getenv('LEFT'), function_exists('left')];
+            if (true) { function left() {} } chdir('/tmp'); putenv('LEFT=1'); $GLOBALS['files'][] = fopen('/app/hello.php', 'r');
+            return [count($seen), ++$calls, ...$was];";
+        // More than a tenant may have files open, and than go by before all pages are dropped.
+        at_once(3, |_| (0..300).for_each(|_| assert_eq!(server.evaluate(leak), json!([1, 1, "/app", false, false]))));
+        assert!(boots(server) == 1 && server.lines("event", "recycled").is_empty());
+
+        server.start_again();
+        assert!(server.evaluate("return count($seen);") == 0 && boots(server) == 0);
+    });
+}
+
+#[test]
+fn whatever_ends_a_request_the_next_finds_the_application_as_it_booted() {
+    with_each_loop("error_log('booting'); $seen = new ArrayObject();", "limits.request_time = '1s'", |server| {
+        for (ending, status) in [
+            ("exit;", 200),
+            ("throw new Error();", 500),
+            ("trigger_error('no', E_USER_ERROR);", 500),
+            ("for ($a = [];;) $a[] = str_repeat('x', 1 << 20);", 500),
+            ("for (;;);", 504),
+            ("($GLOBALS['f'] = new Fiber(fn () => Fiber::suspend()))->start();", 200),
+        ] {
+            let response = server.request("/").post("text/plain", format!("$seen[] = 1; {ending}")).send();
+            assert_eq!((response.status, server.evaluate("return count($seen);")), (status, json!(0)), "{ending}");
+        }
+        assert_eq!(boots(server), 1);
+    });
+}
+
+#[test]
+fn the_script_goes_on_after_frankenphps_call_in_each_copy() {
+    let script = "function run($handle) { for ($turn = 1; frankenphp_handle_request($handle); $turn++) error_log(\"after $turn\"); }
+        try { run($handle); } finally { error_log('the end'); }";
+    let server = booted_by("", script, "workers = 1");
+    (0..3).for_each(|_| assert_eq!(server.evaluate("return 1;"), 1));
+    server.await_lines(3, "message", "after 1");
+    assert!(server.lines("message", "after 2").is_empty() && server.lines("message", "the end").is_empty());
+}
+
+#[test]
+fn every_generator_of_random_numbers_differs_in_every_copy() {
+    let draw = "function draw() {
+        $key = openssl_pkey_new(['private_key_type' => OPENSSL_KEYTYPE_EC, 'curve_name' => 'prime256v1', 'private_key_bits' => 384, 'config' => '/dev/null']);
+        return [mt_rand(), @lcg_value(), bin2hex(random_bytes(8)), str_shuffle('abcdefghijklmnopqrstuvwxyz'), session_create_id(),
+            bin2hex(openssl_pkey_get_details($key)['ec']['d']), bin2hex(sodium_crypto_box_keypair()),
+            (new SQLite3(':memory:'))->querySingle('SELECT random()')];
+    } draw();";
+    with_each_loop(draw, "workers = 1", |server| {
+        let draws: Vec<_> =
+            (0..4).flat_map(|_| server.evaluate("return draw();").as_array().unwrap().clone()).collect();
+        assert_eq!(draws.iter().map(Value::to_string).collect::<HashSet<_>>().len(), 32, "{draws:?}");
+    });
+}
+
+#[test]
+fn clocks_go_on_in_a_copy_also_after_a_restart() {
+    let mut server = booted_by("usleep(300_000); $then = [hrtime(true) / 1e9, microtime(true)];", LOOPS[0], "");
+    let ages = "return [hrtime(true) / 1e9 - $then[0], microtime(true) - $then[1], $_SERVER['REQUEST_TIME_FLOAT'] - $then[1]];";
+    server.evaluate(ages);
+    server.start_again();
+    let ages: Vec<f64> = serde_json::from_value(server.evaluate(ages)).unwrap();
+    assert!(ages.iter().all(|age| *age > 0.0 && (age - ages[1]).abs() < 0.25), "{ages:?}");
+}
+
+#[test]
+fn a_file_of_the_boot_is_opened_again_and_a_connection_or_a_lock_reads_as_closed() {
+    let echo = mocks::tcp(mocks::echo);
+    let boot = "$log = fopen('/app/data/log', 'a'); stream_set_read_buffer($text = fopen('/app/worker.php', 'r'), 0);
+        fread($text, 2); flock($locked = fopen('/app/data/lock', 'c'), LOCK_EX); $temporary = tmpfile(); $socket = fsockopen(getenv('HOST'), getenv('PORT'));";
+    let server = booted_by(boot, LOOPS[0], &keys_for(echo));
+    let code = "return [fwrite($log, 'a'), fread($text, 3), @fwrite($locked, 'a'), @fwrite($temporary, 'a'), @fwrite($socket, 'a'), fread($socket, 1), feof($socket)];";
+    (0..2).for_each(|_| assert_eq!(server.evaluate(code), json!([1, "php", false, false, false, "", true])));
+    assert_eq!(std::fs::read_to_string(server.path("data/log")).unwrap(), "aa");
+    server.await_line("message", &format!("the connection to {echo} reads as closed"));
+    server.await_line("message", "the locked file /app/data/lock reads as closed");
+}
+
+#[test]
+fn a_snapshot_that_cannot_be_taken_gives_503_and_the_reason() {
+    for (script, reason) in [
+        ("array_map('frankenphp_handle_request', [$handle]);", "a built-in function's callback"),
+        ("foreach ((fn () => yield frankenphp_handle_request($handle))() as $_);", "a generator"),
+        ("(new Fiber('oxphp_worker'))->start($handle);", "inside a Fiber"),
+        ("($fiber = new Fiber('Fiber::suspend'))->start(); oxphp_worker($handle);", "a Fiber is suspended"),
+        ("", "ended before its request loop"),
+    ] {
+        let server = booted_by("", script, "");
+        assert_eq!(server.get("/").status, 503, "{script}");
+        server.await_line("message", reason);
+    }
+}
+
+#[test]
+fn a_change_to_what_the_boot_has_read_or_looked_for_boots_it_again() {
+    let boot =
+        "error_log('booting'); $setting = @file_get_contents('/app/setting'); @file_get_contents('/app/data/count');";
+    let server = booted_by(boot, LOOPS[1], "workers = 1");
+    server.await_line("event", "image_made");
+    for setting in ["new", "two"] {
+        server.write("app/setting", setting);
+        eventually("the change to show", || (server.evaluate("return $setting ?? 0;") == setting).then_some(()));
+    }
+    let before = boots(&server);
+    server.write("app/data/count", "1");
+    server.evaluate("opcache_invalidate(__FILE__);");
+    assert!(server.evaluate("return $setting;") == "two" && boots(&server) == before);
+}
+
+#[test]
+fn a_warm_up_is_in_the_snapshot_unless_it_fails() {
+    let script = "$seen = []; $handle = function () use (&$seen) {
+        $seen[] = ($_SERVER['HTTPS'] ?? 'off') . \" $_SERVER[HTTP_HOST]$_SERVER[REQUEST_URI]\";
+        echo json_encode(isset($_GET['fail']) ? throw new Error() : $seen);
+    };";
+    for (warmup, seen) in [
+        ("['/a?b', 'https://shop.example/']", json!(["off app/a?b", "on shop.example/", "off app/"])),
+        ("['/a', '/?fail']", json!(["off app/"])),
+    ] {
+        for loop_code in LOOPS {
+            let server = booted_by("", &format!("{script} {loop_code}"), "");
+            server.edit_manifest(|text| format!("{text}warmup = {warmup}"));
+            assert!(server.kraal(&["reload"]).0);
+            (0..2).for_each(|_| assert_eq!(server.get("/").json(), seen));
+            assert_eq!(server.lines("event", "warmup_failed").len(), usize::from(warmup.contains("fail")));
+        }
+    }
+}
