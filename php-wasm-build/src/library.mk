@@ -9,5 +9,10 @@ $(ARCHIVE): $(OBJECTS)
 %.c.o: %.c
 	$(CC) $(FLAGS) -c $< -o $@
 
-%.cpp.o: %.cpp
-	$(CXX) $(FLAGS) -c $< -o $@
+# Parsing these for each file would take two thirds of the time.
+library.pch:
+	printf '#include <%s>\n' atomic cmath condition_variable functional limits memory mutex string string_view utility >$@.h
+	$(CXX) $(FLAGS) -fpch-instantiate-templates -x c++-header $@.h -o $@
+
+%.cpp.o: %.cpp library.pch
+	$(CXX) $(FLAGS) -include-pch library.pch -c $< -o $@
