@@ -17,6 +17,7 @@ mod peer;
 #[allow(dead_code, unused_imports, reason = "the tests use more of it")]
 #[path = "../tests/support/mod.rs"]
 mod support;
+mod tasks;
 
 use comparison::{Contender, compare, own_kraal};
 use load::Target;
@@ -26,12 +27,13 @@ use support::process::copy_folder;
 use support::services::keys_for;
 use support::{Server, checkout, eventually, mocks};
 
-const BENCHMARKS: [(&str, fn()); 12] = [
+const BENCHMARKS: [(&str, fn()); 13] = [
     ("pages", pages),
     ("frameworks", applications::frameworks),
     ("wordpress", applications::wordpress),
     ("interpreter", interpreter::run),
     ("backend", backend),
+    ("tasks", tasks::run),
     ("parked", parked),
     ("memory", memory),
     ("neighbours", neighbours::run),

@@ -1,6 +1,7 @@
 // The exports of wit/guest.wit, by hand because wit-bindgen cannot make stackful ones.
 //
 // Each starts on a borrowed stack, so none may have a frame: see task/stack.h.
+#include "extension/extension.h"
 #include "host.h"
 #include "sapi/sapi.h"
 #include "task/task.h"
@@ -98,7 +99,7 @@ static void boot(void) {
     take_settings();
     if (readiness != ONE_REQUEST_AT_A_TIME || !settings.worker.is_some || loop_is_entered()) {
         return_from_boot(readiness);
-    } else if (!loop_run_script(announce_loop)) {
+    } else if (!loop_run_script(settings_are_of_async_worker() ? async_worker_run : NULL, announce_loop)) {
         return_from_boot(FAILED);
     }
 }
@@ -115,7 +116,7 @@ static void handle(void) {
 
 EXPORT("[async-lift-stackful]handle") void export_handle(uint32_t task) {
     static host_http_list_bytes_t no_headers;
-    if (!task_run(task, handle)) host_http_respond(503, &no_headers);
+    if (!task_run(task, handle) && !settings_are_of_async_worker()) host_http_respond(503, &no_headers);
     return_from_handle();
 }
 

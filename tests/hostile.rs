@@ -26,6 +26,7 @@ fn withstand(trouble: impl FnOnce(&Server)) {
         format!("limits = {{ memory = '{LIMIT_MIB}MiB', disk = '8MiB', request_time = '1s', stream_time = '1s' }}");
     let echo = mocks::tcp(mocks::echo);
     let hostile = Tenant::new("hostile", "hostile").with("entry = 'index.php'\nwritable = ['data']").with(&limits);
+    let hostile = hostile.with("async_workers = 2");
     let tenants = [hostile.with(&keys_for(echo)), Tenant::new("neighbour", "hostile").with("entry = 'index.php'")];
     let resolver = mocks::Resolver::start(0).address.to_string();
     let variables = [("KRAAL_GUEST", GUEST.to_str().unwrap()), ("RESOLVERS", &resolver)];
@@ -51,7 +52,8 @@ fn provoke(server: &Server, query: &str) {
 #[test]
 fn the_hostile_guest_calls_every_import() {
     let source = fs::read_to_string(checkout().join("tests/fixtures/hostile/guest.c")).unwrap();
-    let wit = fs::read_to_string(checkout().join("wit/guest.wit")).unwrap();
+    let files = fs::read_dir(checkout().join("wit")).unwrap().map(|entry| entry.unwrap().path());
+    let wit: String = files.filter(|path| path.is_file()).map(|path| fs::read_to_string(path).unwrap()).collect();
     let mut imports = 0;
     for interface in wit.split("\ninterface ").skip(1) {
         let functions =
@@ -62,7 +64,7 @@ fn the_hostile_guest_calls_every_import() {
             imports += 1;
         }
     }
-    assert!(imports > 50);
+    assert!(imports > 100);
 }
 
 #[test]
@@ -92,6 +94,12 @@ fn each_flood_meets_its_limit() {
         ("duplicates", "message", "did not stop at its time limit"),
         ("children", "message", "refused to start PHP"),
         ("cache", "message", "did not stop at its time limit"),
+        ("shared-objects", "limit", "limits.memory"),
+        ("shared-keys", "limit", "limits.memory"),
+        ("shared-values", "limit", "limits.memory"),
+        ("shared-chain", "limit", "limits.memory"),
+        ("staged", "limit", "limits.memory"),
+        ("promises", "limit", "limits.memory"),
         ("spin", "message", "did not stop at its time limit"),
         ("hang", "event", "instance_lost"),
         ("recursion", "message", "call stack exhausted"),

@@ -2,7 +2,9 @@
 
 #![cfg(test)]
 
+mod api;
 mod applications;
+mod async_tasks;
 mod checking;
 mod command_line;
 mod connections;
@@ -24,8 +26,10 @@ mod network;
 mod programs;
 mod quotas;
 mod reloading;
+mod request_object;
 mod sapi;
 mod scale;
+mod shared_state;
 mod snapshots;
 mod support;
 mod wall;

@@ -1,5 +1,6 @@
 #include "apcu/apcu.h"
 #include "extension/extension.h"
+#include "signatures.h"
 #include <ext/standard/php_var.h>
 #include <zend_smart_str.h>
 

@@ -1,9 +1,8 @@
 // What PHP code can call.
 #pragma once
-#include "extension/signatures.h"
+#include "extension/classes.h"
 #include "worker/loop.h"
 #include <ext/spl/spl_exceptions.h>
-#include <zend_exceptions.h>
 
 // OxPHP's interface, which is there on the command line too.
 extern zend_module_entry oxphp_sapi_module_entry;
@@ -19,5 +18,8 @@ bool finish_response(void);
 enum loop_result enter_loop_with(zend_fcall_info_cache *callable, bool is_exclusive);
 #define NOT_A_WORKER_SCRIPT "Only a worker script can enter the request loop, and not from a request"
 
-void worker_class_register(void);
+// The script of an async worker.
+void async_worker_run(void);
+
+void worker_class_note_start(void);
 void worker_class_forget_instance(void);

@@ -1,32 +1,22 @@
 // Functions of PHP-FPM and FrankenPHP that applications look for.
 #include "extension/extension.h"
+#include "signatures.h"
 
 static PHP_FUNCTION(fastcgi_finish_request) {
-    ZEND_PARSE_PARAMETERS_NONE();
+    TAKE_NOTHING();
     RETURN_BOOL(finish_response());
 }
 
-// `HTTP_X_REAL_IP` becomes `X-Real-Ip`, as under PHP-FPM.
 static PHP_FUNCTION(getallheaders) {
-    ZEND_PARSE_PARAMETERS_NONE();
-    array_init(return_value);
-    for (char *name = NULL, *value; CURRENT_EXCHANGE && exchange_next_variable(CURRENT_EXCHANGE, &name, &value);) {
-        bool has_prefix = strncmp(name, "HTTP_", 5) == 0;
-        if (!has_prefix && strncmp(name, "CONTENT_", 8) != 0) continue;
-        char *header = estrdup(has_prefix ? name + 5 : name);
-        for (char *letter = header; *letter; letter++) {
-            bool starts_word = letter == header || letter[-1] == '-';
-            *letter = *letter == '_' ? '-' : starts_word ? *letter : zend_tolower_ascii(*letter);
-        }
-        add_assoc_string(return_value, header, value);
-        efree(header);
-    }
+    TAKE_NOTHING();
+    if (!CURRENT_EXCHANGE) RETURN_EMPTY_ARRAY();
+    exchange_list_headers(CURRENT_EXCHANGE, true, return_value);
 }
 
 static PHP_FUNCTION(frankenphp_handle_request) {
     zend_fcall_info call;
     zend_fcall_info_cache callable;
-    if (zend_parse_parameters(ZEND_NUM_ARGS(), "F", &call, &callable) == FAILURE) RETURN_THROWS();
+    TAKE("F", &call, &callable);
     enum loop_result result = enter_loop_with(&callable, true);
     if (result == LOOP_REFUSED) zend_throw_exception(spl_ce_RuntimeException, NOT_A_WORKER_SCRIPT, 0);
     if (result == LOOP_EXITED) zend_throw_unwind_exit();

@@ -56,6 +56,7 @@ bool base_image_prepare(void) {
 }
 
 static bool is_too_late(void) {
+    if (settings.lacks_shared_state) return true;
     for (size_t i = 0; i < settings.ini.len; i++) {
         host_string_t name = settings.ini.ptr[i].f0;
         bool is_of_the_system = directive(name) && directive(name)->modifiable == ZEND_INI_SYSTEM;

@@ -22,9 +22,28 @@ char *exchange_variable(const struct exchange *exchange, const char *wanted) {
     return NULL;
 }
 
+void exchange_list_headers(const struct exchange *exchange, bool with_capitals, zval *headers) {
+    array_init(headers);
+    for (char *name = NULL, *value; exchange_next_variable(exchange, &name, &value);) {
+        bool has_prefix = strncmp(name, "HTTP_", 5) == 0;
+        if (!has_prefix && strncmp(name, "CONTENT_", 8) != 0) continue;
+        char *header = estrdup(has_prefix ? name + 5 : name);
+        for (char *letter = header; *letter; letter++) {
+            bool is_capital = with_capitals && (letter == header || letter[-1] == '-');
+            *letter = *letter == '_' ? '-' : is_capital ? *letter : zend_tolower_ascii(*letter);
+        }
+        add_assoc_string(headers, header, value);
+        efree(header);
+    }
+}
+
+void exchange_open_for_task(struct exchange *exchange) {
+    *exchange = (struct exchange){.number = ++exchanges_opened, .state = EXCHANGE_OF_TASK};
+    SG(server_context) = exchange;
+}
+
 void exchange_open(struct exchange *exchange, void (*stop)(void)) {
-    *exchange = (struct exchange){.state = EXCHANGE_OPEN, .stop = stop};
-    exchanges_opened++;
+    *exchange = (struct exchange){.number = ++exchanges_opened, .state = EXCHANGE_OPEN, .stop = stop};
     host_http_variables(&exchange->variables);
     const char *length = exchange_variable(exchange, "CONTENT_LENGTH");
     SG(server_context) = exchange;
@@ -42,8 +61,12 @@ void exchange_open(struct exchange *exchange, void (*stop)(void)) {
 
 // PHP takes a short count for the end of the body.
 size_t exchange_read(struct exchange *exchange, char *buffer, size_t capacity) {
+    if (exchange->replay) {
+        ssize_t count = php_stream_read(exchange->replay, buffer, capacity);
+        return MAX(count, 0);
+    }
     size_t total = 0;
-    while (total < capacity && exchange->state != EXCHANGE_NO_CLIENT && !exchange->body_failed) {
+    while (total < capacity && exchange_has_client(exchange) && !exchange->body_failed) {
         if (exchange->body_read == exchange->body.len) {
             host_types_bytes_free(&exchange->body);
             exchange->body.len = exchange->body_read = 0;

@@ -8,5 +8,14 @@ extern host_process_configuration_t settings;
 // Fetches the settings, and takes on their environment and working directory.
 void settings_load(void);
 
+// An async worker is a worker with no script.
+static inline bool settings_have_worker_script(void) {
+    return settings.worker.is_some && settings.worker.val.script.len > 0;
+}
+
+static inline bool settings_are_of_async_worker(void) {
+    return settings.worker.is_some && !settings_have_worker_script();
+}
+
 // A copy with a terminator, which is never freed.
 char *settings_text(host_types_bytes_t bytes);

@@ -6,6 +6,10 @@ bool time_limit_report(int type) {
     current_task->interrupted = false;
     host_tasks_cause_t cause;
     if (!host_tasks_interruption(&cause)) return false;
+    if (cause.tag == HOST_TASKS_CAUSE_CANCELLED) {
+        current_task->is_cancelled = true;
+        return false;
+    }
     if (cause.tag == HOST_TASKS_CAUSE_SHUTDOWN) {
         zend_error_at(type, zend_get_executed_filename_ex(), zend_get_executed_lineno(),
                       "Request cancelled (shutdown)");

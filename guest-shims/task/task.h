@@ -19,6 +19,8 @@ struct task {
     // A wait was cut short, and PHP has yet to ask why. Until it does, a call that would block fails instead, or a
     // library that retries would never return.
     bool interrupted;
+    // Nobody awaits this async task any more, and its code has yet to be told.
+    bool is_cancelled;
     // Another task has closed what this one waits on, and may have freed the stream. `resume` then does not return.
     bool lost_descriptor;
     // A worker's request sets these two. Any other task waits alone.

@@ -8,6 +8,7 @@
 #include <php_main.h>
 #include <zend_smart_str.h>
 
+static void (*built_in_script)(void);
 static void (*announce_loop)(bool many_requests);
 static enum { BOOTING, LOOPING, RETIRING, ENDED } phase;
 static const struct handler *handler;
@@ -21,16 +22,28 @@ static void add_variable(smart_str *variables, const char *name, const char *val
     smart_str_appendl_ex(variables, value, strlen(value) + 1, true);
 }
 
-static void run_script(void) {
-    char *path = settings_text(settings.worker.val.script);
+static host_types_bytes_t variables_of_script(const char *path) {
     smart_str variables = {0};
     add_variable(&variables, "SCRIPT_FILENAME", path);
     add_variable(&variables, "SCRIPT_NAME", strrchr(path, '/'));
     add_variable(&variables, "PHP_SELF", strrchr(path, '/'));
     add_variable(&variables, "DOCUMENT_ROOT", settings_text(settings.worker.val.document_root));
     add_variable(&variables, "FRANKENPHP_WORKER", "1");
+    return (host_types_bytes_t){(uint8_t *)ZSTR_VAL(variables.s), ZSTR_LEN(variables.s)};
+}
+
+static void run_file(const char *path) {
+    zend_file_handle script;
+    zend_stream_init_filename(&script, path);
+    script.primary_script = true;
+    php_execute_script(&script);
+    zend_destroy_file_handle(&script);
+}
+
+static void run_script(void) {
+    char *path = built_in_script ? NULL : settings_text(settings.worker.val.script);
     static struct exchange no_client;
-    no_client = (struct exchange){.variables = {(uint8_t *)ZSTR_VAL(variables.s), ZSTR_LEN(variables.s)}};
+    if (path) no_client.variables = variables_of_script(path);
     SG(server_context) = &no_client;
     SG(request_info).path_translated = path;
     SG(sapi_headers).http_response_code = 200;
@@ -41,11 +54,7 @@ static void run_script(void) {
             zend_is_auto_global(ZSTR_KNOWN(ZEND_STR_AUTOGLOBAL_ENV));
             zend_is_auto_global(ZSTR_KNOWN(ZEND_STR_AUTOGLOBAL_SERVER));
             zend_is_auto_global(ZSTR_KNOWN(ZEND_STR_AUTOGLOBAL_REQUEST));
-            zend_file_handle script;
-            zend_stream_init_filename(&script, path);
-            script.primary_script = true;
-            php_execute_script(&script);
-            zend_destroy_file_handle(&script);
+            path ? run_file(path) : built_in_script();
         }
     }
     zend_end_try();
@@ -56,7 +65,8 @@ bool loop_is_entered(void) {
     return phase != BOOTING;
 }
 
-bool loop_run_script(void (*announce)(bool many_requests)) {
+bool loop_run_script(void (*built_in)(void), void (*announce)(bool many_requests)) {
+    built_in_script = built_in;
     announce_loop = announce;
     claims_install();
     failure_install();

@@ -5,7 +5,8 @@
 #include "worker/request.h"
 
 // Runs the script to its end, calling `announce` when it first enters the loop. False if it never did.
-bool loop_run_script(void (*announce)(bool many_requests));
+// `built_in` runs in its place, unless it is NULL.
+bool loop_run_script(void (*built_in)(void), void (*announce)(bool many_requests));
 bool loop_is_entered(void);
 
 // The exports' side.

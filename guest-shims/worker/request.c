@@ -7,6 +7,7 @@
 #include <php_variables.h>
 
 struct request *current_request;
+void (*request_tidy_up)(void);
 
 // By task id.
 static HashTable *in_flight;
@@ -23,7 +24,7 @@ static void resume(struct task *task) {
     current_request = request_in_flight(task->id);
     globals_resume(&current_request->globals);
     // The flag is the worker's, and another request may have cleared it meanwhile.
-    if (current_request->must_stop || task->interrupted || ZEND_HAS_OOM())
+    if (current_request->must_stop || task->interrupted || task->is_cancelled || ZEND_HAS_OOM())
         zend_atomic_bool_store_ex(&EG(vm_interrupt), true);
     if (task->lost_descriptor) {
         task->lost_descriptor = false;
@@ -73,10 +74,19 @@ static void start_up(void) {
 }
 
 static void call_handler(void) {
+    if (current_request->handler->run_task) return current_request->handler->run_task();
     zval result;
     ZVAL_UNDEF(&result);
     zend_call_known_fcc(&current_request->handler->callable, &result, 0, NULL, NULL);
     zval_ptr_dtor(&result);
+}
+
+static void call_shutdown_functions(void) {
+    if (!current_request->handler->run_task) php_call_shutdown_functions();
+}
+
+static void tidy_up(void) {
+    if (request_tidy_up) request_tidy_up();
 }
 
 // Collecting after every request would cost more than many a request does. But one that was cut short has probably
@@ -118,10 +128,11 @@ static void close_body(void) {
 // In the order of `php_request_shutdown`. One that fails does not keep the next from running.
 // clang-format off
 static void (*const shutdown_steps[])(void) = {
-    php_call_shutdown_functions,
+    call_shutdown_functions,
     php_free_shutdown_functions,
     abandoned_release,
     collect_own_garbage,
+    tidy_up,
     php_output_end_all,
     save_session,
     php_output_deactivate,
@@ -146,7 +157,8 @@ void request_serve(struct request *request, const struct handler *handler) {
 
     globals_begin(&request->globals);
     start_executor(request);
-    exchange_open(&request->exchange, failure_stop_soon);
+    handler->run_task ? exchange_open_for_task(&request->exchange)
+                      : exchange_open(&request->exchange, failure_stop_soon);
     failure_run_step(start_up);
     if (request->outcome == OUTCOME_COMPLETED && !request->exchange.body_failed) failure_run_step(call_handler);
     for (size_t i = 0; i < sizeof shutdown_steps / sizeof *shutdown_steps; i++) failure_run_step(shutdown_steps[i]);

@@ -16,6 +16,8 @@ enum outcome {
 
 struct handler {
     zend_fcall_info_cache callable;
+    // In an async worker, this is called instead.
+    void (*run_task)(void);
     // Under `frankenphp_handle_request`: one request at a time, whose settings last.
     bool is_exclusive;
 };
@@ -49,6 +51,9 @@ extern struct request *current_request;
 // The request of this worker that has the task `id`, if it is still in flight.
 struct request *request_in_flight(uint32_t id);
 uint32_t request_count_in_flight(void);
+
+// If it is set, it runs as each request ends, after its shutdown functions.
+extern void (*request_tidy_up)(void);
 
 void request_serve(struct request *request, const struct handler *handler);
 

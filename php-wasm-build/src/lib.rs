@@ -10,6 +10,7 @@ mod libraries;
 mod php;
 mod recipes;
 mod shims;
+mod signatures;
 mod source;
 mod toolchain;
 
@@ -24,7 +25,7 @@ use toolchain::Toolchain;
 pub const VARIABLES: [&str; 2] = [cache::VARIABLE, toolchain::SDK_VARIABLE];
 
 /// The parts of the checkout that a build reads, beside this crate's code.
-pub const FOLDERS: [&str; 3] = ["guest-shims", "wit", "php-wasm-build/patches"];
+pub const FOLDERS: [&str; 4] = ["guest-shims", "stubs", "wit", "php-wasm-build/patches"];
 
 /// A built guest. Its code and its memory are apart, so that the code is compiled once for any number of images.
 pub struct Guest {

@@ -4,6 +4,7 @@ use crate::cache::{Cache, files_below};
 use crate::command::run;
 use crate::libraries::Library;
 use crate::php::{self, Php};
+use crate::signatures;
 use crate::toolchain::Toolchain;
 use anyhow::Result;
 use rayon::prelude::*;
@@ -40,7 +41,8 @@ pub fn link(cache: &Cache, toolchain: &Toolchain, php: &Php, libraries: &[Librar
     let shims = crate::checkout().join("guest-shims");
     let wit = crate::checkout().join("wit");
     let inputs = php.inputs.clone().folder(&shims)?.folder(&wit)?.text(include_str!("shims.rs"));
-    let inputs = inputs.text(COMPILE_FLAGS.join(" "));
+    let signatures = signatures::generate(cache)?;
+    let inputs = inputs.text(COMPILE_FLAGS.join(" ")).file(&signatures.join(signatures::HEADER))?;
     let folder = cache.step("shims", &inputs, |folder| {
         write_bindings(&wit, folder)?;
         let sources = files_below(&shims)?.into_iter().filter(|path| path.extension() == Some("c".as_ref()));
@@ -49,7 +51,7 @@ pub fn link(cache: &Cache, toolchain: &Toolchain, php: &Php, libraries: &[Librar
             let object = folder.join(format!("{index}.o"));
             let mut clang = toolchain.clang();
             clang.args(COMPILE_FLAGS).arg("-iquote").arg(&shims).arg("-iquote").arg(folder);
-            clang.arg("-I").arg(php.tree.join(php::HEADERS));
+            clang.arg("-I").arg(php.tree.join(php::HEADERS)).arg("-isystem").arg(&signatures);
             for headers in ["", "main", "Zend", "TSRM", "ext", "ext/mysqlnd", "ext/date/lib", "ext/mbstring/libmbfl"] {
                 clang.arg("-isystem").arg(php.tree.join(headers));
             }

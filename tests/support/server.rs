@@ -186,6 +186,25 @@ impl Server {
         self.evaluate_in(self.host, code)
     }
 
+    /// As `evaluate_in`, but the code is in a file, so that its closures can be async tasks. It can use `api/check.php`.
+    pub fn script_in(&self, host: &str, code: &str) -> Request {
+        let name = format!("script-{}.php", fastrand::u64(..));
+        let shared = "use OxPHP\\Shared\\{Channel, Counter, Flag, Map, Mutex, Once, Pool, Registry};";
+        let script =
+            format!("<?php {shared} require_once 'api/check.php'; echo json_encode((function () {{ {code} }})());");
+        self.write(&format!("{host}/{name}"), &script);
+        self.request_to(host, &format!("/{name}"))
+    }
+
+    pub fn script(&self, code: &str) -> Request {
+        self.script_in(self.host, code)
+    }
+
+    #[track_caller]
+    pub fn run(&self, code: &str) -> Value {
+        self.script(code).send().json()
+    }
+
     #[track_caller]
     pub fn assert_refused(&self, function: &str, arguments: &[&str], reason: &str) {
         let result = self.call(function, arguments);

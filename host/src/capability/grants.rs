@@ -3,8 +3,10 @@
 use super::cache::Cache;
 use super::files::Disk;
 use super::mail::Sent;
+use super::promises::Queue;
 use super::quota::Quota;
 use super::scripts::{Compiled, Journal};
+use super::shared::Space;
 use super::sockets::Network;
 use super::tasks::Stopping;
 use crate::config;
@@ -12,6 +14,7 @@ use crate::telemetry::TenantLog;
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use tokio::sync::{Notify, Semaphore};
 
 /// How many threads of the blocking pool one tenant may keep waiting on the disk.
@@ -74,6 +77,10 @@ pub struct Grants {
     pub(super) processes: Arc<Quota>,
     pub(super) syncs: Arc<Semaphore>,
     pub(super) cache: Mutex<Cache>,
+    pub space: Arc<Space>,
+    pub calls: Queue,
+    /// Whether an instance has found that it cannot start from the base image.
+    pub needs_blank_image: AtomicBool,
     pub(super) scripts: Mutex<Journal>,
     pub compiled: Mutex<Compiled>,
     pub(super) mail_sent: Mutex<Sent>,
@@ -97,6 +104,9 @@ impl Grants {
             open_files: Quota::new("limits.open_files", limits.open_files).within(&descriptors).into(),
             processes: Quota::new("limits.processes", limits.processes).into(),
             cache: Mutex::new(Cache::new(&memory, limits.memory)),
+            space: Space::new(&config, &memory, log.clone()),
+            calls: Queue::new(&config.pool),
+            needs_blank_image: AtomicBool::new(false),
             scripts: Mutex::default(),
             compiled: Compiled::new(memory.empty_share()).into(),
             mail_sent: Mutex::default(),

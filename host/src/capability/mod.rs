@@ -15,8 +15,10 @@ pub mod memory;
 pub mod meter;
 pub mod process;
 pub mod programs;
+pub mod promises;
 pub mod quota;
 mod scripts;
+pub mod shared;
 pub mod sockets;
 pub mod sources;
 mod system;
@@ -24,17 +26,19 @@ pub mod tasks;
 
 pub use grants::{Commons, Grants};
 
+use crate::config::Mode;
 use descriptors::Descriptors;
 use files::Namespace;
 use memory::{Image, Memory};
 use meter::Meter;
 use process::{Process, Role};
 use programs::{Children, Launch};
+use shared::Holdings;
 use sockets::Resolved;
 use sources::Recording;
 use std::sync::Arc;
 use std::time::Instant;
-use tasks::Tasks;
+use tasks::{Allowance, TaskId, Tasks};
 use wasmtime::component::{HasSelf, Linker};
 
 pub mod wit {
@@ -53,11 +57,18 @@ pub mod wit {
             "kraal:guest/sockets.query": trappable,
             "kraal:guest/programs.await-end": trappable,
             "kraal:guest/mail.send": trappable,
+            "kraal:guest/promises": trappable,
+            "kraal:guest/shared.lock": trappable,
+            "kraal:guest/shared.unlock": trappable,
+            "kraal:guest/shared.use-slot": trappable,
+            "kraal:guest/shared.wait": trappable,
         },
     });
 
     pub use self::kraal::guest::types::Error;
-    pub use self::kraal::guest::{cache, descriptors, files, http, mail, process, programs, scripts, sockets, tasks};
+    pub use self::kraal::guest::{
+        cache, descriptors, files, http, mail, process, programs, promises, scripts, shared, sockets, tasks,
+    };
 }
 
 /// All that the host holds for one instance: the data of its `Store`.
@@ -71,6 +82,7 @@ pub struct State {
     pub recording: Option<Recording>,
     pub files: Arc<Namespace>,
     pub descriptors: Descriptors,
+    pub holdings: Holdings,
     resolved: Resolved,
     launcher: Box<dyn Launch>,
     /// A server's writes are logged as they come, since each may be another request's.
@@ -93,7 +105,7 @@ impl State {
         let mut state = Self {
             recording: None,
             descriptors: match &mut role {
-                Role::Server { .. } => Descriptors::to_log(),
+                Role::Server { .. } | Role::AsyncWorker { .. } => Descriptors::to_log(),
                 Role::CommandLine(program) => std::mem::take(&mut program.streams),
             },
             job_output: matches!(role, Role::CommandLine(_)).then(|| job_output::JobOutput::new(grants.log.clone())),
@@ -103,6 +115,7 @@ impl State {
             process: Process { role, exit_reason: None },
             tasks: Tasks::new(meter.clone()),
             memory: Memory::new(&grants, meter.clone(), image.clone()),
+            holdings: Holdings::new(grants.space.clone(), grants.memory.clone()),
             resolved: Resolved::default(),
             started: Instant::now(),
             grants,
@@ -113,9 +126,29 @@ impl State {
         state
     }
 
+    /// How the instance treats its tasks. An async worker is a worker, whatever serves its tenant's requests.
+    pub fn mode(&self) -> Mode {
+        if let Role::AsyncWorker { .. } = self.process.role { Mode::Worker } else { self.grants.config.site.mode }
+    }
+
+    /// For a program or an async task that the current task starts.
+    fn allowance_to_pass_on(&self) -> Allowance {
+        match &self.process.role {
+            Role::CommandLine(program) => program.allowance,
+            _ => self.tasks.allowance_of_call().unwrap_or_else(|| Allowance::of_request(&self.grants.config.limits)),
+        }
+    }
+
+    /// Call it when the task's export has returned.
+    pub fn end_task(&mut self, id: TaskId) -> wasmtime::Result<()> {
+        self.holdings.end_task(id);
+        self.tasks.end(id)
+    }
+
     /// Makes this a new copy of its image. That is much quicker than another instance.
     pub fn rewind(&mut self) -> wasmtime::Result<()> {
         self.memory.rewind()?;
+        self.holdings.clear();
         (self.children, self.resolved, self.process.exit_reason) = Default::default();
         self.memory.image().clone().descriptors.iter().for_each(|kept| self.restore_descriptors(kept));
         Ok(())
@@ -138,5 +171,7 @@ pub fn add_to_linker(linker: &mut Linker<State>) -> wasmtime::Result<()> {
     wit::mail::add_to_linker::<_, Host>(linker, |state| state)?;
     wit::cache::add_to_linker::<_, Host>(linker, |state| state)?;
     wit::scripts::add_to_linker::<_, Host>(linker, |state| state)?;
+    wit::shared::add_to_linker::<_, Host>(linker, |state| state)?;
+    wit::promises::add_to_linker::<_, Host>(linker, |state| state)?;
     memory::add_to_linker(linker)
 }

@@ -18,6 +18,9 @@ pub enum Role {
     Server {
         index: u32,
     },
+    AsyncWorker {
+        index: u32,
+    },
     CommandLine(Box<Program>),
 }
 
@@ -96,7 +99,7 @@ fn ini(config: &config::Tenant, role: &Role) -> Vec<(String, String)> {
         ini.extend(config.outbound.mysql_socket().map(|path| (name, path.to_owned())));
     }
     match role {
-        Role::Server { .. } => {
+        Role::Server { .. } | Role::AsyncWorker { .. } => {
             ini.extend(
                 [("display_errors", "0"), ("log_errors", "1"), ("register_argc_argv", "0")]
                     .map(|(name, value)| (name, value.into())),
@@ -110,15 +113,23 @@ fn ini(config: &config::Tenant, role: &Role) -> Vec<(String, String)> {
 }
 
 fn worker(config: &config::Tenant) -> Option<process::Worker> {
-    let config::Hooks { sleep, streams, net } = config.pool.runtime_hooks;
-    let hooks = [(sleep, process::Hooks::SLEEP), (streams, process::Hooks::STREAMS), (net, process::Hooks::NET)];
     Some(process::Worker {
         script: bytes(config.site.entry.as_ref().filter(|_| config.site.mode != Mode::Classic)?),
         is_snapshot: config.site.mode == Mode::Snapshot,
+        ..async_worker(config)
+    })
+}
+
+fn async_worker(config: &config::Tenant) -> process::Worker {
+    let config::Hooks { sleep, streams, net } = config.pool.runtime_hooks;
+    let hooks = [(sleep, process::Hooks::SLEEP), (streams, process::Hooks::STREAMS), (net, process::Hooks::NET)];
+    process::Worker {
+        script: Vec::new(),
+        is_snapshot: false,
         document_root: bytes(&config.site.document_root),
         hooks: hooks.into_iter().filter(|(on, _)| *on).fold(process::Hooks::empty(), |all, (_, hook)| all | hook),
         max_heap: u64::from(config.pool.worker_max_memory_mib) << 20,
-    })
+    }
 }
 
 /// All of a tenant's settings that its image can depend on.
@@ -127,7 +138,8 @@ pub fn fingerprint(config: &config::Tenant) -> String {
     let user = (rustix::process::geteuid(), rustix::process::getegid());
     let ini = ini(config, &Role::Server { index: 0 });
     let routing = (&site.document_root, &site.entry, &site.warmup, hosts);
-    format!("{:?}", (ini, worker(config), env, pool.superglobals_enabled, user, files, routing))
+    let switches = (pool.superglobals_enabled, config.shared.shared_enabled, pool.async_workers > 0);
+    format!("{:?}", (ini, worker(config), env, switches, user, files, routing))
 }
 
 impl process::Host for State {
@@ -135,6 +147,7 @@ impl process::Host for State {
         let config = &self.grants.config;
         let (index, worker, program) = match &self.process.role {
             Role::Server { index } => (*index, worker(config), None),
+            Role::AsyncWorker { index } => (*index, Some(async_worker(config)), None),
             Role::CommandLine(program) => (0, None, Some(&**program)),
         };
         let tenants = || {
@@ -157,6 +170,8 @@ impl process::Host for State {
             group: rustix::process::getegid().as_raw(),
             index,
             superglobals: config.pool.superglobals_enabled,
+            lacks_shared_state: !config.shared.shared_enabled,
+            has_async_workers: config.pool.async_workers > 0,
             worker,
         }
     }

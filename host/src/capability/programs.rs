@@ -2,7 +2,7 @@
 
 use super::descriptors::Descriptors;
 use super::process::{Program, Role};
-use super::tasks::{Allowance, wait};
+use super::tasks::wait;
 use super::wit::{Error, programs};
 use super::{Grants, Host, State, files::Namespace};
 use futures_util::future::{BoxFuture, FutureExt};
@@ -26,6 +26,8 @@ const BYTES_FOR_AN_ARGUMENT: usize = 48;
 pub trait Launch: Send + Sync {
     /// Gives its exit status.
     fn run(&self, grants: Arc<Grants>, files: Arc<Namespace>, role: Role) -> BoxFuture<'static, u8>;
+
+    fn start_async_worker(&self, grants: Arc<Grants>, files: Arc<Namespace>, index: u32);
 
     fn spawn(&self, task: BoxFuture<'static, ()>);
 }
@@ -55,7 +57,7 @@ impl programs::Host for State {
         directory: Vec<u8>,
         streams: Vec<Option<u32>>,
     ) -> Result<u32, Error> {
-        let Grants { processes, memory, log, config, .. } = &*self.grants;
+        let Grants { processes, memory, log, .. } = &*self.grants;
         let bytes: usize = arguments
             .iter()
             .chain(&environment)
@@ -67,10 +69,7 @@ impl programs::Host for State {
             .and_then(|one| Some((one, memory.take_for(bytes as u64, log, "to start PHP")?)));
         let shares = shares.ok_or(Error::Again)?;
         let streams = streams.iter().take(MAX_STREAMS).map(|number| self.descriptors.get((*number)?).ok().cloned());
-        let allowance = match &self.process.role {
-            Role::Server { .. } => Allowance::of_request(&config.limits),
-            Role::CommandLine(parent) => parent.allowance,
-        };
+        let allowance = self.allowance_to_pass_on();
         let id = new_process_id();
         let role = Role::CommandLine(Box::new(Program {
             arguments,

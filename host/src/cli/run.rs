@@ -4,6 +4,7 @@ use super::wall::{self, Account};
 use crate::capability::files::Namespace;
 use crate::capability::process::{Program, Role};
 use crate::capability::sockets::Network;
+use crate::capability::tasks::TIME_TO_UNWIND;
 use crate::capability::{Commons, Grants};
 use crate::config::{self, Config, Manifest, Mount, OutboundRule};
 use crate::runtime::{CRASHED, Launcher, Runtime};
@@ -13,6 +14,8 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
+use tokio::runtime::Builder;
 
 #[derive(clap::Args)]
 #[command(
@@ -94,7 +97,7 @@ pub fn separate(words: Vec<OsString>) -> (Vec<OsString>, Vec<OsString>) {
 pub fn run(arguments: Arguments, for_php: Vec<OsString>) -> Result<ExitCode> {
     telemetry::log_to_stderr();
     let Arguments { manifest, tenant, dir, allow_outbound, account, .. } = arguments;
-    let runtime = Runtime::new()?;
+    let (runtime, cpus) = (Runtime::new()?, config::cpus());
     let temporary = manifest.is_none().then(wall::temporary_state).transpose()?;
     let mut config = match (manifest.zip(tenant), &temporary) {
         (Some((manifest, name)), _) => only_tenant(&manifest, &name, &account)?,
@@ -118,10 +121,24 @@ pub fn run(arguments: Arguments, for_php: Vec<OsString>) -> Result<ExitCode> {
     let role = Role::CommandLine(Program::as_this_process(&for_php)?.into());
     // Taking the code apart would only delay the exit.
     std::mem::forget(runtime.clone());
-    let php = Launcher { runtime, lane: None }.command(grants, files, role);
+    let php = Launcher { runtime, lane: None, base: None }.command(grants.clone(), files, role);
+    let php = async {
+        let ended = php.await;
+        // Its end has cancelled those that it did not await.
+        let start = Instant::now();
+        while grants.calls.has_calls() && start.elapsed() < TIME_TO_UNWIND {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        ended
+    };
+    let mut threads = Builder::new_current_thread();
+    if grants.config.pool.async_workers > 0 {
+        threads = Builder::new_multi_thread();
+        threads.worker_threads(cpus);
+    }
 
     // A signal comes here too, so that the private /tmp is removed.
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+    threads.enable_all().build()?.block_on(async {
         let status = tokio::select! {
             signal = super::stop_signal()? => 128 + signal,
             ended = php => ended.inspect_err(|failure| eprintln!("kraal: {failure}")).unwrap_or(CRASHED),

@@ -3,9 +3,10 @@
 use super::form::{Finite, Settings, settings};
 use super::node::Origin;
 use super::values::{Cores, Count, Hooks, Mode, Seconds, Size, Switch, Time, Workers};
-use super::{ErrorPages, HostPattern, Job, Outbound, Redirect, Relay, Rewrite, Tls, Web, deny};
+use super::{ErrorPages, HostPattern, Job, Outbound, Redirect, Relay, Rewrite, SharedState, Tls, Web, deny};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::num::NonZero;
 use std::path::{Component, Path, PathBuf};
 
 #[derive(Clone, PartialEq)]
@@ -21,6 +22,7 @@ pub struct Tenant {
     pub web: Web,
     pub tls: Tls,
     pub pool: Pool,
+    pub shared: SharedState,
     pub env: Vec<(OsString, OsString)>,
     pub ini: Vec<(String, String)>,
     pub outbound: Outbound,
@@ -57,6 +59,7 @@ impl Tenant {
             web: Web::defaults(),
             tls: Tls::Servers,
             pool: Pool::defaults(),
+            shared: SharedState::defaults(),
             env: Vec::new(),
             ini: Vec::new(),
             outbound: Outbound::Only(Vec::new()),
@@ -177,6 +180,27 @@ settings! {
         runtime_hooks: Hooks = "",
         /// Off: `$_GET` is empty, and `$_SERVER` has only the time.
         superglobals_enabled: Switch = "true",
+        /// The most instances for `oxphp_async()`, which throws if there are none.
+        async_workers: Count<0, 1024> = "0",
+        /// How many async tasks may wait for a worker; 0 is 64 for each.
+        async_queue_capacity: Count<0> = "0",
+        /// How many async tasks one worker runs at once; 0 is 256.
+        async_max_fibers: Count<0> = "256",
+    }
+}
+
+impl Pool {
+    pub fn async_queue(&self) -> usize {
+        NonZero::new(self.async_queue_capacity).map_or(self.async_workers * 64, NonZero::get) as usize
+    }
+
+    pub fn async_fibers(&self) -> u32 {
+        NonZero::new(self.async_max_fibers).map_or(256, NonZero::get)
+    }
+
+    /// Queued and running. So each task that is awaited by another has a fiber to run on.
+    pub fn async_in_flight(&self) -> u64 {
+        u64::from(self.async_fibers()) * u64::from(self.async_workers)
     }
 }
 

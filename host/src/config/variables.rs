@@ -6,8 +6,8 @@ use super::tenant::{Declared, Pool};
 use super::values::{Switch, cpus};
 use super::web::check_link_target;
 use super::{
-    Config, ErrorPages, Files, HostPattern, Mode, Mount, Outbound, OutboundRule, Problems, Reach, Server, Site, Tenant,
-    Web, Weight, former_variables,
+    Config, ErrorPages, Files, HostPattern, Mode, Mount, Outbound, OutboundRule, Problems, Reach, Server, SharedState,
+    Site, Tenant, Web, Weight, former_variables,
 };
 use anyhow::{Context, Result};
 use std::env;
@@ -213,6 +213,7 @@ fn unlimited_tenant(folder: PathBuf, outbound: Outbound, state: &Path, problems:
             working_directory: folder,
         },
         pool,
+        shared: read::<SharedState>(&[], problems).0,
         // The tenant's temporary folder is /tmp, wherever the host's is.
         env: env::vars_os().filter(|(name, _)| name != "TMPDIR").collect(),
         outbound,

@@ -1,6 +1,6 @@
 //! Where a tenant's instances come from, and which threads they run on.
 
-use super::{Failure, Instance, Lane, Runtime};
+use super::{Failure, Instance, Lane, Runtime, Spares, async_worker};
 use crate::capability::Grants;
 use crate::capability::files::Namespace;
 use crate::capability::process::Role;
@@ -8,18 +8,46 @@ use crate::capability::programs::Launch;
 use crate::telemetry::tenant_log;
 use futures_util::future::{BoxFuture, FutureExt};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// The status of a native PHP that has crashed with SIGABRT.
 pub const CRASHED: u8 = 134;
+
+/// With less memory left than this, another instance would only die, and might take one that is serving with it.
+pub const MEMORY_TO_START: u64 = 4 << 20;
 
 #[derive(Clone)]
 pub struct Launcher {
     pub runtime: Arc<Runtime>,
     /// With none, the current Tokio runtime's threads.
     pub lane: Option<Arc<Lane>>,
+    /// The image with PHP's modules started, and instances of it.
+    pub base: Option<Arc<Spares>>,
 }
 
 impl Launcher {
+    /// From the base image, unless `begin` finds that the tenant's settings need the blank one. Also says which it was.
+    pub async fn start<R>(
+        &self,
+        grants: &Arc<Grants>,
+        files: &Arc<Namespace>,
+        role: impl Fn() -> Role,
+        begin: for<'a> fn(&'a mut Instance) -> BoxFuture<'a, Result<R, Failure>>,
+    ) -> Result<(Instance, R, &'static str), Failure> {
+        grants.memory.has_room(MEMORY_TO_START).map_err(Failure::NoRoom)?;
+        if let Some(base) = self.base.as_ref().filter(|_| !grants.needs_blank_image.load(Relaxed)) {
+            let mut instance = base.instance_for(self, grants.clone(), files.clone(), role()).await?;
+            match begin(&mut instance).await {
+                Err(Failure::NeedsBlankImage) => grants.needs_blank_image.store(true, Relaxed),
+                begun => return Ok((instance, begun?, "base")),
+            }
+        }
+        let mut instance =
+            Instance::new(self, &self.runtime.blank_image, grants.clone(), files.clone(), role()).await?;
+        let begun = begin(&mut instance).await?;
+        Ok((instance, begun, "blank"))
+    }
+
     pub async fn command(self, grants: Arc<Grants>, files: Arc<Namespace>, role: Role) -> Result<u8, Failure> {
         Instance::new(&self, &self.runtime.blank_image, grants, files, role).await?.run().await
     }
@@ -31,6 +59,10 @@ impl Launch for Launcher {
         let report =
             move |failure: &Failure| tenant_log!(log, ERROR, event = "instance_lost", "lost a program: {failure}");
         ended.map(move |ended| ended.inspect_err(report).unwrap_or(CRASHED)).boxed()
+    }
+
+    fn start_async_worker(&self, grants: Arc<Grants>, files: Arc<Namespace>, index: u32) {
+        self.spawn(async_worker::live(self.clone(), grants, files, index).boxed());
     }
 
     fn spawn(&self, task: BoxFuture<'static, ()>) {

@@ -1,5 +1,6 @@
 //! Runs guests on Wasmtime.
 
+mod async_worker;
 mod embedded;
 mod engine;
 mod executor;
@@ -14,6 +15,6 @@ mod ticker;
 pub use engine::Runtime;
 pub use executor::{Executor, Lane};
 pub use instance::{Failure, Instance};
-pub use launcher::{CRASHED, Launcher};
-pub use scheduler::Intake;
+pub use launcher::{CRASHED, Launcher, MEMORY_TO_START};
+pub use scheduler::{IdleTimer, Intake};
 pub use spares::Spares;

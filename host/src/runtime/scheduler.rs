@@ -5,30 +5,58 @@
 
 use super::instance::judge;
 use crate::capability::State;
-use crate::capability::http::Exchange;
-use crate::capability::tasks::{Allowance, TaskId};
+use crate::capability::tasks::{Allowance, TaskId, Work};
 use crate::capability::wit::Guest;
 use crate::capability::wit::process::ExitReason;
 use crate::config::Mode;
 use futures_util::future::poll_fn;
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
-use tokio::time::{Interval, MissedTickBehavior};
+use tokio::time::{Interval, MissedTickBehavior, Sleep};
 use wasmtime::component::Accessor;
 use wasmtime::{AsContextMut, Result};
 
-/// Where an instance gets its requests.
+/// Where an instance gets its requests, or its async tasks.
 pub trait Intake: Send {
+    type Work: Into<Work>;
+
     /// Offers the instance for one more. `None` says that there will be no more.
-    fn poll_next(&mut self, context: &mut Context, is_idle: bool) -> Poll<Option<Exchange>>;
+    fn poll_next(&mut self, context: &mut Context, is_idle: bool) -> Poll<Option<Self::Work>>;
 
     /// Takes back the offer, if one stands.
     fn withdraw(&mut self);
 
     /// Says that the instance will take no more, and may be replaced at once.
     fn leave(&mut self);
+}
+
+/// Sees that an instance is woken when it has idled too long. It is set again only when it rings, not for each request.
+pub struct IdleTimer {
+    limit: Duration,
+    since: Option<tokio::time::Instant>,
+    timer: Pin<Box<Sleep>>,
+}
+
+impl IdleTimer {
+    pub fn new(limit: Duration) -> Self {
+        Self { limit, since: None, timer: Box::pin(tokio::time::sleep(limit)) }
+    }
+
+    /// Since when the instance has idled, which it does now.
+    pub fn since(&mut self, context: &mut Context) -> tokio::time::Instant {
+        let since = *self.since.get_or_insert_with(tokio::time::Instant::now);
+        while self.timer.as_mut().poll(context).is_ready() {
+            let start = if since.elapsed() < self.limit { since } else { tokio::time::Instant::now() };
+            self.timer.as_mut().reset(start + self.limit);
+        }
+        since
+    }
+
+    pub fn reset(&mut self) {
+        self.since = None;
+    }
 }
 
 /// Ticks judge a guest that runs, and its waits end by themselves. This catches one that does neither, having
@@ -60,10 +88,10 @@ impl Watchdog {
     }
 }
 
-fn begin(store: &Accessor<State>, exchange: Option<Exchange>, allowance: Allowance) -> TaskId {
+fn begin(store: &Accessor<State>, work: Work, allowance: Allowance) -> TaskId {
     store.with(|mut access| {
         let tasks = &mut access.get().tasks;
-        let (id, threads) = (tasks.begin(exchange, allowance), tasks.thread_limit());
+        let (id, threads) = (tasks.begin(work, allowance), tasks.thread_limit());
         access.as_context_mut().set_max_component_handles(threads);
         id
     })
@@ -75,14 +103,14 @@ pub async fn run_alone<R>(
     allowance: Allowance,
     call: impl Future<Output = Result<R>>,
 ) -> Result<R> {
-    let id = begin(store, None, allowance);
+    let id = begin(store, Work::default(), allowance);
     let (mut call, mut watchdog) = (pin!(call), Watchdog::default());
     let result = poll_fn(|context| {
         watchdog.check(store, context)?;
         call.as_mut().poll(context)
     });
     let result = result.await?;
-    store.with(|mut access| access.get().tasks.end(id))?;
+    store.with(|mut access| access.get().end_task(id))?;
     Ok(result)
 }
 
@@ -113,7 +141,7 @@ pub async fn serve(store: &Accessor<State>, guest: &Guest, intake: &mut impl Int
                 return Poll::Pending;
             }
             match std::task::ready!(intake.poll_next(context, requests.is_empty())) {
-                Some(exchange) => requests.push(handle(begin(store, Some(exchange), allowance))),
+                Some(work) => requests.push(handle(begin(store, work.into(), allowance))),
                 None => is_leaving = true,
             }
         }
@@ -122,10 +150,14 @@ pub async fn serve(store: &Accessor<State>, guest: &Guest, intake: &mut impl Int
 }
 
 fn end(state: &mut State, id: TaskId, is_idle: bool) -> Result<()> {
-    state.tasks.end(id)?;
-    let mode = state.grants.config.site.mode;
+    state.end_task(id)?;
+    let mode = state.mode();
     if mode == Mode::Snapshot && state.recording.is_none() && !state.tasks.has_fibers() {
         state.rewind()?;
+    }
+    // A fatal error can keep PHP from giving back a reference or a slot.
+    if mode == Mode::Classic {
+        state.holdings.clear();
     }
     if is_idle {
         state.memory.settle();

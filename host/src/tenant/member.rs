@@ -3,22 +3,15 @@
 use super::images::{self, Origin};
 use super::pool::{Pool, Setback};
 use crate::capability::http::Exchange;
-use crate::capability::memory::Image;
 use crate::capability::process::Role;
 use crate::capability::wit::process::ExitReason;
 use crate::config::Mode;
-use crate::runtime::{Failure, Instance, Intake};
+use crate::runtime::{Failure, IdleTimer, Instance, Intake, MEMORY_TO_START};
 use crate::telemetry::tenant_log;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
-use tokio::time::{Instant, Sleep};
-
-/// With less memory left than this, another instance would only die, and might take one that is serving with it.
-const MEMORY_TO_START: u64 = 4 << 20;
 
 /// Boxed, since it can come to start another.
 pub fn live(pool: Arc<Pool>, index: u32) -> BoxFuture<'static, ()> {
@@ -69,41 +62,17 @@ async fn serve(mut seat: Seat, mut instance: Instance, capacity: usize) -> Resul
 async fn start(pool: &Arc<Pool>, index: u32) -> anyhow::Result<(Instance, usize, &'static str, Origin)> {
     pool.grants.memory.has_room(MEMORY_TO_START).map_err(Failure::NoRoom)?;
     let origin = Origin::choose(pool).await?;
+    let (launcher, files, role) = (pool.launcher(), pool.folders.open()?, || Role::Server { index });
     if let Some(own) = &origin.own {
-        let mut instance = instantiate(pool, index, &own.image).await?;
+        let mut instance = Instance::new(&launcher, &own.image, pool.grants.clone(), files.clone(), role()).await?;
         // The instance hears of changed scripts only from its start on. A snapshot is looked at before each request.
         if pool.grants.config.site.mode == Mode::Snapshot || own.is_fresh(pool).await {
             let capacity = instance.boot().await?;
             return Ok((instance, capacity, "own", origin));
         }
     }
-    let (instance, capacity, image) = start_from_shared_image(pool, index, |instance| instance.boot().boxed()).await?;
+    let (instance, capacity, image) = launcher.start(&pool.grants, &files, role, |new| new.boot().boxed()).await?;
     Ok((instance, capacity, image, origin))
-}
-
-async fn instantiate(pool: &Pool, index: u32, image: &Arc<Image>) -> anyhow::Result<Instance> {
-    let (files, role) = (pool.folders.open()?, Role::Server { index });
-    Ok(Instance::new(&pool.launcher(), image, pool.grants.clone(), files, role).await?)
-}
-
-/// From the base image, unless `begin` finds that the tenant's settings need the blank one. Also says which it was.
-pub async fn start_from_shared_image<R>(
-    pool: &Pool,
-    index: u32,
-    begin: for<'a> fn(&'a mut Instance) -> BoxFuture<'a, Result<R, Failure>>,
-) -> anyhow::Result<(Instance, R, &'static str)> {
-    let runtime = &pool.shared.runtime;
-    if let Some(base) = pool.shared.base.get().filter(|_| !pool.needs_blank_image.load(Relaxed)) {
-        let (grants, files) = (pool.grants.clone(), pool.folders.open()?);
-        let mut instance = base.instance_for(&pool.launcher(), grants, files, Role::Server { index }).await?;
-        match begin(&mut instance).await {
-            Err(Failure::NeedsBlankImage) => pool.needs_blank_image.store(true, Relaxed),
-            begun => return Ok((instance, begun?, "base")),
-        }
-    }
-    let mut instance = instantiate(pool, index, &runtime.blank_image).await?;
-    let begun = begin(&mut instance).await?;
-    Ok((instance, begun, "blank"))
 }
 
 /// An instance's hold on its place in the pool.
@@ -112,8 +81,7 @@ struct Seat {
     index: u32,
     origin: Origin,
     standing: Standing,
-    idle_since: Option<Instant>,
-    idle_timer: Pin<Box<Sleep>>,
+    idle: IdleTimer,
 }
 
 #[derive(PartialEq)]
@@ -125,25 +93,14 @@ enum Standing {
 
 impl Seat {
     fn new(pool: Arc<Pool>, index: u32, origin: Origin) -> Self {
-        let idle_timer = Box::pin(tokio::time::sleep(pool.grants.config.pool.php_workers_idle_seconds));
-        Self { pool, index, origin, standing: Standing::Offered, idle_since: None, idle_timer }
-    }
-
-    /// Sees that the instance is woken when it has idled too long. The timer is set again only when it rings, not for
-    /// each request.
-    fn idle(&mut self, context: &mut Context) -> Instant {
-        let idle_time = self.pool.grants.config.pool.php_workers_idle_seconds;
-        let since = *self.idle_since.get_or_insert_with(Instant::now);
-        while self.idle_timer.poll_unpin(context).is_ready() {
-            self.idle_timer
-                .as_mut()
-                .reset(if since.elapsed() < idle_time { since } else { Instant::now() } + idle_time);
-        }
-        since
+        let idle = IdleTimer::new(pool.grants.config.pool.php_workers_idle_seconds);
+        Self { pool, index, origin, standing: Standing::Offered, idle }
     }
 }
 
 impl Intake for Seat {
+    type Work = Exchange;
+
     fn poll_next(&mut self, context: &mut Context, is_idle: bool) -> Poll<Option<Exchange>> {
         images::heed_news(&self.pool);
         match self.origin.poll_is_outdated(&self.pool, context) {
@@ -157,7 +114,7 @@ impl Intake for Seat {
                 return Poll::Pending;
             }
         }
-        let idle_since = is_idle.then(|| self.idle(context));
+        let idle_since = is_idle.then(|| self.idle.since(context));
         let next = self.pool.take(self.index, context.waker(), idle_since);
         self.standing = match next {
             Poll::Pending => Standing::Offered,
@@ -165,7 +122,7 @@ impl Intake for Seat {
             Poll::Ready(None) => Standing::Left,
         };
         if next.is_ready() {
-            self.idle_since = None;
+            self.idle.reset();
         }
         next
     }

@@ -14,7 +14,6 @@ use hyper::StatusCode;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 use tokio::time::Instant;
@@ -36,8 +35,6 @@ pub struct Pool {
     pub members: TaskTracker,
     pub halted: CancellationToken,
     pub closed: CancellationToken,
-    /// Whether an instance has found that it cannot start from the base image.
-    pub needs_blank_image: AtomicBool,
     pub lane: Arc<Lane>,
     state: Mutex<State>,
 }
@@ -113,7 +110,6 @@ impl Pool {
             members: TaskTracker::new(),
             halted: CancellationToken::new(),
             closed: CancellationToken::new(),
-            needs_blank_image: AtomicBool::new(false),
             lane: shared.executor.lane(grants.config.limits.cpu),
             state: Mutex::new(State {
                 queue: Queue::new(&grants.config.web),
@@ -136,7 +132,8 @@ impl Pool {
     }
 
     pub fn launcher(&self) -> Launcher {
-        Launcher { runtime: self.shared.runtime.clone(), lane: Some(self.lane.clone()) }
+        let Shared { runtime, base, .. } = &*self.shared;
+        Launcher { runtime: runtime.clone(), lane: Some(self.lane.clone()), base: base.get().cloned() }
     }
 
     /// Runs work that is of no use once the tenant has gone.
@@ -165,6 +162,7 @@ impl Pool {
 
     pub fn close(self: &Arc<Self>) {
         self.change(|state| state.is_closed = true);
+        self.grants.calls.dismiss(true);
         self.closed.cancel();
         self.members.close();
     }

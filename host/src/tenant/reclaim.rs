@@ -47,6 +47,7 @@ fn reclaim(shared: &Shared) -> bool {
     let pools: Vec<_> = shared.awake.0.lock().values().cloned().collect();
     let mut idle = Vec::new();
     for pool in pools.iter().filter(|pool| is_server_tight || pool.grants.memory.is_tight()) {
+        pool.grants.calls.dismiss(false);
         // A tenant's last instance keeps none of its others from starting.
         let spare = pool.spare_instances(usize::from(!is_server_tight));
         idle.extend(spare.into_iter().map(|(since, index)| (since, index, pool)));

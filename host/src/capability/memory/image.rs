@@ -3,6 +3,7 @@
 //! Instances map the parts copy-on-write, and so share what they do not change.
 
 use crate::capability::descriptors::KeptDescriptor;
+use crate::capability::shared::Pinned;
 use bytes::Bytes;
 use memmap2::Mmap;
 use std::fs::File;
@@ -51,11 +52,12 @@ pub struct Image {
     pub lasting: Range<usize>,
     /// By number, if they are other than an instance's first.
     pub descriptors: Option<Vec<Option<KeptDescriptor>>>,
+    pub pinned: Option<Pinned>,
 }
 
 impl Image {
     pub fn new(size: usize, parts: Vec<Part>) -> Self {
-        Self { size, parts, lasting: 0..0, descriptors: None }
+        Self { size, parts, lasting: 0..0, descriptors: None, pinned: None }
     }
 
     /// So many bytes of its first part.

@@ -13,6 +13,9 @@ const GRACES: u8 = 3;
 /// queued does not count, so a busy machine ends no instance.
 const PATIENCE: Duration = Duration::from_secs(1);
 
+/// How long an async task may go on once it is cancelled, for its `finally` blocks.
+pub const TIME_TO_UNWIND: Duration = Duration::from_secs(5);
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limit {
     pub at: Instant,
@@ -63,6 +66,7 @@ pub struct Deadline {
     /// From the moment at which it was used up.
     cpu: Option<Limit>,
     shutdown: Option<Limit>,
+    unwinding: Option<Limit>,
     stage: Stage,
     run_while_overdue: Duration,
 }
@@ -76,6 +80,7 @@ impl Deadline {
             cpu_used: Duration::ZERO,
             cpu: None,
             shutdown: None,
+            unwinding: None,
             stage: Stage::Running { own: None },
             run_while_overdue: Duration::ZERO,
         };
@@ -101,12 +106,18 @@ impl Deadline {
         is_running
     }
 
+    /// For an async task that has been told that it is cancelled.
+    pub fn leave_time_to_unwind(&mut self, now: Instant) {
+        self.unwinding = Some(Limit { at: now + TIME_TO_UNWIND, length: TIME_TO_UNWIND, setting: "cancellation" });
+    }
+
     /// The limit that comes next.
     pub fn next(&self) -> Option<Limit> {
         match self.stage {
-            Stage::Running { own } => {
-                [self.tenants, own, self.cpu, self.shutdown].into_iter().flatten().min_by_key(|limit| limit.at)
-            }
+            Stage::Running { own } => [self.tenants, own, self.cpu, self.shutdown, self.unwinding]
+                .into_iter()
+                .flatten()
+                .min_by_key(|limit| limit.at),
             Stage::Grace { passed, until, .. } => Some(Limit { at: until, ..passed }),
         }
     }

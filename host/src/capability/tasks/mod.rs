@@ -4,13 +4,14 @@ mod deadline;
 mod stopping;
 mod wait;
 
-pub use deadline::{Allowance, Verdict};
+pub use deadline::{Allowance, TIME_TO_UNWIND, Verdict};
 pub use stopping::Stopping;
-pub(super) use wait::wait;
+pub(super) use wait::{wait, wait_at_most};
 
 use super::http::Exchange;
 use super::meter::Meter;
 use super::process::Role;
+use super::promises::{Call, Promises};
 use super::quota::Share;
 use super::wit::tasks::Cause;
 use super::wit::{self, Error};
@@ -28,10 +29,30 @@ use wasmtime::{AsContextMut, Result, ensure, format_err};
 
 pub type TaskId = u32;
 
+/// What a task is for. Booting, retiring and the command line are for neither.
+#[derive(Default)]
+pub struct Work {
+    exchange: Option<Exchange>,
+    call: Option<Call>,
+}
+
+impl From<Exchange> for Work {
+    fn from(exchange: Exchange) -> Self {
+        Self { exchange: Some(exchange), call: None }
+    }
+}
+
+impl From<Call> for Work {
+    fn from(call: Call) -> Self {
+        Self { exchange: None, call: Some(call) }
+    }
+}
+
 struct Task {
     deadline: Deadline,
-    /// Booting, retiring and the command line have none.
     exchange: Option<Exchange>,
+    call: Option<Call>,
+    promises: Promises,
     /// Ends the wait that the task is in.
     alarm: Option<oneshot::Sender<()>>,
     /// When to report it as stuck, unless that has been done.
@@ -82,17 +103,18 @@ impl Tasks {
     }
 
     /// Adds a task and gives it the turn, which must be free.
-    pub fn begin(&mut self, exchange: Option<Exchange>, allowance: Allowance) -> TaskId {
+    pub fn begin(&mut self, Work { exchange, call }: Work, allowance: Allowance) -> TaskId {
         self.last_id = self.last_id.wrapping_add(1);
         let now = Instant::now();
-        let deadline = Deadline::new(now, allowance);
-        self.all.insert(self.last_id, Task { deadline, exchange, alarm: None, stuck_at: Some(now + STUCK_AFTER) });
+        let deadline = Deadline::new(now, call.as_ref().map_or(allowance, |call| call.allowance));
+        let (promises, stuck_at) = (Promises::default(), Some(now + STUCK_AFTER));
+        self.all.insert(self.last_id, Task { deadline, exchange, call, promises, alarm: None, stuck_at });
         self.give_turn(self.last_id);
         self.last_id
     }
 
     /// Removes a task whose export has returned, and completes its response.
-    pub fn end(&mut self, id: TaskId) -> Result<()> {
+    pub(super) fn end(&mut self, id: TaskId) -> Result<()> {
         ensure!(self.turn == Some(id), "a task returned out of turn");
         self.turn = None;
         self.released_stacks.retain(|(latest, _)| id.wrapping_sub(*latest).cast_signed() <= 0);
@@ -146,7 +168,10 @@ impl Tasks {
     fn judge(&mut self, now: Instant, held_up: Duration) -> Verdict {
         let ran = self.charge_turn(now) + held_up;
         match self.current() {
-            Ok(task) => task.deadline.judge(now, ran),
+            Ok(task) => match task.deadline.judge(now, ran) {
+                Verdict::Continue if task.call.as_ref().is_some_and(Call::is_newly_cancelled) => Verdict::Interrupt,
+                verdict => verdict,
+            },
             Err(_) => {
                 self.run_out_of_turn += ran;
                 if self.run_out_of_turn > MAX_RUN_OUT_OF_TURN { Verdict::Kill } else { Verdict::Continue }
@@ -206,6 +231,26 @@ impl Tasks {
         self.current()?.exchange.as_mut().ok_or_else(|| format_err!("the task has no request"))
     }
 
+    pub(super) fn call(&mut self) -> Result<&mut Call> {
+        self.current()?.call.as_mut().ok_or_else(|| format_err!("the task has no call"))
+    }
+
+    pub(super) fn take_call(&mut self) -> Result<Call> {
+        self.current()?.call.take().ok_or_else(|| format_err!("the task has no call"))
+    }
+
+    pub(super) fn allowance_of_call(&self) -> Option<Allowance> {
+        Some(self.all.get(&self.turn?)?.call.as_ref()?.allowance)
+    }
+
+    pub(super) fn promises(&mut self) -> Result<&mut Promises> {
+        Ok(&mut self.current()?.promises)
+    }
+
+    pub(super) fn promises_of(&self, id: TaskId) -> Result<&Promises, Error> {
+        Ok(&self.all.get(&id).ok_or(Error::NotFound)?.promises)
+    }
+
     /// A response that is on its way may take longer than a request.
     pub(super) fn extend_for_stream(&mut self, stream_time: Option<Duration>) -> Result<()> {
         self.current()?.deadline.set_tenants("limits.stream_time", stream_time);
@@ -230,7 +275,11 @@ impl wit::tasks::Host for State {
     }
 
     fn interruption(&mut self) -> Result<Option<Cause>> {
-        let Some(passed) = self.tasks.current()?.deadline.acknowledge(Instant::now()) else { return Ok(None) };
+        let (Task { deadline, call, .. }, now) = (self.tasks.current()?, Instant::now());
+        let Some(passed) = deadline.acknowledge(now) else {
+            let is_cancelled = call.as_mut().is_some_and(Call::acknowledge_cancellation);
+            return Ok(is_cancelled.then(|| deadline.leave_time_to_unwind(now)).map(|()| Cause::Cancelled));
+        };
         if passed.is_shutdown() {
             self.tasks.exchange().into_iter().for_each(|exchange| exchange.response.mark_cancelled());
             return Ok(Some(Cause::Shutdown));
@@ -238,7 +287,7 @@ impl wit::tasks::Host for State {
         if let Ok(exchange) = self.tasks.exchange() {
             exchange.response.mark_timed_out();
         }
-        if let Role::Server { .. } = self.process.role {
+        if let Role::Server { .. } | Role::AsyncWorker { .. } = self.process.role {
             self.grants.log.limit_reached(passed.setting, format_args!("interrupted PHP after {:?}", passed.length));
         }
         Ok(Some(Cause::TimeLimit(passed.length.as_millis().div_ceil(1000).try_into().unwrap_or(u32::MAX))))

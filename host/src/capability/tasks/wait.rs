@@ -2,15 +2,17 @@
 
 use super::{TaskId, Tasks};
 use crate::capability::Host;
+use crate::capability::promises::Call;
 use crate::capability::wit::Error;
 use futures_util::future::{OptionFuture, poll_immediate};
 use std::pin::pin;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 use wasmtime::component::Accessor;
 use wasmtime::{Result, ensure, format_err};
 
-/// Suspends the current task until `work` is done, its time is up or it is woken. With `share`, other tasks have the
+/// Suspends the current task until `work` is done, its time is up, or it is woken or cancelled. With `share`, other tasks have the
 /// turn meanwhile, and this returns once the task has it back.
 pub async fn wait<T, R>(
     accessor: &Accessor<T, Host>,
@@ -21,13 +23,15 @@ pub async fn wait<T, R>(
     if let Some(result) = poll_immediate(&mut work).await {
         return Ok(result);
     }
-    let Waiting { id, deadline, alarm } = accessor.with(|mut access| access.get().tasks.begin_wait(share))?;
+    let Waiting { id, deadline, alarm, cancellation } =
+        accessor.with(|mut access| access.get().tasks.begin_wait(share))?;
     let deadline = OptionFuture::from(deadline.map(|at| tokio::time::sleep_until(at.into())));
     let result = tokio::select! {
         biased;
         result = work => result,
         _ = alarm => Err(Error::Interrupted),
         Some(()) = deadline => Err(Error::Interrupted),
+        Some(()) = OptionFuture::from(cancellation.as_ref().map(CancellationToken::cancelled)) => Err(Error::Interrupted),
     };
     if let Some(turn) = accessor.with(|mut access| access.get().tasks.end_wait(id))? {
         turn.await?;
@@ -35,10 +39,27 @@ pub async fn wait<T, R>(
     Ok(result)
 }
 
+/// The same, but it fails with `TimedOut` after so many nanoseconds.
+pub async fn wait_at_most<T, R>(
+    accessor: &Accessor<T, Host>,
+    nanoseconds: Option<u64>,
+    share: bool,
+    work: impl Future<Output = Result<R, Error>>,
+) -> Result<Result<R, Error>> {
+    let limited = async {
+        match nanoseconds.map(Duration::from_nanos) {
+            Some(limit) => tokio::time::timeout(limit, work).await.unwrap_or(Err(Error::TimedOut)),
+            None => work.await,
+        }
+    };
+    wait(accessor, share, limited).await
+}
+
 struct Waiting {
     id: TaskId,
     deadline: Option<Instant>,
     alarm: oneshot::Receiver<()>,
+    cancellation: Option<CancellationToken>,
 }
 
 impl Tasks {
@@ -48,13 +69,15 @@ impl Tasks {
         let (ring, alarm) = oneshot::channel();
         ensure!(task.alarm.replace(ring).is_none(), "a task waits twice at once");
         let deadline = task.deadline.next().map(|limit| limit.at);
+        let cancellation = task.call.as_ref().and_then(Call::cancellation).cloned();
         // An overdue task keeps the turn, so that it cannot dodge its end by waiting again and again.
-        if share && task.exchange.is_some() && task.deadline.overdue(Instant::now()).is_none() {
+        if share && (task.exchange.is_some() || task.call.is_some()) && task.deadline.overdue(Instant::now()).is_none()
+        {
             self.charge_turn(Instant::now());
             self.turn = None;
             self.wake_scheduler();
         }
-        Ok(Waiting { id, deadline, alarm })
+        Ok(Waiting { id, deadline, alarm, cancellation })
     }
 
     /// Returns what to wait on for the turn, unless the task has kept it.

@@ -7,6 +7,7 @@ use super::variable::Variable;
 use crate::config::form::{Key, List, Map, Optional, Scalar, Settings, Table, check_keys, settings};
 use crate::config::jobs::{CronJob, Daemon, MAX_JOBS};
 use crate::config::node::{Node, Origin};
+use crate::config::shared_state::SharedState;
 use crate::config::tenant::{Declared, Pool};
 use crate::config::values::{GuestPath, InsideDir, PageUrl, Switch};
 use crate::config::{
@@ -72,7 +73,7 @@ settings! {
     }
 }
 
-pub const KEYS: &[&[Key]] = &[Declaration::KEYS, Pool::KEYS, Web::KEYS, Front::KEYS];
+pub const KEYS: &[&[Key]] = &[Declaration::KEYS, Pool::KEYS, SharedState::KEYS, Web::KEYS, Front::KEYS];
 
 /// A value of php.ini's.
 pub struct Directive;
@@ -91,11 +92,12 @@ impl Scalar for Directive {
 }
 
 /// Reports what is wrong with the keys of `table`, each taken alone.
-pub fn read(table: &Node, problems: &mut Problems) -> (Declaration, Pool, Web, Front) {
+pub fn read(table: &Node, problems: &mut Problems) -> (Declaration, Pool, SharedState, Web, Front) {
     check_keys(table, KEYS, problems);
     (
         Declaration::read(table, problems),
         Pool::read(table, problems),
+        SharedState::read(table, problems),
         Web::read(table, problems),
         Front::read(table, problems),
     )
@@ -115,7 +117,7 @@ pub struct Builder<'a> {
 
 impl Builder<'_> {
     pub fn tenant(&mut self, name: String) -> Tenant {
-        let (declaration, pool, web, front) = read(self.table, self.problems);
+        let (declaration, pool, shared, web, front) = read(self.table, self.problems);
         self.check_name(&name);
         if declaration.hosts.is_empty() && self.table.get("hosts").is_none_or(Node::is_empty) {
             self.problems.add(self.table.origin_of("hosts"), "a tenant needs `hosts`; `*` takes whatever is left");
@@ -135,6 +137,7 @@ impl Builder<'_> {
             is_sound: true,
             is_halted: !declaration.enabled,
             pool,
+            shared,
             ini: declaration.ini.into_iter().collect(),
             limits: declaration.limits,
             declared: Declared(self.table.origin.clone()),

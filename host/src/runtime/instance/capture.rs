@@ -4,6 +4,7 @@ use super::{Failure, Instance};
 use crate::capability::State;
 use crate::capability::descriptors::KeptDescriptor;
 use crate::capability::memory::{self, WASM_PAGE};
+use crate::capability::shared::Pinned;
 use crate::capability::sources::Recording;
 use crate::capability::wit::Guest;
 use crate::runtime::scheduler;
@@ -17,6 +18,8 @@ pub struct Frozen {
     pub descriptors: Vec<Option<KeptDescriptor>>,
     /// Describes each descriptor that will read as closed.
     pub lost: Vec<String>,
+    /// None if it has used no shared object.
+    pub pinned: Option<Pinned>,
 }
 
 impl Instance {
@@ -56,7 +59,8 @@ impl Instance {
             self.drive(async |store, guest| scheduler::run_alone(store, limit, guest.call_freeze(store)).await).await?;
         self.measure_memory().await?;
         let (descriptors, lost) = self.store.data().descriptors.keep();
-        Ok(Frozen { lasting: start as usize..start as usize + length as usize, descriptors, lost })
+        let pinned = self.store.data().holdings.pin();
+        Ok(Frozen { lasting: start as usize..start as usize + length as usize, descriptors, lost, pinned })
     }
 
     async fn measure_memory(&mut self) -> anyhow::Result<()> {

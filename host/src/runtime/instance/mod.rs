@@ -113,6 +113,7 @@ impl Instance {
             Readiness::NeedsBlankImage => Err(Failure::NeedsBlankImage),
             // It would be replaced at once, again and again.
             _ if process.exit_reason.is_some() => Err(Failure::NotReady),
+            _ if matches!(process.role, Role::AsyncWorker { .. }) => Ok(grants.config.pool.async_fibers() as usize),
             Readiness::ManyRequests if grants.config.site.mode == Mode::Worker => {
                 Ok(grants.config.pool.worker_max_fibers as usize)
             }
@@ -129,7 +130,7 @@ impl Instance {
     /// Runs what follows the worker script's loop.
     pub async fn retire(mut self) -> Result<(), Failure> {
         let limit = self.allowance();
-        if self.store.data().grants.config.site.mode != Mode::Worker {
+        if self.store.data().mode() != Mode::Worker {
             return Ok(());
         }
         self.drive(async |store, guest| scheduler::run_alone(store, limit, guest.call_retire(store)).await).await
@@ -139,7 +140,7 @@ impl Instance {
     pub async fn run(mut self) -> Result<u8, Failure> {
         let allowance = match &self.store.data().process.role {
             Role::CommandLine(program) => program.allowance,
-            Role::Server { .. } => Allowance::default(),
+            Role::Server { .. } | Role::AsyncWorker { .. } => Allowance::default(),
         };
         match self.drive(async |store, guest| scheduler::run_alone(store, allowance, guest.call_run(store)).await).await
         {

@@ -3,6 +3,7 @@
 use super::file::Header;
 use crate::capability::memory::Image;
 use crate::capability::quota::Share;
+use crate::capability::shared::Pinned;
 use crate::capability::sources::Sources;
 use crate::runtime::Failure;
 use crate::tenant::pool::Pool;
@@ -36,12 +37,18 @@ enum Look {
 }
 
 impl Loaded {
-    pub(super) fn new(pool: &Pool, file: File, header: Header, number: u64) -> Result<Arc<Self>> {
+    pub(super) fn new(
+        pool: &Pool,
+        file: File,
+        header: Header,
+        number: u64,
+        pinned: Option<Pinned>,
+    ) -> Result<Arc<Self>> {
         let (Header { begun, size, extents, lasting, descriptors, sources, .. }, grants) = (header, &pool.grants);
         let held = || Ok([grants.descriptors.take(1)?, grants.memory.take(sources.bytes())?]);
         let (held, bytes) = (held().map_err(Failure::NoRoom)?, file.metadata()?.len());
         let mut image = pool.shared.runtime.image_in(file, size, &extents)?;
-        (image.lasting, image.descriptors) = (lasting, Some(descriptors));
+        (image.lasting, image.descriptors, image.pinned) = (lasting, Some(descriptors), pinned);
         let (image, last_look, looking) = (image.into(), Look::None.into(), ().into());
         Ok(Arc::new(Self { image, sources, bytes, begun, number, last_look, looking, _held: held }))
     }

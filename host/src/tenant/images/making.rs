@@ -4,12 +4,12 @@ use super::file::{self, Header};
 use super::key;
 use super::loaded::Loaded;
 use crate::capability::http::Exchange;
+use crate::capability::process::Role;
 use crate::capability::sources::{MAX_SOURCES, Recording};
 use crate::config::Mode;
 use crate::runtime::{Instance, Intake};
 use crate::telemetry::tenant_log;
 use crate::tenant::admit;
-use crate::tenant::member::start_from_shared_image;
 use crate::tenant::pool::Pool;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use chrono::Utc;
@@ -52,12 +52,18 @@ pub async fn make(pool: &Arc<Pool>, mut scripts: Scripts) -> Result<Arc<Loaded>>
 
 /// An instance with `scripts` compiled and, in snapshot mode, the application booted.
 async fn prepared(pool: &Arc<Pool>, scripts: &Scripts) -> Result<Instance> {
-    let started = start_from_shared_image(pool, 0, |instance| {
-        instance.record();
-        instance.precompile(Vec::new()).boxed()
-    });
+    let (launcher, files) = (pool.launcher(), pool.folders.open()?);
+    let started = launcher.start(
+        &pool.grants,
+        &files,
+        || Role::Server { index: 0 },
+        |instance| {
+            instance.record();
+            instance.precompile(Vec::new()).boxed()
+        },
+    );
     let (mut instance, (), _) = started.await?;
-    let (is_snapshot, files) = (pool.grants.config.site.mode == Mode::Snapshot, pool.folders.open()?);
+    let is_snapshot = pool.grants.config.site.mode == Mode::Snapshot;
     // A cache that requests rewrite would have the application booted again each time.
     let is_wanted = |path: &&Vec<u8>| !is_snapshot || files.is_read_only(OsStr::from_bytes(path).as_ref());
     for batch in Vec::from_iter(scripts).chunks(SCRIPTS_IN_A_CALL) {
@@ -72,6 +78,8 @@ async fn prepared(pool: &Arc<Pool>, scripts: &Scripts) -> Result<Instance> {
 struct Listed(std::vec::IntoIter<Exchange>);
 
 impl Intake for Listed {
+    type Work = Exchange;
+
     fn poll_next(&mut self, _: &mut std::task::Context, _: bool) -> Poll<Option<Exchange>> {
         Poll::Ready(self.0.next())
     }
@@ -119,7 +127,7 @@ async fn store(pool: &Arc<Pool>, mut instance: Instance, begun: i64) -> Result<A
         let most = config.limits.memory.unwrap_or(MAX_IMAGE_BYTES);
         ensure!(bytes <= most, "the image would have {bytes} bytes, and may have {most} (limits.memory)");
         let header = Header {
-            key: key(&pool),
+            key: key(&pool, frozen.pinned.is_some()),
             begun,
             size: memory.len(),
             extents,
@@ -130,9 +138,9 @@ async fn store(pool: &Arc<Pool>, mut instance: Instance, begun: i64) -> Result<A
         let folder = config.files.image.parent().context("there is no state folder")?;
         let written = file::write(folder, memory, &header).context("cannot write to the state folder")?;
         pool.lane.charge(start);
-        let (file, number) = pool.images.publish(&pool, written)?;
+        let (file, number) = pool.images.publish(&pool, written, frozen.pinned.clone())?;
         file::trim(folder, pool.shared.image_budget)?;
-        Loaded::new(&pool, file, header, number)
+        Loaded::new(&pool, file, header, number, frozen.pinned)
     };
     tokio::task::spawn_blocking(write).await?
 }

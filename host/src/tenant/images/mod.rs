@@ -16,6 +16,7 @@ use crate::capability::files::Namespace;
 use crate::capability::http::Request;
 use crate::capability::process;
 use crate::capability::quota::Quota;
+use crate::capability::shared::Pinned;
 use crate::config::{self, Mode};
 use crate::telemetry::tenant_log;
 use anyhow::Result;
@@ -47,6 +48,8 @@ pub struct Images {
     /// Locked while the image is being loaded, or made for those who wait.
     in_use: tokio::sync::Mutex<Weak<Loaded>>,
     sound: Mutex<Option<Identity>>,
+    /// The shared objects of the one on disk, which outlive its being mapped.
+    pinned: Mutex<Option<Pinned>>,
     made: AtomicU64,
     last_begun: Mutex<Option<Instant>>,
     renewal: Renewal,
@@ -59,6 +62,7 @@ impl Images {
             warmups: Quota::new("warmup", None::<u64>).into(),
             in_use: Weak::new().into(),
             sound: Mutex::default(),
+            pinned: Mutex::default(),
             made: AtomicU64::new(0),
             last_begun: Mutex::default(),
             renewal: Renewal::default(),
@@ -66,12 +70,13 @@ impl Images {
     }
 
     /// Also gives its number. A tenant that has gone leaves the place to its successor.
-    fn publish(&self, pool: &Pool, written: NamedTempFile) -> Result<(File, u64)> {
+    fn publish(&self, pool: &Pool, written: NamedTempFile, pinned: Option<Pinned>) -> Result<(File, u64)> {
         let is_gone = pool.closed.is_cancelled();
         let file = if is_gone { written.into_file() } else { written.persist(&pool.grants.config.files.image)? };
         if !is_gone && pool.closed.is_cancelled() {
             remove(&pool.grants.config);
         }
+        *self.pinned.lock() = pinned;
         *self.sound.lock() = Some(Identity::of(&file)?);
         Ok((file, self.made.fetch_add(1, Relaxed) + 1))
     }
@@ -133,9 +138,11 @@ impl Origin {
     }
 }
 
-fn key(pool: &Pool) -> [u8; 32] {
+/// An image that has used shared objects is of no use without them, as in another process.
+fn key(pool: &Pool, has_shared: bool) -> [u8; 32] {
+    let space = has_shared.then_some(pool.grants.space.identity);
     let made_of = (env!("CARGO_PKG_VERSION"), &pool.shared.runtime.build, process::fingerprint(&pool.grants.config));
-    Sha256::digest(format!("{made_of:?}")).into()
+    Sha256::digest(format!("{made_of:?}{space:?}")).into()
 }
 
 /// The image that is in use, or else the one on disk; and whether there is one and it is fresh.
@@ -155,16 +162,17 @@ async fn latest(pool: &Arc<Pool>, in_use: &mut Weak<Loaded>) -> Result<(Option<A
 }
 
 fn load(pool: &Pool, file: File, number: u64) -> Result<Option<Arc<Loaded>>> {
-    let sound = *pool.images.sound.lock();
+    let (sound, pinned) = (*pool.images.sound.lock(), pool.images.pinned.lock().clone());
+    let key = key(pool, pinned.is_some());
     let damaged =
         |fault| tenant_log!(pool.grants.log, WARN, event = "image_damaged", "its image is unusable: {fault:#}");
-    let Some(header) = file::read(&file, sound).map_err(damaged).ok().filter(|header| header.key == key(pool)) else {
+    let Some(header) = file::read(&file, sound).map_err(damaged).ok().filter(|header| header.key == key) else {
         // It may hold secrets that are no longer the tenant's. A tenant that has gone would remove its successor's.
         (!pool.closed.is_cancelled()).then(|| remove(&pool.grants.config));
         return Ok(None);
     };
     *pool.images.sound.lock() = Identity::of(&file).ok();
-    Loaded::new(pool, file, header, number).map(Some)
+    Loaded::new(pool, file, header, number, pinned).map(Some)
 }
 
 /// With the scripts of the `old` one, and those that instances have had to compile.

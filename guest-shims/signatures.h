@@ -8,7 +8,4 @@
 SIGNATURE(gives_void, IS_VOID, false)
 SIGNATURE(gives_bool, _IS_BOOL, false)
 SIGNATURE(gives_int, IS_LONG, false)
-SIGNATURE(gives_float, IS_DOUBLE, false)
-SIGNATURE(gives_string, IS_STRING, false)
-SIGNATURE(gives_string_or_null, IS_STRING, true)
 SIGNATURE(gives_array, IS_ARRAY, false)

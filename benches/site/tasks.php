@@ -1,0 +1,37 @@
+<?php
+
+// Prints the microseconds that each of several things takes.
+
+use OxPHP\Shared\{Counter, Map};
+
+function microseconds(int $rounds, Closure $work): float
+{
+    for ($start = hrtime(true), $round = 0; $round < $rounds; $round++) {
+        $work();
+    }
+    return (hrtime(true) - $start) / 1000 / $rounds;
+}
+
+$compute = function (): int {
+    for ($sum = $step = 0; $step < 10_000_000; $step++) {
+        $sum += $step % 7;
+    }
+    return $sum;
+};
+[$counter, $map, $redis] = [new Counter(), new Map(), new Redis()];
+$redis->connect(getenv('HOST'), (int) getenv('PORT'));
+$redis->setOption(Redis::OPT_SERIALIZER, Redis::SERIALIZER_PHP);
+$user = ['id' => 42, 'name' => 'Ada', 'roles' => ['admin']];
+$map->set('user', $user);
+$redis->set('user', $user);
+$map->get('user') === $redis->get('user') or throw new Exception('they differ');
+
+echo json_encode([
+    'in sequence' => microseconds(1, fn () => [$compute(), $compute()]),
+    'as tasks' => microseconds(1, fn () => oxphp_async_await_all([oxphp_async($compute), oxphp_async($compute)])),
+    'empty task' => microseconds(5000, fn () => oxphp_async_await(oxphp_async(fn () => null))),
+    'add' => microseconds(100_000, fn () => $counter->add()),
+    'add in Redis' => microseconds(5000, fn () => $redis->incr('counter')),
+    'read' => microseconds(100_000, fn () => $map->get('user')),
+    'read in Redis' => microseconds(5000, fn () => $redis->get('user')),
+]);

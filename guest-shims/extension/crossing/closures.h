@@ -1,0 +1,9 @@
+// A closure crosses to another instance as its place in its file, with copies of the variables that it has bound.
+#pragma once
+#include "extension/crossing/values.h"
+
+// Describes a closure in an array, for `write_value`. False if it has thrown, since the closure cannot cross.
+bool closure_describe(zend_object *closure, zval *description);
+
+// False if it has thrown.
+bool closure_rebuild(const zval *description, zval *closure);

@@ -1,0 +1,76 @@
+// Queries, forms and cookies. PHP's own parser would change their names.
+#include "extension/http/http.h"
+#include <ext/standard/url.h>
+
+static zend_string *decode(const char *start, const char *end, size_t (*how)(char *, size_t)) {
+    zend_string *text = zend_string_init(start, end - start, false);
+    ZSTR_LEN(text) = how(ZSTR_VAL(text), ZSTR_LEN(text));
+    return text;
+}
+
+static const char *find(const char *start, const char *end, char wanted) {
+    const char *found = memchr(start, wanted, end - start);
+    return found ? found : end;
+}
+
+// How many `[...]` there are from here, if there is nothing else; or else 0.
+static zend_long count_brackets(const char *start, const char *end) {
+    zend_long count = 0;
+    for (; start < end; start++, count++) {
+        if (*start != '[' || (start = find(start, end, ']')) == end) return 0;
+    }
+    return count;
+}
+
+// NULL if the array has no next index.
+static zval *place_in(zval *array, const char *start, const char *end, bool is_in_brackets) {
+    if (Z_TYPE_P(array) != IS_ARRAY) {
+        zval_ptr_dtor(array);
+        array_init(array);
+    }
+    HashTable *items = Z_ARRVAL_P(array);
+    if (is_in_brackets && start == end) return zend_hash_next_index_insert(items, &EG(uninitialized_zval));
+    zval *place = zend_symtable_str_find(items, start, end - start);
+    return place ? place : zend_symtable_str_update(items, start, end - start, &EG(uninitialized_zval));
+}
+
+static zval *place_of(zval *fields, const zend_string *name) {
+    const char *start = ZSTR_VAL(name), *end = start + ZSTR_LEN(name), *bracket = find(start, end, '[');
+    zend_long depth = bracket > start ? count_brackets(bracket, end) : 0;
+    if (start == end || depth > PG(max_input_nesting_level)) return NULL;
+    zval *place = place_in(fields, start, depth > 0 ? bracket : end, false);
+    for (; place && depth > 0; depth--, bracket++) {
+        start = bracket + 1;
+        bracket = find(start, end, ']');
+        place = place_in(place, start, bracket, true);
+    }
+    return place;
+}
+
+void parse_fields(const char *text, size_t length, zend_long most, zval *fields) {
+    array_init(fields);
+    for (const char *end = text + length, *next; text < end && most > 0; text = next + 1) {
+        next = find(text, end, '&');
+        const char *equals = find(text, next, '=');
+        zend_string *name = decode(text, equals, php_url_decode);
+        zval *place = place_of(fields, name);
+        zend_string_release(name);
+        if (text < next) most--;
+        if (!place) continue;
+        zval_ptr_dtor(place);
+        ZVAL_STR(place, decode(MIN(equals + 1, next), next, php_url_decode));
+    }
+}
+
+// Of two with one name, a browser sends the more specific first.
+void parse_cookies(const char *header, zval *cookies) {
+    array_init(cookies);
+    for (const char *end = header + strlen(header), *next; header < end; header = next + 1) {
+        header += strspn(header, " \t");
+        next = find(header, end, ';');
+        const char *equals = find(header, next, '=');
+        if (equals == header || zend_array_count(Z_ARRVAL_P(cookies)) >= PG(max_input_vars)) continue;
+        zval *place = place_in(cookies, header, equals, false);
+        if (Z_ISNULL_P(place)) ZVAL_STR(place, decode(MIN(equals + 1, next), next, php_raw_url_decode));
+    }
+}

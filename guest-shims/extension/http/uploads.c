@@ -1,0 +1,95 @@
+// `UploadedFile`: a record whose number is its error.
+#include "extension/http/http.h"
+
+// `DETAILS` is its entry of `$_FILES`, as if it were the only file of its field.
+enum { DETAILS, DETECTED_TYPE, DESTINATION };
+
+// Where a field has several files, each of the details is a tree of the same shape.
+static void add_files(zval *list, HashTable *details) {
+    zval *error = zend_hash_str_find(details, ZEND_STRL("error")), file;
+    if (!error) return;
+    if (Z_TYPE_P(error) != IS_ARRAY) {
+        ZVAL_ARR(&record_new(&file, classes.UploadedFile, zval_get_long(error))->fields[DETAILS],
+                 zend_array_dup(details));
+        return (void)add_next_index_zval(list, &file);
+    }
+    ZEND_HASH_FOREACH_KEY(Z_ARRVAL_P(error), zend_ulong index, zend_string * key) {
+        HashTable *branch = zend_new_array(0);
+        ZEND_HASH_FOREACH_STR_KEY_VAL(details, zend_string * name, zval * tree) {
+            if (!name || Z_TYPE_P(tree) != IS_ARRAY) continue;
+            zval *part = key ? zend_hash_find(Z_ARRVAL_P(tree), key) : zend_hash_index_find(Z_ARRVAL_P(tree), index);
+            if (part) zval_add_ref(zend_hash_update(branch, name, part));
+        }
+        ZEND_HASH_FOREACH_END();
+        add_files(list, branch);
+        zend_array_destroy(branch);
+    }
+    ZEND_HASH_FOREACH_END();
+}
+
+void list_uploads(zval *uploads) {
+    array_init(uploads);
+    zval *files = &PG(http_globals)[TRACK_VARS_FILES];
+    if (!parse_multipart() || Z_TYPE_P(files) != IS_ARRAY) return;
+    ZEND_HASH_FOREACH_KEY_VAL(Z_ARRVAL_P(files), zend_ulong index, zend_string * field, zval * details) {
+        zval list;
+        array_init(&list);
+        if (Z_TYPE_P(details) == IS_ARRAY) add_files(&list, Z_ARRVAL_P(details));
+        field ? zend_hash_update(Z_ARRVAL_P(uploads), field, &list)
+              : zend_hash_index_update(Z_ARRVAL_P(uploads), index, &list);
+    }
+    ZEND_HASH_FOREACH_END();
+}
+
+static zval *detail(struct record *file, const char *name) {
+    zval *found = zend_hash_str_find(Z_ARRVAL(file->fields[DETAILS]), name, strlen(name));
+    return found && Z_TYPE_P(found) != IS_ARRAY ? found : &EG(uninitialized_zval);
+}
+
+// Gives false if php.ini has disabled the function.
+static void call_builtin(const char *name, zval *return_value, uint32_t count, zval *arguments) {
+    zend_function *function = zend_hash_str_find_ptr(EG(function_table), name, strlen(name));
+    if (!function) RETURN_FALSE;
+    zend_call_known_function(function, NULL, NULL, return_value, count, arguments, NULL);
+}
+
+#define DETAIL(method, name, RETURN, convert)  \
+    METHOD(Http_UploadedFile, method) {        \
+        TAKE_NOTHING();                        \
+        RETURN(convert(detail(RECORD, name))); \
+    }
+
+PRIVATE_CONSTRUCTOR(Http_UploadedFile)
+DETAIL(name, "name", RETURN_STR, zval_get_string)
+DETAIL(clientType, "type", RETURN_STR, zval_get_string)
+DETAIL(tmpPath, "tmp_name", RETURN_STR, zval_get_string)
+DETAIL(size, "size", RETURN_LONG, zval_get_long)
+DETAIL(error, "error", RETURN_LONG, zval_get_long)
+
+METHOD(Http_UploadedFile, isValid) {
+    TAKE_NOTHING();
+    RETURN_BOOL(RECORD->number == 0);
+}
+
+METHOD(Http_UploadedFile, type) {
+    TAKE_NOTHING();
+    zval *fields = RECORD->fields, type = {0};
+    zval *path = Z_ISUNDEF(fields[DESTINATION]) ? detail(RECORD, "tmp_name") : &fields[DESTINATION];
+    if (Z_ISUNDEF(fields[DETECTED_TYPE]) && Z_TYPE_P(path) == IS_STRING && VCWD_ACCESS(Z_STRVAL_P(path), R_OK) == 0) {
+        call_builtin("mime_content_type", &type, 1, path);
+        record_set(RECORD, DETECTED_TYPE, &type);
+    }
+    if (Z_TYPE(fields[DETECTED_TYPE]) == IS_STRING) RETURN_COPY(&fields[DETECTED_TYPE]);
+    RETURN_STRING("application/octet-stream");
+}
+
+METHOD(Http_UploadedFile, moveTo) {
+    zend_string *destination;
+    TAKE("P", &destination);
+    zval paths[2] = {*detail(RECORD, "tmp_name")};
+    ZVAL_STR(&paths[1], destination);
+    call_builtin("move_uploaded_file", return_value, 2, paths);
+    if (Z_TYPE_P(return_value) != IS_TRUE) RETURN_FALSE;
+    Z_TRY_ADDREF(paths[1]);
+    record_set(RECORD, DESTINATION, &paths[1]);
+}

@@ -1,0 +1,63 @@
+// The extension `oxphp_sapi`: its classes and functions, with the signatures that the build has made from the stub.
+#include "extension/crossing/handles.h"
+#include "extension/crossing/origins.h"
+#include "extension/crossing/sources.h"
+#include "extension/extension.h"
+#include "extension/record.h"
+#include "extension/shared/depots.h"
+#include <ext/json/php_json.h>
+#include <zend_enum.h>
+#include <zend_interfaces.h>
+
+#include <oxphp_arginfo.h>
+
+struct classes classes;
+
+#define REGISTER(space, name, ...) classes.name = register_class_OxPHP_##space##_##name(__VA_ARGS__);
+
+static zend_result start_module(int, int) {
+    CLASSES(REGISTER)
+    zend_class_entry *const records[] = {classes.Worker, classes.Request, classes.UploadedFile, classes.Session,
+                                         classes.Attributes};
+    for (size_t i = 0; i < sizeof records / sizeof *records; i++) record_adopt(records[i]);
+    if (!settings.lacks_shared_state) {
+        SHARED_CLASSES(REGISTER)
+        zend_class_entry *const more[] = {classes.SendResult, classes.RecvResult, classes.KeyCursor, classes.Stats};
+        for (size_t i = 0; i < sizeof more / sizeof *more; i++) record_adopt(more[i]);
+        pools_install();
+    }
+    handles_install();
+    origins_install();
+    worker_class_note_start();
+    return SUCCESS;
+}
+
+static zend_result end_script(int, int) {
+    depots_close();
+    sources_forget();
+    worker_class_forget_instance();
+    return SUCCESS;
+}
+
+// clang-format off
+static const zend_module_dep dependencies[] = {
+    ZEND_MOD_REQUIRED("spl")
+    ZEND_MOD_REQUIRED("json")
+    ZEND_MOD_REQUIRED("mysqli")
+    ZEND_MOD_REQUIRED("pdo_mysql")
+    ZEND_MOD_REQUIRED("redis")
+    ZEND_MOD_REQUIRED("curl")
+    ZEND_MOD_END
+};
+// clang-format on
+
+zend_module_entry oxphp_sapi_module_entry = {
+    STANDARD_MODULE_HEADER_EX,
+    .deps = dependencies,
+    .name = "oxphp_sapi",
+    .functions = ext_functions,
+    .module_startup_func = start_module,
+    .request_shutdown_func = end_script,
+    .version = KRAAL_VERSION,
+    .build_id = ZEND_MODULE_BUILD_ID,
+};

@@ -1,0 +1,136 @@
+// `Once` and `Mutex`. After a fatal error it is the host that unlocks them, as the task ends.
+#include "extension/shared/shared.h"
+#include <zend_enum.h>
+
+// False if it has thrown, or if the time is up.
+static bool lock(host_shared_id_t id, struct patience patience, host_shared_option_bytes_t *value) {
+    for (host_shared_fault_t fault; !host_shared_lock(id, patience.until > 0, value, &fault);) {
+        if (fault != HOST_SHARED_FAULT_AGAIN) return throw_fault(fault);
+        if (!shared_wait(id, WANT_LOCK, patience)) return false;
+    }
+    return true;
+}
+
+// Stores the value if there is one and it can be stored. False if it has not.
+static bool unlock(host_shared_id_t id, zval *value) {
+    struct writer writer = writer_for_shared_state();
+    host_shared_value_t *offer = value && write_value(&writer, value) ? writer_offer(&writer) : NULL;
+    bool is_stored = SHARED(host_shared_unlock(id, offer, !offer, &fault)) && offer;
+    writer_free(&writer);
+    return is_stored;
+}
+
+static bool is_of(zval *value, zend_class_entry *class) {
+    if (!class || (Z_TYPE_P(value) == IS_OBJECT && instanceof_function(Z_OBJCE_P(value), class))) return true;
+    return THROW(TypeException, "Expected %s, but it is %s", ZSTR_VAL(class->name), zend_zval_value_name(value));
+}
+
+bool once_get_or_init(host_shared_id_t id, struct callback *factory, zend_class_entry *class, struct patience patience,
+                      zval *result) {
+    host_shared_option_bytes_t value;
+    if (!lock(id, patience, &value)) return false;
+    if (value.is_some) return take_value(&value.val, result), is_of(result, class);
+    return unlock(id, callback_call(factory, result, 0, NULL) && is_of(result, class) ? result : NULL);
+}
+
+METHOD(Shared_Once, __construct) {
+    zval *mode = NULL;
+    TAKE("|O", &mode, classes.FailureMode);
+    bool poisons = mode && Z_OBJ_P(mode) == zend_enum_get_case_cstr(classes.FailureMode, "Poison");
+    shared_create(THIS, (host_shared_design_t){HOST_SHARED_DESIGN_ONCE, {.once = poisons}});
+}
+
+METHOD(Shared_Once, getOrInit) {
+    struct callback factory;
+    TAKE("f", CALLBACK(factory));
+    once_get_or_init(ID, &factory, NULL, ENDLESS_PATIENCE, return_value);
+}
+
+METHOD(Shared_Once, get) {
+    TAKE_NOTHING();
+    host_shared_option_bytes_t value;
+    host_shared_fault_t fault;
+    bool is_settled = host_shared_peek(ID, &value, &fault);
+    if (is_settled && value.is_some) return take_value(&value.val, return_value);
+    if (is_settled || fault == HOST_SHARED_FAULT_AGAIN) RETURN_THROWING(UninitializedException, "It has no value yet");
+    throw_fault(fault);
+}
+
+static void discard(host_types_bytes_t *given) {
+    zval unwanted;
+    take_value(given, &unwanted);
+    zval_ptr_dtor(&unwanted);
+}
+
+METHOD(Shared_Once, trySet) {
+    zval *new;
+    TAKE("z", &new);
+    // A value that cannot be stored must not poison it.
+    struct writer trial = writer_for_shared_state();
+    bool can_be_stored = write_value(&trial, new);
+    writer_free(&trial);
+    if (!can_be_stored) RETURN_THROWS();
+    host_shared_option_bytes_t old;
+    host_shared_fault_t fault;
+    if (!host_shared_lock(ID, false, &old, &fault))
+        RETURN_BOOL(fault != HOST_SHARED_FAULT_AGAIN && fault != HOST_SHARED_FAULT_REENTERED && throw_fault(fault));
+    if (old.is_some) discard(&old.val);
+    RETURN_BOOL(!old.is_some && unlock(ID, new));
+}
+
+METHOD(Shared_Once, status) {
+    TAKE_NOTHING();
+    host_shared_option_bytes_t value;
+    host_shared_fault_t fault;
+    const char *status = "Uninitialized";
+    if (!host_shared_peek(ID, &value, &fault)) {
+        status = fault == HOST_SHARED_FAULT_AGAIN ? "Pending" : "Poisoned";
+    } else if (value.is_some) {
+        discard(&value.val);
+        status = "Ready";
+    }
+    RETURN_OBJ_COPY(zend_enum_get_case_cstr(classes.Status, status));
+}
+
+METHOD(Shared_Mutex, __construct) {
+    zval *initial = &EG(uninitialized_zval);
+    TAKE("|z", &initial);
+    struct writer writer = writer_for_shared_state();
+    host_shared_value_t *value = write_value(&writer, initial) ? writer_offer(&writer) : NULL;
+    if (value) shared_create(THIS, (host_shared_design_t){HOST_SHARED_DESIGN_MUTEX, {.mutex = *value}});
+    writer_free(&writer);
+}
+
+// False if the time is up.
+static bool with_lock(host_shared_id_t id, struct callback *edit, struct patience patience, zval *result) {
+    host_shared_option_bytes_t given;
+    if (!lock(id, patience, &given)) return EG(exception);
+    zval value;
+    take_value(&given.val, &value);
+    ZVAL_MAKE_REF(&value);
+    callback_call(edit, result, 1, &value);
+    unlock(id, &value);
+    zval_ptr_dtor(&value);
+    return true;
+}
+
+METHOD(Shared_Mutex, withLock) {
+    struct callback edit;
+    TAKE("f", CALLBACK(edit));
+    with_lock(ID, &edit, ENDLESS_PATIENCE, return_value);
+}
+
+METHOD(Shared_Mutex, tryWithLock) {
+    struct callback edit;
+    TAKE("f", CALLBACK(edit));
+    if (!with_lock(ID, &edit, NO_PATIENCE, return_value)) throw_fault(HOST_SHARED_FAULT_AGAIN);
+}
+
+METHOD(Shared_Mutex, withLockTimeout) {
+    struct callback edit;
+    zend_long milliseconds;
+    struct patience patience;
+    TAKE("fl", CALLBACK(edit), &milliseconds);
+    if (patience_of_milliseconds(milliseconds, &patience) && !with_lock(ID, &edit, patience, return_value))
+        THROW(OperationTimeoutException, "The lock was not free within " ZEND_LONG_FMT " ms", milliseconds);
+}

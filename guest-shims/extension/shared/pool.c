@@ -1,0 +1,153 @@
+// `Pool`, its handles and its statistics.
+#include "extension/shared/depots.h"
+
+// A handle's fields. Its resource is undefined once it is released.
+enum { POOL, RESOURCE };
+
+// The fields of statistics, whose number is the pool's limit.
+enum { IN_USE, IDLE, WAITING };
+
+METHOD(Shared_Pool, __construct) {
+    struct callback factory, destroy = {0};
+    zend_long max_size = 32, idle_milliseconds = 300000;
+    TAKE("f|f!ll", CALLBACK(factory), CALLBACK(destroy), &max_size, &idle_milliseconds);
+    if (max_size < 1) RETURN_THROWING(TypeException, "$maxSize must be greater than 0");
+    if (idle_milliseconds < 0) RETURN_THROWING(TypeException, "$idleTimeoutMs must not be negative");
+    depot_create(THIS, &factory.call.function_name,
+                 ZEND_FCI_INITIALIZED(destroy.call) ? &destroy.call.function_name : NULL, max_size,
+                 to_nanoseconds(idle_milliseconds / 1000, idle_milliseconds % 1000 * 1000000));
+}
+
+// False if it has thrown, or if the time is up.
+static bool take_slot(host_shared_id_t id, struct patience patience, host_shared_usage_t *usage) {
+    host_shared_slot_step_t step =
+        patience.until > 0 ? HOST_SHARED_SLOT_STEP_ACQUIRE_IN_TURN : HOST_SHARED_SLOT_STEP_ACQUIRE;
+    for (host_shared_fault_t fault; !host_shared_use_slot(id, step, usage, &fault);) {
+        if (fault != HOST_SHARED_FAULT_AGAIN) return throw_fault(fault);
+        if (!shared_wait(id, WANT_LOCK, patience)) return false;
+    }
+    return true;
+}
+
+// Gives a resource or, with a body, what that returns. A worker outlives a fatal error, which must not cost it the
+// slot.
+static bool use(host_shared_id_t id, struct patience patience, struct callback *body, zval *result) {
+    host_shared_usage_t usage;
+    if (!take_slot(id, patience, &usage)) {
+        if (!EG(exception) && patience.until > 0)
+            THROW(OperationTimeoutException, "No slot of the pool was free in time");
+        return false;
+    }
+    zval resource;
+    bool has_resource = false;
+    zend_try {
+        has_resource = depot_lend(id, usage.is_reused, &resource);
+        if (has_resource && body) callback_call(body, result, 1, &resource);
+    }
+    zend_catch {
+        depot_discard(id);
+        zend_bailout();
+    }
+    zend_end_try();
+    if (!has_resource) return depot_discard(id), false;
+    if (body) depot_take_back(id, &resource);
+    if (!body) *result = resource;
+    return true;
+}
+
+static void acquire(zend_object *pool, struct patience patience, zval *result) {
+    zval resource;
+    if (!use(record_of(pool)->number, patience, NULL, &resource)) return;
+    struct record *handle = record_new(result, classes.Handle, record_of(pool)->number);
+    ZVAL_OBJ_COPY(&handle->fields[POOL], pool);
+    handle->fields[RESOURCE] = resource;
+}
+
+METHOD(Shared_Pool, acquire) {
+    TAKE_NOTHING();
+    acquire(THIS, ENDLESS_PATIENCE, return_value);
+}
+
+METHOD(Shared_Pool, tryAcquire) {
+    TAKE_NOTHING();
+    acquire(THIS, NO_PATIENCE, return_value);
+}
+
+METHOD(Shared_Pool, acquireTimeout) {
+    zend_long milliseconds;
+    struct patience patience;
+    TAKE("l", &milliseconds);
+    if (patience_of_milliseconds(milliseconds, &patience)) acquire(THIS, patience, return_value);
+}
+
+METHOD(Shared_Pool, with) {
+    struct callback body;
+    TAKE("f", CALLBACK(body));
+    use(ID, ENDLESS_PATIENCE, &body, return_value);
+}
+
+METHOD(Shared_Pool, withTimeout) {
+    struct callback body;
+    zend_long milliseconds;
+    struct patience patience;
+    TAKE("fl", CALLBACK(body), &milliseconds);
+    if (patience_of_milliseconds(milliseconds, &patience)) use(ID, patience, &body, return_value);
+}
+
+METHOD(Shared_Pool, evict) {
+    TAKE_NOTHING();
+    RETURN_LONG(depot_evict(ID));
+}
+
+METHOD(Shared_Pool, stats) {
+    TAKE_NOTHING();
+    host_shared_usage_t usage;
+    if (!SHARED(host_shared_use_slot(ID, HOST_SHARED_SLOT_STEP_LOOK, &usage, &fault))) RETURN_THROWS();
+    zval *fields = record_new(return_value, classes.Stats, usage.limit)->fields;
+    ZVAL_LONG(&fields[IN_USE], usage.in_use);
+    ZVAL_LONG(&fields[IDLE], usage.idle);
+    ZVAL_LONG(&fields[WAITING], usage.waiting);
+}
+
+static void release(zend_object *object) {
+    struct record *handle = record_of(object);
+    zval resource = handle->fields[RESOURCE];
+    ZVAL_UNDEF(&handle->fields[RESOURCE]);
+    if (!Z_ISUNDEF(resource)) depot_take_back(handle->number, &resource);
+}
+
+PRIVATE_CONSTRUCTOR(Shared_Pool_Handle)
+
+METHOD(Shared_Pool_Handle, get) {
+    TAKE_NOTHING();
+    if (Z_ISUNDEF(RECORD->fields[RESOURCE])) RETURN_THROWING(StaleHandleException, "The handle has been released");
+    RETURN_COPY(&RECORD->fields[RESOURCE]);
+}
+
+METHOD(Shared_Pool_Handle, release) {
+    TAKE_NOTHING();
+    release(THIS);
+}
+
+#define FIELD(name) Z_LVAL(RECORD->fields[name])
+#define STATISTIC(name, RETURN, value) \
+    METHOD(Shared_Pool_Stats, name) {  \
+        TAKE_NOTHING();                \
+        RETURN(value);                 \
+    }
+
+PRIVATE_CONSTRUCTOR(Shared_Pool_Stats)
+STATISTIC(inUse, RETURN_LONG, FIELD(IN_USE))
+STATISTIC(idle, RETURN_LONG, FIELD(IDLE))
+STATISTIC(waiting, RETURN_LONG, FIELD(WAITING))
+STATISTIC(size, RETURN_LONG, FIELD(IN_USE) + FIELD(IDLE))
+STATISTIC(maxSize, RETURN_LONG, RECORD->number)
+STATISTIC(utilization, RETURN_DOUBLE, (double)FIELD(IN_USE) / RECORD->number)
+
+void pools_install(void) {
+    static zend_object_handlers handlers;
+    record_adopt(classes.Handle);
+    handlers = record_handlers;
+    handlers.dtor_obj = release;
+    classes.Handle->default_object_handlers = &handlers;
+}

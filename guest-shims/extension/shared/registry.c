@@ -1,0 +1,71 @@
+// `Registry`. Each of its keys is a once, whose value is the object.
+#include "extension/shared/shared.h"
+#include <ext/spl/spl_exceptions.h>
+
+enum { SECONDS_FOR_A_FACTORY = 30 };
+
+static bool is_key(const zend_string *key) {
+    if (ZSTR_LEN(key) == 0) zend_throw_exception(spl_ce_InvalidArgumentException, "The key must not be empty", 0);
+    return ZSTR_LEN(key) > 0 && key_fits(ZSTR_LEN(key));
+}
+
+static void get_or_create(INTERNAL_FUNCTION_PARAMETERS, zend_class_entry *class) {
+    zend_string *key;
+    struct callback factory;
+    TAKE("Sf", &key, CALLBACK(factory));
+    host_shared_id_t id;
+    if (!is_key(key) || !SHARED(host_shared_find_key(STRING_BYTES(key), &id, &fault))) RETURN_THROWS();
+    zval once;
+    handle_new(&once, classes.Once, id);
+    struct patience patience = patience_for(to_nanoseconds(SECONDS_FOR_A_FACTORY, 0));
+    if (!once_get_or_init(id, &factory, class, patience, return_value) && !EG(exception))
+        THROW(DeadlockException, "Another's factory for this key has not returned in %d seconds",
+              SECONDS_FOR_A_FACTORY);
+    zval_ptr_dtor(&once);
+}
+
+#define GETTER(name, class)                                             \
+    METHOD(Shared_Registry, name) {                                     \
+        get_or_create(INTERNAL_FUNCTION_PARAM_PASSTHRU, classes.class); \
+    }
+
+GETTER(counter, Counter)
+GETTER(atomic, Atomic)
+GETTER(flag, Flag)
+GETTER(once, Once)
+GETTER(mutex, Mutex)
+GETTER(channel, Channel)
+GETTER(map, Map)
+GETTER(pool, Pool)
+GETTER(global, Shareable)
+
+METHOD(Shared_Registry, __construct) {
+    TAKE_NOTHING();
+    THROW(SharedException, "Registry has only static methods");
+}
+
+METHOD(Shared_Registry, remove) {
+    zend_string *key;
+    TAKE("S", &key);
+    if (is_key(key)) RETURN_BOOL(host_shared_remove_key(STRING_BYTES(key)));
+}
+
+METHOD(Shared_Registry, keys) {
+    TAKE_NOTHING();
+    array_init(return_value);
+    list_keys(NULL, Z_ARRVAL_P(return_value));
+}
+
+METHOD(Shared_Registry, count) {
+    TAKE_NOTHING();
+    host_tuple2_u64_u64_t totals;
+    host_shared_totals(&totals);
+    RETURN_LONG(totals.f0);
+}
+
+METHOD(Shared_Registry, memoryUsage) {
+    TAKE_NOTHING();
+    host_tuple2_u64_u64_t totals;
+    host_shared_totals(&totals);
+    RETURN_LONG(totals.f1);
+}

@@ -1,0 +1,71 @@
+//! One call of a closure in an async worker, from both of its ends.
+
+use crate::capability::quota::Share;
+use crate::capability::shared::Value;
+use crate::capability::tasks::Allowance;
+use parking_lot::Mutex;
+use std::sync::Arc;
+use std::time::Instant;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+pub enum Outcome {
+    Returned(Value),
+    Failed(Value),
+    /// The host says why.
+    Lost(String),
+}
+
+/// Where the outcome is left.
+pub struct Slot {
+    pub(super) outcome: Mutex<Option<(Instant, Outcome)>>,
+    pub(super) cancelled: CancellationToken,
+    /// One for all the promises of a task.
+    pub(super) bell: Arc<Notify>,
+}
+
+/// The worker's end. If it is dropped, the promise fails.
+pub struct Call {
+    pub(super) id: u64,
+    pub(super) request: Value,
+    pub allowance: Allowance,
+    pub(super) slot: Arc<Slot>,
+    /// Its place among the calls in flight, until it has settled.
+    pub(super) admission: Option<Share>,
+    pub(super) _stack: Share,
+    pub(super) knows_of_cancellation: bool,
+}
+
+impl Call {
+    /// Only the first outcome counts.
+    pub(super) fn settle(&mut self, outcome: Outcome) {
+        if self.admission.take().is_some() {
+            *self.slot.outcome.lock() = Some((Instant::now(), outcome));
+            self.slot.bell.notify_one();
+        }
+    }
+
+    /// None once it is past caring.
+    pub fn cancellation(&self) -> Option<&CancellationToken> {
+        (self.admission.is_some() && !self.knows_of_cancellation).then_some(&self.slot.cancelled)
+    }
+
+    pub fn is_newly_cancelled(&self) -> bool {
+        self.cancellation().is_some_and(CancellationToken::is_cancelled)
+    }
+
+    /// True once, when it has been cancelled.
+    pub fn acknowledge_cancellation(&mut self) -> bool {
+        let is_news = self.is_newly_cancelled();
+        self.knows_of_cancellation |= is_news;
+        is_news
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        if self.admission.is_some() {
+            self.settle(Outcome::Lost("its worker was lost; the log says why".into()));
+        }
+    }
+}

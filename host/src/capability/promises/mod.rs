@@ -1,0 +1,150 @@
+//! `oxphp_async()`: calls that a task has others of its tenant's instances make, and its promises of their results.
+
+mod call;
+mod queue;
+
+pub use call::Call;
+pub use queue::Queue;
+
+use super::quota::Share;
+use super::tasks::wait_at_most;
+use super::wit::process::ExitReason;
+use super::wit::promises::{self, Refusal};
+use super::wit::{Error, shared};
+use super::{Grants, Host, State};
+use call::{Outcome, Slot};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use tokio::sync::Notify;
+use wasmtime::Result;
+use wasmtime::component::Accessor;
+
+/// What the host holds for a promise and its call, beside their values.
+const BYTES_FOR_A_PROMISE: u64 = 1024;
+
+/// Those of one task.
+#[derive(Default)]
+pub struct Promises {
+    all: BTreeMap<u64, Promise>,
+    bell: Option<Arc<Notify>>,
+}
+
+/// To drop it cancels its call.
+struct Promise {
+    id: u64,
+    slot: Arc<Slot>,
+    grants: Arc<Grants>,
+    _charge: Share,
+}
+
+impl Drop for Promise {
+    fn drop(&mut self) {
+        self.slot.cancelled.cancel();
+        self.grants.calls.withdraw(self.id);
+    }
+}
+
+impl Promises {
+    /// The index of the one that settled first.
+    fn first_settled(&self, ids: &[u64]) -> Result<Option<u32>, Error> {
+        let mut first = None;
+        for (index, id) in (0..).zip(ids) {
+            let outcome = self.all.get(id).ok_or(Error::NotFound)?.slot.outcome.lock();
+            first = first.into_iter().chain(outcome.as_ref().map(|(at, _)| (*at, index))).min();
+        }
+        Ok(first.map(|(_, index)| index))
+    }
+}
+
+impl State {
+    fn queue_call(&self, call: Call, capacity: usize) -> bool {
+        let start = |index| self.launcher.start_async_worker(self.grants.clone(), self.files.clone(), index);
+        self.grants.calls.push(call, capacity, start)
+    }
+
+    fn try_dispatch(&mut self, request: shared::Value, bell: Arc<Notify>) -> Result<Promise, Refusal> {
+        let Grants { calls, memory, stacks, log, config, .. } = &*self.grants;
+        let request = self.holdings.accept(request, u64::MAX, memory).map_err(|_| Refusal::NoRoom)?;
+        if config.pool.async_workers == 0 {
+            return Err(Refusal::Disabled);
+        }
+        let admission = Some(calls.in_flight.take_for(1, log, "an async task").ok_or(Refusal::Full)?);
+        let stack = stacks.take_for(1, log, "an async task").ok_or(Refusal::Full)?;
+        let charge = memory.take_for(BYTES_FOR_A_PROMISE, log, "an async task").ok_or(Refusal::NoRoom)?;
+        let (id, allowance) = (calls.last_id.fetch_add(1, Relaxed) + 1, self.allowance_to_pass_on());
+        let slot = Arc::new(Slot { outcome: None.into(), cancelled: Default::default(), bell });
+        let promise = Promise { id, slot: slot.clone(), grants: self.grants.clone(), _charge: charge };
+        let call = Call { id, request, allowance, slot, admission, _stack: stack, knows_of_cancellation: false };
+        if !self.queue_call(call, config.pool.async_queue()) {
+            log.limit_reached("async_queue_capacity", "refused an async task");
+            return Err(Refusal::Full);
+        }
+        Ok(promise)
+    }
+}
+
+impl promises::Host for State {
+    fn dispatch(&mut self, request: shared::Value) -> Result<Result<u64, Refusal>> {
+        let bell = self.tasks.promises()?.bell.get_or_insert_default().clone();
+        let (promise, all) = (self.try_dispatch(request, bell), &mut self.tasks.promises()?.all);
+        Ok(promise.map(|promise| all.entry(promise.id).or_insert(promise).id))
+    }
+
+    fn take(&mut self, id: u64) -> Result<Option<Result<Vec<u8>, Vec<u8>>>> {
+        let outcome = self.tasks.promises()?.all.remove(&id).and_then(|promise| promise.slot.outcome.lock().take());
+        Ok(outcome.map(|(_, outcome)| match outcome {
+            Outcome::Returned(value) => Ok(self.holdings.hand_over(&value)),
+            Outcome::Failed(text) => Err(text.data),
+            Outcome::Lost(text) => Err(text.into()),
+        }))
+    }
+
+    fn fetch(&mut self) -> Result<Vec<u8>> {
+        Ok(self.holdings.hand_over(&self.tasks.call()?.request))
+    }
+
+    fn settle(&mut self, value: shared::Value, has_failed: bool) -> Result<()> {
+        self.tasks.call()?.settle(match self.holdings.accept(value, u64::MAX, &self.grants.memory) {
+            Ok(text) if has_failed => Outcome::Failed(text),
+            Ok(value) => Outcome::Returned(value),
+            Err(_) => Outcome::Lost("there is no memory left for its result".into()),
+        });
+        Ok(())
+    }
+
+    fn decline(&mut self) -> Result<()> {
+        self.process.exit_reason.get_or_insert(ExitReason::Scheduled);
+        let call = self.tasks.take_call()?;
+        // One that has settled is no longer counted, and must not be run again.
+        if call.cancellation().is_some() {
+            self.queue_call(call, usize::MAX);
+        }
+        Ok(())
+    }
+}
+
+impl<T> promises::HostWithStore<T> for Host {
+    async fn wait(
+        accessor: &Accessor<T, Self>,
+        ids: Vec<u64>,
+        timeout: Option<u64>,
+        share: bool,
+    ) -> Result<Result<u32, Error>> {
+        let (task, bell, charge) = accessor.with(|mut access| -> Result<_> {
+            let State { tasks, grants, .. } = access.get();
+            let charge = grants.memory.take_for(size_of_val(&*ids) as u64, &grants.log, "to await promises");
+            Ok((tasks.current_id()?, tasks.promises()?.bell.get_or_insert_default().clone(), charge))
+        })?;
+        let first = async {
+            let _charge = charge.ok_or(Error::NoMemory)?;
+            loop {
+                match accessor.with(|mut access| access.get().tasks.promises_of(task)?.first_settled(&ids))? {
+                    Some(index) => return Ok(index),
+                    None => bell.notified().await,
+                }
+            }
+        };
+        wait_at_most(accessor, timeout, share, first).await
+    }
+}

@@ -1,0 +1,158 @@
+//! A tenant's calls that wait for an async worker, and what each worker is doing.
+//!
+//! Workers pull, as the instances that serve requests do, and are started as calls find none free.
+
+use super::call::{Call, Outcome};
+use crate::capability::quota::Quota;
+use crate::config;
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
+
+/// After a worker has failed to start, those that there are do the work for this long.
+const BACK_OFF: Duration = Duration::from_millis(500);
+
+pub struct Queue {
+    state: Mutex<State>,
+    pub(super) last_id: AtomicU64,
+    pub(super) in_flight: Arc<Quota>,
+    max_workers: usize,
+}
+
+#[derive(Default)]
+struct State {
+    waiting: BTreeMap<u64, Call>,
+    workers: BTreeMap<u32, Worker>,
+    failed_at: Option<Instant>,
+    is_closed: bool,
+}
+
+enum Worker {
+    /// It is starting or has been woken, and will take a call.
+    Coming,
+    Free {
+        waker: Waker,
+        is_idle: bool,
+    },
+    Dismissed,
+    Busy,
+}
+
+/// Starts the worker that has this index.
+pub trait Start: FnMut(u32) {}
+impl<F: FnMut(u32)> Start for F {}
+
+impl Queue {
+    pub fn new(pool: &config::Pool) -> Self {
+        Self {
+            state: Mutex::default(),
+            last_id: AtomicU64::new(0),
+            in_flight: Quota::new("async_max_fibers", Some(pool.async_in_flight())).into(),
+            max_workers: pool.async_workers as usize,
+        }
+    }
+
+    pub fn has_calls(&self) -> bool {
+        self.in_flight.used() > 0
+    }
+
+    /// False if `capacity` are waiting already.
+    pub(super) fn push(&self, call: Call, capacity: usize, start: impl Start) -> bool {
+        self.change(start, |state| {
+            state.waiting.len() < capacity && !call.slot.cancelled.is_cancelled() && {
+                state.waiting.insert(call.id, call);
+                true
+            }
+        })
+    }
+
+    pub(super) fn withdraw(&self, id: u64) {
+        self.state.lock().waiting.remove(&id);
+    }
+
+    /// The next call for a worker, or `None` if it is to go.
+    pub fn take(
+        &self,
+        index: u32,
+        waker: &Waker,
+        is_idle: bool,
+        has_idled: bool,
+        start: impl Start,
+    ) -> Poll<Option<Call>> {
+        self.change(start, |state| {
+            let is_dismissed = matches!(state.workers.insert(index, Worker::Busy), Some(Worker::Dismissed));
+            if let Some((_, call)) = state.waiting.pop_first() {
+                Poll::Ready(Some(call))
+            } else if is_idle && (has_idled || is_dismissed || state.is_closed) {
+                state.workers.remove(&index);
+                Poll::Ready(None)
+            } else {
+                state.workers.insert(index, Worker::Free { waker: waker.clone(), is_idle });
+                Poll::Pending
+            }
+        })
+    }
+
+    pub fn note_busy(&self, index: u32, start: impl Start) {
+        self.change(start, |state| state.workers.insert(index, Worker::Busy));
+    }
+
+    pub fn note_gone(&self, index: u32, start: impl Start) {
+        self.change(start, |state| state.workers.remove(&index));
+    }
+
+    /// The calls fail if there is no other worker to take them.
+    pub fn note_failed_start(&self, index: u32, why: &str) {
+        let state = &mut *self.state.lock();
+        state.workers.remove(&index);
+        state.failed_at = Some(Instant::now());
+        if state.workers.is_empty() {
+            for mut call in std::mem::take(&mut state.waiting).into_values() {
+                call.settle(Outcome::Lost(format!("no async worker could start: {why}")));
+            }
+        }
+    }
+
+    /// Has the workers go that have nothing to do. With `for_good`, so do the others as they come to that.
+    pub fn dismiss(&self, for_good: bool) {
+        let state = &mut *self.state.lock();
+        state.is_closed |= for_good;
+        for worker in state.workers.values_mut() {
+            if let Worker::Free { waker, is_idle: true } = worker {
+                waker.wake_by_ref();
+                *worker = Worker::Dismissed;
+            }
+        }
+    }
+
+    /// Applies a change, and then sees that each call has a worker on its way.
+    fn change<R>(&self, mut start: impl Start, change: impl FnOnce(&mut State) -> R) -> R {
+        let state = &mut *self.state.lock();
+        let result = change(state);
+        let coming = state.workers.values().filter(|worker| matches!(worker, Worker::Coming)).count();
+        for _ in coming..state.waiting.len() {
+            let is_backing_off = !state.workers.is_empty() && state.failed_at.is_some_and(|at| at.elapsed() < BACK_OFF);
+            let free = state.workers.iter().find_map(|(index, worker)| match worker {
+                Worker::Free { waker, .. } => Some((*index, waker)),
+                _ => None,
+            });
+            let index = match free {
+                Some((index, waker)) => {
+                    waker.wake_by_ref();
+                    index
+                }
+                None if is_backing_off || state.workers.len() >= self.max_workers => break,
+                None => {
+                    let index = (0..).find(|index| !state.workers.contains_key(index)).unwrap_or_default();
+                    start(index);
+                    index
+                }
+            };
+            state.workers.insert(index, Worker::Coming);
+        }
+        result
+    }
+}

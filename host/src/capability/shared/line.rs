@@ -1,0 +1,124 @@
+//! Who waits for which shared object.
+//!
+//! The first in line of each instance is woken, and they race. So a busy instance holds up no other's waiters, and a
+//! thousand requests that wait in one worker are not all woken for one item.
+
+use super::object::{Body, Chance};
+use super::space::{Id, Space, Table};
+use crate::capability::tasks::TaskId;
+use futures_util::future::OptionFuture;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Instant;
+use tokio::sync::Notify;
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub struct Caller {
+    pub instance: u64,
+    pub task: TaskId,
+}
+
+#[derive(Clone, Copy, Default, Eq, Ord, PartialEq, PartialOrd)]
+pub struct Place {
+    object: Id,
+    pub to_send: bool,
+    instance: u64,
+    /// One that does not share goes first, since no other of its instance could run.
+    shares: bool,
+    ticket: u64,
+}
+
+pub struct Waiter {
+    pub caller: Caller,
+    pub since: Instant,
+    pub bell: Arc<Notify>,
+}
+
+#[derive(Default)]
+pub struct Line {
+    waiters: BTreeMap<Place, Waiter>,
+    /// What each task waits for and, under no task, what a whole instance does.
+    awaited: BTreeMap<(u64, Option<TaskId>), Id>,
+}
+
+impl Line {
+    fn from(&self, first: Place) -> impl Iterator<Item = (&Place, &Waiter)> {
+        self.waiters.range(first..).take_while(move |(place, _)| place.object == first.object)
+    }
+
+    pub fn count(&self, object: Id) -> usize {
+        self.from(Place { object, ..Place::default() }).count()
+    }
+
+    /// The first sender and the first other waiter of each instance.
+    pub fn heads(&self, object: Id) -> impl Iterator<Item = (&Place, &Waiter)> {
+        let first = self.from(Place { object, ..Place::default() }).next();
+        std::iter::successors(first, |(place, _)| self.from(Place { shares: true, ticket: u64::MAX, ..**place }).next())
+    }
+}
+
+/// A place in the line, which is left when this is dropped.
+pub struct Ticket {
+    space: Arc<Space>,
+    place: Place,
+    caller: Caller,
+    bell: Arc<Notify>,
+}
+
+impl Ticket {
+    /// Also says whether the wait closes a circle of locks.
+    pub fn take(space: Arc<Space>, caller: Caller, object: Id, to_send: bool, shares: bool) -> (Self, bool) {
+        let bell = Arc::<Notify>::default();
+        let (place, is_deadlock) = space.with(|table| {
+            let place = Place { object, to_send, instance: caller.instance, shares, ticket: table.next_number() };
+            table.line.waiters.insert(place, Waiter { caller, since: Instant::now(), bell: bell.clone() });
+            table.line.awaited.insert((caller.instance, shares.then_some(caller.task)), object);
+            (place, waits_for_itself(table, object))
+        });
+        (Self { space, place, caller, bell }, is_deadlock)
+    }
+
+    pub async fn turn(&self) {
+        loop {
+            let from = match self.space.with(|table| table.chance(self.place.object, self.caller, self.place.to_send)) {
+                Chance::Now => return,
+                Chance::From(time) => Some(tokio::time::sleep_until(time.into())),
+                Chance::NotYet => None,
+            };
+            tokio::select! {
+                () = self.bell.notified() => {}
+                Some(()) = OptionFuture::from(from) => {}
+            }
+        }
+    }
+
+    /// For one who will try now. That wakes the next if there is more to be had.
+    pub fn redeem(self) {
+        self.space.with(|table| table.line.waiters.remove(&self.place));
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let Self { space, place, caller, .. } = self;
+        let was_in_line = space.with(|table| {
+            table.line.awaited.remove(&(caller.instance, place.shares.then_some(caller.task)));
+            table.line.waiters.remove(place).is_some()
+        });
+        if was_in_line {
+            space.change(place.object, |_| ());
+        }
+    }
+}
+
+/// Whether the holder of `first` waits, through any others, for `first`.
+fn waits_for_itself(table: &Table, first: Id) -> bool {
+    let (mut pending, mut seen) = (vec![first], BTreeSet::new());
+    while let Some(id) = pending.pop() {
+        let Some(Body::Cell(cell)) = table.look(id) else { continue };
+        let Some(Caller { instance, task }) = cell.holder else { continue };
+        let awaited = [Some(task), None].map(|task| table.line.awaited.get(&(instance, task)));
+        pending.extend(awaited.into_iter().flatten().filter(|next| seen.insert(**next)));
+    }
+    seen.contains(&first)
+}

@@ -1,0 +1,265 @@
+//! The objects of `OxPHP\Shared`, which a tenant's instances keep for each other and which outlive them.
+
+mod cycles;
+mod holdings;
+mod line;
+mod object;
+mod space;
+
+pub use holdings::{Holdings, Pinned};
+pub use object::Value;
+pub use space::Space;
+
+use super::tasks::wait_at_most;
+use super::wit::Error;
+use super::wit::shared::{self, Design, Entry, Extent, Fault, Operation, SlotStep, Usage};
+use super::{Host, State};
+use crate::config::LockDiagnostics;
+use crate::telemetry::tenant_log;
+use cycles::Bounds;
+use line::Ticket;
+use object::{Body, Cell, Channel, Dictionary, Pool, Purpose};
+use space::Id;
+use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Unbounded};
+use wasmtime::component::Accessor;
+
+/// A channel is refused if this much for each of its places would be too much.
+const LEAST_BYTES_FOR_A_PLACE: u64 = 16;
+
+const KEY_BYTES_AT_ONCE: usize = 64 << 10;
+
+impl State {
+    fn accept_shared(&mut self, value: shared::Value) -> Result<Value, Fault> {
+        self.holdings.accept(value, self.grants.config.shared.shared_max_value_size, &self.grants.space.memory)
+    }
+
+    fn check_key(&self, key: &[u8]) -> Result<(), Fault> {
+        if key.len() as u64 <= self.grants.config.shared.shared_max_value_size { Ok(()) } else { Err(Fault::TooLarge) }
+    }
+
+    fn entry(holdings: &mut Holdings, entry: Option<&(u64, Value)>, wants_data: bool) -> Entry {
+        let data = entry.filter(|_| wants_data).map(|(_, value)| holdings.hand_over(value));
+        Entry { version: entry.map_or(0, |(version, _)| *version), data: data.unwrap_or_default() }
+    }
+}
+
+fn cell(purpose: Purpose, value: Option<Value>) -> Body {
+    Body::Cell(Cell { purpose, value, holder: None })
+}
+
+fn some_keys<T>(all: &BTreeMap<Vec<u8>, T>, after: Vec<u8>, is_listed: fn(&T) -> bool) -> Vec<Vec<u8>> {
+    let mut bytes = 0;
+    let keys = all.range((Excluded(after), Unbounded)).filter(|(_, entry)| is_listed(entry)).map(|(key, _)| key);
+    let fits = |key: &&Vec<u8>| {
+        bytes += key.len() + size_of::<Vec<u8>>();
+        bytes - key.len() < KEY_BYTES_AT_ONCE
+    };
+    keys.take_while(fits).cloned().collect()
+}
+
+impl shared::Host for State {
+    fn stage(&mut self, part: Vec<u8>) -> Result<(), Fault> {
+        self.holdings.stage(&part)
+    }
+
+    fn create(&mut self, design: Design) -> Result<Id, Fault> {
+        let max_channel_bytes = self.grants.config.shared.shared_max_channel_bytes;
+        let body = match design {
+            Design::Number(number) => Body::Number(number),
+            Design::Once(poisons) => cell(if poisons { Purpose::OnceOrPoison } else { Purpose::Once }, None),
+            Design::Mutex(value) => cell(Purpose::Mutex, Some(self.accept_shared(value)?)),
+            Design::Channel(limit) if limit > max_channel_bytes / LEAST_BYTES_FOR_A_PLACE => {
+                self.grants.log.limit_reached("shared_max_channel_bytes", "refused a channel");
+                return Err(Fault::NoRoom);
+            }
+            Design::Channel(limit) => Body::Channel(Channel::new(limit, max_channel_bytes)),
+            Design::Dictionary(limit) => Body::Dictionary(Dictionary::new(limit)),
+            Design::Pool((limit, recipe)) => {
+                Body::Pool(Pool { recipe: self.accept_shared(recipe)?, limit, in_use: 0, idle: BTreeMap::new() })
+            }
+        };
+        let space = &self.grants.space;
+        Ok(self.holdings.hold(space.with(|table| space.add(table, body))?))
+    }
+
+    fn release(&mut self, id: Id) -> bool {
+        self.grants.space.with(|table| {
+            self.holdings.release(id);
+            table.reference(id).is_some()
+        })
+    }
+
+    fn calculate(&mut self, id: Id, operation: Operation, operand: i64, expected: i64) -> Result<i64, Fault> {
+        self.grants.space.with(|table| {
+            let number = table.body(id)?.number()?;
+            let new = match operation {
+                Operation::Swap => operand,
+                Operation::SwapIfExpected if *number == expected => operand,
+                Operation::Load | Operation::SwapIfExpected => *number,
+                Operation::Add => number.wrapping_add(operand),
+                Operation::BitAnd => *number & operand,
+                Operation::BitOr => *number | operand,
+                Operation::BitXor => *number ^ operand,
+            };
+            Ok(std::mem::replace(number, new))
+        })
+    }
+
+    fn lock(&mut self, id: Id, queues: bool) -> wasmtime::Result<Result<Option<Vec<u8>>, Fault>> {
+        let task = self.tasks.current_id()?;
+        Ok(self.grants.space.change(id, |table| self.holdings.lock(table, task, id, queues)))
+    }
+
+    fn unlock(&mut self, id: Id, value: Option<shared::Value>, failed: bool) -> wasmtime::Result<Result<(), Fault>> {
+        let value = value.map(|value| self.accept_shared(value)).transpose();
+        let refusal = value.as_ref().map(drop).map_err(|fault| *fault);
+        Ok(self.holdings.unlock(self.tasks.current_id()?, id, value.unwrap_or(None), failed).and(refusal))
+    }
+
+    fn peek(&mut self, id: Id) -> Result<Option<Vec<u8>>, Fault> {
+        self.grants.space.with(|table| match table.body(id)? {
+            Body::Cell(Cell { purpose: Purpose::Poisoned, .. }) => Err(Fault::Poisoned),
+            Body::Cell(Cell { holder: Some(_), .. }) => Err(Fault::Again),
+            Body::Cell(cell) => Ok(cell.value.as_ref().map(|value| self.holdings.hand_over(value))),
+            other => Ok(Some(self.holdings.hand_over(&other.pool()?.recipe))),
+        })
+    }
+
+    fn send(&mut self, id: Id, value: shared::Value) -> Result<(), Fault> {
+        let value = self.accept_shared(value)?;
+        self.grants.space.change(id, |table| table.body(id)?.channel()?.send(value))
+    }
+
+    fn receive(&mut self, id: Id) -> Result<Vec<u8>, Fault> {
+        let value = self.grants.space.change(id, |table| table.body(id)?.channel()?.receive())?;
+        Ok(self.holdings.hand_over(&value))
+    }
+
+    fn close(&mut self, id: Id) -> Result<bool, Fault> {
+        self.grants.space.change(id, |table| Ok(!std::mem::replace(&mut table.body(id)?.channel()?.is_closed, true)))
+    }
+
+    fn measure(&mut self, id: Id) -> Result<Extent, Fault> {
+        self.grants.space.with(|table| match table.body(id)? {
+            Body::Channel(it) => Ok(Extent { count: it.count(), limit: it.limit, is_closed: it.is_closed }),
+            Body::Dictionary(it) => Ok(Extent { count: it.entries().len() as u64, limit: it.limit, is_closed: false }),
+            _ => Err(Fault::Stale),
+        })
+    }
+
+    fn max_value_size(&mut self) -> u64 {
+        self.grants.config.shared.shared_max_value_size
+    }
+
+    fn get(&mut self, id: Id, key: Vec<u8>) -> Result<Entry, Fault> {
+        let holdings = &mut self.holdings;
+        self.grants
+            .space
+            .with(|table| Ok(Self::entry(holdings, table.body(id)?.dictionary()?.entries().get(&key), true)))
+    }
+
+    fn put(
+        &mut self,
+        id: Id,
+        key: Vec<u8>,
+        value: Option<shared::Value>,
+        expected: Option<u64>,
+        wants_data: bool,
+    ) -> Result<Entry, Fault> {
+        let mut value = value.map(|value| self.accept_shared(value)).transpose()?;
+        if let Some(value) = &mut value {
+            self.check_key(&key)?;
+            let refused = |setting| self.grants.log.limit_reached(setting, "refused to keep a key");
+            value.charge.grow(key.len() as u64).map_err(refused).map_err(|()| Fault::NoRoom)?;
+        }
+        let config = &self.grants.config.shared;
+        let bounds = Bounds { depth: config.shared_cycle_detect_depth, edges: config.shared_cycle_detect_edges };
+        self.grants.space.with(|table| {
+            let old = table.body(id)?.dictionary()?.entries().get(&key);
+            if expected.is_some_and(|expected| expected != old.map_or(0, |(version, _)| *version)) {
+                return Ok(Self::entry(&mut self.holdings, old, wants_data));
+            }
+            let children = |id| table.look(id).into_iter().flat_map(Body::children);
+            if cycles::may_reach(value.iter().flat_map(Value::children), id, bounds, children) {
+                return Err(Fault::Cycle);
+            }
+            let new = value.map(|value| (table.next_number(), value));
+            let old = table.body(id)?.dictionary()?.put(key, new)?;
+            Ok(Self::entry(&mut self.holdings, old.as_ref(), wants_data))
+        })
+    }
+
+    fn clear(&mut self, id: Id) -> Result<u64, Fault> {
+        let old = self.grants.space.with(|table| {
+            let dictionary = table.body(id)?.dictionary()?;
+            Ok(std::mem::replace(dictionary, Dictionary::new(dictionary.limit)))
+        });
+        old.map(|old| old.entries().len() as u64)
+    }
+
+    fn keys(&mut self, id: Option<Id>, after: Vec<u8>) -> Result<Vec<Vec<u8>>, Fault> {
+        self.grants.space.with(|table| match id {
+            Some(id) => Ok(some_keys(table.body(id)?.dictionary()?.entries(), after, |_| true)),
+            None => Ok(some_keys(&table.registry, after, |(_, bound)| bound.is_some())),
+        })
+    }
+
+    fn use_slot(&mut self, id: Id, step: SlotStep) -> wasmtime::Result<Result<Usage, Fault>> {
+        let task = self.tasks.current_id()?;
+        Ok(self.grants.space.change(id, |table| self.holdings.use_slot(table, task, id, step)))
+    }
+
+    fn find_key(&mut self, key: Vec<u8>) -> Result<Id, Fault> {
+        self.check_key(&key)?;
+        let space = &self.grants.space;
+        let once = space.with(|table| {
+            if let Some(once) = table.registry.get(&key).and_then(|(id, _)| table.reference(*id)) {
+                return Ok(once);
+            }
+            let once = space.add(table, cell(Purpose::Key(key.clone()), None))?;
+            table.registry.insert(key, (once.id, None));
+            Ok(once)
+        });
+        once.map(|once| self.holdings.hold(once))
+    }
+
+    fn remove_key(&mut self, key: Vec<u8>) -> bool {
+        self.grants.space.with(|table| {
+            table.registry.get(&key).is_some_and(|(_, bound)| bound.is_some()) && table.registry.remove(&key).is_some()
+        })
+    }
+
+    fn totals(&mut self) -> (u64, u64) {
+        self.grants.space.totals()
+    }
+}
+
+impl<T> shared::HostWithStore<T> for Host {
+    async fn wait(
+        accessor: &Accessor<T, Self>,
+        id: Id,
+        to_send: bool,
+        timeout: Option<u64>,
+        share: bool,
+    ) -> wasmtime::Result<Result<(), Error>> {
+        let ticket = accessor.with(|mut access| -> wasmtime::Result<_> {
+            let State { grants, tasks, holdings, .. } = access.get();
+            let caller = holdings.caller(tasks.current_id()?);
+            let (ticket, is_deadlock) = Ticket::take(grants.space.clone(), caller, id, to_send, share);
+            let diagnostics = grants.config.shared.shared_lock_diagnostics;
+            if is_deadlock && diagnostics != LockDiagnostics::Off {
+                let (event, request_id) = ("shared.deadlock_detected", tasks.request_id());
+                tenant_log!(grants.log, WARN, event, request_id, object = id, "locks are waiting for each other");
+            }
+            Ok((!is_deadlock || diagnostics != LockDiagnostics::Strict).then_some(ticket))
+        })?;
+        let turn = async {
+            let ticket = ticket.ok_or(Error::Busy)?;
+            ticket.turn().await;
+            ticket.redeem();
+            Ok(())
+        };
+        wait_at_most(accessor, timeout, share, turn).await
+    }
+}

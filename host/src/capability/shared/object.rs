@@ -1,0 +1,207 @@
+//! The kinds of shared object, and what is in each.
+
+use super::line::Caller;
+use super::space::{Id, Reference};
+use crate::capability::quota::Share;
+use crate::capability::wit::shared::Fault;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Instant;
+
+/// Something of PHP's, which only a guest can read.
+pub struct Value {
+    pub data: Vec<u8>,
+    pub(super) objects: Vec<Arc<Reference>>,
+    pub(super) charge: Share,
+}
+
+/// What the host holds for a value, beside its data and with its place in a channel or a dictionary.
+pub const BYTES_FOR_A_VALUE: usize = 256;
+
+pub enum Body {
+    Number(i64),
+    Cell(Cell),
+    Channel(Channel),
+    Dictionary(Dictionary),
+    Pool(Pool),
+}
+
+/// When a waiter should try again.
+#[derive(PartialEq)]
+pub enum Chance {
+    Now,
+    From(Instant),
+    NotYet,
+}
+
+macro_rules! kinds {
+    ($($method:ident: $variant:ident($inner:ty),)+) => {$(
+        pub fn $method(&mut self) -> Result<&mut $inner, Fault> {
+            if let Self::$variant(inner) = self { Ok(inner) } else { Err(Fault::Stale) }
+        }
+    )+};
+}
+
+impl Body {
+    kinds! {
+        number: Number(i64),
+        cell: Cell(Cell),
+        channel: Channel(Channel),
+        dictionary: Dictionary(Dictionary),
+        pool: Pool(Pool),
+    }
+
+    pub fn is_available(&self, to_send: bool) -> bool {
+        match self {
+            Self::Cell(cell) => cell.holder.is_none(),
+            Self::Channel(channel) if to_send => channel.is_closed || channel.has_room(),
+            Self::Channel(channel) => channel.is_closed || !channel.queue.is_empty(),
+            Self::Pool(pool) => pool.in_use < pool.limit,
+            Self::Number(_) | Self::Dictionary(_) => true,
+        }
+    }
+
+    /// The objects that it keeps alive. Those in a channel are only passing through.
+    pub fn children(&self) -> impl Iterator<Item = Id> {
+        let (value, links) = match self {
+            Self::Cell(cell) => (cell.value.as_ref(), None),
+            Self::Pool(pool) => (Some(&pool.recipe), None),
+            Self::Dictionary(dictionary) => (None, Some(dictionary.links.keys().copied())),
+            Self::Number(_) | Self::Channel(_) => (None, None),
+        };
+        value.into_iter().flat_map(Value::children).chain(links.into_iter().flatten())
+    }
+}
+
+impl Value {
+    pub(super) fn children(&self) -> impl Iterator<Item = Id> {
+        self.objects.iter().map(|object| object.id)
+    }
+}
+
+/// A value behind a lock.
+pub struct Cell {
+    pub purpose: Purpose,
+    pub value: Option<Value>,
+    pub holder: Option<Caller>,
+}
+
+#[derive(PartialEq)]
+pub enum Purpose {
+    Mutex,
+    Once,
+    OnceOrPoison,
+    Poisoned,
+    /// A once of the registry.
+    Key(Vec<u8>),
+}
+
+pub struct Channel {
+    queue: VecDeque<Value>,
+    pub limit: u64,
+    bytes: u64,
+    max_bytes: u64,
+    pub is_closed: bool,
+}
+
+impl Channel {
+    pub fn new(limit: u64, max_bytes: u64) -> Self {
+        Self { queue: VecDeque::new(), limit, bytes: 0, max_bytes, is_closed: false }
+    }
+
+    pub fn count(&self) -> u64 {
+        self.queue.len() as u64
+    }
+
+    fn has_room(&self) -> bool {
+        self.count() < self.limit && self.bytes < self.max_bytes
+    }
+
+    pub fn send(&mut self, value: Value) -> Result<(), Fault> {
+        if self.is_closed || !self.has_room() {
+            return Err(self.refusal());
+        }
+        self.bytes += value.data.len() as u64;
+        self.queue.push_back(value);
+        Ok(())
+    }
+
+    pub fn receive(&mut self) -> Result<Value, Fault> {
+        let value = self.queue.pop_front().ok_or(self.refusal())?;
+        self.bytes -= value.data.len() as u64;
+        // Only the values are charged for.
+        if self.queue.len() < self.queue.capacity() / 3 {
+            self.queue.shrink_to(self.queue.len() * 2);
+        }
+        Ok(value)
+    }
+
+    fn refusal(&self) -> Fault {
+        if self.is_closed { Fault::Closed } else { Fault::Again }
+    }
+}
+
+pub struct Dictionary {
+    /// Each with its version.
+    entries: BTreeMap<Vec<u8>, (u64, Value)>,
+    /// How often its values name each object.
+    links: BTreeMap<Id, usize>,
+    pub limit: u64,
+}
+
+impl Dictionary {
+    pub fn new(limit: u64) -> Self {
+        Self { entries: BTreeMap::new(), links: BTreeMap::new(), limit }
+    }
+
+    pub fn entries(&self) -> &BTreeMap<Vec<u8>, (u64, Value)> {
+        &self.entries
+    }
+
+    /// Gives the old entry.
+    pub fn put(&mut self, key: Vec<u8>, new: Option<(u64, Value)>) -> Result<Option<(u64, Value)>, Fault> {
+        if new.is_some() && self.entries.len() as u64 >= self.limit && !self.entries.contains_key(&key) {
+            return Err(Fault::NoRoom);
+        }
+        new.iter().flat_map(|(_, value)| value.children()).for_each(|id| *self.links.entry(id).or_default() += 1);
+        let old = match new {
+            Some(entry) => self.entries.insert(key, entry),
+            None => self.entries.remove(&key),
+        };
+        for id in old.iter().flat_map(|(_, value)| value.children()) {
+            if let Some(count @ 2..) = self.links.remove(&id) {
+                self.links.insert(id, count - 1);
+            }
+        }
+        Ok(old)
+    }
+}
+
+pub struct Pool {
+    pub recipe: Value,
+    pub limit: u64,
+    pub in_use: u64,
+    /// By instance.
+    pub idle: BTreeMap<u64, u64>,
+}
+
+impl Pool {
+    /// True if it is one of the instance's own. Where another's idle slot is in the way, that one loses it.
+    pub fn acquire(&mut self, instance: u64) -> bool {
+        self.in_use += 1;
+        let is_reused = self.evict(instance);
+        if self.in_use + self.idle.values().sum::<u64>() > self.limit
+            && let Some((&other, _)) = self.idle.iter().max_by_key(|(_, count)| **count)
+        {
+            self.evict(other);
+        }
+        is_reused
+    }
+
+    /// False if the instance has no idle slot.
+    pub fn evict(&mut self, instance: u64) -> bool {
+        let count = self.idle.remove(&instance);
+        self.idle.extend(count.filter(|count| *count > 1).map(|count| (instance, count - 1)));
+        count.is_some()
+    }
+}

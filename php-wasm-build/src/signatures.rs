@@ -1,0 +1,34 @@
+//! Turns `stubs/oxphp.stub.php` into the C that declares its functions and classes, with PHP's own generator.
+
+use crate::cache::{Cache, Inputs};
+use crate::command::run;
+use crate::php::patched_source;
+use crate::source::Source;
+use anyhow::Result;
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+pub const HEADER: &str = "oxphp_arginfo.h";
+
+const PARSER: Source = Source {
+    file: "php-parser-5.4.0.tar.xz",
+    sha256: "77c1dceede917a6f514b4a300d80fbf77d775ede99052d938afdf6195c25794e",
+    upstream: None,
+    debian: Some("pool/main/p/php-parser/php-parser_5.4.0.orig.tar.xz"),
+};
+
+/// The generator downloads a parser unless this is beside it.
+const PARSER_FOLDER: &str = "PHP-Parser-5.0.0";
+
+/// Returns the folder of the header.
+pub fn generate(cache: &Cache) -> Result<PathBuf> {
+    let files = [patched_source(cache)?.join("build/gen_stub.php"), crate::checkout().join("stubs/oxphp.stub.php")];
+    let inputs = files.iter().try_fold(Inputs::new().text(PARSER.sha256), |inputs, file| inputs.file(file))?;
+    cache.step("signatures", &inputs, |folder| {
+        PARSER.unpack(cache, &folder.join(PARSER_FOLDER))?;
+        let copies = ["gen_stub.php", "oxphp.stub.php"].map(|name| folder.join(name));
+        files.iter().zip(&copies).try_for_each(|(file, copy)| fs::copy(file, copy).map(drop))?;
+        run(Command::new("php").args(copies)).map(drop)
+    })
+}

@@ -1,0 +1,202 @@
+//! `OxPHP\Shared` between instances, between tenants, and over time.
+
+use crate::support::{Server, Tenant, at_once, eventually};
+use serde_json::json;
+
+const COUNTER: &str = "Registry::counter('counter', fn () => new Counter())";
+
+fn with_several_instances(test: impl Fn(&Server)) {
+    for tenant in [Tenant::classic(), Tenant::worker(), Tenant::snapshot()] {
+        println!("as {}", tenant.name());
+        test(&tenant.with("workers = 6\nasync_workers = 2\nlimits.cpu = 8").serve());
+    }
+}
+
+/// Runs `code` in so many requests, once they have all begun.
+fn together(server: &Server, count: usize, code: &str) -> Vec<serde_json::Value> {
+    let key = fastrand::u64(..);
+    let request = server.script(&format!(
+        "$here = Registry::counter('{key}', fn () => new Counter()); $number = $here->add(); while ($here->get() < {count}); {code}"
+    ));
+    at_once(count, |_| request.send().json())
+}
+
+#[test]
+fn no_update_is_lost() {
+    with_several_instances(|server| {
+        let objects = format!(
+            "$counter = {COUNTER}; $mutex = Registry::mutex('mutex', fn () => new Mutex(0)); $map = Registry::map('map', fn () => new Map());"
+        );
+        let work = "$work = function () use ($counter, $mutex, $map) {
+            for ($round = 0; $round < 2000; $round++) {
+                $counter->add(); $mutex->withLock(fn (&$value) => $value++);
+                while (!$map->compareAndSet('n', $old = $map->get('n'), $old + 1));
+            }
+        }; $task = oxphp_async($work); $work(); oxphp_async_await($task);";
+        together(server, 4, &format!("{objects} {work}"));
+        let totals = "return [$counter->get(), $mutex->withLock(fn ($value) => $value), $map->get('n')];";
+        assert_eq!(server.run(&format!("{objects} {totals}")), json!([16000, 16000, 16000]));
+    });
+}
+
+#[test]
+fn a_channel_loses_repeats_and_reorders_nothing() {
+    with_several_instances(|server| {
+        let code = format!(
+            "$channel = Registry::channel('channel', fn () => new Channel(4));
+            if ($number <= 3) {{
+                for ($item = 0; $item < 1000; $item++) while (!$channel->sendTimeout($number * 1000 + $item, 1)->isOk());
+                {COUNTER}->add() === 3 and $channel->close();
+            }}
+            for ($got = []; $number > 3 && !($result = $number % 2 ? $channel->recv() : $channel->recvTimeout(1))->isClosed();) {{
+                $result->isOk() and $got[] = $result->value();
+            }}
+            return $got;"
+        );
+        let received: Vec<Vec<u32>> = serde_json::from_value(together(server, 6, &code).into()).unwrap();
+        for (items, sender) in received.iter().flat_map(|items| (1..=3).map(move |sender| (items, sender))) {
+            assert!(items.iter().filter(|item| *item / 1000 == sender).is_sorted());
+        }
+        let mut all = received.concat();
+        all.sort();
+        assert_eq!(all, Vec::from_iter(1000..4000));
+    });
+}
+
+#[test]
+fn a_factory_runs_once() {
+    with_several_instances(|server| {
+        let code = format!(
+            "$slowly = function ($value) {{ {COUNTER}->add(); usleep(50000); return $value; }};
+            return Registry::once('once', fn () => $slowly(new Once()))->getOrInit(fn () => $slowly($number));"
+        );
+        let values = together(server, 6, &code);
+        assert!(values.iter().all(|value| *value == values[0]));
+        assert_eq!(server.run(&format!("return {COUNTER}->get();")), 2);
+    });
+}
+
+#[test]
+fn a_pool_lends_no_more_than_its_size() {
+    with_several_instances(|server| {
+        let code = format!(
+            "$pool = Registry::pool('pool', fn () => new Pool(fn () => new stdClass(), maxSize: 2));
+            $use = function () {{ $users = {COUNTER}->add(); usleep(100); {COUNTER}->add(-1); return $users; }};
+            return max(array_map(fn () => $pool->with($use), range(1, 30)));"
+        );
+        assert_eq!(together(server, 6, &code).iter().map(|most| most.as_u64()).max(), Some(Some(2)));
+    });
+}
+
+#[test]
+fn a_deadlock_is_logged_and_if_strict_broken() {
+    let code = format!(
+        "$lock = fn ($name) => Registry::mutex(\"lock $name\", fn () => new Mutex());
+        try {{
+            return $lock($number)->withLock(function () use ($lock, $number) {{
+                for ({COUNTER}->add(); {COUNTER}->get() < 3;);
+                return $lock($number % 3 + 1)->withLockTimeout(fn () => 'got it', 2000);
+            }});
+        }} catch (Exception $exception) {{ return $exception::class; }}"
+    );
+    for (diagnostics, exception, lines) in [("strict", "Deadlock", 1), ("warn", "Timeout", 1), ("off", "Timeout", 0)] {
+        let server = Tenant::classic().with(&format!("shared_lock_diagnostics = '{diagnostics}'")).serve();
+        let outcomes = together(&server, 3, &code);
+        assert!(outcomes.iter().any(|outcome| outcome.to_string().contains(exception)), "{outcomes:?}");
+        assert_eq!(server.lines("event", "shared.deadlock_detected").len(), lines);
+    }
+}
+
+#[test]
+fn whatever_ends_a_holder_frees_its_locks_its_slots_and_its_objects() {
+    let objects = "$mutex = Registry::mutex('mutex', fn () => new Mutex('old')); $once = Registry::once('once', fn () => new Once());
+        $pool = Registry::pool('pool', fn () => new Pool(fn () => new stdClass(), maxSize: 1));";
+    for tenant in [Tenant::classic(), Tenant::worker(), Tenant::snapshot()] {
+        let server = tenant.with("workers = 2\nlimits.request_cpu = '1s'").serve();
+        for ending in ["require 'faults/trap.php'", "for (;;)", "str_repeat('x', 1 << 30)"] {
+            let holder = format!(
+                "{objects} $own = new Map(); $pool->with(fn () => $once->getOrInit(fn () => $mutex->withLock(function (&$value) {{
+                    $value = 'half done'; while ($GLOBALS['pool']->stats()->waiting() === 0) error_log(\"holds: {ending}\") . usleep(20000); {ending};
+                }})));"
+            );
+            let mut holder = server.script(&format!("global $pool; {holder}")).begin();
+            server.await_line("message", &format!("holds: {ending}"));
+            let next = "return $pool->with(fn () => [$mutex->withLock(fn ($value) => $value), $once->status()->name]);";
+            let (next, count) = (server.run(&format!("{objects} {next}")), server.script("return Registry::count();"));
+            assert!(next[1] == "Uninitialized" && holder.response().status >= 500, "{ending}");
+            assert!(next[0] == "old" || ending == "for (;;)", "{ending}: {next}");
+            // A worker frees what a fatal error has left when it is recycled.
+            if !ending.starts_with("str_repeat") {
+                eventually("its own object to go", || (count.send().json() == 3).then_some(()));
+            }
+            server.run(&format!("{objects} $mutex->withLock(fn (&$value) => $value = 'old');"));
+        }
+    }
+}
+
+#[test]
+fn it_outlives_instances_but_not_a_restart() {
+    let server = Tenant::worker().with("php_workers_idle_seconds = 1").serve();
+    assert_eq!(server.run(&format!("OxPHP\\Server\\Worker::current()->scheduleExit(); return {COUNTER}->add();")), 1);
+    server.await_line("event", "recycled");
+    assert_eq!(server.run(&format!("return {COUNTER}->add();")), 2);
+    let ended = || server.lines("event", "retired").len() + server.lines("event", "recycled").len();
+    eventually("no instance", || (ended() == server.lines("event", "instance_started").len()).then_some(()));
+    assert!(server.kraal(&["reload"]).0);
+    assert_eq!(server.run(&format!("return {COUNTER}->add();")), 3);
+    assert!(server.kraal(&["restart", "worker"]).0);
+    assert_eq!(server.run(&format!("return {COUNTER}->add();")), 1);
+}
+
+#[test]
+fn a_snapshots_handles_are_valid_in_each_copy_and_in_no_other_process() {
+    let mut server = Tenant::snapshot().with("env.BOOT = 'api/boot.php'\nphp_workers_idle_seconds = 1").serve();
+    let count_and_drop = "$count = Kept::$values['counter']->add(); Kept::$values = []; return $count;";
+    at_once(3, |_| (0..10).for_each(|_| _ = server.evaluate(count_and_drop)));
+    eventually("no instance", || {
+        (server.lines("event", "retired").len() == server.lines("event", "instance_started").len()).then_some(())
+    });
+    assert_eq!(server.evaluate(count_and_drop), 31);
+    server.start_again();
+    assert_eq!(server.evaluate(count_and_drop), 1);
+}
+
+#[test]
+fn a_tenant_can_neither_see_nor_exhaust_anothers() {
+    let small = |name| Tenant::of_site(name).with("limits.memory = '32MiB'\nshared_max_entries = 100");
+    let server = Server::of(&[small("greedy"), small("other")]);
+    let until_full = |step: &str| {
+        let attempt = format!("for ($count = 0;; $count++) {step};");
+        server.run(&format!("try {{ {attempt} }} catch (OxPHP\\Shared\\CapacityException) {{ return $count; }}"))
+    };
+    let map = "Registry::map('map', fn () => new Map())";
+    assert_eq!(until_full(&format!("{map}->set($count, str_repeat('x', 1_000_000))")), 16);
+    server.await_line("limit", "limits.memory");
+    assert_eq!(until_full("Registry::flag(\"flag $count\", fn () => new Flag())"), 99);
+    server.await_line("limit", "shared_max_entries");
+
+    let look =
+        format!("return [Registry::keys(), {map}->setIfAbsent(0, str_repeat('y', 1_000_000)), Registry::count()];");
+    assert_eq!(server.script_in("other", &look).send().json(), json!([[], null, 1]));
+    let given_back =
+        "array_map(Registry::remove(...), Registry::keys()); return [Registry::count(), Registry::memoryUsage()];";
+    assert_eq!(server.run(given_back), json!([0, 0]));
+}
+
+#[test]
+fn each_setting_takes_effect() {
+    let keys = "shared_max_value_size = 100\nshared_max_channel_bytes = 160\nshared_max_bytes = '8KiB'\nshared_cycle_detect_edges = 2";
+    let code = "$throws = fn ($name, $call) => throws(\"OxPHP\\\\Shared\\\\{$name}Exception\", $call);
+        $throws('ValueTooLarge', fn () => new Mutex(str_repeat('x', 100)));
+        $throws('Capacity', fn () => new Channel(11));
+        $throws('Capacity', fn () => (new Map())->setMany(range(1, 100)));
+        $throws('Cycle', fn () => (new Map())->set(1, new Mutex([new Flag(), new Flag(), new Flag()])));
+        return (new Channel(10))->sendMany(array_fill(0, 10, str_repeat('x', 75)), 1);";
+    assert_eq!(Tenant::classic().with(keys).serve().run(code), 2);
+
+    let exists = "return [class_exists(Map::class), interface_exists(OxPHP\\Shared\\Shareable::class)];";
+    let server = Tenant::classic().with("shared_enabled = false").serve();
+    assert_eq!(server.run(exists), json!([false, true]));
+    assert_eq!(server.script("new class implements OxPHP\\Shared\\Shareable {};").send().status, 500);
+    server.await_line("message", "cannot implement");
+}
