@@ -27,13 +27,17 @@ fn sites(count: usize) -> (TempDir, Vec<String>) {
     (folder, names)
 }
 
-fn kraal(count: usize) -> Running {
+fn sites_with_manifest(count: usize) -> TempDir {
     let (folder, names) = sites(count);
     let tables: String =
         names.iter().map(|name| format!("[tenants.{name}]\nhosts = ['{name}']\ndir = '{name}'\n")).collect();
     let defaults = "[defaults]\nphp_workers_idle_seconds = 600\nini.'opcache.file_update_protection' = 0\n";
     write(folder.path(), "kraal.toml", &format!("{defaults}{tables}"));
-    let start = Instant::now();
+    folder
+}
+
+fn kraal(count: usize) -> Running {
+    let (folder, start) = (sites_with_manifest(count), Instant::now());
     let server = Server::start(folder, &["kraal.toml"], &[("RUST_LOG", "kraal=info")]);
     let (address, processes) = (server.address, vec![server.process.0.id()]);
     Running { name: "Kraal".into(), address, processes, took: start.elapsed(), _kept: Box::new(server) }
@@ -82,4 +86,17 @@ pub fn run() {
         let (name, each, took) = (&idle.name, (idle.kibibytes() - one) / 1e4, idle.took.as_secs_f64());
         println!("| {name} | {first_page:.1} | {served_mib:.0} | {each:.1} | {took:.1} |");
     }
+}
+
+pub fn scrape() {
+    let variables = [("RUST_LOG", "kraal=info"), ("INTERNAL_ADDR", "0")];
+    let server = Server::start(sites_with_manifest(10_000), &["kraal.toml"], &variables);
+    (0..100).for_each(|number| drop(server.request_to(&format!("t{number}"), "/hello.php").send().text()));
+    let took = median((0..21).map(|_| {
+        let start = Instant::now();
+        server.internal("/metrics").text();
+        start.elapsed().as_secs_f64() * 1e3
+    }));
+    let samples = server.internal("/metrics").text().lines().filter(|line| !line.starts_with('#')).count();
+    println!("\nWith 100 of 10,000 tenants active, a scrape has {samples} samples and takes {took:.0} ms");
 }

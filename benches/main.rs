@@ -27,7 +27,7 @@ use support::process::copy_folder;
 use support::services::keys_for;
 use support::{Server, checkout, eventually, mocks};
 
-const BENCHMARKS: [(&str, fn()); 13] = [
+const BENCHMARKS: [(&str, fn()); 14] = [
     ("pages", pages),
     ("frameworks", applications::frameworks),
     ("wordpress", applications::wordpress),
@@ -38,6 +38,7 @@ const BENCHMARKS: [(&str, fn()); 13] = [
     ("memory", memory),
     ("neighbours", neighbours::run),
     ("density", density::run),
+    ("scrape", density::scrape),
     ("files", front::files),
     ("overload", front::overload),
     ("stop", front::stop),

@@ -1,15 +1,29 @@
 //! Async tasks, and shared state beside Redis.
 
 use crate::load::median;
+use crate::support::at_once;
 use crate::support::services::Service;
+use std::hint::black_box;
+use std::time::Instant;
+
+/// The most that this machine's cores give: those of a virtual one may share a real one.
+fn gain_of_two_threads() -> f64 {
+    let compute = |_| (0..50_000_000u64).fold(0, |sum, step| black_box(sum + step % 7));
+    let start = Instant::now();
+    black_box([compute(0), compute(1)]);
+    let in_sequence = start.elapsed();
+    at_once(2, compute);
+    in_sequence.div_duration_f64(start.elapsed() - in_sequence)
+}
 
 pub fn run() {
     let redis = Service::redis();
     let kraal = crate::kraal(1, &format!("async_workers = 2\n{}", redis.keys()));
     // The first starts the workers.
-    let rounds = Vec::from_iter((0..8).map(|_| kraal.request_to("classic", "/tasks.php").send().json())).split_off(1);
+    let rounds = Vec::from_iter((0..22).map(|_| kraal.request_to("classic", "/tasks.php").send().json())).split_off(1);
     let times = |name| rounds.iter().map(move |round| round[name].as_f64().unwrap());
     println!("\nDispatch and await of an empty task: {:.0} µs", median(times("empty task")));
+    println!("Two native threads end {:.2} times sooner than one", median((0..21).map(|_| gain_of_two_threads())));
     println!("\n| Work | µs | Beside | µs | Ratio | Least to most |\n|---|--:|---|--:|--:|--:|");
     for (ours, peer) in [("as tasks", "in sequence"), ("add", "add in Redis"), ("read", "read in Redis")] {
         let ratios = || times(peer).zip(times(ours)).map(|(peer, ours)| peer / ours);

@@ -120,3 +120,30 @@ fn idle_workers_go_and_changed_code_is_run() {
     server.write("classic/library.php", "<?php function version() { return 2; }");
     eventually("the new code", || (request.send().json() == 2).then_some(()));
 }
+
+#[test]
+fn a_task_can_time_out_a_loop_that_it_has_started_in_its_own_worker() {
+    let server = Tenant::classic().with("async_workers = 1").serve();
+    let message = failure_of(&server, "oxphp_async_await(oxphp_async(function () { for (;;); }), 0.05);");
+    assert!(message.ends_with("Async task timed out"), "{message}");
+}
+
+#[test]
+fn a_cancelled_task_cannot_start_a_successor() {
+    let server = Tenant::classic().with("async_workers = 1").serve();
+    server.run(
+        "$begun = new Flag(); oxphp_async(function () use ($begun) {
+            try { $begun->store(true); oxphp_sleep(600); } catch (Exception) {}
+            try { oxphp_async(fn () => 1); } catch (Exception $refusal) { error_log($refusal->getMessage()); }
+        }); until($begun->load(...));",
+    );
+    server.await_line("message", "this task is cancelled");
+}
+
+#[test]
+fn tasks_count_as_fibers() {
+    let server = Tenant::classic().with("async_workers = 1\nlimits.fibers = 5").serve();
+    let fill = "for ($count = 0; !$why(fn () => oxphp_async(fn () => oxphp_sleep(600))); $count++); return $count;";
+    assert_eq!(server.run(&format!("{WHY} {fill}")), 5);
+    server.await_line("limit", "limits.fibers");
+}

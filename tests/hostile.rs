@@ -56,8 +56,8 @@ fn the_hostile_guest_calls_every_import() {
     let wit: String = files.filter(|path| path.is_file()).map(|path| fs::read_to_string(path).unwrap()).collect();
     let mut imports = 0;
     for interface in wit.split("\ninterface ").skip(1) {
-        let functions =
-            interface.lines().filter_map(|line| line.split_once(": func(").or(line.split_once(": async func(")));
+        let lines = interface.lines().take_while(|line| *line != "}");
+        let functions = lines.filter_map(|line| line.split_once(": func(").or(line.split_once(": async func(")));
         for (function, _) in functions {
             let name = format!("host_{}_{}(", interface.split(' ').next().unwrap(), function.trim().replace('-', "_"));
             assert!(source.contains(&name), "{name}");

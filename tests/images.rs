@@ -78,7 +78,7 @@ fn a_busy_tenant_comes_to_share_one_opcache_that_holds_nothing_of_a_visitors() {
     });
     let image = fs::read(&path).unwrap();
     assert!(holds(&image, b"the-tenants-secret") && !holds(&image, b"a-visitors-secret"));
-    assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o400);
     // ICU's data alone has 30 MB.
     assert!(image.len() < 28 << 20, "{} bytes", image.len());
 
@@ -127,6 +127,7 @@ fn a_damaged_image_is_not_run_and_is_made_again() {
         |file| file.set_len(0).unwrap(),
     ];
     for damage in damages {
+        fs::set_permissions(image_file(&server, "snapshot"), fs::Permissions::from_mode(0o600)).unwrap();
         damage(fs::File::options().write(true).open(image_file(&server, "snapshot")).unwrap());
         server.start_again();
         assert_eq!(server.get("/parts.php").json(), json!([PARTS, "old"]));
@@ -166,4 +167,24 @@ fn a_script_of_an_image_can_use_a_class_above_its_declaration() {
     assert!(server.kraal(&["reload"]).0);
     server.await_line("event", "image_made");
     assert!(server.get("/early.php").status == 200 && server.lines("event", "warmup_failed").is_empty());
+}
+
+#[test]
+fn a_lower_budget_removes_stored_images_at_the_start() {
+    let mut server = warmed(Tenant::classic());
+    server.edit_manifest(|text| format!("server.image_budget = 0\n{text}"));
+    server.start_again();
+    assert!(!image_file(&server, "classic").exists());
+}
+
+#[test]
+fn scripts_that_a_snapshot_will_not_hold_do_not_have_it_made_for_ever() {
+    let server =
+        serve("", &[Tenant::new("app", "site").with("writable = ['.']\nmode = 'snapshot'\nentry = 'worker.php'")], "");
+    // A third would begin after 3 s to settle, a pause of 4 s, and 3 s again.
+    for _ in 0..28 {
+        server.get("/parts.php").json();
+        std::thread::sleep(std::time::Duration::from_millis(500));
+    }
+    assert!(server.lines("event", "image_made").len() <= 2);
 }

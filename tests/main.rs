@@ -23,6 +23,7 @@ mod manifest;
 mod moving_in;
 mod multiplexing;
 mod network;
+mod observability;
 mod programs;
 mod quotas;
 mod reloading;

@@ -58,6 +58,8 @@ fn invalidating_or_resetting_opcache_reaches_every_instance() {
             (json!(true), vec![json!(3); 3])
         );
         assert_eq!((publish(4, "opcache_reset()"), everywhere()), (json!(true), vec![json!(4); 3]));
+        publish(5, r#"exec('php -r \'opcache_invalidate("/app/data/edition.php", true);\'')"#);
+        assert_eq!(everywhere(), [5; 3]);
     }
 }
 

@@ -124,12 +124,11 @@ fn whatever_ends_a_holder_frees_its_locks_its_slots_and_its_objects() {
             let next = "return $pool->with(fn () => [$mutex->withLock(fn ($value) => $value), $once->status()->name]);";
             let (next, count) = (server.run(&format!("{objects} {next}")), server.script("return Registry::count();"));
             assert!(next[1] == "Uninitialized" && holder.response().status >= 500, "{ending}");
-            assert!(next[0] == "old" || ending == "for (;;)", "{ending}: {next}");
+            assert_eq!(next[0], "old", "{ending}");
             // A worker frees what a fatal error has left when it is recycled.
             if !ending.starts_with("str_repeat") {
                 eventually("its own object to go", || (count.send().json() == 3).then_some(()));
             }
-            server.run(&format!("{objects} $mutex->withLock(fn (&$value) => $value = 'old');"));
         }
     }
 }
@@ -199,4 +198,35 @@ fn each_setting_takes_effect() {
     assert_eq!(server.run(exists), json!([false, true]));
     assert_eq!(server.script("new class implements OxPHP\\Shared\\Shareable {};").send().status, 500);
     server.await_line("message", "cannot implement");
+}
+
+#[test]
+fn a_registered_pool_outlasts_a_change_to_its_factorys_file() {
+    let server = Tenant::classic().with("ini.opcache.enable = 0").serve();
+    for edition in [1, 2] {
+        let pool = format!("new OxPHP\\Shared\\Pool(fn () => (object) ['edition' => {edition}])");
+        server.write("classic/pool.php", &format!("<?php return {pool};"));
+        let code = "return Registry::pool('db', fn () => require 'pool.php')->with(fn ($it) => $it->edition);";
+        assert_eq!([server.run(code), server.run(code)], [edition; 2]);
+    }
+}
+
+#[test]
+fn with_no_room_left_a_value_can_still_be_read_and_replaced() {
+    let code = "$mutex = new Mutex('abc'); $map = new Map();
+        try { for ($key = 0;; $key++) $map->set($key, 'abc'); } catch (OxPHP\\Shared\\CapacityException) {}
+        $map->set(0, 'a'); return [$mutex->withLock(fn ($value) => $value), $map->get(0)];";
+    assert_eq!(Tenant::classic().with("shared_max_bytes = '64KiB'").serve().run(code), json!(["abc", "a"]));
+}
+
+#[test]
+fn a_resource_of_a_snapshots_boot_is_destroyed_once() {
+    let server = Tenant::classic().with("mode = 'snapshot'\nentry = 'pooled.php'").serve();
+    let script = "<?php $pool = new OxPHP\\Shared\\Pool(fn () => new stdClass(), fn () => error_log('destroyed'));
+        $pool->with(fn () => 1); oxphp_worker(fn () => error_log('served'));";
+    server.write("classic/pooled.php", script);
+    eventually("the application", || (server.get("/").status == 200).then_some(()));
+    (0..3).for_each(|_| assert_eq!(server.get("/").status, 200));
+    server.await_lines(4, "message", "served");
+    assert_eq!(server.lines("message", "destroyed").len(), 1);
 }

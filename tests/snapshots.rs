@@ -145,11 +145,12 @@ fn a_change_to_what_the_boot_has_read_or_looked_for_boots_it_again() {
 #[test]
 fn a_warm_up_is_in_the_snapshot_unless_it_fails() {
     let script = "$seen = []; $handle = function () use (&$seen) {
+        for ($i = 0; $i < ($_GET['flushes'] ?? 0); $i++) { echo ' '; flush(); usleep(30000); }
         $seen[] = ($_SERVER['HTTPS'] ?? 'off') . \" $_SERVER[HTTP_HOST]$_SERVER[REQUEST_URI]\";
         echo json_encode(isset($_GET['fail']) ? throw new Error() : $seen);
     };";
     for (warmup, seen) in [
-        ("['/a?b', 'https://shop.example/']", json!(["off app/a?b", "on shop.example/", "off app/"])),
+        ("['/a?flushes=3', 'https://shop.example/']", json!(["off app/a?flushes=3", "on shop.example/", "off app/"])),
         ("['/a', '/?fail']", json!(["off app/"])),
     ] {
         for loop_code in LOOPS {
@@ -160,4 +161,25 @@ fn a_warm_up_is_in_the_snapshot_unless_it_fails() {
             assert_eq!(server.lines("event", "warmup_failed").len(), usize::from(warmup.contains("fail")));
         }
     }
+}
+
+#[test]
+fn what_the_boot_has_put_in_apcu_is_there_after_a_restart() {
+    let mut server = booted_by("apcu_store('routes', 'kept');", LOOPS[0], "");
+    for _ in 0..2 {
+        assert_eq!(server.evaluate("return apcu_fetch('routes');"), "kept");
+        server.start_again();
+    }
+}
+
+#[test]
+fn a_copys_last_collection_runs_only_for_the_sake_of_a_destructor() {
+    let collecting =
+        "while (frankenphp_handle_request($handle)) error_log('collected ' . min(1, gc_collect_cycles()));";
+    let server =
+        booted_by("class Noisy { public $self; function __destruct() { error_log('destructed'); } }", collecting, "");
+    server.evaluate("$cycle = new stdClass(); $cycle->self = $cycle;");
+    server.await_line("message", "collected 0");
+    server.evaluate("$cycle = new Noisy(); $cycle->self = $cycle;");
+    server.await_line("message", "destructed");
 }

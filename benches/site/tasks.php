@@ -13,7 +13,7 @@ function microseconds(int $rounds, Closure $work): float
 }
 
 $compute = function (): int {
-    for ($sum = $step = 0; $step < 10_000_000; $step++) {
+    for ($sum = $step = 0; $step < 3_000_000; $step++) {
         $sum += $step % 7;
     }
     return $sum;

@@ -9,9 +9,14 @@
 
 static zif_handler invalidate_own, reset_own;
 
+// A command has no opcache of its own, and so is always told that it has failed.
+static bool is_worth_announcing(const zval *result) {
+    return !EG(exception) && (Z_TYPE_P(result) == IS_TRUE || !is_serving);
+}
+
 static ZEND_NAMED_FUNCTION(invalidate_everywhere) {
     invalidate_own(INTERNAL_FUNCTION_PARAM_PASSTHRU);
-    if (EG(exception) || Z_TYPE_P(return_value) != IS_TRUE) return;
+    if (!is_worth_announcing(return_value)) return;
     zend_string *given = Z_STR_P(ZEND_CALL_ARG(execute_data, 1)), *resolved = zend_resolve_path(given);
     host_scripts_announce(TEXT(ZSTR_VAL(resolved ? resolved : given)));
     if (resolved) zend_string_release(resolved);
@@ -24,8 +29,7 @@ static ZEND_NAMED_FUNCTION(reset_everywhere) {
     } else {
         reset_own(INTERNAL_FUNCTION_PARAM_PASSTHRU);
     }
-    // A command has no opcache of its own.
-    if (Z_TYPE_P(return_value) == IS_TRUE || !is_serving) host_scripts_announce(TEXT(""));
+    if (is_worth_announcing(return_value)) host_scripts_announce(TEXT(""));
 }
 
 static zif_handler replace(const char *name, zif_handler handler) {

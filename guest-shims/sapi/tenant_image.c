@@ -2,6 +2,7 @@
 #include "libc/wasi.h"
 #include "sapi/sapi.h"
 #include "sqlite/file.h"
+#include "worker/snapshot.h"
 #include <ext/random/php_random.h>
 #include <openssl/rand.h>
 #include <time.h>
@@ -21,6 +22,7 @@ void tenant_image_freeze(void) {
     frozen_at[0] = nanoseconds_on(CLOCK_REALTIME);
     frozen_at[1] = nanoseconds_on(CLOCK_MONOTONIC);
     is_frozen = true;
+    snapshot_freeze();
 }
 
 void tenant_image_resume(void) {

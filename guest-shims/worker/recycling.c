@@ -51,6 +51,7 @@ void recycling_after(const struct request *request) {
     if (request->damaged_worker) recycling_schedule(HOST_PROCESS_EXIT_REASON_SCHEDULED);
     may_have_leaked |= request->may_have_leaked;
     if (request_count_in_flight() == 0) check_idle_heap();
+    host_process_note_heap(zend_memory_usage(false));
     uint64_t max_heap = settings.worker.val.max_heap;
     if (max_heap > 0 && zend_memory_usage(false) > max_heap) recycling_schedule(HOST_PROCESS_EXIT_REASON_MAX_MEMORY);
     if (scheduled) host_process_schedule_exit(reason);

@@ -1,4 +1,5 @@
 #include "worker/sharing.h"
+#include "worker/snapshot.h"
 
 static typeof(zend_compile_file) compile_file_inner;
 static typeof(zend_compile_string) compile_string_inner;
@@ -23,7 +24,7 @@ static zend_op_array *compile_string_alone(zend_string *code, const char *name, 
 }
 
 static int collect_alone(void) {
-    return IN_ENGINE(collect_inner());
+    return snapshot_spares_collection() ? 0 : IN_ENGINE(collect_inner());
 }
 
 void sharing_install(void) {

@@ -7,7 +7,31 @@
 
 static jmp_buf way_out;
 static zend_execute_data *call;
-static bool is_coming_back;
+static bool is_coming_back, is_ending;
+
+// Until there is an image, no collection is spared.
+static int64_t destructors_in_image = -1;
+
+static int64_t count_pending_destructors(void) {
+    int64_t count = 0;
+    for (uint32_t handle = 1; handle < EG(objects_store).top; handle++) {
+        const zend_object *object = EG(objects_store).object_buckets[handle];
+        if (!IS_OBJ_VALID(object) || OBJ_FLAGS(object) & IS_OBJ_DESTRUCTOR_CALLED) continue;
+        count += object->ce->destructor || object->handlers->dtor_obj != zend_objects_destroy_object;
+    }
+    return count;
+}
+
+void snapshot_freeze(void) {
+    if (call) destructors_in_image = count_pending_destructors();
+    is_ending = false;
+}
+
+bool snapshot_spares_collection(void) {
+    bool is_spared = is_ending && count_pending_destructors() <= destructors_in_image;
+    is_ending = false;
+    return is_spared;
+}
 
 bool snapshot_run(void (*script)(void)) {
     if (setjmp(way_out)) return true;
@@ -37,7 +61,7 @@ void snapshot_come_back(void) {
     zend_execute_data *caller = EG(current_execute_data) = call->prev_execute_data;
     call->prev_execute_data = caller->call;
     caller->call = call;
-    is_coming_back = true;
+    is_coming_back = is_ending = true;
     zend_call_stack_init();
     zend_first_try {
         execute_ex(caller);

@@ -13,3 +13,10 @@ void snapshot_come_back(void);
 
 // Whether the function that is running has been called that way. It says so once.
 bool snapshot_has_come_back(void);
+
+// Call it as the image is made.
+void snapshot_freeze(void);
+
+// Scripts collect cycles after each request, but a copy is about to be thrown away. True once then, unless the request
+// has left an object whose destructor would be missed.
+bool snapshot_spares_collection(void);

@@ -12,7 +12,9 @@ pub fn serve_in_every_mode(server: &Server) {
     let manifests = files.map(|name| std::fs::read_to_string(server.folder.path().join(name)).unwrap());
     for mode in ["classic", "worker", "snapshot"] {
         for (name, manifest) in files.iter().zip(&manifests).filter(|_| mode != "classic") {
-            server.write(name, &format!("{manifest}mode = '{mode}'\nworkers = 1\nwarmup = ['/shop']\n"));
+            // The warm-up's session must not become the visitors'. Symfony's form needs a connection.
+            let path = if name.starts_with("laravel") { "/notes" } else { "/shop" };
+            server.write(name, &format!("{manifest}mode = '{mode}'\nworkers = 1\nwarmup = ['{path}']\n"));
             assert!(server.kraal(&["reload"]).0);
         }
         keeps_a_note(server, "laravel.example", "_token", 419, mode);

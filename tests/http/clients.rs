@@ -2,7 +2,7 @@
 
 use super::classic_with;
 use crate::support::Server;
-use crate::support::process::{Process, output_of};
+use crate::support::process::{Process, chromium, output_of};
 use crate::support::tls::{ECDSA, certificate};
 use std::process::{Command, Stdio};
 use tempfile::TempDir;
@@ -26,19 +26,8 @@ fn h2load_gets_every_answer() {
 #[test]
 fn chromium_hears_an_event_stream_and_uploads_a_file() {
     let (server, folder) = secure_server();
-    let mut chromium = Command::new("chromium");
-    chromium.args([
-        "--headless",
-        "--disable-gpu",
-        "--no-first-run",
-        "--ignore-certificate-errors",
-        "--remote-debugging-port=0",
-    ]);
-    chromium.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
-    // It can reach this server and nothing else.
-    chromium.args(["--no-proxy-server", "--disable-background-networking", "--disable-component-update"]);
-    chromium.arg(format!("--host-resolver-rules=MAP classic {}, MAP * ~NOTFOUND", server.address));
-    chromium.arg(format!("--user-data-dir={}", folder.path().display())).env("HOME", folder.path());
+    let mut chromium = chromium(folder.path(), "classic", server.address);
+    chromium.args(["--ignore-certificate-errors", "--remote-debugging-port=0"]);
     let _browser =
         Process::start(chromium.arg("https://classic/apps/browser.html").stdout(Stdio::null()).stderr(Stdio::null()));
     server.await_line("message", "done in h2");

@@ -22,7 +22,7 @@ function known_failures(string $file): array
         if (str_starts_with($line, '## ')) {
             $isApart = $line === '## Counted apart';
         } elseif ($line[0] !== '#') {
-            $known[$line] = $isApart;
+            $known[ltrim($line, '?')] = $isApart;
         }
     }
     return $known;
@@ -36,7 +36,7 @@ function pass_rate(array $counts): float
 
 /** @var list<string> $argv */
 [, $tree, $knownFile] = $argv;
-$known = known_failures($knownFile);
+[$known, $mayPass] = [known_failures($knownFile), array_flip(lines($knownFile))];
 $none = ['pass' => 0, 'fail' => 0, 'apart' => 0, 'skip' => 0];
 [$suites, $all, $problems] = [[], $none, []];
 
@@ -59,7 +59,7 @@ foreach (lines("$tree/results.txt") as $line) {
     $output = $hasFailed ? (string) @file_get_contents("$tree/" . substr($test, 0, -4) . 'out') : '';
     if (str_contains($output, 'kraal: PHP crashed')) {
         $problems[] = "crashed: $tree/$test";
-    } elseif ($hasFailed !== isset($known[$test])) {
+    } elseif ($hasFailed !== isset($known[$test]) && !isset($mayPass["?$test"])) {
         $problems[] = $hasFailed ? "new failure: $tree/$test" : "listed as failing, but does not: $test";
     }
 }

@@ -85,3 +85,14 @@ pub fn free_address() -> SocketAddr {
     let ip = std::net::Ipv4Addr::new(127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
     TcpListener::bind((ip, 0)).unwrap().local_addr().unwrap()
 }
+
+/// A browser that can reach `address`, by the name `host`, and nothing else.
+pub fn chromium(profile: &Path, host: &str, address: SocketAddr) -> Command {
+    let mut chromium = Command::new("chromium");
+    chromium.args(["--headless", "--disable-gpu", "--no-first-run"]);
+    chromium.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
+    chromium.args(["--no-proxy-server", "--disable-background-networking", "--disable-component-update"]);
+    chromium.arg(format!("--host-resolver-rules=MAP {host} {address}, MAP * ~NOTFOUND"));
+    chromium.arg(format!("--user-data-dir={}", profile.display())).env("HOME", profile);
+    chromium
+}

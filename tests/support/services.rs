@@ -5,7 +5,7 @@ use super::tls;
 use std::fs;
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use tempfile::TempDir;
 
@@ -111,6 +111,23 @@ impl Service {
         let mut command = Command::new("pebble");
         command.args(["-config", "pebble.json", "-dnsserver", &resolver.to_string()]).env("PEBBLE_VA_NOSLEEP", "1");
         Self::start(command.env("PEBBLE_WFE_NONCEREJECT", "0").stderr(Stdio::null()), address, folder)
+    }
+
+    /// It scrapes `target`, and applies `rules`, five times a second.
+    pub fn prometheus(target: SocketAddr, rules: &Path) -> Self {
+        let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
+        let config = serde_json::json!({
+            "global": { "scrape_interval": "200ms", "evaluation_interval": "200ms" },
+            "rule_files": [rules],
+            "scrape_configs": [{ "job_name": "kraal", "static_configs": [{ "targets": [target] }] }],
+        });
+        fs::write(folder.path().join("prometheus.yml"), config.to_string()).unwrap();
+        let mut command = Command::new("prometheus");
+        command.args(["--config.file=prometheus.yml", "--storage.tsdb.path=data", "--web.listen-address"]);
+        let service = Self::start(command.arg(address.to_string()).stderr(Stdio::null()), address, folder);
+        let ready = super::Request::new(address, "localhost", "/-/ready");
+        super::eventually("Prometheus", || (ready.send().status == 200).then_some(()));
+        service
     }
 
     pub fn file(&self, name: &str) -> PathBuf {

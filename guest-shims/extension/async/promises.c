@@ -24,7 +24,9 @@ static void dispatch(zval *description, zval *arguments, zval *return_value) {
         RETVAL_LONG(promise);
     } else if (call) {
         THROW(AsyncException, "Failed to dispatch async task (%s)",
-              refusal == HOST_PROMISES_REFUSAL_NO_ROOM ? "no memory left" : "pool full");
+              refusal == HOST_PROMISES_REFUSAL_NO_ROOM     ? "no memory left"
+              : refusal == HOST_PROMISES_REFUSAL_CANCELLED ? "this task is cancelled"
+                                                           : "pool full");
     }
     writer_free(&writer);
 }

@@ -63,6 +63,11 @@ static zval *item(const zval *description, int index, uint8_t type) {
     return found;
 }
 
+bool closure_is_outdated(const zval *description) {
+    return source_has_changed(Z_STR_P(item(description, PATH, IS_STRING)),
+                              Z_LVAL_P(item(description, CHECKSUM, IS_LONG)));
+}
+
 // Its parents may need an autoloader that this instance does not have.
 static zend_class_entry *find_class(const zval *name) {
     zend_class_entry *class = EG(exception) ? NULL : zend_lookup_class(Z_STR_P(name));

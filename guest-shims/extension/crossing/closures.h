@@ -7,3 +7,6 @@ bool closure_describe(zend_object *closure, zval *description);
 
 // False if it has thrown.
 bool closure_rebuild(const zval *description, zval *closure);
+
+// Whether its file has changed, so that it can no longer be rebuilt.
+bool closure_is_outdated(const zval *description);

@@ -1,5 +1,7 @@
 #include "extension/crossing/sources.h"
 #include "extension/classes.h"
+#include <Optimizer/zend_optimizer.h>
+#include <ext/opcache/ZendAccelerator.h>
 #include <php_main.h>
 
 bool (*source_admit)(struct source *source);
@@ -11,6 +13,15 @@ static bool has_checksum(zend_file_handle *file, uint32_t checksum) {
     char *text;
     size_t length;
     return zend_stream_fixup(file, &text, &length) == SUCCESS && origins_checksum(text, length) == checksum;
+}
+
+bool source_has_changed(zend_string *path, uint32_t checksum) {
+    if (VCWD_ACCESS(ZSTR_VAL(path), R_OK) != 0) return !strstr(ZSTR_VAL(path), "://");
+    zend_file_handle file;
+    zend_stream_init_filename_ex(&file, path);
+    bool is_same = has_checksum(&file, checksum);
+    zend_destroy_file_handle(&file);
+    return !is_same;
 }
 
 // The compiler declares a file's functions, so it is given another table, which has only the built-in ones.
@@ -48,6 +59,32 @@ static void compile_aside(struct source *source, zend_file_handle *file) {
     zend_hash_destroy(&table);
 }
 
+// opcache has not seen this copy of the file, and without its optimiser a loop takes half as long again. It takes a
+// function together with those inside it. A method stays as it is, since inheritance may have copied it.
+static void optimise(struct source *source) {
+    HashTable done;
+    zend_hash_init(&done, 8, NULL, NULL, false);
+    zend_script alone = {.filename = source->path};
+    zend_hash_init(&alone.function_table, 0, NULL, NULL, false);
+    zend_hash_init(&alone.class_table, 0, NULL, NULL, false);
+    for (int pass = 0; pass < 2; pass++) {
+        ZEND_HASH_FOREACH_VAL(source->functions, zval * on_line) {
+            ZEND_HASH_FOREACH_PTR(Z_ARRVAL_P(on_line), zend_op_array * function) {
+                if (!function->function_name || (function->scope && !(function->fn_flags & ZEND_ACC_CLOSURE))) continue;
+                for (uint32_t i = 0; pass == 0 && i < function->num_dynamic_func_defs; i++)
+                    zend_hash_index_add_empty_element(&done, (uintptr_t)function->dynamic_func_defs[i]);
+                if (pass == 0 || !zend_hash_index_add_empty_element(&done, (uintptr_t)function)) continue;
+                alone.main_op_array = *function;
+                zend_optimize_script(&alone, ZCG(accel_directives).optimization_level, 0);
+                *function = alone.main_op_array;
+            }
+            ZEND_HASH_FOREACH_END();
+        }
+        ZEND_HASH_FOREACH_END();
+    }
+    zend_hash_destroy(&done);
+}
+
 static struct source *compile(zend_string *path, uint32_t checksum) {
     zend_file_handle file;
     zend_stream_init_filename_ex(&file, path);
@@ -58,6 +95,7 @@ static struct source *compile(zend_string *path, uint32_t checksum) {
         source->functions = zend_new_array(0);
         zend_hash_init(&source->named_functions, 0, NULL, NULL, false);
         compile_aside(source, &file);
+        if (source->script && ZCG(accelerator_enabled)) optimise(source);
     } else {
         THROW(AsyncException, "The closure's file has changed since it was loaded, or cannot be read: %s",
               ZSTR_VAL(path));

@@ -18,3 +18,5 @@ struct source *source_load(zend_string *path, uint32_t checksum);
 extern bool (*source_admit)(struct source *source);
 
 void sources_forget(void);
+
+bool source_has_changed(zend_string *path, uint32_t checksum);

@@ -11,11 +11,16 @@ static bool lock(host_shared_id_t id, struct patience patience, host_shared_opti
     return true;
 }
 
+// By a limit, by its client's leaving or by `exit`, as opposed to an exception.
+static bool is_being_stopped(void) {
+    return EG(exception) && zend_is_unwind_exit(EG(exception));
+}
+
 // Stores the value if there is one and it can be stored. False if it has not.
 static bool unlock(host_shared_id_t id, zval *value) {
     struct writer writer = writer_for_shared_state();
     host_shared_value_t *offer = value && write_value(&writer, value) ? writer_offer(&writer) : NULL;
-    bool is_stored = SHARED(host_shared_unlock(id, offer, !offer, &fault)) && offer;
+    bool is_stored = SHARED(host_shared_unlock(id, offer, !offer && !is_being_stopped(), &fault)) && offer;
     writer_free(&writer);
     return is_stored;
 }
@@ -109,7 +114,7 @@ static bool with_lock(host_shared_id_t id, struct callback *edit, struct patienc
     take_value(&given.val, &value);
     ZVAL_MAKE_REF(&value);
     callback_call(edit, result, 1, &value);
-    unlock(id, &value);
+    unlock(id, is_being_stopped() ? NULL : &value);
     zval_ptr_dtor(&value);
     return true;
 }

@@ -115,7 +115,9 @@ METHOD(Shared_Channel, recvMany) {
     if (most < 0) RETURN_THROWING(TypeException, "$max must not be negative");
     if (!patience_of_milliseconds(milliseconds, &patience)) RETURN_THROWS();
     array_init(return_value);
-    for (zval value; most > 0 && receive(ID, patience, &value) == OK; most--) add_next_index_zval(return_value, &value);
+    // It waits only for the first: a cancellation in a later wait would lose those that it has taken.
+    for (zval value; most > 0 && receive(ID, patience, &value) == OK; most--, patience = NO_PATIENCE)
+        add_next_index_zval(return_value, &value);
 }
 
 METHOD(Shared_Channel, close) {

@@ -160,6 +160,18 @@ static struct record *build_from_recipe(host_shared_id_t pool) {
     return depot;
 }
 
+bool depot_is_outdated(host_shared_id_t pool) {
+    host_shared_option_bytes_t given;
+    if (find(pool) || !host_shared_peek(pool, &given, &(host_shared_fault_t){0})) return false;
+    zval recipe;
+    take_value(&given.val, &recipe);
+    bool is_outdated = false;
+    for (uint32_t i = 1; Z_TYPE(recipe) == IS_ARRAY && i < zend_array_count(Z_ARRVAL(recipe)); i++)
+        is_outdated |= closure_is_outdated(zend_hash_index_find(Z_ARRVAL(recipe), i));
+    zval_ptr_dtor(&recipe);
+    return is_outdated;
+}
+
 bool depot_lend(host_shared_id_t pool, bool is_reused, zval *resource) {
     struct record *depot = find(pool);
     if (!depot && !(depot = build_from_recipe(pool))) return false;

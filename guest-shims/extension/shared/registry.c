@@ -1,5 +1,5 @@
 // `Registry`. Each of its keys is a once, whose value is the object.
-#include "extension/shared/shared.h"
+#include "extension/shared/depots.h"
 #include <ext/spl/spl_exceptions.h>
 
 enum { SECONDS_FOR_A_FACTORY = 30 };
@@ -9,19 +9,29 @@ static bool is_key(const zend_string *key) {
     return ZSTR_LEN(key) > 0 && key_fits(ZSTR_LEN(key));
 }
 
+static void find_or_make(zend_string *key, struct callback *factory, zend_class_entry *class, zval *return_value) {
+    host_shared_id_t id;
+    if (!SHARED(host_shared_find_key(STRING_BYTES(key), &id, &fault))) RETURN_THROWS();
+    zval once;
+    handle_new(&once, classes.Once, id);
+    struct patience patience = patience_for(to_nanoseconds(SECONDS_FOR_A_FACTORY, 0));
+    if (!once_get_or_init(id, factory, class, patience, return_value) && !EG(exception))
+        THROW(DeadlockException, "Another's factory for this key has not returned in %d seconds",
+              SECONDS_FOR_A_FACTORY);
+    zval_ptr_dtor(&once);
+}
+
 static void get_or_create(INTERNAL_FUNCTION_PARAMETERS, zend_class_entry *class) {
     zend_string *key;
     struct callback factory;
     TAKE("Sf", &key, CALLBACK(factory));
-    host_shared_id_t id;
-    if (!is_key(key) || !SHARED(host_shared_find_key(STRING_BYTES(key), &id, &fault))) RETURN_THROWS();
-    zval once;
-    handle_new(&once, classes.Once, id);
-    struct patience patience = patience_for(to_nanoseconds(SECONDS_FOR_A_FACTORY, 0));
-    if (!once_get_or_init(id, &factory, class, patience, return_value) && !EG(exception))
-        THROW(DeadlockException, "Another's factory for this key has not returned in %d seconds",
-              SECONDS_FOR_A_FACTORY);
-    zval_ptr_dtor(&once);
+    if (is_key(key)) find_or_make(key, &factory, class, return_value);
+    if (EG(exception) || Z_OBJCE_P(return_value) != classes.Pool) return;
+    if (!depot_is_outdated(record_of(Z_OBJ_P(return_value))->number)) return;
+    host_shared_remove_key(STRING_BYTES(key));
+    zval_ptr_dtor(return_value);
+    ZVAL_NULL(return_value);
+    find_or_make(key, &factory, class, return_value);
 }
 
 #define GETTER(name, class)                                             \

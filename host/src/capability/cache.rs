@@ -65,6 +65,7 @@ impl cache::Host for State {
     }
 
     fn put(&mut self, key: Vec<u8>, value: Option<Vec<u8>>, lifetime: Option<u32>, only_if: Condition) -> bool {
+        self.holdings.tie_to_process();
         let cache = &mut *self.grants.cache.lock();
         let old = cache.entries.get(&key).filter(|stored| stored.is_alive());
         let holds = match only_if {

@@ -4,13 +4,14 @@ use super::cache::Cache;
 use super::files::Disk;
 use super::mail::Sent;
 use super::promises::Queue;
-use super::quota::Quota;
+use super::quota::{Quota, Reading};
 use super::scripts::{Compiled, Journal};
 use super::shared::Space;
 use super::sockets::Network;
 use super::tasks::Stopping;
+use super::vitals::Roster;
 use crate::config;
-use crate::telemetry::TenantLog;
+use crate::telemetry::{Account, TenantLog};
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 use std::sync::Arc;
@@ -50,6 +51,12 @@ impl Commons {
         }
     }
 
+    pub fn readings(&self) -> [(&'static str, Reading); 4] {
+        let Self { memory, instances, stacks, descriptors, .. } = self;
+        [("memory", memory), ("instances", instances), ("stacks", stacks), ("descriptors", descriptors)]
+            .map(|(name, quota)| (name, quota.reading()))
+    }
+
     pub fn is_tight(&self) -> bool {
         [&self.memory, &self.instances, &self.stacks, &self.descriptors].iter().any(|quota| quota.is_tight())
     }
@@ -59,6 +66,8 @@ impl Commons {
 pub struct Grants {
     pub config: config::Tenant,
     pub log: Arc<TenantLog>,
+    pub account: Arc<Account>,
+    pub roster: Roster,
     pub memory: Arc<Quota>,
     pub instances: Arc<Quota>,
     /// Native stacks: one for each request and each Fiber, and a few for each instance.
@@ -114,12 +123,19 @@ impl Grants {
             disk: Arc::new(Disk::new(limits, log.clone())),
             syncs: Arc::new(Semaphore::new(SYNCS_AT_ONCE)),
             network: commons.network.clone(),
+            account: log.account.clone(),
+            roster: Roster::default(),
             config,
             log,
             memory,
             stacks,
             descriptors,
         })
+    }
+
+    /// Those that its `limits` set.
+    pub fn own_quotas(&self) -> [&Arc<Quota>; 5] {
+        [&self.memory, &self.fibers, &self.connections, &self.open_files, &self.processes]
     }
 
     /// How often an instance has said that a script has changed.

@@ -3,50 +3,78 @@
 use nix::sys::resource::{UsageWho, getrusage};
 use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-pub fn thread_cpu() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+/// A reading takes two system calls, and a small request would make five. So one is used again for this long.
+const RECENT: Duration = Duration::from_micros(25);
+
+/// The current thread's counts.
+#[derive(Clone, Copy)]
+pub struct Reading {
+    at: Instant,
+    pub cpu: Duration,
+    faults: u64,
 }
 
-fn thread_faults() -> u64 {
-    getrusage(UsageWho::RUSAGE_THREAD).map_or(0, |usage| usage.minor_page_faults().cast_unsigned())
+thread_local! {
+    static LAST: Cell<Option<Reading>> = const { Cell::new(None) };
+}
+
+impl Reading {
+    fn fresh() -> Self {
+        let cpu = clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default();
+        let faults = getrusage(UsageWho::RUSAGE_THREAD).map_or(0, |usage| usage.minor_page_faults().cast_unsigned());
+        let reading = Self { at: Instant::now(), cpu, faults };
+        LAST.set(Some(reading));
+        reading
+    }
+
+    pub fn recent() -> Self {
+        LAST.get().filter(|last| last.at.elapsed() < RECENT).unwrap_or_else(Self::fresh)
+    }
 }
 
 #[derive(Default)]
-pub struct Meter(Mutex<Readings>);
+pub struct Meter(Mutex<Totals>);
 
-#[derive(Default)]
-struct Readings {
+#[derive(Clone, Copy, Default)]
+struct Totals {
     cpu: Duration,
     faults: u64,
-    /// While the instance has a thread: since when, and that thread's two counts at the time.
-    start: Option<(Instant, Duration, u64)>,
+    /// While the instance has a thread.
+    start: Option<Reading>,
 }
 
 impl Meter {
     /// The other methods may be called within `work`, or between two runs, but from no other thread meanwhile.
     pub fn run<R>(&self, work: impl FnOnce() -> R) -> R {
-        self.0.lock().start = Some((Instant::now(), thread_cpu(), thread_faults()));
+        self.0.lock().start = Some(Reading::recent());
         let result = work();
-        let totals = Readings { cpu: self.cpu(), faults: self.faults(), start: None };
+        // With an older reading, what the guest did last would be free.
+        let totals = self.totals(Reading::fresh);
         *self.0.lock() = totals;
         result
     }
 
+    fn totals(&self, read: fn() -> Reading) -> Totals {
+        let totals = *self.0.lock();
+        let Some((start, now)) = totals.start.map(|start| (start, read())) else { return totals };
+        let (cpu, faults) = (now.cpu.saturating_sub(start.cpu), now.faults.saturating_sub(start.faults));
+        Totals { cpu: totals.cpu + cpu, faults: totals.faults + faults, start: None }
+    }
+
     pub fn cpu(&self) -> Duration {
-        let readings = self.0.lock();
-        readings.cpu + readings.start.map_or(Duration::ZERO, |(_, cpu, _)| thread_cpu().saturating_sub(cpu))
+        self.totals(Reading::recent).cpu
     }
 
     /// Each page that the instance has made resident has cost one, wherever that page is.
     pub fn faults(&self) -> u64 {
-        let readings = self.0.lock();
-        readings.faults + readings.start.map_or(0, |(_, _, faults)| thread_faults().saturating_sub(faults))
+        self.totals(Reading::recent).faults
     }
 
     /// For how long the instance has had its thread.
     pub fn time_on_thread(&self) -> Duration {
-        self.0.lock().start.map_or(Duration::ZERO, |(since, ..)| since.elapsed())
+        self.0.lock().start.map_or(Duration::ZERO, |start| start.at.elapsed())
     }
 }

@@ -23,6 +23,7 @@ pub mod sockets;
 pub mod sources;
 mod system;
 pub mod tasks;
+mod vitals;
 
 pub use grants::{Commons, Grants};
 
@@ -139,9 +140,16 @@ impl State {
         }
     }
 
+    /// From now on, the instance shows in its tenant's metrics. One that makes an image does not.
+    pub fn enrol(&mut self, index: u32) {
+        let Grants { roster, account, .. } = &*self.grants;
+        self.tasks.vitals = Some(roster.enrol(index, self.mode() == Mode::Worker, account.clone()));
+    }
+
     /// Call it when the task's export has returned.
     pub fn end_task(&mut self, id: TaskId) -> wasmtime::Result<()> {
         self.holdings.end_task(id);
+        self.tasks.vitals.iter().for_each(|vitals| vitals.end(id, self.process.exit_reason.is_none()));
         self.tasks.end(id)
     }
 

@@ -6,7 +6,7 @@ use super::programs::new_process_id;
 use super::tasks::Allowance;
 use super::wit::process::{self, Configuration, ExitReason, Level};
 use crate::config::{self, Mode};
-use crate::telemetry::{tenant_log, text};
+use crate::telemetry::{Counter, tenant_log, text};
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
@@ -181,22 +181,22 @@ impl process::Host for State {
     }
 
     fn log(&mut self, level: Level, message: Vec<u8>) {
-        let (log, request_id) = (&self.grants.log, self.tasks.request_id());
+        let log = &self.grants.log;
         match level {
-            Level::Error => tenant_log!(log, ERROR, request_id, "{}", text(&message)),
-            Level::Warning => tenant_log!(log, WARN, request_id, "{}", text(&message)),
-            Level::Info => tenant_log!(log, INFO, request_id, "{}", text(&message)),
+            Level::Error => tenant_log!(log, ERROR, "{}", text(&message)),
+            Level::Warning => tenant_log!(log, WARN, "{}", text(&message)),
+            Level::Info => tenant_log!(log, INFO, "{}", text(&message)),
         }
     }
 
     fn fatal_error(&mut self, kind: String, message: Vec<u8>, file: Vec<u8>, line: u32) {
+        self.grants.account.count(Counter::FatalErrors);
         if let Ok(exchange) = self.tasks.exchange() {
             exchange.response.mark_failed();
         }
         tenant_log!(
             self.grants.log,
             ERROR,
-            request_id = self.tasks.request_id(),
             event = "php_fatal_error",
             php_error_type = text(kind.as_bytes()),
             php_file = text(&file),
@@ -208,6 +208,10 @@ impl process::Host for State {
 
     fn schedule_exit(&mut self, reason: ExitReason) {
         self.process.exit_reason.get_or_insert(reason);
+    }
+
+    fn note_heap(&mut self, bytes: u64) {
+        self.tasks.vitals.iter().for_each(|vitals| vitals.note_heap(bytes));
     }
 
     fn cpu_time(&mut self) -> u64 {

@@ -10,6 +10,9 @@ use tokio::sync::Notify;
 /// the small still find room, and one alone gets four fifths.
 const HELD_FOR_EACH_FREE: u64 = 4;
 
+/// A setting, what is used, and the limit.
+pub type Reading = (&'static str, u64, Option<u64>);
+
 pub struct Quota {
     /// The setting to raise.
     setting: &'static str,
@@ -64,6 +67,10 @@ impl Quota {
 
     pub fn used(&self) -> u64 {
         self.used.load(Relaxed)
+    }
+
+    pub fn reading(&self) -> Reading {
+        (self.setting, self.used(), (self.limit < u64::MAX).then_some(self.limit))
     }
 
     /// Whether what is idle should make room.

@@ -29,6 +29,11 @@ fn stamp(files: &Namespace, path: &[u8]) -> Stamp {
     Some((file.ino(), file.size(), times))
 }
 
+/// When the file was put there or last changed, which no copying can date back.
+pub fn changed_at(files: &Namespace, path: &[u8]) -> Option<i64> {
+    stamp(files, path).map(|(.., times)| times[2])
+}
+
 #[derive(Default, Deserialize, Serialize)]
 pub struct Sources(BTreeMap<Vec<u8>, Source>);
 
@@ -105,11 +110,13 @@ impl Recording {
     }
 
     /// None if there were too many to keep. It may take long.
-    pub fn finish(self, files: &Namespace) -> Option<Sources> {
+    pub fn finish(self, files: &Namespace, begun: i64) -> Option<Sources> {
         let mut sources = self.seen?;
         // A script that the application has made and removed again cannot come back.
         sources.0.retain(|path, source| {
-            files.is_read_only(OsStr::from_bytes(path).as_ref()) || source.is_script && stamp(files, path).is_some()
+            let is_fleeting =
+                || source.stamp.is_none_or(|(.., times)| times[2] >= begun) && stamp(files, path).is_none();
+            files.is_read_only(OsStr::from_bytes(path).as_ref()) || source.is_script && !is_fleeting()
         });
         Some(sources)
     }

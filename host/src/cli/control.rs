@@ -1,17 +1,21 @@
-//! How a command talks to the running server: a line each way, on a socket in the state folder.
+//! How a command talks to the running server: on a socket in the state folder, it sends a line, and is
+//! answered `ok` or `failed`, a space, and text until the end.
 
 use super::wall;
 use crate::config::Manifest;
+use crate::http::Server;
+use crate::telemetry::{Account, Follower};
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, BufRead, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 
 const SOCKET: &str = "control.sock";
 
@@ -20,12 +24,16 @@ const MAX_ORDER_BYTES: u64 = 1024;
 /// How long a client has to give its order, and then to take the answer.
 const PATIENCE: Duration = Duration::from_secs(5);
 
+/// More wait their turn.
+const MAX_CLIENTS: usize = 64;
+
+/// What the main thread is to do.
 pub enum Order {
     Reload,
     Restart(String),
 }
 
-pub type Orders = mpsc::Receiver<(Order, oneshot::Sender<Result<String>>)>;
+type Errand = (Order, oneshot::Sender<Result<String>>);
 
 /// A socket's path has room for only 107 bytes, so it is reached by way of its folder's descriptor.
 fn at_socket<T>(state: &Path, work: impl FnOnce(String) -> io::Result<T>) -> io::Result<T> {
@@ -46,53 +54,82 @@ impl Control {
         Ok(Self(listener))
     }
 
-    pub fn listen(self) -> Result<Orders> {
+    pub fn listen(self, server: Arc<Server>) -> Result<mpsc::Receiver<Errand>> {
         let (listener, (orders, received)) = (tokio::net::UnixListener::try_from(self.0)?, mpsc::channel(1));
+        let room = Arc::new(Semaphore::new(MAX_CLIENTS));
         tokio::spawn(async move {
-            loop {
+            while let Ok(place) = room.clone().acquire_owned().await {
                 let Ok((mut stream, _)) = listener.accept().await else {
                     tokio::time::sleep(PATIENCE).await;
                     continue;
                 };
-                let outcome = async {
-                    let (order, (answer, answered)) =
-                        (read_order(&mut stream).await?, oneshot::channel::<Result<String>>());
-                    orders.send((order, answer)).await.ok().context("the server is stopping")?;
-                    answered.await.context("the server is stopping")?
-                };
-                let text =
-                    outcome.await.map_or_else(|fault| format!("failed {fault:#}"), |report| format!("ok {report}"));
-                let _ = tokio::time::timeout(PATIENCE, stream.write_all(text.as_bytes())).await;
+                let (server, orders) = (server.clone(), orders.clone());
+                tokio::spawn(async move {
+                    let _ = match obey(&mut stream, &server, &orders).await {
+                        Ok((report, follower)) => answer(stream, format!("ok {report}"), follower).await,
+                        Err(fault) => answer(stream, format!("failed {fault:#}"), None).await,
+                    };
+                    drop(place);
+                });
             }
         });
         Ok(received)
     }
 }
 
-async fn read_order(stream: &mut tokio::net::UnixStream) -> Result<Order> {
+async fn obey(
+    stream: &mut tokio::net::UnixStream,
+    server: &Server,
+    orders: &mpsc::Sender<Errand>,
+) -> Result<(String, Option<Follower>)> {
     let user = stream.peer_cred()?.uid();
     ensure!(user == 0 || user == rustix::process::geteuid().as_raw(), "only root and the server's user may ask");
     let mut line = String::new();
     tokio::time::timeout(PATIENCE, BufReader::new(stream.take(MAX_ORDER_BYTES)).read_line(&mut line)).await??;
-    match line.trim_end().split_once(' ').unwrap_or((line.trim_end(), "")) {
-        ("reload", "") => Ok(Order::Reload),
-        ("restart", name) => Ok(Order::Restart(name.to_owned())),
+    let order = match line.trim_end().split_once(' ').unwrap_or((line.trim_end(), "")) {
+        ("reload", "") => Order::Reload,
+        ("restart", name) => Order::Restart(name.to_owned()),
+        ("status", "") => return Ok((server.status().table()? + "\n", None)),
+        (verb @ ("logs" | "follow"), name) => {
+            let account = Account::find(name).with_context(|| format!("the server has no tenant `{name}`"))?;
+            let mut follower = Follower::new(account, true);
+            return Ok((follower.take(), (verb == "follow").then_some(follower)));
+        }
         _ => bail!("the server does not know this command; it may be of an older version"),
+    };
+    let (answer, answered) = oneshot::channel();
+    orders.send((order, answer)).await.ok().context("the server is stopping")?;
+    Ok((answered.await.context("the server is stopping")?? + "\n", None))
+}
+
+/// A follower may read as slowly as it likes, as in a pager. It misses lines, and holds up nobody.
+async fn answer(mut stream: tokio::net::UnixStream, text: String, follower: Option<Follower>) -> Result<()> {
+    let Some(mut follower) = follower else {
+        return Ok(tokio::time::timeout(PATIENCE, stream.write_all(text.as_bytes())).await??);
+    };
+    stream.write_all(text.as_bytes()).await?;
+    loop {
+        tokio::select! {
+            () = follower.await_news() => {}
+            _ = stream.read_u8() => return Ok(()),
+        }
+        stream.write_all(follower.take().as_bytes()).await?;
     }
 }
 
-pub fn ask(manifest: &Path, order: &Order) -> Result<ExitCode> {
+pub fn ask(manifest: &Path, line: &str) -> Result<ExitCode> {
     let state = Manifest::read(manifest).context("name the server's manifest with -m")?.state();
     let mut stream = at_socket(&state, UnixStream::connect)
         .with_context(|| format!("cannot reach a server at {}", state.join(SOCKET).display()))?;
-    match order {
-        Order::Reload => writeln!(stream, "reload")?,
-        Order::Restart(name) => stream.write_all(format!("restart {name}\n").as_bytes())?,
+    stream.write_all(format!("{line}\n").as_bytes())?;
+    let (mut answer, mut verdict) = (io::BufReader::new(stream), Vec::new());
+    answer.read_until(b' ', &mut verdict)?;
+    match &verdict[..] {
+        b"ok " => match io::copy(&mut answer, &mut io::stdout()) {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+            _ => Ok(ExitCode::SUCCESS),
+        },
+        b"" => bail!("the server gave no answer"),
+        _ => bail!("{}", io::read_to_string(answer)?),
     }
-    match io::read_to_string(stream)?.split_once(' ') {
-        Some(("ok", report)) => println!("{report}"),
-        Some((_, fault)) => bail!("{fault}"),
-        None => bail!("the server gave no answer"),
-    }
-    Ok(ExitCode::SUCCESS)
 }

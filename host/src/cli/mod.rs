@@ -10,7 +10,6 @@ mod wall;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-use control::Order;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -44,6 +43,17 @@ enum Command {
         #[command(flatten)]
         server: Running,
     },
+    /// Show the running server's tenants, the busiest first, with their use, limits and latest errors
+    Status(Running),
+    /// Show a tenant's latest log lines
+    Logs {
+        tenant: String,
+        /// Go on showing new ones
+        #[arg(short, long)]
+        follow: bool,
+        #[command(flatten)]
+        server: Running,
+    },
 }
 
 #[derive(clap::Args)]
@@ -68,8 +78,12 @@ pub fn main() -> ExitCode {
     let result = match Arguments::parse_from(words).command {
         Command::Serve(arguments) => serve::serve(arguments),
         Command::Config(arguments) => check::run(&arguments),
-        Command::Reload(server) => control::ask(&server.manifest, &Order::Reload),
-        Command::Restart { tenant, server } => control::ask(&server.manifest, &Order::Restart(tenant)),
+        Command::Reload(server) => control::ask(&server.manifest, "reload"),
+        Command::Restart { tenant, server } => control::ask(&server.manifest, &format!("restart {tenant}")),
+        Command::Status(server) => control::ask(&server.manifest, "status"),
+        Command::Logs { tenant, follow, server } => {
+            control::ask(&server.manifest, &format!("{} {tenant}", if follow { "follow" } else { "logs" }))
+        }
         Command::Run(arguments) => run::run(arguments, for_php),
     };
     result.unwrap_or_else(|error| {

@@ -121,12 +121,12 @@ pub fn run(arguments: Arguments, for_php: Vec<OsString>) -> Result<ExitCode> {
     let role = Role::CommandLine(Program::as_this_process(&for_php)?.into());
     // Taking the code apart would only delay the exit.
     std::mem::forget(runtime.clone());
-    let php = Launcher { runtime, lane: None, base: None }.command(grants.clone(), files, role);
+    let php = Launcher::apart(runtime, None).command(grants.clone(), files, role);
     let php = async {
         let ended = php.await;
         // Its end has cancelled those that it did not await.
         let start = Instant::now();
-        while grants.calls.has_calls() && start.elapsed() < TIME_TO_UNWIND {
+        while grants.calls.in_flight() > 0 && start.elapsed() < TIME_TO_UNWIND {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
         ended

@@ -9,7 +9,7 @@ use crate::config::{self, Config, Manifest};
 use crate::http::{self, Listeners};
 use crate::runtime::Runtime;
 use crate::telemetry;
-use crate::tenant::{Shared, remove_unfinished_images};
+use crate::tenant::{Shared, tidy_images};
 use anyhow::{Context, Result};
 use futures_util::future::OptionFuture;
 use std::path::{Path, PathBuf};
@@ -59,7 +59,7 @@ pub fn serve(Arguments { target, account }: Arguments) -> Result<ExitCode> {
     let network = Network::new(config.server.resolvers.clone(), listeners.internal_address());
     wall::raise(&config.reach, &config.state, temporary.is_some(), &network)?.log();
 
-    remove_unfinished_images(&config.state);
+    tidy_images(&config.state, config.image_budget);
 
     // Threads start only from here on, so that each is inside the wall.
     let _log = telemetry::start_writer()?;
@@ -88,7 +88,7 @@ async fn supervise(
     control: Option<Control>,
 ) -> Result<()> {
     let (mut stop, mut hang_up) = (pin!(super::stop_signal()?), signal(SignalKind::hangup())?);
-    let mut orders = control.map(Control::listen).transpose()?;
+    let mut orders = control.map(|control| control.listen(server.clone())).transpose()?;
     server.listen(listeners)?;
     loop {
         tokio::select! {

@@ -28,6 +28,8 @@ pub struct Tenant {
     pub outbound: Outbound,
     pub smtp: Option<Relay>,
     pub jobs: Vec<Job>,
+    /// As PHP sees it.
+    pub log_file: Option<PathBuf>,
     pub limits: Limits,
     pub declared: Declared,
 }
@@ -65,6 +67,7 @@ impl Tenant {
             outbound: Outbound::Only(Vec::new()),
             smtp: None,
             jobs: Vec::new(),
+            log_file: None,
             limits: Limits::NONE,
             declared: Declared(Origin::Default),
         }

@@ -5,7 +5,7 @@ use super::url_path::UrlPath;
 use crate::capability::files::{How, Namespace};
 use crate::config::deny::{self, Action, MAX_FILE_BYTES, Rule, TooLong};
 use crate::config::{self, DenyFallback, Mode};
-use crate::telemetry::{TenantLog, tenant_log, text};
+use crate::telemetry::{Counter, TenantLog, tenant_log, text};
 use anyhow::{Context, Result, bail, ensure};
 use globset::GlobSet;
 use hyper::StatusCode;
@@ -64,6 +64,7 @@ impl Denials {
             match deny::judge(rules, bytes, path.ends_in_slash, depth).map_err(|TooLong| StatusCode::NOT_FOUND)? {
                 Some(Rule { action: Action::Deny, text: rule, line, .. }) => {
                     tenant_log!(log, DEBUG, path = text(&path.absolute()), rule, line, "request denied by {FILE}");
+                    log.account.count(Counter::PathDenied);
                     return Ok(Verdict::Denied(rule.clone()));
                 }
                 Some(_) => verdict = Verdict::ToEntry,
@@ -84,6 +85,7 @@ impl Denials {
     ) -> Option<String> {
         let pattern = tenant.web.php_deny_paths.get(*self.scripts.matches(script).first()?)?.glob();
         tenant_log!(log, INFO, path = text(&path.absolute()), pattern, "PHP execution denied by PHP_DENY_PATHS");
+        log.account.count(Counter::PhpDenied);
         Some(pattern.to_owned())
     }
 

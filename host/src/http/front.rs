@@ -4,8 +4,10 @@ use super::body::Upload;
 use super::client::{self, Client};
 use super::connection::{Link, MAX_BUFFER_BYTES};
 use super::site::Site;
+use super::tally::Tally;
 use super::{Response, Server, access_log, finish, plain_text, refusal, request_id};
 use crate::config::{Framing, Tls};
+use crate::telemetry::enter_request;
 use crate::tenant::OVERLOADED;
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderValue};
@@ -45,13 +47,17 @@ impl Server {
         self.requests.fetch_add(1, Relaxed);
         let _in_flight = self.in_flight.token();
         let id = request_id::choose(request.headers());
+        enter_request(Some(&id));
         let client = client::identify(link.peer, link.is_tls, request.headers(), &self.config.trusted_proxies);
         let mut entry = access_log::Entry::begin(self.config.access_log, &request, &id, client.address.ip());
         let (head, incoming) = request.into_parts();
         let upload = Upload::new(&head, incoming, self.config.body_timeout_seconds);
         let mut call = Call { head, id, authority: None, client, link, https_port: self.https_port.get().copied() };
 
-        let mut response = match self.site_for(&mut call) {
+        let site = self.site_for(&mut call);
+        let account = site.as_ref().map_or(&self.strays, |site| &site.tenant.grants.account);
+        let tally = Tally::begin(account.clone(), &call.head.method);
+        let mut response = match site {
             Ok(site) => {
                 entry.iter_mut().for_each(|entry| entry.tenant = Some(site.config().name.clone()));
                 match self.acme.proof(call.head.uri.path(), &site) {
@@ -75,6 +81,7 @@ impl Server {
             close_after(&mut response, &call);
         }
         entry.iter_mut().for_each(|entry| entry.status = Some(response.status()));
+        tally.end(&mut response);
         response
     }
 

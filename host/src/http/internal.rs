@@ -1,11 +1,14 @@
-//! The internal listener: probes, and the settings that are in force.
+//! The internal listener: probes, metrics, the status page, and the settings that are in force.
 
 use super::site::Site;
 use super::{Response, Server, finish, plain_text, refusal, with_body};
 use crate::config::{Coding, DenyFallback, Hooks, Mode, TlsVersion};
-use hyper::{Method, Request, StatusCode};
+use hyper::header::{CONTENT_SECURITY_POLICY, HeaderValue};
+use hyper::http::request::Parts;
+use hyper::{Method, StatusCode};
 use serde_json::{Value as Json, json};
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 fn status(passes: bool) -> StatusCode {
@@ -17,12 +20,12 @@ fn as_json(status: StatusCode, value: &Json) -> Response {
 }
 
 impl Server {
-    pub(super) fn answer_internal<B>(&self, request: &Request<B>, peer: IpAddr) -> Response {
+    pub(super) async fn answer_internal(self: Arc<Self>, request: Parts, peer: IpAddr) -> Response {
         let allowed = &self.config.internal_allow_ips;
         let is_allowed = allowed.is_empty() || allowed.iter().any(|network| network.contains(&peer));
         let probe = |name: &str, passes| plain_text(status(passes), name.to_owned());
-        let mut response = match request.uri().path() {
-            _ if request.method() != Method::GET && request.method() != Method::HEAD => {
+        let mut response = match request.uri.path() {
+            _ if request.method != Method::GET && request.method != Method::HEAD => {
                 refusal(StatusCode::METHOD_NOT_ALLOWED)
             }
             "/health/liveness" | "/healthz" => probe("liveness", true),
@@ -31,11 +34,33 @@ impl Server {
             "/health/readiness" | "/readyz" => probe("readiness", self.can_run_php() && !self.is_draining()),
             "/health" => self.health(),
             _ if !is_allowed => refusal(StatusCode::FORBIDDEN),
-            "/config" => self.settings(request.uri().query()).unwrap_or_else(|| refusal(StatusCode::NOT_FOUND)),
-            _ => refusal(StatusCode::NOT_FOUND),
+            _ => {
+                let (server, target, turn) =
+                    (self.clone(), request.uri.clone(), self.reporting.clone().lock_owned().await);
+                let report = tokio::task::spawn_blocking(move || (server.report(&target), turn).0).await;
+                report.ok().flatten().unwrap_or_else(|| refusal(StatusCode::NOT_FOUND))
+            }
         };
-        finish::fit_to_request(&mut response, request.method() == Method::HEAD);
+        finish::fit_to_request(&mut response, request.method == Method::HEAD);
         response
+    }
+
+    fn report(&self, target: &hyper::Uri) -> Option<Response> {
+        let tenant = target.query().and_then(|query| query.strip_prefix("tenant="));
+        match target.path() {
+            "/config" => self.settings(tenant),
+            "/metrics" => {
+                Some(with_body(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", self.metrics(tenant)?))
+            }
+            "/status.json" => Some(as_json(StatusCode::OK, &json!(self.status()))),
+            "/status" => {
+                let mut page = with_body(StatusCode::OK, "text/html; charset=utf-8", self.status().page());
+                let policy = HeaderValue::from_static("default-src 'none'; style-src 'unsafe-inline'");
+                page.headers_mut().insert(CONTENT_SECURITY_POLICY, policy);
+                Some(page)
+            }
+            _ => None,
+        }
     }
 
     /// Under a manifest, no one tenant's failure is the server's.
@@ -55,8 +80,8 @@ impl Server {
         as_json(status(is_healthy), &health)
     }
 
-    /// The server's, and those of the tenant that the query names or that is alone.
-    fn settings(&self, query: Option<&str>) -> Option<Response> {
+    /// The server's, and those of the tenant that is named or that is alone.
+    fn settings(&self, tenant: Option<&str>) -> Option<Response> {
         let (config, sites) = (&self.config, self.sites());
         let mut settings = json!({
             "listen_addr": config.listen_addr,
@@ -75,7 +100,7 @@ impl Server {
             "executor_type": "sapi",
             "tenants": sites.all().map(|site| &site.config().name).collect::<Vec<_>>(),
         });
-        let site = match query.and_then(|query| query.strip_prefix("tenant=")) {
+        let site = match tenant {
             Some(name) => Some(sites.named(name)?),
             None => sites.all().next().filter(|_| !self.has_manifest),
         };

@@ -8,6 +8,8 @@ use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::task::Poll;
 use std::time::Duration;
 use tokio::net::{TcpListener, TcpStream};
@@ -71,6 +73,13 @@ pub struct Entrance {
     /// The setting that raises the limit.
     setting: &'static str,
     quiet_until: Instant,
+    stalls: Arc<Stalls>,
+}
+
+#[derive(Default)]
+pub struct Stalls {
+    pub count: AtomicU64,
+    pub is_now: AtomicBool,
 }
 
 pub struct Accepted {
@@ -81,8 +90,13 @@ pub struct Accepted {
 }
 
 impl Entrance {
-    pub fn new(listeners: Vec<(TcpListener, Protocol)>, limit: u32, setting: &'static str) -> Self {
-        Self { listeners, room: Arc::new(Semaphore::new(limit as usize)), setting, quiet_until: Instant::now() }
+    pub fn new(
+        listeners: Vec<(TcpListener, Protocol)>,
+        limit: u32,
+        setting: &'static str,
+        stalls: Arc<Stalls>,
+    ) -> Self {
+        Self { listeners, room: Arc::new(Semaphore::new(limit as usize)), setting, quiet_until: Instant::now(), stalls }
     }
 
     /// It gives nothing only if its limit has been closed, which nobody does.
@@ -110,10 +124,18 @@ impl Entrance {
     }
 
     async fn permit(&mut self) -> Option<OwnedSemaphorePermit> {
-        let (room, start) = (self.room.clone(), Instant::now());
-        if let Ok(permit) = room.clone().try_acquire_owned() {
+        if let Ok(permit) = self.room.clone().try_acquire_owned() {
             return Some(permit);
         }
+        self.stalls.count.fetch_add(1, Relaxed);
+        self.stalls.is_now.store(true, Relaxed);
+        let permit = self.outlast_stall().await;
+        self.stalls.is_now.store(false, Relaxed);
+        permit
+    }
+
+    async fn outlast_stall(&mut self) -> Option<OwnedSemaphorePermit> {
+        let (room, start) = (self.room.clone(), Instant::now());
         if let Ok(permit) = tokio::time::timeout_at(self.quiet_until, room.clone().acquire_owned()).await {
             return permit.ok();
         }

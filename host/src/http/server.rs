@@ -1,17 +1,17 @@
 //! Serves the listeners, replaces sites, and stops gracefully.
 
 use super::connection::{Link, Protocol, Terms};
-use super::listener::{Entrance, Listeners};
+use super::listener::{Entrance, Listeners, Stalls};
 use super::site::Site;
 use super::sites::Sites;
 use super::tls::{self, Acme};
 use crate::capability::quota::Quota;
 use crate::capability::sockets::{OWN_ADDRESS, OwnCall, OwnCalls};
 use crate::config::{self, Certificate, Config, Tls};
+use crate::telemetry::{Account, with_requests};
 use crate::tenant::{Shared, remove_image};
 use anyhow::Result;
 use futures_util::FutureExt;
-use futures_util::future::ready;
 use parking_lot::{Mutex, RwLock};
 use rustix::process::{Resource, getrlimit};
 use std::collections::HashSet;
@@ -48,7 +48,12 @@ pub struct Server {
     pub(super) requests: AtomicU64,
     pub(super) in_flight: TaskTracker,
     pub(super) connections: TaskTracker,
-    shared: Arc<Shared>,
+    pub(super) stalls: Arc<Stalls>,
+    /// For the requests that are no tenant's.
+    pub(super) strays: Arc<Account>,
+    /// Reports are made one at a time, since one of many tenants is large.
+    pub(super) reporting: Arc<tokio::sync::Mutex<()>>,
+    pub(super) shared: Arc<Shared>,
     /// The connections that have asked a tenant for something.
     clients: Arc<Quota>,
     /// The sites that have been replaced or removed, and may still have requests.
@@ -84,6 +89,9 @@ impl Server {
             requests: AtomicU64::new(0),
             in_flight: TaskTracker::new(),
             connections: TaskTracker::new(),
+            stalls: Arc::default(),
+            strays: Account::of(config.tenants.first().filter(|_| !config.has_manifest).map_or("", |only| &only.name)),
+            reporting: Arc::default(),
             shared,
             clients: Arc::new(clients),
             leaving: Mutex::default(),
@@ -113,7 +121,7 @@ impl Server {
         let (calls, own_calls) = mpsc::unbounded_channel();
         self.shared.commons.network.own_calls.get_or_init(|| OwnCalls { ports, calls });
         tokio::spawn(self.clone().serve_own_calls(own_calls, secure()?));
-        let entrance = Entrance::new(public, self.config.max_connections, "max_connections");
+        let entrance = Entrance::new(public, self.config.max_connections, "max_connections", self.stalls.clone());
         tokio::spawn(self.clone().serve_public(entrance, self.accepting.token()));
         if let Some(listener) = listeners.internal {
             let listeners = vec![(listener.try_into()?, Protocol::Plain)];
@@ -121,6 +129,7 @@ impl Server {
                 listeners,
                 MAX_INTERNAL_CONNECTIONS,
                 "internal_addr",
+                Arc::default(),
             )));
         }
         let (tenants, scheme) = (self.sites().all().len(), if is_main_tls { "https" } else { "http" });
@@ -132,8 +141,11 @@ impl Server {
     async fn serve_public(self: Arc<Self>, mut entrance: Entrance, accepting: impl Send) {
         let serve = |accepted| {
             let server = self.clone();
-            self.connections
-                .spawn(self.terms.clone().serve(accepted, move |request, link| server.clone().answer(request, link)));
+            self.connections.spawn(
+                self.terms
+                    .clone()
+                    .serve(accepted, move |request, link| with_requests(server.clone().answer(request, link))),
+            );
         };
         while let Some(Some(accepted)) = self.terms.draining.run_until_cancelled(entrance.next()).await {
             serve(accepted);
@@ -159,7 +171,7 @@ impl Server {
                 let least_life = tokio::time::sleep(if is_tls { LEAST_LIFE_OF_OWN_TLS_CALL } else { Duration::ZERO });
                 terms
                     .serve_stream(stream, link, protocol, &Semaphore::new(0), move |request, link| {
-                        server.clone().answer(request, link)
+                        with_requests(server.clone().answer(request, link))
                     })
                     .await;
                 least_life.await;
@@ -171,11 +183,9 @@ impl Server {
         let terms = Terms::new(&self.config);
         while let Some(accepted) = entrance.next().await {
             let server = self.clone();
-            tokio::spawn(
-                terms
-                    .clone()
-                    .serve(accepted, move |request, link| ready(server.answer_internal(&request, link.peer.ip()))),
-            );
+            tokio::spawn(terms.clone().serve(accepted, move |request, link| {
+                server.clone().answer_internal(request.into_parts().0, link.peer.ip())
+            }));
         }
     }
 

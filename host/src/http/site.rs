@@ -16,7 +16,7 @@ use crate::capability::files::Namespace;
 use crate::capability::http;
 use crate::capability::quota::Quota;
 use crate::config::{self, Certificate, HostPattern, Redirect, Rewrite, deny};
-use crate::telemetry::tenant_log;
+use crate::telemetry::{Counter, tenant_log};
 use crate::tenant::{OVERLOADED, Shared, Tenant};
 use anyhow::Result;
 use hyper::http::uri::Authority;
@@ -109,6 +109,7 @@ impl Site {
         let (config, arrived) = (self.config(), tokio::time::Instant::now());
         let limited = |limit: &RateLimit| limit.refusal(call.client.address.ip(), &self.tenant.grants);
         if let Some(mut response) = self.rate_limit.as_ref().and_then(limited) {
+            self.tenant.grants.account.count(Counter::RateLimited);
             finish::add_security_headers(response.headers_mut(), config.web.frame_options);
             self.pace.hold_refusal(arrived).await;
             return response;
@@ -219,6 +220,7 @@ impl Site {
         if let Ok(Some(rule)) = deny::judge(&grants.config.site.deny, route, path.ends_in_slash, None)
             && rule.action == deny::Action::Deny
         {
+            grants.account.count(Counter::PathDenied);
             return denials.fallback(path, rule.text.clone());
         }
         for name in names.into_iter().chain([OsStr::from_bytes(route).as_ref()]) {
@@ -238,6 +240,10 @@ impl Site {
     ) -> Result<Response, StatusCode> {
         let body = upload.read(&call.head, &self.tenant.grants, &files).await?;
         let length = body.as_ref().map(http::RequestBody::length);
+        if let Some(length) = length {
+            self.tenant.grants.account.add(Counter::RequestBytes, "", length);
+            self.tenant.grants.account.add(Counter::Network, "requests", length);
+        }
         let (Layout { router, denials }, site) = (self.layout()?, &self.config().site);
         let mut target = call.head.uri.path_and_query().map_or("/", |target| target.as_str());
         // `parse_url` would take the first segment of `//a/admin` for a host, and so find a path that was not judged.

@@ -87,7 +87,7 @@ impl Runtime {
     pub async fn make_base_image(self: &Arc<Self>, commons: &Commons, lane: Arc<Lane>) -> Result<Arc<Spares>> {
         let grants = Grants::new(config::Tenant::bare("(base image)"), commons);
         let files = Arc::new(Namespace::for_reading(&grants.config.files)?);
-        let launcher = Launcher { runtime: self.clone(), lane: Some(lane), base: None };
+        let launcher = Launcher::apart(self.clone(), Some(lane));
         let mut instance =
             Instance::new(&launcher, &self.blank_image, grants.clone(), files.clone(), Role::Server { index: 0 })
                 .await?;

@@ -6,7 +6,8 @@
 //!
 //! A poll that waits for the disk can take far longer. So there are spare threads, for the lanes that have none.
 
-use crate::capability::meter::thread_cpu;
+use crate::capability::meter::Reading;
+use crate::telemetry::{Account, Counter};
 use async_task::{Runnable, ScheduleInfo, Task, WithInfo};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use std::collections::{BTreeSet, HashMap, VecDeque};
@@ -57,12 +58,16 @@ struct LaneState {
     cores: Option<f64>,
     /// When its limit will have made up for what it has used.
     paid_at: Instant,
+    /// Since when its limit has kept some of its work waiting.
+    held_since: Option<Instant>,
+    account: Arc<Account>,
 }
 
 impl LaneState {
-    fn charge(&mut self, start: Instant, time: Duration, cpu: Option<Duration>) {
+    fn charge(&mut self, start: Instant, time: Duration, cpu: Duration) {
+        self.account.add_cpu(cpu, start + time);
         self.served += time;
-        if let Some((cpu, cores)) = cpu.zip(self.cores) {
+        if let Some(cores) = self.cores {
             self.paid_at = self.paid_at.max(start.checked_sub(BURST).unwrap_or(start)) + cpu.div_f64(cores);
         }
     }
@@ -75,8 +80,12 @@ impl Lanes {
         self.ready.remove(&(lane.served, id));
         self.throttled.remove(&(lane.paid_at, id));
         let result = change(lane);
+        let is_in_debt = lane.cores.is_some() && lane.paid_at > Instant::now();
+        lane.held_since.take().inspect(|since| lane.account.add_time(Counter::Throttled, since.elapsed()));
+        lane.held_since =
+            (!lane.waiting.is_empty() && (is_in_debt || lane.running >= lane.max_threads)).then(Instant::now);
         if !lane.waiting.is_empty() && lane.running < lane.max_threads {
-            if lane.cores.is_some() && lane.paid_at > Instant::now() {
+            if is_in_debt {
                 self.throttled.insert((lane.paid_at, id));
             } else {
                 lane.served = lane.served.max(self.pace.saturating_sub(HEAD_START));
@@ -86,7 +95,7 @@ impl Lanes {
         Some(result)
     }
 
-    fn next(&mut self) -> Option<(u64, Runnable, bool)> {
+    fn next(&mut self) -> Option<(u64, Runnable)> {
         while let Some(&(_, id)) = self.throttled.first().filter(|(paid_at, _)| *paid_at <= Instant::now()) {
             self.change(id, |_| ());
         }
@@ -94,7 +103,7 @@ impl Lanes {
         (self.pace, self.running) = (self.pace.max(served), self.running + 1);
         self.change(id, |lane| {
             lane.running += 1;
-            Some((id, lane.waiting.pop_front()?, lane.cores.is_some()))
+            Some((id, lane.waiting.pop_front()?))
         })?
     }
 
@@ -123,7 +132,7 @@ impl Executor {
         Ok(executor)
     }
 
-    pub fn lane(self: &Arc<Self>, cores: Option<f64>) -> Arc<Lane> {
+    pub fn lane(self: &Arc<Self>, cores: Option<f64>, account: Arc<Account>) -> Arc<Lane> {
         #[expect(clippy::cast_possible_truncation, reason = "a number of cores is small")]
         let max_threads = cores.map_or(usize::MAX, |cores| cores.ceil() as usize);
         let cores = cores.filter(|cores| cores.fract() > 0.0);
@@ -134,6 +143,8 @@ impl Executor {
             max_threads,
             cores,
             paid_at: Instant::now(),
+            held_since: None,
+            account,
         };
         let lanes = &mut *self.lanes.lock();
         lanes.last_id += 1;
@@ -144,7 +155,7 @@ impl Executor {
     fn serve(&self) -> ! {
         let mut lanes = self.lanes.lock();
         loop {
-            let Some((id, runnable, is_limited)) = lanes.next() else {
+            let Some((id, runnable)) = lanes.next() else {
                 match lanes.throttled.first() {
                     Some(&(paid_at, _)) => drop(self.work.wait_until(&mut lanes, paid_at)),
                     None => self.work.wait(&mut lanes),
@@ -155,10 +166,10 @@ impl Executor {
                 self.work.notify_one();
             }
             let (start, cpu) = MutexGuard::unlocked(&mut lanes, || {
-                let (start, cpu) = (Instant::now(), is_limited.then(thread_cpu));
+                let (start, cpu) = (Instant::now(), Reading::recent().cpu);
                 // The panic has been printed, and has cost its task.
                 let _ = catch_unwind(AssertUnwindSafe(|| runnable.run()));
-                (start, cpu.map(|before| thread_cpu().saturating_sub(before)))
+                (start, Reading::recent().cpu.saturating_sub(cpu))
             });
             lanes.running -= 1;
             lanes.change(id, |lane| {
@@ -178,7 +189,7 @@ impl Lane {
     /// Puts down to the tenant what was done for it on another thread.
     pub fn charge(&self, start: Instant) {
         let time = start.elapsed();
-        self.executor.lanes.lock().change(self.id, |lane| lane.charge(start, time, Some(time)));
+        self.executor.lanes.lock().change(self.id, |lane| lane.charge(start, time, time));
     }
 
     /// The task ends if it is dropped before it is detached.

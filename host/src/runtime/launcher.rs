@@ -5,10 +5,12 @@ use crate::capability::Grants;
 use crate::capability::files::Namespace;
 use crate::capability::process::Role;
 use crate::capability::programs::Launch;
-use crate::telemetry::tenant_log;
+use crate::telemetry::{tenant_log, with_requests};
 use futures_util::future::{BoxFuture, FutureExt};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 /// The status of a native PHP that has crashed with SIGABRT.
 pub const CRASHED: u8 = 134;
@@ -23,9 +25,17 @@ pub struct Launcher {
     pub lane: Option<Arc<Lane>>,
     /// The image with PHP's modules started, and instances of it.
     pub base: Option<Arc<Spares>>,
+    /// Those whom the tenant waits for as it goes, and what ends them at once. Async workers are among them.
+    pub members: TaskTracker,
+    pub halted: CancellationToken,
 }
 
 impl Launcher {
+    /// For no tenant that is served.
+    pub fn apart(runtime: Arc<Runtime>, lane: Option<Arc<Lane>>) -> Self {
+        Self { runtime, lane, base: None, members: TaskTracker::new(), halted: CancellationToken::new() }
+    }
+
     /// From the base image, unless `begin` finds that the tenant's settings need the blank one. Also says which it was.
     pub async fn start<R>(
         &self,
@@ -58,11 +68,12 @@ impl Launch for Launcher {
         let (log, ended) = (grants.log.clone(), self.clone().command(grants, files, role));
         let report =
             move |failure: &Failure| tenant_log!(log, ERROR, event = "instance_lost", "lost a program: {failure}");
-        ended.map(move |ended| ended.inspect_err(report).unwrap_or(CRASHED)).boxed()
+        with_requests(ended.map(move |ended| ended.inspect_err(report).unwrap_or(CRASHED))).boxed()
     }
 
     fn start_async_worker(&self, grants: Arc<Grants>, files: Arc<Namespace>, index: u32) {
-        self.spawn(async_worker::live(self.clone(), grants, files, index).boxed());
+        let life = with_requests(async_worker::live(self.clone(), grants, files, index));
+        self.spawn(self.members.track_future(self.halted.clone().run_until_cancelled_owned(life).map(drop)).boxed());
     }
 
     fn spawn(&self, task: BoxFuture<'static, ()>) {

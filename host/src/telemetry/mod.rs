@@ -1,9 +1,19 @@
-//! Logs: a JSON object a line, or readable lines on a terminal.
+//! Metrics, and logs: a JSON object a line, or readable lines on a terminal.
 
+mod account;
+mod counts;
+mod journal;
 mod queue;
+mod request;
+mod sheet;
 mod tenant_log;
 
+pub use account::Account;
+pub use counts::{Counter, Timing};
+pub use journal::Follower;
 pub use queue::start_writer;
+pub use request::{enter_request, in_request, request_id, with_requests};
+pub use sheet::Sheet;
 pub use tenant_log::TenantLog;
 pub(crate) use tenant_log::tenant_log;
 
@@ -11,6 +21,8 @@ use std::io::{self, IsTerminal};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::field::MakeExt;
 use tracing_subscriber::fmt::format::debug_fn;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
 
 /// How much of a tenant's text one line carries.
 const MAX_TEXT_BYTES: usize = 16 << 10;
@@ -18,9 +30,9 @@ const MAX_TEXT_BYTES: usize = 16 << 10;
 pub fn log_to_stdout(filter: EnvFilter) {
     let logger = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(|| queue::Queue);
     if io::stdout().is_terminal() {
-        logger.fmt_fields(readable_fields()).init();
+        logger.fmt_fields(readable_fields()).finish().with(journal::ToJournals).init();
     } else {
-        logger.json().init();
+        logger.json().finish().with(journal::ToJournals).init();
     }
 }
 
@@ -30,16 +42,24 @@ pub fn log_to_stderr() {
     logger.with_ansi(false).with_target(false).without_time().fmt_fields(readable_fields()).init();
 }
 
-/// Escapes control characters, so that a tenant's text can neither steer the terminal nor pose as another line.
+/// Escapes control characters, so that a tenant's text can neither steer a terminal nor pose as another line.
+fn printable(text: &str) -> String {
+    text.chars().fold(String::new(), |mut printable, character| {
+        if character.is_control() {
+            printable.extend(character.escape_default())
+        } else {
+            printable.push(character)
+        }
+        printable
+    })
+}
+
 fn readable_fields() -> impl for<'a> tracing_subscriber::fmt::FormatFields<'a> {
     let write_field = debug_fn(|writer, field, value| {
         if field.name() != "message" {
             write!(writer, "{field}=")?;
         }
-        format!("{value:?}").chars().try_for_each(|character| match character.is_control() {
-            true => write!(writer, "{}", character.escape_default()),
-            false => writer.write_char(character),
-        })
+        writer.write_str(&printable(&format!("{value:?}")))
     });
     write_field.delimited(" ")
 }

@@ -1,15 +1,17 @@
 //! The lines that a tenant can cause, held to its rate.
 
+use super::{Account, Counter, request_id};
 use parking_lot::Mutex;
 use std::fmt::Display;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tracing::Level;
 
-/// Logs like `tracing::event!`, naming the tenant, unless it is over its rate.
+/// Logs like `tracing::event!`, naming the tenant and the request, unless it is over its rate.
 macro_rules! tenant_log {
     ($log:expr, $level:ident, $($event:tt)+) => {
         if tracing::enabled!(tracing::Level::$level) && $log.admit_line(tracing::Level::$level) {
-            tracing::event!(tracing::Level::$level, tenant = $log.name(), $($event)+);
+            tracing::event!(tracing::Level::$level, tenant = $log.name(), request_id = $crate::telemetry::request_id(), $($event)+);
         }
     };
 }
@@ -26,7 +28,7 @@ enum Kind {
 }
 
 pub struct TenantLog {
-    name: String,
+    pub account: Arc<Account>,
     lines_a_second: Option<u32>,
     /// For each kind, when the current second began and how many lines were offered in it.
     windows: [Mutex<(Instant, u64)>; 3],
@@ -34,11 +36,11 @@ pub struct TenantLog {
 
 impl TenantLog {
     pub fn new(name: &str, lines_a_second: Option<u32>) -> Self {
-        Self { name: name.to_owned(), lines_a_second, windows: [(); 3].map(|()| Mutex::new((Instant::now(), 0))) }
+        Self { account: Account::of(name), lines_a_second, windows: [(); 3].map(|()| Mutex::new((Instant::now(), 0))) }
     }
 
     pub fn name(&self) -> &str {
-        &self.name
+        self.account.name()
     }
 
     pub fn admit_line(&self, level: Level) -> bool {
@@ -56,17 +58,27 @@ impl TenantLog {
             window.1 += 1;
             window.1
         };
+        if offered > rate && self.lines_a_second.is_some() {
+            self.account.add(Counter::Refusals, "limits.log_rate", 1);
+        }
         if offered == rate + 1 && self.lines_a_second.is_some() {
             let (event, limit) = ("limit_reached", "limits.log_rate");
-            tracing::warn!(tenant = self.name, event, limit, "dropping log lines for the rest of this second");
+            tracing::warn!(tenant = self.name(), event, limit, "dropping log lines for the rest of this second");
         }
         offered <= rate
     }
 
     /// Reports a refusal. `limit` is the setting to raise.
-    pub fn limit_reached(&self, limit: &str, consequence: impl Display) {
+    pub fn limit_reached(&self, limit: &'static str, consequence: impl Display) {
+        self.account.add(Counter::Refusals, limit, 1);
         if self.admit(Kind::Refusal) {
-            tracing::warn!(tenant = self.name, event = "limit_reached", limit, "{consequence}");
+            tracing::warn!(
+                tenant = self.name(),
+                request_id = request_id(),
+                event = "limit_reached",
+                limit,
+                "{consequence}"
+            );
         }
     }
 }

@@ -22,6 +22,11 @@ impl Budget {
         Self { ceiling, current: ceiling, judged_at: now, started: 0, abandoned: 0 }
     }
 
+    /// What it is now, and the most that it can be.
+    pub fn lengths(&self) -> (Duration, Duration) {
+        (self.current, self.ceiling)
+    }
+
     /// Also for a request that would have started, had its client stayed.
     pub fn note_start(&mut self) {
         self.started = self.started.saturating_add(1);

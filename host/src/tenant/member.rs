@@ -7,7 +7,7 @@ use crate::capability::process::Role;
 use crate::capability::wit::process::ExitReason;
 use crate::config::Mode;
 use crate::runtime::{Failure, IdleTimer, Instance, Intake, MEMORY_TO_START};
-use crate::telemetry::tenant_log;
+use crate::telemetry::{Counter, tenant_log, with_requests};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ pub fn live(pool: Arc<Pool>, index: u32) -> BoxFuture<'static, ()> {
         pool.halted.run_until_cancelled(start_and_serve(&pool, index)).await;
         pool.note_end();
     };
-    life.boxed()
+    with_requests(life).boxed()
 }
 
 async fn start_and_serve(pool: &Arc<Pool>, index: u32) {
@@ -27,6 +27,7 @@ async fn start_and_serve(pool: &Arc<Pool>, index: u32) {
     let fault = match start(pool, index).await {
         Ok((instance, capacity, image, origin)) => {
             pool.note_start();
+            pool.grants.account.count(Counter::Spawned);
             tenant_log!(log, DEBUG, event = "instance_started", worker, image, "started an instance");
             if let Err(failure) = serve(Seat::new(pool.clone(), index, origin), instance, capacity).await {
                 tenant_log!(log, ERROR, event = "instance_lost", worker, "lost an instance: {failure}");
@@ -49,11 +50,19 @@ async fn start_and_serve(pool: &Arc<Pool>, index: u32) {
 
 async fn serve(mut seat: Seat, mut instance: Instance, capacity: usize) -> Result<(), Failure> {
     let (log, worker) = (seat.pool.grants.log.clone(), seat.index);
+    instance.enrol(worker);
     let exit_reason = instance.serve(&mut seat, capacity).await?;
     drop(seat);
     match exit_reason.map(ExitReason::name) {
-        Some(reason) => tenant_log!(log, INFO, event = "recycled", worker, reason, "Worker mode thread recycled"),
-        None => tenant_log!(log, DEBUG, event = "retired", worker, "retired an instance that is not needed"),
+        Some(reason) => {
+            log.account.count(Counter::Recycles);
+            log.account.add(Counter::RecyclesByReason, reason, 1);
+            tenant_log!(log, INFO, event = "recycled", worker, reason, "Worker mode thread recycled");
+        }
+        None => {
+            log.account.count(Counter::Retired);
+            tenant_log!(log, DEBUG, event = "retired", worker, "retired an instance that is not needed");
+        }
     }
     instance.retire().await
 }

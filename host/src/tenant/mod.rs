@@ -4,12 +4,16 @@ mod budget;
 mod folders;
 mod images;
 mod jobs;
+mod log_file;
 mod member;
 mod pool;
 mod queue;
 mod reclaim;
+mod shedding;
+mod usage;
 
-pub use images::{remove as remove_image, remove_unfinished as remove_unfinished_images};
+pub use images::{remove as remove_image, tidy as tidy_images};
+pub use usage::Usage;
 
 use crate::capability::files::Namespace;
 use crate::capability::http::{Exchange, Reply, Request};
@@ -17,6 +21,7 @@ use crate::capability::quota::{Quota, Share};
 use crate::capability::{Commons, Grants};
 use crate::config;
 use crate::runtime::{Executor, Lane, Runtime, Spares};
+use crate::telemetry::Account;
 use anyhow::Result;
 use futures_util::future::OptionFuture;
 use hyper::StatusCode;
@@ -68,7 +73,10 @@ impl Shared {
     }
 
     pub async fn make_base_image(&self) -> Result<()> {
-        let base = self.runtime.make_base_image(&self.commons, self.executor.lane(Some(1.0))).await?;
+        let base = self
+            .runtime
+            .make_base_image(&self.commons, self.executor.lane(Some(1.0), Account::of("(base image)")))
+            .await?;
         self.base.get_or_init(|| base);
         Ok(())
     }
@@ -95,6 +103,7 @@ impl Tenant {
         let requests = Arc::new(Quota::new("limits.concurrent_requests", config.limits.concurrent_requests));
         let grants = Grants::new(config, &shared.commons);
         let pool = Pool::start(grants.clone(), shared.clone(), Images::new(warmup_requests));
+        log_file::start(&pool);
         jobs::start(&pool);
         images::prepare(&pool);
         Self { pool, grants, requests }
@@ -120,10 +129,7 @@ impl Tenant {
     pub async fn serve(&self, request: Request) -> Reply {
         let (Admission(shares), body_bytes) = (self.admit()?, request.body.length());
         let (exchange, mut reply) = Exchange::new(request, &self.grants, shares);
-        let mut ticket = self.pool.enqueue(exchange, body_bytes).map_err(|setting| {
-            self.grants.log.limit_reached(setting, "refused a request: too much is waiting for an instance");
-            OVERLOADED
-        })?;
+        let mut ticket = self.pool.enqueue(exchange, body_bytes)?;
         let reply = tokio::select! {
             biased;
             reply = &mut reply => reply,

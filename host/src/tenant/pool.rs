@@ -6,10 +6,12 @@ use super::budget::Budget;
 use super::folders::Folders;
 use super::images::{self, Images};
 use super::queue::Queue;
-use super::{OVERLOADED, Shared, member};
+use super::shedding::Shedding;
+use super::{Shared, member};
 use crate::capability::Grants;
 use crate::capability::http::Exchange;
 use crate::runtime::{Lane, Launcher};
+use crate::telemetry::{Counter, Sheet, Timing, in_request};
 use hyper::StatusCode;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -36,12 +38,14 @@ pub struct Pool {
     pub halted: CancellationToken,
     pub closed: CancellationToken,
     pub lane: Arc<Lane>,
+    shedding: Shedding,
     state: Mutex<State>,
 }
 
 struct State {
-    /// Each with when its wait is over.
-    queue: Queue<(Exchange, Option<Instant>)>,
+    queue: Queue<Waiting>,
+    /// When an instance last took a request.
+    last_start: Instant,
     budget: Budget,
     /// By worker index.
     places: BTreeMap<u32, Place>,
@@ -51,6 +55,12 @@ struct State {
     back_off: Option<Setback>,
     is_closed: bool,
     is_refusing: bool,
+}
+
+struct Waiting {
+    exchange: Exchange,
+    since: Instant,
+    until: Option<Instant>,
 }
 
 /// Why an instance did not start.
@@ -84,8 +94,8 @@ pub struct Ticket<'a> {
 impl Ticket<'_> {
     /// Refuses the request, unless an instance has taken it.
     pub fn expire(&self) {
-        let expired = self.pool.state.lock().queue.withdraw(self.number);
-        expired.into_iter().for_each(|(exchange, _)| self.pool.turn_away(exchange));
+        let state = &mut *self.pool.state.lock();
+        state.queue.withdraw(self.number).into_iter().for_each(|expired| self.pool.turn_away(state, expired));
     }
 }
 
@@ -95,6 +105,8 @@ impl Drop for Ticket<'_> {
             let state = &mut *self.pool.state.lock();
             if state.queue.withdraw(self.number).is_some() {
                 state.budget.note_start();
+            } else {
+                self.pool.grants.account.count(Counter::Abandoned);
             }
             state.budget.note_abandoned();
         }
@@ -110,10 +122,12 @@ impl Pool {
             members: TaskTracker::new(),
             halted: CancellationToken::new(),
             closed: CancellationToken::new(),
-            lane: shared.executor.lane(grants.config.limits.cpu),
+            lane: shared.executor.lane(grants.config.limits.cpu, grants.account.clone()),
+            shedding: Shedding::default(),
             state: Mutex::new(State {
                 queue: Queue::new(&grants.config.web),
                 budget: Budget::new(ceiling, Instant::now().into()),
+                last_start: Instant::now(),
                 places: BTreeMap::new(),
                 instances: 0,
                 failed_starts: 0,
@@ -133,7 +147,8 @@ impl Pool {
 
     pub fn launcher(&self) -> Launcher {
         let Shared { runtime, base, .. } = &*self.shared;
-        Launcher { runtime: runtime.clone(), lane: Some(self.lane.clone()), base: base.get().cloned() }
+        let (members, halted) = (self.members.clone(), self.halted.clone());
+        Launcher { runtime: runtime.clone(), lane: Some(self.lane.clone()), base: base.get().cloned(), members, halted }
     }
 
     /// Runs work that is of no use once the tenant has gone.
@@ -150,12 +165,12 @@ impl Pool {
         }
     }
 
-    /// The error is the setting to raise.
-    pub fn enqueue(self: &Arc<Self>, exchange: Exchange, body_bytes: u64) -> Result<Ticket<'_>, &'static str> {
+    pub fn enqueue(self: &Arc<Self>, exchange: Exchange, body_bytes: u64) -> Result<Ticket<'_>, StatusCode> {
         let now = Instant::now();
         self.change(|state| {
             let deadline = state.budget.grant(now.into(), state.queue.len() == 0).map(|budget| now + budget);
-            let number = state.queue.push((exchange, deadline), body_bytes)?;
+            let number = state.queue.push(Waiting { exchange, since: now, until: deadline }, body_bytes);
+            let number = number.map_err(|setting| self.shedding.refuse(&self.grants, setting))?;
             Ok(Ticket { pool: self, number, deadline, has_reply: false })
         })
     }
@@ -176,6 +191,24 @@ impl Pool {
     pub fn is_broken(&self) -> bool {
         let state = self.state.lock();
         state.failed_starts > 0 && state.places.values().all(|place| matches!(place, Place::Starting))
+    }
+
+    pub fn places(&self) -> usize {
+        self.state.lock().places.len()
+    }
+
+    pub fn report(&self, sheet: &mut Sheet) {
+        let (waiting, (budget, ceiling)) = {
+            let state = self.state.lock();
+            (state.queue.len() as f64, state.budget.lengths())
+        };
+        let slots = f64::from(self.grants.config.web.queue_capacity);
+        let mut gauge = |name, help, value| sheet.gauge(name, help, &[], value);
+        gauge("oxphp_queue_depth", "Requests in the queue.", waiting.min(slots));
+        gauge("oxphp_queue_capacity", "The queue's slots.", slots);
+        gauge("oxphp_admission_slots_available", "Those that are free.", slots - waiting.min(slots));
+        gauge("oxphp_admission_wait_budget_us", "How long a new request may wait.", budget.as_micros() as f64);
+        gauge("oxphp_admission_wait_budget_ceiling_us", "The most that that can be.", ceiling.as_micros() as f64);
     }
 
     pub fn halt(self: &Arc<Self>) {
@@ -227,19 +260,22 @@ impl Pool {
 
     fn next_in_time(&self, state: &mut State) -> Option<Exchange> {
         loop {
-            match state.queue.pop()? {
-                (exchange, Some(deadline)) if deadline <= Instant::now() => self.turn_away(exchange),
-                (exchange, _) => {
-                    state.budget.note_start();
-                    return Some(exchange);
-                }
+            let (waiting, now) = (state.queue.pop()?, Instant::now());
+            if waiting.until.is_none_or(|until| now < until) {
+                state.budget.note_start();
+                state.last_start = now;
+                self.grants.account.observe(Timing::QueueWait, now - waiting.since);
+                return Some(waiting.exchange);
             }
+            self.turn_away(state, waiting);
         }
     }
 
-    fn turn_away(&self, exchange: Exchange) {
-        self.grants.log.limit_reached("workers", "refused a request: no instance was free within the wait budget");
-        exchange.refuse(OVERLOADED);
+    fn turn_away(&self, state: &State, Waiting { exchange, since, .. }: Waiting) {
+        let is_wasted = state.last_start <= since && since.elapsed() >= state.budget.lengths().1;
+        self.grants.account.add(Counter::WaitWasted, "", is_wasted.into());
+        let status = in_request(&exchange.id, || self.shedding.refuse(&self.grants, "workers"));
+        exchange.refuse(status);
     }
 
     pub fn withdraw(self: &Arc<Self>, index: u32) {
@@ -319,6 +355,7 @@ impl Pool {
             && state.places.len() < needed.clamp(least, workers.max)
             && state.instances < workers.max * MAX_INSTANCES_FOR_A_PLACE
         {
+            self.grants.account.add(Counter::ColdStarts, "", (state.instances == 0).into());
             state.instances += 1;
             self.shared.awake.add(self);
             let index = (0..).find(|index| !state.places.contains_key(index)).unwrap_or_default();
@@ -326,8 +363,11 @@ impl Pool {
             self.lane.spawn(self.members.track_future(member::live(self.clone(), index))).detach();
         }
         if is_halted || state.is_refusing || state.back_off == Some(Setback::Broken) && state.places.is_empty() {
-            std::iter::from_fn(|| state.queue.pop())
-                .for_each(|(exchange, _)| exchange.refuse(StatusCode::SERVICE_UNAVAILABLE));
+            let reason = if state.is_refusing { "shutting_down" } else { "pool_unavailable" };
+            while let Some(waiting) = state.queue.pop() {
+                self.grants.account.add(Counter::AdmissionRefused, reason, 1);
+                waiting.exchange.refuse(StatusCode::SERVICE_UNAVAILABLE);
+            }
         }
         result
     }

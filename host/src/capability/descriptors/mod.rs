@@ -112,6 +112,9 @@ impl descriptors::Host for State {
         }
         let mut data = read_buffer(limit);
         rustix::io::read(descriptor.real()?, rustix::buffer::spare_capacity(&mut data))?;
+        if let Descriptor::Socket(_) = **descriptor {
+            self.count_traffic("received", data.len());
+        }
         Ok(data)
     }
 
@@ -130,6 +133,7 @@ impl descriptors::Host for State {
                 Ok(count(lines.iter().map(|line| line.len()).sum()))
             }
             Descriptor::File(file) => self.change_files(|_| file.write(data, None)).map(count),
+            Descriptor::Socket(socket) => Ok(self.count_traffic("sent", rustix::io::write(socket, data)?)),
             descriptor => Ok(count(rustix::io::write(descriptor.real()?, data)?)),
         }
     }

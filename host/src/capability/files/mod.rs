@@ -7,6 +7,7 @@ mod listing;
 mod locks;
 mod mounts;
 mod namespace;
+mod own_log;
 mod reopening;
 mod spool;
 

@@ -65,7 +65,7 @@ pub struct Request {
 }
 
 pub struct Exchange {
-    pub(super) id: String,
+    pub id: String,
     variables: Vec<u8>,
     body: RequestBody,
     pub(super) response: Response,
@@ -105,13 +105,7 @@ impl wit::http::Host for State {
             Ok(head) => response.set_head(head, &self.grants),
             Err(problem) => {
                 response.refuse(StatusCode::INTERNAL_SERVER_ERROR);
-                tenant_log!(
-                    self.grants.log,
-                    ERROR,
-                    request_id = self.tasks.request_id(),
-                    event = "bad_response",
-                    "{problem}"
-                );
+                tenant_log!(self.grants.log, ERROR, event = "bad_response", "{problem}");
             }
         }
         Ok(())

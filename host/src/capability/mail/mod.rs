@@ -7,7 +7,7 @@ use super::descriptors::Descriptor;
 use super::tasks::wait;
 use super::wit::{Error, mail};
 use super::{Grants, Host, State};
-use crate::telemetry::{tenant_log, text};
+use crate::telemetry::{in_request, request_id, tenant_log, text};
 use anyhow::{Context, Result, ensure};
 use message::Message;
 use std::collections::VecDeque;
@@ -47,23 +47,26 @@ impl<T> mail::HostWithStore<T> for Host {
         to_addressees: bool,
         share: bool,
     ) -> wasmtime::Result<Result<(), Error>> {
-        let (grants, file, request_id) = accessor.with(|mut access| {
+        let (grants, file) = accessor.with(|mut access| {
             let state = access.get();
-            (state.grants.clone(), state.descriptors.get(file).cloned(), state.tasks.request_id().map(str::to_owned))
+            (state.grants.clone(), state.descriptors.get(file).cloned())
         });
+        // Another request may have the turn meanwhile.
+        let request_id = request_id().unwrap_or_default();
         wait(accessor, share, async {
             let file = file?;
             let Descriptor::File(open) = &*file else { return Err(Error::Invalid) };
             let parse = |bytes: &[u8]| Message::parse(bytes, sender, recipients, to_addressees, &grants.config);
             deliver(&grants, open.file(), parse).await.map_err(|fault| {
-                tenant_log!(
-                    grants.log,
-                    WARN,
-                    request_id,
-                    event = "mail_failed",
-                    "cannot send mail: {}",
-                    text(format!("{fault:#}").as_bytes())
-                );
+                in_request(&request_id, || {
+                    tenant_log!(
+                        grants.log,
+                        WARN,
+                        event = "mail_failed",
+                        "cannot send mail: {}",
+                        text(format!("{fault:#}").as_bytes())
+                    )
+                });
                 Error::Io
             })
         })

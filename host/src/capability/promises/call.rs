@@ -3,6 +3,7 @@
 use crate::capability::quota::Share;
 use crate::capability::shared::Value;
 use crate::capability::tasks::Allowance;
+use crate::telemetry::{Account, Counter};
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::time::Instant;
@@ -20,6 +21,8 @@ pub enum Outcome {
 pub struct Slot {
     pub(super) outcome: Mutex<Option<(Instant, Outcome)>>,
     pub(super) cancelled: CancellationToken,
+    /// When its awaiter will cancel it. An awaiter in the same worker cannot, while the call computes.
+    pub(super) awaited_until: Mutex<Option<Instant>>,
     /// One for all the promises of a task.
     pub(super) bell: Arc<Notify>,
 }
@@ -29,6 +32,9 @@ pub struct Call {
     pub(super) id: u64,
     pub(super) request: Value,
     pub allowance: Allowance,
+    /// Of the request that it is for.
+    pub request_id: Option<String>,
+    pub(super) account: Arc<Account>,
     pub(super) slot: Arc<Slot>,
     /// Its place among the calls in flight, until it has settled.
     pub(super) admission: Option<Share>,
@@ -40,6 +46,11 @@ impl Call {
     /// Only the first outcome counts.
     pub(super) fn settle(&mut self, outcome: Outcome) {
         if self.admission.take().is_some() {
+            self.account.count(match outcome {
+                _ if self.slot.cancelled.is_cancelled() => Counter::TasksCancelled,
+                Outcome::Returned(_) => Counter::TasksCompleted,
+                Outcome::Failed(_) | Outcome::Lost(_) => Counter::TasksFailed,
+            });
             *self.slot.outcome.lock() = Some((Instant::now(), outcome));
             self.slot.bell.notify_one();
         }
@@ -51,6 +62,9 @@ impl Call {
     }
 
     pub fn is_newly_cancelled(&self) -> bool {
+        if self.slot.awaited_until.lock().is_some_and(|until| until <= Instant::now()) {
+            self.slot.cancelled.cancel();
+        }
         self.cancellation().is_some_and(CancellationToken::is_cancelled)
     }
 

@@ -12,10 +12,12 @@ use super::wit::process::ExitReason;
 use super::wit::promises::{self, Refusal};
 use super::wit::{Error, shared};
 use super::{Grants, Host, State};
+use crate::telemetry::{Counter, request_id};
 use call::{Outcome, Slot};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 use tokio::sync::Notify;
 use wasmtime::Result;
 use wasmtime::component::Accessor;
@@ -46,14 +48,18 @@ impl Drop for Promise {
 }
 
 impl Promises {
-    /// The index of the one that settled first.
-    fn first_settled(&self, ids: &[u64]) -> Result<Option<u32>, Error> {
+    fn note_awaited(&self, ids: &[u64], until: Option<Instant>) {
+        ids.iter().filter_map(|id| self.all.get(id)).for_each(|promise| *promise.slot.awaited_until.lock() = until);
+    }
+
+    /// The index of the one that settled first, if that was in time.
+    fn first_settled(&self, ids: &[u64], until: Option<Instant>) -> Result<Option<u32>, Error> {
         let mut first = None;
         for (index, id) in (0..).zip(ids) {
             let outcome = self.all.get(id).ok_or(Error::NotFound)?.slot.outcome.lock();
             first = first.into_iter().chain(outcome.as_ref().map(|(at, _)| (*at, index))).min();
         }
-        Ok(first.map(|(_, index)| index))
+        Ok(first.filter(|(at, _)| until.is_none_or(|until| *at < until)).map(|(_, index)| index))
     }
 }
 
@@ -64,18 +70,34 @@ impl State {
     }
 
     fn try_dispatch(&mut self, request: shared::Value, bell: Arc<Notify>) -> Result<Promise, Refusal> {
-        let Grants { calls, memory, stacks, log, config, .. } = &*self.grants;
+        // A cancelled task could otherwise start its own successor, for ever.
+        let cancelled = self.tasks.call().map(|own| own.slot.cancelled.child_token()).unwrap_or_default();
+        let Grants { calls, memory, fibers, log, config, .. } = &*self.grants;
         let request = self.holdings.accept(request, u64::MAX, memory).map_err(|_| Refusal::NoRoom)?;
         if config.pool.async_workers == 0 {
             return Err(Refusal::Disabled);
         }
+        if cancelled.is_cancelled() {
+            return Err(Refusal::Cancelled);
+        }
         let admission = Some(calls.in_flight.take_for(1, log, "an async task").ok_or(Refusal::Full)?);
-        let stack = stacks.take_for(1, log, "an async task").ok_or(Refusal::Full)?;
+        let stack = fibers.take_for(1, log, "an async task").ok_or(Refusal::Full)?;
         let charge = memory.take_for(BYTES_FOR_A_PROMISE, log, "an async task").ok_or(Refusal::NoRoom)?;
         let (id, allowance) = (calls.last_id.fetch_add(1, Relaxed) + 1, self.allowance_to_pass_on());
-        let slot = Arc::new(Slot { outcome: None.into(), cancelled: Default::default(), bell });
+        let slot = Arc::new(Slot { outcome: None.into(), cancelled, awaited_until: None.into(), bell });
         let promise = Promise { id, slot: slot.clone(), grants: self.grants.clone(), _charge: charge };
-        let call = Call { id, request, allowance, slot, admission, _stack: stack, knows_of_cancellation: false };
+        let (request_id, account) = (request_id(), self.grants.account.clone());
+        let call = Call {
+            id,
+            request,
+            allowance,
+            request_id,
+            account,
+            slot,
+            admission,
+            _stack: stack,
+            knows_of_cancellation: false,
+        };
         if !self.queue_call(call, config.pool.async_queue()) {
             log.limit_reached("async_queue_capacity", "refused an async task");
             return Err(Refusal::Full);
@@ -88,6 +110,7 @@ impl promises::Host for State {
     fn dispatch(&mut self, request: shared::Value) -> Result<Result<u64, Refusal>> {
         let bell = self.tasks.promises()?.bell.get_or_insert_default().clone();
         let (promise, all) = (self.try_dispatch(request, bell), &mut self.tasks.promises()?.all);
+        self.grants.account.count(if promise.is_ok() { Counter::TasksDispatched } else { Counter::TasksRejected });
         Ok(promise.map(|promise| all.entry(promise.id).or_insert(promise).id))
     }
 
@@ -131,20 +154,24 @@ impl<T> promises::HostWithStore<T> for Host {
         timeout: Option<u64>,
         share: bool,
     ) -> Result<Result<u32, Error>> {
+        let until = timeout.and_then(|timeout| Instant::now().checked_add(Duration::from_nanos(timeout)));
         let (task, bell, charge) = accessor.with(|mut access| -> Result<_> {
             let State { tasks, grants, .. } = access.get();
             let charge = grants.memory.take_for(size_of_val(&*ids) as u64, &grants.log, "to await promises");
+            tasks.promises()?.note_awaited(&ids, until);
             Ok((tasks.current_id()?, tasks.promises()?.bell.get_or_insert_default().clone(), charge))
         })?;
         let first = async {
             let _charge = charge.ok_or(Error::NoMemory)?;
             loop {
-                match accessor.with(|mut access| access.get().tasks.promises_of(task)?.first_settled(&ids))? {
+                match accessor.with(|mut access| access.get().tasks.promises_of(task)?.first_settled(&ids, until))? {
                     Some(index) => return Ok(index),
                     None => bell.notified().await,
                 }
             }
         };
-        wait_at_most(accessor, timeout, share, first).await
+        let first = wait_at_most(accessor, timeout, share, first).await?;
+        accessor.with(|mut access| access.get().tasks.promises().map(|promises| promises.note_awaited(&ids, None)))?;
+        Ok(first)
     }
 }

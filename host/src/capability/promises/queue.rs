@@ -55,14 +55,17 @@ impl Queue {
         }
     }
 
-    pub fn has_calls(&self) -> bool {
-        self.in_flight.used() > 0
+    pub fn in_flight(&self) -> u64 {
+        self.in_flight.used()
     }
 
     /// False if `capacity` are waiting already.
-    pub(super) fn push(&self, call: Call, capacity: usize, start: impl Start) -> bool {
+    pub(super) fn push(&self, mut call: Call, capacity: usize, start: impl Start) -> bool {
         self.change(start, |state| {
-            state.waiting.len() < capacity && !call.slot.cancelled.is_cancelled() && {
+            if state.waiting.len() >= capacity {
+                call.admission = None;
+            }
+            call.cancellation().is_some_and(|token| !token.is_cancelled()) && {
                 state.waiting.insert(call.id, call);
                 true
             }
@@ -135,12 +138,13 @@ impl Queue {
         let coming = state.workers.values().filter(|worker| matches!(worker, Worker::Coming)).count();
         for _ in coming..state.waiting.len() {
             let is_backing_off = !state.workers.is_empty() && state.failed_at.is_some_and(|at| at.elapsed() < BACK_OFF);
-            let free = state.workers.iter().find_map(|(index, worker)| match worker {
-                Worker::Free { waker, .. } => Some((*index, waker)),
+            let free = state.workers.iter().filter_map(|(index, worker)| match worker {
+                Worker::Free { waker, is_idle } => Some((*index, waker, *is_idle)),
                 _ => None,
             });
-            let index = match free {
-                Some((index, waker)) => {
+            // A call that computes would hold up those that wait in the same worker.
+            let index = match free.min_by_key(|(.., is_idle)| !is_idle) {
+                Some((index, waker, _)) => {
                     waker.wake_by_ref();
                     index
                 }

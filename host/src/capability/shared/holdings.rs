@@ -54,6 +54,11 @@ impl Holdings {
         self.is_used.then(|| Pinned { _objects: self.references.values().cloned().collect() })
     }
 
+    /// For other state of this process's that an image would be of no use without.
+    pub fn tie_to_process(&mut self) {
+        self.is_used = true;
+    }
+
     pub(super) fn caller(&self, task: TaskId) -> Caller {
         Caller { instance: self.instance, task }
     }
@@ -89,6 +94,16 @@ impl Holdings {
 
     /// Takes in a value of at most `max_size`, and charges `quota` for it.
     pub fn accept(&mut self, value: shared::Value, max_size: u64, quota: &Arc<Quota>) -> Result<Value, Fault> {
+        let log = self.space.log.clone();
+        self.accept_with(value, max_size, |bytes| quota.take_for(bytes, &log, "to keep a value"))
+    }
+
+    pub(super) fn accept_with(
+        &mut self,
+        value: shared::Value,
+        max_size: u64,
+        charge: impl FnOnce(u64) -> Option<Share>,
+    ) -> Result<Value, Fault> {
         let shared::Value { mut data, objects } = value;
         if !self.staged.is_empty() {
             self.staged.extend(data);
@@ -101,7 +116,7 @@ impl Holdings {
             return Err(Fault::TooLarge);
         }
         let bytes = BYTES_FOR_A_VALUE + data.len() + objects.len() * BYTES_FOR_A_REFERENCE;
-        let charge = quota.take_for(bytes as u64, &self.space.log, "to keep a value").ok_or(Fault::NoRoom)?;
+        let charge = charge(bytes as u64).ok_or(Fault::NoRoom)?;
         let objects = objects.iter().map(|id| self.space.with(|table| table.reference(*id))).collect::<Option<_>>();
         Ok(Value { data, objects: objects.ok_or(Fault::Stale)?, charge })
     }

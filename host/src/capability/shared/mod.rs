@@ -13,9 +13,9 @@ pub use space::Space;
 use super::tasks::wait_at_most;
 use super::wit::Error;
 use super::wit::shared::{self, Design, Entry, Extent, Fault, Operation, SlotStep, Usage};
-use super::{Host, State};
+use super::{Grants, Host, State};
 use crate::config::LockDiagnostics;
-use crate::telemetry::tenant_log;
+use crate::telemetry::{Counter, tenant_log};
 use cycles::Bounds;
 use line::Ticket;
 use object::{Body, Cell, Channel, Dictionary, Pool, Purpose};
@@ -32,6 +32,25 @@ const KEY_BYTES_AT_ONCE: usize = 64 << 10;
 impl State {
     fn accept_shared(&mut self, value: shared::Value) -> Result<Value, Fault> {
         self.holdings.accept(value, self.grants.config.shared.shared_max_value_size, &self.grants.space.memory)
+    }
+
+    /// For a cell, or for a key of a dictionary. One that is no larger than what is there always has room.
+    fn accept_replacement(&mut self, value: shared::Value, id: Id, key: &[u8]) -> Result<Value, Fault> {
+        let Grants { space, config, log, .. } = &*self.grants;
+        let old_bytes = |table: &mut space::Table| match table.look(id)? {
+            Body::Cell(cell) => Some(cell.value.as_ref()?.charge.amount()),
+            Body::Dictionary(dictionary) => Some(dictionary.entries().get(key)?.1.charge.amount()),
+            _ => None,
+        };
+        self.holdings.accept_with(value, config.shared.shared_max_value_size, |bytes| {
+            let bytes = bytes + key.len() as u64;
+            if space.memory.has_room(bytes).is_ok() || space.with(old_bytes) < Some(bytes) {
+                return space.memory.take_for(bytes, log, "to keep a value");
+            }
+            let mut charge = space.memory.empty_share();
+            charge.set(bytes);
+            Some(charge)
+        })
     }
 
     fn check_key(&self, key: &[u8]) -> Result<(), Fault> {
@@ -112,7 +131,7 @@ impl shared::Host for State {
     }
 
     fn unlock(&mut self, id: Id, value: Option<shared::Value>, failed: bool) -> wasmtime::Result<Result<(), Fault>> {
-        let value = value.map(|value| self.accept_shared(value)).transpose();
+        let value = value.map(|value| self.accept_replacement(value, id, &[])).transpose();
         let refusal = value.as_ref().map(drop).map_err(|fault| *fault);
         Ok(self.holdings.unlock(self.tasks.current_id()?, id, value.unwrap_or(None), failed).and(refusal))
     }
@@ -127,8 +146,9 @@ impl shared::Host for State {
     }
 
     fn send(&mut self, id: Id, value: shared::Value) -> Result<(), Fault> {
-        let value = self.accept_shared(value)?;
-        self.grants.space.change(id, |table| table.body(id)?.channel()?.send(value))
+        let value = self.accept_shared(value);
+        // Even a refusal passes the turn on to the next who waits.
+        self.grants.space.change(id, |table| table.body(id)?.channel()?.send(value?))
     }
 
     fn receive(&mut self, id: Id) -> Result<Vec<u8>, Fault> {
@@ -167,11 +187,9 @@ impl shared::Host for State {
         expected: Option<u64>,
         wants_data: bool,
     ) -> Result<Entry, Fault> {
-        let mut value = value.map(|value| self.accept_shared(value)).transpose()?;
-        if let Some(value) = &mut value {
+        let value = value.map(|value| self.accept_replacement(value, id, &key)).transpose()?;
+        if value.is_some() {
             self.check_key(&key)?;
-            let refused = |setting| self.grants.log.limit_reached(setting, "refused to keep a key");
-            value.charge.grow(key.len() as u64).map_err(refused).map_err(|()| Fault::NoRoom)?;
         }
         let config = &self.grants.config.shared;
         let bounds = Bounds { depth: config.shared_cycle_detect_depth, edges: config.shared_cycle_detect_edges };
@@ -249,8 +267,9 @@ impl<T> shared::HostWithStore<T> for Host {
             let (ticket, is_deadlock) = Ticket::take(grants.space.clone(), caller, id, to_send, share);
             let diagnostics = grants.config.shared.shared_lock_diagnostics;
             if is_deadlock && diagnostics != LockDiagnostics::Off {
-                let (event, request_id) = ("shared.deadlock_detected", tasks.request_id());
-                tenant_log!(grants.log, WARN, event, request_id, object = id, "locks are waiting for each other");
+                grants.account.count(Counter::Deadlocks);
+                let event = "shared.deadlock_detected";
+                tenant_log!(grants.log, WARN, event, object = id, "locks are waiting for each other");
             }
             Ok((!is_deadlock || diagnostics != LockDiagnostics::Strict).then_some(ticket))
         })?;

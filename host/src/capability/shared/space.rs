@@ -7,7 +7,7 @@ use super::object::{Body, Cell, Chance, Purpose};
 use crate::capability::quota::{Quota, Share};
 use crate::capability::wit::shared::Fault;
 use crate::config;
-use crate::telemetry::TenantLog;
+use crate::telemetry::{Sheet, TenantLog};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -132,6 +132,17 @@ impl Space {
         let object = Object { body, reference: Arc::downgrade(&reference), kept_for: None, _charges: charges };
         table.objects.insert(reference.id, object);
         Ok(reference)
+    }
+
+    pub fn report(&self, sheet: &mut Sheet) {
+        if self.table.lock().last_number == 0 {
+            return;
+        }
+        sheet.gauge("oxphp_shared_total_bytes", "The size of its shared objects.", &[], self.memory.used() as f64);
+        for (kind, (_, used, limit)) in [("entries", self.objects.reading()), ("bytes", self.memory.reading())] {
+            let part = used as f64 / limit.unwrap_or(u64::MAX) as f64;
+            sheet.gauge("oxphp_shared_capacity_saturation", "The part of the limit in use.", &[("kind", kind)], part);
+        }
     }
 
     /// How many objects there are, and their bytes.

@@ -13,7 +13,7 @@ use super::quota::Share;
 use super::wit::Error;
 use super::wit::sockets::{self, Address, Direction, Endpoint, Family, Kind, Setting};
 use super::{Grants, State};
-use crate::telemetry::{tenant_log, text};
+use crate::telemetry::{Counter, tenant_log, text};
 use rustix::net::{
     self, AddressFamily, RecvFlags, SendFlags, SocketAddrAny, SocketAddrUnix, SocketFlags, SocketType, sockopt,
 };
@@ -72,6 +72,7 @@ impl From<SocketAddrAny> for Address {
 }
 
 fn refuse(grants: &Grants, rule: impl Display) -> Error {
+    grants.account.add(Counter::Refusals, "allow_outbound", 1);
     let rule = text(rule.to_string().as_bytes());
     tenant_log!(
         grants.log,
@@ -84,6 +85,12 @@ fn refuse(grants: &Grants, rule: impl Display) -> Error {
 }
 
 impl State {
+    /// Gives the number of bytes back.
+    pub(super) fn count_traffic(&self, flow: &'static str, bytes: usize) -> u32 {
+        self.grants.account.add(Counter::Network, flow, bytes as u64);
+        count(bytes)
+    }
+
     fn socket(&self, number: u32) -> Result<&Socket> {
         match &**self.descriptors.get(number)? {
             Descriptor::Socket(socket) => Ok(socket),
@@ -180,11 +187,13 @@ impl sockets::Host for State {
             }
             return Err(Error::Again);
         }
+        self.count_traffic("received", if peek { 0 } else { data.len() });
         Ok((data, from))
     }
 
     fn send_to(&mut self, number: u32, data: Vec<u8>, to: Address) -> Result<u32> {
-        Ok(count(net::sendto(self.socket(number)?, transferable(&data), SendFlags::NOSIGNAL, &self.permitted(to)?)?))
+        let sent = net::sendto(self.socket(number)?, transferable(&data), SendFlags::NOSIGNAL, &self.permitted(to)?)?;
+        Ok(self.count_traffic("sent", sent))
     }
 
     fn shut_down(&mut self, number: u32, direction: Direction) -> Result<()> {

@@ -16,6 +16,9 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// How long an async task may go on once it is cancelled, for its `finally` blocks.
 pub const TIME_TO_UNWIND: Duration = Duration::from_secs(5);
 
+/// What the log calls that limit, which no setting raises.
+pub const CANCELLATION: &str = "cancellation";
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limit {
     pub at: Instant,
@@ -108,7 +111,7 @@ impl Deadline {
 
     /// For an async task that has been told that it is cancelled.
     pub fn leave_time_to_unwind(&mut self, now: Instant) {
-        self.unwinding = Some(Limit { at: now + TIME_TO_UNWIND, length: TIME_TO_UNWIND, setting: "cancellation" });
+        self.unwinding = Some(Limit { at: now + TIME_TO_UNWIND, length: TIME_TO_UNWIND, setting: CANCELLATION });
     }
 
     /// The limit that comes next.

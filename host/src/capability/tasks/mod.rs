@@ -13,10 +13,11 @@ use super::meter::Meter;
 use super::process::Role;
 use super::promises::{Call, Promises};
 use super::quota::Share;
+use super::vitals::Vitals;
 use super::wit::tasks::Cause;
 use super::wit::{self, Error};
 use super::{Host, State};
-use crate::telemetry::{TenantLog, tenant_log};
+use crate::telemetry::{Counter, TenantLog, enter_request, in_request, tenant_log};
 use deadline::Deadline;
 use hyper::StatusCode;
 use std::collections::{HashMap, VecDeque};
@@ -60,6 +61,10 @@ struct Task {
 }
 
 impl Task {
+    fn request_id(&self) -> Option<&str> {
+        self.exchange.as_ref().map(|exchange| &*exchange.id).or_else(|| self.call.as_ref()?.request_id.as_deref())
+    }
+
     fn end_wait(&mut self) {
         if let Some(alarm) = self.alarm.take() {
             let _ = alarm.send(());
@@ -90,6 +95,7 @@ pub struct Tasks {
     meter: Arc<Meter>,
     /// How much of the meter's CPU time has been put down to someone.
     cpu_charged: Duration,
+    pub(super) vitals: Option<Arc<Vitals>>,
 }
 
 /// A program that sleeps this long is taken to have nothing to do, and not to wait for a lock.
@@ -106,6 +112,7 @@ impl Tasks {
     pub fn begin(&mut self, Work { exchange, call }: Work, allowance: Allowance) -> TaskId {
         self.last_id = self.last_id.wrapping_add(1);
         let now = Instant::now();
+        self.vitals.iter().filter(|_| exchange.is_some()).for_each(|vitals| vitals.begin(self.last_id, now));
         let deadline = Deadline::new(now, call.as_ref().map_or(allowance, |call| call.allowance));
         let (promises, stuck_at) = (Promises::default(), Some(now + STUCK_AFTER));
         self.all.insert(self.last_id, Task { deadline, exchange, call, promises, alarm: None, stuck_at });
@@ -117,6 +124,7 @@ impl Tasks {
     pub(super) fn end(&mut self, id: TaskId) -> Result<()> {
         ensure!(self.turn == Some(id), "a task returned out of turn");
         self.turn = None;
+        enter_request(None);
         self.released_stacks.retain(|(latest, _)| id.wrapping_sub(*latest).cast_signed() <= 0);
         if let Some(mut exchange) = self.all.remove(&id).and_then(|task| task.exchange) {
             exchange.response.finish();
@@ -125,12 +133,15 @@ impl Tasks {
     }
 
     /// Answers all requests of an instance that is lost: `culprit` for the one that had the turn, and 503 for the rest.
-    pub fn abandon(&mut self, culprit: StatusCode) {
+    /// Gives their number.
+    pub fn abandon(&mut self, culprit: StatusCode) -> u64 {
+        let requests = self.all.values().filter(|task| task.exchange.is_some()).count();
         for (id, task) in self.all.drain() {
             if let Some(exchange) = task.exchange {
                 exchange.refuse(if self.turn == Some(id) { culprit } else { StatusCode::SERVICE_UNAVAILABLE });
             }
         }
+        requests as u64
     }
 
     /// Gives a free turn to the next ready task. True if it is still free.
@@ -151,6 +162,7 @@ impl Tasks {
 
     fn give_turn(&mut self, id: TaskId) {
         self.turn = Some(id);
+        enter_request(self.all.get(&id).and_then(Task::request_id));
         (self.run_out_of_turn, self.cpu_charged) = (Duration::ZERO, self.meter.cpu());
     }
 
@@ -189,13 +201,14 @@ impl Tasks {
             if let Some(exchange) = task.exchange.as_ref().filter(|exchange| exchange.response.is_held())
                 && task.stuck_at.take_if(|at| *at <= now).is_some()
             {
-                tenant_log!(
-                    log,
-                    WARN,
-                    event = "request_stuck",
-                    request_id = exchange.id,
-                    "no answer after {STUCK_AFTER:?}"
-                );
+                in_request(&exchange.id, || {
+                    tenant_log!(log, WARN, event = "request_stuck", "no answer after {STUCK_AFTER:?}")
+                });
+                if let Some(vitals) = &self.vitals {
+                    log.account.count_for_worker(Counter::LongRunning, "", vitals.index);
+                    let is_waiting = task.alarm.is_some();
+                    log.account.count_for_worker(Counter::Stuck, if is_waiting { "io" } else { "cpu" }, vitals.index);
+                }
             }
         }
     }
@@ -213,10 +226,6 @@ impl Tasks {
 
     pub fn has_fibers(&self) -> bool {
         !self.fiber_stacks.is_empty()
-    }
-
-    pub fn request_id(&self) -> Option<&str> {
-        Some(&self.all.get(&self.turn?)?.exchange.as_ref()?.id)
     }
 
     fn current(&mut self) -> Result<&mut Task> {
@@ -280,6 +289,12 @@ impl wit::tasks::Host for State {
             let is_cancelled = call.as_mut().is_some_and(Call::acknowledge_cancellation);
             return Ok(is_cancelled.then(|| deadline.leave_time_to_unwind(now)).map(|()| Cause::Cancelled));
         };
+        let account = &self.grants.account;
+        if self.tasks.exchange().is_ok() {
+            account.add(Counter::Cancelled, if passed.is_shutdown() { "shutdown" } else { "timeout" }, 1);
+        } else if passed.setting == deadline::CANCELLATION {
+            account.count(Counter::TasksStranded);
+        }
         if passed.is_shutdown() {
             self.tasks.exchange().into_iter().for_each(|exchange| exchange.response.mark_cancelled());
             return Ok(Some(Cause::Shutdown));

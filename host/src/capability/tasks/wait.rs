@@ -4,6 +4,7 @@ use super::{TaskId, Tasks};
 use crate::capability::Host;
 use crate::capability::promises::Call;
 use crate::capability::wit::Error;
+use crate::telemetry::enter_request;
 use futures_util::future::{OptionFuture, poll_immediate};
 use std::pin::pin;
 use std::time::{Duration, Instant};
@@ -75,6 +76,7 @@ impl Tasks {
         {
             self.charge_turn(Instant::now());
             self.turn = None;
+            enter_request(None);
             self.wake_scheduler();
         }
         Ok(Waiting { id, deadline, alarm, cancellation })

@@ -57,6 +57,8 @@ settings! {
         cron: List<CronJob> = "",
         /// Commands that run all the time.
         daemons: List<Daemon> = "",
+        /// A file in `dir`, below one of `writable`, that gets a copy of its log lines.
+        log_file: Optional<InsideDir> = "",
         /// What the tenant may use.
         limits: Table<Limits> = "",
     }
@@ -129,6 +131,7 @@ impl Builder<'_> {
             site: self.fronted(site, front, &web),
             web: web.sized_for(pool.workers.max, self.server),
             env: self.env(&declaration),
+            log_file: self.log_file(&declaration),
             smtp: declaration.smtp.as_ref().and_then(|variable| self.relay(variable)),
             jobs: self.jobs([declaration.cron, declaration.daemons].concat()),
             outbound: self.outbound(declaration.allow_outbound),
@@ -221,6 +224,15 @@ impl Builder<'_> {
             self.problems.add(origin, format_args!("{mode} mode needs an `entry` that ends in .php"));
         }
         site
+    }
+
+    fn log_file(&mut self, Declaration { log_file, writable, guest_dir, .. }: &Declaration) -> Option<PathBuf> {
+        let path = guest_dir.join(log_file.as_ref()?);
+        if !writable.iter().any(|folder| path.parent().is_some_and(|parent| parent.starts_with(guest_dir.join(folder))))
+        {
+            self.problems.add(self.table.origin_of("log_file"), "name a file in a folder that `writable` lists");
+        }
+        Some(path)
     }
 
     fn env(&mut self, declaration: &Declaration) -> Vec<(OsString, OsString)> {

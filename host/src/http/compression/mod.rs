@@ -8,6 +8,7 @@ use super::Response;
 use crate::capability::http::body::Charged;
 use crate::capability::http::{Body, MAX_WHOLE_BYTES};
 use crate::config::{Coding, cpus};
+use crate::telemetry::{Account, Counter};
 use crate::tenant::Tenant;
 use async_compression::tokio::write::{BrotliEncoder, GzipEncoder, ZstdEncoder};
 use async_compression::{Level, brotli, zstd};
@@ -77,9 +78,9 @@ impl Compressor {
         {
             return;
         }
-        let plain = plain.clone();
+        let (plain, length) = (plain.clone(), plain.len());
         if let Some(encoded) = Box::pin(self.encode_for(tenant, plain, coding)).await {
-            replace_body(response, encoded, coding);
+            replace_body(response, encoded, coding, (length, &tenant.grants.account));
         }
     }
 
@@ -130,7 +131,14 @@ pub async fn encode(plain: Bytes, coding: Coding, level: u32) -> Option<Vec<u8>>
     (encoded.len() < plain.len()).then_some(encoded)
 }
 
-pub fn replace_body(response: &mut Response, encoded: Bytes, coding: Coding) {
+pub fn replace_body(
+    response: &mut Response,
+    encoded: Bytes,
+    coding: Coding,
+    (plain_length, account): (usize, &Account),
+) {
+    account.count(Counter::Compressed);
+    account.add(Counter::BytesSaved, "", plain_length.saturating_sub(encoded.len()) as u64);
     let headers = response.headers_mut();
     headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static(coding.name()));
     headers.insert(header::CONTENT_LENGTH, encoded.len().into());

@@ -13,6 +13,7 @@ use crate::capability::http::Body;
 use crate::capability::http::body::{Charged, PART_BYTES, first_part, read_elsewhere, read_range};
 use crate::capability::quota::Share;
 use crate::config::Coding;
+use crate::telemetry::Counter;
 use crate::tenant::OVERLOADED;
 use cache::{CachedFile, MAX_FILE_BYTES};
 use futures_util::stream::{self, StreamExt};
@@ -80,6 +81,7 @@ impl Asking<'_> {
         if let Some(cached) = self.cache.revalidated(name, &metadata) {
             return Ok(self.cached(&cached, true));
         }
+        self.grants.account.count(Counter::CacheMisses);
         let (open, version) = (
             Arc::new(Open { file, _descriptor: descriptor }),
             Version::new(name, &metadata, config.web.static_max_age),
@@ -104,11 +106,15 @@ impl Asking<'_> {
     }
 
     fn cached(&self, file: &Arc<CachedFile>, is_hit: bool) -> Response {
+        let account = &*self.grants.account;
+        account.add(Counter::CacheHits, "", is_hit.into());
         let (mut response, range) = self.head_for(&file.version);
         let Some(range) = range else { return response };
         let coding = self.coding(&file.version).filter(|_| is_hit);
         match coding.and_then(|coding| Some((self.cache.copy(file, coding)?, coding))) {
-            Some((copy, coding)) => compression::replace_body(&mut response, copy, coding),
+            Some((copy, coding)) => {
+                compression::replace_body(&mut response, copy, coding, (file.contents.len(), account))
+            }
             None => {
                 let [start, end] = [range.start, range.end].map(|offset| usize::try_from(offset).unwrap_or_default());
                 *response.body_mut() = Body::Whole(file.contents.slice(start..end));

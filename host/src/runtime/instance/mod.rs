@@ -17,6 +17,7 @@ use crate::capability::wit::process::ExitReason;
 use crate::capability::wit::{Guest, Readiness};
 use crate::capability::{Grants, State};
 use crate::config::Mode;
+use crate::telemetry::Counter;
 use futures_util::future::{join, poll_fn};
 use hyper::StatusCode;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -94,6 +95,10 @@ impl Instance {
         self.store.data_mut().rewind().map_err(|error| Failure::of(error, self.store.data()))
     }
 
+    pub fn enrol(&mut self, index: u32) {
+        self.store.data_mut().enrol(index);
+    }
+
     fn allowance(&self) -> Allowance {
         Allowance::of_request(&self.store.data().grants.config.limits)
     }
@@ -169,12 +174,14 @@ impl Instance {
         };
         result.flatten().map_err(|error| {
             let failure = Failure::of(error, store.data());
-            let is_overdue = matches!(failure, Failure::Overdue(_));
-            store.data_mut().tasks.abandon(if is_overdue {
-                StatusCode::GATEWAY_TIMEOUT
-            } else {
-                StatusCode::INTERNAL_SERVER_ERROR
-            });
+            let (cause, status) = match failure {
+                Failure::Overdue(_) => ("time", StatusCode::GATEWAY_TIMEOUT),
+                Failure::OutOfMemory(_) => ("memory", StatusCode::INTERNAL_SERVER_ERROR),
+                _ => ("crash", StatusCode::INTERNAL_SERVER_ERROR),
+            };
+            let State { tasks, grants, .. } = store.data_mut();
+            grants.account.add(Counter::Dropped, "", tasks.abandon(status));
+            grants.account.add(Counter::Traps, cause, (!matches!(failure, Failure::Exited(_))).into());
             failure
         })
     }

@@ -4,10 +4,10 @@ use crate::capability::descriptors::KeptDescriptor;
 use crate::capability::sources::Sources;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use std::fs::{self, DirBuilder, File, FileTimes};
+use std::fs::{self, DirBuilder, File, FileTimes, Permissions};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::ops::Range;
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::time::SystemTime;
 use tempfile::NamedTempFile;
@@ -55,6 +55,8 @@ pub fn write(folder: &Path, memory: &[u8], header: &Header) -> Result<NamedTempF
         file.write_all(bytes)?;
     }
     file.write_all(&checksum.finalize().to_le_bytes())?;
+    // To write over one that is mapped would crash the server.
+    file.as_file().set_permissions(Permissions::from_mode(0o400))?;
     Ok(file)
 }
 
@@ -102,7 +104,9 @@ pub fn trim(folder: &Path, budget: u64) -> io::Result<()> {
     Ok(())
 }
 
-/// What a server that was killed has left in its state folder.
-pub fn remove_unfinished(state: &Path) {
-    let _ = fs::remove_dir_all(state.join(crate::config::IMAGES_FOLDER).join(UNFINISHED));
+/// Removes what a server that was killed has left in its state folder, and what a lower budget has no room for.
+pub fn tidy(state: &Path, budget: u64) {
+    let folder = state.join(crate::config::IMAGES_FOLDER);
+    let _ = fs::remove_dir_all(folder.join(UNFINISHED));
+    let _ = trim(&folder, budget);
 }

@@ -3,9 +3,9 @@
 use super::file::{self, Header};
 use super::key;
 use super::loaded::Loaded;
-use crate::capability::http::Exchange;
+use crate::capability::http::{Body, Exchange, Reply};
 use crate::capability::process::Role;
-use crate::capability::sources::{MAX_SOURCES, Recording};
+use crate::capability::sources::{MAX_SOURCES, Recording, changed_at};
 use crate::config::Mode;
 use crate::runtime::{Instance, Intake};
 use crate::telemetry::tenant_log;
@@ -13,13 +13,18 @@ use crate::tenant::admit;
 use crate::tenant::pool::Pool;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use chrono::Utc;
+use futures_util::TryStreamExt;
 use futures_util::future::{FutureExt, join};
+use hyper::StatusCode;
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+use tokio::sync::oneshot;
+use tokio::time::timeout;
 
 /// Each call of the guest has a request's time, which is plenty for so many.
 const SCRIPTS_IN_A_CALL: usize = 32;
@@ -45,6 +50,8 @@ pub async fn make(pool: &Arc<Pool>, mut scripts: Scripts) -> Result<Arc<Loaded>>
         }
     }
     let image = store(pool, instance, begun).await?;
+    image.sources.reusable_scripts().for_each(|path| _ = scripts.remove(path));
+    *pool.images.declined.lock() = scripts.iter().map(|path| crc32fast::hash(path)).collect();
     let (bytes, scripts, took) = (image.bytes, image.sources.reusable_scripts().count(), start.elapsed());
     tenant_log!(pool.grants.log, INFO, event = "image_made", bytes, scripts, ?took, "made an image");
     Ok(image)
@@ -66,8 +73,16 @@ async fn prepared(pool: &Arc<Pool>, scripts: &Scripts) -> Result<Instance> {
     let is_snapshot = pool.grants.config.site.mode == Mode::Snapshot;
     // A cache that requests rewrite would have the application booted again each time.
     let is_wanted = |path: &&Vec<u8>| !is_snapshot || files.is_read_only(OsStr::from_bytes(path).as_ref());
-    for batch in Vec::from_iter(scripts).chunks(SCRIPTS_IN_A_CALL) {
-        instance.precompile(batch.iter().copied().filter(is_wanted).cloned().collect()).await?;
+    let (mut wanted, lane) = (Vec::from_iter(scripts.iter().filter(is_wanted).cloned()), pool.lane.clone());
+    // If there is no room for all, it is an old release that is left out.
+    let newest_first = move || {
+        let start = Instant::now();
+        wanted.sort_by_cached_key(|path| Reverse(changed_at(&files, path)));
+        lane.charge(start);
+        wanted
+    };
+    for batch in tokio::task::spawn_blocking(newest_first).await?.chunks(SCRIPTS_IN_A_CALL) {
+        instance.precompile(batch.to_vec()).await?;
     }
     if is_snapshot {
         instance.boot().await?;
@@ -99,15 +114,28 @@ async fn warm_up(pool: &Arc<Pool>, instance: &mut Instance) -> Result<()> {
         let admission = admit(&pool.grants, &pool.images.warmups).map_err(|_| anyhow!("no room for {url}"))?;
         let (exchange, reply) = Exchange::new(request, &pool.grants, admission.0);
         let serve = async { instance.serve(&mut Listed(vec![exchange].into_iter()), 1).await };
-        let status = async { reply.await.ok().map(|reply| reply.map_or_else(|status| status, |page| page.status())) };
-        match join(serve, status).await {
-            (Ok(None), Some(status)) if !status.is_server_error() => {}
-            (Ok(None), Some(status)) => bail!("{url} has answered {status}"),
+        let read = timeout(config.limits.request_time.unwrap_or(Duration::MAX), read_whole(reply));
+        match join(serve, read).await {
+            (Ok(None), Ok(Some(status))) if !status.is_server_error() => {}
+            (Ok(None), Ok(Some(status))) => bail!("{url} has answered {status}"),
+            (Ok(None), _) => bail!("{url} has not answered in full"),
             (Ok(_), _) => bail!("{url} has ended the worker"),
             (Err(failure), _) => bail!("at {url}, {failure}"),
         }
     }
     Ok(())
+}
+
+/// A reader that left early would have PHP stop halfway.
+async fn read_whole(reply: oneshot::Receiver<Reply>) -> Option<StatusCode> {
+    let (head, body) = match reply.await.ok()? {
+        Ok(page) => page.into_parts(),
+        Err(status) => return Some(status),
+    };
+    if let Body::Stream(parts) = body {
+        parts.try_for_each(async |_| Ok(())).await.ok()?;
+    }
+    Some(head.status)
 }
 
 async fn store(pool: &Arc<Pool>, mut instance: Instance, begun: i64) -> Result<Arc<Loaded>> {
@@ -119,7 +147,7 @@ async fn store(pool: &Arc<Pool>, mut instance: Instance, begun: i64) -> Result<A
     let pool = pool.clone();
     let write = move || {
         let (start, config, files) = (Instant::now(), &pool.grants.config, pool.folders.open()?);
-        let sources = instance.end_recording().and_then(|recording| recording.finish(&files));
+        let sources = instance.end_recording().and_then(|recording| recording.finish(&files, begun));
         let sources = sources.with_context(|| format!("it has looked at over {MAX_SOURCES} paths"))?;
         let memory = instance.memory();
         let extents = pool.shared.runtime.extents_of(memory);

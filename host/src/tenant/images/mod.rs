@@ -8,7 +8,7 @@ mod loaded;
 mod making;
 mod renewal;
 
-pub use file::remove_unfinished;
+pub use file::tidy;
 pub use renewal::{heed_news, prepare, rest};
 
 use super::pool::Pool;
@@ -26,6 +26,7 @@ use loaded::Loaded;
 use parking_lot::Mutex;
 use renewal::Renewal;
 use sha2::{Digest, Sha256};
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -50,6 +51,8 @@ pub struct Images {
     sound: Mutex<Option<Identity>>,
     /// The shared objects of the one on disk, which outlive its being mapped.
     pinned: Mutex<Option<Pinned>>,
+    /// Hashes of the scripts that the last one was offered and did not take. Another would not take them either.
+    declined: Mutex<BTreeSet<u32>>,
     made: AtomicU64,
     last_begun: Mutex<Option<Instant>>,
     renewal: Renewal,
@@ -63,6 +66,7 @@ impl Images {
             in_use: Weak::new().into(),
             sound: Mutex::default(),
             pinned: Mutex::default(),
+            declined: Mutex::default(),
             made: AtomicU64::new(0),
             last_begun: Mutex::default(),
             renewal: Renewal::default(),

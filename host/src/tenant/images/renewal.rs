@@ -103,6 +103,7 @@ async fn make_if_worth_it(pool: &Arc<Pool>) -> Result<Option<Arc<Loaded>>> {
 fn lacks_much(pool: &Pool, image: &Loaded) -> bool {
     let (has, compiled) = (image.cached_scripts(), &mut *pool.grants.compiled.lock());
     compiled.has_news = false;
-    compiled.paths.iter().filter(|path| !has.contains(path)).count()
+    let declined = pool.images.declined.lock();
+    compiled.paths.iter().filter(|path| !has.contains(path) && !declined.contains(&crc32fast::hash(path))).count()
         >= LEAST_NEW_SCRIPTS.max(has.len() / LEAST_NEW_PART)
 }

@@ -6,6 +6,7 @@
 mod census;
 
 use super::Namespace;
+use crate::capability::quota::Reading;
 use crate::config::Limits;
 use crate::telemetry::{TenantLog, tenant_log};
 use cap_std::fs::{Dir, Metadata, MetadataExt};
@@ -139,6 +140,12 @@ impl Disk {
     /// The limit, and what is left of it.
     pub(super) fn space(&self) -> Option<(u64, u64)> {
         self.limit.map(|limit| (limit.bytes, limit.bytes.saturating_sub(self.ledger.lock().used.bytes)))
+    }
+
+    /// None until the folders have been counted.
+    pub fn readings(&self) -> Option<[Reading; 2]> {
+        let (limit, used) = (self.first_count.get().and(self.limit)?, self.ledger.lock().used);
+        Some([("limits.disk", used.bytes, Some(limit.bytes)), ("limits.files", used.names, Some(limit.names))])
     }
 
     fn check_room(&self, more: Usage) -> Result<()> {

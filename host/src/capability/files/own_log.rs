@@ -1,0 +1,23 @@
+//! Writes a tenant's `log_file`. It is among the tenant's files, so it is reached and charged as PHP's own are.
+
+use super::disk::Adds;
+use super::{How, Namespace};
+use std::io::{Result, Write};
+use std::path::Path;
+
+/// Then it gets the ending `.1`, in place of the one before.
+const FULL_BYTES: u64 = 4 << 20;
+
+impl Namespace {
+    pub fn append_to_log(&self, path: &Path, text: &str) -> Result<()> {
+        let how = How { write: true, append: true, create: true, follow: true, mode: 0o644, ..How::default() };
+        let log = self.open_file(path, &how)?;
+        log.resize(|length| Ok(length.saturating_add(text.len() as u64)), || (&log.file).write_all(text.as_bytes()))?;
+        if log.file.metadata()?.len() < FULL_BYTES {
+            return Ok(());
+        }
+        self.change_names(path, &path.with_added_extension("1"), Adds::Move, |from, old, to, new| {
+            from.rename(old, to, new)
+        })
+    }
+}

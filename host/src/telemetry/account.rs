@@ -1,0 +1,137 @@
+//! All that is counted and kept about a tenant. It goes by the tenant's name, and so outlasts reloads and restarts.
+
+use super::counts::{Counter, Timing};
+use super::journal::Journal;
+use super::sheet::Sheet;
+use parking_lot::Mutex;
+use prometheus::Histogram;
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Duration, Instant};
+
+/// A tenant's load is its use of the CPU over about this long.
+const LOAD_PERIOD: Duration = Duration::from_secs(10);
+
+static BY_NAME: Mutex<BTreeMap<String, Weak<Account>>> = Mutex::new(BTreeMap::new());
+
+pub struct Account {
+    name: String,
+    totals: Mutex<Totals>,
+    timings: [OnceLock<Option<Histogram>>; Timing::ALL.len()],
+    pub journal: Journal,
+}
+
+#[derive(Default)]
+struct Totals {
+    /// By the value of the counter's label, and the worker's index. A tenant pays only for those that it has moved.
+    counts: BTreeMap<(Counter, &'static str, Option<u32>), u64>,
+    /// In cores, as it was at that time.
+    load: Option<(Instant, f64)>,
+    last_request: Option<Instant>,
+}
+
+impl Totals {
+    fn load(&self, now: Instant) -> f64 {
+        self.load.map_or(0.0, |(at, cores)| cores * (-(now - at).div_duration_f64(LOAD_PERIOD)).exp())
+    }
+}
+
+impl Account {
+    pub fn of(name: &str) -> Arc<Self> {
+        let mut all = BY_NAME.lock();
+        all.get(name).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let (totals, timings, journal) = Default::default();
+            let account = Arc::new(Self { name: name.to_owned(), totals, timings, journal });
+            all.insert(name.to_owned(), Arc::downgrade(&account));
+            account
+        })
+    }
+
+    pub fn find(name: &str) -> Option<Arc<Self>> {
+        BY_NAME.lock().get(name)?.upgrade()
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn count(&self, counter: Counter) {
+        self.add(counter, "", 1);
+    }
+
+    /// `label` is empty for a counter that has none.
+    pub fn add(&self, counter: Counter, label: &'static str, amount: u64) {
+        *self.totals.lock().counts.entry((counter, label, None)).or_default() += amount;
+    }
+
+    pub fn count_for_worker(&self, counter: Counter, label: &'static str, index: u32) {
+        *self.totals.lock().counts.entry((counter, label, Some(index))).or_default() += 1;
+    }
+
+    pub fn add_time(&self, counter: Counter, time: Duration) {
+        self.add(counter, "", time.as_nanos().try_into().unwrap_or(0));
+    }
+
+    pub fn add_cpu(&self, time: Duration, now: Instant) {
+        self.add_time(Counter::Cpu, time);
+        let totals = &mut *self.totals.lock();
+        totals.load = Some((now, totals.load(now) + time.div_duration_f64(LOAD_PERIOD)));
+    }
+
+    pub fn count_request(&self, method: &'static str, now: Instant) {
+        let totals = &mut *self.totals.lock();
+        totals.last_request = Some(now);
+        for (counter, label) in [(Counter::Requests, ""), (Counter::ByMethod, method)] {
+            *totals.counts.entry((counter, label, None)).or_default() += 1;
+        }
+    }
+
+    pub fn observe(&self, timing: Timing, time: Duration) {
+        if let Some(histogram) = self.timings[timing as usize].get_or_init(|| timing.histogram()) {
+            histogram.observe(time.as_secs_f64() * 1e6);
+        }
+    }
+
+    pub fn load(&self) -> f64 {
+        self.totals.lock().load(Instant::now())
+    }
+
+    /// Whether it has had a request, or run anything, in that time.
+    pub fn was_active_within(&self, time: Duration) -> bool {
+        let totals = self.totals.lock();
+        totals.last_request.max(totals.load.map(|(at, _)| at)).is_some_and(|at| at.elapsed() < time)
+    }
+
+    /// By the value of its label.
+    pub fn counts_of(&self, wanted: Counter) -> BTreeMap<&'static str, u64> {
+        let counts = &self.totals.lock().counts;
+        counts.iter().filter(|(key, _)| key.0 == wanted).map(|(key, count)| (key.1, *count)).collect()
+    }
+
+    pub fn report(&self, sheet: &mut Sheet) {
+        let mut counts = self.totals.lock().counts.clone();
+        for counter in Counter::ALL {
+            counter
+                .definition()
+                .from_zero
+                .iter()
+                .for_each(|label| _ = counts.entry((*counter, label, None)).or_default());
+        }
+        for ((counter, label, worker), count) in counts {
+            let definition = counter.definition();
+            let worker = worker.map(|index| index.to_string()).unwrap_or_default();
+            let labels = [("worker_id", worker.as_str()), (definition.label, label)];
+            sheet.counter(definition.name, definition.help, &labels, count as f64 / definition.unit());
+        }
+        self.timings.iter().filter_map(OnceLock::get).flatten().for_each(|histogram| sheet.histogram(histogram));
+    }
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        let mut all = BY_NAME.lock();
+        if all.get(&self.name).is_some_and(|latest| latest.strong_count() == 0) {
+            all.remove(&self.name);
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! Which request is being worked on, so that any log line can name it.
+
+use std::cell::RefCell;
+
+tokio::task_local! {
+    static ID: RefCell<String>;
+}
+
+/// `work` may go from one request to another. Outside it, there is never one.
+pub fn with_requests<F: Future>(work: F) -> impl Future<Output = F::Output> {
+    ID.scope(RefCell::default(), work)
+}
+
+pub fn enter_request(id: Option<&str>) {
+    let _ = ID.try_with(|current| id.unwrap_or_default().clone_into(&mut current.borrow_mut()));
+}
+
+pub fn in_request<R>(id: &str, work: impl FnOnce() -> R) -> R {
+    ID.sync_scope(id.to_owned().into(), work)
+}
+
+pub fn request_id() -> Option<String> {
+    ID.try_with(|id| id.borrow().clone()).ok().filter(|id| !id.is_empty())
+}

@@ -1,0 +1,68 @@
+//! One scrape, while it is being filled in.
+
+use prometheus::core::Collector;
+use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
+use prometheus::{Histogram, TextEncoder};
+use std::collections::BTreeMap;
+
+/// Those with an empty value are left out.
+type Labels<'a> = &'a [(&'a str, &'a str)];
+
+pub struct Sheet {
+    families: BTreeMap<String, MetricFamily>,
+    /// Whose the next samples are.
+    pub tenant: String,
+    /// With no manifest, OxPHP's metrics have only OxPHP's labels.
+    has_manifest: bool,
+}
+
+impl Sheet {
+    pub fn new(has_manifest: bool) -> Self {
+        Self { families: BTreeMap::new(), tenant: String::new(), has_manifest }
+    }
+
+    pub fn counter(&mut self, name: &str, help: &str, labels: Labels, value: f64) {
+        let (mut metric, mut counter) = (Metric::default(), Counter::default());
+        counter.set_value(value);
+        metric.set_counter(counter);
+        self.add(name, help, MetricType::COUNTER, labels, metric);
+    }
+
+    pub fn gauge(&mut self, name: &str, help: &str, labels: Labels, value: f64) {
+        let (mut metric, mut gauge) = (Metric::default(), Gauge::default());
+        gauge.set_value(value);
+        metric.set_gauge(gauge);
+        self.add(name, help, MetricType::GAUGE, labels, metric);
+    }
+
+    pub fn histogram(&mut self, histogram: &Histogram) {
+        for mut family in histogram.collect() {
+            for metric in family.take_metric() {
+                self.add(family.name(), family.help(), MetricType::HISTOGRAM, &[], metric);
+            }
+        }
+    }
+
+    fn add(&mut self, name: &str, help: &str, kind: MetricType, labels: Labels, mut metric: Metric) {
+        let tenant = (self.has_manifest || name.starts_with("kraal_")).then_some(("tenant", self.tenant.as_str()));
+        let pair = |(name, value): &(&str, &str)| {
+            let mut pair = LabelPair::default();
+            pair.set_name((*name).to_owned());
+            pair.set_value((*value).to_owned());
+            pair
+        };
+        metric.set_label(tenant.iter().chain(labels).filter(|(_, value)| !value.is_empty()).map(pair).collect());
+        let family = self.families.entry(name.to_owned()).or_insert_with(|| {
+            let mut family = MetricFamily::default();
+            family.set_name(name.to_owned());
+            family.set_help(help.to_owned());
+            family.set_field_type(kind);
+            family
+        });
+        family.mut_metric().push(metric);
+    }
+
+    pub fn into_text(self) -> prometheus::Result<String> {
+        TextEncoder::new().encode_to_string(&Vec::from_iter(self.families.into_values()))
+    }
+}

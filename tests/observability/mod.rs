@@ -1,0 +1,14 @@
+//! How an operator finds out which tenant has met which limit.
+
+mod logs;
+mod metrics;
+mod monitoring;
+mod status;
+
+use crate::support::{Server, Tenant};
+
+const INTERNAL: (&str, &str) = ("INTERNAL_ADDR", "0");
+
+fn watched(tenants: &[Tenant]) -> Server {
+    Server::with_variables(tenants, &[INTERNAL])
+}

@@ -1,0 +1,49 @@
+<?php
+
+// In the guest, these stand for proc_open() and its kin where a test starts its server. See launcher.php.
+
+declare(strict_types=1);
+
+return new class () {
+    /**
+     * @param list<string|int>|string $command
+     * @param list<mixed> $streams
+     * @param ?array<int, resource> $pipes
+     * @return resource
+     */
+    public function open(array|string $command, array $streams, ?array &$pipes, ?string $folder = null)
+    {
+        // The last is only to tell when the process has ended.
+        $piped = [...array_keys(array_filter($streams, is_array(...))), 3];
+        $launcher = stream_socket_client('unix://' . __DIR__ . '/launcher.sock', context: stream_context_create());
+        fwrite($launcher, json_encode([$command, $folder ?? getcwd(), $piped, (int) getenv('KRAAL_PID')]) . "\n");
+        $address = trim((string) fgets($launcher));
+        foreach ($piped as $number) {
+            $pipes[$number] = stream_socket_client("tcp://$address");
+        }
+        stream_context_set_option($launcher, 'launch', 'life', $pipes[3]);
+        return $launcher;
+    }
+
+    /** @param resource $process */
+    public function close($process): void
+    {
+        stream_get_contents(stream_context_get_options($process)['launch']['life']);
+        fclose($process);
+    }
+
+    /** @param resource $process */
+    public function terminate($process): void
+    {
+        is_resource($process) && fclose($process);
+    }
+
+    /**
+     * @param resource $process
+     * @return array{running: bool} Whether it has not been told to end.
+     */
+    public function status($process): array
+    {
+        return ['running' => is_resource($process)];
+    }
+};
