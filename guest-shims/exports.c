@@ -1,6 +1,7 @@
 // The exports of wit/guest.wit, by hand because wit-bindgen cannot make stackful ones.
 //
 // Each starts on a borrowed stack, so none may have a frame: see task/stack.h.
+#include "extension/apm/apm.h"
 #include "extension/extension.h"
 #include "host.h"
 #include "sapi/sapi.h"
@@ -74,6 +75,7 @@ static void take_settings(void) {
     } else {
         readiness = server_start() ? ONE_REQUEST_AT_A_TIME : FAILED;
     }
+    if (readiness == ONE_REQUEST_AT_A_TIME) apm_install();
 }
 
 static host_scripts_list_bytes_t scripts;

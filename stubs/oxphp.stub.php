@@ -58,6 +58,28 @@ namespace {
      * @return array{id: int, value: mixed}
      */
     function oxphp_async_await_any(array $promise_ids, ?float $timeout = 0.0): array {}
+
+    /** Runs $callback in a span, whose ID it is given. */
+    function oxphp_apm_trace(string $name, callable $callback, ?array $attributes = null): mixed {}
+
+    /** Opens a span beneath the innermost. It gives 0 if nothing is recorded. */
+    function oxphp_apm_start(string $name, ?array $attributes = null): int {}
+
+    function oxphp_apm_end(int $span_id): void {}
+    function oxphp_apm_attribute(string $key, mixed $value, ?int $span_id = null): void {}
+
+    function oxphp_apm_event(string $name, ?array $attributes = null, ?int $span_id = null): void {}
+
+    function oxphp_apm_error(mixed $exception, ?int $span_id = null): void {}
+
+    /** The code is 0 for unset, 1 for ok or 2 for an error. */
+    function oxphp_apm_status(int $code, ?string $description = null, ?int $span_id = null): void {}
+
+    function oxphp_apm_trace_id(): string {}
+    function oxphp_apm_span_id(): string {}
+
+    /** The header `traceparent`, for a call to another service. */
+    function oxphp_apm_header(): string {}
 }
 
 namespace OxPHP\Server {

@@ -29,7 +29,14 @@ fn withstand(trouble: impl FnOnce(&Server)) {
     let hostile = hostile.with("async_workers = 2");
     let tenants = [hostile.with(&keys_for(echo)), Tenant::new("neighbour", "hostile").with("entry = 'index.php'")];
     let resolver = mocks::Resolver::start(0).address.to_string();
-    let variables = [("KRAAL_GUEST", GUEST.to_str().unwrap()), ("RESOLVERS", &resolver)];
+    let collector = format!("http://{}", mocks::silent());
+    let variables = [
+        ("KRAAL_GUEST", GUEST.to_str().unwrap()),
+        ("RESOLVERS", &resolver),
+        ("OTEL_ENABLED", "1"),
+        ("OTEL_APM_ENABLED", "1"),
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", &collector),
+    ];
     let server = Server::with_variables(&tenants, &variables);
     let is_served = |host| server.request_to(host, "/?hello").send().outcome() == (200, "hello");
     assert!(is_served("neighbour"));
@@ -100,6 +107,7 @@ fn each_flood_meets_its_limit() {
         ("shared-chain", "limit", "limits.memory"),
         ("staged", "limit", "limits.memory"),
         ("promises", "limit", "limits.memory"),
+        ("spans", "message", "to keep a span"),
         ("spin", "message", "did not stop at its time limit"),
         ("hang", "event", "instance_lost"),
         ("recursion", "message", "call stack exhausted"),

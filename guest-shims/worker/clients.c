@@ -17,6 +17,7 @@ static zend_class_entry *class_named(const char *lower_case) {
 }
 
 void clients_install(void) {
+    if (pdo_statement) return;
     pdo_statement = class_named("pdostatement");
     redis = class_named("redis");
     redis_cluster = class_named("rediscluster");
@@ -50,12 +51,12 @@ zend_class_entry *client_exception(const zend_class_entry *class) {
     }
 }
 
-static pdo_dbh_t *pdo_connection(zend_object *object) {
+pdo_dbh_t *client_pdo_connection(zend_object *object) {
     bool is_statement = instanceof_function(object->ce, pdo_statement);
     return is_statement ? php_pdo_stmt_fetch_object(object)->dbh : php_pdo_dbh_fetch_inner(object);
 }
 
-static MYSQLND_CONN_DATA *mysqli_connection(zend_object *object) {
+MYSQLND_CONN_DATA *client_mysqli_connection(zend_object *object) {
     MYSQLI_RESOURCE *resource = php_mysqli_fetch_object(object)->ptr;
     if (!resource || !resource->ptr) return NULL;
     if (instanceof_function(object->ce, mysqli_link_class_entry)) {
@@ -73,11 +74,11 @@ static MYSQLND_CONN_DATA *mysqli_connection(zend_object *object) {
 uint32_t *client_claim(zend_object *object) {
     enum client client = client_of(object->ce);
     if (client == CLIENT_PDO) {
-        pdo_dbh_t *connection = pdo_connection(object);
+        pdo_dbh_t *connection = client_pdo_connection(object);
         return connection ? &connection->claim : NULL;
     }
     if (client == CLIENT_MYSQLI) {
-        MYSQLND_CONN_DATA *connection = mysqli_connection(object);
+        MYSQLND_CONN_DATA *connection = client_mysqli_connection(object);
         return connection ? (uint32_t *)mysqlnd_plugin_get_plugin_connection_data_data(connection, mysqlnd_slot) : NULL;
     }
     zval *claim = zend_hash_index_find(&claims_by_object, zend_object_to_weakref_key(object)), none;
@@ -116,7 +117,7 @@ static void roll_back_redis(zend_object *object) {
 
 void client_roll_back(zend_object *object) {
     enum client client = client_of(object->ce);
-    if (client == CLIENT_PDO) roll_back_pdo(pdo_connection(object));
-    if (client == CLIENT_MYSQLI) roll_back_mysqli(mysqli_connection(object));
+    if (client == CLIENT_PDO) roll_back_pdo(client_pdo_connection(object));
+    if (client == CLIENT_MYSQLI) roll_back_mysqli(client_mysqli_connection(object));
     if (client == CLIENT_REDIS) roll_back_redis(object);
 }

@@ -17,3 +17,7 @@ zend_object *client_owner(zend_object *object);
 
 // Ends the transaction that is open on the object's connection, if any, as closing it would.
 void client_roll_back(zend_object *object);
+
+// For an object of that client. NULL if it has no connection.
+struct _pdo_dbh_t *client_pdo_connection(zend_object *object);
+struct st_mysqlnd_connection_data *client_mysqli_connection(zend_object *object);

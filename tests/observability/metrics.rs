@@ -19,7 +19,7 @@ fn now(server: &Server, selector: &str) -> Option<f64> {
 
 /// `selectors` are divided by commas. Each must rise, or with a minus before it fall.
 #[track_caller]
-fn assert_moved<R>(server: &Server, selectors: &str, act: impl FnOnce() -> R) -> R {
+pub fn assert_moved<R>(server: &Server, selectors: &str, act: impl FnOnce() -> R) -> R {
     let before = server.internal("/metrics").text();
     let result = act();
     for selector in selectors.split(',').map(str::trim) {

@@ -1,9 +1,11 @@
 //! How an operator finds out which tenant has met which limit.
 
+mod collector;
 mod logs;
 mod metrics;
 mod monitoring;
 mod status;
+mod traces;
 
 use crate::support::{Server, Tenant};
 

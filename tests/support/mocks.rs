@@ -25,6 +25,11 @@ pub fn tcp(serve: impl Fn(TcpStream) + Clone + Send + 'static) -> SocketAddr {
     address
 }
 
+/// It reads all, and never answers.
+pub fn silent() -> SocketAddr {
+    tcp(|mut stream| drop(std::io::copy(&mut stream, &mut std::io::sink())))
+}
+
 pub fn echo(mut stream: impl Read + Write) {
     let mut buffer = [0; 4096];
     while let Ok(length @ 1..) = stream.read(&mut buffer) {

@@ -9,6 +9,7 @@ use super::scripts::{Compiled, Journal};
 use super::shared::Space;
 use super::sockets::Network;
 use super::tasks::Stopping;
+use super::traces::{Outbox, Post};
 use super::vitals::Roster;
 use crate::config;
 use crate::telemetry::{Account, TenantLog};
@@ -33,6 +34,8 @@ pub struct Commons {
     /// Told when something that idle instances hold is running out.
     pub pressure: Arc<Notify>,
     pub stopping: Arc<Stopping>,
+    /// None unless spans are sent to a collector.
+    pub outbox: Option<Arc<Outbox>>,
 }
 
 impl Commons {
@@ -48,6 +51,7 @@ impl Commons {
             descriptors: quota("ulimit -n", getrlimit(Resource::Nofile).current.map(|all| all / 2)),
             pressure,
             stopping: Arc::default(),
+            outbox: None,
         }
     }
 
@@ -68,6 +72,7 @@ pub struct Grants {
     pub log: Arc<TenantLog>,
     pub account: Arc<Account>,
     pub roster: Roster,
+    pub post: Option<Arc<Post>>,
     pub memory: Arc<Quota>,
     pub instances: Arc<Quota>,
     /// Native stacks: one for each request and each Fiber, and a few for each instance.
@@ -125,12 +130,19 @@ impl Grants {
             network: commons.network.clone(),
             account: log.account.clone(),
             roster: Roster::default(),
+            post: commons.outbox.as_ref().map(|outbox| Post::new(outbox, &memory, log.clone())),
             config,
             log,
             memory,
             stacks,
             descriptors,
         })
+    }
+
+    /// Whether its PHP makes spans, and whether those have a statement's values.
+    pub fn apm(&self) -> (bool, bool) {
+        let settings = self.post.as_ref().map(|post| post.settings()).filter(|settings| settings.otel_apm_enabled);
+        (settings.is_some(), settings.is_some_and(|settings| settings.otel_apm_db_capture_params_enabled))
     }
 
     /// Those that its `limits` set.

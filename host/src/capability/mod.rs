@@ -23,6 +23,7 @@ pub mod sockets;
 pub mod sources;
 mod system;
 pub mod tasks;
+pub mod traces;
 mod vitals;
 
 pub use grants::{Commons, Grants};
@@ -68,7 +69,7 @@ pub mod wit {
 
     pub use self::kraal::guest::types::Error;
     pub use self::kraal::guest::{
-        cache, descriptors, files, http, mail, process, programs, promises, scripts, shared, sockets, tasks,
+        cache, descriptors, files, http, mail, process, programs, promises, scripts, shared, sockets, spans, tasks,
     };
 }
 
@@ -181,5 +182,6 @@ pub fn add_to_linker(linker: &mut Linker<State>) -> wasmtime::Result<()> {
     wit::scripts::add_to_linker::<_, Host>(linker, |state| state)?;
     wit::shared::add_to_linker::<_, Host>(linker, |state| state)?;
     wit::promises::add_to_linker::<_, Host>(linker, |state| state)?;
+    wit::spans::add_to_linker::<_, Host>(linker, |state| state)?;
     memory::add_to_linker(linker)
 }

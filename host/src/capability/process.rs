@@ -172,6 +172,8 @@ impl process::Host for State {
             superglobals: config.pool.superglobals_enabled,
             lacks_shared_state: !config.shared.shared_enabled,
             has_async_workers: config.pool.async_workers > 0,
+            has_apm: program.is_none() && self.grants.apm().0,
+            traces_parameters: self.grants.apm().1,
             worker,
         }
     }
@@ -191,6 +193,7 @@ impl process::Host for State {
 
     fn fatal_error(&mut self, kind: String, message: Vec<u8>, file: Vec<u8>, line: u32) {
         self.grants.account.count(Counter::FatalErrors);
+        self.trace_fatal_error(&text(kind.as_bytes()), &text(&message), &text(&file), line);
         if let Ok(exchange) = self.tasks.exchange() {
             exchange.response.mark_failed();
         }

@@ -58,8 +58,14 @@ impl Reloader {
         let Changes { added, changed, removed } = self.server.set_tenants(config.tenants, config.is_complete);
         let mut report = format!("reloaded: {added} added, {changed} changed, {removed} removed");
         tracing::info!(event = "reloaded", added, changed, removed, "{report}");
-        if (&config.server, config.memory, config.image_budget, &config.roots)
-            != (&self.started.server, self.started.memory, self.started.image_budget, &self.started.roots)
+        if (&config.server, &config.traces, config.memory, config.image_budget, &config.roots)
+            != (
+                &self.started.server,
+                &self.started.traces,
+                self.started.memory,
+                self.started.image_budget,
+                &self.started.roots,
+            )
         {
             let notice = "[server] has changed, and is not applied: restart needed";
             tracing::warn!(event = "restart_needed", "{notice}");

@@ -5,6 +5,7 @@ use super::reload::Reloader;
 use super::wall::{self, Account};
 use crate::capability::Commons;
 use crate::capability::sockets::Network;
+use crate::capability::traces::Outbox;
 use crate::config::{self, Config, Manifest};
 use crate::http::{self, Listeners};
 use crate::runtime::Runtime;
@@ -63,7 +64,8 @@ pub fn serve(Arguments { target, account }: Arguments) -> Result<ExitCode> {
 
     // Threads start only from here on, so that each is inside the wall.
     let _log = telemetry::start_writer()?;
-    let commons = Commons::new(network, config.memory, runtime.instances, runtime.stacks);
+    let mut commons = Commons::new(network, config.memory, runtime.instances, runtime.stacks);
+    commons.outbox = config.traces.otel_enabled.then(|| Outbox::new(config.traces.clone()));
     let mut front = Builder::new_multi_thread();
     let front = front.thread_name("kraal-http").worker_threads(config.server.http_threads()).enable_all().build()?;
     let served = front.block_on(async {
@@ -72,7 +74,7 @@ pub fn serve(Arguments { target, account }: Arguments) -> Result<ExitCode> {
         if manifest.is_some() {
             shared.make_base_image().await?;
         }
-        let server = http::Server::new(&config, shared);
+        let server = http::Server::new(&config, shared)?;
         supervise(&server, Reloader::start(server.clone(), config, manifest), listeners, control).await
     });
     // A guest that has outlasted the drain may still use its timers and sockets, until the process ends.

@@ -18,6 +18,7 @@ mod rewriting;
 mod server;
 mod shared_state;
 mod tenant;
+mod traces;
 mod values;
 mod variables;
 mod web;
@@ -36,6 +37,7 @@ pub use rewriting::{Redirect, Rewrite};
 pub use server::{AccessLog, Server, TlsVersion};
 pub use shared_state::{LockDiagnostics, SharedState};
 pub use tenant::{BasicAuth, Files, Limits, Mount, Password, Pool, Site, Tenant, is_php};
+pub use traces::{Protocol as OtlpProtocol, Traces};
 pub use values::{Hooks, Mode, cpus};
 pub use variables::{for_command_line, for_folder, from_variables, is_set};
 pub use web::{Coding, DenyFallback, Framing, Web};
@@ -47,6 +49,7 @@ pub const IMAGES_FOLDER: &str = "images";
 
 pub struct Config {
     pub server: Server,
+    pub traces: Traces,
     /// For the tenants that have none of their own.
     pub certificate: Option<Certificate>,
     pub has_manifest: bool,

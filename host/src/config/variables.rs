@@ -3,6 +3,7 @@
 use super::form::{Optional, Settings, settings};
 use super::node::{Node, Origin};
 use super::tenant::{Declared, Pool};
+use super::traces::Traces;
 use super::values::{Switch, cpus};
 use super::web::check_link_target;
 use super::{
@@ -126,7 +127,8 @@ fn serving(
         .files
         .mounts
         .extend(named.filter(|path| !path.starts_with(&folder)).map(|path| Mount::new(path, path, true)));
-    Ok(Config { certificate, ..config_of(tenant, server, state, problems)? })
+    let traces = Traces::read_if_on(&table::<Traces>(&mut problems), &mut problems);
+    Ok(Config { certificate, traces, ..config_of(tenant, server, state, problems)? })
 }
 
 fn add_web(tenant: &mut Tenant, server: &Server, defaults: &Defaults, problems: &mut Problems) {
@@ -176,6 +178,7 @@ fn config_of(tenant: Tenant, server: Server, state: &Path, problems: Problems) -
     tenant.files.mounts.iter().for_each(|mount| reach.add(&mount.host, !mount.writable.is_empty()));
     Ok(Config {
         server,
+        traces: Traces::defaults(),
         certificate: None,
         has_manifest: false,
         state: state.to_owned(),

@@ -1,8 +1,11 @@
 //! A line for each request, when its head leaves or its client goes.
 
+use crate::capability::traces::Trace;
 use crate::config::AccessLog;
+use crate::telemetry::shortened;
 use hyper::{Method, Request, StatusCode, Uri, header};
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Instant;
 
 /// nginx's status for a client that has closed the connection first.
@@ -22,6 +25,7 @@ pub struct Entry {
     agent: Option<String>,
     pub tenant: Option<String>,
     pub status: Option<StatusCode>,
+    pub trace: Option<Arc<Trace>>,
 }
 
 impl Entry {
@@ -38,17 +42,9 @@ impl Entry {
                 agent: agent().map(|agent| shortened(&agent, MAX_AGENT_BYTES)),
                 tenant: None,
                 status: None,
+                trace: None,
             })
         })
-    }
-}
-
-fn shortened(text: &str, most: usize) -> String {
-    const MARK: &str = "…(truncated)";
-    if text.len() <= most {
-        text.to_owned()
-    } else {
-        [&text[..text.floor_char_boundary(most - MARK.len())], MARK].concat()
     }
 }
 
@@ -66,6 +62,8 @@ impl Drop for Entry {
                 duration_us = u64::try_from(self.start.elapsed().as_micros()).unwrap_or(u64::MAX),
                 remote_ip = %self.client,
                 user_agent = self.agent,
+                trace_id = self.trace.as_ref().map(|trace| trace.context.trace_id().to_string()),
+                span_id = self.trace.as_ref().map(|trace| trace.context.span_id().to_string()),
                 "request completed"
             );
         }

@@ -3,9 +3,11 @@
 use super::body::Upload;
 use super::client::{self, Client};
 use super::connection::{Link, MAX_BUFFER_BYTES};
+use super::request_span::RequestSpan;
 use super::site::Site;
 use super::tally::Tally;
 use super::{Response, Server, access_log, finish, plain_text, refusal, request_id};
+use crate::capability::traces::Trace;
 use crate::config::{Framing, Tls};
 use crate::telemetry::enter_request;
 use crate::tenant::OVERLOADED;
@@ -28,6 +30,7 @@ pub struct Call {
     pub client: Client,
     pub link: Arc<Link>,
     pub https_port: Option<u16>,
+    pub trace: Option<Arc<Trace>>,
 }
 
 impl Call {
@@ -46,13 +49,17 @@ impl Server {
     pub(super) async fn answer(self: Arc<Self>, request: Request<Incoming>, link: Arc<Link>) -> Response {
         self.requests.fetch_add(1, Relaxed);
         let _in_flight = self.in_flight.token();
-        let id = request_id::choose(request.headers());
+        let span = self.sampler.as_ref().map(|sampler| RequestSpan::continue_or_start(request.headers(), sampler));
+        let trace = span.as_ref().map(|span| span.0.clone());
+        let id = request_id::choose(request.headers(), span.as_ref().filter(|_| self.exporter.is_some()));
         enter_request(Some(&id));
         let client = client::identify(link.peer, link.is_tls, request.headers(), &self.config.trusted_proxies);
         let mut entry = access_log::Entry::begin(self.config.access_log, &request, &id, client.address.ip());
+        entry.iter_mut().for_each(|entry| entry.trace = trace.clone());
         let (head, incoming) = request.into_parts();
         let upload = Upload::new(&head, incoming, self.config.body_timeout_seconds);
-        let mut call = Call { head, id, authority: None, client, link, https_port: self.https_port.get().copied() };
+        let mut call =
+            Call { head, id, authority: None, client, link, https_port: self.https_port.get().copied(), trace };
 
         let site = self.site_for(&mut call);
         let account = site.as_ref().map_or(&self.strays, |site| &site.tenant.grants.account);
@@ -60,6 +67,7 @@ impl Server {
         let mut response = match site {
             Ok(site) => {
                 entry.iter_mut().for_each(|entry| entry.tenant = Some(site.config().name.clone()));
+                span.as_ref().zip(site.tenant.grants.post.as_ref()).inspect(|(span, post)| span.record(&call, post));
                 match self.acme.proof(call.head.uri.path(), &site) {
                     Some(proof) => plain_text(StatusCode::OK, proof),
                     None => site.answer(&call, upload).await,
@@ -81,6 +89,7 @@ impl Server {
             close_after(&mut response, &call);
         }
         entry.iter_mut().for_each(|entry| entry.status = Some(response.status()));
+        span.into_iter().for_each(|span| span.end(&mut response));
         tally.end(&mut response);
         response
     }

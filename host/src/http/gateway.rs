@@ -5,6 +5,7 @@ use super::route::Script;
 use hyper::header::{self, HeaderName};
 use hyper::http::uri::Authority;
 use hyper::{HeaderMap, Version};
+use opentelemetry::trace::SpanId;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -68,6 +69,12 @@ pub fn variables(
     if let Some((path, pattern)) = &script.denied {
         variables.add("OXPHP_DENIED_PATH", path);
         variables.add("OXPHP_DENIED_PATTERN", pattern);
+    }
+    if let Some(trace) = &call.trace {
+        variables.add("OXPHP_TRACE_ID", trace.context.trace_id().to_string());
+        variables.add("OXPHP_SPAN_ID", trace.context.span_id().to_string());
+        let parent = (trace.parent != SpanId::INVALID).then(|| trace.parent.to_string());
+        variables.add("OXPHP_PARENT_SPAN_ID", parent.unwrap_or_default());
     }
     let (scheme, usual_port) = if client.is_secure { ("https", 443) } else { ("http", 80) };
     if client.is_secure {

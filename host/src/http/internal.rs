@@ -97,6 +97,7 @@ impl Server {
             "body_timeout_seconds": config.body_timeout_seconds.as_secs(),
             "write_timeout_seconds": config.write_timeout_seconds.as_secs(),
             "trusted_proxies": !config.trusted_proxies.is_empty(),
+            "trace_context": self.sampler.is_some(),
             "executor_type": "sapi",
             "tenants": sites.all().map(|site| &site.config().name).collect::<Vec<_>>(),
         });

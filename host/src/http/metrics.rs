@@ -20,6 +20,7 @@ impl Server {
         sheet.gauge("oxphp_accept_stalled", "1 while they are.", &[], is_stalled.into());
         sheet.gauge("oxphp_active_connections", "Clients' connections.", &[], self.connections.len() as f64);
         sheet.gauge("oxphp_uptime_seconds", "The server's age.", &[], self.started.elapsed().as_secs_f64());
+        self.exporter.iter().for_each(|exporter| exporter.report(&mut sheet));
         for (state, count) in [("active", shown.len()), ("idle", sites.all().len() - shown.len())] {
             sheet.gauge("kraal_tenants", "Only those that are active have metrics.", &[("state", state)], count as f64);
         }

@@ -1,5 +1,6 @@
 //! Names each request, for its response and its log lines.
 
+use super::request_span::RequestSpan;
 use hyper::HeaderMap;
 use hyper::header::HeaderName;
 use std::hash::{BuildHasher, RandomState};
@@ -10,8 +11,8 @@ use std::time::UNIX_EPOCH;
 
 pub const HEADER: HeaderName = HeaderName::from_static("x-request-id");
 
-/// The client's own, if that is safe in any log. Otherwise the time, a value for this process and a counter.
-pub fn choose(headers: &HeaderMap) -> String {
+/// The client's own, if that is safe in any log. Otherwise parts of its span's IDs, or else the time, a value for this process and a counter.
+pub fn choose(headers: &HeaderMap, span: Option<&RequestSpan>) -> String {
     static PROCESS: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(()) & 0xffff);
     static COUNTER: AtomicU32 = AtomicU32::new(0);
     let is_safe = |id: &&str| {
@@ -19,6 +20,7 @@ pub fn choose(headers: &HeaderMap) -> String {
     };
     match headers.get(HEADER).and_then(|id| id.to_str().ok()).filter(is_safe) {
         Some(id) => id.to_owned(),
+        None if let Some(span) = span => span.request_id(),
         None => {
             let seconds = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
             format!("{seconds:08x}{:04x}{:08x}", *PROCESS, COUNTER.fetch_add(1, Relaxed))

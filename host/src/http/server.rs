@@ -2,6 +2,7 @@
 
 use super::connection::{Link, Protocol, Terms};
 use super::listener::{Entrance, Listeners, Stalls};
+use super::otlp::Exporter;
 use super::site::Site;
 use super::sites::Sites;
 use super::tls::{self, Acme};
@@ -12,6 +13,7 @@ use crate::telemetry::{Account, with_requests};
 use crate::tenant::{Shared, remove_image};
 use anyhow::Result;
 use futures_util::FutureExt;
+use opentelemetry_sdk::trace::Sampler;
 use parking_lot::{Mutex, RwLock};
 use rustix::process::{Resource, getrlimit};
 use std::collections::HashSet;
@@ -49,6 +51,9 @@ pub struct Server {
     pub(super) in_flight: TaskTracker,
     pub(super) connections: TaskTracker,
     pub(super) stalls: Arc<Stalls>,
+    /// None unless requests are traced.
+    pub(super) sampler: Option<Sampler>,
+    pub(super) exporter: Option<Arc<Exporter>>,
     /// For the requests that are no tenant's.
     pub(super) strays: Arc<Account>,
     /// Reports are made one at a time, since one of many tenants is large.
@@ -70,7 +75,7 @@ pub struct Changes {
 }
 
 impl Server {
-    pub fn new(config: &Config, shared: Arc<Shared>) -> Arc<Self> {
+    pub fn new(config: &Config, shared: Arc<Shared>) -> Result<Arc<Self>> {
         let descriptors = getrlimit(Resource::Nofile).current.map_or(u64::MAX, |all| all / 4 * 3);
         let clients = match u64::from(config.server.max_connections) {
             // A tenant that is alone need leave none for others.
@@ -78,7 +83,11 @@ impl Server {
             connections if connections > descriptors => Quota::new("ulimit -n", Some(descriptors)),
             connections => Quota::new("max_connections", Some(connections)),
         };
-        Arc::new(Self {
+        let exporter =
+            shared.commons.outbox.clone().map(|outbox| Exporter::start(outbox, shared.commons.network.clone()));
+        Ok(Arc::new(Self {
+            exporter: exporter.transpose()?,
+            sampler: config.traces.trace_context.then(|| config.traces.sampler()),
             config: config.server.clone(),
             has_manifest: config.has_manifest,
             sites: RwLock::default(),
@@ -97,7 +106,7 @@ impl Server {
             leaving: Mutex::default(),
             terms: Terms::new(&config.server),
             accepting: TaskTracker::new(),
-        })
+        }))
     }
 
     pub fn listen(self: &Arc<Self>, listeners: Listeners) -> Result<()> {
@@ -288,6 +297,9 @@ impl Server {
                 stopping.end_all();
                 let _ = timeout(TIME_TO_UNWIND, drained).await;
             }
+        }
+        if let Some(exporter) = &self.exporter {
+            let _ = timeout(TIME_TO_UNWIND, exporter.flush()).await;
         }
         tracing::info!("Server stopped");
     }

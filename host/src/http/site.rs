@@ -252,8 +252,10 @@ impl Site {
         }
         let variables = gateway::variables(call, (target, query), length, script, router.root());
         let (id, is_head) = (call.id.clone(), call.head.method == Method::HEAD);
-        let response =
-            self.tenant.serve(http::Request { id, variables, body: body.unwrap_or_default(), is_head }).await?;
+        let response = self
+            .tenant
+            .serve(http::Request { id, variables, body: body.unwrap_or_default(), is_head, trace: call.trace.clone() })
+            .await?;
         // A deploy can take the script away while the request waits.
         let is_gone =
             response.status() == StatusCode::INTERNAL_SERVER_ERROR && files.metadata(&script.file, true).is_err();

@@ -27,6 +27,8 @@ use tracing_subscriber::util::SubscriberInitExt;
 /// How much of a tenant's text one line carries.
 const MAX_TEXT_BYTES: usize = 16 << 10;
 
+const CUT_MARK: &str = "…(truncated)";
+
 pub fn log_to_stdout(filter: EnvFilter) {
     let logger = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(|| queue::Queue);
     if io::stdout().is_terminal() {
@@ -67,7 +69,16 @@ fn readable_fields() -> impl for<'a> tracing_subscriber::fmt::FormatFields<'a> {
 /// A tenant's bytes as text of a bounded length.
 pub fn text(bytes: &[u8]) -> String {
     match bytes.split_at_checked(MAX_TEXT_BYTES) {
-        Some((kept, [_, ..])) => format!("{}…(truncated)", String::from_utf8_lossy(kept)),
+        Some((kept, [_, ..])) => format!("{}{CUT_MARK}", String::from_utf8_lossy(kept)),
         _ => String::from_utf8_lossy(bytes).into_owned(),
+    }
+}
+
+/// With the mark, it has at most so many bytes.
+pub fn shortened(text: &str, most: usize) -> String {
+    if text.len() <= most {
+        text.to_owned()
+    } else {
+        [&text[..text.floor_char_boundary(most.saturating_sub(CUT_MARK.len()))], CUT_MARK].concat()
     }
 }

@@ -11,6 +11,7 @@ pub use response::{MAX_WHOLE_BYTES, RETRY_SECONDS, Reply};
 use super::files::Spool;
 use super::quota::Share;
 use super::tasks::wait;
+use super::traces::{Trace, Tracing};
 use super::wit::{self, Error};
 use super::{Grants, Host, State};
 use crate::telemetry::tenant_log;
@@ -18,6 +19,7 @@ use body::{Charged, first_part, read_range};
 use hyper::StatusCode;
 use response::Response;
 use std::ops::Range;
+use std::sync::Arc;
 use tokio::sync::oneshot;
 use wasmtime::Result;
 use wasmtime::component::Accessor;
@@ -62,6 +64,7 @@ pub struct Request {
     pub variables: Vec<u8>,
     pub body: RequestBody,
     pub is_head: bool,
+    pub trace: Option<Arc<Trace>>,
 }
 
 pub struct Exchange {
@@ -69,15 +72,16 @@ pub struct Exchange {
     variables: Vec<u8>,
     body: RequestBody,
     pub(super) response: Response,
+    pub(super) tracing: Option<Tracing>,
     /// What admitted the request, held until its task ends.
     _admission: [Share; 2],
 }
 
 impl Exchange {
     pub fn new(request: Request, grants: &Grants, admission: [Share; 2]) -> (Self, oneshot::Receiver<Reply>) {
-        let Request { id, variables, body, is_head } = request;
+        let Request { id, variables, body, is_head, trace } = request;
         let (response, reply) = Response::new(is_head, grants.buffers.empty_share());
-        (Self { id, variables, body, response, _admission: admission }, reply)
+        (Self { id, variables, body, response, tracing: trace.map(Tracing::new), _admission: admission }, reply)
     }
 
     pub fn refuse(mut self, status: StatusCode) {

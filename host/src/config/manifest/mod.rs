@@ -11,6 +11,7 @@ mod variable;
 
 pub use schema::schema;
 
+use super::Traces;
 use super::form::{Form, Key, List, Optional, Settings, check_keys, is_table, settings};
 use super::node::{Line, Node, Origin, Value};
 use super::tenant::MIN_MEMORY;
@@ -56,7 +57,7 @@ settings! {
     }
 }
 
-const SERVER_KEYS: &[&[Key]] = &[Server::KEYS, Premises::KEYS, Web::KEYS];
+const SERVER_KEYS: &[&[Key]] = &[Server::KEYS, Traces::KEYS, Premises::KEYS, Web::KEYS];
 
 /// With a manifest, `h2_max_concurrent_streams` cannot follow one tenant's workers.
 const H2_STREAMS: u32 = 128;
@@ -166,6 +167,9 @@ impl Manifest {
         overridden.inherit(&written, 1);
         let (mut server, premises) =
             (Server::read(&overridden, &mut problems), Premises::read(&written, &mut problems));
+        let mut for_traces = variables::table::<Traces>(&mut problems);
+        for_traces.inherit(&written, 1);
+        let traces = Traces::read_if_on(&for_traces, &mut problems);
         let certificate = server.review(&overridden, self.folder(), &mut problems);
         if server.h2_max_concurrent_streams == 0 {
             server.h2_max_concurrent_streams = H2_STREAMS;
@@ -199,6 +203,7 @@ impl Manifest {
         }
         Ok(Config {
             server,
+            traces,
             certificate,
             has_manifest: true,
             state: state.end,

@@ -1,9 +1,9 @@
 //! Obtains and renews the certificates of the tenants that have `tls = "acme"`, one at a time, by HTTP-01.
 
-use super::acme_client::Client;
 use crate::capability::sockets::Network;
 use crate::config::{Certificate, Config, Tls};
 use crate::http::Server;
+use crate::http::dial::Dialler;
 use crate::http::site::Site;
 use anyhow::{Context, Result, bail};
 use instant_acme::{
@@ -158,7 +158,7 @@ impl Acme {
     }
 
     async fn account(&self) -> Result<Account> {
-        let builder = Account::builder_with_http(Box::new(Client::new(self.network.clone())?));
+        let builder = Account::builder_with_http(Box::new(Dialler::secure(self.network.clone(), "http/1.1")?));
         let file = self.folder.join(ACCOUNT);
         match fs::read(&file) {
             Err(error) if error.kind() == ErrorKind::NotFound => {

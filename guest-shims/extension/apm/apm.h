@@ -1,0 +1,18 @@
+// Spans that PHP opens. The host keeps them, for each request apart.
+#pragma once
+#include "extension/classes.h"
+#include "host.h"
+
+// The host keeps no more of one text.
+enum { MAX_SPAN_TEXT = (16 << 10) + 1 };
+#define SPAN_TEXT(data, length) ((host_types_bytes_t){(uint8_t *)(data), MIN((size_t)(length), MAX_SPAN_TEXT)})
+#define SPAN_STRING(string) SPAN_TEXT(ZSTR_VAL(string), ZSTR_LEN(string))
+
+// `attributes` and `statement` may be NULL. Gives 0 if nothing is recorded.
+host_spans_span_t span_begin(zend_string *name, HashTable *attributes, zend_string *statement);
+
+// Also records the exception that is being thrown, if any.
+void span_end(host_spans_span_t span);
+
+// With APM on, has the built-in functions that do I/O make spans. Call it before any script is compiled.
+void apm_install(void);

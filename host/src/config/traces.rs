@@ -1,0 +1,159 @@
+//! OpenTelemetry's settings. They are looked at only if `otel_enabled` is on: with no manifest, PHP's own SDK may be
+//! reading the same variables.
+
+use super::Problems;
+use super::form::{Optional, Scalar, Settings, read_key, settings};
+use super::node::Node;
+use super::values::{Count, Switch};
+use anyhow::{Context, Result, bail};
+use hyper::header::{HeaderName, HeaderValue};
+use hyper::{HeaderMap, Uri};
+use opentelemetry_sdk::trace::Sampler;
+use percent_encoding::percent_decode_str;
+
+settings! {
+    pub struct Traces {
+        /// Continue a request's W3C trace, or start one.
+        trace_context: Switch = "false",
+        /// Also send a span for each request to a collector.
+        otel_enabled: Switch = "false",
+        /// `grpc` or `http/protobuf`.
+        otel_exporter_otlp_protocol: Protocol = "grpc",
+        /// The collector. By default, port 4317 of localhost, or 4318 for HTTP.
+        otel_exporter_otlp_endpoint: Optional<Endpoint> = "",
+        /// How long it has to answer, in milliseconds.
+        otel_exporter_otlp_timeout: Count = "10000",
+        /// More headers for it, as `name=value,…`.
+        otel_exporter_otlp_headers: Headers = "",
+        /// The resource's `service.name`.
+        otel_service_name: String = "kraal",
+        /// Its `service.version`.
+        otel_service_version: String = "",
+        /// Its other attributes, as `key=value,…`.
+        otel_resource_attributes: Pairs = "",
+        /// `always_on`, `always_off` or `traceidratio`, each also with `parentbased_` before it.
+        otel_traces_sampler: Sampling = "parentbased_traceidratio",
+        /// The ratio, from 0 to 1.
+        otel_traces_sampler_arg: Ratio = "1",
+        /// How many spans may wait for the collector. More are dropped.
+        otel_bsp_max_queue_size: Count = "2048",
+        /// Also make spans of PHP's queries, and of `oxphp_apm_start()`.
+        otel_apm_enabled: Switch = "false",
+        /// A query that takes this long is marked as slow.
+        otel_apm_slow_query_ms: Count<0> = "100",
+        /// Record the values that a statement is executed with.
+        otel_apm_db_capture_params_enabled: Switch = "false",
+        /// The length of an exception's stack trace; 0 for that of any text.
+        otel_apm_stacktrace_max_bytes: Count<0> = "8192",
+        /// The same for its message.
+        otel_apm_message_max_bytes: Count<0> = "4096",
+    }
+}
+
+impl Traces {
+    pub(super) fn read_if_on(written: &Node, problems: &mut Problems) -> Self {
+        let mut switch = |key| read_key::<Switch>(written, key, "false", problems);
+        let (trace_context, otel_enabled) = (switch("trace_context"), switch("otel_enabled"));
+        if otel_enabled {
+            Self { trace_context: true, ..Self::read(written, problems) }
+        } else {
+            Self { trace_context, ..Self::defaults() }
+        }
+    }
+
+    pub fn sampler(&self) -> Sampler {
+        let Sampling { follows_parent, fixed_ratio } = self.otel_traces_sampler;
+        let own = Sampler::TraceIdRatioBased(fixed_ratio.unwrap_or(self.otel_traces_sampler_arg));
+        if follows_parent { Sampler::ParentBased(Box::new(own)) } else { own }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Protocol {
+    Grpc,
+    Http,
+}
+
+impl Scalar for Protocol {
+    type Value = Self;
+
+    fn parse(text: &str) -> Result<Self> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "grpc" => Ok(Self::Grpc),
+            "http/protobuf" => Ok(Self::Http),
+            _ => bail!("write `grpc` or `http/protobuf`"),
+        }
+    }
+}
+
+pub struct Endpoint;
+
+impl Scalar for Endpoint {
+    type Value = Uri;
+
+    fn parse(text: &str) -> Result<Uri> {
+        let url = text.trim().parse::<Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
+        url.context("write a URL like `http://collector:4317`")
+    }
+}
+
+pub struct Pairs;
+
+impl Scalar for Pairs {
+    type Value = Vec<(String, String)>;
+    const TYPES: &[&str] = &["array", "string"];
+
+    fn parse(text: &str) -> Result<Self::Value> {
+        let pair = |item: &str| {
+            let (key, value) = item.split_once('=').context("write `key=value`, with commas between")?;
+            Ok((key.trim().to_owned(), percent_decode_str(value.trim()).decode_utf8_lossy().into_owned()))
+        };
+        text.split(',').filter(|item| !item.trim().is_empty()).map(pair).collect()
+    }
+}
+
+pub struct Headers;
+
+impl Scalar for Headers {
+    type Value = HeaderMap;
+    const TYPES: &[&str] = Pairs::TYPES;
+
+    fn parse(text: &str) -> Result<HeaderMap> {
+        let header = |(name, value): (String, String)| Ok((HeaderName::try_from(name)?, HeaderValue::try_from(value)?));
+        Pairs::parse(text)?.into_iter().map(header).collect()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Sampling {
+    follows_parent: bool,
+    fixed_ratio: Option<f64>,
+}
+
+impl Scalar for Sampling {
+    type Value = Self;
+
+    fn parse(text: &str) -> Result<Self> {
+        let text = text.trim().to_ascii_lowercase();
+        let own = text.strip_prefix("parentbased_");
+        let fixed_ratio = match own.unwrap_or(&text) {
+            "always_on" => Some(1.0),
+            "always_off" => Some(0.0),
+            "traceidratio" => None,
+            _ => bail!("write `always_on`, `always_off` or `traceidratio`, with or without `parentbased_` before it"),
+        };
+        Ok(Self { follows_parent: own.is_some(), fixed_ratio })
+    }
+}
+
+pub struct Ratio;
+
+impl Scalar for Ratio {
+    type Value = f64;
+    const TYPES: &[&str] = &["number", "string"];
+
+    fn parse(text: &str) -> Result<f64> {
+        let ratio = text.trim().parse::<f64>().ok().filter(|ratio| !ratio.is_nan());
+        ratio.map(|ratio| ratio.clamp(0.0, 1.0)).context("write a number from 0 to 1")
+    }
+}
