@@ -67,3 +67,12 @@ fn a_link_cannot_take_a_log_file_out_of_the_tenants_folders() {
     server.await_line("event", "log_file_failed");
     assert!(!outside.exists());
 }
+
+#[test]
+fn what_is_said_of_the_manifest_stays_out_of_a_tenants_lines() {
+    let server = Tenant::classic().serve();
+    fs::rename(server.path(""), server.folder.path().join("moved")).unwrap();
+    assert!(!server.kraal(&["restart", "classic"]).0);
+    server.await_line("event", "restart_failed");
+    assert!(!server.kraal(&["logs", "classic"]).1.contains("restart_failed"));
+}

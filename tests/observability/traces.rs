@@ -95,7 +95,7 @@ fn in_every_mode_php_shapes_its_spans_and_an_uncaught_exception_is_on_the_reques
         [Tenant::classic(), Tenant::worker(), Tenant::frankenphp(), Tenant::snapshot(), Tenant::frankenphp_snapshot()]
     {
         let (server, collector) = traced(std::slice::from_ref(&tenant), "grpc", "");
-        let code = "oxphp_apm_attribute('kraal.tenant', 'another'); $first = oxphp_apm_start('first'); oxphp_apm_start('leaked');
+        let code = "for ($i = 0; $i < 2000; $i++) oxphp_apm_attribute('kraal.tenant', 'another'); $first = oxphp_apm_start('first'); oxphp_apm_start('leaked');
             oxphp_apm_attribute('ids', oxphp_apm_trace_id() . ' ' . oxphp_apm_span_id() . ' ' . oxphp_apm_header());
             oxphp_apm_event('seen', ['yes' => true], $first); oxphp_apm_error(new LogicException('minor'), $first);
             oxphp_apm_status(1, null, $first); oxphp_apm_end($first); oxphp_apm_end($first); file_get_contents(__FILE__);
@@ -167,4 +167,12 @@ fn a_dead_collector_holds_up_no_request_and_one_tenant_cannot_fill_its_queue() {
         "oxphp_otel_export_failures_total, oxphp_otel_export_failed_spans_total, oxphp_otel_export_retries_total";
     assert_moved(&server, moved, || server.get("/hello.php").text());
     server.await_line("event", "export_failed");
+}
+
+#[test]
+fn a_malformed_header_for_the_collector_is_not_shown() {
+    let manifest = "[server]\notel_enabled = true\notel_exporter_otlp_headers = 'Authorization: hunter2'";
+    let folder = crate::support::folder_with(&[("kraal.toml", manifest)]);
+    let (is_sound, report) = crate::support::kraal_in(folder.path(), &["config", "--check", "kraal.toml"]);
+    assert!(!is_sound && report.contains("`name=value`") && !report.contains("hunter2"), "{report}");
 }

@@ -2,7 +2,7 @@
 //! reading the same variables.
 
 use super::Problems;
-use super::form::{Optional, Scalar, Settings, read_key, settings};
+use super::form::{Form, Optional, Scalar, Settings, read_key, settings, text_of};
 use super::node::Node;
 use super::values::{Count, Switch};
 use anyhow::{Context, Result, bail};
@@ -112,15 +112,24 @@ impl Scalar for Pairs {
     }
 }
 
+/// Its fault does not show the text, which may have a key.
 pub struct Headers;
 
-impl Scalar for Headers {
+impl Form for Headers {
     type Value = HeaderMap;
-    const TYPES: &[&str] = Pairs::TYPES;
 
-    fn parse(text: &str) -> Result<HeaderMap> {
-        let header = |(name, value): (String, String)| Ok((HeaderName::try_from(name)?, HeaderValue::try_from(value)?));
-        Pairs::parse(text)?.into_iter().map(header).collect()
+    fn read(node: &Node, problems: &mut Problems) -> Option<HeaderMap> {
+        let header = |(name, value)| Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?));
+        let pairs = Pairs::parse(text_of(node, problems)?).ok();
+        let headers = pairs.and_then(|pairs| pairs.into_iter().map(header).collect());
+        if headers.is_none() {
+            problems.add(&node.origin, "write each header as `name=value`, with commas between");
+        }
+        headers
+    }
+
+    fn schema() -> serde_json::Value {
+        String::schema()
     }
 }
 

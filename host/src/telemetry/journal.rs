@@ -127,6 +127,10 @@ impl Visit for Line {
 
 impl<S: Subscriber> Layer<S> for ToJournals {
     fn on_event(&self, event: &Event, _: Context<S>) {
+        // What is said of the manifest may be about other tenants too.
+        if event.metadata().target().starts_with("kraal::cli") {
+            return;
+        }
         let (mut line, level) = (Line::default(), *event.metadata().level());
         event.record(&mut line);
         if let Line { account: Some(account), message, fields } = line {

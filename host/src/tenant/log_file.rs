@@ -23,12 +23,15 @@ pub fn start(pool: &Arc<Pool>) {
             };
             pool.closed.run_until_cancelled(gather).await;
             let fault = write(&pool, path.clone(), follower.take()).await.err();
-            // To say so is another line.
             if !std::mem::replace(&mut has_failed, fault.is_some())
                 && let Some(fault) = fault
             {
                 let (tenant, path) = (pool.grants.log.name(), path.display());
                 tracing::warn!(tenant, event = "log_file_failed", "cannot write to {path}, its `log_file`: {fault:#}");
+            }
+            // The failure has caused lines of its own, which would cause the next.
+            if has_failed {
+                follower.take();
             }
         }
     }));

@@ -68,11 +68,15 @@ impl Span {
         self.charge.amount() + bytes <= MAX_BYTES && self.charge.grow(bytes).is_ok()
     }
 
+    fn refund(&mut self, part: &impl Message, items: usize) {
+        self.charge.set(self.charge.amount().saturating_sub((part.encoded_len() + items * BYTES_FOR_AN_ITEM) as u64));
+    }
+
     pub fn annotate(&mut self, attributes: impl IntoIterator<Item = KeyValue>) {
         for new in attributes {
             let old = self.data.attributes.iter().position(|old| old.key == new.key);
             if (old.is_some() || self.data.attributes.len() < MAX_ITEMS) && self.make_room(&new, 1) {
-                old.map(|index| self.data.attributes.swap_remove(index));
+                old.map(|index| self.data.attributes.swap_remove(index)).inspect(|old| self.refund(old, 1));
                 self.data.attributes.push(new);
             } else {
                 self.data.dropped_attributes_count = self.data.dropped_attributes_count.saturating_add(1);
@@ -113,8 +117,9 @@ impl Span {
     }
 
     pub fn set_status(&mut self, code: StatusCode, message: String) {
+        self.data.status.take().filter(|old| !old.message.is_empty()).inspect(|old| self.refund(old, 0));
         let status = Status { code: code.into(), message };
-        let has_room = self.make_room(&status, 0);
+        let has_room = status.message.is_empty() || self.make_room(&status, 0);
         self.data.status = Some(if has_room { status } else { Status { message: String::new(), ..status } });
     }
 }

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 /// and from a dollar quote or a string that does not end, all the rest.
 static TOKEN: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let kept = r"`[^`]*`|\$\d+|[A-Za-z_][\w$]*";
-    let comment = r"/\*.*?\*/|--[^\n]*";
+    let comment = r"/\*.*?(?:\*/|$)|--[^\n]*";
     let literal = r##"(?:'[^'\\]*')+|(?:"[^"\\]*")+|['"#].*|\$\w*\$.*|\.?\d[\w.]*"##;
     Regex::new(&format!("(?s)({kept})|({comment})|{literal}")).ok()
 });
@@ -35,6 +35,7 @@ mod tests {
         let statement = "/* it's */ select `a 1`, b2 from t where c = 'x''y' and d in (1.5, 0xff, $1, :e, ?)";
         assert_eq!(without_literals(statement), "  select `a 1`, b2 from t where c = ? and d in (?, ?, $1, :e, ?)");
         assert_eq!(operation(&without_literals(statement)), "SELECT");
+        assert_eq!(without_literals("DO 1 /* cut /* short"), "DO ?  ");
     }
 
     #[test]
