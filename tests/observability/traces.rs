@@ -91,9 +91,7 @@ fn by_both_protocols_overlapping_requests_of_one_worker_keep_their_spans_apart()
 
 #[test]
 fn in_every_mode_php_shapes_its_spans_and_an_uncaught_exception_is_on_the_requests() {
-    for tenant in
-        [Tenant::classic(), Tenant::worker(), Tenant::frankenphp(), Tenant::snapshot(), Tenant::frankenphp_snapshot()]
-    {
+    for tenant in Tenant::of_each_kind() {
         let (server, collector) = traced(std::slice::from_ref(&tenant), "grpc", "");
         let code = "for ($i = 0; $i < 2000; $i++) oxphp_apm_attribute('kraal.tenant', 'another'); $first = oxphp_apm_start('first'); oxphp_apm_start('leaked');
             oxphp_apm_attribute('ids', oxphp_apm_trace_id() . ' ' . oxphp_apm_span_id() . ' ' . oxphp_apm_header());

@@ -49,6 +49,10 @@ impl Tenant {
         Self::of_site("frankenphp-snapshot").with("mode = 'snapshot'\nentry = 'frankenphp.php'")
     }
 
+    pub fn of_each_kind() -> [Self; 5] {
+        [Self::classic(), Self::worker(), Self::frankenphp(), Self::snapshot(), Self::frankenphp_snapshot()]
+    }
+
     pub fn name(&self) -> &'static str {
         self.name
     }
@@ -69,9 +73,7 @@ impl Tenant {
 
 /// Runs a test on a tenant of each kind, with one instance and these keys.
 pub fn in_every_mode(keys: &str, test: impl Fn(&Server)) {
-    for tenant in
-        [Tenant::classic(), Tenant::worker(), Tenant::frankenphp(), Tenant::snapshot(), Tenant::frankenphp_snapshot()]
-    {
+    for tenant in Tenant::of_each_kind() {
         println!("as {}", tenant.name);
         test(&tenant.with("workers = 1").with(keys).serve());
     }

@@ -193,7 +193,8 @@ impl process::Host for State {
 
     fn fatal_error(&mut self, kind: String, message: Vec<u8>, file: Vec<u8>, line: u32) {
         self.grants.account.count(Counter::FatalErrors);
-        self.trace_fatal_error(&text(kind.as_bytes()), &text(&message), &text(&file), line);
+        let [kind, message, file] = [kind.as_bytes(), &message, &file].map(text);
+        self.trace_fatal_error(&kind, &message, &file, line);
         if let Ok(exchange) = self.tasks.exchange() {
             exchange.response.mark_failed();
         }
@@ -201,11 +202,10 @@ impl process::Host for State {
             self.grants.log,
             ERROR,
             event = "php_fatal_error",
-            php_error_type = text(kind.as_bytes()),
-            php_file = text(&file),
+            php_error_type = kind,
+            php_file = file,
             php_line = line,
-            "{}",
-            text(&message)
+            "{message}"
         );
     }
 

@@ -12,8 +12,7 @@ impl Server {
             sites.named(name)?.tenant.report(&mut sheet);
             return sheet.into_text().ok();
         }
-        let is_shown =
-            |tenant: &crate::tenant::Tenant| !self.has_manifest || tenant.is_active() || tenant.is_out_of_order();
+        let is_shown = |tenant: &crate::tenant::Tenant| !self.has_manifest || tenant.is_worth_showing();
         let shown = Vec::from_iter(sites.all().map(|site| &site.tenant).filter(|tenant| is_shown(tenant)));
         let (stalls, is_stalled) = (self.stalls.count.load(Relaxed), self.stalls.is_now.load(Relaxed));
         sheet.counter("oxphp_accept_stalls_total", "Times that all of max_connections were open.", &[], stalls as f64);

@@ -60,10 +60,10 @@ impl TenantLog {
         };
         if offered > rate && self.lines_a_second.is_some() {
             self.account.add(Counter::Refusals, "limits.log_rate", 1);
-        }
-        if offered == rate + 1 && self.lines_a_second.is_some() {
-            let (event, limit) = ("limit_reached", "limits.log_rate");
-            tracing::warn!(tenant = self.name(), event, limit, "dropping log lines for the rest of this second");
+            if offered == rate + 1 {
+                let (event, limit) = ("limit_reached", "limits.log_rate");
+                tracing::warn!(tenant = self.name(), event, limit, "dropping log lines for the rest of this second");
+            }
         }
         offered <= rate
     }

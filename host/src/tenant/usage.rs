@@ -18,8 +18,9 @@ pub struct Usage {
 }
 
 impl Tenant {
-    pub fn is_active(&self) -> bool {
-        self.grants.instances.used() > 0 || self.grants.account.was_active_within(IDLE_AFTER)
+    /// In a scrape, and in the status.
+    pub fn is_worth_showing(&self) -> bool {
+        self.grants.instances.used() > 0 || self.grants.account.was_active_within(IDLE_AFTER) || self.is_out_of_order()
     }
 
     pub fn usage(&self) -> Vec<Usage> {

@@ -32,6 +32,10 @@ pub fn attribute(key: impl Into<String>, value: impl Into<opentelemetry::Value>)
     KeyValue { key: key.into(), value: Some(value.into().into()), ..KeyValue::default() }
 }
 
+fn cost(part: &impl Message, items: usize) -> u64 {
+    (part.encoded_len() + items * BYTES_FOR_AN_ITEM) as u64
+}
+
 fn nanoseconds(time: Duration) -> u64 {
     time.as_nanos().try_into().unwrap_or(0)
 }
@@ -64,12 +68,12 @@ impl Span {
     }
 
     fn make_room(&mut self, part: &impl Message, items: usize) -> bool {
-        let bytes = (part.encoded_len() + items * BYTES_FOR_AN_ITEM) as u64;
+        let bytes = cost(part, items);
         self.charge.amount() + bytes <= MAX_BYTES && self.charge.grow(bytes).is_ok()
     }
 
     fn refund(&mut self, part: &impl Message, items: usize) {
-        self.charge.set(self.charge.amount().saturating_sub((part.encoded_len() + items * BYTES_FOR_AN_ITEM) as u64));
+        self.charge.set(self.charge.amount().saturating_sub(cost(part, items)));
     }
 
     pub fn annotate(&mut self, attributes: impl IntoIterator<Item = KeyValue>) {

@@ -47,7 +47,7 @@ impl Server {
     pub fn status(&self) -> Status {
         let sites = self.sites();
         let rank = |site: &Site| (site.tenant.is_out_of_order(), site.tenant.grants.account.load());
-        let shown = sites.all().filter(|site| site.tenant.is_active() || site.tenant.is_out_of_order());
+        let shown = sites.all().filter(|site| site.tenant.is_worth_showing());
         let mut shown = Vec::from_iter(shown.map(|site| (rank(site), site)));
         shown.sort_by(|(one, _), (other, _)| other.0.cmp(&one.0).then(other.1.total_cmp(&one.1)));
         Status {
