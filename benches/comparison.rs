@@ -22,10 +22,14 @@ impl Contender {
     }
 }
 
-/// It runs a copy of the program, or the servers of one comparison would share the cost of its pages.
 pub fn own_kraal(folder: TempDir, manifest: &str) -> Server {
+    serve_copy(KRAAL, folder, manifest)
+}
+
+/// It runs a copy of the program, or the servers of one comparison would share the cost of its pages.
+pub fn serve_copy(original: &str, folder: TempDir, manifest: &str) -> Server {
     let program = folder.path().join("kraal");
-    std::fs::copy(KRAAL, &program).unwrap();
+    std::fs::copy(original, &program).unwrap();
     std::fs::write(folder.path().join("kraal.toml"), manifest).unwrap();
     Server::start_as(
         Command::new(program).args(["serve", "--user", &own_user(), "kraal.toml"]),

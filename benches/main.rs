@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used, reason = "a benchmark that cannot run should stop")]
 
 mod applications;
+mod baseline;
 mod chart;
 mod comparison;
 mod density;
@@ -19,7 +20,7 @@ mod peer;
 mod support;
 mod tasks;
 
-use comparison::{Contender, compare, own_kraal};
+use comparison::{Contender, compare, serve_copy};
 use load::Target;
 use peer::Fpm;
 use std::time::{Duration, Instant};
@@ -27,7 +28,7 @@ use support::process::copy_folder;
 use support::services::keys_for;
 use support::{Server, checkout, eventually, mocks};
 
-const BENCHMARKS: [(&str, fn()); 14] = [
+const BENCHMARKS: [(&str, fn()); 15] = [
     ("pages", pages),
     ("frameworks", applications::frameworks),
     ("wordpress", applications::wordpress),
@@ -39,6 +40,7 @@ const BENCHMARKS: [(&str, fn()); 14] = [
     ("neighbours", neighbours::run),
     ("density", density::run),
     ("scrape", density::scrape),
+    ("baseline", baseline::run),
     ("files", front::files),
     ("overload", front::overload),
     ("stop", front::stop),
@@ -58,6 +60,10 @@ fn main() {
 
 /// Serves `benches/site` as the tenants `classic` and `worker`.
 fn kraal(workers: usize, keys: &str) -> Server {
+    build_of_kraal(support::KRAAL, workers, keys)
+}
+
+fn build_of_kraal(program: &str, workers: usize, keys: &str) -> Server {
     let folder = tempfile::tempdir().unwrap();
     copy_folder(&checkout().join("benches/site"), &folder.path().join("site"));
     let tenant = |name: &str, mode: &str| {
@@ -70,7 +76,7 @@ fn kraal(workers: usize, keys: &str) -> Server {
     let manifest = "defaults.limits.cpu = 64\nserver.max_connections = 20000\n".to_owned()
         + &tenant("classic", "")
         + &tenant("worker", "mode = 'worker'\nentry = 'worker.php'\nruntime_hooks = 'all'");
-    own_kraal(folder, &manifest)
+    serve_copy(program, folder, &manifest)
 }
 
 fn pages() {

@@ -2,6 +2,7 @@
 //
 // Each starts on a borrowed stack, so none may have a frame: see task/stack.h.
 #include "extension/apm/apm.h"
+#include "extension/calls/profiler.h"
 #include "extension/extension.h"
 #include "host.h"
 #include "sapi/sapi.h"
@@ -33,14 +34,25 @@ static void start(void) {
     has_started = true;
 }
 
-EXPORT("layout") uintptr_t *export_layout(uint32_t pages) {
-    static uintptr_t lists[4];
+// The memory has no data yet, so nothing here can come from an initialiser.
+EXPORT("layout") volatile uintptr_t *export_layout(uint32_t pages) {
+    static volatile uintptr_t result[13];
     if (pages > __builtin_wasm_memory_size(0)) __builtin_wasm_memory_grow(0, pages - __builtin_wasm_memory_size(0));
-    lists[0] = 0;
-    lists[1] = __builtin_wasm_memory_size(0) << 16;
-    lists[2] = (uintptr_t)&EG(vm_interrupt);
-    lists[3] = 1;
-    return lists;
+    volatile uintptr_t *field = result;
+    *field++ = 0;
+    *field++ = __builtin_wasm_memory_size(0) << 16;
+    *field++ = (uintptr_t)&EG(vm_interrupt);
+    *field++ = 1;
+    *field++ = (uintptr_t)&EG(current_execute_data);
+    *field++ = offsetof(zend_execute_data, prev_execute_data);
+    *field++ = offsetof(zend_execute_data, func);
+    *field++ = offsetof(zend_execute_data, opline);
+    *field++ = offsetof(zend_op, lineno);
+    *field++ = offsetof(zend_op_array, type);
+    *field++ = offsetof(zend_op_array, function_name);
+    *field++ = offsetof(zend_op_array, filename);
+    *field++ = offsetof(zend_string, val);
+    return result;
 }
 
 EXPORT("[async-lift-stackful]run") void export_run(void) {
@@ -75,7 +87,9 @@ static void take_settings(void) {
     } else {
         readiness = server_start() ? ONE_REQUEST_AT_A_TIME : FAILED;
     }
-    if (readiness == ONE_REQUEST_AT_A_TIME) apm_install();
+    if (readiness != ONE_REQUEST_AT_A_TIME) return;
+    apm_install();
+    profiler_install();
 }
 
 static host_scripts_list_bytes_t scripts;

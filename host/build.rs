@@ -3,9 +3,11 @@
 #[path = "src/runtime/features.rs"]
 mod features;
 
-use anyhow::Result;
-use php_wasm_build::{Cache, Inputs};
+use anyhow::{Context, Result};
+use php_wasm_build::{Cache, Guest, Inputs};
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::Write;
+use std::path::Path;
 use std::{env, fs};
 use wasmtime::Engine;
 
@@ -34,6 +36,28 @@ fn main() -> Result<()> {
     fs::copy(compiled.join("guest.cwasm"), out.join("guest.cwasm"))?;
     fs::copy(&guest.blank_image, out.join("blank-image"))?;
     fs::copy(&guest.constant_bytes, out.join("constant-bytes"))?;
+    let modules = Inputs::new().file(&guest.component)?.file(&guest.command)?;
+    let packed = cache.step("exported", &modules, |folder| pack(&guest, &folder.join("modules.zst")))?;
+    fs::copy(packed.join("modules.zst"), out.join("modules.zst"))?;
+    println!("cargo::rustc-env=COMPONENT_BYTES={}", guest.component.metadata()?.len());
+    println!("cargo::rustc-env=PHP_VERSION={}", php_wasm_build::PHP_VERSION);
+    println!("cargo::rustc-env=WASMTIME_VERSION={}", wasmtime_version()?);
     println!("cargo::rustc-env=GUEST_BUILD={}", code.file(&guest.blank_image)?.hash());
     Ok(())
+}
+
+/// Both modules, for `kraal guest export`. The blank image has most of their data, and so serves as the dictionary.
+fn pack(guest: &Guest, path: &Path) -> Result<()> {
+    let image = fs::read(&guest.blank_image)?;
+    let mut packer = zstd::Encoder::with_ref_prefix(fs::File::create(path)?, 6, &image)?;
+    packer.long_distance_matching(true)?;
+    packer.window_log(27)?;
+    packer.write_all(&[fs::read(&guest.component)?, fs::read(&guest.command)?].concat())?;
+    Ok(packer.finish().map(drop)?)
+}
+
+/// The crate does not say, but the workspace pins it.
+fn wasmtime_version() -> Result<&'static str> {
+    let pin = include_str!("../Cargo.toml").split_once("wasmtime = { version = \"=");
+    pin.and_then(|(_, rest)| rest.split('"').next()).context("Wasmtime is not pinned")
 }

@@ -80,6 +80,9 @@ namespace {
 
     /** The header `traceparent`, for a call to another service. */
     function oxphp_apm_header(): string {}
+
+    /** From now on, this attribute runs around the calls of what it is on. */
+    function oxphp_register_decorator(string $class): bool {}
 }
 
 namespace OxPHP\Server {
@@ -656,5 +659,151 @@ namespace OxPHP\Shared\Pool {
         public function size(): int {}
         public function maxSize(): int {}
         public function utilization(): float {}
+    }
+}
+
+namespace OxPHP\Decorator {
+    interface AttributeInterface
+    {
+        public function before(Context $ctx): void;
+        public function after(Context $ctx): void;
+    }
+
+    /**
+     * One call. What does not apply to it is empty, or 0.
+     *
+     * @strict-properties
+     * @not-serializable
+     */
+    final class Context
+    {
+        public readonly string $target;
+        public readonly string $class;
+        public readonly string $method;
+        public readonly string $function;
+        public readonly string $requestId;
+        public readonly string $traceId;
+        public readonly int $objectId;
+
+        private function __construct() {}
+
+        /** @return mixed[] */
+        public function getParams(): array {}
+
+        public function getResult(): mixed {}
+        public function hasResult(): bool {}
+    }
+
+    class RejectedException extends \Exception {}
+    class StackOverflowException extends \Exception {}
+}
+
+// An attribute's number says what it is for: 6 is functions and methods, 7 classes too, and 71 more than once.
+namespace OxPHP\Apm {
+    /**
+     * Makes a span of each call.
+     *
+     * @strict-properties
+     */
+    #[\Attribute(6)]
+    final class Trace
+    {
+        public readonly ?string $name;
+
+        public function __construct(?string $name = null) {}
+    }
+}
+
+namespace OxPHP\Profile {
+    /** Profiles the rest of the request, and drops what has been recorded of it. */
+    function start(): void {}
+
+    function stop(): void {}
+    function pause(): void {}
+    function resume(): void {}
+    function is_active(): bool {}
+    function mark(string $label, ?array $attrs = null): void {}
+    function metric(string $name, float $value): void {}
+
+    /**
+     * Records a method although its class is excluded.
+     *
+     * @strict-properties
+     */
+    #[\Attribute(7)]
+    final class Profile {}
+
+    /**
+     * What it calls is put down to its caller.
+     *
+     * @strict-properties
+     */
+    #[\Attribute(7)]
+    final class Exclude {}
+
+    /**
+     * Adds a note to each call.
+     *
+     * @strict-properties
+     */
+    #[\Attribute(71)]
+    final class Tag
+    {
+        public readonly string $key;
+        public readonly string $value;
+
+        public function __construct(string $key, string $value) {}
+    }
+
+    /**
+     * Records this part of the calls.
+     *
+     * @strict-properties
+     */
+    #[\Attribute(6)]
+    final class Sample
+    {
+        public readonly float $rate;
+
+        public function __construct(float $rate) {}
+    }
+
+    /**
+     * Adds a mark as each call starts.
+     *
+     * @strict-properties
+     */
+    #[\Attribute(6)]
+    final class Mark
+    {
+        public readonly ?string $label;
+
+        public function __construct(?string $label = null) {}
+    }
+
+    /**
+     * Adds a note to a call that takes this long.
+     *
+     * @strict-properties
+     */
+    #[\Attribute(6)]
+    final class SlowThreshold
+    {
+        public readonly int $ms;
+
+        public function __construct(int $ms) {}
+    }
+
+    /**
+     * Adds a note to a call that leaves the heap this much larger.
+     *
+     * @strict-properties
+     */
+    #[\Attribute(6)]
+    final class MemoryThreshold
+    {
+        public readonly int $kb;
+
+        public function __construct(int $kb) {}
     }
 }

@@ -7,9 +7,21 @@ use regex_lite::Regex;
 use std::fs;
 use std::process::Command;
 
-const SCRIPTS: [&str; 13] = [
-    "Async", "Atomic", "Channel", "Counter", "Flag", "Map", "Mutex", "Once", "Pool", "closures", "values", "Registry",
+const SCRIPTS: [&str; 14] = [
+    "Async",
+    "Atomic",
+    "Channel",
+    "Counter",
+    "Flag",
+    "Map",
+    "Mutex",
+    "Once",
+    "Pool",
+    "closures",
+    "values",
+    "Registry",
     "Server",
+    "Decorator",
 ];
 
 fn read(path: &str) -> String {
@@ -61,9 +73,10 @@ fn each_method_is_called_by_the_tests_of_its_class() {
     assert!(methods.len() > 200);
     for (line, [part, name]) in methods {
         let own = format!("tests/fixtures/site/api/{part}.php");
-        let is_phps = ["__construct", "cases", "from", "tryFrom"].contains(&name);
+        let is_called_for_us =
+            ["__construct", "cases", "from", "tryFrom"].contains(&name) || line.contains("AttributeInterface::");
         assert!(
-            is_phps || {
+            is_called_for_us || {
                 let tests = read(if part == "Http" { "tests/request_object.rs" } else { &own });
                 tests.contains(&format!("->{name}(")) || tests.contains(&format!("::{name}("))
             },

@@ -100,7 +100,8 @@ fn the_manual_names_every_key_of_the_schema() {
     }
     let schema = serde_json::from_str(&kraal_in(&checkout(), &["config", "--schema"]).1).unwrap();
     let page = |name| fs::read_to_string(checkout().join(format!("docs/{name}.md"))).unwrap().to_lowercase();
-    let manual = ["configuration", "variables", "http", "tls", "applications", "tracing"].map(page).concat();
+    let manual =
+        ["configuration", "variables", "http", "tls", "applications", "tracing", "profiling"].map(page).concat();
     let is_named = |key: &&str| {
         [format!("`{key}`"), format!("{key} = "), format!("[{key}")].iter().any(|form| manual.contains(form))
     };

@@ -33,6 +33,8 @@ fn withstand(trouble: impl FnOnce(&Server)) {
     let variables = [
         ("KRAAL_GUEST", GUEST.to_str().unwrap()),
         ("RESOLVERS", &resolver),
+        ("PROFILER_ENABLED", "1"),
+        ("PROFILER_AUTH_TOKEN", "token"),
         ("OTEL_ENABLED", "1"),
         ("OTEL_APM_ENABLED", "1"),
         ("OTEL_EXPORTER_OTLP_ENDPOINT", &collector),
@@ -108,6 +110,7 @@ fn each_flood_meets_its_limit() {
         ("staged", "limit", "limits.memory"),
         ("promises", "limit", "limits.memory"),
         ("spans", "message", "to keep a span"),
+        ("profile", "message", "a profile lacks its later calls"),
         ("spin", "message", "did not stop at its time limit"),
         ("hang", "event", "instance_lost"),
         ("recursion", "message", "call stack exhausted"),

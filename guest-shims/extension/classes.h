@@ -24,6 +24,18 @@
     CLASS(Http_Exception, NoActiveRequestException, spl_ce_RuntimeException)       \
     CLASS(Http_Exception, AsyncContextException, classes.NoActiveRequestException) \
     CLASS(Http_Exception, WorkerIdleException, classes.NoActiveRequestException)   \
+    CLASS(Decorator, AttributeInterface)                                           \
+    CLASS(Decorator, Context)                                                      \
+    CLASS(Decorator, RejectedException, zend_ce_exception)                         \
+    CLASS(Decorator, StackOverflowException, zend_ce_exception)                    \
+    CLASS(Apm, Trace)                                                              \
+    CLASS(Profile, Profile)                                                        \
+    CLASS(Profile, Exclude)                                                        \
+    CLASS(Profile, Tag)                                                            \
+    CLASS(Profile, Sample)                                                         \
+    CLASS(Profile, Mark)                                                           \
+    CLASS(Profile, SlowThreshold)                                                  \
+    CLASS(Profile, MemoryThreshold)                                                \
     CLASS(Shared, Shareable)
 
 // These are not there if shared state is off.

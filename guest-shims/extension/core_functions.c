@@ -45,13 +45,18 @@ PHP_FUNCTION(oxphp_superglobals_enabled) {
     RETURN_BOOL(settings.superglobals);
 }
 
-PHP_FUNCTION(oxphp_request_id) {
-    TAKE_NOTHING();
-    if (!has_client()) RETURN_EMPTY_STRING();
+zend_string *current_request_id(void) {
+    if (!has_client()) return ZSTR_EMPTY_ALLOC();
     host_string_t id;
     host_http_request_id(&id);
-    RETVAL_STRINGL((char *)id.ptr, id.len);
+    zend_string *text = zend_string_init((char *)id.ptr, id.len, false);
     host_string_free(&id);
+    return text;
+}
+
+PHP_FUNCTION(oxphp_request_id) {
+    TAKE_NOTHING();
+    RETURN_STR(current_request_id());
 }
 
 PHP_FUNCTION(oxphp_server_info) {

@@ -12,6 +12,9 @@ extern zend_module_entry apcu_module_entry;
 // The functions of other servers. Applications take their presence to mean that there is a client.
 extern const zend_function_entry server_functions[];
 
+// Empty outside a request.
+zend_string *current_request_id(void);
+
 // Completes the response, with what the output buffers hold. False if there is none to complete.
 bool finish_response(void);
 

@@ -1,4 +1,5 @@
 // The extension `oxphp_sapi`: its classes and functions, with the signatures that the build has made from the stub.
+#include "extension/calls/decorators.h"
 #include "extension/crossing/handles.h"
 #include "extension/crossing/origins.h"
 #include "extension/crossing/sources.h"
@@ -6,6 +7,7 @@
 #include "extension/record.h"
 #include "extension/shared/depots.h"
 #include <ext/json/php_json.h>
+#include <zend_attributes.h>
 #include <zend_enum.h>
 #include <zend_interfaces.h>
 
@@ -17,8 +19,8 @@ struct classes classes;
 
 static zend_result start_module(int, int) {
     CLASSES(REGISTER)
-    zend_class_entry *const records[] = {classes.Worker, classes.Request, classes.UploadedFile, classes.Session,
-                                         classes.Attributes};
+    zend_class_entry *const records[] = {classes.Worker,  classes.Request,    classes.UploadedFile,
+                                         classes.Session, classes.Attributes, classes.Context};
     for (size_t i = 0; i < sizeof records / sizeof *records; i++) record_adopt(records[i]);
     if (!settings.lacks_shared_state) {
         SHARED_CLASSES(REGISTER)
@@ -29,11 +31,19 @@ static zend_result start_module(int, int) {
     handles_install();
     origins_install();
     worker_class_note_start();
+    request_hooks = (struct request_hooks){.begin = calls_begin, .tidy_up = depots_tidy_up, .end = calls_end};
+    return SUCCESS;
+}
+
+static zend_result begin_script(int, int) {
+    calls_begin();
     return SUCCESS;
 }
 
 static zend_result end_script(int, int) {
     depots_close();
+    calls_end();
+    decorators_forget();
     sources_forget();
     worker_class_forget_instance();
     return SUCCESS;
@@ -57,6 +67,7 @@ zend_module_entry oxphp_sapi_module_entry = {
     .name = "oxphp_sapi",
     .functions = ext_functions,
     .module_startup_func = start_module,
+    .request_startup_func = begin_script,
     .request_shutdown_func = end_script,
     .version = KRAAL_VERSION,
     .build_id = ZEND_MODULE_BUILD_ID,

@@ -46,6 +46,11 @@ bool fail_with(host_types_error_t error) {
     return false;
 }
 
+host_types_error_t error_of(int number) {
+    const uint8_t *found = memchr(numbers, number, sizeof numbers);
+    return found ? found - numbers : HOST_TYPES_ERROR_IO;
+}
+
 size_t take_bytes(host_types_bytes_t *given, void *buffer, size_t capacity) {
     size_t length = given->len < capacity ? given->len : capacity;
     memcpy(buffer, given->ptr, length);

@@ -7,6 +7,9 @@
 // Sets errno, and gives false.
 bool fail_with(host_types_error_t error);
 
+// The other way.
+host_types_error_t error_of(int number);
+
 // Calls an import that does not wait, which must be given `&error`. On failure it sets errno and gives false.
 #define HOST(call)                  \
     ({                              \

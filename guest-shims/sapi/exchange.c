@@ -108,6 +108,7 @@ static void lose_client(struct exchange *exchange) {
 
 void exchange_write(struct exchange *exchange, const char *data, size_t length) {
     if (exchange->state == EXCHANGE_NO_CLIENT) write(STDOUT_FILENO, data, length);
+    if (exchange->state == EXCHANGE_OF_TASK) host_promises_note_output(length);
     if (exchange->state != EXCHANGE_OPEN) return;
     if (!exchange->output) exchange->output = pemalloc(OUTPUT_CAPACITY, true);
 

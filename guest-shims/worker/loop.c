@@ -99,7 +99,7 @@ static enum loop_result enter_snapshot(const struct handler *offered) {
         zend_fcc_dtor(&kept.callable);
         return loop_result;
     }
-    if (request_tidy_up) request_tidy_up();
+    request_hooks.tidy_up();
     kept = *offered;
     handler = &kept;
     snapshot_leave(offered->is_exclusive, prepare_for_requests);

@@ -26,6 +26,10 @@ ZEND_EXTERN_MODULE_GLOBALS(mbstring)
 // libc's locale by name, once PHP has changed it.
 extern char locale_name[160];
 
+// See extension/calls/calls.h.
+extern bool calls_are_watched;
+extern struct calls *calls;
+
 // A request starts with these zeroed.
 #define FRESH_PARTS(PART)                                                   \
     /* The executor. */                                                     \
@@ -44,6 +48,8 @@ extern char locale_name[160];
     PART(in_autoload, EG(in_autoload))                                      \
     PART(modified_ini, EG(modified_ini_directives))                         \
     PART(flags, EG(flags))                                                  \
+    PART(calls_are_watched, calls_are_watched)                              \
+    PART(calls, calls)                                                      \
     /* Errors. */                                                           \
     PART(exception, EG(exception))                                          \
     PART(previous_exception, EG(prev_exception))                            \

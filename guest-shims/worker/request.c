@@ -7,7 +7,7 @@
 #include <php_variables.h>
 
 struct request *current_request;
-void (*request_tidy_up)(void);
+struct request_hooks request_hooks;
 
 // By task id.
 static HashTable *in_flight;
@@ -71,6 +71,7 @@ static void start_up(void) {
     ZEND_HASH_FOREACH_END();
     session_module_entry.request_startup_func(MODULE_PERSISTENT, session_module_entry.module_number);
     PG(during_request_startup) = false;
+    request_hooks.begin();
 }
 
 static void call_handler(void) {
@@ -86,7 +87,11 @@ static void call_shutdown_functions(void) {
 }
 
 static void tidy_up(void) {
-    if (request_tidy_up) request_tidy_up();
+    request_hooks.tidy_up();
+}
+
+static void end_extension(void) {
+    request_hooks.end();
 }
 
 // Collecting after every request would cost more than many a request does. But one that was cut short has probably
@@ -135,6 +140,7 @@ static void (*const shutdown_steps[])(void) = {
     tidy_up,
     php_output_end_all,
     save_session,
+    end_extension,
     php_output_deactivate,
     release_globals,
     php_free_shutdown_functions,

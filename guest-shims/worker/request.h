@@ -52,8 +52,14 @@ extern struct request *current_request;
 struct request *request_in_flight(uint32_t id);
 uint32_t request_count_in_flight(void);
 
-// If it is set, it runs as each request ends, after its shutdown functions.
-extern void (*request_tidy_up)(void);
+// The extension sets these.
+extern struct request_hooks {
+    void (*begin)(void);
+    // After the request's shutdown functions, and before a snapshot is taken.
+    void (*tidy_up)(void);
+    // After its output and its session.
+    void (*end)(void);
+} request_hooks;
 
 void request_serve(struct request *request, const struct handler *handler);
 

@@ -6,6 +6,9 @@
 mod capability;
 mod cli;
 mod config;
+#[cfg(feature = "fuzz")]
+#[doc(hidden)]
+pub mod fuzz;
 mod http;
 mod runtime;
 mod telemetry;

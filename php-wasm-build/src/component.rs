@@ -2,6 +2,9 @@
 
 use anyhow::{Context, Result, bail};
 use std::path::Path;
+use wasi_preview1_component_adapter_provider::{
+    WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_COMMAND_ADAPTER,
+};
 use wasm_encoder::{Module, RawSection};
 use wasmparser::{DataKind, Operator, Parser, Payload};
 
@@ -56,6 +59,12 @@ fn component_of(mut module: Vec<u8>, wit: &Path) -> Result<Vec<u8>> {
         .module(&module)
         .context("the guest needs an import that wit/ lacks. If it is WASI's, a libc function wants a shim")?
         .encode()
+}
+
+/// A module of WASI preview 1 cannot have threads, which Fibers are. So it becomes a component, with the usual adapter.
+pub fn command_of(module: &[u8]) -> Result<Vec<u8>> {
+    let encoder = wit_component::ComponentEncoder::default().module(module)?;
+    encoder.adapter(WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_COMMAND_ADAPTER)?.encode()
 }
 
 /// The value of an expression that is one `i32.const`.

@@ -15,6 +15,7 @@ mod source;
 mod toolchain;
 
 pub use cache::{Cache, Inputs};
+pub use php::VERSION as PHP_VERSION;
 
 use anyhow::Result;
 use std::fs;
@@ -22,7 +23,7 @@ use std::path::{Path, PathBuf};
 use toolchain::Toolchain;
 
 /// The environment variables that a build reads.
-pub const VARIABLES: [&str; 2] = [cache::VARIABLE, toolchain::SDK_VARIABLE];
+pub const VARIABLES: [&str; 3] = [cache::VARIABLE, toolchain::SDK_VARIABLE, toolchain::DWARF_VARIABLE];
 
 /// The parts of the checkout that a build reads, beside this crate's code.
 pub const FOLDERS: [&str; 4] = ["guest-shims", "stubs", "wit", "php-wasm-build/patches"];
@@ -35,6 +36,8 @@ pub struct Guest {
     pub blank_image: PathBuf,
     /// A number, as text: how much of the memory's start is the same in every image.
     pub constant_bytes: PathBuf,
+    /// PHP's command line as a component of WASI 0.2, with its memory.
+    pub command: PathBuf,
 }
 
 /// The root of the checkout that this crate was compiled in.
@@ -49,10 +52,17 @@ pub fn build(cache: &Cache) -> Result<Guest> {
     let php = php::build(cache, &toolchain, &libraries)?;
     let linked = shims::link(cache, &toolchain, &php, &libraries)?;
 
-    let inputs = Inputs::new().file(&linked)?.text(include_str!("component.rs")).text(include_str!("guards.rs"));
-    let folder = cache.step("component", &inputs, |folder| write_guest(&guards::add(&fs::read(&linked)?)?, folder))?;
+    let inputs = Inputs::new().file(&linked.guest)?.file(&linked.standalone)?;
+    let inputs = inputs.text(include_str!("component.rs")).text(include_str!("guards.rs"));
+    let folder = cache.step("component", &inputs, |folder| {
+        write_guest(&guards::add(&fs::read(&linked.guest)?)?, folder)?;
+        let standalone = fs::read(&linked.standalone)?;
+        // The guards would move the code that DWARF describes.
+        let standalone = if toolchain::wants_dwarf() { standalone } else { guards::add(&standalone)? };
+        Ok(fs::write(folder.join("php-cli.wasm"), component::command_of(&standalone)?)?)
+    })?;
     let [component, blank_image, constant_bytes] = GUEST_FILES.map(|name| folder.join(name));
-    Ok(Guest { component, blank_image, constant_bytes })
+    Ok(Guest { component, blank_image, constant_bytes, command: folder.join("php-cli.wasm") })
 }
 
 /// Builds a guest from one file of C, with the bindings of `wit/` as `host.h`, into a folder for `KRAAL_GUEST`.

@@ -16,6 +16,8 @@ macro_rules! version {
     };
 }
 
+pub const VERSION: &str = version!();
+
 const PHP: Source = Source {
     file: concat!("php-", version!(), ".tar.xz"),
     sha256: "dcf93923b0e38e0d5252b25b796520b5a47761a08b3488b6d0b5d1115764d3f0",
@@ -91,6 +93,7 @@ pub fn build(cache: &Cache, toolchain: &Toolchain, libraries: &[Library]) -> Res
     let mut arguments: Vec<_> =
         [OPTIONS, ANSWERS].iter().flat_map(|text| text.split_whitespace()).map(String::from).collect();
     arguments.extend(libraries.iter().flat_map(Library::php_arguments));
+    arguments.extend(toolchain::dwarf_flags().map(|flags| format!("CFLAGS=-O2 {flags}")));
     let settings = toolchain.inputs.clone().text(PHP.sha256).text(PHPREDIS.sha256).text(arguments.join(" "));
     // `configure` asks only which of these there are, so that editing one recompiles only what includes it.
     let headers = crate::checkout().join("guest-shims/php-include");

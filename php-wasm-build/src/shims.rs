@@ -1,11 +1,11 @@
-//! Compiles `guest-shims/` and links it with PHP into one core module.
+//! Compiles `guest-shims/` and links it with PHP into a core module for Kraal, and one for plain WASI.
 
 use crate::cache::{Cache, files_below};
 use crate::command::run;
 use crate::libraries::Library;
 use crate::php::{self, Php};
 use crate::signatures;
-use crate::toolchain::Toolchain;
+use crate::toolchain::{Toolchain, dwarf_flags, wants_dwarf};
 use anyhow::Result;
 use rayon::prelude::*;
 use std::fs;
@@ -21,6 +21,8 @@ const COMPILE_FLAGS: [&str; 6] = [
     concat!("-DKRAAL_VERSION=\"", env!("CARGO_PKG_VERSION"), "\""),
 ];
 
+const STRIP: &str = "-Wl,--strip-debug";
+
 const LINK_FLAGS: [&str; 9] = [
     // Start-up code must run once, not on each call of an export: see `guest-shims/exports.c`.
     "-nostartfiles",
@@ -30,27 +32,48 @@ const LINK_FLAGS: [&str; 9] = [
     "-Wl,--export=stack_floor",
     // See `guest-shims/libc/sockets.c`.
     "-Wl,--wrap=SSL_set_fd",
-    "-Wl,--strip-debug,--fatal-warnings,--error-limit=0",
+    "-Wl,--fatal-warnings,--error-limit=0",
     "-lsetjmp",
     "-lwasi-emulated-signal",
     "-ldl",
 ];
 
-/// Returns the path of the linked module.
-pub fn link(cache: &Cache, toolchain: &Toolchain, php: &Php, libraries: &[Library]) -> Result<PathBuf> {
+/// `php-cli.wasm` has the files of `standalone/` in place of these.
+const ONLY_FOR_KRAAL: [&str; 2] = ["exports.c", "libc/wasi.c"];
+
+/// With these, the bindings' imports are functions that nobody has defined.
+const WITHOUT_IMPORTS: [&str; 2] = ["-D__import_module__(name)=unused", "-D__import_name__(name)=unused"];
+
+/// `standalone/` comes first and so overrides the bindings, and what is then undefined is a trap.
+const STANDALONE_LINK_FLAGS: &str = "-Wl,--allow-multiple-definition,--unresolved-symbols=ignore-all";
+
+pub struct Linked {
+    pub guest: PathBuf,
+    /// The command line, on WASI preview 1.
+    pub standalone: PathBuf,
+}
+
+pub fn link(cache: &Cache, toolchain: &Toolchain, php: &Php, libraries: &[Library]) -> Result<Linked> {
     let shims = crate::checkout().join("guest-shims");
     let wit = crate::checkout().join("wit");
     let inputs = php.inputs.clone().folder(&shims)?.folder(&wit)?.text(include_str!("shims.rs"));
     let signatures = signatures::generate(cache)?;
     let inputs = inputs.text(COMPILE_FLAGS.join(" ")).file(&signatures.join(signatures::HEADER))?;
+    let linked_in =
+        |folder: &Path| Linked { guest: folder.join("guest.wasm"), standalone: folder.join("php-cli.wasm") };
     let folder = cache.step("shims", &inputs, |folder| {
         write_bindings(&wit, folder)?;
-        let sources = files_below(&shims)?.into_iter().filter(|path| path.extension() == Some("c".as_ref()));
-        let sources: Vec<_> = sources.map(|path| shims.join(path)).chain([folder.join("host.c")]).collect();
-        let compile = |(index, source): (usize, &PathBuf)| {
-            let object = folder.join(format!("{index}.o"));
+        let compile = |source: &Path, name: &str, flags: &[&str]| {
+            let object = folder.join(format!("{name}.o"));
             let mut clang = toolchain.clang();
-            clang.args(COMPILE_FLAGS).arg("-iquote").arg(&shims).arg("-iquote").arg(folder);
+            clang
+                .args(COMPILE_FLAGS)
+                .args(flags)
+                .args(dwarf_flags())
+                .arg("-iquote")
+                .arg(&shims)
+                .arg("-iquote")
+                .arg(folder);
             clang.arg("-I").arg(php.tree.join(php::HEADERS)).arg("-isystem").arg(&signatures);
             for headers in ["", "main", "Zend", "TSRM", "ext", "ext/mysqlnd", "ext/date/lib", "ext/mbstring/libmbfl"] {
                 clang.arg("-isystem").arg(php.tree.join(headers));
@@ -60,16 +83,27 @@ pub fn link(cache: &Cache, toolchain: &Toolchain, php: &Php, libraries: &[Librar
             }
             run(clang.arg("-c").arg(source).arg("-o").arg(&object)).map(|_| object)
         };
-        let objects = sources.par_iter().enumerate().map(compile).collect::<Result<Vec<_>>>()?;
-        let mut clang = toolchain.clang();
-        clang
-            .args(objects)
-            .arg(&php.library)
-            .args(libraries.iter().flat_map(Library::archives))
-            .args(toolchain.cpp_archives());
-        run(clang.args(LINK_FLAGS).arg("-o").arg(folder.join("guest.wasm"))).map(drop)
+        let mut sources = files_below(&shims)?;
+        sources.retain(|path| path.extension() == Some("c".as_ref()));
+        let objects =
+            sources.par_iter().enumerate().map(|(index, path)| compile(&shims.join(path), &index.to_string(), &[]));
+        let objects = objects.collect::<Result<Vec<_>>>()?;
+        let link = |is_left_out: fn(&Path) -> bool, bindings: PathBuf, flags: &[&str], module: PathBuf| {
+            let mut clang = toolchain.clang();
+            clang.args(sources.iter().zip(&objects).filter(|(path, _)| !is_left_out(path)).map(|(_, object)| object));
+            clang.arg(bindings).arg(&php.library).args(libraries.iter().flat_map(Library::archives));
+            run(clang.args(toolchain.cpp_archives()).args(LINK_FLAGS).args(flags).arg("-o").arg(module)).map(drop)
+        };
+        let (Linked { guest, standalone }, bindings) = (linked_in(folder), folder.join("host.c"));
+        link(|path| path.starts_with("standalone"), compile(&bindings, "host", &[])?, &[STRIP], guest)?;
+        link(
+            |path| ONLY_FOR_KRAAL.iter().any(|own| path == Path::new(own)),
+            compile(&bindings, "no-host", &WITHOUT_IMPORTS)?,
+            if wants_dwarf() { &[STANDALONE_LINK_FLAGS] } else { &[STANDALONE_LINK_FLAGS, STRIP] },
+            standalone,
+        )
     })?;
-    Ok(folder.join("guest.wasm"))
+    Ok(linked_in(&folder))
 }
 
 /// Links one file of C that is not PHP, in `folder`, and returns the module.
@@ -77,7 +111,12 @@ pub fn link_alone(toolchain: &Toolchain, source: &Path, folder: &Path) -> Result
     write_bindings(&crate::checkout().join("wit"), folder)?;
     let mut clang = toolchain.clang();
     clang.args(COMPILE_FLAGS).arg("-iquote").arg(crate::checkout().join("guest-shims")).arg("-iquote").arg(folder);
-    run(clang.arg(source).arg(folder.join("host.c")).args(LINK_FLAGS).arg("-o").arg(folder.join("linked.wasm")))?;
+    run(clang
+        .arg(source)
+        .arg(folder.join("host.c"))
+        .args(LINK_FLAGS)
+        .args([STRIP, "-o"])
+        .arg(folder.join("linked.wasm")))?;
     Ok(fs::read(folder.join("linked.wasm"))?)
 }
 

@@ -10,6 +10,9 @@ use std::{env, fs};
 
 pub const SDK_VARIABLE: &str = "WASI_SDK_PATH";
 
+/// If it is set, PHP and the shims are compiled with DWARF, and `php-cli.wasm` keeps it.
+pub const DWARF_VARIABLE: &str = "KRAAL_DWARF";
+
 /// From Debian 13: the one in Debian 12 has no `setjmp`.
 const WASI_LIBC: Source = Source {
     file: "wasi-libc_20241209.deb",
@@ -122,6 +125,14 @@ impl Toolchain {
         command.env("LDFLAGS", self.link_flags(&self.headers));
         command.env("PKG_CONFIG_LIBDIR", "").env_remove("PKG_CONFIG_PATH").env_remove("CPPFLAGS").env_remove("LIBS")
     }
+}
+
+pub fn wants_dwarf() -> bool {
+    env::var_os(DWARF_VARIABLE).is_some_and(|value| !value.is_empty())
+}
+
+pub fn dwarf_flags() -> Option<&'static str> {
+    wants_dwarf().then_some("-g")
 }
 
 fn tool(name: &str) -> Result<PathBuf> {

@@ -218,3 +218,10 @@ fn async_tasks_and_shared_objects_are_counted() {
         assert_moved(&server, moved, || server.script(code).send());
     }
 }
+
+#[test]
+fn what_an_async_task_prints_is_counted() {
+    let server = watched(&[Tenant::classic().with("async_workers = 1")]);
+    server.run("oxphp_async_await(oxphp_async(function () { echo 'lost'; }));");
+    assert_eq!(now(&server, "oxphp_async_output_discarded_bytes_total"), Some(4.0));
+}

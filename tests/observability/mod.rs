@@ -4,6 +4,9 @@ mod collector;
 mod logs;
 mod metrics;
 mod monitoring;
+mod profiler;
+mod shared_state;
+mod stall;
 mod status;
 mod traces;
 

@@ -174,3 +174,19 @@ fn a_malformed_header_for_the_collector_is_not_shown() {
     let (is_sound, report) = crate::support::kraal_in(folder.path(), &["config", "--check", "kraal.toml"]);
     assert!(!is_sound && report.contains("`name=value`") && !report.contains("hunter2"), "{report}");
 }
+
+#[test]
+fn the_attribute_makes_a_span_and_a_refusal_says_why() {
+    let (server, collector) = traced(&[Tenant::classic().with("limits.concurrent_requests = 1")], "grpc", "");
+    let code = r"#[OxPHP\Apm\Trace] function inner() { throw new Exception('no'); }
+        #[OxPHP\Apm\Trace('named')] function outer() { try { inner(); } catch (Exception) {} } outer();";
+    let trace = trace_of(&server, code);
+    let [inner, outer] = ["inner", "named"].map(|name| collector.await_span(&trace, name));
+    assert!(inner.parent_span_id == outer.span_id && inner.events.len() == 1 && outer.events.is_empty());
+
+    let _held = server.script("touch('data/held'); until(fn () => file_exists('data/go'));").begin();
+    crate::support::eventually("the request", || server.path("data/held").exists().then_some(()));
+    let refused = collector.await_span(&trace_of(&server, ""), "GET");
+    assert_eq!(value(&refused.attributes, "oxphp.shed_reason"), "concurrent_requests");
+    server.give_sign();
+}

@@ -24,6 +24,16 @@ impl Service {
     /// Anyone may connect, as any user, and `USER()` tells which.
     pub fn mariadb() -> Self {
         let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
+        Self::start(&mut Self::mariadb_command(&folder, address), address, folder)
+    }
+
+    pub fn restart_mariadb(&mut self) {
+        self.process.ask_to_stop();
+        self.process.wait();
+        self.process = Process::start_listening(&mut Self::mariadb_command(&self.folder, self.address), self.address);
+    }
+
+    fn mariadb_command(folder: &TempDir, address: SocketAddr) -> Command {
         let user = output_of(Command::new("id").arg("-un"));
         let mut command = Command::new("/usr/sbin/mariadbd");
         command.args([
@@ -36,7 +46,8 @@ impl Service {
         command.arg(format!("--user={}", user.trim())).arg(format!("--datadir={}", folder.path().display()));
         command.arg(format!("--socket={}/socket", folder.path().display())).arg("--innodb-log-file-size=4M");
         command.arg(format!("--bind-address={}", address.ip())).arg(format!("--port={}", address.port()));
-        Self::start(command.stderr(Stdio::null()), address, folder)
+        command.stderr(Stdio::null());
+        command
     }
 
     /// The user `app` may connect to the database `postgres`.

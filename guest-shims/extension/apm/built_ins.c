@@ -98,7 +98,8 @@ static host_spans_span_t begin(zend_execute_data *call, enum subject subject) {
     if (client == CLIENT_PDO) describe_pdo(client_pdo_connection(Z_OBJ_P(object)), &attributes);
     if (client == CLIENT_PDO && is_method && subject == VALUES)
         statement = php_pdo_stmt_fetch_object(Z_OBJ_P(object))->query_string;
-    if (subject == VALUES && given && settings.traces_parameters) describe_values(Z_ARRVAL_P(given), &attributes);
+    if (subject == VALUES && given && settings.instruments.traces_parameters)
+        describe_values(Z_ARRVAL_P(given), &attributes);
     zend_string *name = get_function_or_method_name(call->func);
     host_spans_span_t span = span_begin(name, Z_ARRVAL(attributes), statement);
     zend_string_release(name);
@@ -119,7 +120,7 @@ static void execute_traced(zend_execute_data *call, zval *result) {
 }
 
 void apm_install(void) {
-    if (!settings.has_apm || execute_inner) return;
+    if (!settings.instruments.has_apm || execute_inner) return;
     clients_install();
     zend_hash_init(&subjects, 64, NULL, NULL, true);
     for (size_t i = 0; i < sizeof traced / sizeof *traced; i++) {

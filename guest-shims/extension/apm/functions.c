@@ -2,8 +2,6 @@
 #include "extension/apm/apm.h"
 #include "sapi/settings.h"
 
-enum { MAX_ATTRIBUTES = 64 };
-
 // It runs no code of the script's, which tracing must not change.
 static zend_string *as_text(zval *value) {
     ZVAL_DEREF(value);
@@ -13,13 +11,6 @@ static zend_string *as_text(zval *value) {
     return Z_TYPE_P(value) == IS_FALSE ? ZSTR_KNOWN(ZEND_STR_FALSE) : zval_get_string(value);
 }
 
-// A list for the host, and the texts that it points to.
-struct attributes {
-    host_spans_attributes_t list;
-    typeof(*(host_spans_attributes_t){0}.ptr) pairs[MAX_ATTRIBUTES];
-    zend_string *texts[MAX_ATTRIBUTES][2];
-};
-
 static void attributes_add(struct attributes *all, zend_string *key, zval *value) {
     zend_string **texts = all->texts[all->list.len];
     texts[0] = key;
@@ -28,7 +19,7 @@ static void attributes_add(struct attributes *all, zend_string *key, zval *value
     all->pairs[all->list.len++].f1 = SPAN_STRING(texts[1]);
 }
 
-static void attributes_init(struct attributes *all, HashTable *given) {
+void attributes_init(struct attributes *all, HashTable *given) {
     all->list = (host_spans_attributes_t){all->pairs, 0};
     if (!given) return;
     ZEND_HASH_FOREACH_KEY_VAL(given, zend_ulong index, zend_string * key, zval * value) {
@@ -38,7 +29,7 @@ static void attributes_init(struct attributes *all, HashTable *given) {
     ZEND_HASH_FOREACH_END();
 }
 
-static void attributes_free(struct attributes *all) {
+void attributes_free(struct attributes *all) {
     for (size_t i = 0; i < all->list.len; i++) {
         zend_string_release(all->texts[i][0]);
         zend_string_release(all->texts[i][1]);
@@ -46,7 +37,7 @@ static void attributes_free(struct attributes *all) {
 }
 
 host_spans_span_t span_begin(zend_string *name, HashTable *given, zend_string *statement) {
-    if (!settings.has_apm) return 0;
+    if (!settings.instruments.has_apm) return 0;
     struct attributes attributes;
     attributes_init(&attributes, given);
     host_spans_span_t span =
@@ -122,7 +113,7 @@ PHP_FUNCTION(oxphp_apm_attribute) {
     zval *value;
     struct target target = NO_TARGET;
     TAKE("Sz|l!", &key, &value, TARGET(target));
-    if (!settings.has_apm) return;
+    if (!settings.instruments.has_apm) return;
     struct attributes attributes;
     attributes_init(&attributes, NULL);
     attributes_add(&attributes, zend_string_copy(key), value);
@@ -135,7 +126,7 @@ PHP_FUNCTION(oxphp_apm_event) {
     HashTable *given = NULL;
     struct target target = NO_TARGET;
     TAKE("S|h!l!", &name, &given, TARGET(target));
-    if (!settings.has_apm) return;
+    if (!settings.instruments.has_apm) return;
     struct attributes attributes;
     attributes_init(&attributes, given);
     host_spans_add_event(span_of(&target), &SPAN_STRING(name), &attributes.list);
@@ -146,7 +137,7 @@ PHP_FUNCTION(oxphp_apm_error) {
     zval *error, spare;
     struct target target = NO_TARGET;
     TAKE("z|l!", &error, TARGET(target));
-    if (!settings.has_apm) return;
+    if (!settings.instruments.has_apm) return;
     zend_string *text;
     if (Z_TYPE_P(error) == IS_OBJECT && instanceof_function(Z_OBJCE_P(error), zend_ce_throwable)) {
         zend_object *thrown = Z_OBJ_P(error);
@@ -167,26 +158,33 @@ PHP_FUNCTION(oxphp_apm_status) {
     struct target target = NO_TARGET;
     TAKE("l|S!l!", &code, &description, TARGET(target));
     if (!description) description = ZSTR_EMPTY_ALLOC();
-    if (settings.has_apm)
+    if (settings.instruments.has_apm)
         host_spans_set_status(span_of(&target), code == 1 || code == 2 ? code : 0, &SPAN_STRING(description));
 }
 
-static void give_of_header(INTERNAL_FUNCTION_PARAMETERS, size_t start, size_t length) {
-    TAKE_NOTHING();
+static zend_string *part_of_header(size_t start, size_t length) {
     host_string_t header;
     host_spans_header(&header);
-    RETVAL_STRINGL((char *)header.ptr + start, header.len >= start + length ? length : 0);
+    zend_string *part = zend_string_init((char *)header.ptr + start, header.len >= start + length ? length : 0, false);
     host_string_free(&header);
+    return part;
+}
+
+zend_string *current_trace_id(void) {
+    return part_of_header(3, 32);
 }
 
 PHP_FUNCTION(oxphp_apm_header) {
-    give_of_header(INTERNAL_FUNCTION_PARAM_PASSTHRU, 0, 55);
+    TAKE_NOTHING();
+    RETURN_STR(part_of_header(0, 55));
 }
 
 PHP_FUNCTION(oxphp_apm_trace_id) {
-    give_of_header(INTERNAL_FUNCTION_PARAM_PASSTHRU, 3, 32);
+    TAKE_NOTHING();
+    RETURN_STR(current_trace_id());
 }
 
 PHP_FUNCTION(oxphp_apm_span_id) {
-    give_of_header(INTERNAL_FUNCTION_PARAM_PASSTHRU, 36, 16);
+    TAKE_NOTHING();
+    RETURN_STR(part_of_header(36, 16));
 }

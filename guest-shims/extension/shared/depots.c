@@ -56,7 +56,7 @@ static zend_long thin_out(host_shared_id_t pool, bool wants_all) {
         if (!since) break;
         if (zend_array_count(Z_ARRVAL(depot->fields[IDLE])) <= usage.own_idle) {
             if (!wants_all && (depot->number == 0 || zend_hrtime() < since + depot->number)) break;
-            use_slot(pool, HOST_SHARED_SLOT_STEP_EVICT, &usage);
+            use_slot(pool, wants_all ? HOST_SHARED_SLOT_STEP_EVICT : HOST_SHARED_SLOT_STEP_EXPIRE, &usage);
         }
         zval resource, result = {0};
         take_idle(depot, since, &resource);
@@ -81,7 +81,7 @@ static void thin_out_each(bool wants_all) {
     zend_array_destroy(pools);
 }
 
-static void after_request(void) {
+void depots_tidy_up(void) {
     thin_out_each(settings.worker.val.is_snapshot);
 }
 
@@ -96,7 +96,6 @@ void depots_close(void) {
 // Takes over the two closures.
 static struct record *add(host_shared_id_t pool, zval closures[2], uint64_t idle_nanoseconds) {
     if (!depots) zend_hash_real_init_mixed(depots = zend_new_array(0));
-    request_tidy_up = after_request;
     zval object;
     struct record *depot = record_new(&object, classes.Stats, idle_nanoseconds);
     memcpy(depot->fields, closures, 2 * sizeof *closures);

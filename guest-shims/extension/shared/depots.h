@@ -22,5 +22,8 @@ void depot_discard(host_shared_id_t pool);
 // Destroys all idle resources, as the script ends.
 void depots_close(void);
 
+// For a worker, as each request ends.
+void depots_tidy_up(void);
+
 // Whether a deploy has changed the file of the pool's closures, which this instance has yet to load.
 bool depot_is_outdated(host_shared_id_t pool);

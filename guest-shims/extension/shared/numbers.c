@@ -26,7 +26,8 @@ static int64_t calculate(zend_object *number, host_shared_operation_t operation,
 METHOD(Shared_Counter, __construct) {
     zend_long initial = 0;
     TAKE("|l", &initial);
-    shared_create(THIS, (host_shared_design_t){HOST_SHARED_DESIGN_NUMBER, {.number = initial}});
+    uint8_t kind = THIS->ce == classes.Atomic ? HOST_SHARED_DESIGN_ATOMIC : HOST_SHARED_DESIGN_COUNTER;
+    shared_create(THIS, (host_shared_design_t){kind, {.counter = initial}});
 }
 
 METHOD(Shared_Counter, get) {
@@ -92,7 +93,7 @@ CHANGE(fetchXor, BIT_XOR, +)
 METHOD(Shared_Flag, __construct) {
     bool initial = false;
     TAKE("|b", &initial);
-    shared_create(THIS, (host_shared_design_t){HOST_SHARED_DESIGN_NUMBER, {.number = initial}});
+    shared_create(THIS, (host_shared_design_t){HOST_SHARED_DESIGN_FLAG, {.flag = initial}});
 }
 
 METHOD(Shared_Flag, load) {

@@ -24,11 +24,23 @@ static const void *handler_number(uint32_t place) {
     return (const void *)(uintptr_t)numbers[place];
 }
 
+// What a handler gives when it has made another frame the current one.
+enum { ENTERED_FRAME = 1, LEFT_FRAME = 2 };
+
+// See extension/calls/calls.h. PHP's own observers would have to be chosen before it starts, and slow each call.
+extern bool calls_are_watched;
+bool calls_note_entry(zend_execute_data *frame);
+void calls_note_exit(zend_execute_data *frame);
+
 ZEND_API void execute_ex(zend_execute_data *execute_data) {
     ZEND_VM_LOOP_INTERRUPT_CHECK();
     if (UNEXPECTED(zend_call_stack_overflowed(EG(stack_limit)))) {
         zend_call_stack_size_error();
         EG(opline_before_exception) = NULL;
+    }
+    if (UNEXPECTED(calls_are_watched) && !calls_note_entry(execute_data)) {
+        [[clang::noinline]] zend_leave_frame(execute_data);
+        return;
     }
     for (const zend_op *next = EX(opline);;) {
         // It is there already. Seeing this, the compiler keeps it in a register for the handlers that load it.
@@ -47,6 +59,14 @@ ZEND_API void execute_ex(zend_execute_data *execute_data) {
 #include HANDLER_LIST
         default:
             result = ZEND_NULL_HANDLER(execute_data);
+        }
+        if (UNEXPECTED(calls_are_watched)) {
+            if (result == ENTERED_FRAME) {
+                execute_data = EG(current_execute_data);
+                if (!calls_note_entry(execute_data)) result = ZEND_VM_LEAVE_FRAME;
+            } else if (result != LEFT_FRAME) {
+                calls_note_exit(execute_data);
+            }
         }
         if (result == ZEND_VM_LEAVE_FRAME) {
             [[clang::always_inline]] result = zend_leave_frame(execute_data);

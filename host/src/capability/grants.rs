@@ -3,6 +3,7 @@
 use super::cache::Cache;
 use super::files::Disk;
 use super::mail::Sent;
+use super::profiles::{Allotment, Shelf};
 use super::promises::Queue;
 use super::quota::{Quota, Reading};
 use super::scripts::{Compiled, Journal};
@@ -11,8 +12,9 @@ use super::sockets::Network;
 use super::tasks::Stopping;
 use super::traces::{Outbox, Post};
 use super::vitals::Roster;
+use super::wit::process::Instruments;
 use crate::config;
-use crate::telemetry::{Account, TenantLog};
+use crate::telemetry::{Account, CoreDumps, TenantLog};
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 use std::sync::Arc;
@@ -36,6 +38,9 @@ pub struct Commons {
     pub stopping: Arc<Stopping>,
     /// None unless spans are sent to a collector.
     pub outbox: Option<Arc<Outbox>>,
+    /// None unless the profiler is on.
+    pub shelf: Option<Arc<Shelf>>,
+    pub core_dumps: Option<Arc<CoreDumps>>,
 }
 
 impl Commons {
@@ -52,6 +57,8 @@ impl Commons {
             pressure,
             stopping: Arc::default(),
             outbox: None,
+            shelf: None,
+            core_dumps: None,
         }
     }
 
@@ -73,6 +80,8 @@ pub struct Grants {
     pub account: Arc<Account>,
     pub roster: Roster,
     pub post: Option<Arc<Post>>,
+    pub profiles: Option<Arc<Allotment>>,
+    pub core_dumps: Option<Arc<CoreDumps>>,
     pub memory: Arc<Quota>,
     pub instances: Arc<Quota>,
     /// Native stacks: one for each request and each Fiber, and a few for each instance.
@@ -131,6 +140,8 @@ impl Grants {
             account: log.account.clone(),
             roster: Roster::default(),
             post: commons.outbox.as_ref().map(|outbox| Post::new(outbox, &memory, log.clone())),
+            profiles: commons.shelf.as_ref().map(|shelf| Allotment::new(shelf, &memory, log.clone())),
+            core_dumps: commons.core_dumps.clone(),
             config,
             log,
             memory,
@@ -139,10 +150,14 @@ impl Grants {
         })
     }
 
-    /// Whether its PHP makes spans, and whether those have a statement's values.
-    pub fn apm(&self) -> (bool, bool) {
-        let settings = self.post.as_ref().map(|post| post.settings()).filter(|settings| settings.otel_apm_enabled);
-        (settings.is_some(), settings.is_some_and(|settings| settings.otel_apm_db_capture_params_enabled))
+    pub fn instruments(&self) -> Instruments {
+        let apm = self.post.as_ref().map(|post| post.settings()).filter(|settings| settings.otel_apm_enabled);
+        Instruments {
+            has_apm: apm.is_some(),
+            traces_parameters: apm.is_some_and(|settings| settings.otel_apm_db_capture_params_enabled),
+            has_profiler: self.profiles.is_some(),
+            profiles_built_ins: self.profiles.as_ref().is_some_and(|own| own.shelf.settings.profiler_internal),
+        }
     }
 
     /// Those that its `limits` set.

@@ -7,6 +7,8 @@ mod cache;
 pub mod descriptors;
 mod error;
 pub mod files;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod grants;
 pub mod http;
 mod job_output;
@@ -14,6 +16,7 @@ mod mail;
 pub mod memory;
 pub mod meter;
 pub mod process;
+pub mod profiles;
 pub mod programs;
 pub mod promises;
 pub mod quota;
@@ -69,7 +72,8 @@ pub mod wit {
 
     pub use self::kraal::guest::types::Error;
     pub use self::kraal::guest::{
-        cache, descriptors, files, http, mail, process, programs, promises, scripts, shared, sockets, spans, tasks,
+        cache, descriptors, files, http, mail, process, profiles, programs, promises, scripts, shared, sockets, spans,
+        tasks,
     };
 }
 
@@ -183,5 +187,6 @@ pub fn add_to_linker(linker: &mut Linker<State>) -> wasmtime::Result<()> {
     wit::shared::add_to_linker::<_, Host>(linker, |state| state)?;
     wit::promises::add_to_linker::<_, Host>(linker, |state| state)?;
     wit::spans::add_to_linker::<_, Host>(linker, |state| state)?;
+    wit::profiles::add_to_linker::<_, Host>(linker, |state| state)?;
     memory::add_to_linker(linker)
 }

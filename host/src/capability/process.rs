@@ -172,8 +172,7 @@ impl process::Host for State {
             superglobals: config.pool.superglobals_enabled,
             lacks_shared_state: !config.shared.shared_enabled,
             has_async_workers: config.pool.async_workers > 0,
-            has_apm: program.is_none() && self.grants.apm().0,
-            traces_parameters: self.grants.apm().1,
+            instruments: self.grants.instruments(),
             worker,
         }
     }

@@ -53,6 +53,11 @@ impl Quota {
         Self::new(common.setting, None::<u64>).drawing_on(common).into()
     }
 
+    /// For something that may take one in so many `parts` of `own`, and at most `most`.
+    pub fn fraction(own: &Arc<Self>, parts: u64, most: u64) -> Arc<Self> {
+        Self::new(own.setting, Some(most.min(own.limit / parts))).within(own).into()
+    }
+
     pub fn drawing_on(self, common: &Arc<Self>) -> Self {
         Self { whole: Whole::Common(common.clone()), ..self }
     }

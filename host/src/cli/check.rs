@@ -35,7 +35,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
     crate::telemetry::log_to_stderr();
     let was_root = rustix::process::geteuid().is_root();
-    let read = match &arguments.manifest {
+    let read = match &arguments.manifest.clone().or_else(config::mounted_manifest) {
         Some(path) => {
             arguments.account.assume(None)?;
             Manifest::read(path).and_then(|manifest| manifest.draft(None))

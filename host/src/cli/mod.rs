@@ -2,12 +2,16 @@
 
 mod check;
 mod control;
+mod export;
+mod health;
+mod init;
 mod reload;
 mod run;
 mod serve;
 mod sizing;
 mod wall;
 
+use crate::config;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use std::ffi::OsString;
@@ -15,9 +19,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use tokio::signal::unix::{SignalKind, signal};
 
+const LONG_VERSION: &str =
+    concat!(env!("CARGO_PKG_VERSION"), "\nPHP ", env!("PHP_VERSION"), "\nWasmtime ", env!("WASMTIME_VERSION"));
+
 /// A PHP application server that runs each site in its own WebAssembly sandbox.
 #[derive(Parser)]
-#[command(version, disable_version_flag = true)]
+#[command(version, long_version = LONG_VERSION, disable_version_flag = true)]
 #[command(after_help = "With no command, `serve` is meant. Any other first word is a script to `run`.")]
 struct Arguments {
     #[command(subcommand)]
@@ -33,6 +40,11 @@ enum Command {
     Serve(serve::Arguments),
     /// Run PHP's command line in the sandbox
     Run(run::Arguments),
+    /// Write a kraal.toml here, for the site in a folder
+    Init {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
     /// Check a configuration, or print the manifest's schema
     Config(check::Arguments),
     /// Have the running server read its manifest again, as SIGHUP does, and say how that went
@@ -45,6 +57,17 @@ enum Command {
     },
     /// Show the running server's tenants, the busiest first, with their use, limits and latest errors
     Status(Running),
+    /// Succeed if the running server is ready, as its internal listener says
+    Health {
+        /// The manifest that the server was started with, if any
+        #[arg(short, long)]
+        manifest: Option<PathBuf>,
+    },
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Look at the WebAssembly that PHP is compiled to
+    #[command(subcommand)]
+    Guest(export::Command),
     /// Show a tenant's latest log lines
     Logs {
         tenant: String,
@@ -59,7 +82,7 @@ enum Command {
 #[derive(clap::Args)]
 struct Running {
     /// The manifest that the server was started with
-    #[arg(short, long, default_value = "kraal.toml")]
+    #[arg(short, long, default_value_os_t = config::mounted_manifest().unwrap_or("kraal.toml".into()))]
     manifest: PathBuf,
 }
 
@@ -84,12 +107,23 @@ pub fn main() -> ExitCode {
         Command::Logs { tenant, follow, server } => {
             control::ask(&server.manifest, &format!("{} {tenant}", if follow { "follow" } else { "logs" }))
         }
+        Command::Init { folder } => init::run(folder),
+        Command::Health { manifest } => health::run(manifest),
+        Command::Completions { shell } => print_completions(shell),
+        Command::Guest(command) => export::run(command),
         Command::Run(arguments) => run::run(arguments, for_php),
     };
     result.unwrap_or_else(|error| {
         eprintln!("kraal: {error:#}");
         ExitCode::FAILURE
     })
+}
+
+fn print_completions(shell: clap_complete::Shell) -> Result<ExitCode> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "kraal", &mut script);
+    std::io::Write::write_all(&mut std::io::stdout(), &script)?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn implied_command(first: Option<&OsString>) -> Option<&'static str> {

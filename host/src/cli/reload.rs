@@ -3,6 +3,7 @@
 use super::control::Order;
 use crate::config::{Config, Manifest, Problems, Weight};
 use crate::http::{self, Changes};
+use crate::telemetry::OPERATOR_ONLY;
 use anyhow::{Context, Result, ensure};
 use std::sync::Arc;
 
@@ -12,6 +13,9 @@ pub struct Reloader {
     manifest: Option<Manifest>,
     /// What the process started with. Under a manifest, its tenants have been taken out.
     started: Config,
+    /// The fingerprints of the manifest at the last look, and at the last reload that was tried.
+    seen: Option<u32>,
+    tried: Option<u32>,
 }
 
 fn log(problems: &Problems) {
@@ -28,7 +32,20 @@ impl Reloader {
         log(&started.problems);
         let tenants = if manifest.is_some() { std::mem::take(&mut started.tenants) } else { started.tenants.clone() };
         server.set_tenants(tenants, true);
-        Self { server, manifest, started }
+        let seen = manifest.as_ref().map(Manifest::fingerprint);
+        Self { server, manifest, started, seen, tried: seen }
+    }
+
+    pub fn is_watching(&self) -> bool {
+        self.started.server.watch_manifest && self.manifest.is_some()
+    }
+
+    /// A change counts once it has stayed from one look to the next, since a file may be only half written.
+    pub fn look_for_change(&mut self) {
+        let now = self.manifest.as_ref().and_then(|old| Manifest::read(old.path()).ok()).map(|new| new.fingerprint());
+        if std::mem::replace(&mut self.seen, now) == now && std::mem::replace(&mut self.tried, now) != now {
+            let _ = self.reload();
+        }
     }
 
     /// Logs how it went, and gives the same for whoever asked.
@@ -36,7 +53,7 @@ impl Reloader {
         match order {
             Order::Reload => self.reload(),
             Order::Restart(name) => self.restart(name).inspect_err(|fault| {
-                tracing::error!(tenant = name, event = "restart_failed", "{fault:#}");
+                tracing::error!(target: OPERATOR_ONLY, tenant = name, event = "restart_failed", "{fault:#}");
             }),
         }
     }
@@ -58,14 +75,10 @@ impl Reloader {
         let Changes { added, changed, removed } = self.server.set_tenants(config.tenants, config.is_complete);
         let mut report = format!("reloaded: {added} added, {changed} changed, {removed} removed");
         tracing::info!(event = "reloaded", added, changed, removed, "{report}");
-        if (&config.server, &config.traces, config.memory, config.image_budget, &config.roots)
-            != (
-                &self.started.server,
-                &self.started.traces,
-                self.started.memory,
-                self.started.image_budget,
-                &self.started.roots,
-            )
+        let started = &self.started;
+        if (&config.server, &config.traces, &config.profiler) != (&started.server, &started.traces, &started.profiler)
+            || (config.memory, config.image_budget, &config.roots)
+                != (started.memory, started.image_budget, &started.roots)
         {
             let notice = "[server] has changed, and is not applied: restart needed";
             tracing::warn!(event = "restart_needed", "{notice}");

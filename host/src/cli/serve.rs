@@ -4,21 +4,26 @@ use super::control::{Control, Order};
 use super::reload::Reloader;
 use super::wall::{self, Account};
 use crate::capability::Commons;
+use crate::capability::profiles::Shelf;
 use crate::capability::sockets::Network;
 use crate::capability::traces::Outbox;
-use crate::config::{self, Config, Manifest};
+use crate::config::{self, Config, Manifest, Reach};
 use crate::http::{self, Listeners};
 use crate::runtime::Runtime;
-use crate::telemetry;
+use crate::telemetry::{self, CoreDumps};
 use crate::tenant::{Shared, tidy_images};
 use anyhow::{Context, Result};
 use futures_util::future::OptionFuture;
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::process::ExitCode;
 use std::sync::Arc;
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
+
+const WATCH_PERIOD: std::time::Duration = std::time::Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -42,6 +47,7 @@ fn load(target: Option<&Path>, temporary: Option<&Path>) -> Result<(Config, Opti
 }
 
 pub fn serve(Arguments { target, account }: Arguments) -> Result<ExitCode> {
+    let target = target.or_else(config::mounted_manifest);
     let temporary = target.as_deref().is_none_or(Path::is_dir).then(wall::temporary_state).transpose()?;
     let load = || load(target.as_deref(), temporary.as_ref().map(|(_, path)| path.as_path()));
     let (mut config, mut manifest) = load()?;
@@ -58,7 +64,7 @@ pub fn serve(Arguments { target, account }: Arguments) -> Result<ExitCode> {
         config.tenants.iter().try_for_each(http::check_site).with_context(wall::as_user)?;
     }
     let network = Network::new(config.server.resolvers.clone(), listeners.internal_address());
-    wall::raise(&config.reach, &config.state, temporary.is_some(), &network)?.log();
+    wall::raise(&reach_with_outputs(&config)?, &config.state, temporary.is_some(), &network)?.log();
 
     tidy_images(&config.state, config.image_budget);
 
@@ -66,6 +72,8 @@ pub fn serve(Arguments { target, account }: Arguments) -> Result<ExitCode> {
     let _log = telemetry::start_writer()?;
     let mut commons = Commons::new(network, config.memory, runtime.instances, runtime.stacks);
     commons.outbox = config.traces.otel_enabled.then(|| Outbox::new(config.traces.clone()));
+    commons.shelf = config.profiler.clone().map(Shelf::new);
+    commons.core_dumps = config.server.core_dump_dir.clone().map(|folder| CoreDumps::new(folder).into());
     let mut front = Builder::new_multi_thread();
     let front = front.thread_name("kraal-http").worker_threads(config.server.http_threads()).enable_all().build()?;
     let served = front.block_on(async {
@@ -82,6 +90,17 @@ pub fn serve(Arguments { target, account }: Arguments) -> Result<ExitCode> {
     served.map(|()| ExitCode::SUCCESS)
 }
 
+/// Makes the folders for profiles and core dumps.
+fn reach_with_outputs(config: &Config) -> Result<Reach> {
+    let mut reach = config.reach.clone();
+    for (setting, folder) in config.outputs() {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(folder).and_then(|()| folder.canonicalize());
+        let fault = || format!("cannot create {} {}: set `{setting}`", folder.display(), wall::as_user());
+        reach.writable.insert(made.with_context(fault)?);
+    }
+    Ok(reach)
+}
+
 /// Runs on the main thread, so a reload holds up no request.
 async fn supervise(
     server: &Arc<http::Server>,
@@ -95,6 +114,7 @@ async fn supervise(
     loop {
         tokio::select! {
             _ = &mut stop => break,
+            () = tokio::time::sleep(WATCH_PERIOD), if reloader.is_watching() => reloader.look_for_change(),
             _ = hang_up.recv() => drop(reloader.obey(&Order::Reload)),
             Some(Some((order, answer))) = OptionFuture::from(orders.as_mut().map(|orders| orders.recv())) => {
                 let _ = answer.send(reloader.obey(&order));

@@ -42,7 +42,7 @@ impl Proxies {
         self.is_own(ip) || self.cloudflare.iter().any(|network| network.contains(&ip))
     }
 
-    #[cfg(test)]
+    #[cfg(any(test, feature = "fuzz"))]
     pub fn of(text: &str) -> Self {
         Self::parse(text).expect("the test's list is sound")
     }

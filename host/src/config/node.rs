@@ -69,6 +69,18 @@ impl Node {
         Self { origin, value: Value::Table(entries.into_iter().map(|(key, node)| (key.into(), node)).collect()) }
     }
 
+    /// Gives the keys that a table lacks these values.
+    pub fn with_defaults(mut self, defaults: &[(&str, &str)]) -> Self {
+        self.inherit(
+            &Self::table(
+                Origin::Default,
+                defaults.iter().map(|(key, text)| (*key, Self::text(Origin::Default, *text))),
+            ),
+            1,
+        );
+        self
+    }
+
     pub fn empty() -> Self {
         Self::table::<String>(Origin::Default, [])
     }

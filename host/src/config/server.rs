@@ -3,7 +3,7 @@
 use super::form::{List, Optional, Scalar, settings};
 use super::networks::Proxies;
 use super::node::Node;
-use super::values::{Count, ListenAddress, NameServer, Seconds, cpus, switch};
+use super::values::{Count, ListenAddress, NameServer, Seconds, Switch, cpus, switch};
 use super::{Certificate, Problems, Weight};
 use anyhow::{Context, Result, bail};
 use hyper::Uri;
@@ -58,6 +58,10 @@ settings! {
         h2_keepalive_interval_secs: Seconds<0> = "20",
         /// How long it has to answer.
         h2_keepalive_timeout_secs: Seconds = "10",
+        /// Where to write a core dump when PHP crashes.
+        core_dump_dir: Optional<PathBuf> = "",
+        /// Reload when the manifest, or a file that it includes, has changed.
+        watch_manifest: Switch = "false",
         /// The least level to log.
         log_level: LevelFilter = "info",
         /// Directives that replace the level.
@@ -70,6 +74,11 @@ settings! {
 impl Server {
     pub fn http_threads(&self) -> usize {
         if self.tokio_workers == 0 { (cpus() / 2).max(1) } else { self.tokio_workers as usize }
+    }
+
+    /// Where to listen too, if that is allowed.
+    pub fn second_address(&self) -> Option<std::net::SocketAddr> {
+        super::container::second_address(self.listen_addr)
     }
 
     pub fn has_tls(&self) -> bool {

@@ -23,12 +23,22 @@ settings! {
         shared_cycle_detect_edges: Count = "10000",
         /// What a deadlock between locks causes: `off`, `warn` for a log line, or `strict` for an exception too.
         shared_lock_diagnostics: LockDiagnostics = "warn",
+        /// Whether a scrape has the `oxphp_shared_*` series.
+        shared_metrics_enabled: Switch = "true",
+        /// Whether the internal listener has `/__ox_shared/`.
+        shared_introspection_enabled: Switch = "true",
+        /// Whether that shows values.
+        shared_introspection_preview_enabled: Switch = "true",
+        /// How many bytes of a string it shows.
+        shared_preview_string_limit: Count<0> = "256",
+        /// How many items of an array.
+        shared_preview_array_limit: Count<0> = "20",
         /// It has no effect, since a deadlock is found as it forms.
         shared_lock_poll_interval_ms: Count<0> = "100",
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LockDiagnostics {
     Off,
     Warn,

@@ -7,8 +7,8 @@ use super::traces::Traces;
 use super::values::{Switch, cpus};
 use super::web::check_link_target;
 use super::{
-    Config, ErrorPages, Files, HostPattern, Mode, Mount, Outbound, OutboundRule, Problems, Reach, Server, SharedState,
-    Site, Tenant, Web, Weight, former_variables,
+    Config, ErrorPages, Files, HostPattern, Mode, Mount, Outbound, OutboundRule, Problems, Profiler, Reach, Server,
+    SharedState, Site, Tenant, Web, Weight, container, former_variables,
 };
 use anyhow::{Context, Result};
 use std::env;
@@ -56,22 +56,26 @@ pub(super) fn table<S: Settings>(problems: &mut Problems) -> Node {
 
 /// Also gives what they were read from.
 fn read<S: Settings>(defaults: &Defaults, problems: &mut Problems) -> (S, Node) {
-    let mut table = table::<S>(problems);
-    let defaults = defaults.iter().map(|(key, text)| (*key, Node::text(Origin::Default, *text)));
-    table.inherit(&Node::table(Origin::Default, defaults), 1);
+    let table = table::<S>(problems).with_defaults(container::defaults()).with_defaults(defaults);
     (S::read(&table, problems), table)
 }
 
 /// `kraal serve`. `state` is an empty folder of this process's own.
 pub fn from_variables(state: &Path) -> Result<Config, Problems> {
     let mut problems = Problems::default();
-    let (mut placement, written) = read::<Placement>(&[], &mut problems);
+    let usual_root = container::document_root().map(|root| ("document_root", root));
+    let (mut placement, written) = read::<Placement>(usual_root.as_slice(), &mut problems);
     let (origin, fix) =
         (Origin::Variable("DOCUMENT_ROOT".into()), "name the site's folder, or give `serve` a folder or a manifest");
     placement.document_root = existing(&placement.document_root, &origin, fix, &mut problems);
     let root = &placement.document_root;
     let folder = root.parent().filter(|parent| parent.parent().is_some()).unwrap_or(root).to_owned();
     serving(site(placement, &written, &mut problems), folder, LIKE_OXPHP, state, problems)
+}
+
+/// Whatever else is wrong with the variables.
+pub fn internal_address() -> Option<std::net::SocketAddr> {
+    read::<Server>(&[], &mut Problems::default()).0.internal_addr
 }
 
 /// `kraal serve DIR`, whose path has no link in it.
@@ -128,7 +132,8 @@ fn serving(
         .mounts
         .extend(named.filter(|path| !path.starts_with(&folder)).map(|path| Mount::new(path, path, true)));
     let traces = Traces::read_if_on(&table::<Traces>(&mut problems), &mut problems);
-    Ok(Config { certificate, traces, ..config_of(tenant, server, state, problems)? })
+    let profiler = Profiler::read_if_on(&table::<Profiler>(&mut problems), "/tmp/oxphp-profiles".into(), &mut problems);
+    Ok(Config { certificate, traces, profiler, ..config_of(tenant, server, state, problems)? })
 }
 
 fn add_web(tenant: &mut Tenant, server: &Server, defaults: &Defaults, problems: &mut Problems) {
@@ -179,6 +184,7 @@ fn config_of(tenant: Tenant, server: Server, state: &Path, problems: Problems) -
     Ok(Config {
         server,
         traces: Traces::defaults(),
+        profiler: None,
         certificate: None,
         has_manifest: false,
         state: state.to_owned(),

@@ -30,8 +30,12 @@ pub struct Dialler {
 }
 
 impl Dialler {
-    pub fn plain(network: Arc<Network>) -> Self {
-        Self { network, tls: None }
+    pub fn for_url(url: &Uri, network: Arc<Network>, protocol: &str) -> Result<Self> {
+        if url.scheme() == Some(&Scheme::HTTPS) {
+            Self::secure(network, protocol)
+        } else {
+            Ok(Self { network, tls: None })
+        }
     }
 
     /// `protocol` is the one to ask for by ALPN.

@@ -6,7 +6,8 @@ use super::connection::{Link, MAX_BUFFER_BYTES};
 use super::request_span::RequestSpan;
 use super::site::Site;
 use super::tally::Tally;
-use super::{Response, Server, access_log, finish, plain_text, refusal, request_id};
+use super::{Response, Server, access_log, finish, plain_text, profiler, refusal, request_id};
+use crate::capability::profiles::Source;
 use crate::capability::traces::Trace;
 use crate::config::{Framing, Tls};
 use crate::telemetry::enter_request;
@@ -31,6 +32,7 @@ pub struct Call {
     pub link: Arc<Link>,
     pub https_port: Option<u16>,
     pub trace: Option<Arc<Trace>>,
+    pub wants_profile: Option<Source>,
 }
 
 impl Call {
@@ -58,10 +60,12 @@ impl Server {
         entry.iter_mut().for_each(|entry| entry.trace = trace.clone());
         let (head, incoming) = request.into_parts();
         let upload = Upload::new(&head, incoming, self.config.body_timeout_seconds);
-        let mut call =
-            Call { head, id, authority: None, client, link, https_port: self.https_port.get().copied(), trace };
+        let https_port = self.https_port.get().copied();
+        let mut call = Call { head, id, authority: None, client, link, https_port, trace, wants_profile: None };
 
         let site = self.site_for(&mut call);
+        call.wants_profile =
+            self.profiler.as_ref().and_then(|on| profiler::trigger::take(&mut call.head, &on.shelf.settings));
         let account = site.as_ref().map_or(&self.strays, |site| &site.tenant.grants.account);
         let tally = Tally::begin(account.clone(), &call.head.method);
         let mut response = match site {

@@ -1,12 +1,12 @@
 //! The internal listener: probes, metrics, the status page, and the settings that are in force.
 
 use super::site::Site;
-use super::{Response, Server, finish, plain_text, refusal, with_body};
-use crate::config::{Coding, DenyFallback, Hooks, Mode, TlsVersion};
-use hyper::header::{CONTENT_SECURITY_POLICY, HeaderValue};
+use super::{Response, Server, finish, plain_text, profiler, refusal, shared_state, with_body};
+use crate::config::{Coding, DenyFallback, Hooks, Mode, OtlpProtocol, TlsVersion, Traces};
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
 use serde_json::{Value as Json, json};
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,8 +15,24 @@ fn status(passes: bool) -> StatusCode {
     if passes { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
 }
 
-fn as_json(status: StatusCode, value: &Json) -> Response {
-    with_body(status, "application/json", value.to_string())
+pub(super) fn as_json(value: &Json) -> Response {
+    with_body(StatusCode::OK, "application/json", value.to_string())
+}
+
+pub(super) struct Query(HashMap<String, String>);
+
+impl Query {
+    pub fn of(target: &hyper::Uri) -> Self {
+        Self(url::form_urlencoded::parse(target.query().unwrap_or_default().as_bytes()).into_owned().collect())
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    pub fn number<N: std::str::FromStr>(&self, name: &str, default: N) -> N {
+        self.text(name).and_then(|text| text.parse().ok()).unwrap_or(default)
+    }
 }
 
 impl Server {
@@ -24,60 +40,78 @@ impl Server {
         let allowed = &self.config.internal_allow_ips;
         let is_allowed = allowed.is_empty() || allowed.iter().any(|network| network.contains(&peer));
         let probe = |name: &str, passes| plain_text(status(passes), name.to_owned());
+        let is_head = request.method == Method::HEAD;
+        let deletes_profile = request.method == Method::DELETE && request.uri.path().starts_with(profiler::PREFIX);
         let mut response = match request.uri.path() {
-            _ if request.method != Method::GET && request.method != Method::HEAD => {
+            _ if request.method != Method::GET && !is_head && !deletes_profile => {
                 refusal(StatusCode::METHOD_NOT_ALLOWED)
             }
             "/health/liveness" | "/healthz" => probe("liveness", true),
             // Nothing is answered before PHP's threads are there.
             "/health/startup" | "/startupz" => probe("startup", true),
-            "/health/readiness" | "/readyz" => probe("readiness", self.can_run_php() && !self.is_draining()),
+            "/health/readiness" | "/readyz" => {
+                probe("readiness", self.can_run_php() && !self.is_stalled() && !self.is_draining())
+            }
             "/health" => self.health(),
             _ if !is_allowed => refusal(StatusCode::FORBIDDEN),
             _ => {
-                let (server, target, turn) =
-                    (self.clone(), request.uri.clone(), self.reporting.clone().lock_owned().await);
-                let report = tokio::task::spawn_blocking(move || (server.report(&target), turn).0).await;
+                let (server, turn) = (self.clone(), self.reporting.clone().lock_owned().await);
+                let report = tokio::task::spawn_blocking(move || (server.report(&request), turn).0).await;
                 report.ok().flatten().unwrap_or_else(|| refusal(StatusCode::NOT_FOUND))
             }
         };
-        finish::fit_to_request(&mut response, request.method == Method::HEAD);
+        finish::fit_to_request(&mut response, is_head);
         response
     }
 
-    fn report(&self, target: &hyper::Uri) -> Option<Response> {
-        let tenant = target.query().and_then(|query| query.strip_prefix("tenant="));
-        match target.path() {
+    fn report(&self, request: &Parts) -> Option<Response> {
+        let query = Query::of(&request.uri);
+        let tenant = query.text("tenant");
+        match request.uri.path() {
             "/config" => self.settings(tenant),
             "/metrics" => {
                 Some(with_body(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", self.metrics(tenant)?))
             }
-            "/status.json" => Some(as_json(StatusCode::OK, &json!(self.status()))),
-            "/status" => {
-                let mut page = with_body(StatusCode::OK, "text/html; charset=utf-8", self.status().page());
-                let policy = HeaderValue::from_static("default-src 'none'; style-src 'unsafe-inline'");
-                page.headers_mut().insert(CONTENT_SECURITY_POLICY, policy);
-                Some(page)
+            "/status.json" => Some(as_json(&json!(self.status()))),
+            "/status" => Some(self.status().page()),
+            path if let Some(route) = path.strip_prefix(shared_state::PREFIX) => {
+                shared_state::answer(&self.site_named(tenant)?.tenant.grants, route, &query).as_ref().map(as_json)
             }
-            _ => None,
+            path => self.profiler.as_ref()?.answer(request, path.strip_prefix(profiler::PREFIX)?),
         }
+    }
+
+    /// With no name, the one that there is with no manifest.
+    fn site_named(&self, name: Option<&str>) -> Option<Arc<Site>> {
+        let sites = self.sites();
+        name.map_or_else(|| sites.all().next().filter(|_| !self.has_manifest), |name| sites.named(name)).cloned()
     }
 
     /// Under a manifest, no one tenant's failure is the server's.
     fn can_run_php(&self) -> bool {
-        self.has_manifest || !self.sites().all().any(|site| site.tenant.is_broken())
+        self.site_named(None).is_none_or(|site| !site.tenant.is_broken())
+    }
+
+    fn is_stalled(&self) -> bool {
+        self.site_named(None).is_some_and(|site| site.tenant.is_stalled())
     }
 
     fn health(&self) -> Response {
-        let is_healthy = self.can_run_php();
+        let is_healthy = self.can_run_php() && !self.is_stalled();
+        let (exporter, profiler) = (self.exporter.as_ref(), self.profiler.as_ref());
+        let plugins = [("otel", exporter.map(|it| it.is_failing())), ("profiler", profiler.map(|it| it.is_failing()))];
+        let plugins =
+            plugins.into_iter().filter_map(|(name, fails)| Some((name, if fails? { "degraded" } else { "ok" })));
         let health = json!({
             "status": if is_healthy { "ok" } else { "degraded" },
             "uptime_secs": self.started.elapsed().as_secs(),
             "total_requests": self.requests.load(Relaxed),
             "active_connections": self.connections.len(),
-            "executor_healthy": is_healthy,
+            "executor_healthy": self.can_run_php(),
+            "pool_stalled": self.is_stalled(),
+            "plugins": Json::from_iter(plugins),
         });
-        as_json(status(is_healthy), &health)
+        with_body(status(is_healthy), "application/json", health.to_string())
     }
 
     /// The server's, and those of the tenant that is named or that is alone.
@@ -98,18 +132,32 @@ impl Server {
             "write_timeout_seconds": config.write_timeout_seconds.as_secs(),
             "trusted_proxies": !config.trusted_proxies.is_empty(),
             "trace_context": self.sampler.is_some(),
+            "plugins": plugins_of(self.exporter.as_ref().map(|exporter| &exporter.outbox.settings)),
             "executor_type": "sapi",
             "tenants": sites.all().map(|site| &site.config().name).collect::<Vec<_>>(),
         });
-        let site = match tenant {
-            Some(name) => Some(sites.named(name)?),
-            None => sites.all().next().filter(|_| !self.has_manifest),
-        };
-        if let Some(Json::Object(own)) = site.map(|site| settings_of(site)) {
+        let site = self.site_named(tenant);
+        if tenant.is_some() && site.is_none() {
+            return None;
+        }
+        if let Some(Json::Object(own)) = site.as_deref().map(settings_of) {
             settings.as_object_mut()?.extend(own);
         }
-        Some(as_json(StatusCode::OK, &settings))
+        Some(as_json(&settings))
     }
+}
+
+fn plugins_of(traces: Option<&Traces>) -> Json {
+    let Some(traces) = traces else { return json!({ "otel": { "enabled": false }, "apm": { "enabled": false } }) };
+    let protocol = if traces.otel_exporter_otlp_protocol == OtlpProtocol::Grpc { "grpc" } else { "http/protobuf" };
+    json!({
+        "otel": { "enabled": true, "protocol": protocol, "service_name": traces.otel_service_name },
+        "apm": {
+            "enabled": traces.otel_apm_enabled,
+            "slow_query_ms": traces.otel_apm_slow_query_ms,
+            "db_capture_params": traces.otel_apm_db_capture_params_enabled,
+        },
+    })
 }
 
 fn settings_of(site: &Site) -> Json {

@@ -27,6 +27,7 @@ const QUIET_AFTER_STALL: Duration = Duration::from_secs(5);
 /// They are bound while the process may still be root.
 pub struct Listeners {
     pub(super) main: std::net::TcpListener,
+    pub(super) second: Option<std::net::TcpListener>,
     pub(super) https: Option<std::net::TcpListener>,
     pub(super) internal: Option<std::net::TcpListener>,
 }
@@ -40,6 +41,7 @@ impl Listeners {
         };
         Ok(Self {
             main: bind(config.listen_addr, "listen_addr")?,
+            second: config.second_address().and_then(|address| bind(address, "listen_addr").ok()),
             https: config.https_addr.map(|address| bind(address, "https_addr")).transpose()?,
             internal: config.internal_addr.map(|address| bind(address, "internal_addr")).transpose()?,
         })

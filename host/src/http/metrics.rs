@@ -20,6 +20,9 @@ impl Server {
         sheet.gauge("oxphp_active_connections", "Clients' connections.", &[], self.connections.len() as f64);
         sheet.gauge("oxphp_uptime_seconds", "The server's age.", &[], self.started.elapsed().as_secs_f64());
         self.exporter.iter().for_each(|exporter| exporter.report(&mut sheet));
+        if let Some(profiler) = &self.profiler {
+            sheet.gauge("oxphp_profiler_in_memory_runs", "Profiles in memory.", &[], profiler.shelf.all().len() as f64);
+        }
         for (state, count) in [("active", shown.len()), ("idle", sites.all().len() - shown.len())] {
             sheet.gauge("kraal_tenants", "Only those that are active have metrics.", &[("state", state)], count as f64);
         }

@@ -11,17 +11,22 @@ mod denial;
 mod dial;
 mod finish;
 mod front;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod gateway;
 mod internal;
 mod listener;
 mod metrics;
 mod otlp;
 mod pace;
+mod page;
+mod profiler;
 mod rate_limit;
 mod request_id;
 mod request_span;
 mod route;
 mod server;
+mod shared_state;
 mod site;
 mod sites;
 mod static_file;
@@ -43,8 +48,8 @@ use hyper::header::{self, HeaderValue};
 
 type Response = hyper::Response<Body>;
 
-fn with_body(status: StatusCode, media_type: &'static str, text: String) -> Response {
-    let mut response = Response::new(Body::Whole(text.into()));
+fn with_body(status: StatusCode, media_type: &'static str, body: impl Into<bytes::Bytes>) -> Response {
+    let mut response = Response::new(Body::Whole(body.into()));
     *response.status_mut() = status;
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(media_type));
     response

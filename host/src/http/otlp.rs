@@ -9,7 +9,6 @@ use anyhow::{Result, anyhow, ensure};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use http_body_util::Full;
-use hyper::http::uri::Scheme;
 use hyper::{Request, Uri, header};
 use hyper_util::rt::TokioExecutor;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest as Batch;
@@ -36,7 +35,7 @@ const BYTES_IN_A_BATCH: usize = 3 << 20;
 const QUICK_FAILURE: Duration = Duration::from_secs(1);
 
 pub struct Exporter {
-    outbox: Arc<Outbox>,
+    pub outbox: Arc<Outbox>,
     dialler: Dialler,
     url: Uri,
     /// Held while a batch is on its way.
@@ -65,8 +64,7 @@ impl Exporter {
         };
         let base = outbox.settings.otel_exporter_otlp_endpoint.as_ref().map_or(usual.to_owned(), Uri::to_string);
         let url: Uri = format!("{}{path}", base.trim_end_matches('/')).parse()?;
-        let is_secure = url.scheme() == Some(&Scheme::HTTPS);
-        let dialler = if is_secure { Dialler::secure(network, protocol)? } else { Dialler::plain(network) };
+        let dialler = Dialler::for_url(&url, network, protocol)?;
         let (turn, is_failing, failures, failed_spans, retries) = Default::default();
         let exporter = Arc::new(Self { outbox, dialler, url, turn, is_failing, failures, failed_spans, retries });
         tokio::spawn(exporter.clone().run());
@@ -161,6 +159,10 @@ impl Exporter {
             Err(status) if std::error::Error::source(&status).is_some() => Err(status.into()),
             Err(status) => Err(anyhow!(Refusal(status.code().to_string()))),
         }
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.is_failing.load(Relaxed)
     }
 
     pub fn report(&self, sheet: &mut Sheet) {

@@ -3,6 +3,7 @@
 use super::connection::{Link, Protocol, Terms};
 use super::listener::{Entrance, Listeners, Stalls};
 use super::otlp::Exporter;
+use super::profiler::Profiler;
 use super::site::Site;
 use super::sites::Sites;
 use super::tls::{self, Acme};
@@ -54,6 +55,7 @@ pub struct Server {
     /// None unless requests are traced.
     pub(super) sampler: Option<Sampler>,
     pub(super) exporter: Option<Arc<Exporter>>,
+    pub(super) profiler: Option<Arc<Profiler>>,
     /// For the requests that are no tenant's.
     pub(super) strays: Arc<Account>,
     /// Reports are made one at a time, since one of many tenants is large.
@@ -85,7 +87,9 @@ impl Server {
         };
         let exporter =
             shared.commons.outbox.clone().map(|outbox| Exporter::start(outbox, shared.commons.network.clone()));
+        let profiler = shared.commons.shelf.clone().map(|shelf| Profiler::start(shelf, shared.commons.network.clone()));
         Ok(Arc::new(Self {
+            profiler: profiler.transpose()?,
             exporter: exporter.transpose()?,
             sampler: config.traces.trace_context.then(|| config.traces.sampler()),
             config: config.server.clone(),
@@ -114,7 +118,11 @@ impl Server {
         let internal_address = listeners.internal_address().map(tracing::field::display);
         let is_main_tls = self.config.has_tls() && https_address.is_none();
         let secure = || tls::acceptor(self).map(Protocol::Tls);
-        let mut public = vec![(listeners.main.try_into()?, if is_main_tls { secure()? } else { Protocol::Plain })];
+        let protocol = if is_main_tls { secure()? } else { Protocol::Plain };
+        let mut public = Vec::new();
+        for listener in [listeners.main].into_iter().chain(listeners.second) {
+            public.push((listener.try_into()?, protocol.clone()));
+        }
         if let Some((listener, address)) = listeners.https.zip(https_address) {
             public.push((listener.try_into()?, secure()?));
             self.https_port.get_or_init(|| address.port());

@@ -11,7 +11,7 @@ use super::route::{Route, Router, Script};
 use super::static_file::{Asking, Cache};
 use super::turns::Turns;
 use super::url_path::UrlPath;
-use super::{Response, finish, gateway, redirect, refusal, warmup};
+use super::{Response, finish, gateway, profiler, redirect, refusal, warmup};
 use crate::capability::files::Namespace;
 use crate::capability::http;
 use crate::capability::quota::Quota;
@@ -241,7 +241,6 @@ impl Site {
         let body = upload.read(&call.head, &self.tenant.grants, &files).await?;
         let length = body.as_ref().map(http::RequestBody::length);
         if let Some(length) = length {
-            self.tenant.grants.account.add(Counter::RequestBytes, "", length);
             self.tenant.grants.account.add(Counter::Network, "requests", length);
         }
         let (Layout { router, denials }, site) = (self.layout()?, &self.config().site);
@@ -252,10 +251,12 @@ impl Site {
         }
         let variables = gateway::variables(call, (target, query), length, script, router.root());
         let (id, is_head) = (call.id.clone(), call.head.method == Method::HEAD);
-        let response = self
-            .tenant
-            .serve(http::Request { id, variables, body: body.unwrap_or_default(), is_head, trace: call.trace.clone() })
-            .await?;
+        let subject = self.tenant.grants.profiles.as_ref().map(|allotment| profiler::subject(call, allotment));
+        let (body, trace) = (body.unwrap_or_default(), call.trace.clone());
+        let reply =
+            self.tenant.serve(http::Request { id, variables, body, is_head, trace, subject: subject.clone() }).await;
+        subject.inspect(|subject| subject.note_status(reply.as_ref().map_or_else(|status| *status, Response::status)));
+        let response = reply?;
         // A deploy can take the script away while the request waits.
         let is_gone =
             response.status() == StatusCode::INTERNAL_SERVER_ERROR && files.metadata(&script.file, true).is_err();

@@ -32,7 +32,6 @@ impl Tally {
         self.account.observe(Timing::Request, self.start.elapsed());
         let account = self.account.clone();
         let count = move |bytes: &bytes::Bytes| {
-            account.add(Counter::ResponseBytes, "", bytes.len() as u64);
             account.add(Counter::Network, "responses", bytes.len() as u64);
         };
         *response.body_mut() = match std::mem::take(response.body_mut()) {

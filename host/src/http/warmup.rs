@@ -32,10 +32,11 @@ pub fn requests(tenant: &config::Tenant, files: &Namespace) -> Result<Vec<Reques
             link: Link::new(here, here, None).into(),
             https_port: None,
             trace: None,
+            wants_profile: None,
         };
         let target = (url.path_and_query().map_or("/", |target| target.as_str()), url.query().unwrap_or_default());
         let variables = gateway::variables(&call, target, None, &script, router.root());
-        Ok(Request { id: call.id, variables, body: RequestBody::Empty, is_head: false, trace: None })
+        Ok(Request { id: call.id, variables, body: RequestBody::Empty, is_head: false, trace: None, subject: None })
     };
     tenant.site.warmup.iter().map(request).collect()
 }

@@ -9,6 +9,7 @@ use crate::capability::memory::{Image, Part};
 use bytes::Bytes;
 use rustix::mm::{MprotectFlags, mprotect};
 use std::fs::{self, File};
+use std::io::Read;
 use std::ptr::NonNull;
 use wasmtime::component::Component;
 use wasmtime::error::Context;
@@ -45,6 +46,14 @@ pub fn blank_image() -> Result<Image> {
     let offset = offset.context("/proc/self/maps does not show this program")?;
     let part = Part { address: 0, file: file.into(), offset, bytes: Bytes::from_static(&BLANK_IMAGE.0) };
     Ok(Image::new(BLANK_IMAGE.0.len(), vec![part]))
+}
+
+/// Each with its name. The first two are what `KRAAL_GUEST` takes.
+pub fn exported_files() -> std::io::Result<[(&'static str, Vec<u8>); 3]> {
+    let (packed, mut component) = (include_bytes!(concat!(env!("OUT_DIR"), "/modules.zst")), Vec::new());
+    zstd::Decoder::with_ref_prefix(&packed[..], &BLANK_IMAGE.0)?.read_to_end(&mut component)?;
+    let command = component.split_off(env!("COMPONENT_BYTES").parse().map_err(std::io::Error::other)?);
+    Ok([("guest.wasm", component), ("blank-image", BLANK_IMAGE.0.to_vec()), ("php-cli.wasm", command)])
 }
 
 /// Where an address is in its file, if this line of `maps` has it.

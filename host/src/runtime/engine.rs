@@ -49,6 +49,8 @@ impl Runtime {
         config.max_wasm_stack(GUEST_STACK).async_stack_size(GUEST_STACK + HOST_STACK);
         config.with_host_stack(Arc::new(StackPool::default()));
         config.with_custom_code_memory(Some(Arc::new(embedded::InPlace))).parallel_compilation(false);
+        // It is the one way to the memory of a component that has trapped.
+        config.coredump_on_trap(true);
         config.profiler(if is_profiled { ProfilingStrategy::PerfMap } else { ProfilingStrategy::None });
         let engine = Engine::new(&config)?;
         let (code, blank_image, constant_bytes, build) = match variable(GUEST_VARIABLE) {

@@ -12,8 +12,11 @@ mod spares;
 mod stacks;
 mod ticker;
 
+pub use embedded::exported_files;
 pub use engine::Runtime;
 pub use executor::{Executor, Lane};
+#[cfg(feature = "fuzz")]
+pub use instance::autopsy::php_frames;
 pub use instance::{Failure, Instance};
 pub use launcher::{CRASHED, Launcher, MEMORY_TO_START};
 pub use scheduler::{IdleTimer, Intake};

@@ -110,6 +110,9 @@ impl Account {
 
     pub fn report(&self, sheet: &mut Sheet) {
         let mut counts = self.totals.lock().counts.clone();
+        for (counter, flow) in [(Counter::RequestBytes, "requests"), (Counter::ResponseBytes, "responses")] {
+            counts.insert((counter, "", None), counts.get(&(Counter::Network, flow, None)).copied().unwrap_or(0));
+        }
         for counter in Counter::ALL {
             counter
                 .definition()
@@ -123,7 +126,7 @@ impl Account {
             let labels = [("worker_id", worker.as_str()), (definition.label, label)];
             sheet.counter(definition.name, definition.help, &labels, count as f64 / definition.unit());
         }
-        self.timings.iter().filter_map(OnceLock::get).flatten().for_each(|histogram| sheet.histogram(histogram));
+        self.timings.iter().filter_map(OnceLock::get).flatten().for_each(|histogram| sheet.histogram(histogram, &[]));
     }
 }
 

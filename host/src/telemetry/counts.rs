@@ -83,6 +83,13 @@ counters! {
     TasksCancelled: "oxphp_async_tasks_cancelled_total" [], "Async tasks that were cancelled before their end.";
     TasksRejected: "oxphp_async_tasks_rejected_total" [], "Async tasks that there was no room for.";
     TasksStranded: "oxphp_async_tasks_stranded_total" [], "Async tasks that did not unwind in time when cancelled.";
+    TaskOutput: "oxphp_async_output_discarded_bytes_total" [], "Bytes that async tasks have printed.";
+    Profiles: "oxphp_profiler_runs_total" by "source" [], "Requests that were profiled, by what asked for it.";
+    ProfiledCalls: "oxphp_profiler_spans_collected_total" [], "The calls in them.";
+    ProfilesTruncated: "oxphp_profiler_truncated_total" [], "Profiles that lack their later calls.";
+    ProfileBytes: "oxphp_profiler_bytes_written_total" by "format" [], "Bytes of profiles that went to the disk.";
+    ProfilesNotWritten: "oxphp_profiler_disk_drops_total" [], "Profiles that did not.";
+    ProfilesNotPosted: "oxphp_profiler_http_push_failures_total" [], "Profiles that did not reach profiler_export_url.";
     Deadlocks: "oxphp_shared_deadlock_detected_total" [], "Deadlocks between shared objects.";
 }
 

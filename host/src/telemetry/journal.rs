@@ -16,6 +16,9 @@ const KEPT_BYTES: usize = 32 << 10;
 /// Those who follow the lines have this much more, in which to fall behind.
 const KEPT_BYTES_WHILE_FOLLOWED: usize = 256 << 10;
 
+/// The target of a line that names a tenant, but may be about others too and so is not for its journal.
+pub const OPERATOR_ONLY: &str = "kraal::operator";
+
 const KEPT_ERRORS: usize = 3;
 const MAX_ERROR_BYTES: usize = 500;
 
@@ -127,8 +130,7 @@ impl Visit for Line {
 
 impl<S: Subscriber> Layer<S> for ToJournals {
     fn on_event(&self, event: &Event, _: Context<S>) {
-        // What is said of the manifest may be about other tenants too.
-        if event.metadata().target().starts_with("kraal::cli") {
+        if event.metadata().target() == OPERATOR_ONLY {
             return;
         }
         let (mut line, level) = (Line::default(), *event.metadata().level());

@@ -1,6 +1,7 @@
 //! Metrics, and logs: a JSON object a line, or readable lines on a terminal.
 
 mod account;
+mod core_dumps;
 mod counts;
 mod journal;
 mod queue;
@@ -9,8 +10,9 @@ mod sheet;
 mod tenant_log;
 
 pub use account::Account;
+pub use core_dumps::CoreDumps;
 pub use counts::{Counter, Timing};
-pub use journal::Follower;
+pub use journal::{Follower, OPERATOR_ONLY};
 pub use queue::start_writer;
 pub use request::{enter_request, in_request, request_id, with_requests};
 pub use sheet::Sheet;
@@ -45,7 +47,7 @@ pub fn log_to_stderr() {
 }
 
 /// Escapes control characters, so that a tenant's text can neither steer a terminal nor pose as another line.
-fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     text.chars().fold(String::new(), |mut printable, character| {
         if character.is_control() {
             printable.extend(character.escape_default())

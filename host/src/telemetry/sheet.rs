@@ -35,10 +35,10 @@ impl Sheet {
         self.add(name, help, MetricType::GAUGE, labels, metric);
     }
 
-    pub fn histogram(&mut self, histogram: &Histogram) {
+    pub fn histogram(&mut self, histogram: &Histogram, labels: Labels) {
         for mut family in histogram.collect() {
             for metric in family.take_metric() {
-                self.add(family.name(), family.help(), MetricType::HISTOGRAM, &[], metric);
+                self.add(family.name(), family.help(), MetricType::HISTOGRAM, labels, metric);
             }
         }
     }

@@ -10,6 +10,7 @@ mod pool;
 mod queue;
 mod reclaim;
 mod shedding;
+mod stall;
 mod usage;
 
 pub use images::{remove as remove_image, tidy as tidy_images};
@@ -69,6 +70,7 @@ impl Shared {
             preparing,
         });
         tokio::spawn(reclaim::under_pressure(shared.clone()));
+        tokio::spawn(stall::scan_each_second(shared.clone()));
         Ok(shared)
     }
 
@@ -122,12 +124,17 @@ impl Tenant {
         self.pool.is_broken()
     }
 
+    pub fn is_stalled(&self) -> bool {
+        self.pool.stall.lock().is_stalled()
+    }
+
     pub fn admit(&self) -> Result<Admission, StatusCode> {
         admit(&self.grants, &self.requests)
     }
 
     pub async fn serve(&self, request: Request) -> Reply {
-        let (Admission(shares), body_bytes) = (self.admit()?, request.body.length());
+        let note_shed = |_: &_| request.trace.iter().for_each(|trace| trace.note_shed("concurrent_requests"));
+        let (Admission(shares), body_bytes) = (self.admit().inspect_err(note_shed)?, request.body.length());
         let (exchange, mut reply) = Exchange::new(request, &self.grants, shares);
         let mut ticket = self.pool.enqueue(exchange, body_bytes)?;
         let reply = tokio::select! {

@@ -7,6 +7,7 @@ use super::folders::Folders;
 use super::images::{self, Images};
 use super::queue::Queue;
 use super::shedding::Shedding;
+use super::stall::Stall;
 use super::{Shared, member};
 use crate::capability::Grants;
 use crate::capability::http::Exchange;
@@ -38,6 +39,7 @@ pub struct Pool {
     pub halted: CancellationToken,
     pub closed: CancellationToken,
     pub lane: Arc<Lane>,
+    pub stall: Mutex<Stall>,
     shedding: Shedding,
     state: Mutex<State>,
 }
@@ -46,6 +48,7 @@ struct State {
     queue: Queue<Waiting>,
     /// When an instance last took a request.
     last_start: Instant,
+    starts: u64,
     budget: Budget,
     /// By worker index.
     places: BTreeMap<u32, Place>,
@@ -123,11 +126,13 @@ impl Pool {
             halted: CancellationToken::new(),
             closed: CancellationToken::new(),
             lane: shared.executor.lane(grants.config.limits.cpu, grants.account.clone()),
+            stall: Mutex::default(),
             shedding: Shedding::default(),
             state: Mutex::new(State {
                 queue: Queue::new(&grants.config.web),
                 budget: Budget::new(ceiling, Instant::now().into()),
                 last_start: Instant::now(),
+                starts: 0,
                 places: BTreeMap::new(),
                 instances: 0,
                 failed_starts: 0,
@@ -166,11 +171,11 @@ impl Pool {
     }
 
     pub fn enqueue(self: &Arc<Self>, exchange: Exchange, body_bytes: u64) -> Result<Ticket<'_>, StatusCode> {
-        let now = Instant::now();
+        let (now, trace) = (Instant::now(), exchange.trace());
         self.change(|state| {
             let deadline = state.budget.grant(now.into(), state.queue.len() == 0).map(|budget| now + budget);
             let number = state.queue.push(Waiting { exchange, since: now, until: deadline }, body_bytes);
-            let number = number.map_err(|setting| self.shedding.refuse(&self.grants, setting))?;
+            let number = number.map_err(|setting| self.shedding.refuse(&self.grants, setting, trace))?;
             Ok(Ticket { pool: self, number, deadline, has_reply: false })
         })
     }
@@ -195,6 +200,12 @@ impl Pool {
 
     pub fn places(&self) -> usize {
         self.state.lock().places.len()
+    }
+
+    /// How many requests have started, how many wait, and how many instances that are not busy could be taking those.
+    pub fn pulse(&self) -> (u64, usize, usize) {
+        let state = self.state.lock();
+        (state.starts, state.queue.len(), state.places.values().filter(|place| !matches!(place, Place::Busy)).count())
     }
 
     pub fn report(&self, sheet: &mut Sheet) {
@@ -263,7 +274,7 @@ impl Pool {
             let (waiting, now) = (state.queue.pop()?, Instant::now());
             if waiting.until.is_none_or(|until| now < until) {
                 state.budget.note_start();
-                state.last_start = now;
+                (state.last_start, state.starts) = (now, state.starts + 1);
                 self.grants.account.observe(Timing::QueueWait, now - waiting.since);
                 return Some(waiting.exchange);
             }
@@ -274,7 +285,7 @@ impl Pool {
     fn turn_away(&self, state: &State, Waiting { exchange, since, .. }: Waiting) {
         let is_wasted = state.last_start <= since && since.elapsed() >= state.budget.lengths().1;
         self.grants.account.add(Counter::WaitWasted, "", is_wasted.into());
-        let status = in_request(&exchange.id, || self.shedding.refuse(&self.grants, "workers"));
+        let status = in_request(&exchange.id, || self.shedding.refuse(&self.grants, "workers", exchange.trace()));
         exchange.refuse(status);
     }
 
@@ -366,6 +377,7 @@ impl Pool {
             let reason = if state.is_refusing { "shutting_down" } else { "pool_unavailable" };
             while let Some(waiting) = state.queue.pop() {
                 self.grants.account.add(Counter::AdmissionRefused, reason, 1);
+                waiting.exchange.trace().inspect(|trace| trace.note_shed(reason));
                 waiting.exchange.refuse(StatusCode::SERVICE_UNAVAILABLE);
             }
         }

@@ -23,6 +23,10 @@ impl Awake {
         self.0.lock().insert(Arc::as_ptr(pool).addr(), pool.clone());
     }
 
+    pub fn all(&self) -> Vec<Arc<Pool>> {
+        self.0.lock().values().cloned().collect()
+    }
+
     pub fn remove(&self, pool: &Arc<Pool>) {
         self.0.lock().remove(&Arc::as_ptr(pool).addr());
     }
@@ -44,7 +48,7 @@ pub async fn under_pressure(shared: Arc<Shared>) {
 /// True if an instance has been dismissed, or soon could be.
 fn reclaim(shared: &Shared) -> bool {
     let is_server_tight = shared.commons.is_tight();
-    let pools: Vec<_> = shared.awake.0.lock().values().cloned().collect();
+    let pools = shared.awake.all();
     let mut idle = Vec::new();
     for pool in pools.iter().filter(|pool| is_server_tight || pool.grants.memory.is_tight()) {
         pool.grants.calls.dismiss(false);

@@ -2,6 +2,7 @@
 
 use super::OVERLOADED;
 use crate::capability::Grants;
+use crate::capability::traces::Trace;
 use crate::telemetry::{Counter, TenantLog};
 use hyper::StatusCode;
 use parking_lot::Mutex;
@@ -17,7 +18,7 @@ pub struct Shedding(Arc<Mutex<u64>>);
 
 impl Shedding {
     /// `setting` is the one to raise.
-    pub fn refuse(&self, grants: &Grants, setting: &'static str) -> StatusCode {
+    pub fn refuse(&self, grants: &Grants, setting: &'static str, trace: Option<Arc<Trace>>) -> StatusCode {
         let too_much = "too much is waiting for an instance";
         let (reason, why) = match setting {
             "workers" => ("wait_timeout", "no instance was free within the wait budget"),
@@ -26,6 +27,7 @@ impl Shedding {
             _ => ("waiting_bytes", too_much),
         };
         grants.account.add(Counter::AdmissionRefused, reason, 1);
+        trace.inspect(|trace| trace.note_shed(reason));
         grants.log.limit_reached(setting, format_args!("refused a request: {why}"));
         let refused = &mut *self.0.lock();
         *refused += 1;

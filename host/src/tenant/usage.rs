@@ -51,6 +51,11 @@ impl Tenant {
         gauge("oxphp_workers_max", "The most of `workers`.", pool.workers.max as u64);
         if grants.config.site.mode == Mode::Worker {
             gauge("oxphp_worker_mode_enabled", "1 in worker mode.", 1);
+            gauge(
+                "oxphp_pool_stalled",
+                "1 if requests have waited a minute beside an idle worker.",
+                self.is_stalled().into(),
+            );
         }
         if pool.async_workers > 0 {
             gauge("oxphp_async_tasks_in_flight", "Async tasks, queued or running.", grants.calls.in_flight());
@@ -58,7 +63,9 @@ impl Tenant {
         }
         self.pool.report(sheet);
         grants.roster.report(sheet);
-        grants.space.report(sheet);
+        if grants.config.shared.shared_metrics_enabled {
+            grants.space.report(sheet);
+        }
         grants.account.report(sheet);
     }
 

@@ -1,7 +1,7 @@
 //! One request and its response, as PHP sees them.
 
 pub mod body;
-mod head;
+pub(super) mod head;
 mod pipe;
 mod response;
 
@@ -9,6 +9,7 @@ pub use body::Body;
 pub use response::{MAX_WHOLE_BYTES, RETRY_SECONDS, Reply};
 
 use super::files::Spool;
+use super::profiles::{Profiling, Subject};
 use super::quota::Share;
 use super::tasks::wait;
 use super::traces::{Trace, Tracing};
@@ -65,6 +66,7 @@ pub struct Request {
     pub body: RequestBody,
     pub is_head: bool,
     pub trace: Option<Arc<Trace>>,
+    pub subject: Option<Arc<Subject>>,
 }
 
 pub struct Exchange {
@@ -73,15 +75,21 @@ pub struct Exchange {
     body: RequestBody,
     pub(super) response: Response,
     pub(super) tracing: Option<Tracing>,
+    pub(super) profiling: Option<Profiling>,
     /// What admitted the request, held until its task ends.
     _admission: [Share; 2],
 }
 
 impl Exchange {
     pub fn new(request: Request, grants: &Grants, admission: [Share; 2]) -> (Self, oneshot::Receiver<Reply>) {
-        let Request { id, variables, body, is_head, trace } = request;
+        let Request { id, variables, body, is_head, trace, subject } = request;
         let (response, reply) = Response::new(is_head, grants.buffers.empty_share());
-        (Self { id, variables, body, response, tracing: trace.map(Tracing::new), _admission: admission }, reply)
+        let (tracing, profiling) = (trace.map(Tracing::new), subject.map(Profiling::new));
+        (Self { id, variables, body, response, tracing, profiling, _admission: admission }, reply)
+    }
+
+    pub fn trace(&self) -> Option<Arc<Trace>> {
+        self.tracing.as_ref().map(|tracing| tracing.trace.clone())
     }
 
     pub fn refuse(mut self, status: StatusCode) {

@@ -1,6 +1,6 @@
 //! What sendmail does for PHP: finds out whom a message is for, and hands it to the tenant's relay.
 
-mod message;
+pub(super) mod message;
 mod smtp;
 
 use super::descriptors::Descriptor;

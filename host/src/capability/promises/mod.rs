@@ -64,7 +64,7 @@ impl Promises {
 }
 
 impl State {
-    fn queue_call(&self, call: Call, capacity: usize) -> bool {
+    fn queue_call(&self, call: Call, capacity: usize) -> Result<(), Box<Call>> {
         let start = |index| self.launcher.start_async_worker(self.grants.clone(), self.files.clone(), index);
         self.grants.calls.push(call, capacity, start)
     }
@@ -98,7 +98,9 @@ impl State {
             _stack: stack,
             knows_of_cancellation: false,
         };
-        if !self.queue_call(call, config.pool.async_queue()) {
+        if let Err(mut refused) = self.queue_call(call, config.pool.async_queue()) {
+            // It is counted as rejected, and not as failed too.
+            refused.admission = None;
             log.limit_reached("async_queue_capacity", "refused an async task");
             return Err(Refusal::Full);
         }
@@ -136,12 +138,17 @@ impl promises::Host for State {
         Ok(())
     }
 
+    fn note_output(&mut self, length: u32) -> Result<()> {
+        self.grants.account.add(Counter::TaskOutput, "", length.into());
+        Ok(())
+    }
+
     fn decline(&mut self) -> Result<()> {
         self.process.exit_reason.get_or_insert(ExitReason::Scheduled);
         let call = self.tasks.take_call()?;
         // One that has settled is no longer counted, and must not be run again.
         if call.cancellation().is_some() {
-            self.queue_call(call, usize::MAX);
+            let _ = self.queue_call(call, usize::MAX);
         }
         Ok(())
     }

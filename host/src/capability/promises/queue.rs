@@ -59,16 +59,14 @@ impl Queue {
         self.in_flight.used()
     }
 
-    /// False if `capacity` are waiting already.
-    pub(super) fn push(&self, mut call: Call, capacity: usize, start: impl Start) -> bool {
+    /// Gives the call back if `capacity` are waiting already, or nobody wants it any more.
+    pub(super) fn push(&self, call: Call, capacity: usize, start: impl Start) -> Result<(), Box<Call>> {
         self.change(start, |state| {
-            if state.waiting.len() >= capacity {
-                call.admission = None;
+            if state.waiting.len() >= capacity || call.cancellation().is_none_or(|token| token.is_cancelled()) {
+                return Err(call.into());
             }
-            call.cancellation().is_some_and(|token| !token.is_cancelled()) && {
-                state.waiting.insert(call.id, call);
-                true
-            }
+            state.waiting.insert(call.id, call);
+            Ok(())
         })
     }
 

@@ -1,7 +1,7 @@
 //! What one instance has of its tenant's shared objects. All goes back when it is dropped, so also after a trap.
 
 use super::line::Caller;
-use super::object::{BYTES_FOR_A_VALUE, Chance, Purpose, Value};
+use super::object::{BYTES_FOR_A_VALUE, Chance, Eviction, Purpose, Value};
 use super::space::{Id, Reference, Space, Table};
 use crate::capability::quota::{Quota, Share};
 use crate::capability::tasks::TaskId;
@@ -136,7 +136,7 @@ impl Holdings {
     ) -> Result<Option<Vec<u8>>, Fault> {
         let caller = self.caller(task);
         let is_anothers_turn = queues && table.chance(id, caller, false) != Chance::Now;
-        let cell = table.body(id)?.cell()?;
+        let cell = table.operate(id)?.cell()?;
         match (&cell.purpose, &cell.value, cell.holder) {
             (Purpose::Poisoned, ..) => return Err(Fault::Poisoned),
             (purpose, Some(value), _) if *purpose != Purpose::Mutex => return Ok(Some(self.hand_over(value))),
@@ -181,9 +181,9 @@ impl Holdings {
     pub(super) fn use_slot(&mut self, table: &mut Table, task: TaskId, id: Id, step: SlotStep) -> Result<Usage, Fault> {
         let is_anothers_turn =
             step == SlotStep::AcquireInTurn && table.chance(id, self.caller(task), false) != Chance::Now;
-        let waiting = if step == SlotStep::Look { table.line.count(id) as u64 } else { 0 };
+        let waiting = if step == SlotStep::Look { table.line.counts(id).1 } else { 0 };
         let mut own = self.slots.remove(&id).unwrap_or(0);
-        let pool = table.body(id)?.pool()?;
+        let pool = table.operate(id)?.pool()?;
         let mut is_reused = Ok(false);
         match step {
             SlotStep::Acquire | SlotStep::AcquireInTurn if is_anothers_turn || pool.in_use >= pool.limit => {
@@ -198,14 +198,15 @@ impl Holdings {
                     *pool.idle.entry(self.instance).or_default() += 1;
                 }
             }
-            SlotStep::Evict => _ = pool.evict(self.instance),
+            SlotStep::Evict => pool.evict(self.instance, Eviction::Forced),
+            SlotStep::Expire => pool.evict(self.instance, Eviction::Idle),
             SlotStep::Release | SlotStep::Discard | SlotStep::Look => {}
         }
-        let (own_idle, idle) = (pool.idle.get(&self.instance).copied().unwrap_or(0), pool.idle.values().sum());
+        let (own_idle, idle) = (pool.idle.get(&self.instance).copied().unwrap_or(0), pool.all_idle());
         self.slots.extend((own + own_idle > 0).then_some((id, own)));
         self.update_charge();
         let usage = Usage { is_reused: is_reused?, own_idle, idle, in_use: pool.in_use, waiting, limit: pool.limit };
-        if !matches!(step, SlotStep::Evict | SlotStep::Look) {
+        if !matches!(step, SlotStep::Evict | SlotStep::Expire | SlotStep::Look) {
             table.keep_for_longest_waiter(id);
         }
         Ok(usage)
@@ -220,7 +221,7 @@ impl Holdings {
             self.space.change(id, |table| {
                 if let Ok(pool) = table.body(id).and_then(|body| body.pool()) {
                     pool.in_use -= own;
-                    pool.idle.remove(&self.instance);
+                    pool.evicted[Eviction::Shutdown as usize] += pool.idle.remove(&self.instance).unwrap_or(0);
                 }
             });
         }

@@ -46,8 +46,13 @@ impl Line {
         self.waiters.range(first..).take_while(move |(place, _)| place.object == first.object)
     }
 
-    pub fn count(&self, object: Id) -> usize {
-        self.from(Place { object, ..Place::default() }).count()
+    /// Those who wait to send, and the others.
+    pub fn counts(&self, object: Id) -> (u64, u64) {
+        let all = self.from(Place { object, ..Place::default() });
+        all.fold(
+            (0, 0),
+            |(senders, others), (place, _)| if place.to_send { (senders + 1, others) } else { (senders, others + 1) },
+        )
     }
 
     /// The first sender and the first other waiter of each instance.
@@ -94,7 +99,11 @@ impl Ticket {
 
     /// For one who will try now. That wakes the next if there is more to be had.
     pub fn redeem(self) {
-        self.space.with(|table| table.line.waiters.remove(&self.place));
+        self.space.with(|table| {
+            let waiter = table.line.waiters.remove(&self.place)?;
+            table.body(self.place.object).and_then(Body::pool).ok()?.note_wait(waiter.since.elapsed());
+            Some(())
+        });
     }
 }
 

@@ -2,11 +2,15 @@
 
 mod cycles;
 mod holdings;
+mod inspection;
 mod line;
+mod metrics;
 mod object;
+pub(super) mod preview;
 mod space;
 
 pub use holdings::{Holdings, Pinned};
+pub use inspection::types;
 pub use object::Value;
 pub use space::Space;
 
@@ -18,7 +22,7 @@ use crate::config::LockDiagnostics;
 use crate::telemetry::{Counter, tenant_log};
 use cycles::Bounds;
 use line::Ticket;
-use object::{Body, Cell, Channel, Dictionary, Pool, Purpose};
+use object::{Body, Cell, Channel, Dictionary, Kind, Pool, Purpose};
 use space::Id;
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
@@ -84,22 +88,26 @@ impl shared::Host for State {
 
     fn create(&mut self, design: Design) -> Result<Id, Fault> {
         let max_channel_bytes = self.grants.config.shared.shared_max_channel_bytes;
-        let body = match design {
-            Design::Number(number) => Body::Number(number),
-            Design::Once(poisons) => cell(if poisons { Purpose::OnceOrPoison } else { Purpose::Once }, None),
-            Design::Mutex(value) => cell(Purpose::Mutex, Some(self.accept_shared(value)?)),
+        let (kind, body) = match design {
+            Design::Counter(number) => (Kind::Counter, Body::Number(number)),
+            Design::Atomic(number) => (Kind::Atomic, Body::Number(number)),
+            Design::Flag(is_set) => (Kind::Flag, Body::Number(is_set.into())),
+            Design::Once(poisons) => {
+                (Kind::Once, cell(if poisons { Purpose::OnceOrPoison } else { Purpose::Once }, None))
+            }
+            Design::Mutex(value) => (Kind::Mutex, cell(Purpose::Mutex, Some(self.accept_shared(value)?))),
             Design::Channel(limit) if limit > max_channel_bytes / LEAST_BYTES_FOR_A_PLACE => {
                 self.grants.log.limit_reached("shared_max_channel_bytes", "refused a channel");
                 return Err(Fault::NoRoom);
             }
-            Design::Channel(limit) => Body::Channel(Channel::new(limit, max_channel_bytes)),
-            Design::Dictionary(limit) => Body::Dictionary(Dictionary::new(limit)),
+            Design::Channel(limit) => (Kind::Channel, Body::Channel(Channel::new(limit, max_channel_bytes))),
+            Design::Dictionary(limit) => (Kind::Map, Body::Dictionary(Dictionary::new(limit))),
             Design::Pool((limit, recipe)) => {
-                Body::Pool(Pool { recipe: self.accept_shared(recipe)?, limit, in_use: 0, idle: BTreeMap::new() })
+                (Kind::Pool, Body::Pool(Pool::new(limit, self.accept_shared(recipe)?).into()))
             }
         };
         let space = &self.grants.space;
-        Ok(self.holdings.hold(space.with(|table| space.add(table, body))?))
+        Ok(self.holdings.hold(space.with(|table| space.add(table, kind, body))?))
     }
 
     fn release(&mut self, id: Id) -> bool {
@@ -111,7 +119,7 @@ impl shared::Host for State {
 
     fn calculate(&mut self, id: Id, operation: Operation, operand: i64, expected: i64) -> Result<i64, Fault> {
         self.grants.space.with(|table| {
-            let number = table.body(id)?.number()?;
+            let number = table.operate(id)?.number()?;
             let new = match operation {
                 Operation::Swap => operand,
                 Operation::SwapIfExpected if *number == expected => operand,
@@ -137,7 +145,7 @@ impl shared::Host for State {
     }
 
     fn peek(&mut self, id: Id) -> Result<Option<Vec<u8>>, Fault> {
-        self.grants.space.with(|table| match table.body(id)? {
+        self.grants.space.with(|table| match table.operate(id)? {
             Body::Cell(Cell { purpose: Purpose::Poisoned, .. }) => Err(Fault::Poisoned),
             Body::Cell(Cell { holder: Some(_), .. }) => Err(Fault::Again),
             Body::Cell(cell) => Ok(cell.value.as_ref().map(|value| self.holdings.hand_over(value))),
@@ -148,20 +156,20 @@ impl shared::Host for State {
     fn send(&mut self, id: Id, value: shared::Value) -> Result<(), Fault> {
         let value = self.accept_shared(value);
         // Even a refusal passes the turn on to the next who waits.
-        self.grants.space.change(id, |table| table.body(id)?.channel()?.send(value?))
+        self.grants.space.change(id, |table| table.operate(id)?.channel()?.send(value?))
     }
 
     fn receive(&mut self, id: Id) -> Result<Vec<u8>, Fault> {
-        let value = self.grants.space.change(id, |table| table.body(id)?.channel()?.receive())?;
+        let value = self.grants.space.change(id, |table| table.operate(id)?.channel()?.receive())?;
         Ok(self.holdings.hand_over(&value))
     }
 
     fn close(&mut self, id: Id) -> Result<bool, Fault> {
-        self.grants.space.change(id, |table| Ok(!std::mem::replace(&mut table.body(id)?.channel()?.is_closed, true)))
+        self.grants.space.change(id, |table| Ok(!std::mem::replace(&mut table.operate(id)?.channel()?.is_closed, true)))
     }
 
     fn measure(&mut self, id: Id) -> Result<Extent, Fault> {
-        self.grants.space.with(|table| match table.body(id)? {
+        self.grants.space.with(|table| match table.operate(id)? {
             Body::Channel(it) => Ok(Extent { count: it.count(), limit: it.limit, is_closed: it.is_closed }),
             Body::Dictionary(it) => Ok(Extent { count: it.entries().len() as u64, limit: it.limit, is_closed: false }),
             _ => Err(Fault::Stale),
@@ -176,7 +184,7 @@ impl shared::Host for State {
         let holdings = &mut self.holdings;
         self.grants
             .space
-            .with(|table| Ok(Self::entry(holdings, table.body(id)?.dictionary()?.entries().get(&key), true)))
+            .with(|table| Ok(Self::entry(holdings, table.operate(id)?.dictionary()?.entries().get(&key), true)))
     }
 
     fn put(
@@ -194,7 +202,7 @@ impl shared::Host for State {
         let config = &self.grants.config.shared;
         let bounds = Bounds { depth: config.shared_cycle_detect_depth, edges: config.shared_cycle_detect_edges };
         self.grants.space.with(|table| {
-            let old = table.body(id)?.dictionary()?.entries().get(&key);
+            let old = table.operate(id)?.dictionary()?.entries().get(&key);
             if expected.is_some_and(|expected| expected != old.map_or(0, |(version, _)| *version)) {
                 return Ok(Self::entry(&mut self.holdings, old, wants_data));
             }
@@ -210,7 +218,7 @@ impl shared::Host for State {
 
     fn clear(&mut self, id: Id) -> Result<u64, Fault> {
         let old = self.grants.space.with(|table| {
-            let dictionary = table.body(id)?.dictionary()?;
+            let dictionary = table.operate(id)?.dictionary()?;
             Ok(std::mem::replace(dictionary, Dictionary::new(dictionary.limit)))
         });
         old.map(|old| old.entries().len() as u64)
@@ -218,7 +226,7 @@ impl shared::Host for State {
 
     fn keys(&mut self, id: Option<Id>, after: Vec<u8>) -> Result<Vec<Vec<u8>>, Fault> {
         self.grants.space.with(|table| match id {
-            Some(id) => Ok(some_keys(table.body(id)?.dictionary()?.entries(), after, |_| true)),
+            Some(id) => Ok(some_keys(table.operate(id)?.dictionary()?.entries(), after, |_| true)),
             None => Ok(some_keys(&table.registry, after, |(_, bound)| bound.is_some())),
         })
     }
@@ -235,7 +243,7 @@ impl shared::Host for State {
             if let Some(once) = table.registry.get(&key).and_then(|(id, _)| table.reference(*id)) {
                 return Ok(once);
             }
-            let once = space.add(table, cell(Purpose::Key(key.clone()), None))?;
+            let once = space.add(table, Kind::Once, cell(Purpose::Key(key.clone()), None))?;
             table.registry.insert(key, (once.id, None));
             Ok(once)
         });

@@ -3,11 +3,11 @@
 //! One lock covers them all, which makes the searches for cycles and for deadlocks exact.
 
 use super::line::{Caller, Line};
-use super::object::{Body, Cell, Chance, Purpose};
+use super::object::{Body, Cell, Chance, Kind, Purpose};
 use crate::capability::quota::{Quota, Share};
 use crate::capability::wit::shared::Fault;
 use crate::config;
-use crate::telemetry::{Sheet, TenantLog};
+use crate::telemetry::TenantLog;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -58,13 +58,28 @@ pub struct Table {
     pub(super) registry: BTreeMap<Vec<u8>, (Id, Option<Arc<Reference>>)>,
     pub(super) line: Line,
     last_number: u64,
+    /// By kind.
+    pub(super) operations: [u64; Kind::ALL.len()],
 }
 
-struct Object {
-    body: Body,
+pub struct Object {
+    pub kind: Kind,
+    pub body: Body,
+    pub created: Instant,
+    pub operations: u64,
     reference: Weak<Reference>,
     kept_for: Option<(Caller, Instant)>,
     _charges: [Share; 2],
+}
+
+impl Object {
+    pub fn references(&self) -> usize {
+        self.reference.strong_count()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        BYTES_FOR_AN_OBJECT as u64 + self.body.bytes()
+    }
 }
 
 impl Space {
@@ -121,7 +136,7 @@ impl Space {
         self.memory.take_for(bytes as u64, &self.log, "to keep shared state").ok_or(Fault::NoRoom)
     }
 
-    pub(super) fn add(self: &Arc<Self>, table: &mut Table, body: Body) -> Result<Arc<Reference>, Fault> {
+    pub(super) fn add(self: &Arc<Self>, table: &mut Table, kind: Kind, body: Body) -> Result<Arc<Reference>, Fault> {
         let (count, bytes) = match &body {
             Body::Cell(Cell { purpose: Purpose::Key(key), .. }) => (0, 2 * key.len()),
             _ => (1, 0),
@@ -129,20 +144,15 @@ impl Space {
         let count = self.objects.take_for(count, &self.log, "a shared object").ok_or(Fault::NoRoom)?;
         let charges = [count, self.charge(BYTES_FOR_AN_OBJECT + bytes)?];
         let reference = Arc::new(Reference { id: table.next_number(), space: Arc::downgrade(self) });
-        let object = Object { body, reference: Arc::downgrade(&reference), kept_for: None, _charges: charges };
+        let (created, weak) = (Instant::now(), Arc::downgrade(&reference));
+        let object = Object { kind, body, created, operations: 0, reference: weak, kept_for: None, _charges: charges };
         table.objects.insert(reference.id, object);
         Ok(reference)
     }
 
-    pub fn report(&self, sheet: &mut Sheet) {
-        if self.table.lock().last_number == 0 {
-            return;
-        }
-        sheet.gauge("oxphp_shared_total_bytes", "The size of its shared objects.", &[], self.memory.used() as f64);
-        for (kind, (_, used, limit)) in [("entries", self.objects.reading()), ("bytes", self.memory.reading())] {
-            let part = used as f64 / limit.unwrap_or(u64::MAX) as f64;
-            sheet.gauge("oxphp_shared_capacity_saturation", "The part of the limit in use.", &[("kind", kind)], part);
-        }
+    /// What is used of the entries and of the bytes, each with its limit.
+    pub(super) fn usage(&self) -> [(u64, u64); 2] {
+        [&self.objects, &self.memory].map(|quota| (quota.used(), quota.reading().2.unwrap_or(u64::MAX)))
     }
 
     /// How many objects there are, and their bytes.
@@ -167,6 +177,28 @@ impl Table {
 
     pub(super) fn body(&mut self, id: Id) -> Result<&mut Body, Fault> {
         Ok(&mut self.objects.get_mut(&id).ok_or(Fault::Stale)?.body)
+    }
+
+    /// The same, counted as an operation.
+    pub(super) fn operate(&mut self, id: Id) -> Result<&mut Body, Fault> {
+        let object = self.objects.get_mut(&id).ok_or(Fault::Stale)?;
+        object.operations += 1;
+        self.operations[object.kind as usize] += 1;
+        Ok(&mut object.body)
+    }
+
+    pub(super) fn object(&self, id: Id) -> Option<&Object> {
+        self.objects.get(&id)
+    }
+
+    /// Those that PHP has made, the oldest first.
+    pub(super) fn listed(&self) -> impl Iterator<Item = (Id, &Object)> {
+        let is_key = |object: &Object| matches!(object.body, Body::Cell(Cell { purpose: Purpose::Key(_), .. }));
+        self.objects.iter().filter(move |(_, object)| !is_key(object)).map(|(id, object)| (*id, object))
+    }
+
+    pub(super) fn has_been_used(&self) -> bool {
+        self.last_number > 0
     }
 
     pub(super) fn chance(&self, id: Id, caller: Caller, to_send: bool) -> Chance {

@@ -91,6 +91,10 @@ impl Deadline {
         deadline
     }
 
+    pub fn cpu_used(&self) -> Duration {
+        self.cpu_used
+    }
+
     pub fn set_tenants(&mut self, setting: &'static str, length: Option<Duration>) {
         self.tenants = length.map(|length| Limit { at: self.started + length, length, setting });
     }

@@ -172,8 +172,16 @@ impl Tasks {
         let cpu = total.saturating_sub(std::mem::replace(&mut self.cpu_charged, total));
         if let Some(task) = self.turn.and_then(|id| self.all.get_mut(&id)) {
             task.deadline.charge(now, cpu);
+            let profiling = task.exchange.as_mut().and_then(|exchange| exchange.profiling.as_mut());
+            profiling.into_iter().for_each(|profiling| profiling.note_cpu(task.deadline.cpu_used()));
         }
         cpu
+    }
+
+    /// All that the task that has the turn has used.
+    pub(super) fn cpu_of_turn(&self) -> Duration {
+        let charged = self.turn.and_then(|id| self.all.get(&id)).map(|task| task.deadline.cpu_used());
+        charged.unwrap_or_default() + self.meter.cpu().saturating_sub(self.cpu_charged)
     }
 
     /// Judges the task that has the turn. Beside running, it has held up its instance for `held_up`.

@@ -2,7 +2,7 @@
 
 mod outbox;
 mod span;
-mod statement;
+pub(super) mod statement;
 
 pub use outbox::{Outbox, Parcel, Post};
 pub use span::{Span, attribute};
@@ -36,11 +36,16 @@ impl Trace {
     pub fn header(&self, span: SpanId) -> String {
         format!("00-{}-{span}-{:02x}", self.context.trace_id(), self.context.trace_flags())
     }
+
+    /// Says why admission has refused the request.
+    pub fn note_shed(&self, reason: &'static str) {
+        self.root.lock().iter_mut().for_each(|root| root.annotate([attribute("oxphp.shed_reason", reason)]));
+    }
 }
 
 /// A task's part in a trace. Spans that are open at its end are closed as leaked.
 pub struct Tracing {
-    trace: Arc<Trace>,
+    pub(super) trace: Arc<Trace>,
     /// By the number that PHP has for each, the innermost last.
     open: Vec<(u32, Span)>,
     last_number: u32,
@@ -68,7 +73,7 @@ fn attributes(given: spans::Attributes) -> impl Iterator<Item = span::KeyValue> 
 
 impl State {
     fn tracing(&mut self) -> Option<&mut Tracing> {
-        self.tasks.exchange().ok()?.tracing.as_mut().filter(|_| self.grants.apm().0)
+        self.tasks.exchange().ok()?.tracing.as_mut().filter(|_| self.grants.instruments().has_apm)
     }
 
     /// With no number, the innermost.
@@ -79,6 +84,15 @@ impl State {
             None if number.is_none() => _ = trace.root.lock().as_mut().map(edit),
             None => {}
         }
+    }
+
+    pub(super) fn trace_event(
+        &mut self,
+        name: String,
+        kind: &'static str,
+        attributes: impl Iterator<Item = span::KeyValue>,
+    ) {
+        self.edit_span(None, |span| span.add_event(name, kind, attributes));
     }
 
     pub(super) fn trace_fatal_error(&mut self, kind: &str, message: &str, file: &str, line: u32) {

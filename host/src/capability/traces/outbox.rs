@@ -44,9 +44,7 @@ pub struct Post {
 
 impl Post {
     pub fn new(outbox: &Arc<Outbox>, memory: &Arc<Quota>, log: Arc<TenantLog>) -> Arc<Self> {
-        let (setting, _, all) = memory.reading();
-        let most = (all.unwrap_or(u64::MAX) / PART_OF_MEMORY).min(MAX_TENANTS_BYTES);
-        let memory = Quota::new(setting, Some(most)).within(memory).into();
+        let memory = Quota::fraction(memory, PART_OF_MEMORY, MAX_TENANTS_BYTES);
         Arc::new(Self { outbox: outbox.clone(), places: Quota::tenants_part(&outbox.places), memory, log })
     }
 

@@ -30,7 +30,7 @@ pub struct Claims {
 /// The server's own.
 pub struct Own<'a> {
     pub state: &'a Trail,
-    /// The manifest, the files that it includes, and the server's certificate and key; each with what it is.
+    /// The manifest, the files that it includes, the server's certificate and key, and its output folders; each with what it is.
     pub files: &'a [(Trail, &'static str)],
     pub includes: &'a [Include],
 }

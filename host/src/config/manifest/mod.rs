@@ -11,12 +11,12 @@ mod variable;
 
 pub use schema::schema;
 
-use super::Traces;
 use super::form::{Form, Key, List, Optional, Settings, check_keys, is_table, settings};
 use super::node::{Line, Node, Origin, Value};
 use super::tenant::MIN_MEMORY;
 use super::values::Size;
 use super::{Config, Problems, Reach, Server, Tenant, Web, variables};
+use super::{Profiler, Traces};
 use boundaries::{Claims, Own};
 use declaration::Builder;
 use front::Loaded;
@@ -57,7 +57,7 @@ settings! {
     }
 }
 
-const SERVER_KEYS: &[&[Key]] = &[Server::KEYS, Traces::KEYS, Premises::KEYS, Web::KEYS];
+const SERVER_KEYS: &[&[Key]] = &[Server::KEYS, Traces::KEYS, Profiler::KEYS, Premises::KEYS, Web::KEYS];
 
 /// With a manifest, `h2_max_concurrent_streams` cannot follow one tenant's workers.
 const H2_STREAMS: u32 = 128;
@@ -113,8 +113,19 @@ impl Manifest {
     /// Whatever else is wrong with the manifest.
     pub fn state(&self) -> PathBuf {
         let problems = &mut Problems::default();
-        let written = self.top(problems).take("server").unwrap_or_else(Node::empty);
-        self.folder().join(Premises::read(&written, problems).state_dir)
+        self.folder().join(Premises::read(&server_table(&mut self.top(problems)), problems).state_dir)
+    }
+
+    /// The same.
+    pub fn internal_address(&self) -> Option<std::net::SocketAddr> {
+        let problems = &mut Problems::default();
+        Server::read(&with_variables::<Server>(&server_table(&mut self.top(problems)), problems), problems)
+            .internal_addr
+    }
+
+    /// Tells these files from any others.
+    pub fn fingerprint(&self) -> u32 {
+        crc32fast::hash(format!("{:?}", (&self.text, &self.included)).as_bytes())
     }
 
     fn folder(&self) -> &Path {
@@ -161,20 +172,19 @@ impl Manifest {
         }
         check_keys(&top, &[Top::KEYS], &mut problems);
         let includes = self.includes(&top, &mut problems).0;
-        let written = top.take("server").unwrap_or_else(Node::empty);
+        let written = server_table(&mut top);
         check_keys(&written, SERVER_KEYS, &mut problems);
-        let mut overridden = variables::table::<Server>(&mut problems);
-        overridden.inherit(&written, 1);
+        let overridden = with_variables::<Server>(&written, &mut problems);
         let (mut server, premises) =
             (Server::read(&overridden, &mut problems), Premises::read(&written, &mut problems));
-        let mut for_traces = variables::table::<Traces>(&mut problems);
-        for_traces.inherit(&written, 1);
-        let traces = Traces::read_if_on(&for_traces, &mut problems);
+        let traces = Traces::read_if_on(&with_variables::<Traces>(&written, &mut problems), &mut problems);
         let certificate = server.review(&overridden, self.folder(), &mut problems);
         if server.h2_max_concurrent_streams == 0 {
             server.h2_max_concurrent_streams = H2_STREAMS;
         }
         let state = Trail::follow(&self.folder().join(&premises.state_dir));
+        let profiler = self.profiler(&written, &state.end, &mut problems);
+        server.core_dump_dir = server.core_dump_dir.map(|path| self.folder().join(path));
 
         let mut defaults = top.take("defaults").unwrap_or_else(Node::empty);
         defaults.join_dotted_keys("ini");
@@ -192,8 +202,13 @@ impl Manifest {
         let manifests =
             self.included.iter().map(|file| &file.0).chain([&self.absolute]).map(|file| (file, "the manifest"));
         let keys = server.tls_cert.iter().chain(&server.tls_key).map(|file| (file, "the certificate"));
-        let files: Vec<_> =
-            manifests.chain(keys).map(|(file, what)| (Trail::follow(&self.folder().join(file)), what)).collect();
+        let outputs =
+            super::outputs(&server, profiler.as_ref()).into_iter().map(|(_, path)| (path, "the server's folder"));
+        let files: Vec<_> = manifests
+            .chain(keys)
+            .chain(outputs)
+            .map(|(file, what)| (Trail::follow(&self.folder().join(file)), what))
+            .collect();
         let own = Own { state: &state, files: &files, includes: &includes };
         boundaries::check(&mut tenants, &claims, &own, &mut problems);
         let reach = roots::settle(self.folder(), &premises.roots, running, &own, &mut tenants, &claims, &mut problems);
@@ -204,6 +219,7 @@ impl Manifest {
         Ok(Config {
             server,
             traces,
+            profiler,
             certificate,
             has_manifest: true,
             state: state.end,
@@ -214,6 +230,19 @@ impl Manifest {
             tenants,
             problems,
             is_complete,
+        })
+    }
+
+    fn profiler(&self, written: &Node, state: &Path, problems: &mut Problems) -> Option<Profiler> {
+        let written = with_variables::<Profiler>(written, problems);
+        let profiler = Profiler::read_if_on(&written, state.join("profiles"), problems)?;
+        if profiler.profiler_auth_token.is_none() {
+            let fix = "any visitor could have a tenant profiled: set `profiler_auth_token`, or PROFILER_AUTH_TOKEN";
+            problems.add(written.origin_of("profiler_enabled"), fix);
+        }
+        Some(Profiler {
+            profiler_output_dir: profiler.profiler_output_dir.map(|path| self.folder().join(path)),
+            ..profiler
         })
     }
 
@@ -298,6 +327,25 @@ impl Manifest {
         }
         (tenants, all_claims)
     }
+}
+
+fn server_table(top: &mut Node) -> Node {
+    top.take("server").unwrap_or_else(Node::empty).with_defaults(super::container::defaults())
+}
+
+/// Reads a table as each of those that a manifest has.
+#[cfg(feature = "fuzz")]
+pub(super) fn read_alone(table: &Node, problems: &mut Problems) {
+    declaration::read(table, problems);
+    let _ = (Server::read(table, problems), Traces::read(table, problems), Profiler::read(table, problems));
+    let _ = (Top::read(table, problems), Premises::read(table, problems));
+}
+
+/// `[server]`, with the variables of a group in place of its keys.
+fn with_variables<S: Settings>(written: &Node, problems: &mut Problems) -> Node {
+    let mut table = variables::table::<S>(problems);
+    table.inherit(written, 1);
+    table
 }
 
 /// Read once, before the server shuts itself out of the files that tell.

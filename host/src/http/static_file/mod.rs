@@ -1,7 +1,7 @@
 //! Serves a file, through the same mounts that the tenant's PHP has.
 
 mod cache;
-mod version;
+pub(super) mod version;
 
 pub use cache::Cache;
 

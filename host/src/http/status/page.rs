@@ -1,37 +1,26 @@
-//! The status as HTML, which needs nothing else.
+//! The status as HTML.
 
 use super::{COLUMNS, Row, Status, describe};
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use crate::http::Response;
+use crate::http::page::page;
+use maud::{Markup, html};
 
 impl Status {
-    pub fn page(&self) -> String {
-        let page = html! {
-            (DOCTYPE)
-            html lang="en" {
-                head {
-                    meta charset="utf-8";
-                    meta name="viewport" content="width=device-width";
-                    meta http-equiv="refresh" content="10";
-                    title { "Kraal" }
-                    style { (PreEscaped(include_str!("page.css"))) }
-                }
-                body {
-                    h1 { "Kraal" }
-                    p { (self.summary()) }
-                    table {
-                        thead { tr {
-                            th { "Tenant" }
-                            th { "State" }
-                            @for (setting, heading) in COLUMNS { th title=(setting) { (heading) } }
-                            th.number { "Requests" }
-                            th.number { "5xx" }
-                        } }
-                        @for row in &self.tenants { (tenant(row)) }
-                    }
-                }
+    pub fn page(&self) -> Response {
+        let content = html! {
+            p { (self.summary()) }
+            table {
+                thead { tr {
+                    th { "Tenant" }
+                    th { "State" }
+                    @for (setting, heading) in COLUMNS { th title=(setting) { (heading) } }
+                    th.number { "Requests" }
+                    th.number { "5xx" }
+                } }
+                @for row in &self.tenants { (tenant(row)) }
             }
         };
-        page.into_string()
+        page("Kraal", content)
     }
 }
 

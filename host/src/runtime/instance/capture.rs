@@ -65,7 +65,7 @@ impl Instance {
 
     async fn measure_memory(&mut self) -> anyhow::Result<()> {
         self.store.set_hostcall_fuel(usize::MAX);
-        let ((whole, _),) = self.layout.call_async(&mut self.store, (0,)).await?;
+        let ((whole, ..),) = self.layout.call_async(&mut self.store, (0,)).await?;
         self.final_size = memory::locate_again(&mut self.store, &whole)? / WASM_PAGE * WASM_PAGE;
         Ok(())
     }

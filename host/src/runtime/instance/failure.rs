@@ -53,7 +53,7 @@ impl Failure {
 }
 
 fn innermost_functions(error: &wasmtime::Error) -> String {
-    let frames = error.downcast_ref::<wasmtime::WasmBacktrace>().map_or(&[][..], |backtrace| backtrace.frames());
-    let names: Vec<_> = frames.iter().filter_map(|frame| frame.func_name()).take(8).collect();
+    let mut names = super::autopsy::wasm_frames(error);
+    names.truncate(8);
     if names.is_empty() { String::new() } else { format!(", in {}", names.join(" < ")) }
 }

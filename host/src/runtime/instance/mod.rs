@@ -1,5 +1,6 @@
 //! One instance of PHP: a `Store`, from its start to its end.
 
+pub(super) mod autopsy;
 mod capture;
 mod failure;
 
@@ -10,11 +11,11 @@ use super::ticker::TICK;
 use super::{Launcher, Runtime};
 use crate::capability::files::Namespace;
 use crate::capability::memory::{self, Image, WASM_PAGE};
-use crate::capability::process::Role;
+use crate::capability::process::{Exit, Role};
 use crate::capability::quota::Share;
 use crate::capability::tasks::{Allowance, Verdict};
 use crate::capability::wit::process::ExitReason;
-use crate::capability::wit::{Guest, Readiness};
+use crate::capability::wit::{FrameLayout, Guest, Readiness};
 use crate::capability::{Grants, State};
 use crate::config::Mode;
 use crate::telemetry::Counter;
@@ -35,13 +36,14 @@ const MAX_CALL_BYTES: usize = 4 << 20;
 const STACKS_OF_AN_INSTANCE: u64 = 3;
 
 /// The generated bindings would copy the lists.
-type Layout = TypedFunc<(u32,), ((WasmList<u8>, WasmList<u8>),)>;
+type Layout = TypedFunc<(u32,), ((WasmList<u8>, WasmList<u8>, FrameLayout),)>;
 
 pub struct Instance {
     runtime: Arc<Runtime>,
     store: Store<State>,
     guest: Guest,
     layout: Layout,
+    frames: FrameLayout,
     /// The size of its memory, once it is ready to become an image.
     final_size: usize,
     _room: [Share; 2],
@@ -62,10 +64,10 @@ impl Instance {
         store.call_hook(on_call);
         store.epoch_deadline_async_yield_and_update(1);
         let ((), made) = join(disk.await_count(&files), instantiate(&runtime, image, &mut store)).await;
-        let (guest, layout) = made.map_err(|error| Failure::of(error, store.data()))?;
+        let (guest, layout, frames) = made.map_err(|error| Failure::of(error, store.data()))?;
         store.set_hostcall_fuel(MAX_CALL_BYTES);
         store.epoch_deadline_callback(on_tick);
-        Ok(Self { runtime, store, guest, layout, final_size: 0, _room: room })
+        Ok(Self { runtime, store, guest, layout, frames, final_size: 0, _room: room })
     }
 
     /// Gives an instance that equals its image to another tenant.
@@ -159,7 +161,7 @@ impl Instance {
         &mut self,
         work: impl AsyncFnOnce(&Accessor<State>, &Guest) -> wasmtime::Result<R>,
     ) -> Result<R, Failure> {
-        let Self { runtime, store, guest, .. } = self;
+        let Self { runtime, store, guest, frames, .. } = self;
         let meter = store.data().meter.clone();
         let result = {
             // An instance yields at each tick. Tokio's own budget would only make it poll its waits again and again.
@@ -173,6 +175,9 @@ impl Instance {
             poll_fn(|context| runtime.ticker.during(|| meter.run(|| step(context)))).await
         };
         result.flatten().map_err(|error| {
+            if !error.is::<Exit>() {
+                autopsy::report(&error, store, frames);
+            }
             let failure = Failure::of(error, store.data());
             let (cause, status) = match failure {
                 Failure::Overdue(_) => ("time", StatusCode::GATEWAY_TIMEOUT),
@@ -187,13 +192,17 @@ impl Instance {
     }
 }
 
-async fn instantiate(runtime: &Runtime, image: &Image, store: &mut Store<State>) -> wasmtime::Result<(Guest, Layout)> {
+async fn instantiate(
+    runtime: &Runtime,
+    image: &Image,
+    store: &mut Store<State>,
+) -> wasmtime::Result<(Guest, Layout, FrameLayout)> {
     let instance = runtime.guest.instantiate_async(&mut *store).await?;
     let layout: Layout = instance.get_typed_func(&mut *store, "layout")?;
     store.set_hostcall_fuel(usize::MAX);
-    let ((whole, flag),) = layout.call_async(&mut *store, ((image.size / WASM_PAGE).try_into()?,)).await?;
+    let ((whole, flag, frames),) = layout.call_async(&mut *store, ((image.size / WASM_PAGE).try_into()?,)).await?;
     memory::locate(store, &whole, &flag)?;
-    Ok((Guest::new(store, &instance)?, layout))
+    Ok((Guest::new(store, &instance)?, layout, frames))
 }
 
 fn on_call(mut store: StoreContextMut<State>, call: CallHook) -> wasmtime::Result<()> {

@@ -146,7 +146,7 @@ impl Origin {
 fn key(pool: &Pool, has_shared: bool) -> [u8; 32] {
     let space = has_shared.then_some(pool.grants.space.identity);
     let made_of = (env!("CARGO_PKG_VERSION"), &pool.shared.runtime.build, process::fingerprint(&pool.grants.config));
-    Sha256::digest(format!("{made_of:?}{space:?}{:?}", pool.grants.apm())).into()
+    Sha256::digest(format!("{made_of:?}{space:?}{:?}", pool.grants.instruments())).into()
 }
 
 /// The image that is in use, or else the one on disk; and whether there is one and it is fresh.

@@ -1,0 +1,20 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [deployment.yaml, service.yaml, sites.yaml, disruption-budget.yaml, autoscaler.yaml]
+
+# Put your registry's name here.
+images:
+  - name: kraal
+    newName: localhost/kraal
+
+configMapGenerator:
+  - name: kraal
+    files: [kraal.toml]
+
+secretGenerator:
+  - name: kraal
+    literals: [welcome-key=change-me]
+
+# With a name that stays, a change reaches the pods that are running, and they reload.
+generatorOptions:
+  disableNameSuffixHash: true

@@ -1,0 +1,99 @@
+#include "extension/calls/attributes.h"
+#include "extension/calls/decorators.h"
+#include "sapi/settings.h"
+#include <zend_attributes.h>
+
+// NULL unless the attribute means something now.
+static zend_class_entry *class_of(const zend_attribute *attribute) {
+    if (attribute->offset != 0) return NULL;
+    bool is_in_use = zend_string_starts_with_literal(attribute->lcname, "oxphp\\profile\\")
+                         ? calls->profile == PROFILE_RECORDING
+                         : settings.instruments.has_apm && zend_string_equals_ci(attribute->name, classes.Trace->name);
+    return is_in_use ? zend_hash_find_ptr(CG(class_table), attribute->lcname) : decorators_find(attribute->lcname);
+}
+
+// NULL if it has thrown.
+static zval *object_of(const zend_function *function, zend_attribute *attribute, zend_class_entry *class) {
+    // An address alone could be used again, once a closure's code has been freed.
+    zend_string *target = get_function_or_method_name(function),
+                *key = zend_strpprintf(0, "%p %p %s", attribute, class, ZSTR_VAL(target));
+    zval *object = zend_hash_find(&calls->attributes, key), made;
+    if (!object && zend_get_attribute_object(&made, class, attribute, function->common.scope,
+                                             function->op_array.filename) == SUCCESS) {
+        object = zend_hash_update(&calls->attributes, key, &made);
+    }
+    zend_string_release(target);
+    zend_string_release(key);
+    return object;
+}
+
+static void add_objects(const zend_function *function, HashTable *attributes, HashTable **objects) {
+    if (!attributes) return;
+    ZEND_HASH_FOREACH_PTR(attributes, zend_attribute * attribute) {
+        zend_class_entry *class = EG(exception) ? NULL : class_of(attribute);
+        zval *object = class ? object_of(function, attribute, class) : NULL;
+        if (!object) continue;
+        if (!*objects) *objects = zend_new_array(0);
+        Z_ADDREF_P(zend_hash_next_index_insert(*objects, object));
+    }
+    ZEND_HASH_FOREACH_END();
+}
+
+HashTable *attributes_of(const zend_function *function) {
+    HashTable *objects = NULL;
+    bool is_closure = (function->common.fn_flags & (ZEND_ACC_CLOSURE | ZEND_ACC_FAKE_CLOSURE)) == ZEND_ACC_CLOSURE;
+    if (function->common.scope && !is_closure) add_objects(function, function->common.scope->attributes, &objects);
+    add_objects(function, function->common.attributes, &objects);
+    if (!objects || !EG(exception)) return objects;
+    zend_array_destroy(objects);
+    return NULL;
+}
+
+zend_string *attribute_text_or_target(zval *property, const zend_function *function) {
+    return Z_TYPE_P(property) == IS_STRING ? zend_string_copy(Z_STR_P(property))
+                                           : get_function_or_method_name(function);
+}
+
+// Each constructor sets the properties of its class, in their order.
+static void set_properties(zend_object *object, zval *values) {
+    ZEND_HASH_MAP_FOREACH_STR_KEY(&object->ce->properties_info, zend_string * name) {
+        if (!EG(exception)) zend_update_property_ex(object->ce, object, name, values++);
+    }
+    ZEND_HASH_FOREACH_END();
+}
+
+METHOD(Apm_Trace, __construct) {
+    zend_string *text = NULL;
+    TAKE("|S!", &text);
+    zval value;
+    ZVAL_NULL(&value);
+    if (text) ZVAL_STR(&value, text);
+    set_properties(THIS, &value);
+}
+
+ALIAS(Profile_Mark, __construct, Apm_Trace, __construct)
+
+METHOD(Profile_Tag, __construct) {
+    zend_string *key, *text;
+    TAKE("SS", &key, &text);
+    zval values[2];
+    ZVAL_STR(&values[0], key);
+    ZVAL_STR(&values[1], text);
+    set_properties(THIS, values);
+}
+
+METHOD(Profile_Sample, __construct) {
+    zval rate;
+    ZVAL_DOUBLE(&rate, 0);
+    TAKE("d", &Z_DVAL(rate));
+    set_properties(THIS, &rate);
+}
+
+METHOD(Profile_SlowThreshold, __construct) {
+    zval threshold;
+    ZVAL_LONG(&threshold, 0);
+    TAKE("l", &Z_LVAL(threshold));
+    set_properties(THIS, &threshold);
+}
+
+ALIAS(Profile_MemoryThreshold, __construct, Profile_SlowThreshold, __construct)

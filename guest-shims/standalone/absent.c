@@ -1,0 +1,68 @@
+// What plain WASI has nothing for.
+#include "host.h"
+
+#define REFUSE(import, ...)                                    \
+    bool import(__VA_ARGS__, host_types_error_t *error) {      \
+        return *error = HOST_TYPES_ERROR_NOT_SUPPORTED, false; \
+    }
+
+typedef host_types_bytes_t *bytes;
+
+REFUSE(host_files_disk_space, bytes, host_files_space_t *)
+REFUSE(host_files_set_mode, bytes, uint32_t)
+REFUSE(host_files_try_lock, uint32_t, host_files_lock_kind_t)
+REFUSE(host_files_try_lock_range, uint32_t, host_files_lock_kind_t, uint64_t, uint64_t)
+REFUSE(host_files_is_locked, uint32_t, uint64_t, bool *)
+REFUSE(host_descriptors_poll, host_descriptors_list_tuple2_descriptor_events_t *, uint64_t *, bool,
+       host_descriptors_list_events_t *)
+REFUSE(host_sockets_open, host_sockets_family_t, host_sockets_kind_t, uint32_t *)
+REFUSE(host_sockets_open_pair, host_sockets_kind_t, host_sockets_tuple2_descriptor_descriptor_t *)
+REFUSE(host_sockets_local_address, uint32_t, host_sockets_address_t *)
+REFUSE(host_sockets_peer_address, uint32_t, host_sockets_address_t *)
+REFUSE(host_sockets_look_up, bytes, bool, host_sockets_list_bytes_t *)
+REFUSE(host_sockets_query, bytes, uint16_t, bool, bytes)
+REFUSE(host_programs_start, host_programs_list_bytes_t *, host_programs_list_bytes_t *, bytes,
+       host_programs_list_option_descriptor_t *, uint32_t *)
+REFUSE(host_mail_send, uint32_t, bytes, host_mail_list_bytes_t *, bool, bool)
+
+// As on Linux, a field of `getrusage()` that is not kept is zero.
+uint64_t host_process_cpu_time(void) {
+    return 0;
+}
+
+uint64_t host_process_resident_bytes(void) {
+    return 0;
+}
+
+// Nothing can interrupt PHP here. `wasmtime -W timeout` ends it.
+void host_tasks_set_time_limit(uint32_t) {}
+
+bool host_tasks_interruption(host_tasks_cause_t *) {
+    return false;
+}
+
+// APCu has no room.
+bool host_cache_get(bytes, bytes) {
+    return false;
+}
+
+bool host_cache_put(bytes, bytes, uint32_t *, host_cache_condition_t *) {
+    return false;
+}
+
+void host_cache_entries(bytes, host_cache_list_entry_t *entries) {
+    *entries = (host_cache_list_entry_t){0};
+}
+
+void host_cache_clear(void) {}
+
+uint64_t host_cache_capacity(void) {
+    return 0;
+}
+
+// There is no other instance to tell, and no trace.
+void host_scripts_announce(bytes) {}
+
+void host_spans_header(host_string_t *header) {
+    *header = (host_string_t){0};
+}

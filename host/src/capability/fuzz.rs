@@ -1,0 +1,21 @@
+//! Fuzz targets for values that come from the guest.
+
+use super::shared::preview::Preview;
+use super::{http, mail, traces};
+use crate::config;
+use std::sync::LazyLock;
+
+static TENANT: LazyLock<config::Tenant> = LazyLock::new(|| config::Tenant::bare("tenant"));
+
+/// As a response's head, a message, a statement in SQL and a shared value.
+pub fn guest_text(data: &[u8]) {
+    let lines = Vec::from_iter(data.split(|byte| *byte == b'\n').map(<[u8]>::to_vec));
+    if let Ok(head) = http::head::parse(200, &lines) {
+        assert!(!head.status().is_informational() && !head.headers().contains_key("transfer-encoding"));
+    }
+    if let Ok(message) = mail::message::Message::parse(data, None, Vec::new(), true, &TENANT) {
+        assert!(message.text.windows(2).all(|pair| (pair[0] == b'\r') == (pair[1] == b'\n')));
+    }
+    traces::statement::operation(&traces::statement::without_literals(&String::from_utf8_lossy(data)));
+    Preview::new(&TENANT.shared).add(data);
+}

@@ -1,0 +1,68 @@
+//! The latest profiles, in memory. Each counts against its tenant for as long as it is kept.
+
+use super::run::{Run, Summary};
+use crate::capability::quota::Quota;
+use crate::config;
+use crate::telemetry::Counter;
+use parking_lot::Mutex;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use tokio::sync::mpsc;
+
+/// How many may wait to be written, and as many to be posted.
+const MAX_WAITING: usize = 32;
+
+pub struct Shelf {
+    pub settings: config::Profiler,
+    runs: Mutex<VecDeque<Arc<Run>>>,
+    /// Each with what to count when it is full.
+    readers: Mutex<Vec<(mpsc::Sender<Arc<Run>>, Counter)>>,
+}
+
+/// Which of these makes room: the oldest of the tenant that has the most, so that none can push out another's last.
+pub fn least_wanted<'a>(all: impl Iterator<Item = &'a Summary>) -> Option<usize> {
+    let mut tenants = BTreeMap::new();
+    for (index, summary) in all.enumerate() {
+        tenants.entry(&summary.tenant).or_insert((0, std::cmp::Reverse(index))).0 += 1;
+    }
+    tenants.into_values().max().map(|(_, oldest)| oldest.0)
+}
+
+impl Shelf {
+    pub fn new(settings: config::Profiler) -> Arc<Self> {
+        Arc::new(Self { settings, runs: Mutex::default(), readers: Mutex::default() })
+    }
+
+    /// Gives the runs that are added from now on.
+    pub fn follow(&self, missed: Counter) -> mpsc::Receiver<Arc<Run>> {
+        let (sender, receiver) = mpsc::channel(MAX_WAITING);
+        self.readers.lock().push((sender, missed));
+        receiver
+    }
+
+    pub(super) fn add(&self, run: Arc<Run>) {
+        for (reader, missed) in &*self.readers.lock() {
+            run.account.add(*missed, "", reader.try_send(run.clone()).is_err().into());
+        }
+        let runs = &mut *self.runs.lock();
+        runs.push_back(run);
+        if runs.len() > self.settings.profiler_retention_count as usize {
+            least_wanted(runs.iter().map(|run| &run.summary)).map(|index| runs.remove(index));
+        }
+    }
+
+    /// Drops a tenant's oldest, until half of what its profiles may take is free.
+    pub(super) fn make_room(&self, memory: &Quota) {
+        let (runs, most) = (&mut *self.runs.lock(), memory.reading().2.unwrap_or(u64::MAX) / 2);
+        runs.retain(|run| memory.used() <= most || !std::ptr::eq(run.recording.charge.quota(), memory));
+    }
+
+    /// The oldest first.
+    pub fn all(&self) -> Vec<Arc<Run>> {
+        self.runs.lock().iter().cloned().collect()
+    }
+
+    pub fn remove(&self, id: &str) {
+        self.runs.lock().retain(|run| run.summary.run_id != id);
+    }
+}

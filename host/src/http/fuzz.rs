@@ -1,0 +1,77 @@
+//! Fuzz targets for what a client sends, and for what is made of a guest's profile.
+
+use super::compression::Accepted;
+use super::profiler::{formats, trigger};
+use super::static_file::version::Version;
+use super::url_path::UrlPath;
+use super::{client, request_id};
+use crate::capability::profiles::{Cost, Function, Recorder};
+use crate::capability::quota::Quota;
+use crate::config::{self, ProfileFormat, Proxies};
+use libfuzzer_sys::arbitrary::Unstructured;
+use std::path::Component;
+use std::sync::{Arc, LazyLock};
+
+const HEADERS: [&str; 14] = [
+    "forwarded",
+    "x-forwarded-for",
+    "x-forwarded-proto",
+    "x-forwarded-host",
+    "x-forwarded-port",
+    "cf-connecting-ip",
+    "accept-encoding",
+    "range",
+    "if-range",
+    "if-none-match",
+    "if-modified-since",
+    "cookie",
+    "x-oxphp-profile",
+    "x-request-id",
+];
+
+/// A target on the first line. Each further line is a header, which its first byte chooses.
+pub fn request(data: &[u8]) {
+    static SETTINGS: LazyLock<(config::Tenant, config::Profiler, Proxies)> = LazyLock::new(|| {
+        (config::Tenant::bare(""), config::Profiler::with_token("t"), Proxies::of("private,cloudflare"))
+    });
+    static FILE: LazyLock<Version> = LazyLock::new(|| {
+        let program = std::fs::metadata("/proc/self/exe");
+        Version::new("file.txt".as_ref(), &program.expect("this program has a file"), Some(1))
+    });
+    let ((tenant, profiler, proxies), mut lines) = (&*SETTINGS, data.split(|byte| *byte == b'\n'));
+    let mut request = hyper::Request::get(lines.next().unwrap_or_default());
+    for (name, value) in lines.filter_map(<[u8]>::split_first) {
+        request = request.header(HEADERS[usize::from(*name) % HEADERS.len()], value);
+    }
+    let Ok((mut head, ())) = request.body(()).map(hyper::Request::into_parts) else { return };
+    if let Ok(path) = UrlPath::parse(head.uri.path()) {
+        assert!(path.segments.components().all(|part| matches!(part, Component::Normal(_))));
+        path.first_script().map(|script| path.after(script));
+    }
+    client::identify(([10, 0, 0, 1], 1).into(), false, &head.headers, proxies);
+    Accepted::of(&head.headers, &tenant.web).for_one_answer();
+    FILE.wanted(&head.headers, true);
+    assert!(request_id::choose(&head.headers, None).bytes().all(|byte| byte.is_ascii_graphic()));
+    trigger::take(&mut head, profiler);
+    assert!(trigger::take(&mut head, profiler).is_none());
+}
+
+/// Calls that start and end in any order, with any figures.
+pub fn profile(data: &[u8]) {
+    let memory = Arc::new(Quota::new("limit", Some(1u64 << 20)));
+    let (mut recorder, mut input) =
+        (Recorder::new(1000, 0, memory.empty_share(), Cost::default()), Unstructured::new(data));
+    while !input.is_empty()
+        && let Ok((call, name, [wall, cpu, heap, peak])) = input.arbitrary::<(u8, Option<&str>, [i64; 4])>()
+    {
+        let now = Cost { wall, cpu, heap, peak };
+        match name {
+            Some(name) => {
+                _ = recorder.enter(call.into(), Function { name: name.into(), file: String::new(), line: 0 }, now)
+            }
+            None => recorder.leave(call.into(), now, false),
+        }
+    }
+    let recording = recorder.finish(0);
+    assert!(ProfileFormat::ALL.into_iter().all(|format| formats::render(&recording, format).is_ok()));
+}

@@ -1,0 +1,134 @@
+# shellcheck shell=bash disable=SC2154 # `run` sets the variables.
+
+cases=(
+  with_nothing_it_says_welcome
+  a_site_that_is_mounted_is_served
+  what_was_written_for_oxphp_works
+  tenants_answer_within_their_limits_and_a_stop_drains
+  the_kubernetes_manifests_play
+  the_release_runs_alone
+)
+
+fail() {
+  echo "$1" >&2
+  "${podman[@]}" logs --tail 20 "$name" >&2
+  exit 1
+}
+
+expect() {
+  [[ $1 == *"$2"* ]] || fail "expected '$2' in: $1"
+}
+
+# Its network has only its own loopback, which `ask` enters.
+start() {
+  "${podman[@]}" run --detach --name "$name" "${limits[@]}" --network none --read-only --read-only-tmpfs=false \
+    --cap-drop ALL --security-opt no-new-privileges "$@" "$image" >/dev/null
+  pid=$("${podman[@]}" inspect --format '{{.State.Pid}}' "$name")
+}
+
+# Gives the body and then the status.
+ask() {
+  nsenter --target "$pid" --net curl --silent --noproxy '*' --max-time 30 --write-out ' %{http_code}' "$@"
+}
+
+await() {
+  local text=$1 end=$((SECONDS + 60))
+  shift
+  until [[ $(ask "$@") == *"$text"* ]]; do
+    ((SECONDS < end)) || fail "waited in vain for '$text' from $*"
+    sleep 0.01
+  done
+}
+
+write() {
+  install -D -m 644 /dev/stdin "$work/$1"
+}
+
+with_nothing_it_says_welcome() {
+  local begun=${EPOCHREALTIME/./}
+  start
+  await 'Kraal is running' 127.0.0.1:8080
+  echo "  The first answer came $(((${EPOCHREALTIME/./} - begun) / 1000)) ms after 'podman run' was called."
+  expect "$(ask 127.0.0.1:8080)" /etc/kraal/kraal.toml
+  expect "$(tr -d '\t' <"/proc/$pid/status")" $'\nUid:82828282'
+  expect "$(tr -d '\t' <"/proc/$pid/status")" CapBnd:0000000000000000
+  "${podman[@]}" healthcheck run "$name" || fail "it is not healthy"
+}
+
+a_site_that_is_mounted_is_served() {
+  write plain/index.php <<<'<?php echo "plain";'
+  start --volume "$work/plain:/var/www/html:ro"
+  await 'plain 200' 127.0.0.1:8080
+  expect "$("${podman[@]}" exec "$name" kraal run index.php)" plain
+}
+
+# Docker opens the low ports to all by itself.
+what_was_written_for_oxphp_works() {
+  write ox/public/index.php <<<'<?php echo ini_get("memory_limit"), ini_get("date.timezone"), getenv("APP_ENV"), $_SERVER["REQUEST_URI"];'
+  write php.ini <<<$'zend_extension=opcache\nextension=oxphp_sapi.so\nopcache.jit=tracing\nmemory_limit=77M'
+  write zone.ini <<<'date.timezone=Asia/Tokyo'
+  start --sysctl net.ipv4.ip_unprivileged_port_start=0 --volume "$work/ox:/var/www/html" \
+    --volume "$work/php.ini:/usr/local/etc/php/php.ini:ro" --volume "$work/zone.ini:/usr/local/etc/php/conf.d/zone.ini:ro" \
+    --env ENTRY_FILE=index.php --env INTERNAL_ADDR=0.0.0.0:9091 --env PHP_WORKERS=2 --env APP_ENV=prod
+  await '77MAsia/Tokyoprod/any/route 200' 127.0.0.1:80/any/route
+  expect "$(ask 127.0.0.1:9091/config)" '"php_workers":"2"'
+  "${podman[@]}" healthcheck run "$name" || fail "it is not healthy"
+}
+
+tenants_answer_within_their_limits_and_a_stop_drains() {
+  write config/kraal.toml <<'TOML'
+[tenants.calm]
+hosts = ["calm"]
+dir = "/srv/calm"
+
+[tenants.greedy]
+hosts = ["greedy"]
+dir = "/srv/greedy"
+ini = { memory_limit = -1 }
+limits = { memory = "64MiB", request_time = "1s" }
+TOML
+  write sites/calm/index.php <<<'<?php error_log("begun" . count($_GET)); sleep(count($_GET) * 2); echo "calm";'
+  write sites/greedy/index.php <<<'<?php echo file_exists("/srv/calm") ? "nosy" : "greedy";'
+  write sites/greedy/memory.php <<<'<?php for (;;) $all[] = random_bytes(1 << 20);'
+  write sites/greedy/time.php <<<'<?php for (;;);'
+  start --cpus 1 --memory 500m --volume "$work/config:/etc/kraal:ro" --volume "$work/sites:/srv:ro"
+  await 'greedy 200' --header 'Host: greedy' 127.0.0.1:8080
+  expect "$(ask --header 'Host: greedy' 127.0.0.1:8080/memory.php)" ' 500'
+  expect "$(ask --header 'Host: greedy' 127.0.0.1:8080/time.php)" ' 504'
+  expect "$(ask --header 'Host: calm' 127.0.0.1:8080)" 'calm 200'
+  expect "$("${podman[@]}" exec "$name" kraal status)" limits.memory
+  expect "$(ask 127.0.0.1:9090/metrics)" "kraal_server_limit{resource=\"memory\"} $((400 << 20))"
+  expect "$("${podman[@]}" logs "$name")" '"cpus":1'
+
+  ask --header 'Host: calm' '127.0.0.1:8080/?slow' >"$work/slow" &
+  until "${podman[@]}" logs "$name" | grep begun1 >/dev/null; do sleep 0.05; done
+  "${podman[@]}" stop --time 30 "$name" >/dev/null
+  wait $!
+  expect "$(<"$work/slow")" 'calm 200'
+  expect "exit $("${podman[@]}" inspect --format '{{.State.ExitCode}}' "$name")." 'exit 0.'
+}
+
+# podman plays the deployment and its volumes, and passes over the rest.
+the_kubernetes_manifests_play() {
+  kubectl kustomize deploy/kubernetes | sed "s|image: localhost/kraal|image: $image|" >"$work/all.yaml"
+  printf '[containers]\ndefault_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]\n' >"$work/containers.conf"
+  CONTAINERS_CONF=$work/containers.conf "${podman[@]}" kube play --quiet --replace --network none "$work/all.yaml" >/dev/null
+  pid=$("${podman[@]}" inspect --format '{{.State.Pid}}' kraal-pod-0-kraal)
+  await 'Kraal is running' 127.0.0.1:8080
+  for probe in startupz readyz healthz; do
+    expect "$(ask "127.0.0.1:9090/$probe")" ' 200'
+  done
+  echo 'enabled = false' >>"$("${podman[@]}" volume inspect --format '{{.Mountpoint}}' kraal)/kraal.toml"
+  await ' 503' 127.0.0.1:8080
+  "${podman[@]}" kube down "$work/all.yaml" >/dev/null
+}
+
+# On a Debian that has neither the checkout nor the build's cache.
+the_release_runs_alone() {
+  [ "$source" = release ] || return 0
+  tar --extract --file dist/*.tar.gz --directory "$work"
+  "${podman[@]}" run --detach --name "$name" "${limits[@]}" --network none --volume "$(echo "$work"/kraal-*):/opt:ro" \
+    --volume "$work/plain:/site" localhost/kraal-test-base /opt/bin/kraal serve /site >/dev/null
+  pid=$("${podman[@]}" inspect --format '{{.State.Pid}}' "$name")
+  await 'plain 200' 127.0.0.1:8080
+}

@@ -1,0 +1,93 @@
+//! The commands and settings with which a server is set up and kept running.
+
+use crate::support::process::{free_address, output_of};
+use crate::support::{Server, Tenant, checkout, eventually, folder_with, kraal_in, own_user};
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::process::Command;
+
+const HELLO: &str = "<?php echo 'hello';";
+
+#[test]
+fn init_writes_a_manifest_that_passes_the_check_and_serves() {
+    for (kind, files) in [
+        ("WordPress", &["wp-load.php", "index.php"][..]),
+        ("Laravel", &["artisan", "public/index.php"]),
+        ("Symfony", &["bin/console", "public/index.php"]),
+        ("plain PHP", &["public/index.php"]),
+        ("plain PHP", &["index.php"]),
+    ] {
+        for site in [".", "Ada's \"Shop\" 2.0"] {
+            let folder = tempfile::tempdir().unwrap();
+            files.iter().for_each(|file| crate::support::write(&folder.path().join(site), file, HELLO));
+            assert!(kraal_in(folder.path(), &["init", site]).1.contains(kind));
+            let check = kraal_in(folder.path(), &["config", "--check", "--user", &own_user(), "kraal.toml"]);
+            assert_eq!(check, (true, "config: OK\n".to_owned()));
+            let server = Server::start(folder, &["kraal.toml"], &[]);
+            assert_eq!(server.get("/").text(), "hello");
+            assert!(!server.get("/kraal.toml").body.starts_with(b"# For"));
+        }
+    }
+}
+
+#[test]
+fn init_leaves_a_manifest_alone_and_needs_a_folder() {
+    let folder = folder_with(&[("kraal.toml", "mine")]);
+    assert!(kraal_in(folder.path(), &["init", "."]).1.contains("File exists"));
+    assert!(kraal_in(folder.path(), &["init", "missing"]).1.contains("missing is not a folder"));
+    assert_eq!(fs::read_to_string(folder.path().join("kraal.toml")).unwrap(), "mine");
+}
+
+#[test]
+fn the_version_names_those_of_php_and_wasmtime() {
+    let (php, version) =
+        (kraal_in(&checkout(), &["run", "-r", "echo PHP_VERSION;"]).1, kraal_in(&checkout(), &["--version"]).1);
+    assert!(version.contains(&format!("\nPHP {php}\n")), "{version}");
+    let wasmtime = version.split_once("Wasmtime ").unwrap().1.trim();
+    assert!(
+        fs::read_to_string(checkout().join("Cargo.lock"))
+            .unwrap()
+            .contains(&format!("\"wasmtime\"\nversion = \"{wasmtime}\""))
+    );
+}
+
+#[test]
+fn bash_completes_a_command() {
+    let script = kraal_in(&checkout(), &["completions", "bash"]).1;
+    let asking = "COMP_WORDS=(kraal rest); COMP_CWORD=1; _kraal kraal rest kraal; echo ${COMPREPLY[@]}";
+    assert_eq!(output_of(Command::new("bash").args(["-c", &format!("{script}\n{asking}")])), "restart\n");
+}
+
+#[test]
+fn health_says_whether_the_server_is_ready() {
+    let mut server =
+        Server::with_top(&format!("server.internal_addr = '{}'", free_address()), &[Tenant::classic()], &[]);
+    assert_eq!(server.kraal(&["health", "-m", "kraal.toml"]), (true, "ready\n".to_owned()));
+    assert!(server.kraal(&["health"]).1.contains("no internal listener"));
+    server.process.ask_to_stop();
+    server.process.wait();
+    assert!(!server.kraal(&["health", "-m", "kraal.toml"]).0);
+}
+
+#[test]
+fn a_manifest_that_is_watched_is_reloaded_when_kubernetes_swaps_it() {
+    let manifest = |host| {
+        format!(
+            "server = {{ watch_manifest = true, state_dir = '../state' }}\n[tenants.a]\nhosts = ['{host}']\ndir = '../a'"
+        )
+    };
+    let folder = folder_with(&[("map/..1/kraal.toml", &manifest("old")), ("a/index.php", HELLO)]);
+    let map = folder.path().join("map");
+    symlink("..1", map.join("..data")).unwrap();
+    symlink("..data/kraal.toml", map.join("kraal.toml")).unwrap();
+    let server = Server::start(folder, &["map/kraal.toml"], &[]);
+    for (version, text) in [("..2", "[broken".to_owned()), ("..3", manifest("new"))] {
+        assert_eq!(server.request_to("old", "/").send().status, 200);
+        server.write(&format!("map/{version}/kraal.toml"), &text);
+        symlink(version, map.join("..next")).unwrap();
+        fs::rename(map.join("..next"), map.join("..data")).unwrap();
+        server.await_line("event", "reload_failed");
+    }
+    eventually("the reload", || (server.request_to("new", "/").send().status == 200).then_some(()));
+    assert_eq!(server.lines("event", "reload_failed").len(), 1);
+}
