@@ -188,7 +188,7 @@ fn the_latest_runs_are_kept_fairly_and_outlast_the_server() {
     let keys = "internal_addr = '0'\nprofiler_retention_count = 3\nprofiler_disk_max_per_sec = 99";
     let mut server = profiled(&[Tenant::classic(), Tenant::worker()], keys);
     let others = run_of(&server, &server.request_to("worker", &format!("/hello.php?__oxprof={TOKEN}&a&lt;")).send());
-    let last = (0..5).map(|_| profile(&server, "")).last().unwrap();
+    let [.., last] = [(); 5].map(|()| profile(&server, ""));
     let folder = server.folder.path().join("state/profiles");
     let index = || std::fs::read_to_string(folder.join("index.json")).unwrap_or_default();
     eventually("the index", || index().contains(&last["runs/".len()..]).then_some(()));
