@@ -255,3 +255,20 @@ fn the_memory_limit_holds_again_after_it_was_passed() {
     );
     assert_eq!(instance(&server), first);
 }
+
+#[test]
+fn a_decorated_call_in_a_fiber_outlasts_its_request() {
+    let server = Tenant::worker().with("workers = 1").serve();
+    let declarations = r"#[Attribute] class Slow implements OxPHP\Decorator\AttributeInterface {
+            public $notes = '';
+            function before($call): void { $this->notes .= Fiber::suspend(); }
+            function after($call): void { $this->notes .= Fiber::suspend() . $call->getResult(); Kept::$values['notes'] = $this->notes; }
+        }
+        oxphp_register_decorator('Slow');
+        (Kept::$values['fiber'] = new Fiber(#[Slow] fn () => Fiber::suspend()))->start();";
+    server.run(declarations);
+    for letter in ["a", "b"] {
+        server.run(&format!("Kept::$values['fiber']->resume('{letter}');"));
+    }
+    assert_eq!(server.run("Kept::$values['fiber']->resume('c'); return Kept::$values['notes'];"), "acb");
+}

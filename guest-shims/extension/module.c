@@ -30,8 +30,10 @@ static zend_result start_module(int, int) {
     }
     handles_install();
     origins_install();
+    calls_install();
     worker_class_note_start();
-    request_hooks = (struct request_hooks){.begin = calls_begin, .tidy_up = depots_tidy_up, .end = calls_end};
+    request_hooks = (struct request_hooks){
+        .begin = calls_begin, .resume = calls_resume, .tidy_up = depots_tidy_up, .end = calls_end};
     return SUCCESS;
 }
 
@@ -43,6 +45,7 @@ static zend_result begin_script(int, int) {
 static zend_result end_script(int, int) {
     depots_close();
     calls_end();
+    calls_forget_all();
     decorators_forget();
     sources_forget();
     worker_class_forget_instance();

@@ -23,6 +23,7 @@ uint32_t request_count_in_flight(void) {
 static void resume(struct task *task) {
     current_request = request_in_flight(task->id);
     globals_resume(&current_request->globals);
+    request_hooks.resume();
     // The flag is the worker's, and another request may have cleared it meanwhile.
     if (current_request->must_stop || task->interrupted || task->is_cancelled || ZEND_HAS_OOM())
         zend_atomic_bool_store_ex(&EG(vm_interrupt), true);

@@ -55,6 +55,7 @@ uint32_t request_count_in_flight(void);
 // The extension sets these.
 extern struct request_hooks {
     void (*begin)(void);
+    void (*resume)(void);
     // After the request's shutdown functions, and before a snapshot is taken.
     void (*tidy_up)(void);
     // After its output and its session.

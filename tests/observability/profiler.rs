@@ -70,9 +70,10 @@ fn only_the_token_asks_for_a_profile_and_php_never_sees_it() {
     let server = profiled(&[Tenant::classic()], "");
     server
         .write("classic/seen.php", r"<?php echo json_encode([OxPHP\Profile\is_active(), $_GET, $_COOKIE, $_SERVER]);");
-    for token in ["wrong", TOKEN] {
+    let [own, others] = ["classic", "other"].map(|name| route(&server, &format!("token?tenant={name}")).send().text());
+    for (header, token) in [(&*own, TOKEN), ("wrong", &others), (TOKEN, &own)] {
         for (source, request) in [
-            ("Header", server.request("/seen.php?a=1").header("Cookie", "b=2").header("X-OxPHP-Profile", token)),
+            ("Header", server.request("/seen.php?a=1").header("Cookie", "b=2").header("X-OxPHP-Profile", header)),
             ("Cookie", server.request("/seen.php?a=1").header("Cookie", format!("OXPROF={token}; b=2"))),
             ("Query", server.request(&format!("/seen.php?__oxprof={token}&a=1")).header("Cookie", "b=2")),
         ] {
@@ -80,10 +81,10 @@ fn only_the_token_asks_for_a_profile_and_php_never_sees_it() {
             let seen = response.json();
             assert_eq!(
                 [&seen[0], &seen[1], &seen[2]],
-                [&json!(token == TOKEN), &json!({"a": "1"}), &json!({"b": "2"})]
+                [&json!(header == TOKEN), &json!({"a": "1"}), &json!({"b": "2"})]
             );
-            assert!(!response.text().contains(token));
-            if token == TOKEN {
+            assert!(!response.text().contains(token) && !response.text().contains(header));
+            if header == TOKEN {
                 let run = route(&server, &run_of(&server, &response)).send().json();
                 assert_eq!([&run["source"], &run["url"], &run["tenant"]], [source, "/seen.php?a=1", "classic"]);
                 assert_eq!(run["status"], 200);
@@ -187,7 +188,8 @@ fn a_profile_outlasts_a_trap_and_is_cut_at_its_limits() {
 fn the_latest_runs_are_kept_fairly_and_outlast_the_server() {
     let keys = "internal_addr = '0'\nprofiler_retention_count = 3\nprofiler_disk_max_per_sec = 99";
     let mut server = profiled(&[Tenant::classic(), Tenant::worker()], keys);
-    let others = run_of(&server, &server.request_to("worker", &format!("/hello.php?__oxprof={TOKEN}&a&lt;")).send());
+    let others =
+        run_of(&server, &server.request_to("worker", "/hello.php?a&lt;").header("X-OxPHP-Profile", TOKEN).send());
     let [.., last] = [(); 5].map(|()| profile(&server, ""));
     let folder = server.folder.path().join("state/profiles");
     let index = || std::fs::read_to_string(folder.join("index.json")).unwrap_or_default();

@@ -64,7 +64,7 @@ static void add_exception(host_spans_span_t *span, zend_object *thrown, zend_str
 }
 
 void span_end(host_spans_span_t span) {
-    if (!span) return;
+    if (!span || !settings.instruments.has_apm) return;
     if (EG(exception) && instanceof_function(EG(exception)->ce, zend_ce_throwable))
         add_exception(&span, EG(exception), ZSTR_EMPTY_ALLOC());
     host_spans_end(span);

@@ -12,41 +12,56 @@ static zend_class_entry *class_of(const zend_attribute *attribute) {
     return is_in_use ? zend_hash_find_ptr(CG(class_table), attribute->lcname) : decorators_find(attribute->lcname);
 }
 
-// NULL if it has thrown.
-static zval *object_of(const zend_function *function, zend_attribute *attribute, zend_class_entry *class) {
-    // An address alone could be used again, once a closure's code has been freed.
+// False if it has thrown. The constructor may suspend its Fiber, and go on in another request.
+static bool get_object(const zend_function *function, HashTable *list, zend_attribute *attribute,
+                       zend_class_entry *class, zval *object) {
     zend_string *target = get_function_or_method_name(function),
-                *key = zend_strpprintf(0, "%p %p %s", attribute, class, ZSTR_VAL(target));
-    zval *object = zend_hash_find(&calls->attributes, key), made;
-    if (!object && zend_get_attribute_object(&made, class, attribute, function->common.scope,
-                                             function->op_array.filename) == SUCCESS) {
-        object = zend_hash_update(&calls->attributes, key, &made);
+                *key = zend_string_concat2((char *)&attribute, sizeof attribute, ZSTR_VAL(target), ZSTR_LEN(target));
+    zval *known = zend_hash_find(&calls->attributes, key);
+    if (known) {
+        ZVAL_COPY(object, known);
+    } else if (zend_get_attribute_object(object, class, attribute, function->common.scope,
+                                         function->op_array.filename) == SUCCESS &&
+               calls_watch()) {
+        Z_ADDREF_P(zend_hash_update(&calls->attributes, key, object));
+        if (zend_hash_index_add_ptr(&calls->attribute_lists, (uintptr_t)list, list)) GC_TRY_ADDREF(list);
     }
     zend_string_release(target);
     zend_string_release(key);
-    return object;
+    return !EG(exception);
 }
 
-static void add_objects(const zend_function *function, HashTable *attributes, HashTable **objects) {
-    if (!attributes) return;
-    ZEND_HASH_FOREACH_PTR(attributes, zend_attribute * attribute) {
-        zend_class_entry *class = EG(exception) ? NULL : class_of(attribute);
-        zval *object = class ? object_of(function, attribute, class) : NULL;
-        if (!object) continue;
+static void add_objects(const zend_function *function, HashTable *list, HashTable **objects) {
+    if (!list) return;
+    ZEND_HASH_FOREACH_PTR(list, zend_attribute * attribute) {
+        zend_class_entry *class = EG(exception) || !calls_are_watched ? NULL : class_of(attribute);
+        zval object;
+        if (!class || !get_object(function, list, attribute, class, &object)) continue;
         if (!*objects) *objects = zend_new_array(0);
-        Z_ADDREF_P(zend_hash_next_index_insert(*objects, object));
+        zend_hash_next_index_insert(*objects, &object);
     }
     ZEND_HASH_FOREACH_END();
 }
 
+static HashTable *those_of_its_class(const zend_function *function) {
+    bool is_closure = (function->common.fn_flags & (ZEND_ACC_CLOSURE | ZEND_ACC_FAKE_CLOSURE)) == ZEND_ACC_CLOSURE;
+    return function->common.scope && !is_closure ? function->common.scope->attributes : NULL;
+}
+
 HashTable *attributes_of(const zend_function *function) {
     HashTable *objects = NULL;
-    bool is_closure = (function->common.fn_flags & (ZEND_ACC_CLOSURE | ZEND_ACC_FAKE_CLOSURE)) == ZEND_ACC_CLOSURE;
-    if (function->common.scope && !is_closure) add_objects(function, function->common.scope->attributes, &objects);
+    add_objects(function, those_of_its_class(function), &objects);
     add_objects(function, function->common.attributes, &objects);
     if (!objects || !EG(exception)) return objects;
     zend_array_destroy(objects);
     return NULL;
+}
+
+bool attributes_exclude(const zend_function *function) {
+#define HAS(list, name) zend_get_attribute_str(list, ZEND_STRL("oxphp\\profile\\" name))
+    HashTable *own = function->common.attributes;
+    return attributes_may_matter(function) &&
+           (HAS(own, "exclude") || (HAS(those_of_its_class(function), "exclude") && !HAS(own, "profile")));
 }
 
 zend_string *attribute_text_or_target(zval *property, const zend_function *function) {

@@ -6,6 +6,10 @@
 
 // What is kept from a call's start to its end.
 struct call {
+    // Null once that request has ended, which a call in a Fiber can outlast. Its numbers mean nothing in any other.
+    struct calls *request;
+    zend_fiber_context *fiber;
+
     // The innermost call that is in the profile: this one, or one that it is beneath.
     host_profiles_call_t profiled;
     bool is_profiled;
@@ -29,16 +33,25 @@ extern bool calls_are_watched;
 extern struct calls *calls;
 
 struct calls {
-    // By the address of the frame.
-    HashTable open;
     // The objects of attributes, by function and attribute.
     HashTable attributes;
+    // Those that the attributes are in, which are kept so that no other gets the address of one.
+    HashTable attribute_lists;
     enum { PROFILE_OFF, PROFILE_RECORDING, PROFILE_PAUSED, PROFILE_FULL } profile;
 };
 
-// For a request or a script, before its code runs and after its shutdown functions.
+void calls_install(void);
+
+// For a request or a script: before its code runs, when it goes on after others have run, and at its end.
 void calls_begin(void);
+void calls_resume(void);
 void calls_end(void);
+
+// As PHP's heap is about to go.
+void calls_forget_all(void);
+
+// The calls that are open are in no profile from now on.
+void calls_forget_profile(void);
 
 // Watches the rest of the request. False if it has ended.
 bool calls_watch(void);

@@ -45,14 +45,15 @@ PHP_FUNCTION(oxphp_register_decorator) {
     RETURN_TRUE;
 }
 
-// As `func_get_args()` gives them, and then those that a variadic function has been given by name.
+// As `func_get_args()` gives them, and then those that a variadic function has been given by name. A reference stays
+// one, or the function would have to copy an array that it adds to.
 static void list_parameters(zend_execute_data *frame, zval *list) {
     const zend_op_array *function = &frame->func->op_array;
     array_init(list);
     for (uint32_t i = 0; i < ZEND_CALL_NUM_ARGS(frame); i++) {
         uint32_t place = i < function->num_args ? i : function->last_var + function->T + i - function->num_args;
         zval *given = ZEND_CALL_VAR_NUM(frame, place), copy;
-        ZVAL_COPY_DEREF(&copy, Z_ISUNDEF_P(given) ? &EG(uninitialized_zval) : given);
+        ZVAL_COPY(&copy, Z_ISUNDEF_P(given) ? &EG(uninitialized_zval) : given);
         zend_hash_next_index_insert(Z_ARRVAL_P(list), &copy);
     }
     if (ZEND_CALL_INFO(frame) & ZEND_CALL_HAS_EXTRA_NAMED_PARAMS)
@@ -132,7 +133,14 @@ PRIVATE_CONSTRUCTOR(Decorator_Context)
 
 METHOD(Decorator_Context, getParams) {
     TAKE_NOTHING();
-    RETURN_COPY(&RECORD->fields[PARAMETERS]);
+    array_init(return_value);
+    ZEND_HASH_FOREACH_STR_KEY_VAL(Z_ARRVAL(RECORD->fields[PARAMETERS]), zend_string * name, zval * given) {
+        zval copy;
+        ZVAL_COPY_DEREF(&copy, given);
+        name ? zend_hash_update(Z_ARRVAL_P(return_value), name, &copy)
+             : zend_hash_next_index_insert(Z_ARRVAL_P(return_value), &copy);
+    }
+    ZEND_HASH_FOREACH_END();
 }
 
 METHOD(Decorator_Context, hasResult) {

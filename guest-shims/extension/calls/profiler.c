@@ -52,18 +52,13 @@ static void add_tag(host_profiles_call_t call, zend_string *key, zval *value) {
     add_note(call, HOST_PROFILES_NOTE_KIND_TAG, SPAN_STRING(ZSTR_EMPTY_ALLOC()), &tags);
 }
 
-// A function's own attributes come after those of its class, and so decide.
-static bool is_left_out(const struct call *call) {
-    bool is_excluded = false, is_passed_over = false;
-    FOR_EACH_ATTRIBUTE(call, {
-        if (each->ce == classes.Exclude || each->ce == classes.Profile) is_excluded = each->ce == classes.Exclude;
-        if (each->ce == classes.Sample) is_passed_over = arc4random() / 0x1p32 >= Z_DVAL_P(PROPERTY(each, 0));
-    })
-    return is_excluded || is_passed_over;
+static bool is_passed_over(const struct call *call) {
+    FOR_EACH_OF_CLASS(call, classes.Sample, return arc4random() / 0x1p32 >= Z_DVAL_P(PROPERTY(each, 0)))
+    return false;
 }
 
 void profiler_enter(struct call *call, const zend_function *function) {
-    if (is_left_out(call)) return;
+    if (attributes_exclude(function) || is_passed_over(call)) return;
     bool is_script = ZEND_USER_CODE(function->type);
     zend_string *file = is_script ? function->op_array.filename : ZSTR_EMPTY_ALLOC(),
                 *name = function->common.function_name ? get_function_or_method_name(function) : zend_string_copy(file);
@@ -113,11 +108,7 @@ void profiler_leave(struct call *call) {
 
 FUNCTION(start) {
     TAKE_NOTHING();
-    if (!start(true)) return;
-    ZEND_HASH_FOREACH_PTR(&calls->open, struct call * call) {
-        call->profiled = call->is_profiled = 0;
-    }
-    ZEND_HASH_FOREACH_END();
+    if (start(true)) calls_forget_profile();
 }
 
 static bool is_in_state(typeof(calls->profile) state) {

@@ -91,6 +91,11 @@ impl Reloader {
     fn config(&self, manifest: &Manifest) -> Result<Config> {
         let config = manifest.config(Some(&self.started.reach))?;
         ensure!(config.state == self.started.state, "`state_dir` has changed: restart needed");
+        // Tenants are kept from the folders that the manifest names, so those must be the ones in use.
+        ensure!(
+            config.outputs() == self.started.outputs(),
+            "the folder for profiles or for core dumps has changed: restart needed"
+        );
         Ok(config)
     }
 

@@ -6,7 +6,7 @@ use super::connection::{Link, MAX_BUFFER_BYTES};
 use super::request_span::RequestSpan;
 use super::site::Site;
 use super::tally::Tally;
-use super::{Response, Server, access_log, finish, plain_text, profiler, refusal, request_id};
+use super::{Response, Server, access_log, finish, plain_text, refusal, request_id};
 use crate::capability::profiles::Source;
 use crate::capability::traces::Trace;
 use crate::config::{Framing, Tls};
@@ -64,13 +64,13 @@ impl Server {
         let mut call = Call { head, id, authority: None, client, link, https_port, trace, wants_profile: None };
 
         let site = self.site_for(&mut call);
-        call.wants_profile =
-            self.profiler.as_ref().and_then(|on| profiler::trigger::take(&mut call.head, &on.shelf.settings));
         let account = site.as_ref().map_or(&self.strays, |site| &site.tenant.grants.account);
         let tally = Tally::begin(account.clone(), &call.head.method);
         let mut response = match site {
             Ok(site) => {
                 entry.iter_mut().for_each(|entry| entry.tenant = Some(site.config().name.clone()));
+                call.wants_profile =
+                    self.profiler.as_ref().and_then(|it| it.triggers.take(&mut call.head, &site.config().name));
                 span.as_ref().zip(site.tenant.grants.post.as_ref()).inspect(|(span, post)| span.record(&call, post));
                 match self.acme.proof(call.head.uri.path(), &site) {
                     Some(proof) => plain_text(StatusCode::OK, proof),

@@ -1,7 +1,7 @@
 //! Fuzz targets for what a client sends, and for what is made of a guest's profile.
 
 use super::compression::Accepted;
-use super::profiler::{formats, trigger};
+use super::profiler::{formats, trigger::Triggers};
 use super::static_file::version::Version;
 use super::url_path::UrlPath;
 use super::{client, request_id};
@@ -31,8 +31,12 @@ const HEADERS: [&str; 14] = [
 
 /// A target on the first line. Each further line is a header, which its first byte chooses.
 pub fn request(data: &[u8]) {
-    static SETTINGS: LazyLock<(config::Tenant, config::Profiler, Proxies)> = LazyLock::new(|| {
-        (config::Tenant::bare(""), config::Profiler::with_token("t"), Proxies::of("private,cloudflare"))
+    static SETTINGS: LazyLock<(config::Tenant, Triggers, Proxies)> = LazyLock::new(|| {
+        (
+            config::Tenant::bare(""),
+            Triggers::new(&config::Profiler::with_token("t"), false).expect("there is no glob"),
+            Proxies::of("private,cloudflare"),
+        )
     });
     static FILE: LazyLock<Version> = LazyLock::new(|| {
         let program = std::fs::metadata("/proc/self/exe");
@@ -52,8 +56,8 @@ pub fn request(data: &[u8]) {
     Accepted::of(&head.headers, &tenant.web).for_one_answer();
     FILE.wanted(&head.headers, true);
     assert!(request_id::choose(&head.headers, None).bytes().all(|byte| byte.is_ascii_graphic()));
-    trigger::take(&mut head, profiler);
-    assert!(trigger::take(&mut head, profiler).is_none());
+    profiler.take(&mut head, "");
+    assert!(profiler.take(&mut head, "").is_none());
 }
 
 /// Calls that start and end in any order, with any figures.

@@ -87,7 +87,11 @@ impl Server {
         };
         let exporter =
             shared.commons.outbox.clone().map(|outbox| Exporter::start(outbox, shared.commons.network.clone()));
-        let profiler = shared.commons.shelf.clone().map(|shelf| Profiler::start(shelf, shared.commons.network.clone()));
+        let profiler = shared
+            .commons
+            .shelf
+            .clone()
+            .map(|shelf| Profiler::start(shelf, config.has_manifest, shared.commons.network.clone()));
         Ok(Arc::new(Self {
             profiler: profiler.transpose()?,
             exporter: exporter.transpose()?,

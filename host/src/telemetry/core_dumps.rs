@@ -6,14 +6,16 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
-/// To make one holds up a thread, and takes as much memory again as the instance has.
+/// To make one holds up a thread, and takes twice as much memory again as the instance has.
 const LEAST_PAUSE: Duration = Duration::from_secs(60);
+/// Between two of one tenant, so that others get their turn.
+const LEAST_PAUSE_FOR_ONE: Duration = Duration::from_secs(180);
 const MAX_FILES: usize = 8;
 const EXTENSION: &str = "coredump";
 
 pub struct CoreDumps {
     folder: PathBuf,
-    last: Mutex<Option<Instant>>,
+    last: Mutex<Option<(Instant, String)>>,
 }
 
 impl CoreDumps {
@@ -23,10 +25,13 @@ impl CoreDumps {
 
     /// Gives the file's name, unless it is too soon for another or it cannot be written.
     pub fn write(&self, tenant: &str, make: impl FnOnce() -> Vec<u8>) -> Option<String> {
-        let mut last = self.last.try_lock().filter(|last| last.is_none_or(|at| at.elapsed() >= LEAST_PAUSE))?;
+        let is_due = |(at, whose): &(Instant, String)| {
+            at.elapsed() >= if whose == tenant { LEAST_PAUSE_FOR_ONE } else { LEAST_PAUSE }
+        };
+        let mut last = self.last.try_lock().filter(|last| last.as_ref().is_none_or(is_due))?;
         let name = format!("{tenant}.{EXTENSION}");
         let written = self.replace(&name, &make());
-        *last = Some(Instant::now());
+        *last = Some((Instant::now(), tenant.to_owned()));
         written.inspect_err(|error| tracing::warn!(event = "core_dump_failed", "cannot write {name}: {error}")).ok()?;
         Some(name)
     }

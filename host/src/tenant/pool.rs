@@ -7,7 +7,7 @@ use super::folders::Folders;
 use super::images::{self, Images};
 use super::queue::Queue;
 use super::shedding::Shedding;
-use super::stall::Stall;
+use super::stall::{Pulse, Stall};
 use super::{Shared, member};
 use crate::capability::Grants;
 use crate::capability::http::Exchange;
@@ -49,6 +49,8 @@ struct State {
     /// When an instance last took a request.
     last_start: Instant,
     starts: u64,
+    /// When a request last ran out of time in the queue, unless one has started since.
+    last_expiry: Option<Instant>,
     budget: Budget,
     /// By worker index.
     places: BTreeMap<u32, Place>,
@@ -98,7 +100,9 @@ impl Ticket<'_> {
     /// Refuses the request, unless an instance has taken it.
     pub fn expire(&self) {
         let state = &mut *self.pool.state.lock();
-        state.queue.withdraw(self.number).into_iter().for_each(|expired| self.pool.turn_away(state, expired));
+        if let Some(expired) = state.queue.withdraw(self.number) {
+            self.pool.turn_away(state, expired);
+        }
     }
 }
 
@@ -129,6 +133,7 @@ impl Pool {
             stall: Mutex::default(),
             shedding: Shedding::default(),
             state: Mutex::new(State {
+                last_expiry: None,
                 queue: Queue::new(&grants.config.web),
                 budget: Budget::new(ceiling, Instant::now().into()),
                 last_start: Instant::now(),
@@ -202,10 +207,10 @@ impl Pool {
         self.state.lock().places.len()
     }
 
-    /// How many requests have started, how many wait, and how many instances that are not busy could be taking those.
-    pub fn pulse(&self) -> (u64, usize, usize) {
+    pub fn pulse(&self) -> Pulse {
         let state = self.state.lock();
-        (state.starts, state.queue.len(), state.places.values().filter(|place| !matches!(place, Place::Busy)).count())
+        let workers_idle = state.places.values().filter(|place| !matches!(place, Place::Busy)).count();
+        Pulse { starts: state.starts, queue_depth: state.queue.len(), last_expiry: state.last_expiry, workers_idle }
     }
 
     pub fn report(&self, sheet: &mut Sheet) {
@@ -274,7 +279,7 @@ impl Pool {
             let (waiting, now) = (state.queue.pop()?, Instant::now());
             if waiting.until.is_none_or(|until| now < until) {
                 state.budget.note_start();
-                (state.last_start, state.starts) = (now, state.starts + 1);
+                (state.last_start, state.starts, state.last_expiry) = (now, state.starts + 1, None);
                 self.grants.account.observe(Timing::QueueWait, now - waiting.since);
                 return Some(waiting.exchange);
             }
@@ -282,7 +287,8 @@ impl Pool {
         }
     }
 
-    fn turn_away(&self, state: &State, Waiting { exchange, since, .. }: Waiting) {
+    fn turn_away(&self, state: &mut State, Waiting { exchange, since, .. }: Waiting) {
+        state.last_expiry = Some(Instant::now());
         let is_wasted = state.last_start <= since && since.elapsed() >= state.budget.lengths().1;
         self.grants.account.add(Counter::WaitWasted, "", is_wasted.into());
         let status = in_request(&exchange.id, || self.shedding.refuse(&self.grants, "workers", exchange.trace()));
@@ -312,6 +318,7 @@ impl Pool {
             if state.instances == 0 {
                 self.shared.awake.remove(self);
                 images::rest(self);
+                *self.stall.lock() = Stall::default();
             }
         });
     }

@@ -21,6 +21,15 @@ pub struct Stall {
     is_stalled: bool,
 }
 
+pub struct Pulse {
+    pub starts: u64,
+    pub queue_depth: usize,
+    /// Of a request that has waited in vain since the last start. For a minute it counts as still waiting.
+    pub last_expiry: Option<tokio::time::Instant>,
+    /// Those that are starting too.
+    pub workers_idle: usize,
+}
+
 #[derive(Debug, PartialEq)]
 pub enum News {
     Stuck,
@@ -62,8 +71,10 @@ pub async fn scan_each_second(shared: Arc<Shared>) {
 }
 
 fn scan(pool: &Pool) {
-    let (tenant, (progress, queue_depth, workers_idle)) = (pool.grants.log.name(), pool.pulse());
-    match pool.stall.lock().scan(progress, queue_depth > 0 && workers_idle > 0) {
+    let (tenant, Pulse { starts, queue_depth, last_expiry, workers_idle }) = (pool.grants.log.name(), pool.pulse());
+    let is_work_waiting = queue_depth > 0 || last_expiry.is_some_and(|at| at.elapsed().as_secs() < A_MINUTE.into());
+    let news = pool.stall.lock().scan(starts, is_work_waiting && workers_idle > 0);
+    match news {
         Some(News::Stuck) => {
             let (event, queue_capacity) = ("pool_stalled", pool.grants.config.web.queue_capacity);
             let message = "PHP requests are waiting while the pool has idle workers";

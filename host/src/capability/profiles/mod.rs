@@ -7,7 +7,7 @@ mod shelf;
 
 pub use recorder::Recorder;
 pub use run::{Cost, Function, Recording, Run, Source, Summary};
-pub use shelf::{Shelf, least_wanted};
+pub use shelf::{Reader, Shelf, least_wanted};
 
 use super::quota::Quota;
 use super::wit::profiles::{self, Heap, NoteKind};

@@ -52,6 +52,10 @@ pub enum Source {
 }
 
 impl Source {
+    pub fn is_operators(self) -> bool {
+        !matches!(self, Self::SampleRate | Self::Sdk)
+    }
+
     pub fn label(self) -> &'static str {
         ["header", "cookie", "query", "sample", "sdk"][self as usize]
     }

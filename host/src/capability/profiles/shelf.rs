@@ -3,20 +3,40 @@
 use super::run::{Run, Summary};
 use crate::capability::quota::Quota;
 use crate::config;
-use crate::telemetry::Counter;
+use crate::telemetry::{Account, Counter};
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use tokio::sync::mpsc;
 
-/// How many may wait to be written, and as many to be posted.
+/// How many may wait to be written, and as many to be posted. Half of the places are for what the operator has asked for.
 const MAX_WAITING: usize = 32;
 
 pub struct Shelf {
     pub settings: config::Profiler,
     runs: Mutex<VecDeque<Arc<Run>>>,
     /// Each with what to count when it is full.
-    readers: Mutex<Vec<(mpsc::Sender<Arc<Run>>, Counter)>>,
+    readers: Mutex<Vec<(mpsc::Sender<Waiting>, Counter)>>,
+}
+
+/// A run that waits must not keep its tenant's memory from newer ones.
+type Waiting = (Weak<Run>, Arc<Account>);
+
+pub struct Reader {
+    waiting: mpsc::Receiver<Waiting>,
+    missed: Counter,
+}
+
+impl Reader {
+    pub async fn next(&mut self) -> Option<Arc<Run>> {
+        loop {
+            let (run, account) = self.waiting.recv().await?;
+            match run.upgrade() {
+                Some(run) => return Some(run),
+                None => account.count(self.missed),
+            }
+        }
+    }
 }
 
 /// Which of these makes room: the oldest of the tenant that has the most, so that none can push out another's last.
@@ -34,15 +54,17 @@ impl Shelf {
     }
 
     /// Gives the runs that are added from now on.
-    pub fn follow(&self, missed: Counter) -> mpsc::Receiver<Arc<Run>> {
-        let (sender, receiver) = mpsc::channel(MAX_WAITING);
+    pub fn follow(&self, missed: Counter) -> Reader {
+        let (sender, waiting) = mpsc::channel(MAX_WAITING);
         self.readers.lock().push((sender, missed));
-        receiver
+        Reader { waiting, missed }
     }
 
     pub(super) fn add(&self, run: Arc<Run>) {
         for (reader, missed) in &*self.readers.lock() {
-            run.account.add(*missed, "", reader.try_send(run.clone()).is_err().into());
+            let has_room = run.summary.source.is_operators() || reader.capacity() > MAX_WAITING / 2;
+            let is_sent = has_room && reader.try_send((Arc::downgrade(&run), run.account.clone())).is_ok();
+            run.account.add(*missed, "", (!is_sent).into());
         }
         let runs = &mut *self.runs.lock();
         runs.push_back(run);

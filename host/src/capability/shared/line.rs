@@ -99,11 +99,7 @@ impl Ticket {
 
     /// For one who will try now. That wakes the next if there is more to be had.
     pub fn redeem(self) {
-        self.space.with(|table| {
-            let waiter = table.line.waiters.remove(&self.place)?;
-            table.body(self.place.object).and_then(Body::pool).ok()?.note_wait(waiter.since.elapsed());
-            Some(())
-        });
+        self.space.with(|table| leave(table, &self.place));
     }
 }
 
@@ -112,12 +108,19 @@ impl Drop for Ticket {
         let Self { space, place, caller, .. } = self;
         let was_in_line = space.with(|table| {
             table.line.awaited.remove(&(caller.instance, place.shares.then_some(caller.task)));
-            table.line.waiters.remove(place).is_some()
+            leave(table, place)
         });
         if was_in_line {
             space.change(place.object, |_| ());
         }
     }
+}
+
+/// False if it has left already.
+fn leave(table: &mut Table, place: &Place) -> bool {
+    let Some(waiter) = table.line.waiters.remove(place) else { return false };
+    table.body(place.object).and_then(Body::pool).into_iter().for_each(|pool| pool.note_wait(waiter.since.elapsed()));
+    true
 }
 
 /// Whether the holder of `first` waits, through any others, for `first`.

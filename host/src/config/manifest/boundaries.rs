@@ -30,8 +30,10 @@ pub struct Claims {
 /// The server's own.
 pub struct Own<'a> {
     pub state: &'a Trail,
-    /// The manifest, the files that it includes, the server's certificate and key, and its output folders; each with what it is.
+    /// The manifest, the files that it includes, and the server's certificate and key; each with what it is.
     pub files: &'a [(Trail, &'static str)],
+    /// The folders for profiles and core dumps.
+    pub outputs: &'a [Trail],
     pub includes: &'a [Include],
 }
 
@@ -73,7 +75,9 @@ pub fn check(tenants: &mut [Tenant], claims: &[Claims], own: &Own, problems: &mu
     let writable =
         Tree::of(of_all(|claims| &claims.writable).map(|(number, claim)| (&claim.trail.end, (number, &claim.origin))));
     let secrets = of_all(|claims| &claims.secrets).map(|(number, claim)| (&claim.trail.end, Some(number)));
-    let servers = || own.files.iter().map(|(trail, what)| (trail, *what)).chain([(own.state, "the state folder")]);
+    let folders =
+        || own.outputs.iter().map(|trail| (trail, "the server's folder")).chain([(own.state, "the state folder")]);
+    let servers = || own.files.iter().map(|(trail, what)| (trail, *what)).chain(folders());
     let private = Tree::of(servers().map(|(trail, _)| (&trail.end, None)).chain(secrets));
     let mut check = Check { tenants, writable, problems };
 

@@ -202,14 +202,11 @@ impl Manifest {
         let manifests =
             self.included.iter().map(|file| &file.0).chain([&self.absolute]).map(|file| (file, "the manifest"));
         let keys = server.tls_cert.iter().chain(&server.tls_key).map(|file| (file, "the certificate"));
-        let outputs =
-            super::outputs(&server, profiler.as_ref()).into_iter().map(|(_, path)| (path, "the server's folder"));
-        let files: Vec<_> = manifests
-            .chain(keys)
-            .chain(outputs)
-            .map(|(file, what)| (Trail::follow(&self.folder().join(file)), what))
-            .collect();
-        let own = Own { state: &state, files: &files, includes: &includes };
+        let outputs = super::outputs(&server, profiler.as_ref());
+        let outputs = Vec::from_iter(outputs.into_iter().map(|(_, path)| Trail::follow(path)));
+        let files: Vec<_> =
+            manifests.chain(keys).map(|(file, what)| (Trail::follow(&self.folder().join(file)), what)).collect();
+        let own = Own { state: &state, files: &files, outputs: &outputs, includes: &includes };
         boundaries::check(&mut tenants, &claims, &own, &mut problems);
         let reach = roots::settle(self.folder(), &premises.roots, running, &own, &mut tenants, &claims, &mut problems);
         let memory = premises.memory.or(*DEFAULT_MEMORY);

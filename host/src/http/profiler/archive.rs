@@ -19,8 +19,8 @@ pub struct Archive {
     folder: PathBuf,
     /// The oldest first.
     index: Mutex<Vec<Summary>>,
-    /// When the current second began, and how many have been written in it.
-    window: Mutex<(Instant, u32)>,
+    /// When the current second began, and how many have been written in it. Those that the operator has asked for are counted apart.
+    windows: Mutex<[(Instant, u32); 2]>,
 }
 
 impl Archive {
@@ -29,7 +29,7 @@ impl Archive {
         let lines = fs::read_to_string(folder.join(INDEX)).unwrap_or_default();
         let is_name = |run: &Summary| run.run_id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
         let index = Vec::from_iter(lines.lines().flat_map(serde_json::from_str).filter(is_name));
-        Ok(Self { settings: settings.clone(), folder, index: index.into(), window: (Instant::now(), 0).into() })
+        Ok(Self { settings: settings.clone(), folder, index: index.into(), windows: [(Instant::now(), 0); 2].into() })
     }
 
     pub fn all(&self) -> Vec<Summary> {
@@ -52,7 +52,7 @@ impl Archive {
 
     /// False if it is one too many for this second.
     pub fn add(&self, run: &Run) -> Result<bool> {
-        let window = &mut *self.window.lock();
+        let window = &mut self.windows.lock()[usize::from(run.summary.source.is_operators())];
         if window.0.elapsed() >= Duration::from_secs(1) {
             *window = (Instant::now(), 0);
         }

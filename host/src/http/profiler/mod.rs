@@ -10,7 +10,8 @@ pub use routes::PREFIX;
 
 use super::dial::Dialler;
 use super::front::Call;
-use crate::capability::profiles::{Allotment, Run, Shelf, Subject, Summary};
+use crate::capability::meter::Reading;
+use crate::capability::profiles::{Allotment, Reader, Run, Shelf, Subject, Summary};
 use crate::capability::sockets::Network;
 use crate::telemetry::{Counter, shortened};
 use anyhow::Result;
@@ -20,21 +21,25 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
-use tokio::sync::mpsc::Receiver;
+
+/// What tenants ask for themselves keeps a thread busy for at most a quarter of the time.
+const REST_FOR_EACH_WORK: u32 = 3;
 
 const MAX_TEXT_BYTES: usize = 512;
 
 pub struct Profiler {
     pub shelf: Arc<Shelf>,
+    pub triggers: trigger::Triggers,
     archive: Archive,
     is_disk_failing: AtomicBool,
     is_push_failing: AtomicBool,
 }
 
 impl Profiler {
-    pub fn start(shelf: Arc<Shelf>, network: Arc<Network>) -> Result<Arc<Self>> {
+    pub fn start(shelf: Arc<Shelf>, has_manifest: bool, network: Arc<Network>) -> Result<Arc<Self>> {
         let (archive, (is_disk_failing, is_push_failing)) = (Archive::open(&shelf.settings)?, Default::default());
-        let profiler = Arc::new(Self { shelf: shelf.clone(), archive, is_disk_failing, is_push_failing });
+        let triggers = trigger::Triggers::new(&shelf.settings, has_manifest)?;
+        let profiler = Arc::new(Self { shelf: shelf.clone(), triggers, archive, is_disk_failing, is_push_failing });
         tokio::spawn(profiler.clone().write_each(shelf.follow(Counter::ProfilesNotWritten)));
         if let Some(url) = shelf.settings.profiler_export_url.clone() {
             let dialler = Dialler::for_url(&url, network, "http/1.1")?;
@@ -53,27 +58,33 @@ impl Profiler {
         run: Arc<Run>,
         work: fn(&Self, &Run) -> Result<R>,
     ) -> Result<R> {
-        let profiler = self.clone();
+        let (profiler, began, was_asked) = (self.clone(), Instant::now(), run.summary.source.is_operators());
         let timed = move || {
-            let start = crate::capability::meter::Reading::recent().cpu;
+            let start = Reading::recent().cpu;
             let result = work(&profiler, &run);
-            run.account.add_cpu(crate::capability::meter::Reading::recent().cpu.saturating_sub(start), Instant::now());
+            run.account.add_cpu(Reading::recent().cpu.saturating_sub(start), Instant::now());
             result
         };
-        tokio::task::spawn_blocking(timed).await?
+        let result = tokio::task::spawn_blocking(timed).await?;
+        if !was_asked {
+            tokio::time::sleep(began.elapsed() * REST_FOR_EACH_WORK).await;
+        }
+        result
     }
 
-    async fn write_each(self: Arc<Self>, mut runs: Receiver<Arc<Run>>) {
-        while let Some(run) = runs.recv().await {
+    async fn write_each(self: Arc<Self>, mut runs: Reader) {
+        while let Some(run) = runs.next().await {
             let account = run.account.clone();
             let written = self.work_on(run, |profiler, run| profiler.archive.add(run)).await;
             account.add(Counter::ProfilesNotWritten, "", (!matches!(written, Ok(true))).into());
-            report_first(&self.is_disk_failing, written.err(), "profiles cannot be written");
+            if !matches!(written, Ok(false)) {
+                report_first(&self.is_disk_failing, written.err(), "profiles cannot be written");
+            }
         }
     }
 
-    async fn post_each(self: Arc<Self>, mut runs: Receiver<Arc<Run>>, dialler: Dialler, url: Uri) {
-        while let Some(run) = runs.recv().await {
+    async fn post_each(self: Arc<Self>, mut runs: Reader, dialler: Dialler, url: Uri) {
+        while let Some(run) = runs.next().await {
             let (account, token) = (run.account.clone(), self.shelf.settings.profiler_export_auth_token.as_deref());
             let posted = match self.work_on(run, |profiler, run| push::body(run, &profiler.shelf.settings)).await {
                 Ok(body) => push::post(&dialler, &url, token, body).await,

@@ -1,11 +1,11 @@
 //! `/__profiler/`, on the internal listener.
 
-use super::{Profiler, formats, trigger};
+use super::{Profiler, formats};
 use crate::capability::profiles::Summary;
 use crate::config::ProfileFormat as Format;
 use crate::http::internal::{Query, as_json};
 use crate::http::page::page;
-use crate::http::{Response, redirect, refusal, with_body};
+use crate::http::{Response, plain_text, redirect, refusal, with_body};
 use headers::authorization::{Basic, Bearer};
 use headers::{Authorization, HeaderMapExt};
 use hyper::header::{self, HeaderValue};
@@ -40,6 +40,7 @@ impl Profiler {
             _ if request.method == Method::DELETE => Some(refusal(StatusCode::METHOD_NOT_ALLOWED)),
             "" | "/" => Some(index(listed)),
             "/runs" => Some(as_json(&json!({ "runs": Vec::from_iter(listed), "total": runs.len() }))),
+            "/token" => Some(plain_text(StatusCode::OK, self.triggers.browser_token(query.text("tenant")?)?)),
             "/config" => Some(as_json(&self.public_settings())),
             "/stats" => Some(as_json(&json!({
                 "runs": runs.len(),
@@ -56,9 +57,7 @@ impl Profiler {
     fn is_authorized(&self, Parts { headers, .. }: &Parts) -> bool {
         let bearer = headers.typed_get::<Authorization<Bearer>>().map(|given| given.token().to_owned());
         let given = bearer.or_else(|| Some(headers.typed_get::<Authorization<Basic>>()?.password().to_owned()));
-        let settings = &self.shelf.settings;
-        settings.profiler_auth_token.is_none()
-            || given.is_some_and(|given| trigger::is_token(settings, given.as_bytes()))
+        self.triggers.opens_routes(&given.unwrap_or_default())
     }
 
     /// The latest first.

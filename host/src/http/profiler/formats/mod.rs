@@ -11,6 +11,10 @@ use stacks::Stacks;
 use std::collections::BTreeMap;
 use std::io::Read;
 
+/// Past it, the calls that took the least time are left out.
+const MAX_XHPROF_BYTES: usize = 4 << 20;
+const BYTES_FOR_FIGURES: usize = 64;
+
 pub fn media_type(format: Format) -> &'static str {
     match format {
         Format::XhProf | Format::Speedscope => "application/json",
@@ -35,20 +39,26 @@ pub fn render(recording: &Recording, format: Format) -> std::io::Result<Vec<u8>>
 /// As in XHProf, a function that is N times below itself is `name@N`, so that the graph has no cycle.
 pub fn xhprof(recording: &Recording) -> Json {
     let stacks = Stacks::of(recording);
-    let (mut levels, mut edges) = (Vec::<u32>::new(), BTreeMap::<_, (i64, Cost)>::new());
+    let (mut nodes, mut edges) = (Vec::<(usize, u32)>::new(), BTreeMap::<_, (i64, Cost)>::new());
     for (number, stack) in stacks.all.iter().enumerate() {
         let outer = stacks.down_from(number).skip(1).find(|below| stacks.all[*below].function == stack.function);
-        levels.push(outer.map_or(0, |outer| levels[outer] + 1));
-        let name = |number: usize| {
-            let name = &stacks.functions[stacks.all[number].function].name;
-            if levels[number] == 0 { name.clone() } else { format!("{name}@{}", levels[number]) }
-        };
-        let key = if number == 0 { name(0) } else { format!("{}==>{}", name(stack.below), name(number)) };
-        let (calls, cost) = edges.entry(key).or_default();
+        nodes.push((stack.function, outer.map_or(0, |outer| nodes[outer].1 + 1)));
+        let (calls, cost) = edges.entry(((number > 0).then(|| nodes[stack.below]), nodes[number])).or_default();
         (*calls, *cost) = (*calls + stack.calls, cost.plus(stack.whole));
     }
-    let figures = |(calls, Cost { wall, cpu, heap, peak })| json!({ "ct": calls, "wt": wall / 1000, "cpu": cpu / 1000, "mu": heap, "pmu": peak });
-    edges.into_iter().map(|(key, edge): (_, (i64, _))| (key, figures(edge))).collect()
+    let name = |(function, level): (usize, u32)| {
+        let name = &stacks.functions[function].name;
+        if level == 0 { name.clone() } else { format!("{name}@{level}") }
+    };
+    let (mut edges, mut bytes) = (Vec::from_iter(edges), 0);
+    edges.sort_by_key(|(_, (_, cost))| std::cmp::Reverse(cost.wall));
+    let described = edges.into_iter().map_while(|((caller, callee), (calls, Cost { wall, cpu, heap, peak }))| {
+        let key = Vec::from_iter(caller.into_iter().chain([callee]).map(name)).join("==>");
+        bytes += key.len() + BYTES_FOR_FIGURES;
+        let figures = json!({ "ct": calls, "wt": wall / 1000, "cpu": cpu / 1000, "mu": heap, "pmu": peak });
+        (bytes <= MAX_XHPROF_BYTES).then_some((key, figures))
+    });
+    described.collect()
 }
 
 fn speedscope(stacks: &Stacks) -> impl serde::Serialize {
