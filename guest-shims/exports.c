@@ -7,6 +7,7 @@
 #include "host.h"
 #include "sapi/sapi.h"
 #include "task/task.h"
+#include "tenant_image.h"
 #include "worker/loop.h"
 #include <stdlib.h>
 

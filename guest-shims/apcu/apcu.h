@@ -1,11 +1,10 @@
 // APCu's interface, over the cache that the host keeps for the tenant.
 #pragma once
-#include "libc/errors.h"
+#include "base/errors.h"
 #include <php.h>
 
 // False if there is no such entry. The key is raw, as the host gives it.
 bool apcu_fetch(const char *key, size_t length, zval *value);
-bool apcu_delete(const char *key, size_t length);
 
 // Calls `visit` for each entry whose key is at least `first`, until it gives false.
 void apcu_walk(const char *first, size_t length, bool (*visit)(const host_cache_entry_t *entry, void *context),

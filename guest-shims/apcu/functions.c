@@ -1,6 +1,7 @@
 #include "apcu/apcu.h"
-#include "extension/extension.h"
-#include "signatures.h"
+#include "base/modules.h"
+#include "sapi/sapi.h"
+#include "base/signatures.h"
 #include <ext/standard/php_var.h>
 #include <zend_smart_str.h>
 
@@ -50,7 +51,7 @@ bool apcu_fetch(const char *key, size_t length, zval *value) {
     return true;
 }
 
-bool apcu_delete(const char *key, size_t length) {
+static bool apcu_delete(const char *key, size_t length) {
     return is_enabled() && length <= MAX_KEY_BYTES && host_cache_put(RAW(key, length), NULL, NULL, ONLY_IF(PRESENT));
 }
 

@@ -1,16 +1,9 @@
 // What PHP code can call.
 #pragma once
+#include "base/modules.h"
 #include "extension/classes.h"
 #include "worker/loop.h"
 #include <ext/spl/spl_exceptions.h>
-
-// OxPHP's interface, which is there on the command line too.
-extern zend_module_entry oxphp_sapi_module_entry;
-
-extern zend_module_entry apcu_module_entry;
-
-// The functions of other servers. Applications take their presence to mean that there is a client.
-extern const zend_function_entry server_functions[];
 
 // Empty outside a request.
 zend_string *current_request_id(void);

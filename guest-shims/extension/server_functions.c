@@ -1,6 +1,6 @@
 // Functions of PHP-FPM and FrankenPHP that applications look for.
 #include "extension/extension.h"
-#include "signatures.h"
+#include "base/signatures.h"
 
 static PHP_FUNCTION(fastcgi_finish_request) {
     TAKE_NOTHING();

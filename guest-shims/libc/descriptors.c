@@ -1,6 +1,6 @@
 // Reading, writing and closing, whatever a descriptor stands for.
 #include "libc/descriptors.h"
-#include "libc/errors.h"
+#include "base/errors.h"
 #include <fcntl.h>
 #include <poll.h>
 #include <stdarg.h>

@@ -1,5 +1,5 @@
 // From names to addresses and back.
-#include "libc/errors.h"
+#include "base/errors.h"
 #include "task/task.h"
 #include <arpa/inet.h>
 #include <netdb.h>

@@ -1,7 +1,7 @@
 // Anonymous mappings, carved from linear memory. PHP's allocator, opcache and fibers run on them unchanged.
 //
 // Linear memory never shrinks, but the host takes back the pages of what is unmapped, and they read as zero again.
-#include "libc/errors.h"
+#include "base/errors.h"
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>

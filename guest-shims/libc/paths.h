@@ -1,6 +1,6 @@
 // The working directory and the umask are the guest's own: the host takes only absolute paths and final modes.
 #pragma once
-#include "libc/errors.h"
+#include "base/errors.h"
 #include <limits.h>
 #include <sys/types.h>
 

@@ -1,6 +1,6 @@
 // Waiting for descriptors.
 #include "libc/descriptors.h"
-#include "libc/errors.h"
+#include "base/errors.h"
 #include <poll.h>
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 // This process, and the calls about it that have no meaning here.
-#include "libc/errors.h"
-#include "sapi/settings.h"
+#include "base/errors.h"
+#include "base/settings.h"
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/times.h>

@@ -1,5 +1,5 @@
 // wasi-libc's own keep a generator, which would be the same in every copy of an image.
-#include "libc/errors.h"
+#include "base/errors.h"
 #include <stdlib.h>
 
 uint32_t arc4random(void) {

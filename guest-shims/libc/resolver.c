@@ -1,5 +1,5 @@
 // DNS records, for `dns_get_record` and its kin.
-#include "libc/errors.h"
+#include "base/errors.h"
 #include "task/task.h"
 #include <netdb.h>
 #include <resolv.h>

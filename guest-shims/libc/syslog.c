@@ -1,5 +1,5 @@
 // The system's log is the tenant's.
-#include "libc/errors.h"
+#include "base/errors.h"
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>

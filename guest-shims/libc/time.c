@@ -1,5 +1,5 @@
 // Sleeping, time limits and time used.
-#include "libc/errors.h"
+#include "base/errors.h"
 #include "task/task.h"
 #include <limits.h>
 #include <sys/resource.h>

@@ -1,6 +1,6 @@
 // Who PHP is. The sandbox has one user and one group, with the server's numbers.
-#include "libc/errors.h"
-#include "sapi/settings.h"
+#include "base/errors.h"
+#include "base/settings.h"
 #include <grp.h>
 #include <pwd.h>
 #include <unistd.h>

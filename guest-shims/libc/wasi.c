@@ -1,7 +1,7 @@
 // The calls of WASI preview 1 that wasi-libc still makes, which a component cannot import.
 #include "libc/wasi.h"
-#include "libc/errors.h"
-#include "sapi/settings.h"
+#include "base/errors.h"
+#include "base/settings.h"
 #include <stdlib.h>
 #include <wasi/api.h>
 

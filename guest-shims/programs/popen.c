@@ -1,5 +1,5 @@
 // `popen`, under PHP's `exec` and its kin, and under `mail`, for which it stands in for sendmail.
-#include "libc/errors.h"
+#include "base/errors.h"
 #include "programs/shell.h"
 #include "task/task.h"
 #include <stdio.h>

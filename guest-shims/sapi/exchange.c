@@ -1,5 +1,5 @@
 #include "sapi/exchange.h"
-#include "libc/errors.h"
+#include "base/errors.h"
 #include "task/task.h"
 #include <php_main.h>
 

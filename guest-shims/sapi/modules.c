@@ -1,5 +1,5 @@
 // Module start-up, with what PHP's own build leaves out: opcache, phpredis, APCu and `oxphp_sapi`.
-#include "extension/extension.h"
+#include "base/modules.h"
 #include "sapi/sapi.h"
 #include <php_main.h>
 #include <zend_extensions.h>

@@ -1,6 +1,6 @@
 // Makes a tenant's instances seem to have one opcache: they hear of each other's changes, and its image has their
 // scripts.
-#include "libc/errors.h"
+#include "base/errors.h"
 #include "sapi/sapi.h"
 #include <ext/opcache/ZendAccelerator.h>
 #include <ext/opcache/zend_shared_alloc.h>

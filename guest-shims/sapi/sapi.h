@@ -1,6 +1,6 @@
 // The two faces of PHP: the command line and the server.
 #pragma once
-#include "sapi/settings.h"
+#include "base/settings.h"
 #include <php.h>
 
 #include <SAPI.h>
@@ -16,10 +16,6 @@ bool base_image_prepare(void);
 
 // Takes on the settings in a copy of the base image, as PHP-FPM's child does its pool's. False if it is too late.
 bool base_image_adopt_settings(void);
-
-// Call the first last of all before a tenant's image is made, and the second first of all in each task.
-void tenant_image_freeze(void);
-void tenant_image_resume(void);
 
 // Runs the command line, and exits.
 void cli_run(void);

@@ -1,6 +1,6 @@
 // The SAPI named `kraal`: PHP's callbacks, each a few lines around the current exchange.
-#include "extension/extension.h"
-#include "libc/errors.h"
+#include "base/modules.h"
+#include "base/errors.h"
 #include "sapi/exchange.h"
 #include <php_main.h>
 #include <php_variables.h>

@@ -1,6 +1,6 @@
 // SQLite's layer for files. It uses the locks of SQLite's own layer for Unix, so that other programs respect them.
 #pragma once
-#include "libc/errors.h"
+#include "base/errors.h"
 #include <sqlite3.h>
 
 struct file {

@@ -1,5 +1,5 @@
 #include "standalone/descriptors.h"
-#include "libc/errors.h"
+#include "base/errors.h"
 #include <stdlib.h>
 #include <sys/select.h>
 

@@ -1,5 +1,5 @@
 // Paths, as they are below the folders that `wasmtime --dir` has opened.
-#include "libc/errors.h"
+#include "base/errors.h"
 #include "standalone/descriptors.h"
 #include <limits.h>
 #include <stdio.h>

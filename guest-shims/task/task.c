@@ -1,5 +1,5 @@
 #include "task/task.h"
-#include "libc/errors.h"
+#include "base/errors.h"
 #include <php.h>
 
 struct task *current_task;

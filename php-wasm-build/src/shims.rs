@@ -39,7 +39,7 @@ const LINK_FLAGS: [&str; 9] = [
 ];
 
 /// `php-cli.wasm` has the files of `standalone/` in place of these.
-const ONLY_FOR_KRAAL: [&str; 2] = ["exports.c", "libc/wasi.c"];
+const ONLY_FOR_KRAAL: [&str; 3] = ["exports.c", "tenant_image.c", "libc/wasi.c"];
 
 /// With these, the bindings' imports are functions that nobody has defined.
 const WITHOUT_IMPORTS: [&str; 2] = ["-D__import_module__(name)=unused", "-D__import_name__(name)=unused"];

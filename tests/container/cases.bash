@@ -1,10 +1,11 @@
-# shellcheck shell=bash disable=SC2154 # `run` sets the variables.
+# shellcheck shell=bash disable=SC2154,SC2016 # `run` sets the variables, and those in single quotes are PHP's.
 
 cases=(
   with_nothing_it_says_welcome
   a_site_that_is_mounted_is_served
   what_was_written_for_oxphp_works
   tenants_answer_within_their_limits_and_a_stop_drains
+  the_manifest_of_the_compose_example_serves
   the_kubernetes_manifests_play
   the_release_runs_alone
 )
@@ -31,10 +32,11 @@ ask() {
   nsenter --target "$pid" --net curl --silent --noproxy '*' --max-time 30 --write-out ' %{http_code}' "$@"
 }
 
+# Runs a command until it prints the text.
 await() {
   local text=$1 end=$((SECONDS + 60))
   shift
-  until [[ $(ask "$@") == *"$text"* ]]; do
+  until [[ $("$@") == *"$text"* ]]; do
     ((SECONDS < end)) || fail "waited in vain for '$text' from $*"
     sleep 0.01
   done
@@ -47,7 +49,7 @@ write() {
 with_nothing_it_says_welcome() {
   local begun=${EPOCHREALTIME/./}
   start
-  await 'Kraal is running' 127.0.0.1:8080
+  await 'Kraal is running' ask 127.0.0.1:8080
   echo "  The first answer came $(((${EPOCHREALTIME/./} - begun) / 1000)) ms after 'podman run' was called."
   expect "$(ask 127.0.0.1:8080)" /etc/kraal/kraal.toml
   expect "$(tr -d '\t' <"/proc/$pid/status")" $'\nUid:82828282'
@@ -58,7 +60,7 @@ with_nothing_it_says_welcome() {
 a_site_that_is_mounted_is_served() {
   write plain/index.php <<<'<?php echo "plain";'
   start --volume "$work/plain:/var/www/html:ro"
-  await 'plain 200' 127.0.0.1:8080
+  await 'plain 200' ask 127.0.0.1:8080
   expect "$("${podman[@]}" exec "$name" kraal run index.php)" plain
 }
 
@@ -70,7 +72,7 @@ what_was_written_for_oxphp_works() {
   start --sysctl net.ipv4.ip_unprivileged_port_start=0 --volume "$work/ox:/var/www/html" \
     --volume "$work/php.ini:/usr/local/etc/php/php.ini:ro" --volume "$work/zone.ini:/usr/local/etc/php/conf.d/zone.ini:ro" \
     --env ENTRY_FILE=index.php --env INTERNAL_ADDR=0.0.0.0:9091 --env PHP_WORKERS=2 --env APP_ENV=prod
-  await '77MAsia/Tokyoprod/any/route 200' 127.0.0.1:80/any/route
+  await '77MAsia/Tokyoprod/any/route 200' ask 127.0.0.1:80/any/route
   expect "$(ask 127.0.0.1:9091/config)" '"php_workers":"2"'
   "${podman[@]}" healthcheck run "$name" || fail "it is not healthy"
 }
@@ -92,7 +94,7 @@ TOML
   write sites/greedy/memory.php <<<'<?php for (;;) $all[] = random_bytes(1 << 20);'
   write sites/greedy/time.php <<<'<?php for (;;);'
   start --cpus 1 --memory 500m --volume "$work/config:/etc/kraal:ro" --volume "$work/sites:/srv:ro"
-  await 'greedy 200' --header 'Host: greedy' 127.0.0.1:8080
+  await 'greedy 200' ask --header 'Host: greedy' 127.0.0.1:8080
   expect "$(ask --header 'Host: greedy' 127.0.0.1:8080/memory.php)" ' 500'
   expect "$(ask --header 'Host: greedy' 127.0.0.1:8080/time.php)" ' 504'
   expect "$(ask --header 'Host: calm' 127.0.0.1:8080)" 'calm 200'
@@ -101,11 +103,20 @@ TOML
   expect "$("${podman[@]}" logs "$name")" '"cpus":1'
 
   ask --header 'Host: calm' '127.0.0.1:8080/?slow' >"$work/slow" &
-  until "${podman[@]}" logs "$name" | grep begun1 >/dev/null; do sleep 0.05; done
+  await begun1 "${podman[@]}" logs "$name"
   "${podman[@]}" stop --time 30 "$name" >/dev/null
   wait $!
   expect "$(<"$work/slow")" 'calm 200'
   expect "exit $("${podman[@]}" inspect --format '{{.State.ExitCode}}' "$name")." 'exit 0.'
+}
+
+the_manifest_of_the_compose_example_serves() {
+  write wordpress/index.php <<<'<?php echo getenv("WORDPRESS_DB_PASSWORD");'
+  install -d -o 82 "$work/wordpress/wp-content"
+  start --env DB_PASSWORD=secret --volume "$PWD/deploy/compose/kraal.toml:/etc/kraal/kraal.toml:ro" \
+    --volume "$PWD/examples/worker:/srv/worker:ro" --volume "$work/wordpress:/srv/wordpress"
+  await 'secret 200' ask --header 'Host: blog.localhost' 127.0.0.1:8080
+  expect "$(ask --header 'Host: worker.localhost' 127.0.0.1:8080)" ' 200'
 }
 
 # podman plays the deployment and its volumes, and passes over the rest.
@@ -114,21 +125,21 @@ the_kubernetes_manifests_play() {
   printf '[containers]\ndefault_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]\n' >"$work/containers.conf"
   CONTAINERS_CONF=$work/containers.conf "${podman[@]}" kube play --quiet --replace --network none "$work/all.yaml" >/dev/null
   pid=$("${podman[@]}" inspect --format '{{.State.Pid}}' kraal-pod-0-kraal)
-  await 'Kraal is running' 127.0.0.1:8080
+  await 'Kraal is running' ask 127.0.0.1:8080
   for probe in startupz readyz healthz; do
     expect "$(ask "127.0.0.1:9090/$probe")" ' 200'
   done
   echo 'enabled = false' >>"$("${podman[@]}" volume inspect --format '{{.Mountpoint}}' kraal)/kraal.toml"
-  await ' 503' 127.0.0.1:8080
-  "${podman[@]}" kube down "$work/all.yaml" >/dev/null
+  await ' 503' ask 127.0.0.1:8080
 }
 
 # On a Debian that has neither the checkout nor the build's cache.
 the_release_runs_alone() {
   [ "$source" = release ] || return 0
+  write alone/index.php <<<'<?php echo "alone";'
   tar --extract --file dist/*.tar.gz --directory "$work"
   "${podman[@]}" run --detach --name "$name" "${limits[@]}" --network none --volume "$(echo "$work"/kraal-*):/opt:ro" \
-    --volume "$work/plain:/site" localhost/kraal-test-base /opt/bin/kraal serve /site >/dev/null
+    --volume "$work/alone:/site" localhost/kraal-test-base /opt/bin/kraal serve /site >/dev/null
   pid=$("${podman[@]}" inspect --format '{{.State.Pid}}' "$name")
-  await 'plain 200' 127.0.0.1:8080
+  await 'alone 200' ask 127.0.0.1:8080
 }

@@ -130,7 +130,8 @@ fn admission_is_counted_and_logged() {
     let moved = r#"oxphp_admission_refused_total reason="waiting_full", oxphp_admission_wait_wasted_total,
         oxphp_admission_refused_total reason="wait_timeout", kraal_refusals_total limit="workers""#;
     let _refused = assert_moved(&server, moved, || [begin(), begin()]);
-    assert_eq!(server.await_lines(1, "event", "shedding").len(), 1);
+    let [line] = &server.await_lines(1, "event", "shedding")[..] else { panic!("one line begins an episode") };
+    assert_eq!([&line["refused_waiting_full"], &line["queue_depth"], &line["admission_slots_available"]], [1, 1, 0]);
     let moved = r#"oxphp_abandoned_work_total, oxphp_request_cancelled_total reason="client_abort""#;
     assert_moved(&server, moved, || drop(held));
 }

@@ -26,12 +26,16 @@ const WELL_BEHAVED: usize = TENANTS - FAULTS.len() * MODES.len();
 /// These have an instance for the whole soak, in which a leak would add up.
 const LASTING: usize = 12;
 
+fn is_reloaded(number: usize) -> bool {
+    number % 10 == 9 && number >= LASTING
+}
+
 fn start(database: &Service) -> Server {
     let folder = tempfile::tempdir().unwrap();
     let mut manifest = "[server]\ninternal_addr = '0'\n[defaults]\nphp_workers_idle_seconds = 1\n".to_owned();
     for number in 0..WELL_BEHAVED {
         let workers = if number < LASTING { "1:2" } else { "0:2" };
-        let release = if number % 10 == 9 && number >= LASTING { "env.RELEASE = 'r0'" } else { "" };
+        let release = if is_reloaded(number) { "env.RELEASE = 'r0'" } else { "" };
         let keys =
             format!("workers = '{workers}'\nasync_workers = 1\nruntime_hooks = 'all'\n{release}\n{}", database.keys());
         manifest += &table(&folder, &format!("good-{number}"), MODES[number % 3], &keys);
@@ -69,7 +73,8 @@ fn misbehave(server: &Server) {
 
 fn disturb(server: &Server, database: &mut Service, round: u32) {
     server.edit_manifest(|manifest| manifest.replace(&format!("'r{round}'"), &format!("'r{}'", round + 1)));
-    assert!(server.kraal(&["reload"]).1.contains("17 changed"));
+    let changed = (0..WELL_BEHAVED).filter(|number| is_reloaded(*number)).count();
+    assert!(server.kraal(&["reload"]).1.contains(&format!("{changed} changed")));
     assert!(server.kraal(&["restart", &format!("good-{}", LASTING + round as usize % 100)]).0);
     database.restart_mariadb();
 }

@@ -14,12 +14,15 @@ fn kill_during_capture(server: &Server) {
     let (unfinished, start) = (server.folder.path().join("state/images/.unfinished"), Instant::now());
     let is_capturing = || fs::read_dir(&unfinished).is_ok_and(|mut names| names.next().is_some());
     std::thread::sleep(Duration::from_millis(700));
-    let is_caught = std::iter::repeat(()).take_while(|()| start.elapsed() < PATIENCE).any(|()| {
-        let restarted = Instant::now();
+    let mut is_caught = false;
+    while !is_caught && start.elapsed() < PATIENCE {
+        let end = Instant::now() + Duration::from_secs(2);
         server.kraal(&["restart", "booting"]);
         let _ = ask(server.address, "booting", "echo", "", 0);
-        std::iter::repeat(()).take_while(|()| restarted.elapsed() < Duration::from_secs(2)).any(|()| is_capturing())
-    });
+        while !is_caught && Instant::now() < end {
+            is_caught = is_capturing();
+        }
+    }
     server.process.signal(Signal::KILL);
     assert!(is_caught, "no image was made");
 }

@@ -1,6 +1,6 @@
 // A span for each call of a built-in function that does I/O.
 #include "extension/apm/apm.h"
-#include "sapi/settings.h"
+#include "base/settings.h"
 #include "worker/clients.h"
 #include <ext/json/php_json.h>
 #include <ext/mysqli/php_mysqli_structs.h>

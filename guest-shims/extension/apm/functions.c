@@ -1,6 +1,7 @@
 // The functions `oxphp_apm_*`.
+#include "extension/callback.h"
 #include "extension/apm/apm.h"
-#include "sapi/settings.h"
+#include "base/settings.h"
 
 // It runs no code of the script's, which tracing must not change.
 static zend_string *as_text(zval *value) {

@@ -1,6 +1,6 @@
 #include "extension/calls/attributes.h"
 #include "extension/calls/decorators.h"
-#include "sapi/settings.h"
+#include "base/settings.h"
 #include <zend_attributes.h>
 
 // NULL unless the attribute means something now.

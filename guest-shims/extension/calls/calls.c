@@ -3,7 +3,7 @@
 #include "extension/calls/attributes.h"
 #include "extension/calls/decorators.h"
 #include "extension/calls/profiler.h"
-#include "sapi/settings.h"
+#include "base/settings.h"
 #include <zend_observer.h>
 
 bool calls_are_watched;

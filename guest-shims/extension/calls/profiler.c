@@ -1,7 +1,7 @@
 #include "extension/calls/profiler.h"
 #include "extension/apm/apm.h"
 #include "extension/calls/attributes.h"
-#include "sapi/settings.h"
+#include "base/settings.h"
 #include <zend_hrtime.h>
 
 #define FUNCTION(name) \

@@ -1,6 +1,6 @@
 #include "extension/crossing/values.h"
 #include "extension/crossing/handles.h"
-#include "libc/errors.h"
+#include "base/errors.h"
 
 enum { MAX_DEPTH = 128, MAX_OBJECTS = 1 << 16, MAX_BYTES_FOR_A_TASK = 64 << 20 };
 

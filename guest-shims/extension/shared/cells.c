@@ -1,4 +1,5 @@
 // `Once` and `Mutex`. After a fatal error it is the host that unlocks them, as the task ends.
+#include "extension/callback.h"
 #include "extension/shared/shared.h"
 #include <zend_enum.h>
 

@@ -1,3 +1,4 @@
+#include "extension/callback.h"
 #include "extension/shared/depots.h"
 #include "extension/crossing/closures.h"
 #include "worker/request.h"

@@ -1,4 +1,5 @@
 // `Map`, and its cursor. To the host, a key is a letter for its type and then its text.
+#include "extension/callback.h"
 #include "extension/shared/shared.h"
 #include <ext/spl/spl_array.h>
 

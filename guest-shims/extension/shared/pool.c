@@ -1,4 +1,5 @@
 // `Pool`, its handles and its statistics.
+#include "extension/callback.h"
 #include "extension/shared/depots.h"
 
 // A handle's fields. Its resource is undefined once it is released.

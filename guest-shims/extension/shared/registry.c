@@ -1,4 +1,5 @@
 // `Registry`. Each of its keys is a once, whose value is the object.
+#include "extension/callback.h"
 #include "extension/shared/depots.h"
 #include <ext/spl/spl_exceptions.h>
 

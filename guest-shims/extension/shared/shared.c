@@ -1,5 +1,5 @@
 #include "extension/shared/shared.h"
-#include "sapi/settings.h"
+#include "base/settings.h"
 
 // The host may allow less.
 enum { MAX_KEY_BYTES = 1 << 20 };

@@ -1,5 +1,6 @@
 // What the classes of `OxPHP\Shared` have in common. A function that gives false has thrown, unless it says otherwise.
 #pragma once
+#include "extension/callback.h"
 #include "extension/crossing/handles.h"
 #include "extension/crossing/values.h"
 #include "extension/patience.h"

@@ -3,7 +3,7 @@
 use super::Problems;
 use super::form::{Form, List, Optional, Scalar, Settings, read_key, settings, text_of};
 use super::node::Node;
-use super::traces::{Endpoint, Pairs, Ratio};
+use super::reporting::{Endpoint, Pairs, Ratio};
 use super::values::{Count, Switch};
 use super::web::ScriptGlob;
 use anyhow::{Context, Result};

@@ -4,12 +4,12 @@
 use super::Problems;
 use super::form::{Form, Optional, Scalar, Settings, read_key, settings, text_of};
 use super::node::Node;
+use super::reporting::{Endpoint, Pairs, Ratio};
 use super::values::{Count, Switch};
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
+use hyper::HeaderMap;
 use hyper::header::{HeaderName, HeaderValue};
-use hyper::{HeaderMap, Uri};
 use opentelemetry_sdk::trace::Sampler;
-use percent_encoding::percent_decode_str;
 
 settings! {
     pub struct Traces {
@@ -86,32 +86,6 @@ impl Scalar for Protocol {
     }
 }
 
-pub struct Endpoint;
-
-impl Scalar for Endpoint {
-    type Value = Uri;
-
-    fn parse(text: &str) -> Result<Uri> {
-        let url = text.trim().parse::<Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
-        url.context("write a URL like `http://collector:4317`")
-    }
-}
-
-pub struct Pairs;
-
-impl Scalar for Pairs {
-    type Value = Vec<(String, String)>;
-    const TYPES: &[&str] = &["array", "string"];
-
-    fn parse(text: &str) -> Result<Self::Value> {
-        let pair = |item: &str| {
-            let (key, value) = item.split_once('=').context("write `key=value`, with commas between")?;
-            Ok((key.trim().to_owned(), percent_decode_str(value.trim()).decode_utf8_lossy().into_owned()))
-        };
-        text.split(',').filter(|item| !item.trim().is_empty()).map(pair).collect()
-    }
-}
-
 /// Its fault does not show the text, which may have a key.
 pub struct Headers;
 
@@ -152,17 +126,5 @@ impl Scalar for Sampling {
             _ => bail!("write `always_on`, `always_off` or `traceidratio`, with or without `parentbased_` before it"),
         };
         Ok(Self { follows_parent: own.is_some(), fixed_ratio })
-    }
-}
-
-pub struct Ratio;
-
-impl Scalar for Ratio {
-    type Value = f64;
-    const TYPES: &[&str] = &["number", "string"];
-
-    fn parse(text: &str) -> Result<f64> {
-        let ratio = text.trim().parse::<f64>().ok().filter(|ratio| !ratio.is_nan());
-        ratio.map(|ratio| ratio.clamp(0.0, 1.0)).context("write a number from 0 to 1")
     }
 }

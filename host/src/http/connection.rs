@@ -2,7 +2,7 @@
 
 use super::Response;
 use super::activity::{Activity, Outgoing, Standing};
-use super::listener::Accepted;
+use super::listener::{Accepted, Protocol};
 use super::turns::{Turns, Waiting};
 use crate::capability::quota::{Quota, Share};
 use crate::config;
@@ -24,7 +24,6 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until, timeout};
-use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 /// The most that hyper holds for a connection or a stream, and so the largest head in HTTP/1.1.
@@ -41,12 +40,6 @@ const LAST_CALL: Duration = Duration::from_millis(250);
 
 /// The least time between two looks at a connection that has a request.
 const LEAST_PAUSE: Duration = Duration::from_millis(500);
-
-#[derive(Clone)]
-pub enum Protocol {
-    Plain,
-    Tls(TlsAcceptor),
-}
 
 /// What a request knows of its connection.
 pub struct Link {

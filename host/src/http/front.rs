@@ -1,14 +1,13 @@
 //! What happens to each request before and after its site has it.
 
 use super::body::Upload;
-use super::client::{self, Client};
+use super::call::Call;
+use super::client;
 use super::connection::{Link, MAX_BUFFER_BYTES};
 use super::request_span::RequestSpan;
 use super::site::Site;
 use super::tally::Tally;
 use super::{Response, Server, access_log, finish, plain_text, refusal, request_id};
-use crate::capability::profiles::Source;
-use crate::capability::traces::Trace;
 use crate::config::{Framing, Tls};
 use crate::telemetry::enter_request;
 use crate::tenant::OVERLOADED;
@@ -22,30 +21,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 /// The longest name that DNS can carry, and a port.
 const MAX_AUTHORITY_BYTES: usize = 260;
-
-/// A request but for its body, and what the server has found out about it.
-pub struct Call {
-    pub head: Parts,
-    pub id: String,
-    pub authority: Option<Authority>,
-    pub client: Client,
-    pub link: Arc<Link>,
-    pub https_port: Option<u16>,
-    pub trace: Option<Arc<Trace>>,
-    pub wants_profile: Option<Source>,
-}
-
-impl Call {
-    /// A client that names no port comes through the usual one, and so will reach the usual one for HTTPS.
-    pub fn to_https(&self) -> Option<(StatusCode, String)> {
-        let host = self.client.host.as_ref().or(self.authority.as_ref()).filter(|_| !self.client.is_secure)?;
-        let port = self.https_port.filter(|port| *port != 443 && host.port_u16().is_some_and(|asked| asked != 80));
-        let port = port.map(|port| format!(":{port}")).unwrap_or_default();
-        let keeps_method = self.head.method != Method::GET && self.head.method != Method::HEAD;
-        let status = if keeps_method { StatusCode::PERMANENT_REDIRECT } else { StatusCode::MOVED_PERMANENTLY };
-        Some((status, format!("https://{}{port}{}", host.host(), self.head.uri.path_and_query()?)))
-    }
-}
 
 impl Server {
     pub(super) async fn answer(self: Arc<Self>, request: Request<Incoming>, link: Arc<Link>) -> Response {

@@ -1,6 +1,6 @@
 //! Describes a request in CGI's variables, which become `$_SERVER`.
 
-use super::front::Call;
+use super::call::Call;
 use super::route::Script;
 use hyper::header::{self, HeaderName};
 use hyper::http::uri::Authority;

@@ -1,6 +1,5 @@
 //! Binds the server's sockets, and accepts connections while there is room for them.
 
-use super::connection::Protocol;
 use crate::config;
 use anyhow::{Context, Result};
 use futures_util::future::poll_fn;
@@ -15,6 +14,7 @@ use std::time::Duration;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
+use tokio_rustls::TlsAcceptor;
 
 const BACKLOG: i32 = 4096;
 
@@ -23,6 +23,12 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 /// A stall that comes this soon after one that was logged is logged only if it lasts beyond that time.
 const QUIET_AFTER_STALL: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub enum Protocol {
+    Plain,
+    Tls(TlsAcceptor),
+}
 
 /// They are bound while the process may still be root.
 pub struct Listeners {

@@ -4,6 +4,7 @@ mod access_log;
 mod activity;
 mod basic_auth;
 mod body;
+mod call;
 mod client;
 mod compression;
 mod connection;

@@ -1,7 +1,7 @@
 //! A request's place in a W3C trace, and its span, which ends when its head leaves or its client goes.
 
 use super::Response;
-use super::front::Call;
+use super::call::Call;
 use crate::capability::http::Body;
 use crate::capability::traces::{Post, Span, Trace, attribute, new_span_id};
 use crate::telemetry::shortened;

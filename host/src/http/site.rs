@@ -2,9 +2,9 @@
 
 use super::basic_auth::{self, Gate};
 use super::body::Upload;
+use super::call::Call;
 use super::compression::{Accepted, Compressor};
 use super::denial::{Denials, Verdict};
-use super::front::Call;
 use super::pace::Pace;
 use super::rate_limit::RateLimit;
 use super::route::{Route, Router, Script};

@@ -1,8 +1,8 @@
 //! The requests that a tenant's `warmup` stands for. They go straight to routing, past its rules for visitors.
 
+use super::call::Call;
 use super::client::Client;
 use super::connection::Link;
-use super::front::Call;
 use super::gateway;
 use super::route::{Route, Router};
 use super::url_path::UrlPath;

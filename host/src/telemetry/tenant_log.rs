@@ -1,10 +1,8 @@
 //! The lines that a tenant can cause, held to its rate.
 
-use super::{Account, Counter, request_id};
-use parking_lot::Mutex;
+use super::{Account, Counter, PerSecond, request_id};
 use std::fmt::Display;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 use tracing::Level;
 
 /// Logs like `tracing::event!`, naming the tenant and the request, unless it is over its rate.
@@ -30,13 +28,13 @@ enum Kind {
 pub struct TenantLog {
     pub account: Arc<Account>,
     lines_a_second: Option<u32>,
-    /// For each kind, when the current second began and how many lines were offered in it.
-    windows: [Mutex<(Instant, u64)>; 3],
+    /// The lines of each kind.
+    offered: [PerSecond; 3],
 }
 
 impl TenantLog {
     pub fn new(name: &str, lines_a_second: Option<u32>) -> Self {
-        Self { account: Account::of(name), lines_a_second, windows: [(); 3].map(|()| Mutex::new((Instant::now(), 0))) }
+        Self { account: Account::of(name), lines_a_second, offered: Default::default() }
     }
 
     pub fn name(&self) -> &str {
@@ -50,14 +48,7 @@ impl TenantLog {
     fn admit(&self, kind: Kind) -> bool {
         let least = matches!(kind, Kind::Refusal).then_some(REFUSALS_A_SECOND);
         let Some(rate) = self.lines_a_second.or(least).map(u64::from) else { return true };
-        let offered = {
-            let mut window = self.windows[kind as usize].lock();
-            if window.0.elapsed() >= Duration::from_secs(1) {
-                *window = (Instant::now(), 0);
-            }
-            window.1 += 1;
-            window.1
-        };
+        let offered = self.offered[kind as usize].count();
         if offered > rate && self.lines_a_second.is_some() {
             self.account.add(Counter::Refusals, "limits.log_rate", 1);
             if offered == rate + 1 {

@@ -8,6 +8,7 @@ mod log_file;
 mod member;
 mod pool;
 mod queue;
+mod reading;
 mod reclaim;
 mod shedding;
 mod stall;

@@ -6,13 +6,14 @@ use super::budget::Budget;
 use super::folders::Folders;
 use super::images::{self, Images};
 use super::queue::Queue;
+use super::reading::Reading;
 use super::shedding::Shedding;
 use super::stall::{Pulse, Stall};
 use super::{Shared, member};
 use crate::capability::Grants;
 use crate::capability::http::Exchange;
 use crate::runtime::{Lane, Launcher};
-use crate::telemetry::{Counter, Sheet, Timing, in_request};
+use crate::telemetry::{Counter, Timing, in_request};
 use hyper::StatusCode;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -89,7 +90,7 @@ enum Place {
 
 /// A request's place in the queue. If its client goes, the request goes with this.
 pub struct Ticket<'a> {
-    pool: &'a Pool,
+    pool: &'a Arc<Pool>,
     number: u64,
     pub deadline: Option<Instant>,
     /// Until this is set, to drop it means that the client has gone.
@@ -180,7 +181,7 @@ impl Pool {
         self.change(|state| {
             let deadline = state.budget.grant(now.into(), state.queue.len() == 0).map(|budget| now + budget);
             let number = state.queue.push(Waiting { exchange, since: now, until: deadline }, body_bytes);
-            let number = number.map_err(|setting| self.shedding.refuse(&self.grants, setting, trace))?;
+            let number = number.map_err(|setting| self.shedding.refuse(self, setting, trace))?;
             Ok(Ticket { pool: self, number, deadline, has_reply: false })
         })
     }
@@ -210,21 +211,12 @@ impl Pool {
     pub fn pulse(&self) -> Pulse {
         let state = self.state.lock();
         let workers_idle = state.places.values().filter(|place| !matches!(place, Place::Busy)).count();
-        Pulse { starts: state.starts, queue_depth: state.queue.len(), last_expiry: state.last_expiry, workers_idle }
+        Pulse { starts: state.starts, last_expiry: state.last_expiry, workers_idle }
     }
 
-    pub fn report(&self, sheet: &mut Sheet) {
-        let (waiting, (budget, ceiling)) = {
-            let state = self.state.lock();
-            (state.queue.len() as f64, state.budget.lengths())
-        };
-        let slots = f64::from(self.grants.config.web.queue_capacity);
-        let mut gauge = |name, help, value| sheet.gauge(name, help, &[], value);
-        gauge("oxphp_queue_depth", "Requests in the queue.", waiting.min(slots));
-        gauge("oxphp_queue_capacity", "The queue's slots.", slots);
-        gauge("oxphp_admission_slots_available", "Those that are free.", slots - waiting.min(slots));
-        gauge("oxphp_admission_wait_budget_us", "How long a new request may wait.", budget.as_micros() as f64);
-        gauge("oxphp_admission_wait_budget_ceiling_us", "The most that that can be.", ceiling.as_micros() as f64);
+    pub fn queue_reading(&self) -> Reading {
+        let state = self.state.lock();
+        Reading::new(state.queue.len(), self.grants.config.web.queue_capacity, state.budget.lengths())
     }
 
     pub fn halt(self: &Arc<Self>) {
@@ -274,7 +266,7 @@ impl Pool {
         })
     }
 
-    fn next_in_time(&self, state: &mut State) -> Option<Exchange> {
+    fn next_in_time(self: &Arc<Self>, state: &mut State) -> Option<Exchange> {
         loop {
             let (waiting, now) = (state.queue.pop()?, Instant::now());
             if waiting.until.is_none_or(|until| now < until) {
@@ -287,11 +279,11 @@ impl Pool {
         }
     }
 
-    fn turn_away(&self, state: &mut State, Waiting { exchange, since, .. }: Waiting) {
+    fn turn_away(self: &Arc<Self>, state: &mut State, Waiting { exchange, since, .. }: Waiting) {
         state.last_expiry = Some(Instant::now());
         let is_wasted = state.last_start <= since && since.elapsed() >= state.budget.lengths().1;
         self.grants.account.add(Counter::WaitWasted, "", is_wasted.into());
-        let status = in_request(&exchange.id, || self.shedding.refuse(&self.grants, "workers", exchange.trace()));
+        let status = in_request(&exchange.id, || self.shedding.refuse(self, "workers", exchange.trace()));
         exchange.refuse(status);
     }
 

@@ -23,7 +23,6 @@ pub struct Stall {
 
 pub struct Pulse {
     pub starts: u64,
-    pub queue_depth: usize,
     /// Of a request that has waited in vain since the last start. For a minute it counts as still waiting.
     pub last_expiry: Option<tokio::time::Instant>,
     /// Those that are starting too.
@@ -71,14 +70,21 @@ pub async fn scan_each_second(shared: Arc<Shared>) {
 }
 
 fn scan(pool: &Pool) {
-    let (tenant, Pulse { starts, queue_depth, last_expiry, workers_idle }) = (pool.grants.log.name(), pool.pulse());
-    let is_work_waiting = queue_depth > 0 || last_expiry.is_some_and(|at| at.elapsed().as_secs() < A_MINUTE.into());
+    let (tenant, Pulse { starts, last_expiry, workers_idle }) = (pool.grants.log.name(), pool.pulse());
+    let queue = pool.queue_reading();
+    let is_work_waiting = queue.waiting > 0 || last_expiry.is_some_and(|at| at.elapsed().as_secs() < A_MINUTE.into());
     let news = pool.stall.lock().scan(starts, is_work_waiting && workers_idle > 0);
     match news {
         Some(News::Stuck) => {
-            let (event, queue_capacity) = ("pool_stalled", pool.grants.config.web.queue_capacity);
-            let message = "PHP requests are waiting while the pool has idle workers";
-            tracing::warn!(tenant, event, queue_depth, queue_capacity, workers_idle, "{message}");
+            tracing::warn!(
+                tenant,
+                event = "pool_stalled",
+                queue_depth = queue.depth,
+                queue_capacity = queue.capacity,
+                admission_slots_available = queue.free_slots(),
+                workers_idle,
+                "PHP requests are waiting while the pool has idle workers"
+            );
         }
         Some(News::Recovered) => tracing::info!(tenant, event = "pool_recovered", "PHP pool is reaching workers again"),
         None => {}

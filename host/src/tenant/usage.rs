@@ -61,7 +61,7 @@ impl Tenant {
             gauge("oxphp_async_tasks_in_flight", "Async tasks, queued or running.", grants.calls.in_flight());
             gauge("oxphp_async_tasks_in_flight_limit", "How many there may be.", pool.async_in_flight());
         }
-        self.pool.report(sheet);
+        self.pool.queue_reading().report(sheet);
         grants.roster.report(sheet);
         if grants.config.shared.shared_metrics_enabled {
             grants.space.report(sheet);

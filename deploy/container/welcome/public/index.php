@@ -22,5 +22,7 @@ hosts = ["shop.localhost"]
 dir = "/srv/shop"
 limits = { memory = "256MiB", request_time = "10s" }</pre>
 <pre>podman run -p 8080:8080 -v ./config:/etc/kraal:ro -v ./sites:/srv kraal</pre>
-<p><code>kraal init DIR</code> writes a manifest for WordPress, Laravel, Symfony or plain PHP.</p>
+<p>This writes a <code>kraal.toml</code> for WordPress, Laravel, Symfony or plain PHP:</p>
+<pre>podman run --rm --user 0 -v .:/work -w /work kraal init sites/shop
+podman run -p 8080:8080 -v .:/etc/kraal kraal</pre>
 </html>

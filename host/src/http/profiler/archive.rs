@@ -3,14 +3,13 @@
 use super::formats;
 use crate::capability::profiles::{Run, Summary, least_wanted};
 use crate::config::{self, ProfileFormat as Format};
-use crate::telemetry::Counter;
+use crate::telemetry::{Counter, PerSecond};
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use std::fs::{self, Permissions};
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
 const INDEX: &str = "index.json";
 
@@ -19,8 +18,8 @@ pub struct Archive {
     folder: PathBuf,
     /// The oldest first.
     index: Mutex<Vec<Summary>>,
-    /// When the current second began, and how many have been written in it. Those that the operator has asked for are counted apart.
-    windows: Mutex<[(Instant, u32); 2]>,
+    /// The runs that the operator has asked for are counted apart.
+    offered: [PerSecond; 2],
 }
 
 impl Archive {
@@ -29,7 +28,7 @@ impl Archive {
         let lines = fs::read_to_string(folder.join(INDEX)).unwrap_or_default();
         let is_name = |run: &Summary| run.run_id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
         let index = Vec::from_iter(lines.lines().flat_map(serde_json::from_str).filter(is_name));
-        Ok(Self { settings: settings.clone(), folder, index: index.into(), windows: [(Instant::now(), 0); 2].into() })
+        Ok(Self { settings: settings.clone(), folder, index: index.into(), offered: Default::default() })
     }
 
     pub fn all(&self) -> Vec<Summary> {
@@ -52,12 +51,8 @@ impl Archive {
 
     /// False if it is one too many for this second.
     pub fn add(&self, run: &Run) -> Result<bool> {
-        let window = &mut self.windows.lock()[usize::from(run.summary.source.is_operators())];
-        if window.0.elapsed() >= Duration::from_secs(1) {
-            *window = (Instant::now(), 0);
-        }
-        window.1 += 1;
-        if window.1 > self.settings.profiler_disk_max_per_sec {
+        let offered = self.offered[usize::from(run.summary.source.is_operators())].count();
+        if offered > self.settings.profiler_disk_max_per_sec.into() {
             return Ok(false);
         }
         let (wanted, id) = (&self.settings.profiler_output_formats, &run.summary.run_id);

@@ -8,8 +8,8 @@ pub mod trigger;
 
 pub use routes::PREFIX;
 
+use super::call::Call;
 use super::dial::Dialler;
-use super::front::Call;
 use crate::capability::meter::Reading;
 use crate::capability::profiles::{Allotment, Reader, Run, Shelf, Subject, Summary};
 use crate::capability::sockets::Network;

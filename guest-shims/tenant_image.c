@@ -1,6 +1,7 @@
 // What a copy of a tenant's image must not share with the others: its generators of random numbers, its name, its time.
+#include "tenant_image.h"
+#include "base/settings.h"
 #include "libc/wasi.h"
-#include "sapi/sapi.h"
 #include "sqlite/file.h"
 #include "worker/snapshot.h"
 #include <ext/random/php_random.h>

@@ -1,4 +1,4 @@
-#include "extension/classes.h"
+#include "extension/callback.h"
 
 bool callback_call(struct callback *callback, zval *result, uint32_t count, zval *arguments) {
     callback->call.retval = result;

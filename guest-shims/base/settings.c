@@ -1,4 +1,4 @@
-#include "sapi/settings.h"
+#include "base/settings.h"
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-#include "libc/errors.h"
+#include "base/errors.h"
 
 static const uint8_t numbers[] = {
     [HOST_TYPES_ERROR_ACCESS] = EACCES,

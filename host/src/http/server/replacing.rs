@@ -1,0 +1,75 @@
+//! Replaces sites and certificates while the server runs.
+
+use super::Server;
+use crate::config::{self, Certificate, Tls};
+use crate::http::site::Site;
+use crate::http::sites::Sites;
+use crate::tenant::remove_image;
+use std::collections::HashSet;
+use std::sync::Arc;
+
+/// How many tenants a reload has touched.
+pub struct Changes {
+    pub added: usize,
+    pub changed: usize,
+    pub removed: usize,
+}
+
+impl Server {
+    pub fn set_certificate(&self, certificate: Certificate) {
+        *self.certificate.write() = Some(certificate);
+    }
+
+    /// Serves these tenants from now on. If the list may lack some, those that it lacks keep their hosts, and answer 503.
+    pub fn set_tenants(&self, tenants: Vec<config::Tenant>, is_complete: bool) -> Changes {
+        let old = self.sites();
+        let named: HashSet<_> = tenants.iter().map(|tenant| &tenant.name).collect();
+        let missing =
+            old.all().map(|site| site.config()).filter(|tenant| !is_complete && !named.contains(&tenant.name));
+        let missing: Vec<_> = missing.map(|tenant| config::Tenant { is_sound: false, ..tenant.clone() }).collect();
+        self.replace(Sites::of(missing.into_iter().chain(tenants).map(|tenant| self.site_of(tenant, &old, true))))
+    }
+
+    /// Gives one tenant new instances and a new image, whether or not it has changed.
+    pub fn restart(&self, tenant: config::Tenant) {
+        let old = self.sites();
+        // From here on the old one stores no image.
+        old.named(&tenant.name).inspect(|site| site.tenant.end_jobs());
+        remove_image(&tenant);
+        self.replace(old.with(self.site_of(tenant, &old, false)));
+    }
+
+    /// A certificate that cannot be replaced stays in use.
+    fn site_of(&self, tenant: config::Tenant, old: &Sites, may_keep: bool) -> Arc<Site> {
+        let before = old.named(&tenant.name);
+        let in_use = || before.and_then(|site| site.certificate.read().clone());
+        let certificate = match &tenant.tls {
+            Tls::Servers => None,
+            Tls::Own(certificate) => certificate.clone().or_else(in_use),
+            Tls::Acme => self.acme.stored(&tenant.name).or_else(in_use),
+        };
+        let kept = before.filter(|site| may_keep && *site.config() == tenant).cloned();
+        let site = kept.unwrap_or_else(|| Site::start(tenant, &self.shared, &self.clients));
+        *site.certificate.write() = certificate;
+        site
+    }
+
+    fn replace(&self, new: Sites) -> Changes {
+        let new = Arc::new(new);
+        let old = std::mem::replace(&mut *self.sites.write(), new.clone());
+        self.acme.look_again();
+        let mut leaving = self.leaving.lock();
+        leaving.retain(|site| Arc::strong_count(site) > 1 || !site.tenant.has_ended());
+        leaving.extend(old.except(&new).cloned());
+        for site in leaving.iter() {
+            let is_halted = new.named(&site.config().name).is_some_and(|successor| successor.config().is_halted);
+            if is_halted { site.tenant.halt() } else { site.tenant.close() }
+        }
+        old.except(&new)
+            .map(|site| site.config())
+            .filter(|gone| new.named(&gone.name).is_none())
+            .for_each(remove_image);
+        let changed = new.except(&old).filter(|site| old.named(&site.config().name).is_some()).count();
+        Changes { added: new.except(&old).count() - changed, changed, removed: old.except(&new).count() - changed }
+    }
+}

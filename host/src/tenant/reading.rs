@@ -1,0 +1,35 @@
+//! A pool's queue at one moment, for metrics and the log.
+
+use crate::telemetry::Sheet;
+use std::time::Duration;
+
+#[derive(Default)]
+pub struct Reading {
+    /// Those that wait for a slot too.
+    pub waiting: u64,
+    pub depth: u64,
+    pub capacity: u64,
+    pub budget_us: u64,
+    pub ceiling_us: u64,
+}
+
+impl Reading {
+    pub fn new(waiting: usize, capacity: u32, (budget, ceiling): (Duration, Duration)) -> Self {
+        let (waiting, capacity) = (waiting as u64, u64::from(capacity));
+        let [budget_us, ceiling_us] = [budget, ceiling].map(|time| time.as_micros() as u64);
+        Self { waiting, depth: waiting.min(capacity), capacity, budget_us, ceiling_us }
+    }
+
+    pub fn free_slots(&self) -> u64 {
+        self.capacity - self.depth
+    }
+
+    pub fn report(&self, sheet: &mut Sheet) {
+        let mut gauge = |name, help, value: u64| sheet.gauge(name, help, &[], value as f64);
+        gauge("oxphp_queue_depth", "Requests in the queue.", self.depth);
+        gauge("oxphp_queue_capacity", "The queue's slots.", self.capacity);
+        gauge("oxphp_admission_slots_available", "Those that are free.", self.free_slots());
+        gauge("oxphp_admission_wait_budget_us", "How long a new request may wait.", self.budget_us);
+        gauge("oxphp_admission_wait_budget_ceiling_us", "The most that that can be.", self.ceiling_us);
+    }
+}
