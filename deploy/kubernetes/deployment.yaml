@@ -65,6 +65,6 @@ spec:
             - { name: state, mountPath: /var/lib/kraal }
       volumes:
         - { name: manifest, configMap: { name: kraal } }
-        - { name: secrets, secret: { secretName: kraal } }
+        - { name: secrets, secret: { secretName: kraal-secrets, optional: false } }
         - { name: sites, persistentVolumeClaim: { claimName: kraal-sites } }
         - { name: state, emptyDir: {} }

@@ -12,7 +12,7 @@ configMapGenerator:
     files: [kraal.toml]
 
 secretGenerator:
-  - name: kraal
+  - name: kraal-secrets
     literals: [welcome-key=change-me]
 
 # With a name that stays, a change reaches the pods that are running, and they reload.

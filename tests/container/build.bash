@@ -23,5 +23,5 @@ build_image() {
   fi
   "${podman[@]}" build --format docker --network host "${limits[@]}" "${lent[@]}" --tag "$image" \
     --build-arg BUILD_IMAGE=$base --build-arg "SOURCE=$source" . >"$work/build.log" 2>&1 || { cat "$work/build.log" && false; }
-  "${podman[@]}" image prune --force --filter label=org.opencontainers.image.title=Kraal >/dev/null
+  "${podman[@]}" image prune --force >/dev/null
 }

@@ -91,7 +91,7 @@ limits = { memory = "64MiB", request_time = "1s" }
 TOML
   write sites/calm/index.php <<<'<?php error_log("begun" . count($_GET)); sleep(count($_GET) * 2); echo "calm";'
   write sites/greedy/index.php <<<'<?php echo file_exists("/srv/calm") ? "nosy" : "greedy";'
-  write sites/greedy/memory.php <<<'<?php for (;;) $all[] = random_bytes(1 << 20);'
+  write sites/greedy/memory.php <<<'<?php for ($all = [];;) $all[] = str_repeat("x", 1 << 20) . count($all);'
   write sites/greedy/time.php <<<'<?php for (;;);'
   start --cpus 1 --memory 500m --volume "$work/config:/etc/kraal:ro" --volume "$work/sites:/srv:ro"
   await 'greedy 200' ask --header 'Host: greedy' 127.0.0.1:8080
@@ -119,11 +119,11 @@ the_manifest_of_the_compose_example_serves() {
   expect "$(ask --header 'Host: worker.localhost' 127.0.0.1:8080)" ' 200'
 }
 
-# podman plays the deployment and its volumes, and passes over the rest.
+# podman plays the deployment and its volumes, and passes over the rest. It would publish any port but 0.
 the_kubernetes_manifests_play() {
-  kubectl kustomize deploy/kubernetes | sed "s|image: localhost/kraal|image: $image|" >"$work/all.yaml"
+  kubectl kustomize deploy/kubernetes | sed "s|image: localhost/kraal|image: $image|; s/containerPort: .*/containerPort: 0/" >"$work/all.yaml"
   printf '[containers]\ndefault_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]\n' >"$work/containers.conf"
-  CONTAINERS_CONF=$work/containers.conf "${podman[@]}" kube play --quiet --replace --network none "$work/all.yaml" >/dev/null
+  CONTAINERS_CONF=$work/containers.conf "${podman[@]}" kube play --quiet --network none "$work/all.yaml" >/dev/null
   pid=$("${podman[@]}" inspect --format '{{.State.Pid}}' kraal-pod-0-kraal)
   await 'Kraal is running' ask 127.0.0.1:8080
   for probe in startupz readyz healthz; do
