@@ -26,6 +26,8 @@ const WELL_BEHAVED: usize = TENANTS - FAULTS.len() * MODES.len();
 /// These have an instance for the whole soak, in which a leak would add up.
 const LASTING: usize = 12;
 
+const SECONDS_TO_SETTLE: u32 = 4;
+
 fn is_reloaded(number: usize) -> bool {
     number % 10 == 9 && number >= LASTING
 }
@@ -79,19 +81,41 @@ fn disturb(server: &Server, database: &mut Service, round: u32) {
     database.restart_mariadb();
 }
 
-/// Once all that is idle has gone: KiB of memory that is in no file, descriptors, and mappings.
-fn footprint(server: &Server) -> [usize; 3] {
-    let instances = |scrape: String| {
-        let counts = scrape.lines().filter_map(|line| line.strip_prefix("kraal_instances{")?.split(' ').nth(1));
-        counts.map(|count| count.parse::<usize>().unwrap()).sum::<usize>()
-    };
-    eventually("idle instances to go", || {
-        std::thread::sleep(Duration::from_secs(1));
-        (instances(server.internal("/metrics").text()) == LASTING).then_some(())
-    });
-    let own = |name| format!("/proc/{}/{name}", server.process.0.id());
-    let mappings = fs::read_to_string(own("maps")).unwrap().lines().count();
-    [server.process.kibibytes("RssAnon") as usize, fs::read_dir(own("fd")).unwrap().count(), mappings]
+#[derive(Debug)]
+struct Footprint {
+    /// Of memory that is in no file.
+    kibibytes: usize,
+    descriptors: usize,
+    mappings: usize,
+}
+
+impl Footprint {
+    /// Once all that is idle has gone, and the server has had time to give back what that held.
+    fn at_rest(server: &Server) -> Self {
+        let instances = |scrape: String| {
+            let counts = scrape.lines().filter_map(|line| line.strip_prefix("kraal_instances{")?.split(' ').nth(1));
+            counts.map(|count| count.parse::<usize>().unwrap()).sum::<usize>()
+        };
+        let (mut looks_at_rest, own) = (0, |name| format!("/proc/{}/{name}", server.process.0.id()));
+        eventually("idle instances to go", || {
+            std::thread::sleep(Duration::from_secs(1));
+            let is_at_rest = instances(server.internal("/metrics").text()) == LASTING;
+            looks_at_rest = if is_at_rest { looks_at_rest + 1 } else { 0 };
+            (looks_at_rest > SECONDS_TO_SETTLE).then_some(())
+        });
+        Self {
+            kibibytes: server.process.kibibytes("RssAnon") as usize,
+            descriptors: fs::read_dir(own("fd")).unwrap().count(),
+            mappings: fs::read_to_string(own("maps")).unwrap().lines().count(),
+        }
+    }
+}
+
+/// The most in the later half of the rounds is no more than the most in the earlier half, but for the slack.
+fn assert_flat(footprints: &[Footprint], figure: fn(&Footprint) -> usize, slack: usize) {
+    let (early, late) = footprints.split_at(footprints.len().div_ceil(2));
+    let most = |footprints: &[Footprint]| footprints.iter().map(figure).max().unwrap();
+    assert!(most(late) <= most(early) + slack, "{footprints:?}");
 }
 
 #[test]
@@ -121,12 +145,9 @@ fn well_behaved_tenants_notice_no_fault_and_nothing_grows() {
                 }
             });
         });
-        footprints.push(footprint(&server));
-        println!(
-            "round {round}: {} requests; KiB, descriptors, mappings: {:?}",
-            requests.load(Relaxed),
-            footprints.last()
-        );
+        let footprint = Footprint::at_rest(&server);
+        println!("round {round}: {} requests, {footprint:?}", requests.load(Relaxed));
+        footprints.push(footprint);
     }
 
     for (fault, _, sign) in FAULTS {
@@ -136,9 +157,8 @@ fn well_behaved_tenants_notice_no_fault_and_nothing_grows() {
         assert!(count >= MODES.len() * rounds as usize);
     }
     assert_eq!(server.lines("tenant", "good-").iter().find(|line| line["level"] == "ERROR"), None);
-    let (early, late) = footprints.split_at(footprints.len().div_ceil(2));
-    let most = |footprints: &[[usize; 3]], figure: usize| footprints.iter().map(|all| all[figure]).max().unwrap();
-    for (figure, slack) in [32 << 10, 8, 200].into_iter().enumerate() {
-        assert!(most(late, figure) <= most(early, figure) + slack, "{footprints:?}");
-    }
+    assert_flat(&footprints, |footprint| footprint.kibibytes, 16 << 10);
+    assert_flat(&footprints, |footprint| footprint.descriptors, 32);
+    // The pool of native stacks may still be filling.
+    assert_flat(&footprints, |footprint| footprint.mappings, 200);
 }

@@ -71,6 +71,7 @@ impl Shared {
             preparing,
         });
         tokio::spawn(reclaim::under_pressure(shared.clone()));
+        tokio::spawn(reclaim::trim_heap(shared.clone()));
         tokio::spawn(stall::scan_each_second(shared.clone()));
         Ok(shared)
     }

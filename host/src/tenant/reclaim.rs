@@ -1,4 +1,4 @@
-//! Retires idle instances, those that have idled longest first, when what they hold is wanted.
+//! Takes back what is not in use: idle instances when what they hold is wanted, and the heap that they leave behind.
 
 use super::Shared;
 use super::pool::Pool;
@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
+use tokio::sync::Notify;
 
 /// An instance that has idled for less is between two requests, and would be started again at once.
 const LEAST_IDLE: Duration = Duration::from_millis(50);
@@ -14,21 +15,41 @@ const LEAST_IDLE: Duration = Duration::from_millis(50);
 const BATCH: usize = 32;
 const PAUSE: Duration = Duration::from_millis(10);
 
+/// Tenants fall asleep in groups, and one trim serves all.
+const TRIM_AFTER: Duration = Duration::from_secs(2);
+
 /// The pools that have an instance, by address.
 #[derive(Default)]
-pub struct Awake(Mutex<HashMap<usize, Arc<Pool>>>);
+pub struct Awake {
+    pools: Mutex<HashMap<usize, Arc<Pool>>>,
+    fewer: Notify,
+}
 
 impl Awake {
     pub fn add(&self, pool: &Arc<Pool>) {
-        self.0.lock().insert(Arc::as_ptr(pool).addr(), pool.clone());
+        self.pools.lock().insert(Arc::as_ptr(pool).addr(), pool.clone());
     }
 
     pub fn all(&self) -> Vec<Arc<Pool>> {
-        self.0.lock().values().cloned().collect()
+        self.pools.lock().values().cloned().collect()
     }
 
     pub fn remove(&self, pool: &Arc<Pool>) {
-        self.0.lock().remove(&Arc::as_ptr(pool).addr());
+        self.pools.lock().remove(&Arc::as_ptr(pool).addr());
+        self.fewer.notify_one();
+    }
+}
+
+/// Each thread has a heap of its own, and glibc gives back only the end of one. As tenants come and go, each would grow
+/// to the most that it has ever held.
+#[allow(unsafe_code, reason = "no safe crate has this call")]
+pub async fn trim_heap(shared: Arc<Shared>) {
+    loop {
+        shared.awake.fewer.notified().await;
+        tokio::time::sleep(TRIM_AFTER).await;
+        // SAFETY: it takes no pointer, and locks each heap that it works on.
+        #[cfg(target_env = "gnu")]
+        let _ = tokio::task::spawn_blocking(|| unsafe { libc::malloc_trim(0) }).await;
     }
 }
 

@@ -71,7 +71,7 @@ impl State {
 
     fn try_dispatch(&mut self, request: shared::Value, bell: Arc<Notify>) -> Result<Promise, Refusal> {
         // A cancelled task could otherwise start its own successor, for ever.
-        let cancelled = self.tasks.call().map(|own| own.slot.cancelled.child_token()).unwrap_or_default();
+        let cancelled = self.tasks.own_call().map(|own| own.slot.cancelled.child_token()).unwrap_or_default();
         let Grants { calls, memory, fibers, log, config, .. } = &*self.grants;
         let request = self.holdings.accept(request, u64::MAX, memory).map_err(|_| Refusal::NoRoom)?;
         if config.pool.async_workers == 0 {
@@ -178,7 +178,11 @@ impl<T> promises::HostWithStore<T> for Host {
             }
         };
         let first = wait_at_most(accessor, timeout, share, first).await?;
-        accessor.with(|mut access| access.get().tasks.promises().map(|promises| promises.note_awaited(&ids, None)))?;
-        Ok(first)
+        accessor.with(|mut access| {
+            let tasks = &mut access.get().tasks;
+            tasks.promises()?.note_awaited(&ids, None);
+            // Its promises are cancelled with it, and it must not take their failure for the cause.
+            Ok(if tasks.own_call().is_some_and(Call::is_newly_cancelled) { Err(Error::Interrupted) } else { first })
+        })
     }
 }

@@ -252,12 +252,17 @@ impl Tasks {
         self.current()?.call.as_mut().ok_or_else(|| format_err!("the task has no call"))
     }
 
+    /// None in a task that is no async call.
+    pub(super) fn own_call(&self) -> Option<&Call> {
+        self.all.get(&self.turn?)?.call.as_ref()
+    }
+
     pub(super) fn take_call(&mut self) -> Result<Call> {
         self.current()?.call.take().ok_or_else(|| format_err!("the task has no call"))
     }
 
     pub(super) fn allowance_of_call(&self) -> Option<Allowance> {
-        Some(self.all.get(&self.turn?)?.call.as_ref()?.allowance)
+        Some(self.own_call()?.allowance)
     }
 
     pub(super) fn promises(&mut self) -> Result<&mut Promises> {
