@@ -10,7 +10,7 @@ make_base() {
   cp -R /etc/apt/{sources.list*,apt.conf.d} "$root/etc/apt"
   cp -R /usr/local/share/ca-certificates "$root/usr/local/share"
   chroot "$root" update-ca-certificates >/dev/null
-  tar --create --directory "$root" . | "${podman[@]}" import --quiet --change ENV=PATH=/rust/bin:/usr/sbin:/usr/bin - "$1" >/dev/null
+  tar --create --directory "$root" . | "${podman[@]}" import --quiet --change ENV=PATH=/rust/bin:/usr/local/bin:/usr/sbin:/usr/bin - "$1" >/dev/null
 }
 
 build_image() {
