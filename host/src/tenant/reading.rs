@@ -16,7 +16,7 @@ pub struct Reading {
 impl Reading {
     pub fn new(waiting: usize, capacity: u32, (budget, ceiling): (Duration, Duration)) -> Self {
         let (waiting, capacity) = (waiting as u64, u64::from(capacity));
-        let [budget_us, ceiling_us] = [budget, ceiling].map(|time| time.as_micros() as u64);
+        let [budget_us, ceiling_us] = [budget, ceiling].map(|time| time.as_micros().try_into().unwrap_or(u64::MAX));
         Self { waiting, depth: waiting.min(capacity), capacity, budget_us, ceiling_us }
     }
 
