@@ -12,6 +12,7 @@ use opentelemetry_proto::tonic::collector::trace::v1::{ExportTraceServiceRequest
 use opentelemetry_proto::tonic::common::v1::{KeyValue, any_value::Value};
 use opentelemetry_proto::tonic::trace::v1::Span;
 use prost::Message;
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
 /// It takes only what comes with this header.
@@ -33,10 +34,9 @@ impl TraceService for Collector {
 }
 
 impl Collector {
-    /// Gives its URL.
-    pub fn listen(&self, protocol: &'static str) -> String {
+    pub fn listen(&self, protocol: &'static str) -> SocketAddr {
         let this = self.clone();
-        let address = mocks::tcp(move |stream| {
+        mocks::tcp(move |stream| {
             stream.set_nonblocking(true).unwrap();
             let over_http = async |request: hyper::Request<Incoming>| {
                 let (head, body) = request.into_parts();
@@ -54,8 +54,7 @@ impl Collector {
                     drop(hyper::server::conn::http1::Builder::new().serve_connection(stream, service).await);
                 }
             });
-        });
-        format!("http://{address}")
+        })
     }
 
     /// Each span gets its resource's attributes too.

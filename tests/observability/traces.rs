@@ -17,7 +17,7 @@ fn traced(tenants: &[Tenant], protocol: &'static str, keys: &str) -> (Server, Co
     let collector = Collector::default();
     let top = format!(
         "[server]\notel_enabled = true\notel_apm_enabled = true\notel_exporter_otlp_protocol = '{protocol}'
-        otel_exporter_otlp_endpoint = '{}'\notel_exporter_otlp_headers = '{KEY}'\n{keys}",
+        otel_exporter_otlp_endpoint = 'http://{}'\notel_exporter_otlp_headers = '{KEY}'\n{keys}",
         collector.listen(protocol)
     );
     (Server::with_top(&top, tenants, &[]), collector)
@@ -165,6 +165,30 @@ fn a_dead_collector_holds_up_no_request_and_one_tenant_cannot_fill_its_queue() {
         "oxphp_otel_export_failures_total, oxphp_otel_export_failed_spans_total, oxphp_otel_export_retries_total";
     assert_moved(&server, moved, || server.get("/hello.php").text());
     server.await_line("event", "export_failed");
+}
+
+#[test]
+fn over_tls_spans_go_only_to_a_collector_that_the_bundle_vouches_for() {
+    for protocol in ["grpc", "http/protobuf"] {
+        let collector = Collector::default();
+        let front = if protocol == "grpc" { Service::tls_proxy_for_grpc } else { Service::tls_proxy };
+        let proxy = front(collector.listen(protocol));
+        let (endpoint, bundle) = (format!("https://{}", proxy.address), proxy.file("own.crt"));
+        let variables = [
+            ("SSL_CERT_FILE", bundle.to_str().unwrap()),
+            ("OTEL_ENABLED", "1"),
+            ("OTEL_EXPORTER_OTLP_PROTOCOL", protocol),
+            ("OTEL_EXPORTER_OTLP_ENDPOINT", &endpoint),
+            ("OTEL_EXPORTER_OTLP_HEADERS", KEY),
+        ];
+        let doubting = Server::with_variables(&[Tenant::classic()], &variables[1..]);
+        trace_of(&doubting, "return 1;");
+        assert!(doubting.await_line("event", "export_failed").to_string().contains("certificate"));
+        assert!(collector.all().is_empty());
+
+        let trusting = Server::with_variables(&[Tenant::classic()], &variables);
+        collector.await_span(&trace_of(&trusting, "return 1;"), "GET");
+    }
 }
 
 #[test]

@@ -102,11 +102,20 @@ impl Service {
 
     /// nginx, with a certificate that it has signed itself, in front of `backend`.
     pub fn tls_proxy(backend: SocketAddr) -> Self {
+        Self::tls_front("", &format!("proxy_pass http://{backend}"))
+    }
+
+    /// The same for gRPC, which needs HTTP/2.
+    pub fn tls_proxy_for_grpc(backend: SocketAddr) -> Self {
+        Self::tls_front("http2", &format!("grpc_pass {backend}"))
+    }
+
+    fn tls_front(options: &str, pass: &str) -> Self {
         let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
         tls::certificate(folder.path(), "own", &address.ip().to_string(), tls::ECDSA);
         let server = format!(
-            "listen {address} ssl backlog=1024; ssl_certificate own.crt; ssl_certificate_key own.key;
-             ssl_protocols TLSv1.2 TLSv1.3; location / {{ proxy_pass http://{backend}; }}"
+            "listen {address} ssl {options} backlog=1024; ssl_certificate own.crt; ssl_certificate_key own.key;
+             ssl_protocols TLSv1.2 TLSv1.3; location / {{ {pass}; }}"
         );
         Self::nginx(folder, address, "", &server)
     }
