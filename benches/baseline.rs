@@ -1,26 +1,48 @@
-//! This build beside another of Kraal, which `BASELINE` names. A difference of 2% takes many short rounds to see.
+//! This build beside another of Kraal, which `BASELINE` names. A machine's speed varies by more than the 2% that this is
+//! to show, so both are loaded at once on one core, and compared by their requests for each second of CPU.
 
 use crate::load::{Target, median};
-use crate::support::KRAAL;
+use crate::support::process::output_of;
+use crate::support::{KRAAL, Server, at_once};
+use std::process::Command;
 use std::time::Duration;
 
-const PAIRS: usize = 31;
+const ROUNDS: usize = 21;
+
+/// In clock ticks, of all its threads.
+fn cpu_time(server: &Server) -> f64 {
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", server.process.0.id())).unwrap();
+    let user_and_system = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+    user_and_system.map(|ticks| ticks.parse::<f64>().unwrap()).sum()
+}
+
+/// The servers are new in each round, since where a process's memory lies has a part in its speed.
+fn ratio(programs: [&str; 2], path: &'static str) -> f64 {
+    let servers = programs.map(|program| crate::build_of_kraal(program, crate::CHILDREN, ""));
+    for server in &servers {
+        let pid = server.process.0.id().to_string();
+        output_of(Command::new("taskset").args(["--all-tasks", "--cpu-list", "--pid", "0", &pid]));
+    }
+    let efficiency = |seconds| {
+        at_once(2, |index| {
+            let server = &servers[index];
+            let (target, before) = (Target { address: server.address, host: "classic", path }, cpu_time(server));
+            target.load(16, Duration::from_secs(seconds)).requests as f64 / (cpu_time(server) - before)
+        })
+    };
+    let [_warm_up, measured] = [1, 3].map(efficiency);
+    measured[0] / measured[1]
+}
 
 pub fn run() {
     let Ok(other) = std::env::var("BASELINE") else {
         return println!("\nTo compare with another build, set BASELINE to its program.");
     };
-    println!("\nBeside {other}, in {PAIRS} pairs of rounds\n\n| Page | Ratio | Middle half |\n|---|--:|--:|");
+    println!("\nBeside {other}, in {ROUNDS} rounds\n\n| Page | Ratio | Middle half |\n|---|--:|--:|");
     for path in ["/hello.php", "/twig.php"] {
-        let servers = [KRAAL, &other].map(|program| crate::build_of_kraal(program, crate::CHILDREN, ""));
-        let targets = servers.each_ref().map(|server| Target { address: server.address, host: "classic", path });
-        let rate = |index: usize| targets[index].load(16, Duration::from_secs(1)).rate;
-        (0..2).for_each(|index| _ = rate(index));
-        // Each goes first in turn.
-        let ratio = |pair: usize| if pair.is_multiple_of(2) { rate(0) / rate(1) } else { (rate(1) / rate(0)).recip() };
-        let mut ratios = Vec::from_iter((0..PAIRS).map(ratio));
+        let mut ratios = Vec::from_iter((0..ROUNDS).map(|_| ratio([KRAAL, &other], path)));
         ratios.sort_by(f64::total_cmp);
-        let (low, high) = (ratios[PAIRS / 4], ratios[PAIRS * 3 / 4]);
+        let (low, high) = (ratios[ROUNDS / 4], ratios[ROUNDS * 3 / 4]);
         println!("| {path} | {:.3} | {low:.3} to {high:.3} |", median(ratios.into_iter()));
     }
 }
