@@ -32,6 +32,11 @@ extern bool calls_are_watched;
 bool calls_note_entry(zend_execute_data *frame);
 void calls_note_exit(zend_execute_data *frame);
 
+// A decorator may throw, and the frame is then left before it has run.
+static zend_never_inline int enter_watched(zend_execute_data *frame) {
+    return calls_note_entry(frame) ? ENTERED_FRAME : zend_leave_frame(frame);
+}
+
 ZEND_API void execute_ex(zend_execute_data *execute_data) {
     ZEND_VM_LOOP_INTERRUPT_CHECK();
     if (UNEXPECTED(zend_call_stack_overflowed(EG(stack_limit)))) {
@@ -60,16 +65,14 @@ ZEND_API void execute_ex(zend_execute_data *execute_data) {
         default:
             result = ZEND_NULL_HANDLER(execute_data);
         }
-        if (UNEXPECTED(calls_are_watched)) {
-            if (result == ENTERED_FRAME) {
-                execute_data = EG(current_execute_data);
-                if (!calls_note_entry(execute_data)) result = ZEND_VM_LEAVE_FRAME;
-            } else if (result != LEFT_FRAME) {
-                calls_note_exit(execute_data);
-            }
-        }
+        // The result is tested first: most handlers give a constant, and so jump straight to their branch.
         if (result == ZEND_VM_LEAVE_FRAME) {
+            if (UNEXPECTED(calls_are_watched)) calls_note_exit(execute_data);
             [[clang::always_inline]] result = zend_leave_frame(execute_data);
+        } else if (result == ENTERED_FRAME) {
+            if (UNEXPECTED(calls_are_watched)) result = enter_watched(EG(current_execute_data));
+        } else if (result != LEFT_FRAME && UNEXPECTED(calls_are_watched)) {
+            calls_note_exit(execute_data);
         }
         if (result < 0) return;
         execute_data = EG(current_execute_data);
