@@ -89,13 +89,24 @@ impl Namespace {
         })
     }
 
+    /// Comparing paths is slow, so this passes over the mounts whose first name has another first letter.
+    fn mounts_near<'a>(&'a self, path: &Path) -> impl Iterator<Item = &'a Mount> {
+        let initial = |path: &Path| match path.as_os_str().as_bytes() {
+            [b'/', letter, ..] if letter.is_ascii_alphanumeric() => Some(*letter),
+            _ => None,
+        };
+        let wanted = initial(path);
+        self.mounts.iter().filter(move |mount| initial(&mount.at).zip(wanted).is_none_or(|(own, wanted)| own == wanted))
+    }
+
     fn mount_of<'a>(&'a self, path: &'a Path) -> Option<(&'a Mount, &'a Path)> {
-        let (mount, rest) = self.mounts.iter().find_map(|mount| Some((mount, path.strip_prefix(&mount.at).ok()?)))?;
+        let (mount, rest) =
+            self.mounts_near(path).find_map(|mount| Some((mount, path.strip_prefix(&mount.at).ok()?)))?;
         Some((mount, if rest.as_os_str().is_empty() { Path::new(".") } else { rest }))
     }
 
     fn mounts_below<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = &'a Mount> {
-        self.mounts.iter().filter(move |mount| mount.at.starts_with(path) && mount.at != path)
+        self.mounts_near(path).filter(move |mount| mount.at.starts_with(path) && mount.at != path)
     }
 
     pub fn place<'a>(&'a self, resolved: &'a Path) -> Place<'a> {
