@@ -43,10 +43,7 @@ ZEND_API void execute_ex(zend_execute_data *execute_data) {
         zend_call_stack_size_error();
         EG(opline_before_exception) = NULL;
     }
-    if (UNEXPECTED(calls_are_watched) && !calls_note_entry(execute_data)) {
-        [[clang::noinline]] zend_leave_frame(execute_data);
-        return;
-    }
+    if (UNEXPECTED(calls_are_watched) && enter_watched(execute_data) != ENTERED_FRAME) return;
     for (const zend_op *next = EX(opline);;) {
         // It is there already. Seeing this, the compiler keeps it in a register for the handlers that load it.
         EX(opline) = next;
