@@ -9,7 +9,7 @@ pub fn serve_in_every_mode(server: &Server) {
     assert!(run_as(server, "laravel", &["artisan", "migrate", "--force"]).contains("DONE"));
     assert!(run_as(server, "symfony", &["bin/console", "debug:router"]).contains("/notes"));
     let files = ["laravel.tenant.toml", "symfony.tenant.toml"];
-    let manifests = files.map(|name| std::fs::read_to_string(server.folder.path().join(name)).unwrap());
+    let manifests = files.map(|name| server.read(name));
     for mode in ["classic", "worker", "snapshot"] {
         for (name, manifest) in files.iter().zip(&manifests).filter(|_| mode != "classic") {
             // The warm-up's session must not become the visitors'. Symfony's form needs a connection.

@@ -8,8 +8,7 @@ pub fn is_installed_and_edited(server: &Server) {
     let install = "maintenance/run.php install --dbtype sqlite --dbpath /app/data --confpath /app/data \
         --server http://wiki.example --scriptpath= --skins Vector --pass a-long-password Wiki Ada";
     run_as(server, "mediawiki", &install.split(' ').collect::<Vec<_>>());
-    let site = server.folder.path().join("mediawiki");
-    let settings = std::fs::read_to_string(site.join("data/LocalSettings.php")).unwrap();
+    let settings = server.read("mediawiki/data/LocalSettings.php");
     // Debian's default is under /var.
     server.write("mediawiki/LocalSettings.php", &format!("{settings}$wgCacheDirectory = '/app/cache';"));
 

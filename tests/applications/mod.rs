@@ -84,7 +84,7 @@ fn wordpress_laravel_symfony_and_mediawiki_run_as_tenants_of_one_server() {
         ("127.0.0.1:5432", postgres.address.to_string()),
         ("127.0.0.1:25", relay.address.to_string()),
         ("host = \"/usr/share/php", format!("host = \"{}", packaged("usr/share/php").display())),
-        ("* * * * *\", run = \"wp-cron", "*/5 * * * * *\", run = \"wp-cron".into()),
+        (wordpress::CRON, format!("#{}", wordpress::CRON)),
         // On a busy machine, WordPress's installation takes longer than a request may by default.
         ("smtp = ", "limits = { request_time = '1min', request_cpu = '1min', cpu = 2 }\nsmtp = ".into()),
         // So that only `opcache_invalidate` can make a change show.
@@ -105,4 +105,5 @@ fn wordpress_laravel_symfony_and_mediawiki_run_as_tenants_of_one_server() {
         scope.spawn(|| mediawiki::is_installed_and_edited(&server));
         scope.spawn(|| frameworks::serve_in_every_mode(&server));
     });
+    wordpress::cron_runs_what_is_due(&server, &relay);
 }

@@ -8,6 +8,10 @@ use serde_json::Value;
 
 const HOST: &str = "blog.example";
 
+/// The example's, which is put off until last. WordPress keeps all its events in one option and writes that with no
+/// lock, so a run of its cron can wipe out the event that a request has just added.
+pub const CRON: &str = r#"cron = [{ schedule = "* * * * *", run = "wp-cron.php" }]"#;
+
 pub fn is_installed_and_used(server: &Server, relay: &Relay) {
     run_as(server, "wordpress", &["-r", "(new mysqli('localhost'))->query('CREATE DATABASE wordpress');"]);
     let mut admin = Visitor::new(server, HOST);
@@ -60,19 +64,26 @@ pub fn is_installed_and_used(server: &Server, relay: &Relay) {
     assert!(thumbnail.ends_with("photo-150x150.jpg") && reader.get(thumbnail).body.starts_with(b"\xff\xd8"));
 
     api("plugins/probe", "application/json", br#"{"status": "active"}"#);
-    relay.await_message("Subject: Cron has run");
 
     let every_instance_shows = |text| at_once(3, |_| assert_shows(server.request_to(HOST, "/").send(), text));
     every_instance_shows("first edition");
     let editor = admin.get("/wp-admin/plugin-editor.php?plugin=probe.php").text();
-    let source = "<?php /* Plugin Name: Probe */ add_action('wp_footer', fn () => print 'second edition');";
+    let source = server.read("wordpress/wp-content/plugins/probe.php").replace("first edition", "second edition");
     let edit = [
         ("action", "edit-theme-plugin-file"),
         ("plugin", "probe.php"),
         ("file", "probe.php"),
-        ("newcontent", source),
+        ("newcontent", &source),
         ("nonce", input(&editor, "nonce")),
     ];
     assert_shows(admin.post("/wp-admin/admin-ajax.php", &edit), "\"success\":true");
     every_instance_shows("second edition");
+}
+
+/// The plugin added an event when it was activated.
+pub fn cron_runs_what_is_due(server: &Server, relay: &Relay) {
+    let (manifest, each_second) = ("wordpress.tenant.toml", CRON.replace("* * * * *", "* * * * * *"));
+    server.write(manifest, &server.read(manifest).replace(&format!("#{CRON}"), &each_second));
+    assert!(server.kraal(&["reload"]).0);
+    relay.await_message("Subject: Cron has run");
 }

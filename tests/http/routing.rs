@@ -207,7 +207,7 @@ fn a_folder_is_served_with_no_manifest() {
     let ini = folder.path().join("php.ini").display().to_string();
     let server = Server::start(folder, &["public"], &[("NAME", " the host's"), ("PHPRC", &ini)]);
     assert_routes(&server, &[("/api.php/1", "ran /api.php with /1"), ("/write.php", "4 the host's")]);
-    assert_eq!(fs::read_to_string(server.folder.path().join("public/note")).unwrap(), "3.14");
+    assert_eq!(server.read("public/note"), "3.14");
 }
 
 #[test]

@@ -221,12 +221,16 @@ impl Server {
         kraal_in(self.folder.path(), arguments)
     }
 
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.folder.path().join(name)).unwrap()
+    }
+
     pub fn write(&self, name: &str, contents: &str) {
         super::write(self.folder.path(), name, contents);
     }
 
     pub fn edit_manifest(&self, edit: impl FnOnce(String) -> String) {
-        self.write("kraal.toml", &edit(fs::read_to_string(self.folder.path().join("kraal.toml")).unwrap()));
+        self.write("kraal.toml", &edit(self.read("kraal.toml")));
     }
 
     /// Stops the server, and starts another on the same manifest.
@@ -269,7 +273,10 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            self.log.lock().unwrap().iter().rev().take(30).rev().for_each(|line| println!("{line}"));
+            let mut log = self.log.lock().unwrap();
+            // A long wait fills the end of it with repeats.
+            log.dedup();
+            log.iter().rev().take(30).rev().for_each(|line| println!("{line}"));
         } else {
             let complaints = self.lines("stderr", "");
             assert!(complaints.is_empty(), "the server has panicked, or complained: {complaints:?}");
