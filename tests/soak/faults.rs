@@ -26,7 +26,7 @@ const WELL_BEHAVED: usize = TENANTS - FAULTS.len() * MODES.len();
 /// These have an instance for the whole soak, in which a leak would add up.
 const LASTING: usize = 12;
 
-const SECONDS_TO_SETTLE: u32 = 4;
+const TIME_TO_SETTLE: Duration = Duration::from_secs(4);
 
 fn is_reloaded(number: usize) -> bool {
     number % 10 == 9 && number >= LASTING
@@ -96,18 +96,20 @@ impl Footprint {
             let counts = scrape.lines().filter_map(|line| line.strip_prefix("kraal_instances{")?.split(' ').nth(1));
             counts.map(|count| count.parse::<usize>().unwrap()).sum::<usize>()
         };
-        let (mut looks_at_rest, own) = (0, |name| format!("/proc/{}/{name}", server.process.0.id()));
+        let is_at_rest = || instances(server.internal("/metrics").text()) == LASTING;
+        let own = |name| format!("/proc/{}/{name}", server.process.0.id());
         eventually("idle instances to go", || {
             std::thread::sleep(Duration::from_secs(1));
-            let is_at_rest = instances(server.internal("/metrics").text()) == LASTING;
-            looks_at_rest = if is_at_rest { looks_at_rest + 1 } else { 0 };
-            (looks_at_rest > SECONDS_TO_SETTLE).then_some(())
-        });
-        Self {
-            kibibytes: server.process.kibibytes("RssAnon") as usize,
-            descriptors: fs::read_dir(own("fd")).unwrap().count(),
-            mappings: fs::read_to_string(own("maps")).unwrap().lines().count(),
-        }
+            is_at_rest().then_some(())?;
+            // There is no scrape in this time, for one takes megabytes of heap itself.
+            std::thread::sleep(TIME_TO_SETTLE);
+            let footprint = Self {
+                kibibytes: server.process.kibibytes("RssAnon") as usize,
+                descriptors: fs::read_dir(own("fd")).unwrap().count(),
+                mappings: fs::read_to_string(own("maps")).unwrap().lines().count(),
+            };
+            is_at_rest().then_some(footprint)
+        })
     }
 }
 

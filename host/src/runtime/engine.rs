@@ -2,7 +2,7 @@
 
 use super::stacks::StackPool;
 use super::ticker::Ticker;
-use super::{Instance, Lane, Launcher, Spares, embedded, features};
+use super::{Instance, Lane, Launcher, Spares, embedded, features, heap};
 use crate::capability::files::Namespace;
 use crate::capability::memory::{self, GUEST_STACK, HOST_STACK, Image, PAGEMAP, Part};
 use crate::capability::process::Role;
@@ -124,6 +124,7 @@ fn other_guest(engine: &Engine, folder: &Path) -> Result<(Component, Image, usiz
 fn prepare_process() {
     // A huge page would make 2 MiB of a stack resident at its first touch.
     let _ = rustix::thread::disable_transparent_huge_pages(true);
+    heap::limit_free_ends();
     let descriptors = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
     // Each guest has a umask of its own.

@@ -5,6 +5,7 @@ mod embedded;
 mod engine;
 mod executor;
 mod features;
+pub mod heap;
 mod instance;
 mod launcher;
 mod scheduler;

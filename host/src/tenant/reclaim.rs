@@ -2,6 +2,7 @@
 
 use super::Shared;
 use super::pool::Pool;
+use crate::runtime::heap;
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -40,16 +41,11 @@ impl Awake {
     }
 }
 
-/// Each thread has a heap of its own, and glibc gives back only the end of one. As tenants come and go, each would grow
-/// to the most that it has ever held.
-#[allow(unsafe_code, reason = "no safe crate has this call")]
 pub async fn trim_heap(shared: Arc<Shared>) {
     loop {
         shared.awake.fewer.notified().await;
         tokio::time::sleep(TRIM_AFTER).await;
-        // SAFETY: it takes no pointer, and locks each heap that it works on.
-        #[cfg(target_env = "gnu")]
-        let _ = tokio::task::spawn_blocking(|| unsafe { libc::malloc_trim(0) }).await;
+        let _ = tokio::task::spawn_blocking(heap::trim).await;
     }
 }
 
