@@ -2,7 +2,7 @@
 
 use super::{MODES, ask, is_right, table};
 use crate::support::services::Service;
-use crate::support::{KRAAL, Server, at_once, eventually, raise_descriptor_limit};
+use crate::support::{KRAAL, Server, at_once, eventually, metrics, raise_descriptor_limit};
 use std::fs;
 use std::process::Command;
 use std::sync::atomic::AtomicU64;
@@ -92,11 +92,7 @@ struct Footprint {
 impl Footprint {
     /// Once all that is idle has gone, and the server has had time to give back what that held.
     fn at_rest(server: &Server) -> Self {
-        let instances = |scrape: String| {
-            let counts = scrape.lines().filter_map(|line| line.strip_prefix("kraal_instances{")?.split(' ').nth(1));
-            counts.map(|count| count.parse::<usize>().unwrap()).sum::<usize>()
-        };
-        let is_at_rest = || instances(server.internal("/metrics").text()) == LASTING;
+        let is_at_rest = || metrics::now(server, "kraal_instances") == Some(LASTING as f64);
         let own = |name| format!("/proc/{}/{name}", server.process.0.id());
         eventually("idle instances to go", || {
             std::thread::sleep(Duration::from_secs(1));

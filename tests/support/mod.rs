@@ -2,6 +2,7 @@
 
 pub mod client;
 pub mod h2;
+pub mod metrics;
 pub mod mocks;
 pub mod process;
 pub mod server;
