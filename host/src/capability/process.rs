@@ -12,6 +12,7 @@ use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
 pub enum Role {
     /// A member of a tenant's pool, with its place there.
@@ -33,6 +34,8 @@ pub struct Program {
     pub allowance: Allowance,
     pub(super) id: u32,
     pub is_asleep: watch::Sender<bool>,
+    /// Cancelled when a daemon is to finish its current job and exit.
+    pub stop: CancellationToken,
 }
 
 impl Program {
@@ -47,6 +50,7 @@ impl Program {
             allowance,
             id: new_process_id(),
             is_asleep: watch::Sender::default(),
+            stop: CancellationToken::new(),
         }
     }
 
@@ -62,6 +66,12 @@ impl Program {
 pub struct Process {
     pub role: Role,
     pub exit_reason: Option<ExitReason>,
+}
+
+impl Process {
+    pub fn is_told_to_stop(&self) -> bool {
+        matches!(&self.role, Role::CommandLine(program) if program.stop.is_cancelled())
+    }
 }
 
 /// The trap with which `exit` leaves the guest.

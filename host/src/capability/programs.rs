@@ -79,6 +79,7 @@ impl programs::Host for State {
             allowance,
             id,
             is_asleep: watch::Sender::default(),
+            stop: Default::default(),
         }));
 
         let (running, (signal, signalled), (ended, status)) = (
