@@ -1,7 +1,7 @@
 //! Lists of addresses that are trusted with something.
 
 use super::form::Scalar;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use ipnet::IpNet;
 use std::net::IpAddr;
 
@@ -65,5 +65,26 @@ impl Scalar for Proxies {
             }
         }
         Ok(proxies)
+    }
+}
+
+/// The family of headers that the trusted proxies write. They pass the other on as the client has sent it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ForwardingHeaders {
+    /// `X-Forwarded-For`, `-Proto`, `-Host` and `-Port`.
+    XForwarded,
+    /// `Forwarded`, of RFC 7239.
+    Forwarded,
+}
+
+impl Scalar for ForwardingHeaders {
+    type Value = Self;
+
+    fn parse(text: &str) -> Result<Self> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "x-forwarded" | "x-forwarded-for" | "x-forwarded-*" => Ok(Self::XForwarded),
+            "forwarded" => Ok(Self::Forwarded),
+            _ => bail!("write `x-forwarded` or `forwarded`"),
+        }
     }
 }

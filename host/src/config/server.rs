@@ -1,7 +1,7 @@
 //! The settings of the whole process. Each is a key of `[server]` and, in capitals, a variable that wins over it.
 
 use super::form::{List, Optional, Scalar, settings};
-use super::networks::Proxies;
+use super::networks::{ForwardingHeaders, Proxies};
 use super::node::Node;
 use super::values::{Count, ListenAddress, NameServer, Seconds, Switch, cpus, switch};
 use super::{Certificate, Problems, Weight};
@@ -24,6 +24,8 @@ settings! {
         internal_allow_ips: List<IpNet> = "",
         /// Whose forwarding headers count: addresses, networks, `private` or `cloudflare`.
         trusted_proxies: Proxies = "",
+        /// Which headers those proxies write: `x-forwarded` or `forwarded`. The other family is not read.
+        forwarding_headers: ForwardingHeaders = "x-forwarded",
         /// Name servers for tenants, each `IP` or `IP:PORT`. By default, the system's.
         resolvers: List<NameServer> = "",
         /// With this many open, new clients wait.
