@@ -2,6 +2,7 @@
 //!
 //! Calls run on the PHP thread, since they take microseconds and each moves little. Only `sync` goes elsewhere.
 
+mod cached;
 mod disk;
 mod listing;
 mod locks;
@@ -9,14 +10,18 @@ mod mounts;
 mod namespace;
 mod own_log;
 mod reopening;
+mod replaced;
 mod spool;
+mod temporary;
 
 pub use disk::{Disk, TrackedFile};
 pub use listing::Listing;
 pub use mounts::CA_BUNDLE;
 pub use namespace::{How, Namespace, Node};
 pub use reopening::Reopening;
+pub use replaced::ReplacedFolders;
 pub use spool::Spool;
+pub use temporary::TemporaryFiles;
 
 use super::descriptors::{Descriptor, count, read_buffer, transferable};
 use super::quota::Share;

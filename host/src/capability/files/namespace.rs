@@ -22,6 +22,8 @@ const MAX_STEPS: usize = 256;
 
 pub struct Namespace {
     mounts: Vec<Mount>,
+    /// False if the operator has mounted something else at `/tmp`.
+    has_private_tmp: bool,
     pub(super) disk: Arc<Disk>,
 }
 
@@ -61,14 +63,15 @@ impl Node {
 
 impl Namespace {
     pub fn open(config: &config::Files, disk: Arc<Disk>) -> anyhow::Result<Self> {
-        Ok(Self { mounts: mounts::open(config)?, disk })
+        let has_private_tmp = config.mounts.iter().all(|mount| mount.guest != Path::new("/tmp"));
+        Ok(Self { mounts: mounts::open(config)?, has_private_tmp, disk })
     }
 
     /// Only the mounts that the operator has named, all read-only. Opening them creates nothing.
     pub fn for_reading(config: &config::Files) -> anyhow::Result<Self> {
         let mut config = config.clone();
         config.mounts.iter_mut().for_each(|mount| mount.writable.clear());
-        Ok(Self { mounts: mounts::declared(&config)?, disk: Disk::unlimited() })
+        Ok(Self { mounts: mounts::declared(&config)?, has_private_tmp: false, disk: Disk::unlimited() })
     }
 
     /// How many it holds.
@@ -99,13 +102,13 @@ impl Namespace {
         self.mounts.iter().filter(move |mount| initial(&mount.at).zip(wanted).is_none_or(|(own, wanted)| own == wanted))
     }
 
-    fn mount_of<'a>(&'a self, path: &'a Path) -> Option<(&'a Mount, &'a Path)> {
+    pub(super) fn mount_of<'a>(&'a self, path: &'a Path) -> Option<(&'a Mount, &'a Path)> {
         let (mount, rest) =
             self.mounts_near(path).find_map(|mount| Some((mount, path.strip_prefix(&mount.at).ok()?)))?;
         Some((mount, if rest.as_os_str().is_empty() { Path::new(".") } else { rest }))
     }
 
-    fn mounts_below<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = &'a Mount> {
+    pub(super) fn mounts_below<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = &'a Mount> {
         self.mounts_near(path).filter(move |mount| mount.at.starts_with(path) && mount.at != path)
     }
 
@@ -224,28 +227,35 @@ impl Namespace {
         let open = |dir: &Dir, path: &Path, follow: bool| {
             let follow = if follow { FollowSymlinks::Yes } else { FollowSymlinks::No };
             let file = dir.open_with(path, options.clone().follow(follow))?.into_std();
-            let kind = file.metadata()?.file_type();
-            if kind.is_file() || kind.is_dir() { Ok(file) } else { Err(Errno::PERM.into()) }
+            let metadata = Metadata::from_file(&file)?;
+            if metadata.is_file() || metadata.is_dir() { Ok((file, metadata)) } else { Err(Errno::PERM.into()) }
         };
+        let track = |(file, metadata): (File, Metadata)| self.disk.track_known(file, &metadata);
 
         let changes = how.write || how.create || how.truncate || how.exclusive;
         if !changes && let Some(result) = self.shortcut(path, |dir, path| open(dir, path, how.follow)) {
-            return self.disk.track(result?);
+            return track(result?);
         }
         if changes && names_a_folder(path) {
             return Err(Errno::ISDIR.into());
         }
         let resolved = self.resolve(path, how.follow && !how.exclusive)?;
         match self.place(&resolved) {
-            Place::Beneath { dir, path, .. } if !changes => self.disk.track(open(dir, path, false)?),
+            Place::Beneath { dir, path, .. } if !changes => track(open(dir, path, false)?),
             Place::Beneath { dir, path, writable: true } => {
                 let (entry, adds) = (entry(dir, path)?, if how.create { Adds::Name } else { Adds::Nothing });
-                self.disk
-                    .track(self.disk.change_names(&[&entry], adds, || open(&entry.folder, entry.name.as_ref(), false))?)
+                let mut file = track(
+                    self.disk.change_names(&[&entry], adds, || open(&entry.folder, entry.name.as_ref(), false))?,
+                )?;
+                if !self.is_in_tmp(&resolved) {
+                    self.disk.announce_change();
+                    file.announces_to = Some(self.disk.clone());
+                }
+                Ok(file)
             }
             Place::Device { .. } if how.exclusive => Err(Errno::EXIST.into()),
             Place::Device { writable } if writable || !changes => {
-                File::options().read(how.read).write(how.write).open(&resolved).map(TrackedFile::device)
+                File::options().read(how.read).write(how.write).open(&resolved).map(TrackedFile::uncounted)
             }
             Place::Scaffold => Err(Errno::ISDIR.into()),
             Place::Nowhere if !how.create => Err(Errno::NOENT.into()),
@@ -257,14 +267,27 @@ impl Namespace {
     pub fn change<T>(&self, path: &Path, change: impl FnOnce(&Dir, &Path) -> Result<T>) -> Result<T> {
         let resolved = self.resolve(path, true)?;
         let (dir, path) = self.writable(&resolved)?;
-        change(dir, path)
+        change(dir, path).inspect(|_| self.announce_change_to(&resolved))
+    }
+
+    /// Whether the path is in the tenant's private `/tmp`, rather than in a mount below that.
+    fn is_in_tmp(&self, resolved: &Path) -> bool {
+        self.mount_of(resolved).is_some_and(|(mount, _)| mount.at == Path::new("/tmp") && self.has_private_tmp)
+    }
+
+    fn announce_change_to(&self, resolved: &Path) {
+        if !self.is_in_tmp(resolved) {
+            self.disk.announce_change();
+        }
     }
 
     /// Runs a change to the name `path` in its folder.
     pub fn change_name(&self, path: &Path, adds: Adds, change: impl FnOnce(&Dir, &OsStr) -> Result<()>) -> Result<()> {
         let resolved = self.resolve(path, false)?;
         let entry = self.changeable(&resolved)?;
-        self.disk.change_names(&[&entry], adds, || change(&entry.folder, entry.name))
+        self.disk.change_names(&[&entry], adds, || change(&entry.folder, entry.name))?;
+        self.announce_change_to(&resolved);
+        Ok(())
     }
 
     /// The old name must be writable too, or the new one would be a way to change a read-only file.
@@ -275,9 +298,12 @@ impl Namespace {
         adds: Adds,
         change: impl FnOnce(&Dir, &OsStr, &Dir, &OsStr) -> Result<()>,
     ) -> Result<()> {
-        let (old, new) = (self.resolve(old, false)?, self.resolve(new, false)?);
-        let (old, new) = (self.changeable(&old)?, self.changeable(&new)?);
-        self.disk.change_names(&[&old, &new], adds, || change(&old.folder, old.name, &new.folder, new.name))
+        let (old_path, new_path) = (self.resolve(old, false)?, self.resolve(new, false)?);
+        let (old, new) = (self.changeable(&old_path)?, self.changeable(&new_path)?);
+        self.disk.change_names(&[&old, &new], adds, || change(&old.folder, old.name, &new.folder, new.name))?;
+        self.announce_change_to(&old_path);
+        self.announce_change_to(&new_path);
+        Ok(())
     }
 
     /// A name that is writable, and that no mount depends on.

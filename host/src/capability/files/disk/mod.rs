@@ -17,6 +17,7 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Result;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
@@ -61,6 +62,7 @@ pub struct Disk {
     /// Held only for sums.
     ledger: Mutex<Ledger>,
     first_count: OnceCell<()>,
+    changes: AtomicU64,
     log: Arc<TenantLog>,
 }
 
@@ -130,7 +132,24 @@ impl Ledger {
 impl Disk {
     pub fn new(limits: &Limits, log: Arc<TenantLog>) -> Self {
         let limit = limits.disk.zip(limits.files).map(|(bytes, names)| Usage { bytes, names: names.into() });
-        Self { limit, changing: Mutex::default(), ledger: Mutex::default(), first_count: OnceCell::new(), log }
+        Self {
+            limit,
+            changing: Mutex::default(),
+            ledger: Mutex::default(),
+            first_count: OnceCell::new(),
+            changes: AtomicU64::new(0),
+            log,
+        }
+    }
+
+    /// Rises after each change that the tenant makes outside its `/tmp`. Read it before looking at a file: while it
+    /// stays the same, the tenant has not changed that file.
+    pub fn changes(&self) -> u64 {
+        self.changes.load(Ordering::Acquire)
+    }
+
+    pub(super) fn announce_change(&self) {
+        self.changes.fetch_add(1, Ordering::Release);
     }
 
     pub(super) fn unlimited() -> Arc<Self> {
@@ -197,18 +216,30 @@ impl Disk {
     /// Keeps a file charged for as long as it is open.
     pub(super) fn track(self: &Arc<Self>, file: File) -> Result<TrackedFile> {
         if self.limit.is_none() {
-            return Ok(TrackedFile { file, charged_to: None });
+            return Ok(TrackedFile::uncounted(file));
         }
-        let ledger = &mut *self.ledger.lock();
         let metadata = Metadata::from_file(&file)?;
-        let opened = ledger.open.entry(inode(&metadata)).or_default();
-        opened.handles += 1;
-        // It lost its name between being opened and this.
-        if metadata.nlink() == 0 && opened.nameless_bytes.is_none() {
-            opened.nameless_bytes = Some(cost(metadata.len()));
-            ledger.resize(0, cost(metadata.len()));
+        self.track_known(file, &metadata)
+    }
+
+    /// The same, for a file whose metadata has been read since it was opened.
+    pub(super) fn track_known(self: &Arc<Self>, file: File, metadata: &Metadata) -> Result<TrackedFile> {
+        if self.limit.is_none() {
+            return Ok(TrackedFile::uncounted(file));
         }
-        Ok(TrackedFile { file, charged_to: Some((self.clone(), inode(&metadata))) })
+        let inode = inode(metadata);
+        self.ledger.lock().open.entry(inode).or_default().handles += 1;
+        let tracked = TrackedFile { file, charged_to: Some((self.clone(), inode)), announces_to: None };
+        // From here on the ledger sees the file lose its last name. It may have lost it already.
+        let metadata = Metadata::from_file(&tracked.file)?;
+        if metadata.nlink() == 0 {
+            let ledger = &mut *self.ledger.lock();
+            if let Some(opened) = ledger.open.get_mut(&inode).filter(|opened| opened.nameless_bytes.is_none()) {
+                opened.nameless_bytes = Some(cost(metadata.len()));
+                ledger.resize(0, cost(metadata.len()));
+            }
+        }
+        Ok(tracked)
     }
 
     /// Waits for the first count. Nothing may change the folders before that.
@@ -262,11 +293,13 @@ impl Disk {
 pub struct TrackedFile {
     pub file: File,
     charged_to: Option<(Arc<Disk>, Inode)>,
+    /// Whose `changes` a write raises.
+    pub(super) announces_to: Option<Arc<Disk>>,
 }
 
 impl TrackedFile {
-    pub(super) fn device(file: File) -> Self {
-        Self { file, charged_to: None }
+    pub(super) fn uncounted(file: File) -> Self {
+        Self { file, charged_to: None, announces_to: None }
     }
 
     /// Runs a change after which the file is no longer than `end` says, given its length now, or than it is.
@@ -275,6 +308,13 @@ impl TrackedFile {
         end: impl FnOnce(u64) -> Result<u64>,
         change: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
+        let change = || {
+            let result = change();
+            if let Some(disk) = &self.announces_to {
+                disk.announce_change();
+            }
+            result
+        };
         let Some((disk, inode)) = &self.charged_to else { return change() };
         let _changing = disk.changing.lock();
         let length = self.file.metadata()?.len();

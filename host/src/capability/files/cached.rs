@@ -1,0 +1,1 @@
+//! Look-ups that the kernel answers from its caches, and so never wait for the disk.
