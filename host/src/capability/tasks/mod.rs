@@ -98,9 +98,6 @@ pub struct Tasks {
     pub(super) vitals: Option<Arc<Vitals>>,
 }
 
-/// A program that sleeps this long is taken to have nothing to do, and not to wait for a lock.
-const IDLE_SLEEP: Duration = Duration::from_millis(500);
-
 const MAX_RUN_OUT_OF_TURN: Duration = Duration::from_secs(1);
 
 impl Tasks {
@@ -283,6 +280,10 @@ impl Tasks {
 impl State {
     /// Looks after all tasks, and judges the one that has the turn.
     pub fn judge(&mut self, now: Instant, held_up: Duration) -> Verdict {
+        // The guest passes the notice on from its interrupt handler. It is repeated, as the daemon may still be booting.
+        if self.process.is_told_to_stop() {
+            self.memory.interrupt();
+        }
         self.tasks.report_stuck(now, &self.grants.log);
         self.tasks.heed(&self.grants.stopping, now);
         self.tasks.judge(now, held_up)
@@ -330,21 +331,11 @@ impl wit::tasks::Host for State {
 impl<T> wit::tasks::HostWithStore<T> for Host {
     async fn sleep(accessor: &Accessor<T, Self>, nanoseconds: u64, share: bool) -> Result<Result<(), Error>> {
         let duration = Duration::from_nanos(nanoseconds);
-        let note = |is_asleep| {
-            accessor.with(|mut access| {
-                if let Role::CommandLine(program) = &access.get().process.role {
-                    program.is_asleep.send_replace(is_asleep);
-                }
-            });
-        };
-        note(duration >= IDLE_SLEEP);
-        let slept = wait(accessor, share, async {
+        let sleep = async {
             tokio::time::sleep(duration).await;
             Ok(())
-        });
-        let slept = slept.await;
-        note(false);
-        slept
+        };
+        wait(accessor, share, sleep).await
     }
 
     fn claim_stack(mut access: Access<T, Self>) -> bool {
