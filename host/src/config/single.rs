@@ -29,8 +29,10 @@ settings! {
 /// The defaults that differ from a manifest's.
 type Defaults = [(&'static str, &'static str)];
 
-const LIKE_OXPHP: &Defaults =
-    &[("listen_addr", "0.0.0.0:80"), ("queue_wait_timeout_ms", "1000"), ("static_revalidate", "false")];
+const LIKE_OXPHP: &Defaults = &[("listen_addr", "0.0.0.0:80")];
+
+/// Unless `PHP_WORKERS` is set, the pool can grow to at least this size, since requests mostly wait for a database.
+const LEAST_MAX_WORKERS: usize = 8;
 
 const H2_STREAMS_FOR_A_WORKER: usize = 4;
 const MIN_H2_STREAMS: u32 = 32;
@@ -190,6 +192,9 @@ fn unlimited_tenant(folder: PathBuf, outbound: Outbound, state: &Path, problems:
     mounts.push(Mount::new(&folder, &folder, true));
 
     let (mut pool, _) = read::<Pool>(&[("workers", "0")], problems);
+    if !is_set("PHP_WORKERS") {
+        pool.workers.max = (pool.workers.min * 4).max(LEAST_MAX_WORKERS);
+    }
     if pool.workers.min == 0 {
         pool.workers.min = (cpus() / 4).clamp(1, pool.workers.max);
     }
