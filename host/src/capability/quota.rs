@@ -83,8 +83,17 @@ impl Quota {
         self.has_refused.swap(false, Relaxed) || self.is_mostly_used()
     }
 
-    fn is_mostly_used(&self) -> bool {
-        self.used.load(Relaxed) > self.limit / 4 * 3
+    pub fn is_mostly_used(&self) -> bool {
+        self.used() > self.limit / 4 * 3
+    }
+
+    /// Whether the quota that this one shares with other tenants is mostly used.
+    pub fn is_server_tight(&self) -> bool {
+        match &self.whole {
+            Whole::None => false,
+            Whole::Own(whole) => whole.is_server_tight(),
+            Whole::Common(whole) => whole.is_mostly_used(),
+        }
     }
 
     /// The error is the setting to raise.
