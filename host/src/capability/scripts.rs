@@ -2,7 +2,7 @@
 
 use super::State;
 use super::quota::Share;
-use super::sources::{BYTES_FOR_A_PATH, MAX_SOURCES};
+use super::sources::{BYTES_FOR_A_PATH, MAX_SOURCES, Rewrites};
 use super::wit::scripts;
 use std::collections::{BTreeSet, VecDeque};
 
@@ -15,6 +15,8 @@ pub struct Journal {
     latest: VecDeque<Vec<u8>>,
     /// How many there have ever been.
     pub count: u64,
+    /// How the tenant changes the other files that its snapshot has read.
+    pub(super) rewrites: Rewrites,
 }
 
 /// The scripts that the tenant's next image is to have.

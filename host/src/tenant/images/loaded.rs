@@ -4,7 +4,7 @@ use super::file::Header;
 use crate::capability::memory::Image;
 use crate::capability::quota::Share;
 use crate::capability::shared::Pinned;
-use crate::capability::sources::Sources;
+use crate::capability::sources::{Freshness, Sources};
 use crate::runtime::Failure;
 use crate::tenant::pool::Pool;
 use anyhow::Result;
@@ -75,7 +75,8 @@ impl Loaded {
         let (this, pool) = (self.clone(), pool.clone());
         let look = move || {
             let (start, announced) = (Instant::now(), pool.grants.announcements());
-            let is_fresh = pool.folders.open().is_ok_and(|files| this.sources.are_unchanged(&files));
+            let is_fresh =
+                pool.folders.open().is_ok_and(|files| this.sources.freshness(&files, &pool.grants) != Freshness::Stale);
             *this.last_look.lock() = if is_fresh { Look::Fresh(Instant::now(), announced) } else { Look::Stale };
             pool.lane.charge(start);
             is_fresh

@@ -147,7 +147,9 @@ async fn store(pool: &Arc<Pool>, mut instance: Instance, begun: i64) -> Result<A
     let pool = pool.clone();
     let write = move || {
         let (start, config, files) = (Instant::now(), &pool.grants.config, pool.folders.open()?);
-        let sources = instance.end_recording().and_then(|recording| recording.finish(&files, begun));
+        let sources = instance
+            .end_recording()
+            .and_then(|recording| recording.finish(&files, begun, config.site.mode == Mode::Snapshot));
         let sources = sources.with_context(|| format!("it has looked at over {MAX_SOURCES} paths"))?;
         let memory = instance.memory();
         let extents = pool.shared.runtime.extents_of(memory);
