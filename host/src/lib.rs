@@ -15,6 +15,7 @@ mod telemetry;
 mod tenant;
 
 pub use cli::main;
+pub use runtime::EmbeddedGuest;
 
 #[cfg(test)]
 mod property {

@@ -5,6 +5,7 @@
 mod cache;
 mod command;
 mod component;
+mod debian;
 mod guards;
 mod libraries;
 mod php;
@@ -15,7 +16,7 @@ mod source;
 mod toolchain;
 
 pub use cache::{Cache, Inputs};
-pub use php::VERSION as PHP_VERSION;
+pub use php::version as php_version;
 
 use anyhow::Result;
 use std::fs;

@@ -3,7 +3,7 @@
 use crate::cache::{Cache, Inputs};
 use crate::command::{make, run_logged};
 use crate::recipes::{Origin, RECIPES, Recipe, Step};
-use crate::source::{apply_patches, patches};
+use crate::source::{Source, apply_patches, patches};
 use crate::toolchain::Toolchain;
 use anyhow::Result;
 use std::fs;
@@ -15,7 +15,6 @@ const MAKEFILE: &str = include_str!("library.mk");
 #[derive(Clone)]
 pub struct Library {
     recipe: &'static Recipe,
-    /// Its name carries the hash of all that went into it.
     prefix: PathBuf,
     needs: Vec<Library>,
 }
@@ -33,12 +32,18 @@ impl Library {
         [self].into_iter().chain(&self.needs)
     }
 
+    /// Its name carries the hash of all that went into the library.
+    pub fn prefix(&self) -> &[u8] {
+        self.prefix.as_os_str().as_encoded_bytes()
+    }
+
     /// Arguments with which PHP's `configure` finds the library without pkg-config.
-    pub fn php_arguments(&self) -> [String; 2] {
+    pub fn php_arguments(&self) -> Vec<String> {
+        let Some(package) = self.recipe.php_package else { return Vec::new() };
         let links =
             |library: &Self| format!("-L{}/lib -l{}", library.prefix.display(), library.recipe.archives.join(" -l"));
-        let (package, links) = (self.recipe.php_package, self.with_needs().map(links).collect::<Vec<_>>().join(" "));
-        [format!("{package}_CFLAGS=-I{}", self.headers().display()), format!("{package}_LIBS={links}")]
+        let links = self.with_needs().map(links).collect::<Vec<_>>().join(" ");
+        vec![format!("{package}_CFLAGS=-I{}", self.headers().display()), format!("{package}_LIBS={links}")]
     }
 
     fn words(&self, text: &str) -> Vec<String> {
@@ -51,25 +56,27 @@ impl Library {
     fn install(&self, cache: &Cache, toolchain: &Toolchain) -> Result<()> {
         let tree = self.prefix.join("tree");
         fs::create_dir(&tree)?;
-        let source = match &self.recipe.origin {
-            Origin::Archive(source) => source.unpack(cache, &tree).map(|()| tree.clone())?,
-            Origin::Crate { folder, .. } => folder(),
-        };
+        match &self.recipe.origin {
+            Origin::Debian(package) => package.unpack(cache, &tree)?,
+            Origin::Archive { url, sha256 } => {
+                Source { sha256, urls: vec![(*url).to_owned()] }.unpack(cache, &tree, 1)?
+            }
+        }
         apply_patches(self.recipe.name, &tree)?;
         for step in self.recipe.steps {
-            let mut command = self.command(step, &source, &tree)?;
+            let mut command = self.command(step, &tree)?;
             run_logged(toolchain.lend_to(&mut command).current_dir(&tree), &self.prefix.join("build.log"))?;
         }
         Ok(fs::remove_dir_all(tree)?)
     }
 
-    fn command(&self, step: &Step, source: &Path, tree: &Path) -> Result<Command> {
+    fn command(&self, step: &Step, tree: &Path) -> Result<Command> {
         let (mut command, prefix) = (make(tree), self.prefix.display());
         match step {
             Step::Make(arguments) => command.args(self.words(arguments)),
             Step::Configure(line) => {
                 let mut words = self.words(line);
-                command = Command::new(source.join(words.remove(0)));
+                command = Command::new(tree.join(words.remove(0)));
                 command.arg(format!("--prefix={prefix}")).args(words)
             }
             Step::CMake(options) => {
@@ -104,13 +111,13 @@ pub fn build(cache: &Cache, toolchain: &Toolchain) -> Result<Vec<Library>> {
     for recipe in RECIPES {
         let needs: Vec<_> =
             built.iter().filter(|library| recipe.needs.contains(&library.recipe.name)).cloned().collect();
-        let version = match &recipe.origin {
-            Origin::Archive(source) => source.sha256,
-            Origin::Crate { version, .. } => version(),
+        let origin = match &recipe.origin {
+            Origin::Debian(package) => package.fingerprint(),
+            Origin::Archive { sha256, .. } => (*sha256).to_owned(),
         };
         let mut inputs: Inputs =
-            toolchain.inputs.clone().text(version).text(format!("{:?}", recipe.steps)).text(MAKEFILE);
-        inputs = needs.iter().flat_map(Library::php_arguments).fold(inputs, Inputs::text);
+            toolchain.inputs.clone().text(origin).text(format!("{:?}", recipe.steps)).text(MAKEFILE);
+        inputs = needs.iter().map(Library::prefix).fold(inputs, Inputs::text);
         for patch in patches(recipe.name)? {
             inputs = inputs.file(&patch)?;
         }

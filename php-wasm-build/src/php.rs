@@ -2,39 +2,25 @@
 
 use crate::cache::{Cache, Inputs, files_below};
 use crate::command::{make, run, run_logged};
+use crate::debian::{Package, Patches};
 use crate::libraries::Library;
-use crate::source::{Source, apply_patches};
+use crate::source::apply_patches;
 use crate::toolchain::{self, Toolchain, copy_changed};
 use anyhow::Result;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-macro_rules! version {
-    () => {
-        "8.4.27"
-    };
+const PHP: Package = Package { patches: Patches::Security, ..Package::named("php8.4") };
+const PHPREDIS: Package = Package { patches: Patches::Security, ..Package::named("php-redis") };
+
+pub fn version() -> Result<&'static str> {
+    PHP.version()
 }
-
-pub const VERSION: &str = version!();
-
-const PHP: Source = Source {
-    file: concat!("php-", version!(), ".tar.xz"),
-    sha256: "dcf93923b0e38e0d5252b25b796520b5a47761a08b3488b6d0b5d1115764d3f0",
-    upstream: Some(concat!("https://www.php.net/distributions/php-", version!(), ".tar.xz")),
-    debian: Some(concat!("pool/main/p/php8.4/php8.4_", version!(), ".orig.tar.xz")),
-};
-
-const PHPREDIS: Source = Source {
-    file: "redis-6.2.0.tgz",
-    sha256: "5069c13dd22bd9e494bb246891052cb6cc0fc9a1b45c6a572a8be61773101363",
-    upstream: Some("https://pecl.php.net/get/redis-6.2.0.tgz"),
-    debian: Some("pool/main/p/php-redis/php-redis_6.2.0.orig.tar.gz"),
-};
 
 const OPTIONS: &str = "
     --host=wasm32-wasi --disable-all --disable-shared --disable-cgi --disable-phpdbg --without-pear
-    --disable-fiber-asm --disable-zend-signals --without-pcre-jit --without-valgrind
+    --disable-fiber-asm --disable-zend-signals --with-external-pcre --without-pcre-jit --without-valgrind
     --with-config-file-path=/usr/local/etc/php
     --enable-bcmath --enable-calendar --enable-ctype --with-curl --enable-dom --enable-exif --enable-fileinfo
     --enable-filter --enable-ftp --enable-gd --with-freetype --with-jpeg --with-webp --with-iconv --enable-intl
@@ -73,7 +59,7 @@ pub struct Php {
 
 fn source_inputs() -> Result<Inputs> {
     let patches = crate::checkout().join("php-wasm-build/patches/php");
-    Inputs::new().text(PHP.sha256).text(PHPREDIS.sha256).text(WIDEN_LONG).folder(&patches)
+    Inputs::new().text(PHP.fingerprint()).text(PHPREDIS.fingerprint()).text(WIDEN_LONG).folder(&patches)
 }
 
 pub fn patched_source(cache: &Cache) -> Result<PathBuf> {
@@ -94,7 +80,8 @@ pub fn build(cache: &Cache, toolchain: &Toolchain, libraries: &[Library]) -> Res
         [OPTIONS, ANSWERS].iter().flat_map(|text| text.split_whitespace()).map(String::from).collect();
     arguments.extend(libraries.iter().flat_map(Library::php_arguments));
     arguments.extend(toolchain::dwarf_flags().map(|flags| format!("CFLAGS=-O2 {flags}")));
-    let settings = toolchain.inputs.clone().text(PHP.sha256).text(PHPREDIS.sha256).text(arguments.join(" "));
+    let settings =
+        toolchain.inputs.clone().text(PHP.fingerprint()).text(PHPREDIS.fingerprint()).text(arguments.join(" "));
     // `configure` asks only which of these there are, so that editing one recompiles only what includes it.
     let headers = crate::checkout().join("guest-shims/php-include");
     let settings = settings.text(SHIMMED).text(format!("{:?}", files_below(&headers)?));

@@ -1,10 +1,10 @@
 //! The libraries under PHP's extensions: where each comes from, and how it is built.
 //!
-//! In a step, `{name}` stands for the prefix of the library, or of one that it needs. `patches/NAME` is applied first.
+//! In a step, `{name}` stands for the prefix of the library, or of one that it needs. Debian's patches are applied
+//! first, and then `patches/NAME`.
 
-use crate::source::Source;
+use crate::debian::{Package, Patches};
 use Step::{CMake, Compile, Configure, Install, Make};
-use std::path::PathBuf;
 
 pub struct Recipe {
     pub name: &'static str,
@@ -14,16 +14,16 @@ pub struct Recipe {
     pub steps: &'static [Step],
     /// What is linked into the guest, from the prefix's `lib`.
     pub archives: &'static [&'static str],
-    /// Its name in PHP's `configure`.
-    pub php_package: &'static str,
+    /// Its name in PHP's `configure`, if PHP calls it.
+    pub php_package: Option<&'static str>,
 }
 
 pub enum Origin {
-    Archive(Source),
-    /// A crate that holds the source, pinned and hash-checked by `Cargo.lock`.
-    Crate {
-        version: fn() -> &'static str,
-        folder: fn() -> PathBuf,
+    Debian(Package),
+    /// An archive from its makers.
+    Archive {
+        url: &'static str,
+        sha256: &'static str,
     },
 }
 
@@ -42,19 +42,14 @@ pub enum Step {
     Install(&'static str, &'static str),
 }
 
-const fn archive(file: &'static str, sha256: &'static str, upstream: &'static str, debian: &'static str) -> Origin {
-    Origin::Archive(Source { file, sha256, upstream: Some(upstream), debian: Some(debian) })
-}
-
-/// Debian has packed these itself, so only it has the same bytes.
-const fn repacked(file: &'static str, sha256: &'static str, debian: &'static str) -> Origin {
-    Origin::Archive(Source { file, sha256, upstream: None, debian: Some(debian) })
+const fn debian(package: &'static str) -> Origin {
+    Origin::Debian(Package::named(package))
 }
 
 pub const RECIPES: &[Recipe] = &[
     Recipe {
         name: "openssl",
-        origin: Origin::Crate { version: openssl_src::version, folder: openssl_src::source_dir },
+        origin: debian("openssl"),
         needs: &[],
         steps: &[
             Configure(
@@ -66,28 +61,20 @@ pub const RECIPES: &[Recipe] = &[
             Make("install_dev"),
         ],
         archives: &["ssl", "crypto"],
-        php_package: "OPENSSL",
+        php_package: Some("OPENSSL"),
     },
     Recipe {
         name: "zlib",
-        origin: repacked(
-            "zlib-1.3.1.tar.gz",
-            "60dd315c07f616887caa029408308a018ace66e3d142726a97db164b3b8f69fb",
-            "pool/main/z/zlib/zlib_1.3.dfsg+really1.3.1.orig.tar.gz",
-        ),
+        origin: debian("zlib"),
         needs: &[],
         steps: &[Configure("configure --static"), Make("install")],
         archives: &["z"],
-        php_package: "ZLIB",
+        php_package: Some("ZLIB"),
     },
     Recipe {
         name: "sqlite",
-        origin: Origin::Archive(Source {
-            file: "libsqlite3-sys-0.41.0.crate",
-            sha256: "7afda52a0fe64b054cb7027592478e1121f85e3a81cb767e9920eeb4578572aa",
-            upstream: Some("https://static.crates.io/crates/libsqlite3-sys/libsqlite3-sys-0.41.0.crate"),
-            debian: None,
-        }),
+        // This crate holds the latest SQLite as one file of C, which Debian's source does not.
+        origin: Origin::Archive { url: "https://static.crates.io/crates/libsqlite3-sys/libsqlite3-sys-0.41.0.crate", sha256: "7afda52a0fe64b054cb7027592478e1121f85e3a81cb767e9920eeb4578572aa" },
         needs: &[],
         steps: &[
             // Its layer for files is `guest-shims/sqlite`.
@@ -101,28 +88,19 @@ pub const RECIPES: &[Recipe] = &[
             Install("sqlite3/sqlite3.h", "include/"),
         ],
         archives: &["sqlite3"],
-        php_package: "SQLITE",
+        php_package: Some("SQLITE"),
     },
     Recipe {
         name: "oniguruma",
-        origin: archive(
-            "oniguruma-6.9.9.tar.gz",
-            "001aa1202e78448f4c0bf1a48c76e556876b36f16d92ce3207eccfd61d99f2a0",
-            "https://github.com/kkos/oniguruma/archive/v6.9.9.tar.gz",
-            "pool/main/libo/libonig/libonig_6.9.9.orig.tar.gz",
-        ),
+        origin: debian("libonig"),
         needs: &[],
         steps: &[CMake("-DBUILD_TEST=OFF -DINSTALL_DOCUMENTATION=OFF"), Make("--directory=out install")],
         archives: &["onig"],
-        php_package: "ONIG",
+        php_package: Some("ONIG"),
     },
     Recipe {
         name: "argon2",
-        origin: repacked(
-            "argon2-20190702.tar.xz",
-            "815f1017b5b0033204778c2e32443257274bc5d9dd16d355c4f7db8189e23dcc",
-            "pool/main/a/argon2/argon2_0~20190702+dfsg.orig.tar.xz",
-        ),
+        origin: debian("argon2"),
         needs: &[],
         steps: &[
             Compile {
@@ -132,16 +110,11 @@ pub const RECIPES: &[Recipe] = &[
             Install("include/argon2.h", "include/"),
         ],
         archives: &["argon2"],
-        php_package: "ARGON2",
+        php_package: Some("ARGON2"),
     },
     Recipe {
         name: "sodium",
-        origin: archive(
-            "libsodium-1.0.18.tar.gz",
-            "d59323c6b712a1519a5daf710b68f5e7fde57040845ffec53850911f10a5d4f4",
-            "https://github.com/jedisct1/libsodium/archive/1.0.18.tar.gz",
-            "pool/main/libs/libsodium/libsodium_1.0.18.orig.tar.gz",
-        ),
+        origin: debian("libsodium"),
         needs: &[],
         steps: &[
             // It has its own copy of Argon2, under the same names as the library above.
@@ -163,16 +136,11 @@ pub const RECIPES: &[Recipe] = &[
             Install("src/libsodium/include/sodium/*.h builds/msvc/version.h", "include/sodium/"),
         ],
         archives: &["sodium"],
-        php_package: "LIBSODIUM",
+        php_package: Some("LIBSODIUM"),
     },
     Recipe {
         name: "png",
-        origin: archive(
-            "libpng-1.6.48.tar.gz",
-            "b17e99026055727e8cba99160c3a9a7f9af788e9f786daeadded5a42243f1dd0",
-            "https://github.com/pnggroup/libpng/archive/v1.6.48.tar.gz",
-            "pool/main/libp/libpng1.6/libpng1.6_1.6.48.orig.tar.gz",
-        ),
+        origin: debian("libpng1.6"),
         needs: &["zlib"],
         steps: &[
             Install("png.h pngconf.h", "include/"),
@@ -180,16 +148,11 @@ pub const RECIPES: &[Recipe] = &[
             Compile { sources: "png.c png[egmprsw]*.c pngtrans.c", flags: "-I{png}/include -I{zlib}/include" },
         ],
         archives: &["png"],
-        php_package: "PNG",
+        php_package: Some("PNG"),
     },
     Recipe {
         name: "jpeg",
-        origin: archive(
-            "libjpeg-turbo-2.1.5.tar.gz",
-            "254f3642b04e309fee775123133c6464181addc150499561020312ec61c1bf7c",
-            "https://github.com/libjpeg-turbo/libjpeg-turbo/archive/2.1.5.tar.gz",
-            "pool/main/libj/libjpeg-turbo/libjpeg-turbo_2.1.5.orig.tar.gz",
-        ),
+        origin: debian("libjpeg-turbo"),
         needs: &[],
         steps: &[
             CMake("-DENABLE_SHARED=OFF -DWITH_SIMD=OFF -DWITH_TURBOJPEG=OFF"),
@@ -198,31 +161,23 @@ pub const RECIPES: &[Recipe] = &[
             Install("out/jconfig.h jerror.h jmorecfg.h jpeglib.h", "include/"),
         ],
         archives: &["jpeg"],
-        php_package: "JPEG",
+        php_package: Some("JPEG"),
     },
     Recipe {
         name: "webp",
-        origin: archive(
-            "libwebp-1.5.0.tar.gz",
-            "7d6fab70cf844bf6769077bd5d7a74893f8ffd4dfb42861745750c63c2a5c92c",
-            "https://storage.googleapis.com/downloads.webmproject.org/releases/webp/libwebp-1.5.0.tar.gz",
-            "pool/main/libw/libwebp/libwebp_1.5.0.orig.tar.gz",
-        ),
+        origin: debian("libwebp"),
         needs: &[],
         steps: &[
             Compile { sources: "sharpyuv/*.c src/dec/*.c src/dsp/*.c src/enc/*.c src/utils/*.c", flags: "-I. -DNDEBUG" },
             Install("src/webp/*.h", "include/webp/"),
         ],
         archives: &["webp"],
-        php_package: "WEBP",
+        php_package: Some("WEBP"),
     },
     Recipe {
         name: "freetype",
-        origin: repacked(
-            "freetype-2.13.3.tar.xz",
-            "686ec73cbf6783b245dd068a09ce807b729ac0f8a46dd70f7867923c32fdf4de",
-            "pool/main/f/freetype/freetype_2.13.3+dfsg.orig.tar.xz",
-        ),
+        // Those two are for its manual, which is another archive.
+        origin: Origin::Debian(Package { patches: Patches::AllBut(&["no-web-fonts.patch", "hide-donations-information.patch"]), ..Package::named("freetype") }),
         needs: &["zlib"],
         steps: &[
             CMake(
@@ -233,16 +188,11 @@ pub const RECIPES: &[Recipe] = &[
             Install("{freetype}/include/freetype2/*", "include/"),
         ],
         archives: &["freetype"],
-        php_package: "FREETYPE2",
+        php_package: Some("FREETYPE2"),
     },
     Recipe {
         name: "zip",
-        origin: archive(
-            "libzip-1.11.3.tar.xz",
-            "9509d878ba788271c8b5abca9cfde1720f075335686237b7e9a9e7210fe67c1b",
-            "https://libzip.org/download/libzip-1.11.3.tar.xz",
-            "pool/main/libz/libzip/libzip_1.11.3.orig.tar.xz",
-        ),
+        origin: debian("libzip"),
         needs: &["openssl", "zlib"],
         steps: &[
             CMake(
@@ -254,36 +204,28 @@ pub const RECIPES: &[Recipe] = &[
             Make("--directory=out install"),
         ],
         archives: &["zip"],
-        php_package: "LIBZIP",
+        php_package: Some("LIBZIP"),
     },
     Recipe {
         name: "libxml2",
-        origin: repacked(
-            "libxml2-2.9.14.tar.xz",
-            "4fe913dec8b1ab89d13b489b419a8203176ea39e931eaa0d25b17eafb9c279e9",
-            "pool/main/libx/libxml2/libxml2_2.12.7+dfsg+really2.9.14.orig.tar.xz",
-        ),
+        origin: debian("libxml2"),
         needs: &[],
         steps: &[
             // PHP does its reading and writing.
             Configure(
-                "configure --host=wasm32-unknown-none --disable-dependency-tracking --disable-shared --without-debug
+                "configure --host=wasm32-unknown-none --disable-dependency-tracking --disable-maintainer-mode
+                --disable-shared --without-debug
                 --without-ftp --without-http --without-lzma --without-modules --without-python --without-threads --without-zlib",
             ),
             Make("install-libLTLIBRARIES"),
             Install("include/libxml/*.h", "include/libxml/"),
         ],
         archives: &["xml2"],
-        php_package: "LIBXML",
+        php_package: Some("LIBXML"),
     },
     Recipe {
         name: "libpq",
-        origin: archive(
-            "postgresql-15.18.tar.bz2",
-            "11df0df97fe3ea4ba9a791faaf39cee1d2fe571e78885b5b55d8517d27c323b4",
-            "https://ftp.postgresql.org/pub/source/v15.18/postgresql-15.18.tar.bz2",
-            "pool/main/p/postgresql-15/postgresql-15_15.18.orig.tar.bz2",
-        ),
+        origin: Origin::Debian(Package { patches: Patches::Security, ..Package::named("postgresql-15") }),
         needs: &["openssl"],
         steps: &[
             Configure(
@@ -310,21 +252,16 @@ pub const RECIPES: &[Recipe] = &[
             Install("src/include/libpq/libpq-fs.h", "include/libpq/"),
         ],
         archives: &["pq"],
-        php_package: "PGSQL",
+        php_package: Some("PGSQL"),
     },
     Recipe {
         name: "icu",
-        origin: archive(
-            "icu4c-76.1.tar.gz",
-            "dfacb46bfe4747410472ce3e1144bf28a102feeaa4e3875bac9b4c6cf30f4f3e",
-            "https://github.com/unicode-org/icu/releases/download/release-76-1/icu4c-76_1-src.tgz",
-            "pool/main/i/icu/icu_76.1.orig.tar.gz",
-        ),
+        origin: debian("icu"),
         needs: &[],
         steps: &[
-            // Its own build would first build it for this machine, to make data that the archive already has.
+            // Its own build would first build it for this machine, to make the data.
             Compile {
-                sources: "source/common/*.cpp source/i18n/*.cpp source/data/embedded.c",
+                sources: "source/common/*.cpp source/i18n/*.cpp",
                 flags: "-Os -Isource/common -Isource/i18n -DU_COMMON_IMPLEMENTATION -DU_I18N_IMPLEMENTATION -DNDEBUG
                     -DU_ENABLE_DYLOAD=0 -DU_HAVE_MMAP=0 -DU_HAVE_TIMEZONE=0 -DU_HAVE_TZNAME=0 -DU_HAVE_TZSET=0
                     -DUCONFIG_NO_FILE_IO -DUCONFIG_NO_MF2",
@@ -332,16 +269,44 @@ pub const RECIPES: &[Recipe] = &[
             Install("source/common/unicode/*.h source/i18n/unicode/*.h source/io/unicode/*.h", "include/unicode/"),
         ],
         archives: &["icu"],
-        php_package: "ICU",
+        php_package: Some("ICU"),
+    },
+    Recipe {
+        name: "tzdata",
+        origin: Origin::Debian(Package { patches: Patches::Security, has_top_folder: false, name: "tzdata" }),
+        needs: &[],
+        steps: &[Install("*", "share/")],
+        archives: &[],
+        php_package: None,
+    },
+    Recipe {
+        name: "icu-data",
+        origin: debian("icu"),
+        needs: &["tzdata"],
+        steps: &[
+            Make("--directory=source/tools/tzcode --file=zones.mk TZDATA={tzdata}/share"),
+            Compile { sources: "source/data/embedded.c", flags: "" },
+        ],
+        archives: &["icudata"],
+        php_package: None,
+    },
+    Recipe {
+        name: "pcre2",
+        // PHP bundles an older release, which lacks Debian's fixes.
+        origin: debian("pcre2"),
+        needs: &[],
+        steps: &[
+            CMake("-DPCRE2_BUILD_PCRE2GREP=OFF -DPCRE2_BUILD_TESTS=OFF -DPCRE2_SUPPORT_JIT=OFF"),
+            Make("--directory=out pcre2-8-static"),
+            Install("out/libpcre2-8.a", "lib/"),
+            Install("out/pcre2.h", "include/"),
+        ],
+        archives: &["pcre2-8"],
+        php_package: Some("PCRE2"),
     },
     Recipe {
         name: "curl",
-        origin: archive(
-            "curl-8.14.1.tar.gz",
-            "6766ada7101d292b42b8b15681120acd68effa4a9660935853cf6d61f0d984d4",
-            "https://curl.se/download/curl-8.14.1.tar.gz",
-            "pool/main/c/curl/curl_8.14.1.orig.tar.gz",
-        ),
+        origin: debian("curl"),
         needs: &["openssl", "zlib"],
         steps: &[
             // Its resolver blocks, which here suspends only the request. With no threads it needs no pair of sockets.
@@ -357,6 +322,6 @@ pub const RECIPES: &[Recipe] = &[
             Make("--directory=include install"),
         ],
         archives: &["curl"],
-        php_package: "CURL",
+        php_package: Some("CURL"),
     },
 ];

@@ -1,6 +1,6 @@
 //! Compiles `guest-shims/` and links it with PHP into a core module for Kraal, and one for plain WASI.
 
-use crate::cache::{Cache, files_below};
+use crate::cache::{Cache, Inputs, files_below};
 use crate::command::run;
 use crate::libraries::Library;
 use crate::php::{self, Php};
@@ -57,6 +57,7 @@ pub fn link(cache: &Cache, toolchain: &Toolchain, php: &Php, libraries: &[Librar
     let shims = crate::checkout().join("guest-shims");
     let wit = crate::checkout().join("wit");
     let inputs = php.inputs.clone().folder(&shims)?.folder(&wit)?.text(include_str!("shims.rs"));
+    let inputs = libraries.iter().map(Library::prefix).fold(inputs, Inputs::text);
     let signatures = signatures::generate(cache)?;
     let inputs = inputs.text(COMPILE_FLAGS.join(" ")).file(&signatures.join(signatures::HEADER))?;
     let linked_in =

@@ -2,8 +2,8 @@
 
 use crate::cache::{Cache, Inputs};
 use crate::command::run;
+use crate::debian::{Package, Patches};
 use crate::php::patched_source;
-use crate::source::Source;
 use anyhow::Result;
 use std::fs;
 use std::path::PathBuf;
@@ -11,12 +11,7 @@ use std::process::Command;
 
 pub const HEADER: &str = "oxphp_arginfo.h";
 
-const PARSER: Source = Source {
-    file: "php-parser-5.4.0.tar.xz",
-    sha256: "77c1dceede917a6f514b4a300d80fbf77d775ede99052d938afdf6195c25794e",
-    upstream: None,
-    debian: Some("pool/main/p/php-parser/php-parser_5.4.0.orig.tar.xz"),
-};
+const PARSER: Package = Package { patches: Patches::Security, ..Package::named("php-parser") };
 
 /// The generator downloads a parser unless this is beside it.
 const PARSER_FOLDER: &str = "PHP-Parser-5.0.0";
@@ -24,7 +19,7 @@ const PARSER_FOLDER: &str = "PHP-Parser-5.0.0";
 /// Returns the folder of the header.
 pub fn generate(cache: &Cache) -> Result<PathBuf> {
     let files = [patched_source(cache)?.join("build/gen_stub.php"), crate::checkout().join("stubs/oxphp.stub.php")];
-    let inputs = files.iter().try_fold(Inputs::new().text(PARSER.sha256), |inputs, file| inputs.file(file))?;
+    let inputs = files.iter().try_fold(Inputs::new().text(PARSER.fingerprint()), |inputs, file| inputs.file(file))?;
     cache.step("signatures", &inputs, |folder| {
         PARSER.unpack(cache, &folder.join(PARSER_FOLDER))?;
         let copies = ["gen_stub.php", "oxphp.stub.php"].map(|name| folder.join(name));

@@ -2,7 +2,7 @@
 
 use crate::cache::{Cache, Inputs, files_below};
 use crate::command::run;
-use crate::source::Source;
+use crate::debian::Package;
 use anyhow::{Context, Result};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -14,12 +14,7 @@ pub const SDK_VARIABLE: &str = "WASI_SDK_PATH";
 pub const DWARF_VARIABLE: &str = "KRAAL_DWARF";
 
 /// From Debian 13: the one in Debian 12 has no `setjmp`.
-const WASI_LIBC: Source = Source {
-    file: "wasi-libc_20241209.deb",
-    sha256: "b7716260051d289248b7667f81fa2792c125d888ff51da3fa09c6272cc0bd11d",
-    upstream: None,
-    debian: Some("pool/main/w/wasi-libc/wasi-libc_0.0~git20241209.574b88d-2_all.deb"),
-};
+const WASI_LIBC: Package = Package::named("wasi-libc");
 
 /// Not `-mtail-call`: with it, clang 22 puts a struct that is passed by value in a frame that it frees before the call.
 /// mysqlnd then connects with garbage for a user name. Nor `-mwide-arithmetic`, with which 1024 × 2⁶⁰ is 0.
@@ -63,7 +58,7 @@ pub struct Toolchain {
 impl Toolchain {
     /// Takes wasi-sdk if `$WASI_SDK_PATH` names one, and otherwise clang 22 with Debian's wasi-libc.
     pub fn find(cache: &Cache) -> Result<Self> {
-        for name in ["bzip2", "cmake", "curl", "make", "patch", "perl", "php", "tar", "xz"] {
+        for name in ["bzip2", "c++", "cmake", "curl", "genrb", "icupkg", "make", "patch", "perl", "php", "tar", "xz"] {
             tool(name)?;
         }
         let (clang, archiver, ranlib, sysroot) = match env::var_os(SDK_VARIABLE).map(PathBuf::from) {
@@ -145,8 +140,9 @@ fn tool(name: &str) -> Result<PathBuf> {
 }
 
 fn debian_sysroot(cache: &Cache) -> Result<PathBuf> {
-    let folder = cache.step("wasi-libc", &Inputs::new().text(WASI_LIBC.sha256), |folder| {
-        run(Command::new(tool("dpkg-deb")?).arg("--extract").arg(WASI_LIBC.fetch(cache)?).arg(folder)).map(drop)
+    let package = WASI_LIBC.file(".deb").context("sources.txt lacks wasi-libc")?;
+    let folder = cache.step("wasi-libc", &Inputs::new().text(package.sha256), |folder| {
+        run(Command::new(tool("dpkg-deb")?).arg("--extract").arg(package.fetch(cache)?).arg(folder)).map(drop)
     })?;
     Ok(folder.join("usr"))
 }

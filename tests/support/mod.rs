@@ -22,7 +22,7 @@ pub const KRAAL: &str = env!("CARGO_BIN_EXE_kraal");
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn checkout() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().to_owned()
+    PathBuf::from(env!("CARGO_MANIFEST_DIR"))
 }
 
 /// A path in Debian 13's packages.

@@ -12,6 +12,7 @@ mod sizing;
 mod wall;
 
 use crate::config;
+use crate::runtime::EmbeddedGuest;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use std::ffi::OsString;
@@ -19,12 +20,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use tokio::signal::unix::{SignalKind, signal};
 
-const LONG_VERSION: &str =
-    concat!(env!("CARGO_PKG_VERSION"), "\nPHP ", env!("PHP_VERSION"), "\nWasmtime ", env!("WASMTIME_VERSION"));
-
 /// A PHP application server that runs each site in its own WebAssembly sandbox.
 #[derive(Parser)]
-#[command(version, long_version = LONG_VERSION, disable_version_flag = true)]
+#[command(name = "kraal", version, long_version = EmbeddedGuest::get().versions, disable_version_flag = true)]
 #[command(after_help = "With no command, `serve` is meant. Any other first word is a script to `run`.")]
 struct Arguments {
     #[command(subcommand)]

@@ -11,49 +11,72 @@ use rustix::mm::{MprotectFlags, mprotect};
 use std::fs::{self, File};
 use std::io::Read;
 use std::ptr::NonNull;
+use std::sync::OnceLock;
 use wasmtime::component::Component;
 use wasmtime::error::Context;
 use wasmtime::{CustomCodeMemory, Engine, Result};
 
-/// The largest page size in use.
-#[repr(C, align(65536))]
-struct PageAligned<T: ?Sized>(T);
+/// What the `kraal` program has embedded. It hands this over as it starts, so that this crate builds without PHP.
+pub struct EmbeddedGuest {
+    /// The component as machine code. It starts at a page boundary, and so does `blank_image`.
+    pub code: &'static [u8],
+    pub blank_image: &'static [u8],
+    /// How much of the blank image's start is the same in every image.
+    pub constant_bytes: usize,
+    /// A hash of the guest. An image of another would run without complaint, and wrongly.
+    pub build: &'static str,
+    /// The component and then the command line's module, compressed with the blank image as the dictionary.
+    pub modules: &'static [u8],
+    pub component_bytes: usize,
+    /// What `kraal --version` prints.
+    pub versions: &'static str,
+}
 
-static GUEST: &PageAligned<[u8]> = &PageAligned(*include_bytes!(concat!(env!("OUT_DIR"), "/guest.cwasm")));
-static BLANK_IMAGE: &PageAligned<[u8]> = &PageAligned(*include_bytes!(concat!(env!("OUT_DIR"), "/blank-image")));
+static GUEST: OnceLock<EmbeddedGuest> = OnceLock::new();
 
-/// How much of the blank image's start is the same in every image.
-pub const CONSTANT_BYTES: usize = include!(concat!(env!("OUT_DIR"), "/constant-bytes"));
+impl EmbeddedGuest {
+    /// Makes this the guest of the process.
+    ///
+    /// # Safety
+    ///
+    /// `code` is run as it is. This version of Wasmtime must have compiled it.
+    pub unsafe fn install(self) {
+        GUEST.get_or_init(|| self);
+    }
 
-/// A hash of the guest. An image of another would run without complaint, and wrongly.
-pub const BUILD: &str = env!("GUEST_BUILD");
+    pub(crate) fn get() -> &'static Self {
+        GUEST.get().expect("the program installs its guest first")
+    }
+}
 
 /// The engine must have [`InPlace`] as its code memory.
 pub fn code(engine: &Engine) -> Result<Component> {
-    // SAFETY: the build script compiled it with this version of Wasmtime, and nothing changes or frees a static.
-    unsafe { Component::deserialize_raw(engine, NonNull::from(&GUEST.0)) }
+    // SAFETY: `install` was promised that this version of Wasmtime compiled it, and nothing changes or frees a static.
+    unsafe { Component::deserialize_raw(engine, NonNull::from(EmbeddedGuest::get().code)) }
 }
 
 /// perf looks for names in a map only if the code is in no file.
 pub fn copy_of_code(engine: &Engine) -> Result<Component> {
-    // SAFETY: the build script compiled it with this version of Wasmtime.
-    unsafe { Component::deserialize(engine, &GUEST.0) }
+    // SAFETY: `install` was promised that this version of Wasmtime compiled it.
+    unsafe { Component::deserialize(engine, EmbeddedGuest::get().code) }
 }
 
 pub fn blank_image() -> Result<Image> {
+    let bytes = EmbeddedGuest::get().blank_image;
     let (maps, file) = (fs::read_to_string("/proc/self/maps")?, File::open("/proc/self/exe")?);
-    let offset = maps.lines().find_map(|line| offset_in(line, BLANK_IMAGE.0.as_ptr().addr() as u64));
+    let offset = maps.lines().find_map(|line| offset_in(line, bytes.as_ptr().addr() as u64));
     let offset = offset.context("/proc/self/maps does not show this program")?;
-    let part = Part { address: 0, file: file.into(), offset, bytes: Bytes::from_static(&BLANK_IMAGE.0) };
-    Ok(Image::new(BLANK_IMAGE.0.len(), vec![part]))
+    let part = Part { address: 0, file: file.into(), offset, bytes: Bytes::from_static(bytes) };
+    Ok(Image::new(bytes.len(), vec![part]))
 }
 
 /// Each with its name. The first two are what `KRAAL_GUEST` takes.
 pub fn exported_files() -> std::io::Result<[(&'static str, Vec<u8>); 3]> {
-    let (packed, mut component) = (include_bytes!(concat!(env!("OUT_DIR"), "/modules.zst")), Vec::new());
-    zstd::Decoder::with_ref_prefix(&packed[..], &BLANK_IMAGE.0)?.read_to_end(&mut component)?;
-    let command = component.split_off(env!("COMPONENT_BYTES").parse().map_err(std::io::Error::other)?);
-    Ok([("guest.wasm", component), ("blank-image", BLANK_IMAGE.0.to_vec()), ("php-cli.wasm", command)])
+    let guest = EmbeddedGuest::get();
+    let mut component = Vec::new();
+    zstd::Decoder::with_ref_prefix(guest.modules, guest.blank_image)?.read_to_end(&mut component)?;
+    let command = component.split_off(guest.component_bytes);
+    Ok([("guest.wasm", component), ("blank-image", guest.blank_image.to_vec()), ("php-cli.wasm", command)])
 }
 
 /// Where an address is in its file, if this line of `maps` has it.
@@ -67,7 +90,7 @@ fn offset_in(line: &str, address: u64) -> Option<u64> {
 pub struct InPlace;
 
 fn protect(start: *const u8, length: usize, flags: MprotectFlags) -> Result<()> {
-    // SAFETY: Wasmtime passes whole pages of code that it owns or of `GUEST`, and they stay readable.
+    // SAFETY: Wasmtime passes whole pages of code that it owns or of the embedded guest, and they stay readable.
     Ok(unsafe { mprotect(start.cast_mut().cast(), length, MprotectFlags::READ | flags) }?)
 }
 

@@ -2,7 +2,7 @@
 
 use super::stacks::StackPool;
 use super::ticker::Ticker;
-use super::{Instance, Lane, Launcher, Spares, embedded, features, heap};
+use super::{EmbeddedGuest, Instance, Lane, Launcher, Spares, embedded, features, heap};
 use crate::capability::files::Namespace;
 use crate::capability::memory::{self, GUEST_STACK, HOST_STACK, Image, PAGEMAP, Part};
 use crate::capability::process::Role;
@@ -58,8 +58,8 @@ impl Runtime {
             None => (
                 if is_profiled { embedded::copy_of_code(&engine) } else { embedded::code(&engine) }?,
                 embedded::blank_image().map_err(anyhow::Error::from).context("cannot read this program's own file")?,
-                embedded::CONSTANT_BYTES,
-                embedded::BUILD.to_owned(),
+                EmbeddedGuest::get().constant_bytes,
+                EmbeddedGuest::get().build.to_owned(),
             ),
         };
         let mut linker = Linker::new(&engine);

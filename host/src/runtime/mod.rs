@@ -13,7 +13,7 @@ mod spares;
 mod stacks;
 mod ticker;
 
-pub use embedded::exported_files;
+pub use embedded::{EmbeddedGuest, exported_files};
 pub use engine::Runtime;
 pub use executor::{Executor, Lane};
 #[cfg(feature = "fuzz")]

@@ -1,6 +1,6 @@
-//! Builds the guest and compiles it to machine code, which `runtime::embedded` embeds.
+//! Builds the guest and compiles it to machine code, which `lib.rs` embeds.
 
-#[path = "src/runtime/features.rs"]
+#[path = "../host/src/runtime/features.rs"]
 mod features;
 
 use anyhow::{Context, Result};
@@ -39,8 +39,8 @@ fn main() -> Result<()> {
     let modules = Inputs::new().file(&guest.component)?.file(&guest.command)?;
     let packed = cache.step("exported", &modules, |folder| pack(&guest, &folder.join("modules.zst")))?;
     fs::copy(packed.join("modules.zst"), out.join("modules.zst"))?;
-    println!("cargo::rustc-env=COMPONENT_BYTES={}", guest.component.metadata()?.len());
-    println!("cargo::rustc-env=PHP_VERSION={}", php_wasm_build::PHP_VERSION);
+    fs::write(out.join("component-bytes"), guest.component.metadata()?.len().to_string())?;
+    println!("cargo::rustc-env=PHP_VERSION={}", php_wasm_build::php_version()?);
     println!("cargo::rustc-env=WASMTIME_VERSION={}", wasmtime_version()?);
     println!("cargo::rustc-env=GUEST_BUILD={}", code.file(&guest.blank_image)?.hash());
     Ok(())
