@@ -2,7 +2,7 @@
 
 use super::Grants;
 use super::descriptors::Descriptors;
-use super::files::Namespace;
+use super::files::{Namespace, TemporaryFiles};
 use super::job_output::JobOutput;
 use super::memory::{Image, Memory};
 use super::meter::Meter;
@@ -28,6 +28,7 @@ pub struct State {
     pub descriptors: Descriptors,
     pub holdings: Holdings,
     pub(super) resolved: Resolved,
+    pub(super) temporary_files: TemporaryFiles,
     pub(super) launcher: Box<dyn Launch>,
     /// A server's writes are logged as they come, since each may be another request's.
     pub(super) job_output: Option<JobOutput>,
@@ -61,6 +62,7 @@ impl State {
             memory: Memory::new(&grants, meter.clone(), image.clone()),
             holdings: Holdings::new(grants.space.clone(), grants.memory.clone()),
             resolved: Resolved::default(),
+            temporary_files: TemporaryFiles::default(),
             started: Instant::now(),
             grants,
             meter,
@@ -101,6 +103,7 @@ impl State {
         self.memory.rewind()?;
         self.holdings.clear();
         (self.children, self.resolved, self.process.exit_reason) = Default::default();
+        self.temporary_files = TemporaryFiles::default();
         self.memory.image().clone().descriptors.iter().for_each(|kept| self.restore_descriptors(kept));
         Ok(())
     }

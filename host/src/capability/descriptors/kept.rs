@@ -26,7 +26,7 @@ impl Descriptors {
                 Descriptor::File(file) => file.reopening().map(KeptDescriptor::File),
                 Descriptor::Socket(socket) => Err(socket.describe()),
                 Descriptor::Directory(_) => Err("a folder that is being read".to_owned()),
-                Descriptor::Standard(_) | Descriptor::Closed => Ok(KeptDescriptor::Closed),
+                Descriptor::Standard(_) | Descriptor::Closed | Descriptor::Lost => Ok(KeptDescriptor::Closed),
             };
             kept.map_err(|what| lost.push(what)).unwrap_or(KeptDescriptor::Closed)
         };

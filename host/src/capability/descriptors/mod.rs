@@ -34,6 +34,9 @@ pub enum Descriptor {
     Log(Level),
     /// What was open when the image was made, and cannot be had again.
     Closed,
+    /// A file that was open when the image was made, and cannot be opened again. Each use fails, since to read as empty
+    /// would be a wrong result.
+    Lost,
 }
 
 impl Descriptor {
@@ -45,6 +48,7 @@ impl Descriptor {
             Self::Directory(_) => Err(Error::IsDirectory),
             Self::Log(_) => Err(Error::NotSeekable),
             Self::Closed => Err(Error::BrokenPipe),
+            Self::Lost => Err(Error::Io),
         }
     }
 }

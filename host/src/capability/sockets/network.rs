@@ -77,10 +77,14 @@ fn error_of(error: NetError) -> Error {
 }
 
 /// The answers that one instance was given, the latest last. A rule for a name allows these addresses.
-#[derive(Default)]
+#[derive(Clone, Default, serde::Deserialize, serde::Serialize)]
 pub struct Resolved(VecDeque<(IpAddr, String)>);
 
 impl Resolved {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(super) fn remember(&mut self, ip: IpAddr, name: &str) {
         self.0.retain(|answer| (answer.0, answer.1.as_str()) != (ip, name));
         if self.0.len() == MAX_REMEMBERED {
