@@ -23,6 +23,11 @@ int descriptor_add(uint32_t number, struct descriptor descriptor) {
     return (int)number;
 }
 
+void descriptor_note_lock(int number, bool is_locked) {
+    if (!descriptors[number].is_locked) descriptors[number].locker = current_task->id;
+    descriptors[number].is_locked = is_locked;
+}
+
 bool descriptor_is_free(int number) {
     struct descriptor *descriptor = descriptor_at(number);
     if (descriptor && descriptor->parked) errno = EAGAIN;

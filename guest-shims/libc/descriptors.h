@@ -16,6 +16,9 @@ struct descriptor {
     uint8_t socket_type;
     // Connected, and neither TLS nor Unix: waiting to read from it is WAIT_STREAMS.
     bool plain_tcp;
+    // Whether `flock` has locked the file, and for which task.
+    bool is_locked;
+    uint32_t locker;
 };
 
 // NULL, with errno set, if the number is out of range.
@@ -23,6 +26,9 @@ struct descriptor *descriptor_at(int number);
 
 // Notes a new descriptor, and returns its number.
 int descriptor_add(uint32_t number, struct descriptor descriptor);
+
+// Call it when `flock` has succeeded.
+void descriptor_note_lock(int number, bool is_locked);
 
 // Whether the current task may use the descriptor. It may not while another is parked on it: that fails as a socket
 // with a timeout does, with EAGAIN.
