@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use tokio::sync::{Notify, Semaphore};
 
 /// How many threads of the blocking pool one tenant may keep waiting on the disk.
@@ -93,6 +94,8 @@ pub struct Grants {
     pub buffers: Arc<Quota>,
     /// The part of the disk that they may take.
     pub(super) spooled: Arc<Quota>,
+    /// The part of `spooled` that responses may take, so that slow clients leave room for uploads.
+    pub(super) spooled_responses: Arc<Quota>,
     pub(super) stopping: Arc<Stopping>,
     pub(super) fibers: Arc<Quota>,
     pub(super) connections: Arc<Quota>,
@@ -104,38 +107,54 @@ pub struct Grants {
     pub calls: Queue,
     /// Whether an instance has found that it cannot start from the base image.
     pub needs_blank_image: AtomicBool,
-    pub(super) scripts: Mutex<Journal>,
+    pub(super) scripts: Arc<Mutex<Journal>>,
     pub compiled: Mutex<Compiled>,
-    pub(super) mail_sent: Mutex<Sent>,
+    pub(super) mail_sent: Arc<Mutex<Sent>>,
 }
 
 impl Grants {
     pub fn new(config: config::Tenant, commons: &Commons) -> Arc<Self> {
+        Self::succeeding(None, config, commons)
+    }
+
+    /// For a tenant that replaces `previous`. What that generation still holds counts against this one's limits too.
+    pub fn succeeding(previous: Option<&Self>, config: config::Tenant, commons: &Commons) -> Arc<Self> {
         let limits = &config.limits;
-        let log = Arc::new(TenantLog::new(&config.name, limits.log_rate));
-        let memory = Quota::new("limits.memory", limits.memory).drawing_on(&commons.memory);
-        let memory = Arc::new(memory.alerting(&commons.pressure));
-        let (stacks, descriptors) = (Quota::tenants_part(&commons.stacks), Quota::tenants_part(&commons.descriptors));
+        let log = match previous.filter(|old| old.config.limits.log_rate == limits.log_rate) {
+            Some(old) => old.log.clone(),
+            None => Arc::new(TenantLog::new(&config.name, limits.log_rate)),
+        };
+        let disk = match previous.filter(|old| old.can_share_disk_with(limits)) {
+            Some(old) => old.disk.clone(),
+            None => Arc::new(Disk::new(limits, log.clone())),
+        };
+        let continued = |quota: Quota, old: fn(&Self) -> &Arc<Quota>| Arc::new(quota.continuing(previous.map(old)));
+        let memory = Quota::new("limits.memory", limits.memory).drawing_on(&commons.memory).alerting(&commons.pressure);
+        let memory = continued(memory, |old| &old.memory);
+        let buffers = Quota::new("limits.memory", Some(limits.memory.map_or(MAX_BUFFER_BYTES, |all| all / 4)));
+        let stacks = Quota::continued_part(&commons.stacks, previous.map(|old| &old.stacks));
+        let descriptors = Quota::continued_part(&commons.descriptors, previous.map(|old| &old.descriptors));
+        let spooled = continued(Quota::new(config.spool_setting(), Some(config.spool_limit())), |old| &old.spooled);
+        let spooled_responses = Quota::new(config.spool_setting(), Some(config.spool_limit() / 2)).within(&spooled);
+        let connections = Quota::new("limits.connections", limits.connections).within(&descriptors);
+        let open_files = Quota::new("limits.open_files", limits.open_files).within(&descriptors);
         Arc::new(Self {
-            buffers: Quota::new("limits.memory", Some(limits.memory.map_or(MAX_BUFFER_BYTES, |all| all / 4)))
-                .within(&memory)
-                .into(),
-            spooled: Quota::new(config.spool_setting(), Some(config.spool_limit())).into(),
+            buffers: continued(buffers.within(&memory), |old| &old.buffers),
+            spooled_responses: continued(spooled_responses, |old| &old.spooled_responses),
             stopping: commons.stopping.clone(),
-            fibers: Quota::new("limits.fibers", limits.fibers).within(&stacks).into(),
-            connections: Quota::new("limits.connections", limits.connections).within(&descriptors).into(),
-            open_files: Quota::new("limits.open_files", limits.open_files).within(&descriptors).into(),
-            processes: Quota::new("limits.processes", limits.processes).into(),
+            fibers: continued(Quota::new("limits.fibers", limits.fibers).within(&stacks), |old| &old.fibers),
+            connections: continued(connections, |old| &old.connections),
+            open_files: continued(open_files, |old| &old.open_files),
+            processes: continued(Quota::new("limits.processes", limits.processes), |old| &old.processes),
             cache: Mutex::new(Cache::new(&memory, limits.memory)),
             space: Space::new(&config, &memory, log.clone()),
             calls: Queue::new(&config.pool),
             needs_blank_image: AtomicBool::new(false),
-            scripts: Mutex::default(),
+            scripts: Arc::default(),
             compiled: Compiled::new(memory.empty_share()).into(),
-            mail_sent: Mutex::default(),
-            instances: Quota::tenants_part(&commons.instances),
-            disk: Arc::new(Disk::new(limits, log.clone())),
-            syncs: Arc::new(Semaphore::new(SYNCS_AT_ONCE)),
+            mail_sent: previous.map(|old| old.mail_sent.clone()).unwrap_or_default(),
+            instances: Quota::continued_part(&commons.instances, previous.map(|old| &old.instances)),
+            syncs: previous.map_or_else(|| Arc::new(Semaphore::new(SYNCS_AT_ONCE)), |old| old.syncs.clone()),
             network: commons.network.clone(),
             account: log.account.clone(),
             roster: Roster::default(),
@@ -147,6 +166,49 @@ impl Grants {
             memory,
             stacks,
             descriptors,
+            disk,
+            spooled,
+        })
+    }
+
+    /// A generation that runs nothing writes nothing, so its successor is better off with a new count of the disk.
+    fn can_share_disk_with(&self, limits: &config::Limits) -> bool {
+        let own = &self.config.limits;
+        (own.disk, own.files) == (limits.disk, limits.files) && self.instances.used() + self.spooled.used() > 0
+    }
+
+    /// For a warm-up, whose APCu, shared objects and async workers are thrown away with it. The limits stay the tenant's.
+    pub fn for_warmup(&self) -> Arc<Self> {
+        Arc::new(Self {
+            cache: Mutex::new(Cache::new(&self.memory, self.config.limits.memory)),
+            space: Space::new(&self.config, &self.memory, self.log.clone()),
+            calls: Queue::new(&self.config.pool),
+            roster: Roster::default(),
+            needs_blank_image: AtomicBool::new(self.needs_blank_image.load(Relaxed)),
+            compiled: Compiled::new(self.memory.empty_share()).into(),
+            config: self.config.clone(),
+            log: self.log.clone(),
+            account: self.account.clone(),
+            post: self.post.clone(),
+            profiles: self.profiles.clone(),
+            core_dumps: self.core_dumps.clone(),
+            memory: self.memory.clone(),
+            instances: self.instances.clone(),
+            stacks: self.stacks.clone(),
+            descriptors: self.descriptors.clone(),
+            disk: self.disk.clone(),
+            network: self.network.clone(),
+            buffers: self.buffers.clone(),
+            spooled: self.spooled.clone(),
+            spooled_responses: self.spooled_responses.clone(),
+            stopping: self.stopping.clone(),
+            fibers: self.fibers.clone(),
+            connections: self.connections.clone(),
+            open_files: self.open_files.clone(),
+            processes: self.processes.clone(),
+            syncs: self.syncs.clone(),
+            scripts: self.scripts.clone(),
+            mail_sent: self.mail_sent.clone(),
         })
     }
 

@@ -17,7 +17,8 @@ pub struct Quota {
     /// The setting to raise.
     setting: &'static str,
     limit: u64,
-    used: AtomicU64,
+    /// Shared with the quotas that this one continues.
+    used: Arc<AtomicU64>,
     whole: Whole,
     /// Told when this one is tight.
     pressure: Option<Arc<Notify>>,
@@ -41,7 +42,7 @@ impl Quota {
         Self {
             setting,
             limit,
-            used: AtomicU64::new(0),
+            used: Arc::default(),
             whole: Whole::None,
             pressure: None,
             has_refused: AtomicBool::new(false),
@@ -50,7 +51,12 @@ impl Quota {
 
     /// One tenant's part of `common`, with no limit of its own.
     pub fn tenants_part(common: &Arc<Self>) -> Arc<Self> {
-        Self::new(common.setting, None::<u64>).drawing_on(common).into()
+        Self::continued_part(common, None)
+    }
+
+    /// The same, counted together with `previous`.
+    pub fn continued_part(common: &Arc<Self>, previous: Option<&Arc<Self>>) -> Arc<Self> {
+        Self::new(common.setting, None::<u64>).drawing_on(common).continuing(previous).into()
     }
 
     /// For something that may take one in so many `parts` of `own`, and at most `most`.
@@ -64,6 +70,14 @@ impl Quota {
 
     pub fn within(self, own: &Arc<Self>) -> Self {
         Self { whole: Whole::Own(own.clone()), ..self }
+    }
+
+    /// Makes this and `previous` count together, each against its own limit. Both must be part of the same whole.
+    pub fn continuing(self, previous: Option<&Arc<Self>>) -> Self {
+        match previous {
+            Some(previous) => Self { used: previous.used.clone(), ..self },
+            None => self,
+        }
     }
 
     pub fn alerting(self, pressure: &Arc<Notify>) -> Self {

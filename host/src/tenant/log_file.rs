@@ -41,7 +41,7 @@ async fn write(pool: &Pool, path: PathBuf, text: String) -> Result<()> {
     if text.is_empty() {
         return Ok(());
     }
-    let (files, lane) = (pool.folders.open()?, pool.lane.clone());
+    let (files, lane) = (pool.folders.open_async().await?, pool.lane.clone());
     pool.grants.disk.await_count(&files).await;
     let append = move || {
         let start = Instant::now();

@@ -123,7 +123,7 @@ impl Tenant {
     }
 
     pub fn is_broken(&self) -> bool {
-        self.pool.is_broken()
+        self.pool.is_broken() || self.pool.folders.are_missing()
     }
 
     pub fn is_stalled(&self) -> bool {
