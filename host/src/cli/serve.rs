@@ -4,6 +4,7 @@ use super::control::{Control, Order};
 use super::reload::Reloader;
 use super::wall::{self, Account};
 use crate::capability::Commons;
+use crate::capability::files::ReplacedFolders;
 use crate::capability::profiles::Shelf;
 use crate::capability::sockets::Network;
 use crate::capability::traces::Outbox;
@@ -24,6 +25,9 @@ use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 
 const WATCH_PERIOD: std::time::Duration = std::time::Duration::from_secs(1);
+
+/// A tenant whose disk stalls holds a few of them, and thousands of tenants can be on one disk.
+const MAX_BLOCKING_THREADS: usize = 16 << 10;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -75,6 +79,7 @@ pub fn serve(Arguments { target, account }: Arguments) -> Result<ExitCode> {
     commons.shelf = config.profiler.clone().map(Shelf::new);
     commons.core_dumps = config.server.core_dump_dir.clone().map(|folder| CoreDumps::new(folder).into());
     let mut front = Builder::new_multi_thread();
+    front.max_blocking_threads(MAX_BLOCKING_THREADS);
     let front = front.thread_name("kraal-http").worker_threads(config.server.http_threads()).enable_all().build()?;
     let served = front.block_on(async {
         let shared = Shared::start(runtime, commons, config.image_budget)?;
@@ -116,6 +121,9 @@ async fn supervise(
             _ = &mut stop => break,
             () = tokio::time::sleep(WATCH_PERIOD), if reloader.is_watching() => reloader.look_for_change(),
             _ = hang_up.recv() => drop(reloader.obey(&Order::Reload)),
+            Some(replaced) = ReplacedFolders::next() => {
+                let _ = replaced.answer.send(server.follow_folders(&replaced.grants));
+            }
             Some(Some((order, answer))) = OptionFuture::from(orders.as_mut().map(|orders| orders.recv())) => {
                 let _ = answer.send(reloader.obey(&order));
             }

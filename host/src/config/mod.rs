@@ -35,7 +35,7 @@ pub use error_pages::ErrorPages;
 pub use host_pattern::HostPattern;
 pub use jobs::{Job, Timing};
 pub use manifest::{Manifest, schema};
-pub use networks::Proxies;
+pub use networks::{ForwardingHeaders, Proxies};
 pub use outbound::{Destination, Outbound, OutboundRule};
 pub use problems::{Problems, Weight};
 pub use profiler::{Envelope, Format as ProfileFormat, Profiler};

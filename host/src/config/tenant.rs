@@ -1,6 +1,6 @@
 //! All that is said about one tenant. A reload replaces a tenant if any of this differs.
 
-use super::form::{Finite, Settings, settings};
+use super::form::{Finite, Optional, Settings, settings};
 use super::node::Origin;
 use super::values::{Cores, Count, Hooks, Mode, Seconds, Size, Switch, Time, Workers};
 use super::{ErrorPages, HostPattern, Job, Outbound, Redirect, Relay, Rewrite, SharedState, Tls, Web, deny};
@@ -134,6 +134,8 @@ pub struct Site {
     pub php_in_writable: bool,
     /// Whether to withhold the files that hold PHP and are not run, such as `config.php.bak`.
     pub hides_sources: bool,
+    /// Whether a manifest declares it. If none does, the site's own files of rules are the operator's too.
+    pub has_manifest: bool,
     /// Whether a folder that is asked for with no slash is redirected to one, so that its relative links work.
     pub adds_slashes: bool,
     /// These come before the tenant's own file of rules.
@@ -221,8 +223,8 @@ settings! {
         request_time: Finite<Time> = "30s",
         /// The same, for a response that has been flushed.
         stream_time: Finite<Time> = "1h",
-        /// The time that a request spends computing.
-        request_cpu: Finite<Time> = "10s",
+        /// The time that a request spends computing. By default only its wall time is limited.
+        request_cpu: Optional<Time> = "",
         /// Requests to PHP, queued or running.
         concurrent_requests: Finite<Count> = "256",
         /// `Fiber` objects that have started.

@@ -1,6 +1,7 @@
 //! Replaces sites and certificates while the server runs.
 
 use super::Server;
+use crate::capability::Grants;
 use crate::config::{self, Certificate, Tls};
 use crate::http::site::Site;
 use crate::http::sites::Sites;
@@ -37,6 +38,15 @@ impl Server {
         old.named(&tenant.name).inspect(|site| site.tenant.end_jobs());
         remove_image(&tenant);
         self.replace(old.with(self.site_of(tenant, &old, false)));
+    }
+
+    /// Starts a tenant anew on the folders that have replaced its own, unless it has a successor already.
+    pub fn follow_folders(self: &Arc<Self>, grants: &Arc<Grants>) -> anyhow::Result<()> {
+        if self.sites().named(&grants.config.name).is_some_and(|site| Arc::ptr_eq(&site.tenant.grants, grants)) {
+            crate::http::check_site(&grants.config)?;
+            self.restart(grants.config.clone());
+        }
+        Ok(())
     }
 
     /// A certificate that cannot be replaced stays in use.
