@@ -23,15 +23,13 @@ const COMPILE_FLAGS: [&str; 6] = [
 
 const STRIP: &str = "-Wl,--strip-debug";
 
-const LINK_FLAGS: [&str; 9] = [
+const LINK_FLAGS: [&str; 8] = [
     // Start-up code must run once, not on each call of an export: see `guest-shims/exports.c`.
     "-nostartfiles",
     "-Wl,--no-entry",
     // A new thread finds its function in the table.
     "-Wl,--export-table",
     "-Wl,--export=stack_floor",
-    // See `guest-shims/libc/sockets.c`.
-    "-Wl,--wrap=SSL_set_fd",
     "-Wl,--fatal-warnings,--error-limit=0",
     "-lsetjmp",
     "-lwasi-emulated-signal",
@@ -91,7 +89,9 @@ pub fn link(cache: &Cache, toolchain: &Toolchain, php: &Php, libraries: &[Librar
         let objects = objects.collect::<Result<Vec<_>>>()?;
         let link = |is_left_out: fn(&Path) -> bool, bindings: PathBuf, flags: &[&str], module: PathBuf| {
             let mut clang = toolchain.clang();
-            clang.args(sources.iter().zip(&objects).filter(|(path, _)| !is_left_out(path)).map(|(_, object)| object));
+            for (path, object) in sources.iter().zip(&objects).filter(|(path, _)| !is_left_out(path)) {
+                clang.arg(object).args(wrap_flags(&fs::read_to_string(shims.join(path))?));
+            }
             clang.arg(bindings).arg(&php.library).args(libraries.iter().flat_map(Library::archives));
             run(clang.args(toolchain.cpp_archives()).args(LINK_FLAGS).args(flags).arg("-o").arg(module)).map(drop)
         };
@@ -105,6 +105,12 @@ pub fn link(cache: &Cache, toolchain: &Toolchain, php: &Php, libraries: &[Librar
         )
     })?;
     Ok(linked_in(&folder))
+}
+
+/// A shim that defines `__wrap_NAME` gets the calls of `NAME` from all other files, and has it as `__real_NAME`.
+fn wrap_flags(source: &str) -> impl Iterator<Item = String> {
+    let words = source.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
+    words.filter_map(|word| word.strip_prefix("__wrap_")).map(|name| format!("-Wl,--wrap={name}"))
 }
 
 /// Links one file of C that is not PHP, in `folder`, and returns the module.
