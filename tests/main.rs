@@ -22,6 +22,7 @@ mod integers;
 mod isolation;
 mod jobs;
 mod leftovers;
+mod libraries;
 mod mail;
 mod manifest;
 mod moving_in;
