@@ -19,6 +19,23 @@ int lock_bytes(int descriptor, host_files_lock_kind_t kind, uint64_t start, uint
     return errno == EAGAIN ? SQLITE_BUSY : SQLITE_IOERR_LOCK;
 }
 
+enum whereabouts whereabouts_of(const struct file *file) {
+    struct stat opened, named;
+    if (!file->path || fstat(file->descriptor, &opened) != 0) return IN_PLACE;
+    if (stat(file->path, &named) != 0) return REMOVED;
+    return named.st_ino == opened.st_ino && named.st_dev == opened.st_dev ? IN_PLACE : REPLACED;
+}
+
+// The umask does not apply, so that whoever can use the database can use its journal. Nobody else can.
+int open_with_mode_of(const char *database, const char *path, int how) {
+    struct stat status;
+    if (stat(database, &status) != 0) return -1;
+    mode_t mask = umask(0);
+    int descriptor = open(path, how | O_NOFOLLOW, status.st_mode & 0777);
+    umask(mask);
+    return descriptor;
+}
+
 static int close_file(sqlite3_file *base) {
     return close(DESCRIPTOR(base)) == 0 ? SQLITE_OK : SQLITE_IOERR_CLOSE;
 }
@@ -58,6 +75,8 @@ static int lock_file(sqlite3_file *base, int level) {
         result = lock_bytes(descriptor, SHARED, SHARED_FIRST, SHARED_BYTES);
         lock_bytes(descriptor, UNLOCKED, PENDING_BYTE, 1);
     } else if (level == SQLITE_LOCK_RESERVED) {
+        // SQLite asks about a move only when it opens a journal on disk, which some journal modes never do.
+        if (whereabouts_of(file) == REPLACED) return SQLITE_READONLY_DBMOVED;
         result = lock_bytes(descriptor, EXCLUSIVE, RESERVED_BYTE, 1);
     } else {
         if (file->level == SQLITE_LOCK_RESERVED) {
@@ -79,15 +98,20 @@ static int unlock_file(sqlite3_file *base, int level) {
     return result ? result : lock_bytes(file->descriptor, UNLOCKED, PENDING_BYTE, 2);
 }
 
+// SQLite asks when it finds a journal, and rolls that back and deletes it unless it is in use. The journal beside a
+// database that has been replaced is the new file's.
 static int check_reserved(sqlite3_file *base, int *is_reserved) {
     bool by_another = false;
     bool is_known = HOST(host_files_is_locked(DESCRIPTOR(base), RESERVED_BYTE, &by_another, &error));
-    *is_reserved = by_another || FILE_OF(base)->level >= SQLITE_LOCK_RESERVED;
+    *is_reserved =
+        by_another || FILE_OF(base)->level >= SQLITE_LOCK_RESERVED || whereabouts_of(FILE_OF(base)) == REPLACED;
     return is_known ? SQLITE_OK : SQLITE_IOERR_CHECKRESERVEDLOCK;
 }
 
-static int control_file(sqlite3_file *, int, void *) {
-    return SQLITE_NOTFOUND;
+static int control_file(sqlite3_file *base, int question, void *answer) {
+    if (question != SQLITE_FCNTL_HAS_MOVED) return SQLITE_NOTFOUND;
+    *(int *)answer = whereabouts_of(FILE_OF(base)) != IN_PLACE;
+    return SQLITE_OK;
 }
 
 static int sector_size(sqlite3_file *) {
@@ -119,30 +143,41 @@ static const sqlite3_io_methods methods = {
 };
 
 // A new journal's name must reach the disk before the database changes, and so must its removal.
-static void sync_folder_of(const char *path) {
+// A folder that cannot be opened for reading is passed over, as in SQLite's own layer.
+static bool sync_folder_of(const char *path) {
     char folder[PATH_MAX];
     snprintf(folder, sizeof folder, "%.*s", (int)(strrchr(path, '/') - path + 1), path);
     int descriptor = open(folder, O_RDONLY);
-    if (descriptor < 0) return;
-    fsync(descriptor);
+    if (descriptor < 0) return true;
+    // Some file systems cannot sync a folder.
+    bool is_synced = fsync(descriptor) == 0 || errno == EINVAL;
     close(descriptor);
+    return is_synced;
 }
 
 static int sync_new_file(sqlite3_file *base, int flags) {
     base->pMethods = &methods;
     int result = sync_file(base, flags);
-    sync_folder_of(FILE_OF(base)->path);
+    if (result == SQLITE_OK) sync_folder_of(FILE_OF(base)->path);
     return result;
 }
 
 static sqlite3_io_methods methods_until_synced;
+
+static int open_named(const char *path, int flags, int how) {
+    bool is_journal = flags & (SQLITE_OPEN_MAIN_JOURNAL | SQLITE_OPEN_WAL);
+    if (is_journal && how & O_CREAT) return open_with_mode_of(sqlite3_filename_database(path), path, how);
+    const char *model = flags & SQLITE_OPEN_URI ? sqlite3_uri_parameter(path, "modeof") : NULL;
+    if (model) return open_with_mode_of(model, path, how);
+    return open(path, how, flags & SQLITE_OPEN_DELETEONCLOSE ? 0600 : 0644);
+}
 
 static int open_file(sqlite3_vfs *, const char *path, sqlite3_file *base, int flags, int *granted) {
     char temporary[] = P_tmpdir "/sqliteXXXXXX";
     bool writes = flags & SQLITE_OPEN_READWRITE, creates = flags & SQLITE_OPEN_CREATE;
     bool is_new_journal = creates && flags & (SQLITE_OPEN_MAIN_JOURNAL | SQLITE_OPEN_SUPER_JOURNAL | SQLITE_OPEN_WAL);
     int how = (writes ? O_RDWR : O_RDONLY) | (creates ? O_CREAT : 0) | (flags & SQLITE_OPEN_EXCLUSIVE ? O_EXCL : 0);
-    int descriptor = path ? open(path, how, 0644) : mkstemp(temporary), failure = errno;
+    int descriptor = path ? open_named(path, flags, how) : mkstemp(temporary), failure = errno;
     if (descriptor < 0 && writes && path && failure != EISDIR) {
         flags = (flags & ~(SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE)) | SQLITE_OPEN_READONLY;
         descriptor = open(path, O_RDONLY);
@@ -158,8 +193,7 @@ static int open_file(sqlite3_vfs *, const char *path, sqlite3_file *base, int fl
 
 static int remove_file(sqlite3_vfs *, const char *path, int syncs_folder) {
     if (unlink(path) != 0) return errno == ENOENT ? SQLITE_IOERR_DELETE_NOENT : SQLITE_IOERR_DELETE;
-    if (syncs_folder) sync_folder_of(path);
-    return SQLITE_OK;
+    return !syncs_folder || sync_folder_of(path) ? SQLITE_OK : SQLITE_IOERR_DIR_FSYNC;
 }
 
 static int check_access(sqlite3_vfs *, const char *path, int kind, int *result) {
@@ -170,11 +204,21 @@ static int check_access(sqlite3_vfs *, const char *path, int kind, int *result) 
     return SQLITE_OK;
 }
 
-// A database has one journal, by whatever link it is reached.
+// A database has one journal, by whatever link it is reached, even one that leads to no file yet.
 static int full_path(sqlite3_vfs *, const char *path, int capacity, char *full) {
+    enum { MAX_LINKS = 40 };
     char resolved[PATH_MAX];
-    ABSOLUTE_OR(SQLITE_CANTOPEN, absolute, realpath(path, resolved) ? resolved : path);
-    return snprintf(full, capacity, "%.*s", (int)absolute.len, absolute.ptr) < capacity ? SQLITE_OK : SQLITE_CANTOPEN;
+    ABSOLUTE_OR(SQLITE_CANTOPEN, absolute, path);
+    int length = snprintf(full, capacity, "%.*s", (int)absolute.len, absolute.ptr);
+    for (int links = 0; links < MAX_LINKS && length < capacity; links++) {
+        if (realpath(full, resolved))
+            return snprintf(full, capacity, "%s", resolved) < capacity ? SQLITE_OK : SQLITE_CANTOPEN;
+        ssize_t target_length = readlink(full, resolved, sizeof resolved);
+        if (target_length <= 0) return SQLITE_OK;
+        int kept = resolved[0] == '/' ? 0 : strrchr(full, '/') + 1 - full;
+        length = kept + snprintf(full + kept, capacity - kept, "%.*s", (int)target_length, resolved);
+    }
+    return SQLITE_CANTOPEN;
 }
 
 static bool has_seed;

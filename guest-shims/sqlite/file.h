@@ -10,6 +10,13 @@ struct file {
     struct wal_index *index;
 };
 
+// What has become of the name by which a file was opened.
+enum whereabouts { IN_PLACE, REMOVED, REPLACED };
+enum whereabouts whereabouts_of(const struct file *file);
+
+// As `open`, but a new file gets the permissions of `database`.
+int open_with_mode_of(const char *database, const char *path, int how);
+
 // Gives SQLITE_OK, SQLITE_BUSY or SQLITE_IOERR_LOCK.
 int lock_bytes(int descriptor, host_files_lock_kind_t kind, uint64_t start, uint64_t length);
 #define UNLOCKED HOST_FILES_LOCK_KIND_UNLOCKED

@@ -12,6 +12,9 @@
 enum {
     REGION_BYTES = 32 << 10,
     REGION_WORDS = REGION_BYTES / sizeof(uint32_t),
+    DISK_BLOCK_BYTES = 4096,
+    // Which of SQLite's locks a writer takes.
+    WRITE_LOCK = 0,
     // SQLite's own: its eight locks, and the byte that each connection holds while it is open.
     FIRST_LOCK = 120,
     IN_USE_BYTE = FIRST_LOCK + SQLITE_SHM_NLOCK,
@@ -78,11 +81,21 @@ static int join(int descriptor) {
 static int open_index(struct file *file) {
     struct wal_index *index = file->index = calloc(1, sizeof *index);
     if (!index) return SQLITE_NOMEM;
-    index->descriptor =
-        asprintf(&index->path, "%s-shm", file->path) < 0 ? -1 : open(index->path, O_RDWR | O_CREAT, 0644);
+    index->descriptor = asprintf(&index->path, "%s-shm", file->path) < 0
+                            ? -1
+                            : open_with_mode_of(file->path, index->path, O_RDWR | O_CREAT);
     int result = index->descriptor < 0 ? SQLITE_CANTOPEN : join(index->descriptor);
     if (result != SQLITE_OK) wal_index_unmap(&file->base, false);
     return result;
+}
+
+// A byte is written to each new block, so that a full disk shows now. With holes it would show in the barrier that
+// publishes a commit, which cannot report it.
+static bool extend(int descriptor, off_t size, off_t needed) {
+    for (off_t end = (size / DISK_BLOCK_BYTES + 1) * DISK_BLOCK_BYTES; end <= needed; end += DISK_BLOCK_BYTES) {
+        if (pwrite(descriptor, "", 1, end - 1) < 0) return false;
+    }
+    return true;
 }
 
 int wal_index_map(sqlite3_file *base, int wanted, int size, int may_extend, void volatile **memory) {
@@ -92,10 +105,12 @@ int wal_index_map(sqlite3_file *base, int wanted, int size, int may_extend, void
     if (result != SQLITE_OK) return result;
     struct wal_index *index = file->index;
     off_t needed = (wanted + 1LL) * REGION_BYTES;
-    if (wanted >= index->count && lseek(index->descriptor, 0, SEEK_END) < needed) {
+    off_t present = wanted < index->count ? needed : lseek(index->descriptor, 0, SEEK_END);
+    if (present < 0) return SQLITE_IOERR_SHMSIZE;
+    if (present < needed) {
         if (!may_extend) return SQLITE_OK;
         // Only the holder of the write lock extends it.
-        if (ftruncate(index->descriptor, needed) != 0) return SQLITE_IOERR_SHMSIZE;
+        if (!extend(index->descriptor, present, needed)) return errno == ENOSPC ? SQLITE_FULL : SQLITE_IOERR_SHMSIZE;
     }
     while (index->count <= wanted) {
         struct region **regions = realloc(index->regions, (index->count + 1) * sizeof *regions);
@@ -115,6 +130,9 @@ int wal_index_lock(sqlite3_file *base, int first, int count, int flags) {
         if (flags & SQLITE_SHM_EXCLUSIVE) exchange(index);
         return lock_bytes(index->descriptor, UNLOCKED, FIRST_LOCK + first, count);
     }
+    // What is added to the log of a database that has lost its name is lost, or is applied to the file that took it.
+    if (first == WRITE_LOCK && flags & SQLITE_SHM_EXCLUSIVE && whereabouts_of((struct file *)base) != IN_PLACE)
+        return SQLITE_READONLY_DBMOVED;
     int result =
         lock_bytes(index->descriptor, flags & SQLITE_SHM_SHARED ? SHARED : EXCLUSIVE, FIRST_LOCK + first, count);
     if (result == SQLITE_OK && (result = exchange(index)) != SQLITE_OK) {
