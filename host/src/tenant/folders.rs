@@ -2,30 +2,39 @@
 
 use crate::capability::Grants;
 use crate::capability::files::Namespace;
-use anyhow::{Context, Result};
+use crate::capability::quota::Share;
+use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
 
-/// How often to look whether they can be closed.
+/// How long they stay open with nobody using them, and how long when the server is short of descriptors.
 const LINGER: Duration = Duration::from_secs(2);
+const SHORT_LINGER: Duration = Duration::from_millis(50);
 
 pub struct Folders(Arc<Inner>);
 
 struct Inner {
     grants: Arc<Grants>,
     /// Never held during a call to the disk.
-    open: Mutex<Weak<Namespace>>,
+    open: Mutex<Option<Open>>,
     /// Held while they are being opened.
     opening: Mutex<()>,
-    are_missing: AtomicBool,
+}
+
+struct Open {
+    files: Arc<Namespace>,
+    /// A folder that has been deleted or moved away since, and whose successor is not served yet.
+    missing: Option<PathBuf>,
+    _descriptors: Share,
 }
 
 impl Folders {
     pub fn new(grants: Arc<Grants>) -> Self {
-        Self(Arc::new(Inner { grants, open: Mutex::default(), opening: Mutex::default(), are_missing: false.into() }))
+        Self(Arc::new(Inner { grants, open: Mutex::default(), opening: Mutex::default() }))
     }
 
     /// May wait for the disk.
@@ -35,41 +44,66 @@ impl Folders {
 
     /// For the threads that must not wait for the disk.
     pub async fn open_async(&self) -> Result<Arc<Namespace>> {
-        if let Some(files) = self.0.already_open() {
+        if let Some(files) = self.0.already_open()? {
             return Ok(files);
         }
         let inner = self.0.clone();
-        tokio::task::spawn_blocking(move || inner.open()).await?
+        spawn_blocking(move || inner.open()).await?
+    }
+
+    /// Gives back their descriptors now, unless someone is using them.
+    pub fn close_if_unused(&self) {
+        self.0.close_if_unused();
     }
 
     /// Whether a folder has gone while it was open, and has not come back yet.
     pub fn are_missing(&self) -> bool {
-        self.0.are_missing.load(Relaxed)
+        self.0.open.lock().as_ref().is_some_and(|open| open.missing.is_some())
     }
 }
 
 impl Inner {
-    fn already_open(&self) -> Option<Arc<Namespace>> {
-        self.open.lock().upgrade()
+    fn already_open(&self) -> Result<Option<Arc<Namespace>>> {
+        match &*self.open.lock() {
+            Some(Open { missing: Some(path), .. }) => bail!("{} has gone, and is not back in full", path.display()),
+            open => Ok(open.as_ref().map(|open| open.files.clone())),
+        }
     }
 
-    fn open(&self) -> Result<Arc<Namespace>> {
+    fn open(self: &Arc<Self>) -> Result<Arc<Namespace>> {
         let _opening = self.opening.lock();
-        if let Some(files) = self.already_open() {
+        if let Some(files) = self.already_open()? {
             return Ok(files);
         }
         let Grants { config, disk, descriptors, log, .. } = &*self.grants;
         let files = Arc::new(Namespace::open(&config.files, disk.clone())?);
         let share = descriptors.take_for(files.descriptors(), log, "to open the tenant's folders");
-        let (kept, share) = (files.clone(), share.context("the server has no descriptors left")?);
-        tokio::spawn(async move {
-            let _share = share;
-            tokio::time::sleep(LINGER).await;
-            while Arc::strong_count(&kept) > 1 {
-                tokio::time::sleep(LINGER).await;
-            }
-        });
-        *self.open.lock() = Arc::downgrade(&files);
+        let share = share.context("the server has no descriptors left")?;
+        *self.open.lock() = Some(Open { files: files.clone(), missing: None, _descriptors: share });
+        let watcher = Watcher { folders: Arc::downgrade(self), files: Arc::downgrade(&files) };
+        tokio::spawn(watcher.close_when_unused(if descriptors.is_server_tight() { SHORT_LINGER } else { LINGER }));
         Ok(files)
+    }
+
+    fn close_if_unused(&self) {
+        let closed = self.open.lock().take_if(|open| Arc::strong_count(&open.files) == 1);
+        drop(closed);
+    }
+}
+
+/// Looks after one opening of the folders. It keeps neither them nor their tenant alive.
+struct Watcher {
+    folders: Weak<Inner>,
+    files: Weak<Namespace>,
+}
+
+impl Watcher {
+    async fn close_when_unused(self, mut pause: Duration) {
+        loop {
+            sleep(pause).await;
+            let Some(folders) = self.folders.upgrade().filter(|_| self.files.strong_count() > 0) else { return };
+            folders.close_if_unused();
+            pause = LINGER;
+        }
     }
 }
