@@ -143,6 +143,11 @@ bool host_files_remove_file(bytes path, error error) {
     return succeeds(__wasi_path_unlink_file(AT(path)), error);
 }
 
+// Nothing outlives this program to do it.
+bool host_files_remove_at_exit(bytes, error error) {
+    return succeeds(ENOTSUP, error);
+}
+
 bool host_files_rename(bytes old, bytes new, error error) {
     FIND(old);
     FIND(new);

@@ -25,6 +25,7 @@ pub use temporary::TemporaryFiles;
 
 use super::descriptors::{Descriptor, count, read_buffer, transferable};
 use super::quota::Share;
+use super::sources::Look;
 use super::tasks::wait;
 use super::wit::Error;
 use super::wit::files::{self, LockKind, Metadata, OpenFlags, Origin, Permissions, Space};
@@ -168,9 +169,16 @@ impl State {
     }
 
     /// Checks a path that the guest is about to look at, which an image then depends on.
-    fn note_source<'a>(&mut self, at: &'a [u8]) -> Result<&'a Path> {
+    fn path_to_look_at<'a>(&mut self, at: &'a [u8], look: Look) -> Result<&'a Path> {
         let checked = path(at)?;
-        self.recording.iter_mut().for_each(|recording| recording.note(&self.files, at));
+        self.note_look(at, look);
+        Ok(checked)
+    }
+
+    /// Checks a path that the guest is about to change.
+    fn path_to_change<'a>(&mut self, at: &'a [u8]) -> Result<&'a Path> {
+        let checked = path(at)?;
+        self.note_change(at);
         Ok(checked)
     }
 
@@ -197,17 +205,18 @@ impl files::Host for State {
         if mode & SET_ID_BITS != 0 {
             return Err(Error::NotPermitted);
         }
-        self.note_source(&at)?;
+        path(&at)?;
+        self.note_open(&at, &how);
         self.descriptors.insert(Descriptor::File(self.open_file(&at, &how)?))
     }
 
     fn stat(&mut self, at: Vec<u8>, follow: bool) -> Result<Metadata> {
-        let at = self.note_source(&at)?;
+        let at = self.path_to_look_at(&at, if follow { Look::Metadata } else { Look::Presence })?;
         Ok(self.files.metadata(at, follow)?.into())
     }
 
     fn check_access(&mut self, at: Vec<u8>, wanted: Permissions) -> Result<()> {
-        let (at, files) = (self.note_source(&at)?, &self.files);
+        let (at, files) = (self.path_to_look_at(&at, Look::Presence)?, &self.files);
         if wanted == Permissions::empty() {
             return Ok(files.metadata(at, true).map(drop)?);
         }
@@ -230,12 +239,12 @@ impl files::Host for State {
     }
 
     fn canonicalize(&mut self, at: Vec<u8>) -> Result<Vec<u8>> {
-        let at = self.note_source(&at)?;
+        let at = self.path_to_look_at(&at, Look::Presence)?;
         Ok(self.files.find("/".as_ref(), at)?.0.into_os_string().into_vec())
     }
 
     fn read_link(&mut self, at: Vec<u8>) -> Result<Vec<u8>> {
-        let (at, files) = (self.note_source(&at)?, &self.files);
+        let (at, files) = (self.path_to_look_at(&at, Look::Presence)?, &self.files);
         Ok(files.link_target(&files.resolve(at, false)?)?.into_os_string().into_vec())
     }
 
@@ -251,10 +260,10 @@ impl files::Host for State {
     }
 
     fn make_directory(&mut self, at: Vec<u8>, mode: u32) -> Result<()> {
-        let (files, at) = (&self.files, path(&at)?);
-        if files.metadata(at, false).is_ok() {
+        if self.files.metadata(path(&at)?, false).is_ok() {
             return Err(Error::Exists);
         }
+        let at = self.path_to_change(&at)?;
         let mode = mode & PERMISSION_BITS | OWNER_LISTS;
         self.change_files(|files| {
             files.change_name(at, Adds::NameAndBlock, |dir, name| {
@@ -264,29 +273,35 @@ impl files::Host for State {
     }
 
     fn remove_directory(&mut self, at: Vec<u8>) -> Result<()> {
-        Ok(self.files.change_name(path(&at)?, Adds::Nothing, |dir, name| dir.remove_dir(name))?)
+        let at = self.path_to_change(&at)?;
+        Ok(self.files.change_name(at, Adds::Nothing, |dir, name| dir.remove_dir(name))?)
     }
 
     fn remove_file(&mut self, at: Vec<u8>) -> Result<()> {
-        Ok(self.files.change_name(path(&at)?, Adds::Nothing, |dir, name| dir.remove_file(name))?)
+        let at = self.path_to_change(&at)?;
+        Ok(self.files.change_name(at, Adds::Nothing, |dir, name| dir.remove_file(name))?)
+    }
+
+    fn remove_at_exit(&mut self, _: Vec<u8>) -> Result<()> {
+        Err(Error::NotSupported)
     }
 
     fn rename(&mut self, old: Vec<u8>, new: Vec<u8>) -> Result<()> {
-        let (old, new) = (path(&old)?, path(&new)?);
+        let (old, new) = (self.path_to_change(&old)?, self.path_to_change(&new)?);
         self.change_files(|files| {
             files.change_names(old, new, Adds::Move, |from, old, to, new| from.rename(old, to, new))
         })
     }
 
     fn hard_link(&mut self, old: Vec<u8>, new: Vec<u8>) -> Result<()> {
-        let (old, new) = (path(&old)?, path(&new)?);
+        let (old, new) = (path(&old)?, self.path_to_change(&new)?);
         self.change_files(|files| {
             files.change_names(old, new, Adds::Name, |from, old, to, new| from.hard_link(old, to, new))
         })
     }
 
     fn symbolic_link(&mut self, target: Vec<u8>, link: Vec<u8>) -> Result<()> {
-        let (target, link) = (OsStr::from_bytes(&target), path(&link)?);
+        let (target, link) = (OsStr::from_bytes(&target), self.path_to_change(&link)?);
         self.change_files(|files| {
             files.change_name(link, Adds::NameAndBlock, |dir, name| dir.symlink_contents(target, name))
         })
@@ -307,11 +322,12 @@ impl files::Host for State {
 
     fn set_times(&mut self, at: Vec<u8>, accessed: i64, modified: i64) -> Result<()> {
         let (accessed, modified) = (time(accessed)?, time(modified)?);
-        Ok(self.files.change(path(&at)?, |dir, name| dir.set_symlink_times(name, accessed, modified))?)
+        let at = self.path_to_change(&at)?;
+        Ok(self.files.change(at, |dir, name| dir.set_symlink_times(name, accessed, modified))?)
     }
 
     fn open_directory(&mut self, at: Vec<u8>) -> Result<u32> {
-        let at = self.note_source(&at)?;
+        let at = self.path_to_look_at(&at, Look::Contents)?;
         let listing = Listing::open(&self.files, at, self.take_open_file()?)?;
         self.descriptors.insert(Descriptor::Directory(listing))
     }
