@@ -123,5 +123,6 @@ int flock(int number, int operation) {
         if (!slept) return -1;
         if (pause < LONGEST_PAUSE) pause *= 2;
     }
+    descriptor_note_lock(number, kind != HOST_FILES_LOCK_KIND_UNLOCKED);
     return 0;
 }
