@@ -4,7 +4,8 @@
 //! about a millisecond. So tenants share equally, however many instances each has. Timers and sockets are watched by
 //! the HTTP threads, which no guest can hold up.
 //!
-//! A poll that waits for the disk can take far longer. So there are spare threads, for the lanes that have none.
+//! A poll that waits for the disk can take far longer. So there are spare threads, for the lanes that have none,
+//! and more are started while a disk that has stalled holds them all.
 
 use crate::capability::meter::Reading;
 use crate::telemetry::{Account, Counter};
@@ -27,10 +28,16 @@ const NICENESS: i32 = 5;
 
 const SPARE_THREADS: usize = 2;
 
-#[derive(Default)]
+/// If every thread is in a poll and none has ended for this long, they are taken to be waiting for a disk.
+const STALL: Duration = Duration::from_millis(50);
+
+/// Each lane can hold only a few, so this is for thousands of tenants on one stalled disk.
+const MAX_THREADS: usize = 4096;
+
 pub struct Executor {
     lanes: Mutex<Lanes>,
     work: Condvar,
+    reactor: Handle,
 }
 
 #[derive(Default)]
@@ -46,6 +53,10 @@ struct Lanes {
     /// The threads that are in a poll, and how many of all are not spare.
     running: usize,
     cores: usize,
+    threads: usize,
+    /// How many polls have ended, and whether `Executor::relieve` is watching that number.
+    polls: u64,
+    is_watched: bool,
 }
 
 struct LaneState {
@@ -64,6 +75,12 @@ struct LaneState {
 }
 
 impl LaneState {
+    #[expect(clippy::cast_possible_truncation, reason = "a number of cores is small")]
+    fn set_cores(&mut self, cores: Option<f64>) {
+        self.max_threads = cores.map_or(usize::MAX, |cores| cores.ceil() as usize);
+        self.cores = cores.filter(|cores| cores.fract() > 0.0);
+    }
+
     fn charge(&mut self, start: Instant, time: Duration, cpu: Duration) {
         self.account.add_cpu(cpu, start + time);
         self.served += time;
@@ -119,43 +136,74 @@ impl Lanes {
 
 impl Executor {
     pub fn start(cores: usize, reactor: &Handle) -> std::io::Result<Arc<Self>> {
-        let executor = Arc::<Self>::default();
-        executor.lanes.lock().cores = cores;
+        let lanes = Mutex::new(Lanes { cores, ..Lanes::default() });
+        let executor = Arc::new(Self { lanes, work: Condvar::new(), reactor: reactor.clone() });
         for _ in 0..cores + SPARE_THREADS {
-            let (executor, reactor) = (executor.clone(), reactor.clone());
-            std::thread::Builder::new().name("kraal-php".into()).spawn(move || {
-                let _ = rustix::process::nice(NICENESS);
-                let _context = reactor.enter();
-                executor.serve();
-            })?;
+            executor.add_thread(&mut executor.lanes.lock())?;
         }
         Ok(executor)
     }
 
+    fn add_thread(self: &Arc<Self>, lanes: &mut Lanes) -> std::io::Result<()> {
+        let executor = self.clone();
+        std::thread::Builder::new().name("kraal-php".into()).spawn(move || {
+            let _ = rustix::process::nice(NICENESS);
+            let _context = executor.reactor.enter();
+            executor.serve();
+        })?;
+        lanes.threads += 1;
+        Ok(())
+    }
+
+    /// Runs for as long as every thread is in a poll. Whenever none of them moves on, it adds a few for the lanes that wait.
+    async fn relieve(self: Arc<Self>) {
+        loop {
+            let polls = self.lanes.lock().polls;
+            tokio::time::sleep(STALL).await;
+            let lanes = &mut *self.lanes.lock();
+            if lanes.running < lanes.threads {
+                lanes.is_watched = false;
+                return;
+            }
+            if lanes.polls == polls && lanes.has_work() {
+                let wanted = lanes.ready.len().clamp(1, SPARE_THREADS * lanes.cores);
+                for _ in 0..wanted.min(MAX_THREADS.saturating_sub(lanes.threads)) {
+                    if let Err(error) = self.add_thread(lanes) {
+                        tracing::warn!("all of PHP's threads are held up, and another cannot be started: {error}");
+                    }
+                }
+            }
+        }
+    }
+
     pub fn lane(self: &Arc<Self>, cores: Option<f64>, account: Arc<Account>) -> Arc<Lane> {
-        #[expect(clippy::cast_possible_truncation, reason = "a number of cores is small")]
-        let max_threads = cores.map_or(usize::MAX, |cores| cores.ceil() as usize);
-        let cores = cores.filter(|cores| cores.fract() > 0.0);
-        let state = LaneState {
+        let mut state = LaneState {
             waiting: VecDeque::new(),
             served: Duration::ZERO,
             running: 0,
-            max_threads,
-            cores,
+            max_threads: 0,
+            cores: None,
             paid_at: Instant::now(),
             held_since: None,
             account,
         };
+        state.set_cores(cores);
         let lanes = &mut *self.lanes.lock();
         lanes.last_id += 1;
         lanes.all.insert(lanes.last_id, state);
         Arc::new(Lane { executor: self.clone(), id: lanes.last_id })
     }
 
-    fn serve(&self) -> ! {
+    fn serve(self: &Arc<Self>) {
         let mut lanes = self.lanes.lock();
         loop {
             let Some((id, runnable)) = lanes.next() else {
+                // The threads that were added for a stall go once it is over.
+                if lanes.threads - lanes.running > lanes.cores + SPARE_THREADS {
+                    lanes.threads -= 1;
+                    self.work.notify_one();
+                    return;
+                }
                 match lanes.throttled.first() {
                     Some(&(paid_at, _)) => drop(self.work.wait_until(&mut lanes, paid_at)),
                     None => self.work.wait(&mut lanes),
@@ -165,13 +213,18 @@ impl Executor {
             if lanes.has_work() {
                 self.work.notify_one();
             }
+            let needs_watching = lanes.running == lanes.threads && !std::mem::replace(&mut lanes.is_watched, true);
             let (start, cpu) = MutexGuard::unlocked(&mut lanes, || {
+                if needs_watching {
+                    self.reactor.spawn(self.clone().relieve());
+                }
                 let (start, cpu) = (Instant::now(), Reading::recent().cpu);
                 // The panic has been printed, and has cost its task.
                 let _ = catch_unwind(AssertUnwindSafe(|| runnable.run()));
                 (start, Reading::recent().cpu.saturating_sub(cpu))
             });
             lanes.running -= 1;
+            lanes.polls += 1;
             lanes.change(id, |lane| {
                 lane.running -= 1;
                 lane.charge(start, start.elapsed(), cpu);
@@ -186,6 +239,12 @@ pub struct Lane {
 }
 
 impl Lane {
+    /// Changes the limit, for a tenant that a reload has changed.
+    pub fn set_cores(&self, cores: Option<f64>) {
+        self.executor.lanes.lock().change(self.id, |lane| lane.set_cores(cores));
+        self.executor.work.notify_one();
+    }
+
     /// Puts down to the tenant what was done for it on another thread.
     pub fn charge(&self, start: Instant) {
         let time = start.elapsed();
