@@ -47,7 +47,7 @@ void opcache_install(void) {
 static void invalidate_all(void) {
     for (uint32_t i = 0; i < ZCSG(hash).num_entries; i++) {
         zend_accel_hash_entry *entry = &ZCSG(hash).hash_entries[i];
-        if (!entry->indirect) zend_accel_invalidate(entry->key, true);
+        if (!(entry->data & ZEND_ACCEL_HASH_INDIRECT)) zend_accel_invalidate(entry->key, true);
     }
 }
 
