@@ -119,8 +119,8 @@ fn assert_flat(footprints: &[Footprint], figure: fn(&Footprint) -> usize, slack:
 #[test]
 fn well_behaved_tenants_notice_no_fault_and_nothing_grows() {
     raise_descriptor_limit();
-    let minutes = std::env::var("SOAK_MINUTES").ok().map(|minutes| minutes.parse().unwrap());
-    let (rounds, length) = minutes.map_or((3, Duration::from_secs(8)), |minutes| (minutes, Duration::from_secs(60)));
+    let (rounds, length) =
+        super::minutes().map_or((3, Duration::from_secs(8)), |minutes| (minutes, Duration::from_secs(60)));
     let mut database = Service::mariadb();
     let (server, requests, mut footprints) = (start(&database), AtomicU64::new(0), Vec::new());
     // Each has its first request, and so all that the server keeps for a tenant.

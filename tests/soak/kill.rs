@@ -37,7 +37,7 @@ fn every_commit_that_was_acknowledged_outlasts_a_kill() {
     fs::write(folder.path().join("kraal.toml"), manifest).unwrap();
 
     let mut acknowledged = vec![Vec::<String>::new(); kinds.len()];
-    let kills = if std::env::var_os("SOAK_MINUTES").is_some() { 20 } else { 3 };
+    let kills = if super::minutes().is_some() { 20 } else { 3 };
     for life in 0..=kills {
         let mut server = Server::start(folder, &["kraal.toml"], &[]);
         let answer = |name: &str, action, token: &str| ask(server.address, name, action, token, u64::MAX);

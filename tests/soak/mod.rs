@@ -2,6 +2,7 @@
 
 mod faults;
 mod kill;
+mod visitors;
 
 use crate::support::process::copy_folder;
 use crate::support::{Request, checkout};
@@ -10,6 +11,11 @@ use std::net::{SocketAddr, TcpStream};
 use tempfile::TempDir;
 
 const MODES: [&str; 3] = ["classic", "worker", "snapshot"];
+
+/// How long the long form is to last, if that is wanted.
+fn minutes() -> Option<u32> {
+    std::env::var("SOAK_MINUTES").ok().map(|minutes| minutes.parse().unwrap())
+}
 
 fn table(folder: &TempDir, name: &str, mode: &str, keys: &str) -> String {
     copy_folder(&checkout().join("tests/fixtures/soak"), &folder.path().join(name));
