@@ -1,7 +1,6 @@
 //! A certificate with its key, and where a tenant gets one.
 
 use anyhow::{Context, Result, ensure};
-use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
@@ -54,5 +53,5 @@ impl Certificate {
 fn read_pem(path: &Path) -> Result<String> {
     let metadata = path.metadata()?;
     ensure!(metadata.is_file() && metadata.len() <= MAX_FILE_BYTES, "name a file of {MAX_FILE_BYTES} bytes or less");
-    Ok(fs::read_to_string(path).context("it must be in PEM form")?.replace('\u{feff}', ""))
+    Ok(super::text_file::read(path).context("it must be in PEM form")?.replace('\u{feff}', ""))
 }

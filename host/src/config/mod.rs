@@ -1,6 +1,7 @@
 //! What the operator asked for, checked. It comes from a manifest or from environment variables.
 
 mod certificate;
+mod cgroup;
 mod container;
 pub mod deny;
 mod error_pages;
@@ -23,7 +24,9 @@ mod rewriting;
 mod server;
 mod shared_state;
 mod single;
+mod site_registry;
 mod tenant;
+mod text_file;
 mod traces;
 mod values;
 mod variables;
@@ -45,6 +48,7 @@ pub use rewriting::{Redirect, Rewrite};
 pub use server::{AccessLog, Server, TlsVersion};
 pub use shared_state::{LockDiagnostics, SharedState};
 pub use single::{for_command_line, for_folder, from_variables, internal_address};
+pub use site_registry::assign_state;
 pub use tenant::{BasicAuth, Files, Limits, Mount, Password, Pool, Site, Tenant, is_php};
 pub use traces::{Protocol as OtlpProtocol, Traces};
 pub use values::{Hooks, Mode, cpus};

@@ -39,6 +39,11 @@ impl Tenant {
         self.is_sound && !self.is_halted
     }
 
+    /// The name of its folder among the tenants' state. It differs between two sites that have had one name.
+    pub fn state_name(&self) -> &str {
+        self.files.tmp.parent().and_then(|folder| folder.file_name()?.to_str()).unwrap_or(&self.name)
+    }
+
     /// Half of the disk is left for PHP, which makes its own copy of an upload.
     pub fn spool_limit(&self) -> u64 {
         self.web.spool_max_bytes.min(self.limits.disk.map_or(u64::MAX, |disk| disk / 2))

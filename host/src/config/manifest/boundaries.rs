@@ -5,8 +5,10 @@ use super::include::Include;
 use super::trail::Trail;
 use crate::config::node::Origin;
 use crate::config::{Problems, Tenant};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
+use std::fs::DirEntry;
+use std::io;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
@@ -58,9 +60,13 @@ impl<'a, T: Copy> Tree<'a, T> {
         path.ancestors().filter_map(|above| self.0.get_key_value(above)).flat_map(Self::spread).collect()
     }
 
-    fn below(&self, path: &Path) -> Vec<(&'a Path, T)> {
+    fn entries_below(&self, path: &Path) -> impl Iterator<Item = (&&'a Path, &Vec<T>)> {
         let after = self.0.range::<Path, _>((Bound::Excluded(path), Bound::Unbounded));
-        after.take_while(|(below, _)| below.starts_with(path)).flat_map(Self::spread).collect()
+        after.take_while(move |(below, _)| below.starts_with(path))
+    }
+
+    fn below(&self, path: &Path) -> Vec<(&'a Path, T)> {
+        self.entries_below(path).flat_map(Self::spread).collect()
     }
 }
 
@@ -97,12 +103,35 @@ pub fn check(tenants: &mut [Tenant], claims: &[Claims], own: &Own, problems: &mu
     for (number, claim) in of_all(|claims| &claims.writable) {
         check.nobody_redirects(&claim.trail, (number, &claim.origin));
     }
+    // Thousands of tenants may share one folder of code.
+    let mut hidden_by_mount = HashMap::new();
     for (number, claims) in claims.iter().enumerate() {
         for (index, (mount, _)) in claims.mounts.iter().enumerate() {
             check.mount(mount, number);
-            check.hide(mount, number, index, &private);
+            let hidden = hidden_by_mount.entry(&mount.trail.end).or_insert_with_key(|path| hidden_in(path, &private));
+            check.hide(mount, number, index, &private, hidden);
         }
     }
+}
+
+/// The private paths inside a mount. A folder that holds many of them and nothing else, as one of included files or
+/// of secrets does, stands for them all, so that the list does not grow with the number of tenants.
+fn hidden_in(mount: &Path, private: &Tree<Option<usize>>) -> Vec<PathBuf> {
+    const MANY: usize = 32;
+    let mut by_folder = BTreeMap::<_, Vec<&Path>>::new();
+    for (path, _) in private.entries_below(mount) {
+        by_folder.entry(path.parent().unwrap_or(mount)).or_default().push(path);
+    }
+    let mut hidden = Vec::new();
+    for (folder, paths) in by_folder {
+        let is_private = |entry: io::Result<DirEntry>| entry.is_ok_and(|entry| private.0.contains_key(&*entry.path()));
+        if folder != mount && paths.len() >= MANY && folder.read_dir().is_ok_and(|mut all| all.all(is_private)) {
+            hidden.push(folder.to_owned());
+        } else {
+            hidden.extend(paths.into_iter().map(Path::to_owned));
+        }
+    }
+    hidden
 }
 
 struct Check<'a> {
@@ -197,7 +226,7 @@ impl Check<'_> {
     }
 
     /// `private` has the tenant of each secret.
-    fn hide(&mut self, mount: &Claim, number: usize, index: usize, private: &Tree<Option<usize>>) {
+    fn hide(&mut self, mount: &Claim, number: usize, index: usize, private: &Tree<Option<usize>>, hidden: &[PathBuf]) {
         let path = &mount.trail.end;
         let holders = private.at_or_above(path);
         if !holders.is_empty() && holders.iter().all(|(_, owner)| *owner != Some(number)) {
@@ -209,8 +238,7 @@ impl Check<'_> {
         let own = &self.tenants[number].files.mounts[index].writable;
         let is_unguarded =
             |(folder, _): &(&Path, _)| !own.iter().any(|writable| folder.starts_with(path.join(writable)));
-        if let Some(((hidden, _), (folder, _))) = private
-            .below(path)
+        if let Some((hidden, (folder, _))) = hidden
             .first()
             .zip(self.writable.below(path).into_iter().filter(|(_, writer)| writer.0 == number).find(is_unguarded))
         {
@@ -220,8 +248,6 @@ impl Check<'_> {
             );
             self.blame((number, &mount.origin), None, message);
         }
-        let hidden = &mut self.tenants[number].files.hidden;
-        hidden.extend(private.below(path).into_iter().map(|(path, _)| path.to_owned()));
-        hidden.dedup();
+        self.tenants[number].files.hidden.extend_from_slice(hidden);
     }
 }

@@ -8,6 +8,7 @@ use crate::config::form::{Key, List, Map, Optional, Scalar, Settings, Table, che
 use crate::config::jobs::{CronJob, Daemon, MAX_JOBS};
 use crate::config::node::{Node, Origin};
 use crate::config::shared_state::SharedState;
+use crate::config::site_registry::TENANTS_FOLDER;
 use crate::config::tenant::{Declared, Pool};
 use crate::config::values::{GuestPath, InsideDir, PageUrl, Switch};
 use crate::config::{
@@ -135,13 +136,13 @@ impl Builder<'_> {
             smtp: declaration.smtp.as_ref().and_then(|variable| self.relay(variable)),
             jobs: self.jobs([declaration.cron, declaration.daemons].concat()),
             outbound: self.outbound(declaration.allow_outbound),
+            ini: self.ini(declaration.ini),
             name,
             hosts: declaration.hosts,
             is_sound: true,
             is_halted: !declaration.enabled,
             pool,
             shared,
-            ini: declaration.ini.into_iter().collect(),
             limits: declaration.limits,
             declared: Declared(self.table.origin.clone()),
         }
@@ -201,7 +202,7 @@ impl Builder<'_> {
                 _ => self.problems.add(origin, "a mount needs a `host` path, and an absolute `guest` path"),
             }
         }
-        let tmp = self.state.join("tenants").join(name).join("tmp");
+        let tmp = self.state.join(TENANTS_FOLDER).join(name).join("tmp");
         let image = self.state.join(crate::config::IMAGES_FOLDER).join(name);
         Files { mounts, tmp, image, hidden: Vec::new(), working_directory: declaration.guest_dir.clone() }
     }

@@ -16,11 +16,14 @@ use std::sync::{Arc, LazyLock};
 /// With a manifest, `h2_max_concurrent_streams` cannot follow one tenant's workers.
 const H2_STREAMS: u32 = 128;
 
+/// A tenant's name, its table, and whether its file is sound.
+type TenantTable = (String, Node, bool);
+
 /// Read once, before the server shuts itself out of the files that tell.
 static DEFAULT_MEMORY: LazyLock<Option<u64>> = LazyLock::new(|| {
     let mut system = sysinfo::System::new().ok()?;
     system.refresh_memory();
-    Some(system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory) / 5 * 4)
+    Some(system.total_memory().min(config::cgroup::memory_limit().unwrap_or(u64::MAX)) / 5 * 4)
 });
 
 impl Manifest {
@@ -62,7 +65,7 @@ impl Manifest {
         Web::read(&for_all, &mut problems);
         defaults.inherit(&for_all, 1);
         declaration::read(&defaults, &mut problems);
-        let (tables, is_complete) = self.tables(&mut top, &mut problems);
+        let (tables, broken_files) = self.tables(&mut top, &mut problems);
         if tables.is_empty() && includes.is_empty() {
             problems.add(&top.origin, "there is no tenant: add a table like [tenants.shop], with `hosts` and `dir`");
         }
@@ -95,7 +98,7 @@ impl Manifest {
             reach,
             tenants,
             problems,
-            is_complete,
+            is_complete: broken_files.is_empty(),
         })
     }
 
@@ -112,14 +115,15 @@ impl Manifest {
         })
     }
 
-    /// Each tenant's table and whether its file is sound, those of the manifest first; and whether all files are.
-    fn tables(&self, top: &mut Node, problems: &mut Problems) -> (Vec<(String, Node, bool)>, bool) {
+    /// Each tenant's table and whether its file is sound, those of the manifest first; and the files that are not.
+    pub(super) fn tables(&self, top: &mut Node, problems: &mut Problems) -> (Vec<TenantTable>, Vec<Arc<Path>>) {
+        let mut broken_files = Vec::new();
         let mut files = vec![(top.take("tenants"), true)];
         for (path, text) in &self.included {
             let file: Arc<Path> =
                 path.strip_prefix(self.folder()).map_or(path.clone(), |inside| self.path.with_file_name(inside)).into();
             let origin = |number| Origin::Included(Line { file: file.clone(), number });
-            files.push(problems.watch(|problems| {
+            let (tenants, is_sound) = problems.watch(|problems| {
                 let text =
                     text.as_ref().map_err(|error| problems.add(&origin(0), format_args!("cannot read it: {error}")));
                 let mut top = Node::from_toml(text.ok()?, origin, problems);
@@ -129,11 +133,12 @@ impl Manifest {
                         .add(&node.origin, format_args!("cannot use `{key}`: write only [tenants.NAME] tables here"));
                 }
                 tenants
-            }));
+            });
+            files.push((tenants, is_sound));
+            broken_files.extend((!is_sound).then_some(file));
         }
 
-        let is_complete = files.iter().all(|(_, is_sound)| *is_sound);
-        let (mut tables, mut seen) = (Vec::<(String, Node, bool)>::new(), BTreeMap::<_, usize>::new());
+        let (mut tables, mut seen) = (Vec::<TenantTable>::new(), BTreeMap::<_, usize>::new());
         for (tenants, is_sound) in files {
             let Some(Node { value: Value::Table(tenants), .. }) = tenants else { continue };
             for (name, table) in tenants {
@@ -153,12 +158,19 @@ impl Manifest {
                 }
             }
         }
-        (tables, is_complete)
+        for (name, table) in &self.kept {
+            let kept = (name.clone(), table.clone(), true);
+            match seen.get(name) {
+                Some(index) => tables[*index] = kept,
+                None => tables.push(kept),
+            }
+        }
+        (tables, broken_files)
     }
 
     fn tenants(
         &self,
-        tables: Vec<(String, Node, bool)>,
+        tables: Vec<TenantTable>,
         defaults: &Node,
         server: &Server,
         state: &Path,

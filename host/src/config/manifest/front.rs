@@ -84,6 +84,8 @@ impl Form for Source {
 pub struct Loaded {
     certificates: HashMap<(PathBuf, PathBuf), Result<Certificate, String>>,
     error_pages: HashMap<PathBuf, Result<ErrorPages, String>>,
+    /// For each unknown name in `ini`.
+    pub(super) nearest_directives: HashMap<String, &'static str>,
 }
 
 impl Builder<'_> {

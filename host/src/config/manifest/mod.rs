@@ -3,8 +3,10 @@
 mod boundaries;
 mod declaration;
 mod draft;
+mod fallback;
 mod front;
 mod include;
+mod ini;
 mod roots;
 mod schema;
 mod trail;
@@ -16,12 +18,13 @@ use super::form::{Form, Key, List, Optional, Settings, is_table, settings};
 use super::node::{Line, Node, Origin};
 use super::tenant::MIN_MEMORY;
 use super::values::Size;
-use super::{Problems, Profiler, Server, Traces, Web, variables};
+use super::{Problems, Profiler, Server, Traces, Web, text_file, variables};
 use include::Include;
 use serde_json::{Value as Json, json};
+use std::collections::BTreeMap;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fs, io};
 use trail::Trail;
 
 settings! {
@@ -76,25 +79,27 @@ pub struct Manifest {
     absolute: PathBuf,
     text: String,
     included: Vec<(PathBuf, io::Result<String>)>,
+    /// Tenants' tables from an earlier reading, which stand in for tables that have a fault now.
+    kept: BTreeMap<String, Node>,
 }
 
 impl Manifest {
     pub fn read(path: &Path) -> Result<Self, Problems> {
         let mut problems = Problems::default();
-        let read = fs::read_to_string(path).and_then(|text| Ok((text, std::path::absolute(path)?)));
+        let read = text_file::read(path).and_then(|text| Ok((text, std::path::absolute(path)?)));
         let (text, absolute) = read.unwrap_or_else(|error| {
             let origin = Origin::Manifest(Line { file: path.into(), number: 0 });
             problems.add(&origin, format_args!("cannot read the manifest: {error}"));
             Default::default()
         });
         problems.tolerable()?;
-        let mut manifest = Self { path: path.into(), absolute, text, included: Vec::new() };
+        let mut manifest = Self { path: path.into(), absolute, text, included: Vec::new(), kept: BTreeMap::new() };
         // What is wrong with these two is told later, with all else.
         let top = manifest.top(&mut Problems::default());
         let mut files: Vec<_> = manifest.includes(&top, &mut Problems::default()).1;
         files.sort();
         files.dedup();
-        manifest.included = files.into_iter().map(|file| (file.clone(), fs::read_to_string(file))).collect();
+        manifest.included = files.into_iter().map(|file| (file.clone(), text_file::read(&file))).collect();
         Ok(manifest)
     }
 

@@ -6,7 +6,6 @@ use crate::config::node::Node;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value as Json, json};
 use std::ffi::OsString;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Linux's own limit on a variable.
@@ -69,7 +68,7 @@ fn read_secret(path: &Path) -> Result<OsString> {
         metadata.is_file() && metadata.len() <= MAX_SECRET_BYTES,
         "name a file of {MAX_SECRET_BYTES} bytes or less"
     );
-    let text = fs::read_to_string(path)?;
+    let text = crate::config::text_file::read(path)?;
     ensure!(!text.contains('\0'), "it has a zero byte: save it as UTF-8");
     Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into())
 }
