@@ -1,6 +1,6 @@
 //! Changing the tenants of a running server.
 
-use crate::support::{Server, Tenant, at_once, eventually, folder_with};
+use crate::support::{Server, Tenant, at_once, eventually, folder_with, metrics};
 use rustix::process::Signal;
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -88,17 +88,47 @@ fn what_only_a_new_process_could_do_says_restart_needed() {
 }
 
 #[test]
-fn the_tenants_of_an_included_file_that_breaks_keep_their_hosts() {
-    let tenant = "[tenants.shop]\nhosts = ['shop']\ndir = 'site'";
+fn a_serving_tenant_whose_included_file_breaks_goes_on_with_its_old_settings() {
+    let tenant = |name, value| format!("[tenants.{name}]\nhosts = ['{name}']\ndir = 'site'\nenv.V = '{value}'\n");
     let manifest = "include = ['shop.toml']\n[tenants.rest]\nhosts = ['*']\ndir = 'site'";
-    let folder = folder_with(&[("kraal.toml", manifest), ("shop.toml", tenant), ("site/index.php", "")]);
+    let folder = folder_with(&[
+        ("kraal.toml", manifest),
+        ("shop.toml", &(tenant("blog", "old") + &tenant("shop", "old"))),
+        ("site/index.php", "<?= getenv('V');"),
+    ]);
     let server = Server::start(folder, &["kraal.toml"], &[]);
-    let statuses = || ["shop", "other"].map(|host| server.request_to(host, "/").send().status);
-    server.write("shop.toml", "[tenants");
-    assert_fails(server.kraal(&["reload"]), "not all could be applied: shop.toml:1");
-    assert_eq!(statuses(), [503, 200]);
-    server.write("shop.toml", tenant);
-    assert!(server.kraal(&["reload"]).0 && statuses() == [200, 200]);
+    let values = || ["blog", "shop"].map(|host| server.request_to(host, "/").send().text());
+    let new = tenant("blog", "new") + &tenant("shop", "new");
+    for (broken, reason) in [
+        (format!("{new}wrokers = 1"), "shop.toml:9: unknown key `wrokers`"),
+        (format!("{new}document_root = 'pubilc'"), "shop.toml:5: `shop`"),
+        ("[tenants".to_owned(), "shop.toml:1"),
+    ] {
+        server.write("shop.toml", &broken);
+        let outcome = server.kraal(&["reload"]);
+        assert_eq!(values(), ["new", "old"]);
+        assert_fails(outcome.clone(), reason);
+        assert_fails(outcome, "`shop` keeps its old settings");
+    }
+    assert!(server.kraal(&["restart", "shop"]).0 && values() == ["new", "old"]);
+
+    server.edit_manifest(|old| old.replace("'*'", "'shop'"));
+    assert_fails(server.kraal(&["reload"]), "the old manifest stays in force");
+    server.write("kraal.toml", manifest);
+    server.write("shop.toml", &new);
+    assert!(server.kraal(&["reload"]).0 && values() == ["new", "new"]);
+}
+
+#[test]
+fn a_replaced_tenant_is_freed_once_its_requests_have_ended() {
+    let server = Server::with_top("server.internal_addr = 0", &[Tenant::classic()], &[]);
+    let memory = || metrics::now(&server, r#"kraal_server_usage resource="memory""#).unwrap();
+    let before = memory();
+    let stored =
+        server.evaluate("return array_map(fn ($key) => apcu_store(\"$key\", random_bytes(100_000)), range(1, 80));");
+    assert!(stored[79] == true && memory() > before + 8e6);
+    assert!(server.kraal(&["restart", "classic"]).0);
+    eventually("its cache to be freed", || (memory() < before + 4e6).then_some(()));
 }
 
 #[test]

@@ -44,12 +44,19 @@ fn at_socket<T>(state: &Path, work: impl FnOnce(String) -> io::Result<T>) -> io:
 pub struct Control(UnixListener);
 
 impl Control {
-    /// Of two servers with one state folder, as when one takes over from another, the later gets the orders.
+    /// Fails if another server answers on the socket. One that has died leaves a socket that refuses connections.
     pub fn bind(state: &Path) -> Result<Self> {
+        let unwritable = || format!("cannot write to {}: give it to this user, or set `state_dir`", state.display());
+        // Of two servers that start at once, the later must find the other's socket.
+        let folder = File::open(state).and_then(|folder| folder.lock().map(|()| folder));
+        let _lock = folder.with_context(unwritable).with_context(wall::as_user)?;
+        ensure!(
+            at_socket(state, UnixStream::connect).is_err(),
+            "another server is using the state folder {}: wait until it has stopped, or set `state_dir`",
+            state.display()
+        );
         let _ = std::fs::remove_file(state.join(SOCKET));
-        let listener = at_socket(state, UnixListener::bind)
-            .with_context(|| format!("cannot write to {}: give it to this user, or set `state_dir`", state.display()))
-            .with_context(wall::as_user)?;
+        let listener = at_socket(state, UnixListener::bind).with_context(unwritable).with_context(wall::as_user)?;
         listener.set_nonblocking(true)?;
         Ok(Self(listener))
     }

@@ -1,10 +1,11 @@
 //! Changes the tenants of a running server.
 
 use super::control::Order;
-use crate::config::{Config, Manifest, Problems, Weight};
+use crate::config::{self, Config, Manifest, Problems, Weight};
 use crate::http::{self, Changes};
 use crate::telemetry::OPERATOR_ONLY;
 use anyhow::{Context, Result, ensure};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 pub struct Reloader {
@@ -16,6 +17,14 @@ pub struct Reloader {
     /// The fingerprints of the manifest at the last look, and at the last reload that was tried.
     seen: Option<u32>,
     tried: Option<u32>,
+}
+
+/// What a reload is to apply.
+struct Reading {
+    manifest: Manifest,
+    config: Config,
+    /// The tenants that go on with their old settings.
+    kept: Vec<String>,
 }
 
 fn log(problems: &Problems) {
@@ -64,9 +73,8 @@ impl Reloader {
             tracing::info!(event = "restarted", "there is no manifest to read again, so PHP was restarted");
             return Ok(String::new());
         };
-        let read =
-            Manifest::read(old.path()).map_err(anyhow::Error::from).and_then(|new| Ok((self.config(&new)?, new)));
-        let (config, new) = read.context("the old manifest stays in force").inspect_err(|fault: &anyhow::Error| {
+        let read = self.read_again(old).context("the old manifest stays in force");
+        let Reading { manifest: new, config, kept } = read.inspect_err(|fault| {
             tracing::error!(event = "reload_failed", "{fault:#}");
         })?;
         self.manifest = Some(new);
@@ -75,6 +83,10 @@ impl Reloader {
         let Changes { added, changed, removed } = self.server.set_tenants(config.tenants, config.is_complete);
         let mut report = format!("reloaded: {added} added, {changed} changed, {removed} removed");
         tracing::info!(event = "reloaded", added, changed, removed, "{report}");
+        for tenant in kept {
+            tracing::warn!(tenant, event = "settings_kept", "its new settings have a fault, so the old ones go on");
+            report += &format!("; `{tenant}` keeps its old settings");
+        }
         let started = &self.started;
         if (&config.server, &config.traces, &config.profiler) != (&started.server, &started.traces, &started.profiler)
             || (config.memory, config.image_budget, &config.roots)
@@ -86,6 +98,40 @@ impl Reloader {
         }
         ensure!(!config.problems.has_faults(), "{report}; not all could be applied: {}", config.problems);
         Ok(report)
+    }
+
+    /// A serving tenant whose new settings cannot be served is given its old ones.
+    fn read_again(&self, old: &Manifest) -> Result<Reading> {
+        let mut manifest = Manifest::read(old.path())?;
+        let mut config = self.config(&manifest)?;
+        let mut faulty = HashSet::new();
+        for tenant in config.tenants.iter().filter(|tenant| !tenant.is_halted) {
+            if !self.server.would_replace(tenant) {
+                continue;
+            }
+            if !tenant.is_sound {
+                faulty.insert(&*tenant.name);
+            } else if let Err(fault) = http::check_site(tenant) {
+                config.problems.report(
+                    Weight::CostsTenant,
+                    &tenant.declared.0,
+                    format!("`{}`: {fault:#}", tenant.name),
+                );
+                faulty.insert(&*tenant.name);
+            }
+        }
+        let mut kept = Vec::new();
+        if !faulty.is_empty() || !config.is_complete {
+            kept = manifest.keep_tenants_of(old, &faulty);
+        }
+        if !kept.is_empty() {
+            config = Config { problems: config.problems, ..self.config(&manifest)? };
+            let served = config.tenants.iter().filter(|tenant| tenant.is_served()).map(|tenant| &tenant.name);
+            let served: HashSet<_> = served.collect();
+            kept.retain(|name| served.contains(name));
+        }
+        config::assign_state(&mut config)?;
+        Ok(Reading { manifest, config, kept })
     }
 
     fn config(&self, manifest: &Manifest) -> Result<Config> {
@@ -101,7 +147,8 @@ impl Reloader {
 
     /// Edits to the manifest since the last reload are left for the next.
     fn restart(&self, name: &str) -> Result<String> {
-        let config = self.config(self.manifest.as_ref().context("there is no manifest")?)?;
+        let mut config = self.config(self.manifest.as_ref().context("there is no manifest")?)?;
+        config::assign_state(&mut config)?;
         let tenant = config.tenants.into_iter().find(|tenant| tenant.name == name);
         let tenant = tenant.with_context(|| format!("the server has no tenant `{name}`"))?;
         ensure!(!tenant.is_halted, "`{name}` has `enabled = false`");

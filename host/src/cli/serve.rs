@@ -64,7 +64,9 @@ pub fn serve(Arguments { target, account }: Arguments) -> Result<ExitCode> {
         (config, manifest) = load().with_context(wall::as_user)?;
     }
     let control = manifest.is_some().then(|| Control::bind(&config.state)).transpose()?;
-    if manifest.is_none() {
+    if manifest.is_some() {
+        config::assign_state(&mut config).with_context(wall::as_user)?;
+    } else {
         config.tenants.iter().try_for_each(http::check_site).with_context(wall::as_user)?;
     }
     let network = Network::new(config.server.resolvers.clone(), listeners.internal_address());

@@ -2,6 +2,7 @@
 
 use crate::capability::traces::Trace;
 use crate::config::AccessLog;
+use crate::telemetry::Account;
 use crate::telemetry::shortened;
 use hyper::{Method, Request, StatusCode, Uri, header};
 use std::net::IpAddr;
@@ -55,6 +56,7 @@ impl Drop for Entry {
             tracing::info!(
                 target: "access_log",
                 tenant = self.tenant,
+                site_removed = self.tenant.as_ref().and_then(|name| Account::removal_mark_of(name, self.start)),
                 request_id = self.request_id,
                 method = shortened(self.method.as_str(), MAX_AGENT_BYTES),
                 path = shortened(self.target.path(), MAX_PATH_BYTES),

@@ -10,6 +10,7 @@ impl Server {
         let (mut sheet, sites) = (Sheet::new(self.has_manifest), self.sites());
         if let Some(name) = only {
             sites.named(name)?.tenant.report(&mut sheet);
+            self.acme.report(&mut sheet, only);
             return sheet.into_text().ok();
         }
         let is_shown = |tenant: &crate::tenant::Tenant| !self.has_manifest || tenant.is_worth_showing();
@@ -36,6 +37,7 @@ impl Server {
             self.strays.report(&mut sheet);
         }
         shown.iter().for_each(|tenant| tenant.report(&mut sheet));
+        self.acme.report(&mut sheet, None);
         sheet.into_text().ok()
     }
 }

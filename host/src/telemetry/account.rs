@@ -6,6 +6,8 @@ use super::sheet::Sheet;
 use parking_lot::Mutex;
 use prometheus::Histogram;
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
@@ -16,6 +18,8 @@ static BY_NAME: Mutex<BTreeMap<String, Weak<Account>>> = Mutex::new(BTreeMap::ne
 
 pub struct Account {
     name: String,
+    opened: Instant,
+    is_removed: AtomicBool,
     totals: Mutex<Totals>,
     timings: [OnceLock<Option<Histogram>>; Timing::ALL.len()],
     pub journal: Journal,
@@ -41,7 +45,14 @@ impl Account {
         let mut all = BY_NAME.lock();
         all.get(name).and_then(Weak::upgrade).unwrap_or_else(|| {
             let (totals, timings, journal) = Default::default();
-            let account = Arc::new(Self { name: name.to_owned(), totals, timings, journal });
+            let account = Arc::new(Self {
+                name: name.to_owned(),
+                opened: Instant::now(),
+                is_removed: false.into(),
+                totals,
+                timings,
+                journal,
+            });
             all.insert(name.to_owned(), Arc::downgrade(&account));
             account
         })
@@ -53,6 +64,23 @@ impl Account {
 
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// For a site that has been removed: the next site of this name gets an account of its own.
+    pub fn give_up_name(&self) {
+        if !self.is_removed.swap(true, Relaxed) {
+            BY_NAME.lock().remove(&self.name);
+        }
+    }
+
+    /// The value of the field `site_removed`, which keeps a line out of the journal of the next site of this name.
+    pub fn removal_mark(&self) -> Option<bool> {
+        self.is_removed.load(Relaxed).then_some(true)
+    }
+
+    /// The same, for a line about the site that had `name` at `time`.
+    pub fn removal_mark_of(name: &str, time: Instant) -> Option<bool> {
+        Self::find(name).is_none_or(|account| account.opened > time).then_some(true)
     }
 
     pub fn count(&self, counter: Counter) {

@@ -108,6 +108,7 @@ pub struct ToJournals;
 #[derive(Default)]
 struct Line {
     account: Option<Arc<Account>>,
+    is_of_removed_site: bool,
     message: String,
     fields: String,
 }
@@ -123,6 +124,10 @@ impl Visit for Line {
     fn record_debug(&mut self, field: &Field, value: &dyn Debug) {
         let _ = match field.name() {
             "message" => write!(self.message, "{value:?}"),
+            "site_removed" => {
+                self.is_of_removed_site = true;
+                Ok(())
+            }
             name => write!(self.fields, " {name}={value:?}"),
         };
     }
@@ -135,7 +140,7 @@ impl<S: Subscriber> Layer<S> for ToJournals {
         }
         let (mut line, level) = (Line::default(), *event.metadata().level());
         event.record(&mut line);
-        if let Line { account: Some(account), message, fields } = line {
+        if let Line { account: Some(account), is_of_removed_site: false, message, fields } = line {
             let time = chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Millis, true);
             account.journal.add(level, super::printable(&format!("{time} {level:5} {message}{fields}")));
         }

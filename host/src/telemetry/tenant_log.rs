@@ -9,7 +9,7 @@ use tracing::Level;
 macro_rules! tenant_log {
     ($log:expr, $level:ident, $($event:tt)+) => {
         if tracing::enabled!(tracing::Level::$level) && $log.admit_line(tracing::Level::$level) {
-            tracing::event!(tracing::Level::$level, tenant = $log.name(), request_id = $crate::telemetry::request_id(), $($event)+);
+            tracing::event!(tracing::Level::$level, tenant = $log.name(), site_removed = $log.account.removal_mark(), request_id = $crate::telemetry::request_id(), $($event)+);
         }
     };
 }
@@ -65,6 +65,7 @@ impl TenantLog {
         if self.admit(Kind::Refusal) {
             tracing::warn!(
                 tenant = self.name(),
+                site_removed = self.account.removal_mark(),
                 request_id = request_id(),
                 event = "limit_reached",
                 limit,

@@ -1,7 +1,6 @@
 //! TLS: which versions, and whose certificate.
 
 mod acme;
-mod acme_client;
 
 pub use acme::Acme;
 

@@ -1,0 +1,175 @@
+//! When one tenant's certificate is next ordered, and when the authority is next asked about it.
+
+use super::leaf::Leaf;
+use std::ops::Range;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+/// After a failure the next try waits this long, doubling up to the longest. Let's Encrypt allows five an hour.
+pub const FIRST_BACK_OFF: Duration = Duration::from_mins(2);
+const LONGEST_BACK_OFF: Duration = Duration::from_hours(6);
+
+/// An authority that says "now" again and again must not be flooded.
+const LEAST_RETRY_AFTER: Duration = Duration::from_secs(1);
+
+/// The bounds on how often renewal information is fetched, and the usual interval, as RFC 9773 suggests them.
+const INQUIRY_INTERVALS: Range<Duration> = Duration::from_mins(1)..Duration::from_hours(24);
+const USUAL_INQUIRY_INTERVAL: Duration = Duration::from_hours(6);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Step {
+    /// Fetch the certificate's renewal information.
+    Inquire,
+    Order,
+}
+
+/// The authority's window for a renewal, and the time in it that was drawn.
+struct Suggestion {
+    window: Range<SystemTime>,
+    chosen: SystemTime,
+}
+
+pub struct Plan {
+    pub tenant: String,
+    pub hosts: Vec<String>,
+    pub leaf: Option<Leaf>,
+    /// A new key and chain that could not be written yet.
+    pub unsaved: Option<String>,
+    suggestion: Option<Suggestion>,
+    next_inquiry: SystemTime,
+    /// When this process last obtained a certificate for the tenant.
+    obtained: SystemTime,
+    /// The length and the end of our own pause after a failure.
+    back_off: Option<(Duration, SystemTime)>,
+    /// The authority's `Retry-After`, which nothing cuts short.
+    not_before: SystemTime,
+}
+
+impl Plan {
+    pub fn new(tenant: String) -> Self {
+        Self {
+            tenant,
+            hosts: Vec::new(),
+            leaf: None,
+            unsaved: None,
+            suggestion: None,
+            next_inquiry: UNIX_EPOCH,
+            obtained: UNIX_EPOCH,
+            back_off: None,
+            not_before: UNIX_EPOCH,
+        }
+    }
+
+    pub fn set_leaf(&mut self, leaf: Option<Leaf>, now: SystemTime) {
+        if self.leaf != leaf {
+            self.leaf = leaf;
+            self.suggestion = None;
+            self.next_inquiry = now;
+        }
+    }
+
+    pub fn next_step(&self, now: SystemTime) -> (SystemTime, Step) {
+        let has_all_hosts = self.leaf.as_ref().is_some_and(|leaf| leaf.hosts == self.hosts);
+        let due = if has_all_hosts { self.renewal() } else { UNIX_EPOCH };
+        let order = due.max(self.back_off.map_or(UNIX_EPOCH, |(_, until)| until)).max(self.not_before);
+        // An order names the certificate that it replaces only after an inquiry, so an inquiry that is due comes first.
+        let can_inquire = self.leaf.as_ref().is_some_and(|leaf| leaf.identifier.is_some() && now < leaf.end);
+        if can_inquire && self.next_inquiry <= order.max(now) {
+            (self.next_inquiry.min(order), Step::Inquire)
+        } else {
+            (order, Step::Order)
+        }
+    }
+
+    fn renewal(&self) -> SystemTime {
+        match (&self.leaf, &self.suggestion) {
+            (None, _) => UNIX_EPOCH,
+            (Some(leaf), None) => leaf.usual_renewal(),
+            (Some(leaf), Some(suggestion)) => {
+                suggestion.chosen.max(self.obtained + FIRST_BACK_OFF).min(leaf.last_chance())
+            }
+        }
+    }
+
+    fn last_chance(&self) -> SystemTime {
+        let own = self.leaf.as_ref().map_or(UNIX_EPOCH, Leaf::last_chance);
+        self.suggestion.as_ref().map_or(own, |suggestion| own.min(suggestion.window.end)).max(self.renewal())
+    }
+
+    /// Whether to order a certificate for only these of the tenant's hosts.
+    ///
+    /// A host that the present certificate has may be failing only for a moment, so it is given up as late as is safe.
+    pub fn is_worth_ordering(&self, proven: &[String], now: SystemTime) -> bool {
+        let present = self.leaf.as_ref().map_or(&[][..], |leaf| &leaf.hosts);
+        let gains_a_host = proven.iter().any(|host| !present.contains(host));
+        let loses_a_host = present.iter().any(|host| !proven.contains(host));
+        !proven.is_empty() && (gains_a_host || now >= if loses_a_host { self.last_chance() } else { self.renewal() })
+    }
+
+    /// The certificate that an order replaces, if the authority has shown that it knows it.
+    pub fn replaced(&self) -> Option<&Leaf> {
+        self.leaf.as_ref().filter(|_| self.suggestion.is_some())
+    }
+
+    pub fn note_inquiry(&mut self, window: Option<Range<SystemTime>>, retry_after: Option<Duration>, now: SystemTime) {
+        let interval = retry_after.unwrap_or(USUAL_INQUIRY_INTERVAL);
+        self.next_inquiry = now + interval.clamp(INQUIRY_INTERVALS.start, INQUIRY_INTERVALS.end);
+        let is_new = |window: &Range<_>| self.suggestion.as_ref().is_none_or(|old| old.window != *window);
+        if let Some(window) = window.filter(is_new) {
+            let length = window.end.duration_since(window.start).unwrap_or_default();
+            self.suggestion = Some(Suggestion { chosen: window.start + length.mul_f64(rand::random()), window });
+        }
+    }
+
+    pub fn note_obtained(&mut self, leaf: Leaf, now: SystemTime) {
+        self.set_leaf(Some(leaf), now);
+        self.obtained = now;
+    }
+
+    pub fn forget_failures(&mut self) {
+        self.back_off = None;
+    }
+
+    /// Returns how long until the next try.
+    pub fn note_failure(&mut self, retry_after: Option<Duration>, now: SystemTime) -> Duration {
+        if let Some(asked) = retry_after.map(|asked| asked.max(LEAST_RETRY_AFTER)) {
+            self.not_before = now + asked;
+            return asked;
+        }
+        let pause = self.back_off.map_or(FIRST_BACK_OFF, |(pause, _)| (pause * 2).min(LONGEST_BACK_OFF));
+        // The pause must not run past the time at which the other hosts are to be renewed.
+        let milestones = [self.renewal(), self.last_chance()].into_iter().filter(|time| *time > now);
+        let wait = milestones.filter_map(|time| time.duration_since(now).ok()).fold(pause, Duration::min);
+        self.back_off = Some((pause, now + wait));
+        wait
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::property;
+    use proptest::prelude::*;
+
+    #[test]
+    fn a_failing_host_is_kept_until_the_last_chance_and_never_lets_the_others_expire() {
+        property::check((60..10_000_000u64, prop::option::of(0..20_000_000u64)), |(life, suggested)| {
+            let at = |seconds| UNIX_EPOCH + Duration::from_secs(1_800_000_000 + seconds);
+            let hosts = vec!["good".to_owned(), "gone".to_owned()];
+            let leaf = Leaf { hosts: hosts.clone(), start: at(0), end: at(life), identifier: None };
+            let mut plan = Plan::new("shop".into());
+            plan.hosts = hosts.clone();
+            plan.set_leaf(Some(leaf.clone()), at(0));
+            plan.note_inquiry(suggested.map(|start| at(start)..at(start + 3600)), None, at(0));
+            let mut now = plan.next_step(at(0)).0;
+            while !plan.is_worth_ordering(&hosts[..1], now) {
+                plan.note_failure(None, now);
+                now = plan.next_step(now).0;
+            }
+            prop_assert_eq!(
+                now,
+                suggested.map_or(leaf.last_chance(), |start| leaf.last_chance().min(at(start + 3600)))
+            );
+            Ok(())
+        });
+    }
+}

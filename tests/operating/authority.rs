@@ -1,0 +1,133 @@
+//! Pebble behind a proxy that can answer in its place, for what Pebble never does.
+
+use crate::support::mocks::Resolver;
+use crate::support::process::free_address;
+use crate::support::services::Service;
+use crate::support::tls::{ECDSA, certificate};
+use crate::support::{Server, Tenant};
+use serde_json::{Value, json};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::{
+    ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection, StreamOwned,
+};
+
+pub const NEW_ORDER: &str = "/order-plz";
+pub const RENEWAL_INFO: &str = "/renewal-info";
+
+#[derive(Clone)]
+pub struct Asked {
+    pub path: String,
+    pub body: String,
+    pub at: Instant,
+}
+
+/// Given a path and how often it has been asked for before, it may give a whole response.
+type Intercept = dyn Fn(&str, usize) -> Option<String> + Send + Sync;
+
+pub struct Authority {
+    pub address: SocketAddr,
+    asked: Arc<Mutex<Vec<Asked>>>,
+    _pebble: Service,
+}
+
+pub fn response(status: u16, headers: &str, body: &Value) -> String {
+    let body = body.to_string();
+    format!("HTTP/1.1 {status} Mocked\r\nConnection: close\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len())
+}
+
+impl Authority {
+    /// The server's one tenant has no `tls` yet. Only names that start with `known` lead to it.
+    pub fn with_server(intercept: impl Fn(&str, usize) -> Option<String> + Send + Sync + 'static) -> (Self, Server) {
+        let folder = tempfile::tempdir().unwrap();
+        let behind = free_address();
+        let listener = TcpListener::bind((behind.ip(), behind.port() - 1)).unwrap();
+        let address = listener.local_addr().unwrap();
+        certificate(folder.path(), "own", &address.ip().to_string(), ECDSA);
+        let top = format!("[server]\nhttps_addr = 0\ninternal_addr = 0\nacme_directory = 'https://{address}/dir'");
+        let trusted = folder.path().join("own.crt").display().to_string();
+        let server = Server::with_top(&top, &[Tenant::classic()], &[("SSL_CERT_FILE", &trusted)]);
+
+        let proxy = Proxy::new(folder.path(), address, behind, Box::new(intercept));
+        let asked = proxy.asked.clone();
+        let pebble = Service::pebble(folder, behind, Resolver::start(1).address, server.address.port(), 86400);
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                proxy.serve(stream);
+            }
+        });
+        (Self { address, asked, _pebble: pebble }, server)
+    }
+
+    pub fn requests(&self, prefix: &str) -> Vec<Asked> {
+        self.asked.lock().unwrap().iter().filter(|asked| asked.path.starts_with(prefix)).cloned().collect()
+    }
+}
+
+struct Proxy {
+    address: SocketAddr,
+    behind: SocketAddr,
+    as_server: Arc<ServerConfig>,
+    as_client: Arc<ClientConfig>,
+    intercept: Box<Intercept>,
+    asked: Arc<Mutex<Vec<Asked>>>,
+}
+
+impl Proxy {
+    #[expect(deprecated, reason = "the server is built with ring too, and needs no post-quantum key exchange here")]
+    fn new(folder: &Path, address: SocketAddr, behind: SocketAddr, intercept: Box<Intercept>) -> Self {
+        let own = CertificateDer::from_pem_file(folder.join("own.crt")).unwrap();
+        let key = PrivateKeyDer::from_pem_file(folder.join("own.key")).unwrap();
+        let mut roots = RootCertStore::empty();
+        roots.add(own.clone()).unwrap();
+        let as_server = ServerConfig::builder().with_no_client_auth().with_single_cert(vec![own], key).unwrap().into();
+        let as_client = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth().into();
+        Self { address, behind, as_server, as_client, intercept, asked: Arc::default() }
+    }
+
+    /// None if either side has gone.
+    fn serve(&self, stream: TcpStream) -> Option<()> {
+        let mut client = BufReader::new(StreamOwned::new(ServerConnection::new(self.as_server.clone()).ok()?, stream));
+        let head: Vec<_> = client.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+        let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+        let mut body = String::new();
+        client.by_ref().take(length.unwrap_or(0)).read_to_string(&mut body).ok()?;
+        let path = head.first()?.split(' ').nth(1)?.to_owned();
+
+        let mut asked = self.asked.lock().unwrap();
+        let before = asked.iter().filter(|asked| asked.path == path).count();
+        asked.push(Asked { path: path.clone(), body: body.clone(), at: Instant::now() });
+        drop(asked);
+        let answer = match (self.intercept)(&path, before) {
+            Some(answer) => answer.into_bytes(),
+            None if path == "/dir" => self.directory().into_bytes(),
+            None => self.forward(&format!("{}\r\nConnection: close\r\n\r\n{body}", head.join("\r\n")))?,
+        };
+        client.get_mut().write_all(&answer).ok()?;
+        client.get_mut().flush().ok()
+    }
+
+    /// Pebble's own lacks `renewalInfo`.
+    fn directory(&self) -> String {
+        let url = |path| format!("https://{}{path}", self.address);
+        let directory = json!({
+            "newNonce": url("/nonce-plz"), "newAccount": url("/sign-me-up"),
+            "newOrder": url(NEW_ORDER), "renewalInfo": url(RENEWAL_INFO),
+        });
+        response(200, "", &directory)
+    }
+
+    fn forward(&self, request: &str) -> Option<Vec<u8>> {
+        let connection = ClientConnection::new(self.as_client.clone(), self.behind.ip().into()).ok()?;
+        let mut pebble = StreamOwned::new(connection, TcpStream::connect(self.behind).ok()?);
+        pebble.write_all(request.as_bytes()).ok()?;
+        let mut answer = Vec::new();
+        pebble.read_to_end(&mut answer).ok()?;
+        Some(answer)
+    }
+}

@@ -1,0 +1,126 @@
+//! Whose the state folder is, and whose each tenant's part of it.
+
+use crate::support::mocks::Resolver;
+use crate::support::process::{Process, copy_folder, output_of};
+use crate::support::tls::{curl, handshake};
+use crate::support::{KRAAL, Server, Tenant, checkout, folder_with, own_user};
+use serde_json::json;
+use std::process::{Command, Stdio};
+
+/// Gives what `/tmp/note` held, and puts the query there.
+const NOTE: &str =
+    "<?php echo @file_get_contents('/tmp/note'); file_put_contents('/tmp/note', $_SERVER['QUERY_STRING']);
+    error_log(\"a line of $_SERVER[QUERY_STRING]\");";
+
+const OTHER: &str = "[tenants.other]\nhosts = ['other']\ndir = 'one'\n";
+
+fn manifest(hosts: &str, dir: &str) -> String {
+    format!("{OTHER}[tenants.a]\nhosts = [{hosts}]\ndir = '{dir}'")
+}
+
+fn first_site() -> Server {
+    let manifest = manifest("'first'", "one");
+    let folder = folder_with(&[("kraal.toml", &manifest), ("one/index.php", NOTE), ("two/index.php", NOTE)]);
+    let server = Server::start(folder, &["kraal.toml"], &[]);
+    assert_eq!(swap_note(&server, "first", "first"), "");
+    server
+}
+
+fn swap_note(server: &Server, host: &str, note: &str) -> String {
+    server.request_to(host, &format!("/?{note}")).send().text()
+}
+
+fn reload(server: &mut Server, manifest: &str) {
+    server.write("kraal.toml", manifest);
+    assert!(server.kraal(&["reload"]).0);
+}
+
+fn stop_and_start(server: &mut Server, manifest: &str) {
+    server.write("kraal.toml", manifest);
+    server.start_again();
+}
+
+#[test]
+fn another_site_of_the_same_name_starts_empty_and_the_first_gets_its_state_back() {
+    for apply in [reload, stop_and_start] {
+        let server = &mut first_site();
+        apply(server, OTHER);
+        apply(server, &manifest("'second'", "two"));
+        assert_eq!(swap_note(server, "second", "second"), "");
+        apply(server, &manifest("'first'", "one"));
+        assert_eq!(swap_note(server, "first", "first"), "first");
+        let (_, log) = server.kraal(&["logs", "a"]);
+        assert!(log.contains("a line of first") && !log.contains("a line of second"), "{log}");
+        apply(server, &manifest("'second'", "two"));
+        assert_eq!(swap_note(server, "second", "second"), "second");
+    }
+}
+
+#[test]
+fn a_site_keeps_its_state_when_it_gains_a_host_moves_or_is_renamed() {
+    let server = &mut first_site();
+    for (hosts, dir) in [("'new', 'first'", "one"), ("'new'", "two"), ("'renamed'", "two")] {
+        reload(server, &manifest(hosts, dir));
+        assert_eq!(swap_note(server, hosts.split('\'').nth(1).unwrap(), "first"), "first");
+    }
+}
+
+#[test]
+fn a_command_for_another_site_of_the_same_name_has_that_sites_state() {
+    let server = &mut first_site();
+    server.write("kraal.toml", &manifest("'second'", "two"));
+    let code = "echo @file_get_contents('/tmp/note'); file_put_contents('/tmp/note', 'command');";
+    let ran = server.kraal(&["run", "--user", &own_user(), "-m", "kraal.toml", "-t", "a", "-r", code]);
+    assert_eq!(ran, (true, String::new()));
+    assert_eq!(swap_note(server, "first", "first"), "first");
+    assert!(server.kraal(&["reload"]).0);
+    assert_eq!(swap_note(server, "second", "second"), "command");
+}
+
+#[test]
+fn a_second_server_on_one_state_folder_is_refused() {
+    let server = Tenant::classic().serve();
+    let mut command = Command::new(KRAAL);
+    command.args(["serve", "--user", &own_user(), "kraal.toml"]).env("LISTEN_ADDR", "127.0.0.1:0");
+    let mut second = Process::start(command.current_dir(&server.folder).stdout(Stdio::null()).stderr(Stdio::piped()));
+    assert!(!second.wait().success());
+    let complaint = std::io::read_to_string(second.0.stderr.take().unwrap()).unwrap();
+    assert!(complaint.contains("another server is using the state folder"), "{complaint}");
+    assert!(server.kraal(&["reload"]).0);
+    server.await_line("event", "reloaded");
+}
+
+/// The fixture was written by the first release. It has no images, which are caches.
+fn first_release() -> Server {
+    let folder = tempfile::tempdir().unwrap();
+    copy_folder(&checkout().join("tests/fixtures/first-release/."), folder.path());
+    // This name server never answers, so the authority is never reached.
+    let resolver = Resolver::start(usize::MAX).address.to_string();
+    Server::start(folder, &["kraal.toml"], &[("RESOLVERS", &resolver)])
+}
+
+#[test]
+fn a_manifest_and_a_state_folder_of_the_first_release_open_whole() {
+    let server = first_release();
+    let stored = server.read("state/acme/authority.test%3A14000%2Fdir/shop.pem");
+    let presented = handshake(server.listener("https_address"), "-servername shop.test").unwrap();
+    assert!(stored.contains(presented.split("CERTIFICATE-----").nth(1).unwrap()));
+
+    let mut visit = curl(server.listener("https_address"), "https://shop.test/");
+    let page = output_of(visit.args(["--insecure", "--cookie", "PHPSESSID=visitor"]));
+    let expected = |name| json!({ "session": name, "file": format!("kept by {name}"), "key": "sesame" });
+    assert_eq!(serde_json::from_str::<serde_json::Value>(&page).unwrap(), expected("shop.test"));
+    let page = server.request_to("blog.test", "/").header("Cookie", "PHPSESSID=visitor").send();
+    assert_eq!(page.json(), expected("blog.test"));
+    assert!(server.kraal(&["reload"]).0 && server.lines("level", "ERROR").is_empty());
+}
+
+#[test]
+fn the_state_of_a_tenant_that_the_first_release_removed_goes_to_no_new_site() {
+    let server = first_release();
+    server.write("tenants.d/removed.toml", "[tenants.removed]\nhosts = ['new.test']\ndir = 'site'");
+    assert!(server.kraal(&["reload"]).0);
+    let page = server.request_to("new.test", "/").header("Cookie", "PHPSESSID=visitor").send();
+    assert_eq!(page.json(), json!({ "session": null, "file": false, "key": "sesame" }));
+    assert_eq!(server.read("state/tenants/removed/tmp/kept"), "kept by removed.test");
+}
