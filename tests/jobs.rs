@@ -1,6 +1,7 @@
 //! `cron` and `daemons`.
 
-use crate::support::Tenant;
+use crate::support::{Server, Tenant, folder_with, packaged};
+use std::collections::BTreeSet;
 
 #[test]
 fn a_scheduled_job_runs_with_its_tenants_files_and_environment_and_is_logged() {
@@ -33,8 +34,7 @@ fn a_daemon_that_ends_or_passes_its_tenants_memory_is_started_again() {
 
 #[test]
 fn a_daemon_finishes_its_work_before_it_goes_and_a_disabled_tenant_has_none() {
-    let work =
-        r#"['-r', 'echo "working\n"; while (!file_exists("data/go")) usleep(9000); echo "finished\n"; sleep(100);']"#;
+    let work = r#"['-r', 'while (!connection_aborted()) { echo "working\n"; do sleep(1); while (!file_exists("data/go")); echo "finished\n"; }']"#;
     let mut server = Tenant::classic().with(&format!("daemons = [{{ count = 2, run = {work} }}]")).serve();
     server.await_lines(2, "message", "working");
     server.process.ask_to_stop();
@@ -46,4 +46,61 @@ fn a_daemon_finishes_its_work_before_it_goes_and_a_disabled_tenant_has_none() {
     let server = Tenant::classic().with(&format!("enabled = false\ndaemons = [{{ run = {work} }}]")).serve();
     std::thread::sleep(std::time::Duration::from_secs(1));
     assert!(server.lines("message", "working").is_empty());
+}
+
+#[test]
+fn a_run_that_falls_due_during_another_starts_when_that_ends() {
+    let server = Tenant::classic().with("cron = [{ schedule = '*/4 * * * * *', run = 'jobs/overrun.php' }]").serve();
+    let periods = server.await_lines(2, "message", "began at ").into_iter().map(|line| {
+        let time: f64 = line["message"].as_str().unwrap().trim_start_matches("began at ").parse().unwrap();
+        (time / 4.0).floor()
+    });
+    let periods: Vec<_> = periods.collect();
+    assert_eq!(periods[1] - periods[0], 1.0);
+}
+
+#[test]
+fn a_scheduled_job_does_not_overlap_its_successor_after_a_restart() {
+    let job = r#"['-r', 'echo flock($f = fopen("/tmp/l", "c"), LOCK_EX | LOCK_NB) ? "run: alone\n" : "run: overlap\n"; sleep(3);']"#;
+    let server = Tenant::classic().with(&format!("cron = [{{ schedule = '* * * * * *', run = {job} }}]")).serve();
+    server.await_line("message", "run: alone");
+    assert!(server.kraal(&["restart", "classic"]).0);
+    assert_eq!(server.await_lines(2, "message", "run: ")[1]["message"], "run: alone");
+}
+
+#[test]
+fn the_jobs_of_many_tenants_are_spread_over_their_period() {
+    let tenant = |name: &str, schedule: &str| {
+        let cron = format!("[{{ schedule = '{schedule}', run = ['-r', 'echo \"second \", time() % 5;'] }}]");
+        format!("[tenants.{name}]\nhosts = ['{name}']\ndir = 'site'\ncron = {cron}\n")
+    };
+    let frequent = (0..4).map(|number| tenant(&format!("frequent{number}"), "*/5 * * * * *"));
+    let rare = (0..1000).map(|number| tenant(&format!("rare{number}"), "0 0 29 2 *"));
+    let manifest: String = frequent.chain(rare).collect();
+    let server = Server::start(folder_with(&[("kraal.toml", &manifest), ("site/", "")]), &["kraal.toml"], &[]);
+    let lines = server.await_lines(4, "message", "second ");
+    let seconds: BTreeSet<_> = lines.iter().map(|line| line["message"].as_str().unwrap()).collect();
+    assert!(seconds.len() >= 2 && seconds.last() >= Some(&"second 3"), "{seconds:?}");
+}
+
+#[test]
+fn laravels_queue_worker_finishes_its_job_at_a_restart_and_takes_no_other() {
+    let libraries = format!("mounts = [{{ host = {:?}, guest = '/usr/share/php' }}]", packaged("usr/share/php"));
+    let server = Tenant::classic().with(&libraries).with("daemons = [{ run = 'jobs/laravel-queue.php' }]").serve();
+    server.await_line("message", "a job has begun");
+    assert!(server.kraal(&["restart", "classic"]).0);
+    server.give_sign();
+    server.await_line("message", "the worker has quit with 0 after finishing 1");
+    server.await_lines(2, "message", "a job has begun");
+    assert!(server.lines("event", "job_killed").is_empty());
+}
+
+#[test]
+fn a_daemon_that_does_not_heed_the_notice_is_ended_after_its_grace() {
+    let work = r#"['-r', 'echo "working\n"; while (true) sleep(1);']"#;
+    let server = Tenant::classic().with(&format!("daemons = [{{ grace = '1s', run = {work} }}]")).serve();
+    server.await_line("message", "working");
+    assert!(server.kraal(&["restart", "classic"]).0);
+    server.await_line("event", "job_killed");
+    server.await_lines(2, "message", "working");
 }

@@ -1,7 +1,8 @@
 //! `mail()`, through a tenant's relay.
 
 use crate::support::mocks::Relay;
-use crate::support::{Server, Tenant};
+use crate::support::{Server, Tenant, packaged};
+use serde_json::json;
 
 const SIMPLE: &str = "return mail('ada@a.example', 'Hello', 'text');";
 
@@ -50,4 +51,52 @@ fn a_tenant_sends_no_more_than_its_rate_and_cannot_reach_the_relay_itself() {
     server.await_line("limit", "limits.mail_rate");
     assert_eq!(relay.heard.lock().unwrap().len(), 2);
     assert_eq!(server.evaluate(&format!("return @fsockopen('tcp://{}');", relay.address)), false);
+}
+
+#[test]
+fn a_recipient_that_is_refused_or_misspelt_costs_the_others_nothing() {
+    let relay = Relay::start();
+    let server = sender(&relay, "", "");
+    for (index, wrong) in ["unknown@a.example", "two@signs@"].into_iter().enumerate() {
+        let code = format!("return mail('ada@a.example, {wrong}, bob@a.example', 'Number {index}', 'text');");
+        assert_eq!(server.evaluate(&code), true);
+        let said = relay.await_message(&format!("Subject: Number {index}"));
+        assert!(said.contains("TO:<ada@a.example>") && said.contains("TO:<bob@a.example>"), "{said}");
+        assert_eq!(server.await_line("recipient", wrong)["event"], "mail_failed");
+    }
+}
+
+#[test]
+fn mail_takes_local_names_and_the_null_sender_as_sendmail_does() {
+    let relay = Relay::start();
+    let server = sender(&relay, "", "");
+    let cases = [
+        ("root", "", "FROM:<classic@classic>\nRCPT TO:<root@classic>\n"),
+        ("root, Bob <bob@a.example>", "-fwww", "FROM:<www@classic>\nRCPT TO:<root@classic>\nRCPT TO:<bob@a.example>\n"),
+        ("\"Lovelace, Ada\" <ada@a.example>", "-f '<>'", "FROM:<>\nRCPT TO:<ada@a.example>\nDATA"),
+        ("ada@a.example", "-f<>", "FROM:<>\n"),
+    ];
+    for (index, (to, options, envelope)) in cases.into_iter().enumerate() {
+        assert_eq!(
+            server.evaluate(&format!("return mail('{to}', 'Number {index}', 'text', [], \"{options}\");")),
+            true
+        );
+        let said = relay.await_message(&format!("Subject: Number {index}"));
+        assert!(said.contains(envelope) && said.contains("\nFrom: "), "{said}");
+    }
+}
+
+#[test]
+fn symfony_mailer_delivers_through_sendmail_on_a_pipe_and_by_smtp() {
+    let libraries = format!("mounts = [{{ host = {:?}, guest = '/usr/share/php' }}]", packaged("usr/share/php"));
+    for dsn in ["native://default", "sendmail://default", "sendmail://default%3Fcommand=sendmail%2520-t"] {
+        let relay = Relay::start();
+        let server = sender(&relay, "", &libraries);
+        assert_eq!(server.get(&format!("/mail/symfony.php?dsn={dsn}")).json(), json!([true, false, true]), "{dsn}");
+        let said = relay.await_message("For ada@a.example");
+        let (envelope, message) = said.split_once("DATA\n").unwrap();
+        assert!(envelope.contains("FROM:<shop@a.example>\nRCPT TO:<ada@a.example>\nRCPT TO:<eve@a.example>"), "{said}");
+        assert!(message.ends_with("\nfirst\n..dotted\n..\nlast\n.\n") && !message.contains("eve@"), "{dsn}: {said}");
+        relay.await_message("For bob@a.example");
+    }
 }

@@ -58,25 +58,14 @@ FILE *popen(const char *line, const char *mode) {
 }
 
 static int send_message(FILE *message, char **words) {
-    enum { MAX_RECIPIENTS = 100 };
-    host_types_bytes_t sender = {0}, addresses[MAX_RECIPIENTS];
-    host_mail_list_bytes_t recipients = {addresses, 0};
-    bool to_addressees = false;
-    for (char *word; (word = *++words);) {
-        if (*word != '-') {
-            if (recipients.len == MAX_RECIPIENTS) return EX_USAGE;
-            addresses[recipients.len++] = (host_types_bytes_t){(uint8_t *)word, strnlen(word, 1024)};
-        } else if (word[1] && strchr("frFBNRV", word[1])) {
-            char *value = word[2] || !words[1] ? word + 2 : *++words;
-            if (word[1] == 'f' || word[1] == 'r') sender = *TEXT(value);
-        }
-        to_addressees |= strcmp(word, "-t") == 0;
-    }
-    if (fflush(message) != 0) return EX_IOERR;
-    host_types_bytes_t *from = sender.ptr ? &sender : NULL;
-    return WAIT(WAIT_NET, host_mail_send(fileno(message), from, &recipients, to_addressees, share, &error))
-               ? EX_OK
-               : EX_UNAVAILABLE;
+    if (fflush(message) != 0 || lseek(fileno(message), 0, SEEK_SET) != 0) return EX_IOERR;
+    host_programs_list_bytes_t list = {0};
+    if (!list_of(words + 1, &list)) return EX_USAGE;
+    host_mail_list_bytes_t arguments = {list.ptr, list.len};
+    uint8_t status;
+    bool has_run = WAIT(WAIT_NET, host_mail_send(&arguments, fileno(message), share, &status, &error));
+    free(list.ptr);
+    return has_run ? status : EX_UNAVAILABLE;
 }
 
 int pclose(FILE *stream) {

@@ -1,5 +1,6 @@
 // As much of the shell's language as it takes to run one program.
 #pragma once
+#include "host.h"
 #include <spawn.h>
 
 struct command {
@@ -21,6 +22,9 @@ void command_free(struct command *command);
 
 // Starts what `sh -c` would, and returns 0 or an error's number.
 int command_spawn(pid_t *child, const posix_spawn_file_actions_t *actions, const char *line, char *const environment[]);
+
+// Makes a list for the host, which borrows `texts`. The caller frees `list->ptr`. On failure it sets errno.
+bool list_of(char *const texts[], host_programs_list_bytes_t *list);
 
 // Whether the command's program has this file name, in any folder.
 bool command_runs(const struct command *command, const char *name);

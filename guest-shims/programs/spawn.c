@@ -1,4 +1,4 @@
-// Starting, awaiting and ending other programs. The only one that there is, is PHP.
+// Starting, awaiting and ending other programs. The only ones are PHP and sendmail.
 #include "libc/paths.h"
 #include "programs/shell.h"
 #include "sapi/sapi.h"
@@ -39,7 +39,7 @@ int posix_spawn_file_actions_addchdir(posix_spawn_file_actions_t *actions, const
     return 0;
 }
 
-static bool list_of(char *const texts[], host_programs_list_bytes_t *list) {
+bool list_of(char *const texts[], host_programs_list_bytes_t *list) {
     size_t bytes = 0;
     for (; texts && texts[list->len]; list->len++) bytes += strlen(texts[list->len]) + sizeof *list->ptr;
     errno = E2BIG;
@@ -59,7 +59,8 @@ static int refuse(void) {
 
 static int start(pid_t *child, const posix_spawn_file_actions_t *actions, char *const words[],
                  char *const environment[]) {
-    if (strcmp(words[0], PHP_BINARY_PATH) != 0 && strcmp(words[0], "php") != 0) return refuse();
+    bool is_mail = command_runs(&(struct command){.words = (char **)words}, "sendmail");
+    if (!is_mail && strcmp(words[0], PHP_BINARY_PATH) != 0 && strcmp(words[0], "php") != 0) return refuse();
     char directory[PATH_MAX];
     if (!realpath(actions->directory, directory)) return errno;
     host_programs_option_descriptor_t streams[MAX_STREAMS];
@@ -68,9 +69,14 @@ static int start(pid_t *child, const posix_spawn_file_actions_t *actions, char *
     }
     host_programs_list_option_descriptor_t stream_list = {streams, MAX_STREAMS};
     host_programs_list_bytes_t arguments = {0}, variables = {0};
-    bool has_started =
-        list_of(words + 1, &arguments) && list_of(environment, &variables) &&
-        HOST(host_programs_start(&arguments, &variables, TEXT(directory), &stream_list, (uint32_t *)child, &error));
+    bool has_started = list_of(words + 1, &arguments) && list_of(environment, &variables);
+    if (has_started && is_mail) {
+        // The bindings give each interface its own name for the same list.
+        has_started = HOST(host_mail_start((void *)&arguments, (void *)&stream_list, (uint32_t *)child, &error));
+    } else if (has_started) {
+        has_started =
+            HOST(host_programs_start(&arguments, &variables, TEXT(directory), &stream_list, (uint32_t *)child, &error));
+    }
     free(arguments.ptr);
     free(variables.ptr);
     return has_started ? 0 : errno;
@@ -110,7 +116,7 @@ int command_spawn(pid_t *child, const posix_spawn_file_actions_t *actions, const
     struct command command = {0};
     bool is_understood = command_parse(&command, line, environment);
     int result;
-    if (is_understood && command_runs(&command, "php")) {
+    if (is_understood && (command_runs(&command, "php") || command_runs(&command, "sendmail"))) {
         result = redirect(child, *actions, &command, 0);
     } else if (is_serving) {
         result = refuse();

@@ -1,9 +1,16 @@
 // `kraal run` is PHP's own command line, started with our modules.
 #include "sapi/sapi.h"
+#include "sapi/stop_notice.h"
 #include <php_main.h>
 
+static zend_result start_modules(sapi_module_struct *sapi) {
+    if (modules_start(sapi) != SUCCESS) return FAILURE;
+    stop_notice_install();
+    return SUCCESS;
+}
+
 #define main php_cli_main
-#define php_module_startup(sapi, additional_module) modules_start(sapi)
+#define php_module_startup(sapi, additional_module) start_modules(sapi)
 #include <sapi/cli/php_cli.c>
 
 // In place of the server behind `-S`.

@@ -23,7 +23,8 @@ REFUSE(host_sockets_look_up, bytes, bool, host_sockets_list_bytes_t *)
 REFUSE(host_sockets_query, bytes, uint16_t, bool, bytes)
 REFUSE(host_programs_start, host_programs_list_bytes_t *, host_programs_list_bytes_t *, bytes,
        host_programs_list_option_descriptor_t *, uint32_t *)
-REFUSE(host_mail_send, uint32_t, bytes, host_mail_list_bytes_t *, bool, bool)
+REFUSE(host_mail_send, host_mail_list_bytes_t *, uint32_t, bool, uint8_t *)
+REFUSE(host_mail_start, host_mail_list_bytes_t *, host_mail_list_option_descriptor_t *, uint32_t *)
 
 // As on Linux, a field of `getrusage()` that is not kept is zero.
 uint64_t host_process_cpu_time(void) {
@@ -38,6 +39,10 @@ uint64_t host_process_resident_bytes(void) {
 void host_tasks_set_time_limit(uint32_t) {}
 
 bool host_tasks_interruption(host_tasks_cause_t *) {
+    return false;
+}
+
+bool host_programs_is_told_to_stop(void) {
     return false;
 }
 

@@ -13,7 +13,8 @@ pub fn guest_text(data: &[u8]) {
     if let Ok(head) = http::head::parse(200, &lines) {
         assert!(!head.status().is_informational() && !head.headers().contains_key("transfer-encoding"));
     }
-    if let Ok(message) = mail::message::Message::parse(data, None, Vec::new(), true, &TENANT) {
+    let addressing = mail::sendmail::Addressing { to_addressees: true, ..Default::default() };
+    if let Ok(message) = mail::message::Message::parse(data, addressing, &TENANT) {
         assert!(message.text.windows(2).all(|pair| (pair[0] == b'\r') == (pair[1] == b'\n')));
     }
     traces::statement::operation(&traces::statement::without_literals(&String::from_utf8_lossy(data)));

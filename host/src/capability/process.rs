@@ -11,7 +11,6 @@ use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub enum Role {
@@ -33,7 +32,6 @@ pub struct Program {
     pub(super) streams: Descriptors,
     pub allowance: Allowance,
     pub(super) id: u32,
-    pub is_asleep: watch::Sender<bool>,
     /// Cancelled when a daemon is to finish its current job and exit.
     pub stop: CancellationToken,
 }
@@ -49,7 +47,6 @@ impl Program {
             streams,
             allowance,
             id: new_process_id(),
-            is_asleep: watch::Sender::default(),
             stop: CancellationToken::new(),
         }
     }

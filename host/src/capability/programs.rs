@@ -1,7 +1,8 @@
-//! The PHP programs that an instance has started: more instances of its tenant, which end when it does.
+//! The programs that an instance has started, which end when it does: more instances of its tenant, or sendmail.
 
-use super::descriptors::Descriptors;
+use super::descriptors::{Descriptor, Descriptors};
 use super::process::{Program, Role};
+use super::quota::Share;
 use super::tasks::wait;
 use super::wit::{Error, programs};
 use super::{Grants, Host, State, files::Namespace};
@@ -49,44 +50,26 @@ pub fn new_process_id() -> u32 {
     FIRST + STARTED.fetch_add(1, Relaxed) % (1 << 30)
 }
 
-impl programs::Host for State {
-    fn start(
-        &mut self,
-        arguments: Vec<Vec<u8>>,
-        environment: Vec<Vec<u8>>,
-        directory: Vec<u8>,
-        streams: Vec<Option<u32>>,
-    ) -> Result<u32, Error> {
-        let Grants { processes, memory, log, .. } = &*self.grants;
-        let bytes: usize = arguments
-            .iter()
-            .chain(&environment)
-            .chain([&directory])
-            .map(|text| text.len() + BYTES_FOR_AN_ARGUMENT)
-            .sum();
-        let shares = processes
-            .take_for(1, log, "to start PHP")
-            .and_then(|one| Some((one, memory.take_for(bytes as u64, log, "to start PHP")?)));
-        let shares = shares.ok_or(Error::Again)?;
-        let streams = streams.iter().take(MAX_STREAMS).map(|number| self.descriptors.get((*number)?).ok().cloned());
-        let allowance = self.allowance_to_pass_on();
-        let id = new_process_id();
-        let role = Role::CommandLine(Box::new(Program {
-            arguments,
-            environment: Some(environment),
-            directory: Some(OsString::from_vec(directory).into()),
-            streams: Descriptors::of(streams),
-            allowance,
-            id,
-            is_asleep: watch::Sender::default(),
-            stop: Default::default(),
-        }));
+impl State {
+    /// Charges for a child's arguments or variables.
+    pub(super) fn room_for_texts<'a>(&self, texts: impl Iterator<Item = &'a Vec<u8>>) -> Result<Share, Error> {
+        let bytes: usize = texts.map(|text| text.len() + BYTES_FOR_AN_ARGUMENT).sum();
+        self.grants.memory.take_for(bytes as u64, &self.grants.log, "to start a program").ok_or(Error::Again)
+    }
 
-        let (running, (signal, signalled), (ended, status)) = (
-            self.launcher.run(self.grants.clone(), self.files.clone(), role),
-            oneshot::channel(),
-            watch::channel(None),
-        );
+    pub(super) fn room_for_child<'a>(&self, texts: impl Iterator<Item = &'a Vec<u8>>) -> Result<[Share; 2], Error> {
+        let process = self.grants.processes.take_for(1, &self.grants.log, "to start a program").ok_or(Error::Again)?;
+        Ok([process, self.room_for_texts(texts)?])
+    }
+
+    pub(super) fn streams_for_child(&self, numbers: &[Option<u32>]) -> Vec<Option<Arc<Descriptor>>> {
+        numbers.iter().take(MAX_STREAMS).map(|number| self.descriptors.get((*number)?).ok().cloned()).collect()
+    }
+
+    /// Runs a child until `running` gives its exit status, or it gets a signal.
+    pub(super) fn add_child(&mut self, id: u32, running: BoxFuture<'static, u8>, shares: [Share; 2]) {
+        let (signal, signalled) = oneshot::channel::<u8>();
+        let (ended, status) = watch::channel(None);
         let life = async move {
             let status = tokio::select! {
                 status = running => u32::from(status) << 8,
@@ -101,7 +84,35 @@ impl programs::Host for State {
             children.extract_if(.., |_, child| child.status.borrow().is_some()).next();
         }
         children.insert(id, Child { status, signal: Some(signal) });
+    }
+}
+
+impl programs::Host for State {
+    fn start(
+        &mut self,
+        arguments: Vec<Vec<u8>>,
+        environment: Vec<Vec<u8>>,
+        directory: Vec<u8>,
+        streams: Vec<Option<u32>>,
+    ) -> Result<u32, Error> {
+        let shares = self.room_for_child(arguments.iter().chain(&environment).chain([&directory]))?;
+        let id = new_process_id();
+        let role = Role::CommandLine(Box::new(Program {
+            arguments,
+            environment: Some(environment),
+            directory: Some(OsString::from_vec(directory).into()),
+            streams: Descriptors::of(self.streams_for_child(&streams)),
+            allowance: self.allowance_to_pass_on(),
+            id,
+            stop: Default::default(),
+        }));
+        let running = self.launcher.run(self.grants.clone(), self.files.clone(), role);
+        self.add_child(id, running, shares);
         Ok(id)
+    }
+
+    fn is_told_to_stop(&mut self) -> bool {
+        self.process.is_told_to_stop()
     }
 
     fn stop(&mut self, id: u32, signal: u8) -> Result<(), Error> {

@@ -23,7 +23,7 @@ pub struct Job {
 impl Job {
     /// How many of it run side by side.
     pub fn count(&self) -> usize {
-        if let Timing::Daemon(count) = self.timing { count as usize } else { 1 }
+        if let Timing::Daemon { count, .. } = self.timing { count as usize } else { 1 }
     }
 }
 
@@ -33,8 +33,11 @@ pub enum Timing {
         schedule: Box<Cron>,
         timeout: Duration,
     },
-    /// This many run all the time.
-    Daemon(u32),
+    /// `count` run all the time. Each has `grace` to exit once it is told to stop.
+    Daemon {
+        count: u32,
+        grace: Duration,
+    },
 }
 
 settings! {
@@ -54,6 +57,8 @@ settings! {
         run: Optional<Arguments> = "",
         /// How many run at once.
         count: Count<1, 64> = "1",
+        /// How long it has to finish its job, once it is told to stop.
+        grace: Time = "20s",
     }
 }
 
@@ -79,9 +84,9 @@ impl Form for Daemon {
     type Value = Job;
 
     fn read(node: &Node, problems: &mut Problems) -> Option<Job> {
-        let DaemonKeys { run, count } = Table::<DaemonKeys>::read(node, problems)?;
+        let DaemonKeys { run, count, grace } = Table::<DaemonKeys>::read(node, problems)?;
         require(node, &["run"], problems);
-        Some(Job { arguments: run?, timing: Timing::Daemon(count) })
+        Some(Job { arguments: run?, timing: Timing::Daemon { count, grace } })
     }
 
     fn schema() -> Json {

@@ -1,13 +1,14 @@
 //! A message as PHP writes it for sendmail, made ready for SMTP.
 
+use super::sendmail::Addressing;
 use crate::config::{self, HostPattern};
 use anyhow::{Context, Result, ensure};
 use chrono::Utc;
 use lettre::Address;
 use lettre::address::Envelope;
-use mailparse::{MailAddr, MailHeader, MailHeaderMap};
+use mailparse::{MailAddr, MailHeader, MailHeaderMap, SingleInfo};
 
-const MAX_RECIPIENTS: usize = 100;
+pub const MAX_RECIPIENTS: usize = 100;
 const MAX_HEAD_BYTES: usize = 64 << 10;
 /// The time that it takes to read one grows with the square of its length.
 const MAX_ADDRESS_HEADER_BYTES: usize = 8 << 10;
@@ -18,19 +19,27 @@ pub struct Message {
     pub host: String,
     /// Each line ends in CRLF, and so no relay can see another end to it than ours.
     pub text: Vec<u8>,
+    /// The recipients that are no addresses.
+    pub unusable: Vec<Refusal>,
+}
+
+/// Someone who does not get a message that others do.
+pub struct Refusal {
+    pub recipient: String,
+    pub reason: String,
 }
 
 impl Message {
-    pub fn parse(
-        written: &[u8],
-        sender: Option<Vec<u8>>,
-        recipients: Vec<Vec<u8>>,
-        to_addressees: bool,
-        tenant: &config::Tenant,
-    ) -> Result<Self> {
+    pub fn parse(written: &[u8], addressing: Addressing, tenant: &config::Tenant) -> Result<Self> {
+        let Addressing { sender, recipients, to_addressees } = addressing;
         let named = tenant.hosts.iter().find(|host| matches!(host, HostPattern::Exact(_)));
         let host = named.map_or_else(|| "localhost".to_owned(), ToString::to_string);
-        let text = with_crlf(written);
+        let mut text = with_crlf(written);
+        // A message need have no body.
+        if text.len() < MAX_HEAD_BYTES && !text.windows(4).any(|bytes| bytes == b"\r\n\r\n") {
+            text.truncate(text.trim_ascii_end().len());
+            text.extend(b"\r\n\r\n");
+        }
         let head_length = text.windows(4).take(MAX_HEAD_BYTES).position(|bytes| bytes == b"\r\n\r\n");
         let (head, body) = text.split_at(
             head_length.with_context(|| format!("its headers do not end within {MAX_HEAD_BYTES} bytes"))? + 2,
@@ -40,19 +49,39 @@ impl Message {
         ensure!(headers.iter().all(is_named), "a line of its headers has no name");
         ensure!(recipients.len() <= MAX_RECIPIENTS, "it may have {MAX_RECIPIENTS} recipients");
 
-        let mut to =
-            recipients.iter().map(|text| address(&String::from_utf8_lossy(text))).collect::<Result<Vec<_>>>()?;
+        let mut lists: Vec<&[u8]> = recipients.iter().map(Vec::as_slice).collect();
         for name in ["To", "Cc", "Bcc"].into_iter().filter(|_| to_addressees) {
-            to.extend(addresses(&headers, name)?);
+            lists.extend(headers.get_all_headers(name).into_iter().map(MailHeader::get_value_raw));
         }
-        ensure!((1..=MAX_RECIPIENTS).contains(&to.len()), "it must have from 1 to {MAX_RECIPIENTS} recipients");
-        let author = addresses(&headers, "From").unwrap_or_default().into_iter().next();
-        let sender = sender.map(|text| address(&String::from_utf8_lossy(&text))).transpose()?.or(author);
-        let sender = sender.map_or_else(|| address(&format!("{}@{host}", tenant.name)), Ok)?;
+        let mut to = Vec::new();
+        let mut unusable = Vec::new();
+        for list in lists {
+            for recipient in mailboxes(list)? {
+                match address(&recipient, &host) {
+                    Ok(address) => to.push(address),
+                    Err(_) => unusable.push(Refusal { recipient, reason: "it is no address".into() }),
+                }
+            }
+            ensure!(to.len() + unusable.len() <= MAX_RECIPIENTS, "it may have {MAX_RECIPIENTS} recipients");
+        }
+        if let ([], [first, ..]) = (&to[..], &unusable[..]) {
+            anyhow::bail!("`{}` is no address", first.recipient);
+        }
+        ensure!(!to.is_empty(), "it has no recipient");
+
+        let first_in = |list: &[u8]| address(mailboxes(list)?.first().context("it names nobody")?, &host);
+        let author = headers.get_first_header("From").and_then(|header| first_in(header.get_value_raw()).ok());
+        let author = author.map_or_else(|| address(&tenant.name, &host), Ok);
+        let (sender, author) = match sender {
+            None => author.map(|author| (Some(author.clone()), author))?,
+            // The null sender asks for no bounce.
+            Some(text) if bare(&String::from_utf8_lossy(&text)).is_empty() => (None, author?),
+            Some(text) => first_in(&text).map(|sender| (Some(sender.clone()), sender))?,
+        };
 
         let now = Utc::now();
         let unique = format!("<{}.{:x}@{host}>", now.timestamp_micros(), crate::capability::programs::new_process_id());
-        let usual = [("From", sender.to_string()), ("Date", now.to_rfc2822()), ("Message-ID", unique)];
+        let usual = [("From", author.to_string()), ("Date", now.to_rfc2822()), ("Message-ID", unique)];
         let lacking = usual.iter().filter(|(name, _)| headers.get_first_header(name).is_none());
         let kept = headers.iter().filter(|header| !header.get_key_ref().trim().eq_ignore_ascii_case("bcc"));
         let lines = kept
@@ -61,7 +90,7 @@ impl Message {
         let mut text: Vec<u8> =
             lines.flat_map(|(name, value)| [name, b": ", value.trim_ascii_end(), b"\r\n"].concat()).collect();
         text.extend(body.strip_suffix(b"\r\n").unwrap_or(body));
-        Ok(Self { envelope: Envelope::new(Some(sender), to)?, host, text })
+        Ok(Self { envelope: Envelope::new(sender, to)?, host, text, unusable })
     }
 }
 
@@ -77,25 +106,42 @@ fn with_crlf(written: &[u8]) -> Vec<u8> {
     text
 }
 
-fn address(text: &str) -> Result<Address> {
-    let bare = text.trim().trim_matches(['<', '>']);
-    bare.parse().ok().filter(|_| !bare.contains(char::is_control)).with_context(|| format!("`{text}` is no address"))
+/// What is inside the angle brackets, if there are any. `mail()` puts a backslash before each.
+fn bare(text: &str) -> &str {
+    let inside = text.rsplit_once('<').map_or(text, |(_, inside)| inside);
+    inside.trim().trim_end_matches(['>', '\\'])
 }
 
-fn addresses(headers: &[MailHeader], name: &str) -> Result<Vec<Address>> {
-    let mut found = Vec::new();
-    for header in headers.get_all_headers(name) {
-        let is_short = header.get_value_raw().len() <= MAX_ADDRESS_HEADER_BYTES;
-        ensure!(is_short, "its {name} may have {MAX_ADDRESS_HEADER_BYTES} bytes");
-        for entry in mailparse::addrparse_header(header).with_context(|| format!("cannot read its {name}"))?.iter() {
-            let boxes = match entry {
-                MailAddr::Single(single) => std::slice::from_ref(single),
-                MailAddr::Group(group) => &group.addrs,
-            };
-            found.extend(boxes.iter().map(|single| address(&single.addr)).collect::<Result<Vec<_>>>()?);
-        }
-    }
-    Ok(found)
+/// A user's name alone, such as `root`, is taken to be at `host`, as sendmail takes it.
+fn address(text: &str, host: &str) -> Result<Address> {
+    let bare = bare(text);
+    let parsed = if bare.contains('@') { bare.parse() } else { Address::new(bare, host) };
+    parsed.ok().filter(|_| !bare.contains(char::is_control)).with_context(|| format!("`{text}` is no address"))
+}
+
+/// The entries of a list like `Ada <ada@a.example>, root`.
+fn mailboxes(list: &[u8]) -> Result<Vec<String>> {
+    ensure!(list.len() <= MAX_ADDRESS_HEADER_BYTES, "a list of addresses may have {MAX_ADDRESS_HEADER_BYTES} bytes");
+    let parse = |text: &str| {
+        let singles = |entry: &MailAddr| match entry {
+            MailAddr::Single(single) => vec![single.clone()],
+            MailAddr::Group(group) => group.addrs.clone(),
+        };
+        let entries = mailparse::addrparse(text).ok()?;
+        Some(entries.iter().flat_map(singles).map(|SingleInfo { addr, .. }| addr).collect::<Vec<_>>())
+    };
+    let list = String::from_utf8_lossy(list).replace("\r\n", "");
+    let mut is_quoted = false;
+    let separates = |character| {
+        is_quoted ^= character == '"';
+        character == ',' && !is_quoted
+    };
+    let entries: Vec<_> = list.split(separates).map(str::trim).filter(|entry| !entry.is_empty()).collect();
+    // The parser refuses a whole list for one entry that has no domain, or takes that entry for the next one's name.
+    let is_regular = list.contains(';') || entries.iter().all(|entry| entry.contains('@'));
+    let one_by_one =
+        || entries.iter().flat_map(|entry| parse(entry).unwrap_or_else(|| vec![(*entry).into()])).collect();
+    Ok(is_regular.then(|| parse(&list)).flatten().unwrap_or_else(one_by_one))
 }
 
 #[cfg(test)]
@@ -108,8 +154,8 @@ mod tests {
     fn no_message_has_a_bare_line_break_or_shows_its_blind_copies() {
         property::check("(Bcc: hidden@b\\.example|bcc: hidden@b\\.example|X: y|\r\n|\r|\n|\\.| ){0,12}", |middle| {
             let written = format!("To: a@a.example\n{middle}\r\n\r\nbody");
-            let Ok(message) = Message::parse(written.as_bytes(), None, Vec::new(), true, &config::Tenant::bare("shop"))
-            else {
+            let addressing = Addressing { to_addressees: true, ..Addressing::default() };
+            let Ok(message) = Message::parse(written.as_bytes(), addressing, &config::Tenant::bare("shop")) else {
                 return Ok(());
             };
             let text = String::from_utf8_lossy(&message.text).to_lowercase();

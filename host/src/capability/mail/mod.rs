@@ -1,25 +1,19 @@
 //! What sendmail does for PHP: finds out whom a message is for, and hands it to the tenant's relay.
 
 pub(super) mod message;
+pub(super) mod sendmail;
 mod smtp;
+mod submission;
 
-use super::descriptors::Descriptor;
 use super::tasks::wait;
 use super::wit::{Error, mail};
-use super::{Grants, Host, State};
-use crate::telemetry::{in_request, request_id, tenant_log, text};
-use anyhow::{Context, Result, ensure};
-use message::Message;
+use super::{Host, State};
+use crate::telemetry::request_id;
+use futures_util::FutureExt;
+use sendmail::Sendmail;
 use std::collections::VecDeque;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 use wasmtime::component::Accessor;
-
-const MAX_MESSAGE_BYTES: u64 = 32 << 20;
-
-/// The message as it was written, as it is sent, and as it is escaped on its way. The last two may be twice as long.
-const COPIES: u64 = 5;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -36,61 +30,43 @@ impl Sent {
     }
 }
 
-impl mail::Host for State {}
+impl State {
+    fn sendmail(&self) -> Sendmail {
+        Sendmail { grants: self.grants.clone(), request_id: request_id().unwrap_or_default() }
+    }
+}
+
+impl mail::Host for State {
+    fn start(&mut self, arguments: Vec<Vec<u8>>, streams: Vec<Option<u32>>) -> Result<u32, Error> {
+        let shares = self.room_for_child(arguments.iter())?;
+        let running = self.sendmail().run(arguments, self.streams_for_child(&streams));
+        let id = super::programs::new_process_id();
+        self.add_child(id, running.boxed(), shares);
+        Ok(id)
+    }
+}
 
 impl<T> mail::HostWithStore<T> for Host {
     async fn send(
         accessor: &Accessor<T, Self>,
-        file: u32,
-        sender: Option<Vec<u8>>,
-        recipients: Vec<Vec<u8>>,
-        to_addressees: bool,
+        arguments: Vec<Vec<u8>>,
+        input: u32,
         share: bool,
-    ) -> wasmtime::Result<Result<(), Error>> {
-        let (grants, file) = accessor.with(|mut access| {
+    ) -> wasmtime::Result<Result<u8, Error>> {
+        let prepared = accessor.with(|mut access| {
             let state = access.get();
-            (state.grants.clone(), state.descriptors.get(file).cloned())
+            Ok::<_, Error>((
+                state.sendmail(),
+                state.descriptors.get(input)?.clone(),
+                state.room_for_texts(arguments.iter())?,
+            ))
         });
-        // Another request may have the turn meanwhile.
-        let request_id = request_id().unwrap_or_default();
         wait(accessor, share, async {
-            let file = file?;
-            let Descriptor::File(open) = &*file else { return Err(Error::Invalid) };
-            let parse = |bytes: &[u8]| Message::parse(bytes, sender, recipients, to_addressees, &grants.config);
-            deliver(&grants, open.file(), parse).await.map_err(|fault| {
-                in_request(&request_id, || {
-                    tenant_log!(
-                        grants.log,
-                        WARN,
-                        event = "mail_failed",
-                        "cannot send mail: {}",
-                        text(format!("{fault:#}").as_bytes())
-                    )
-                });
-                Error::Io
-            })
+            let (sendmail, input, _memory) = prepared?;
+            Ok(sendmail.run(arguments, vec![Some(input)]).await)
         })
         .await
     }
-}
-
-async fn deliver(grants: &Grants, file: &File, parse: impl FnOnce(&[u8]) -> Result<Message>) -> Result<()> {
-    let Grants { config, log, memory, connections, .. } = grants;
-    let relay = config.smtp.as_ref().context("the tenant has no `smtp` relay")?;
-    let length = file.metadata()?.len();
-    ensure!(length <= MAX_MESSAGE_BYTES, "a message may have {MAX_MESSAGE_BYTES} bytes");
-    let _room = memory.take_for(length * COPIES, log, "a message").context("there is no memory for it")?;
-    let _connection =
-        connections.take_for(1, log, "a connection to the relay").context("there is no connection for it")?;
-    // Before it is read, since that takes time whether it is sound or not.
-    if !config.limits.mail_rate.is_none_or(|limit| grants.mail_sent.lock().add_one(Instant::now(), limit)) {
-        log.limit_reached("limits.mail_rate", "refused a message");
-        anyhow::bail!("the tenant has sent all that it may in an hour");
-    }
-    let mut bytes = vec![0; length.try_into()?];
-    file.read_exact_at(&mut bytes, 0)?;
-    let message = parse(&bytes)?;
-    smtp::deliver(relay, &grants.network, &message).await
 }
 
 #[cfg(test)]

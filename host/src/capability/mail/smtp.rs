@@ -1,26 +1,29 @@
 //! One conversation with a relay.
 
-use super::message::Message;
+use super::message::{Message, Refusal};
 use crate::capability::sockets::Network;
 use crate::config::Relay;
 use anyhow::{Context, Result, ensure};
 use lettre::transport::smtp::authentication::{Credentials, Mechanism};
 use lettre::transport::smtp::client::{AsyncSmtpConnection, TlsParameters};
-use lettre::transport::smtp::extension::ClientId;
+use lettre::transport::smtp::commands::{Data, Mail, Rcpt};
+use lettre::transport::smtp::extension::{ClientId, Extension, MailBodyParameter, MailParameter};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 const TIME: Duration = Duration::from_secs(60);
 const CONNECT_TIME: Duration = Duration::from_secs(10);
+const QUIT_TIME: Duration = Duration::from_secs(1);
 
-pub async fn deliver(relay: &Relay, network: &Network, message: &Message) -> Result<()> {
+/// Returns the recipients that the relay has refused. It fails if that is all of them.
+pub async fn deliver(relay: &Relay, network: &Network, message: &Message) -> Result<Vec<Refusal>> {
     let delivered = tokio::time::timeout(TIME, converse(relay, network, message)).await;
     delivered
         .unwrap_or_else(|late| Err(late.into()))
         .with_context(|| format!("the relay {}:{}", relay.host, relay.port))
 }
 
-async fn converse(relay: &Relay, network: &Network, message: &Message) -> Result<()> {
+async fn converse(relay: &Relay, network: &Network, message: &Message) -> Result<Vec<Refusal>> {
     let ips = match relay.host.parse::<IpAddr>() {
         Ok(ip) => vec![ip],
         Err(_) => network.look_up(&relay.host).await.ok().context("its name cannot be resolved")?,
@@ -39,7 +42,42 @@ async fn converse(relay: &Relay, network: &Network, message: &Message) -> Result
         ensure!(connection.is_encrypted() || is_local, "it offers no TLS, so it is not given the password");
         connection.auth(&[Mechanism::Plain, Mechanism::Login], &Credentials::from(login.clone())).await?;
     }
-    connection.send(&message.envelope, &message.text).await?;
-    let _ = connection.quit().await;
-    Ok(())
+    let refused = transfer(&mut connection, message).await?;
+    // The message is taken, so a relay that is slow to part must not turn that into a failure.
+    let _ = tokio::time::timeout(QUIT_TIME, connection.quit()).await;
+    Ok(refused)
+}
+
+/// The library's own `send` gives up at the first recipient that is refused.
+async fn transfer(connection: &mut AsyncSmtpConnection, message: &Message) -> Result<Vec<Refusal>> {
+    let Message { envelope, text, .. } = message;
+    let offers = |extension| connection.server_info().supports_feature(extension);
+    let has_utf_8 = envelope.to().iter().chain(envelope.from()).any(|address| !address.to_string().is_ascii());
+    let mut parameters = Vec::new();
+    if has_utf_8 && offers(Extension::SmtpUtfEight) {
+        parameters.push(MailParameter::SmtpUtfEight);
+    }
+    if !text.is_ascii() && offers(Extension::EightBitMime) {
+        parameters.push(MailParameter::Body(MailBodyParameter::EightBitMime));
+    }
+    connection.command(Mail::new(envelope.from().cloned(), parameters)).await?;
+
+    let mut refused = Vec::new();
+    for recipient in envelope.to() {
+        match connection.command(Rcpt::new(recipient.clone(), Vec::new())).await {
+            Ok(_) => {}
+            Err(error) if error.is_permanent() || error.is_transient() => {
+                refused.push(Refusal { recipient: recipient.to_string(), reason: error.to_string() });
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+    if let Some(Refusal { recipient, reason }) = refused.first().filter(|_| refused.len() == envelope.to().len()) {
+        anyhow::bail!("it takes none of the recipients, such as {recipient}: {reason}");
+    }
+    let invitation = connection.command(Data).await?;
+    ensure!(invitation.has_code(354), "it has answered DATA with {}", invitation.code());
+    let receipt = connection.message(text).await?;
+    ensure!(receipt.has_code(250), "it has answered the message with {}", receipt.code());
+    Ok(refused)
 }

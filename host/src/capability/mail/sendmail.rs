@@ -1,0 +1,216 @@
+//! The `sendmail` command: its options, and the two ways in which it takes messages.
+
+use super::message::Message;
+use super::submission;
+use crate::capability::Grants;
+use crate::capability::descriptors::Descriptor;
+use crate::capability::quota::Share;
+use crate::telemetry::{in_request, tenant_log, text};
+use anyhow::{Context, Result, ensure};
+use rustix::net::{SocketType, sockopt};
+use std::sync::Arc;
+use std::time::Instant;
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
+use tokio::net::UnixStream;
+
+pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
+
+/// The message as it was written, as it is sent, and as it is escaped on its way. The last two may be twice as long.
+const COPIES: u64 = 5;
+
+/// As in `sysexits.h`. PHP's `mail()` takes a temporary failure for a success, so that status is never given.
+const UNAVAILABLE: u8 = 69;
+
+/// Whom a message is from and for, as far as that is said outside it.
+#[derive(Debug, Default, PartialEq)]
+pub struct Addressing {
+    pub sender: Option<Vec<u8>>,
+    pub recipients: Vec<Vec<u8>>,
+    /// Whether it is also for those that its headers name.
+    pub to_addressees: bool,
+}
+
+#[derive(Debug, Default, PartialEq)]
+struct Options {
+    addressing: Addressing,
+    speaks_smtp: bool,
+    /// Without `-i`, the caller has doubled each dot that starts a line.
+    has_plain_dots: bool,
+}
+
+impl Options {
+    /// Options that only matter to a queue are passed over.
+    fn parse(arguments: Vec<Vec<u8>>) -> Self {
+        let mut options = Self::default();
+        let mut words = arguments.into_iter();
+        while let Some(word) = words.next() {
+            match &word[..] {
+                b"--" => options.addressing.recipients.extend(words.by_ref()),
+                b"-bs" => options.speaks_smtp = true,
+                b"-t" => options.addressing.to_addressees = true,
+                b"-i" | b"-oi" => options.has_plain_dots = true,
+                b"-ti" | b"-it" => (options.addressing.to_addressees, options.has_plain_dots) = (true, true),
+                b"-f" | b"-r" => options.addressing.sender = words.next(),
+                [b'-', b'f' | b'r', sender @ ..] => options.addressing.sender = Some(sender.to_vec()),
+                [b'-', b'B' | b'C' | b'F' | b'L' | b'N' | b'O' | b'R' | b'V' | b'X'] => drop(words.next()),
+                [b'-', ..] => {}
+                _ => options.addressing.recipients.push(word),
+            }
+        }
+        options
+    }
+}
+
+/// A message that is being read, and is charged to its tenant.
+pub struct Draft {
+    text: Vec<u8>,
+    memory: Share,
+}
+
+impl Draft {
+    pub fn add(&mut self, part: &[u8]) -> Result<()> {
+        ensure!(self.text.len() + part.len() <= MAX_MESSAGE_BYTES, "a message may have {MAX_MESSAGE_BYTES} bytes");
+        let grown = self.memory.grow(part.len() as u64 * COPIES);
+        grown.map_err(|setting| anyhow::anyhow!("there is no memory for it: raise `{setting}`"))?;
+        self.text.extend(part);
+        Ok(())
+    }
+
+    /// Undoes the doubling of each dot that starts a line.
+    pub fn undouble_dots(&mut self) {
+        let mut before = [b'\n'; 2];
+        self.text.retain(|byte| {
+            let is_second_dot = before == *b"\n." && *byte == b'.';
+            before = [before[1], *byte];
+            !is_second_dot
+        });
+    }
+}
+
+/// One run of the command.
+pub struct Sendmail {
+    pub grants: Arc<Grants>,
+    /// Of the request that has started it. Another may have the turn by the time that it logs.
+    pub request_id: String,
+}
+
+impl Sendmail {
+    /// Returns its exit status. `streams` are its standard input and output.
+    pub async fn run(self, arguments: Vec<Vec<u8>>, streams: Vec<Option<Arc<Descriptor>>>) -> u8 {
+        let stream = |number: usize| streams.get(number)?.as_deref();
+        match self.take_messages(Options::parse(arguments), stream(0), stream(1)).await {
+            Ok(()) => 0,
+            Err(fault) => {
+                self.log_failure(&fault);
+                UNAVAILABLE
+            }
+        }
+    }
+
+    async fn take_messages(
+        &self,
+        options: Options,
+        input: Option<&Descriptor>,
+        output: Option<&Descriptor>,
+    ) -> Result<()> {
+        let Grants { descriptors, log, .. } = &*self.grants;
+        let _copies = descriptors.take_for(2, log, "to start sendmail").context("there is no descriptor for it")?;
+        let mut input = BufReader::new(reader(input)?);
+        if options.speaks_smtp {
+            return submission::serve(self, &mut input, &mut writer(output)?).await;
+        }
+        let mut draft = self.read_to_end(&mut input).await?;
+        if !options.has_plain_dots {
+            draft.undouble_dots();
+        }
+        self.deliver(draft, options.addressing).await
+    }
+
+    pub fn draft(&self) -> Draft {
+        Draft { text: Vec::new(), memory: self.grants.memory.empty_share() }
+    }
+
+    async fn read_to_end(&self, input: &mut (impl AsyncBufRead + Unpin)) -> Result<Draft> {
+        let mut draft = self.draft();
+        while let part @ [_, ..] = input.fill_buf().await? {
+            let length = part.len();
+            draft.add(part)?;
+            input.consume(length);
+        }
+        Ok(draft)
+    }
+
+    /// Succeeds if the relay has taken the message for any recipient. The others are logged.
+    pub async fn deliver(&self, draft: Draft, addressing: Addressing) -> Result<()> {
+        let Grants { config, log, connections, network, mail_sent, .. } = &*self.grants;
+        let relay = config.smtp.as_ref().context("the tenant has no `smtp` relay")?;
+        let _connection =
+            connections.take_for(1, log, "a connection to the relay").context("there is no connection for it")?;
+        // Before it is parsed, since that takes time whether it is sound or not.
+        if !config.limits.mail_rate.is_none_or(|limit| mail_sent.lock().add_one(Instant::now(), limit)) {
+            log.limit_reached("limits.mail_rate", "refused a message");
+            anyhow::bail!("the tenant has sent all that it may in an hour");
+        }
+        let message = Message::parse(&draft.text, addressing, config)?;
+        let refused = super::smtp::deliver(relay, network, &message).await?;
+        for refusal in message.unusable.iter().chain(&refused) {
+            let (recipient, reason) = (text(refusal.recipient.as_bytes()), text(refusal.reason.as_bytes()));
+            in_request(&self.request_id, || {
+                tenant_log!(log, WARN, event = "mail_failed", recipient, "cannot send mail to {recipient}: {reason}")
+            });
+        }
+        Ok(())
+    }
+
+    pub fn log_failure(&self, fault: &anyhow::Error) {
+        let fault = text(format!("{fault:#}").as_bytes());
+        in_request(&self.request_id, || {
+            tenant_log!(self.grants.log, WARN, event = "mail_failed", "cannot send mail: {fault}")
+        });
+    }
+}
+
+/// A pipe is a stream socket here. Datagrams are left alone, since the guest's own reads filter their senders.
+fn pipe(descriptor: Option<&Descriptor>) -> Result<Option<UnixStream>> {
+    match descriptor {
+        Some(Descriptor::Socket(socket)) if sockopt::socket_type(socket)? == SocketType::STREAM => {
+            let copy = std::os::fd::AsFd::as_fd(socket).try_clone_to_owned()?;
+            Ok(Some(UnixStream::from_std(copy.into())?))
+        }
+        _ => Ok(None),
+    }
+}
+
+fn reader(descriptor: Option<&Descriptor>) -> Result<Box<dyn AsyncRead + Send + Unpin>> {
+    if let Some(Descriptor::File(open)) = descriptor {
+        return Ok(Box::new(tokio::fs::File::from_std(open.file().try_clone()?)));
+    }
+    Ok(Box::new(pipe(descriptor)?.context("sendmail's input must be a pipe or a file")?))
+}
+
+/// Replies that do not go to a pipe have nobody waiting for them.
+fn writer(descriptor: Option<&Descriptor>) -> Result<Box<dyn AsyncWrite + Send + Unpin>> {
+    Ok(match pipe(descriptor)? {
+        Some(pipe) => Box::new(pipe),
+        None => Box::new(tokio::io::sink()),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::property;
+    use proptest::prelude::*;
+
+    #[test]
+    fn no_option_or_value_of_one_is_taken_for_a_recipient() {
+        let option = "-t|-i|-oi|-odb|-f s|-fs|-r s|-F name|-N never|-O mode";
+        property::check((prop::collection::vec(option, 0..5), "-?[a-z]{1,3}"), |(options, recipient)| {
+            let line = format!("{} -- {recipient}", options.join(" "));
+            let parsed = Options::parse(line.split_whitespace().map(Vec::from).collect()).addressing;
+            prop_assert_eq!(parsed.recipients, [recipient.into_bytes()]);
+            prop_assert_eq!(parsed.sender.is_some(), options.iter().any(|option| option.ends_with('s')));
+            Ok(())
+        });
+    }
+}
