@@ -23,7 +23,7 @@ pub fn serve_in_every_mode(server: &Server) {
     }
 }
 
-fn keeps_a_note(server: &Server, host: &'static str, token: &str, refusal: u16, mode: &str) {
+pub fn keeps_a_note(server: &Server, host: &'static str, token: &str, refusal: u16, mode: &str) {
     let (mut author, mut stranger) = (Visitor::new(server, host), Visitor::new(server, host));
     let (page, text) = (author.get("/notes").text(), format!("<{mode}>"));
     let fields = [("note[text]", &*text), (token, input(&page, token))];

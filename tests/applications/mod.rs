@@ -5,6 +5,7 @@ mod mediawiki;
 mod tools;
 mod visitor;
 mod wordpress;
+mod worker_scripts;
 
 use crate::support::mocks::Relay;
 use crate::support::process::{copy_folder, output_of};
