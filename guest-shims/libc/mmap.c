@@ -103,6 +103,15 @@ static bool grow_to(uint64_t end) {
     return true;
 }
 
+// The host refuses a growth that the tenant could not use in full, and charges only for pages that are touched.
+// opcache's arena, the one shared mapping, is mostly never touched, so its room is asked for in small steps.
+static bool grow_in_steps_to(uint64_t end) {
+    while (memory_end() + CHUNK < end) {
+        if (!grow_to(memory_end() + CHUNK)) return false;
+    }
+    return grow_to(end);
+}
+
 void *mmap(void *hint, size_t length, int protection, int flags, int descriptor, off_t offset) {
     (void)descriptor, (void)offset;
     errno = !(flags & MAP_ANONYMOUS) ? ENODEV : EINVAL;
@@ -119,7 +128,8 @@ void *mmap(void *hint, size_t length, int protection, int flags, int descriptor,
     }
     uint64_t alignment = size >= CHUNK - PAGE && !(flags & MAP_STACK) ? CHUNK : PAGE;
     if (!start) start = take(size, alignment, 0);
-    if (!start && grow_to(round_up(free_tail(), alignment) + size)) start = take(size, alignment, 0);
+    uint64_t end = round_up(free_tail(), alignment) + size;
+    if (!start && (flags & MAP_SHARED ? grow_in_steps_to(end) : grow_to(end))) start = take(size, alignment, 0);
     return start ? (void *)(uintptr_t)start : MAP_FAILED;
 }
 

@@ -17,6 +17,7 @@ static void name_binary(void) {
 
 static int register_extensions(void) {
     name_binary();
+    if (is_serving) opcache_fit_settings();
     if (is_serving) opcache_report_misses();
     zend_module_entry *const ours[] = {&redis_module_entry, &oxphp_sapi_module_entry, &apcu_module_entry};
     zend_register_extension(&zend_extension_entry, NULL);

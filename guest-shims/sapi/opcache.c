@@ -4,7 +4,9 @@
 #include "sapi/sapi.h"
 #include <ext/opcache/ZendAccelerator.h>
 #include <ext/opcache/zend_shared_alloc.h>
+#include <php_ini.h>
 #include <php_main.h>
+#include <pwd.h>
 #include <zend_exceptions.h>
 
 static zif_handler invalidate_own, reset_own;
@@ -37,6 +39,44 @@ static zif_handler replace(const char *name, zif_handler handler) {
     zif_handler own = function ? function->handler : NULL;
     if (function) function->handler = handler;
     return own;
+}
+
+// In MiB. An instance has 4 GiB of addresses for everything, and no application has this much compiled code.
+enum { MAX_ARENA = 1024, MAX_INTERNED_STRINGS = MAX_ARENA / 4, LEAST_FOR_SCRIPTS = 8 };
+
+// opcache's own limit, and more than its table takes for each.
+enum { MAX_FILES = 1000000, BYTES_FOR_A_FILE = 64 };
+
+static zend_long configured(const char *name, zend_long preset) {
+    char *text;
+    return cfg_get_string(name, &text) == SUCCESS ? ZEND_ATOL(text) : preset;
+}
+
+static void configure(const char *name, const char *text) {
+    zval value;
+    ZVAL_NEW_STR(&value, zend_string_init(text, strlen(text), true));
+    zend_hash_str_update(php_ini_get_configuration_hash(), name, strlen(name), &value);
+}
+
+// Gives the value that the directive then has.
+static zend_long clamp_directive(const char *name, zend_long preset, zend_long least, zend_long most) {
+    zend_long wanted = configured(name, preset), fitted = MIN(MAX(wanted, least), most);
+    if (fitted == wanted) return wanted;
+    char text[MAX_LENGTH_OF_LONG];
+    snprintf(text, sizeof text, ZEND_LONG_FMT, fitted);
+    configure(name, text);
+    return fitted;
+}
+
+void opcache_fit_settings(void) {
+    zend_long strings = clamp_directive("opcache.interned_strings_buffer", 8, 0, MAX_INTERNED_STRINGS);
+    zend_long files = clamp_directive("opcache.max_accelerated_files", 10000, 0, MAX_FILES);
+    zend_long needed = strings + (files * BYTES_FOR_A_FILE >> 20) + LEAST_FOR_SCRIPTS;
+    clamp_directive("opcache.memory_consumption", 128, needed, MAX_ARENA);
+    // There is no file cache, and no other user to preload as.
+    zend_hash_str_del(php_ini_get_configuration_hash(), ZEND_STRL("opcache.file_cache_only"));
+    const struct passwd *user = geteuid() == 0 ? getpwuid(0) : NULL;
+    if (user && cfg_get_entry(ZEND_STRL("opcache.preload"))) configure("opcache.preload_user", user->pw_name);
 }
 
 void opcache_install(void) {

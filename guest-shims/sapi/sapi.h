@@ -32,6 +32,8 @@ void time_limit_install(void);
 
 int user_ini_activate(void);
 
+// Changes the settings that opcache would refuse to start with. Call it when php.ini has been read.
+void opcache_fit_settings(void);
 void opcache_install(void);
 // Tells the host of each script that is compiled. Call it as the modules start, so that opcache comes in front.
 void opcache_report_misses(void);
