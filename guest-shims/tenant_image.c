@@ -2,10 +2,11 @@
 #include "tenant_image.h"
 #include "base/settings.h"
 #include "libc/wasi.h"
+#include "snapshot/engines.h"
 #include "sqlite/file.h"
 #include "worker/snapshot.h"
-#include <ext/random/php_random.h>
 #include <openssl/rand.h>
+#include <stdlib.h>
 #include <time.h>
 
 static bool is_frozen, has_openssl_generator;
@@ -37,9 +38,9 @@ void tenant_image_resume(void) {
 
     // The host's starts anew with each instance.
     int64_t age = nanoseconds_on(CLOCK_REALTIME) - frozen_at[0];
-    wasi_monotonic_lead += frozen_at[1] + MAX(age, 0) - nanoseconds_on(CLOCK_MONOTONIC);
+    wasi_monotonic_lead += frozen_at[1] + (age > 0 ? age : 0) - nanoseconds_on(CLOCK_MONOTONIC);
 
-    RANDOM_G(mt19937_seeded) = RANDOM_G(combined_lcg_seeded) = RANDOM_G(fallback_seed_state).initialized = false;
+    engines_reseed();
     sqlite_forget_seed();
     if (has_openssl_generator && !RAND_poll()) abort();
 }

@@ -78,7 +78,7 @@ fn a_busy_tenant_comes_to_share_one_opcache_that_holds_nothing_of_a_visitors() {
     });
     let image = fs::read(&path).unwrap();
     assert!(holds(&image, b"the-tenants-secret") && !holds(&image, b"a-visitors-secret"));
-    assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o400);
+    assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
     // ICU's data alone has 30 MB.
     assert!(image.len() < 28 << 20, "{} bytes", image.len());
 
@@ -127,14 +127,11 @@ fn a_damaged_image_is_not_run_and_is_made_again() {
         |file| file.set_len(0).unwrap(),
     ];
     for damage in damages {
-        fs::set_permissions(image_file(&server, "snapshot"), fs::Permissions::from_mode(0o600)).unwrap();
         damage(fs::File::options().write(true).open(image_file(&server, "snapshot")).unwrap());
         server.start_again();
         assert_eq!(server.get("/parts.php").json(), json!([PARTS, "old"]));
         server.await_line("event", "image_damaged");
-        // With no instance, nothing has the file mapped when it is cut short.
-        server.start_again();
-        std::thread::sleep(std::time::Duration::from_millis(500));
+        server.await_line("event", "image_made");
     }
 }
 

@@ -128,8 +128,7 @@ fn a_snapshot_that_cannot_be_taken_gives_503_and_the_reason() {
 
 #[test]
 fn a_change_to_what_the_boot_has_read_or_looked_for_boots_it_again() {
-    let boot =
-        "error_log('booting'); $setting = @file_get_contents('/app/setting'); @file_get_contents('/app/data/count');";
+    let boot = "error_log('booting'); $setting = @file_get_contents('/app/setting');";
     let server = booted_by(boot, LOOPS[1], "workers = 1");
     server.await_line("event", "image_made");
     for setting in ["new", "two"] {
@@ -143,21 +142,25 @@ fn a_change_to_what_the_boot_has_read_or_looked_for_boots_it_again() {
 }
 
 #[test]
-fn a_warm_up_is_in_the_snapshot_unless_it_fails() {
-    let script = "$seen = []; $handle = function () use (&$seen) {
+fn a_warm_up_makes_its_requests_in_order_until_one_fails() {
+    let script = "$handle = function () {
         for ($i = 0; $i < ($_GET['flushes'] ?? 0); $i++) { echo ' '; flush(); usleep(30000); }
-        $seen[] = ($_SERVER['HTTPS'] ?? 'off') . \" $_SERVER[HTTP_HOST]$_SERVER[REQUEST_URI]\";
-        echo json_encode(isset($_GET['fail']) ? throw new Error() : $seen);
+        error_log('asked ' . ($_SERVER['HTTPS'] ?? 'off') . \" $_SERVER[HTTP_HOST]$_SERVER[REQUEST_URI]\");
+        echo isset($_GET['fail']) ? throw new Error() : 'fine';
     };";
-    for (warmup, seen) in [
-        ("['/a?flushes=3', 'https://shop.example/']", json!(["off app/a?flushes=3", "on shop.example/", "off app/"])),
-        ("['/a', '/?fail']", json!(["off app/"])),
+    for (warmup, asked) in [
+        ("['/a?flushes=3', 'https://shop.example/']", ["asked off app/a?flushes=3", "asked on shop.example/"]),
+        ("['/a', '/?fail', '/b']", ["asked off app/a", "asked off app/?fail"]),
     ] {
         for loop_code in LOOPS {
-            let server = booted_by("", &format!("{script} {loop_code}"), "");
-            server.edit_manifest(|text| format!("{text}warmup = {warmup}"));
-            assert!(server.kraal(&["reload"]).0);
-            (0..2).for_each(|_| assert_eq!(server.get("/").json(), seen));
+            let server = booted_by("", &format!("{script} {loop_code}"), &format!("warmup = {warmup}"));
+            assert_eq!(server.get("/last").text(), "fine");
+            server.await_line("message", "asked off app/last");
+            let lines = server.lines("message", "asked ");
+            assert_eq!(
+                Vec::from_iter(lines.iter().map(|line| &line["message"])),
+                [asked[0], asked[1], "asked off app/last"]
+            );
             assert_eq!(server.lines("event", "warmup_failed").len(), usize::from(warmup.contains("fail")));
         }
     }

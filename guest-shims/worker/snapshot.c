@@ -1,4 +1,7 @@
 #include "worker/snapshot.h"
+#include "base/settings.h"
+#include "snapshot/engines.h"
+#include "snapshot/preloading.h"
 #include <php.h>
 
 #include <php_main.h>
@@ -7,7 +10,7 @@
 
 static jmp_buf way_out;
 static zend_execute_data *call;
-static bool is_coming_back, is_ending;
+static bool has_booted, is_coming_back, is_ending;
 
 // Until there is an image, no collection is spared.
 static int64_t destructors_in_image = -1;
@@ -25,6 +28,8 @@ static int64_t count_pending_destructors(void) {
 void snapshot_freeze(void) {
     if (call) destructors_in_image = count_pending_destructors();
     is_ending = false;
+    engines_freeze();
+    preloading_report();
 }
 
 bool snapshot_spares_collection(void) {
@@ -34,6 +39,7 @@ bool snapshot_spares_collection(void) {
 }
 
 bool snapshot_run(void (*script)(void)) {
+    if (settings.worker.val.is_snapshot && !has_booted) engines_watch();
     if (setjmp(way_out)) return true;
     script();
     return false;
@@ -52,6 +58,8 @@ void snapshot_leave(bool will_come_back, void (*on_leaving)(void)) {
                          "A snapshot cannot be taken inside a Fiber, a generator or a built-in function's callback");
         return;
     }
+    if (!has_booted) preloading_begin();
+    has_booted = true;
     on_leaving();
     longjmp(way_out, 1);
 }

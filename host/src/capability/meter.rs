@@ -21,11 +21,16 @@ thread_local! {
     static LAST: Cell<Option<Reading>> = const { Cell::new(None) };
 }
 
+/// A write to a page of an image that has to be read from disk first counts only as a major fault.
+pub fn thread_faults() -> u64 {
+    let usage = getrusage(UsageWho::RUSAGE_THREAD);
+    usage.map_or(0, |usage| (usage.minor_page_faults() + usage.major_page_faults()).cast_unsigned())
+}
+
 impl Reading {
     fn fresh() -> Self {
         let cpu = clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default();
-        let faults = getrusage(UsageWho::RUSAGE_THREAD).map_or(0, |usage| usage.minor_page_faults().cast_unsigned());
-        let reading = Self { at: Instant::now(), cpu, faults };
+        let reading = Self { at: Instant::now(), cpu, faults: thread_faults() };
         LAST.set(Some(reading));
         reading
     }

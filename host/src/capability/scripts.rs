@@ -2,7 +2,7 @@
 
 use super::State;
 use super::quota::Share;
-use super::sources::{BYTES_FOR_A_PATH, MAX_SOURCES, Rewrites};
+use super::sources::{BYTES_FOR_A_PATH, Code, MAX_SOURCES, Rewrites};
 use super::wit::scripts;
 use std::collections::{BTreeSet, VecDeque};
 
@@ -77,6 +77,26 @@ impl scripts::Host for State {
             Some(recording) => recording.note_script(&self.files, file, is_reusable),
             None if is_reusable => self.grants.compiled.lock().add(path),
             None => {}
+        }
+    }
+
+    fn is_warm_up(&mut self) -> bool {
+        self.recording.as_ref().is_some_and(|recording| recording.preloading.is_warm_up)
+    }
+
+    fn note_code(&mut self, loaded: Code) {
+        if let Some(recording) = &mut self.recording {
+            recording.preloading.add(loaded);
+        }
+    }
+
+    fn code_to_preload(&mut self) -> Vec<Code> {
+        self.recording.as_ref().map(|recording| recording.preloading.code.clone()).unwrap_or_default()
+    }
+
+    fn preloading_failed(&mut self, place: u32) {
+        if let Some(recording) = &mut self.recording {
+            recording.preloading.note_failure(place as usize);
         }
     }
 }

@@ -4,6 +4,7 @@
 
 use crate::capability::descriptors::KeptDescriptor;
 use crate::capability::shared::Pinned;
+use crate::capability::sockets::Resolved;
 use bytes::Bytes;
 use memmap2::Mmap;
 use std::fs::File;
@@ -28,7 +29,7 @@ pub struct Part {
 impl Part {
     /// `extents` lie one after another at the start of `file`, which nobody may change from now on.
     pub fn all_in(file: File, extents: &[Range<usize>]) -> io::Result<Vec<Self>> {
-        // SAFETY: an image's file is only ever replaced, never written to, and no tenant can reach it.
+        // SAFETY: an image's file has no name by which it could be opened, and is not written to again.
         let (all, file, mut end) = (Bytes::from_owner(unsafe { Mmap::map(&file) }?), Arc::new(file), 0usize);
         let part = |extent: &Range<usize>| {
             let offset = end;
@@ -46,18 +47,23 @@ impl Part {
 
 pub struct Image {
     pub size: usize,
+    /// The size of the image that all tenants share and that this one has grown from, or else its own.
+    pub common_size: usize,
     /// In order, and apart.
     pub(super) parts: Vec<Part>,
     /// What is left as it is when an instance goes back to the image: opcache's arena, as between PHP-FPM's requests.
     pub lasting: Range<usize>,
     /// By number, if they are other than an instance's first.
     pub descriptors: Option<Vec<Option<KeptDescriptor>>>,
+    /// The names that its boot has looked up, by which the tenant's rules know their addresses.
+    pub resolved: Resolved,
     pub pinned: Option<Pinned>,
 }
 
 impl Image {
     pub fn new(size: usize, parts: Vec<Part>) -> Self {
-        Self { size, parts, lasting: 0..0, descriptors: None, pinned: None }
+        let resolved = Resolved::default();
+        Self { size, common_size: size, parts, lasting: 0..0, descriptors: None, resolved, pinned: None }
     }
 
     /// So many bytes of its first part.

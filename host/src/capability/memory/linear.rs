@@ -112,10 +112,6 @@ impl Linear {
 
     /// A page of the image is shared, and does not count until it is written to.
     pub fn resident_bytes(&self, most: usize) -> usize {
-        let count = |(piece, bytes): (Range<usize>, Option<&[u8]>)| {
-            let addresses = self.base + piece.start..self.base + piece.end;
-            if bytes.is_some() { residency::private(addresses) } else { residency::resident(addresses) }
-        };
-        self.image.pieces(0..most).map(count).sum()
+        residency::private(self.base..self.base + most)
     }
 }

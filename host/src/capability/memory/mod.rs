@@ -3,6 +3,8 @@
 //! The limit is on pages touched, not reserved: stacks and opcache's arena are mostly never touched. So growth is
 //! refused only if it could not be used in full. Each page fault is charged as a page, which is cheap to know and never
 //! too little, and now and then the kernel is asked for the truth.
+//!
+//! On a kernel that does not report pages, such as gVisor, an instance is charged for all that its memory has grown by.
 
 #![allow(unsafe_code, reason = "a component does not export its memory or its stacks, so they are reached by address")]
 
@@ -18,6 +20,7 @@ pub use stacks::{GUEST_STACK, HOST_STACK};
 use super::meter::Meter;
 use super::quota::Share;
 use super::{Grants, State};
+use crate::config::Mode;
 use crate::telemetry::TenantLog;
 use linear::Linear;
 use rustix::param::page_size;
@@ -30,6 +33,9 @@ use wasmtime::{AsContext, ResourceLimiter, Store, StoreContextMut, ensure};
 
 /// An instance's charge may run ahead of the truth by one part in this many of its tenant's limit.
 const ESTIMATE_RATIO: u64 = 64;
+
+/// Where memory is charged by its size, this stands for an instance's stacks and for what it writes to its image.
+const BYTES_BESIDE_GROWTH: u64 = 2 << 20;
 
 const ADDRESS_SPACE: usize = 1 << 32;
 
@@ -51,6 +57,9 @@ pub struct Memory {
     may_shrink: bool,
     /// The setting whose limit the instance has met.
     exhausted: Option<&'static str>,
+    /// Where memory is charged by its size, which never shrinks: the charge above which an idle instance that has freed
+    /// memory is replaced. A worker is not, since it would lose its state.
+    max_idle_size: Option<u64>,
     log: Arc<TenantLog>,
 }
 
@@ -68,6 +77,7 @@ pub fn locate(store: &mut Store<State>, whole: &WasmList<u8>, flag: &WasmList<u8
     // that starts at the first byte can be as long as that.
     let linear = memory.linear.insert(unsafe { Linear::map(whole.start, memory.image.clone()) }?);
     memory.interrupt_flag = linear.locate(flag);
+    memory.charge_for_size();
     Ok(())
 }
 
@@ -79,7 +89,9 @@ pub fn locate_again(store: &mut Store<State>, whole: &WasmList<u8>) -> wasmtime:
 
 impl Memory {
     pub(super) fn new(grants: &Grants, meter: Arc<Meter>, image: Arc<Image>) -> Self {
+        let is_replaceable = !*residency::IS_REPORTED && grants.config.site.mode != Mode::Worker;
         Self {
+            max_idle_size: grants.config.limits.memory.filter(|_| is_replaceable).map(|limit| limit / 2),
             linear: None,
             reserved: image.size,
             image,
@@ -105,6 +117,7 @@ impl Memory {
     pub fn take_over(&mut self, old: Self) {
         (self.linear, self.interrupt_flag, self.reserved) = (old.linear, old.interrupt_flag, old.reserved);
         self.charge.set(old.meter.faults() * page_size() as u64);
+        self.charge_for_size();
     }
 
     fn linear(&mut self) -> wasmtime::Result<&mut Linear> {
@@ -146,6 +159,9 @@ impl Memory {
 
     /// Stops charging for pages that were given back. An idle instance is not looked at otherwise.
     pub fn settle(&mut self) {
+        if self.may_shrink && self.max_idle_size.is_some_and(|most| self.measured > most) {
+            self.exhausted = Some("limits.memory");
+        }
         if self.may_shrink || self.check().is_err() {
             self.measure();
         }
@@ -153,7 +169,7 @@ impl Memory {
 
     fn measure(&mut self) {
         if let Some(most) = self.max_estimate {
-            let stacks = self.stacks.resident() as u64;
+            let stacks = if *residency::IS_REPORTED { self.stacks.resident() as u64 } else { 0 };
             self.measured = self.resident_bytes() + stacks;
             self.charge.set(self.measured);
             // What is on stacks goes with their threads.
@@ -161,7 +177,17 @@ impl Memory {
         }
     }
 
+    /// Call it when the memory has grown, since there may be no page faults to tell.
+    fn charge_for_size(&mut self) {
+        if !*residency::IS_REPORTED {
+            self.measure();
+        }
+    }
+
     pub(super) fn resident_bytes(&self) -> u64 {
+        if !*residency::IS_REPORTED {
+            return self.reserved.saturating_sub(self.image.common_size) as u64 + BYTES_BESIDE_GROWTH;
+        }
         self.linear.as_ref().map_or(0, |linear| linear.resident_bytes(self.reserved.min(ADDRESS_SPACE)) as u64)
     }
 
@@ -188,6 +214,7 @@ impl ResourceLimiter for Memory {
             }
         }
         self.reserved = self.reserved.saturating_add(growth);
+        self.charge_for_size();
         Ok(true)
     }
 

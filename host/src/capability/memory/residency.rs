@@ -1,8 +1,10 @@
-//! Asks the kernel how much of a range of addresses is resident.
+//! Asks the kernel how much memory a range of addresses takes.
 
+use crate::capability::meter::thread_faults;
 use linux_raw_sys::general::{
     PAGE_IS_FILE, PAGE_IS_PFNZERO, PAGE_IS_PRESENT, PAGE_IS_SWAPPED, page_region, pm_scan_arg,
 };
+use memmap2::MmapMut;
 use rustix::param::page_size;
 use std::fs::File;
 use std::ops::Range;
@@ -18,35 +20,64 @@ fn pages(range: &Range<usize>) -> Range<usize> {
     range.start / page_size()..range.end.div_ceil(page_size())
 }
 
-/// Pages of a mapped file count too, if anyone has them cached.
-pub fn resident(range: Range<usize>) -> usize {
-    let mut states = vec![0; pages(&range).len()];
-    let start = with_exposed_provenance_mut(pages(&range).start * page_size());
+/// Whether the kernel tells which pages are touched, and counts the faults that touch them. gVisor does neither.
+pub static IS_REPORTED: LazyLock<bool> = LazyLock::new(|| {
+    let Ok(mut probe) = MmapMut::map_anon(2 * page_size()) else { return false };
+    let faults = thread_faults();
+    std::hint::black_box(&mut probe[..])[0] = 1;
+    let start = std::hint::black_box(probe.as_ptr()).expose_provenance();
+    thread_faults() > faults && private(start..start + probe.len()) == page_size()
+});
+
+/// The bytes of the pages that are this process's own, in memory or swapped out. A page of a mapped file is shared, and
+/// counts once it has been written to.
+pub fn private(range: Range<usize>) -> usize {
+    let whole_pages = pages(&range).start * page_size()..pages(&range).end * page_size();
+    by_scan(whole_pages).or_else(|| by_page_map(&range)).unwrap_or_else(|| by_mincore(&range))
+}
+
+/// The quickest way, since the kernel passes over what has no page tables.
+fn by_scan(mut rest: Range<usize>) -> Option<usize> {
+    let mut bytes = 0;
+    loop {
+        let (runs, _) = written(rest.clone(), 0)?;
+        bytes += runs.iter().map(Range::len).sum::<usize>();
+        match runs.last() {
+            Some(last) if runs.len() == MAX_RUNS && last.end < rest.end => rest.start = last.end,
+            _ => return Some(bytes),
+        }
+    }
+}
+
+fn by_page_map(range: &Range<usize>) -> Option<usize> {
+    const PRESENT: u64 = 1 << 63;
+    const SWAPPED: u64 = 1 << 62;
+    const OF_A_FILE: u64 = 1 << 61;
+    let map = PAGEMAP.as_ref()?;
+    let mut entries = vec![[0; 8]; pages(range).len()];
+    map.read_exact_at(entries.as_flattened_mut(), pages(range).start as u64 * 8).ok()?;
+    let is_private = |entry: &u64| entry & (PRESENT | SWAPPED) != 0 && entry & OF_A_FILE == 0;
+    Some(entries.into_iter().map(u64::from_ne_bytes).filter(is_private).count() * page_size())
+}
+
+/// For a process that may not read its page map. It misses what is swapped out, and counts a file's cached pages.
+fn by_mincore(range: &Range<usize>) -> usize {
+    let mut states = vec![0; pages(range).len()];
+    let start = with_exposed_provenance_mut(pages(range).start * page_size());
     // SAFETY: `mincore` only writes a byte to `states` for each page of the range, and `states` has that many.
     let failed = unsafe { libc::mincore(start, states.len() * page_size(), states.as_mut_ptr()) } != 0;
     if failed { range.len() } else { states.iter().filter(|state| *state & 1 == 1).count() * page_size() }
 }
 
-/// Of a mapped file, only the pages that have been written to and so are no longer shared. This is slower.
-pub fn private(range: Range<usize>) -> usize {
-    const PRESENT: u64 = 1 << 63;
-    const SWAPPED: u64 = 1 << 62;
-    const OF_A_FILE: u64 = 1 << 61;
-    let mut entries = vec![[0; 8]; pages(&range).len()];
-    let read = |map: &File| map.read_exact_at(entries.as_flattened_mut(), pages(&range).start as u64 * 8).ok();
-    if PAGEMAP.as_ref().and_then(read).is_none() {
-        return resident(range);
-    }
-    let is_private = |entry: &u64| entry & (PRESENT | SWAPPED) != 0 && entry & OF_A_FILE == 0;
-    entries.into_iter().map(u64::from_ne_bytes).filter(is_private).count() * page_size()
-}
+/// How many runs of pages one scan gives.
+const MAX_RUNS: usize = 1024;
 
 /// `_IOWR('f', 16, struct pm_scan_arg)`, of Linux 6.7.
 pub const PAGEMAP_SCAN: u32 = 0xc060_6610;
 
 /// The runs of pages that have been written to, and the address up to which it has looked. None on an older kernel.
+/// With `max_pages` 0, there is no limit on the pages.
 pub fn written(range: Range<usize>, max_pages: u64) -> Option<(Vec<Range<usize>>, usize)> {
-    const MAX_RUNS: usize = 1024;
     let mut runs = Vec::<page_region>::with_capacity(MAX_RUNS);
     let shared = (PAGE_IS_FILE | PAGE_IS_PFNZERO).into();
     let mut scan = pm_scan_arg {
@@ -70,4 +101,26 @@ pub fn written(range: Range<usize>, max_pages: u64) -> Option<(Vec<Range<usize>>
     }
     let runs = runs.iter().map(|run| Some(run.start.try_into().ok()?..run.end.try_into().ok()?));
     Some((runs.collect::<Option<_>>()?, scan.walk_end.try_into().ok()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_way_of_asking_counts_the_pages_that_were_written_to() -> std::io::Result<()> {
+        // Every other page is written to, which makes more runs than one scan gives.
+        let count = 3 * MAX_RUNS + 1;
+        let mut memory = MmapMut::map_anon(2 * count * page_size())?;
+        memory.advise(memmap2::Advice::NoHugePage)?;
+        for pair in memory.chunks_mut(2 * page_size()) {
+            pair[0] = 1;
+        }
+        let start = std::hint::black_box(memory.as_ptr()).expose_provenance();
+        let range = start..start + memory.len();
+        assert_eq!(private(range.clone()), count * page_size());
+        assert_eq!(by_page_map(&range), Some(count * page_size()));
+        assert_eq!(by_mincore(&range), count * page_size());
+        Ok(())
+    }
 }

@@ -56,6 +56,6 @@ impl Stacks {
     }
 
     pub fn resident(&self) -> usize {
-        self.0.keys().map(|top| residency::resident(top - GUEST_STACK..*top)).sum()
+        self.0.keys().map(|top| residency::private(top - GUEST_STACK..*top)).sum()
     }
 }

@@ -3,9 +3,11 @@
 //! They are its scripts, and all that its boot has read or looked for. In a writable folder only what the boot can have
 //! learnt counts: a log that it only writes to is no source, nor are the contents of a folder that it has not listed.
 
+mod preloading;
 mod recording;
 mod rewrites;
 
+pub use preloading::{Code, Preloading};
 pub use recording::Recording;
 pub use rewrites::Rewrites;
 

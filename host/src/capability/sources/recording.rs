@@ -1,6 +1,6 @@
 //! Gathers the sources of an instance that is to become an image.
 
-use super::{BYTES_FOR_A_PATH, Kind, Look, MAX_SOURCES, PathHash, Source, Sources, as_path, hashes, stamp};
+use super::{BYTES_FOR_A_PATH, Kind, Look, MAX_SOURCES, PathHash, Preloading, Source, Sources, as_path, hashes, stamp};
 use crate::capability::files::Namespace;
 use crate::capability::quota::Share;
 use std::collections::BTreeMap;
@@ -11,15 +11,12 @@ pub struct Recording {
     /// What the instance has itself changed, each with whether it is a database.
     written: BTreeMap<PathHash, bool>,
     charge: Share,
+    pub preloading: Preloading,
 }
 
 impl Recording {
     pub fn new(charge: Share) -> Self {
-        Self { seen: Some(Sources::default()), written: BTreeMap::new(), charge }
-    }
-
-    pub fn note(&mut self, files: &Namespace, path: &[u8]) {
-        self.note_look(files, path, Look::Presence);
+        Self { seen: Some(Sources::default()), written: BTreeMap::new(), charge, preloading: Preloading::default() }
     }
 
     pub(super) fn note_look(&mut self, files: &Namespace, path: &[u8], look: Look) {

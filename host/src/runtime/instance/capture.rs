@@ -5,7 +5,8 @@ use crate::capability::State;
 use crate::capability::descriptors::KeptDescriptor;
 use crate::capability::memory::{self, WASM_PAGE};
 use crate::capability::shared::Pinned;
-use crate::capability::sources::Recording;
+use crate::capability::sockets::Resolved;
+use crate::capability::sources::{Preloading, Recording};
 use crate::capability::wit::Guest;
 use crate::runtime::scheduler;
 use anyhow::ensure;
@@ -14,9 +15,11 @@ use wasmtime::component::Accessor;
 
 /// What an image needs beside the instance's memory.
 pub struct Frozen {
+    pub common_size: usize,
+    pub resolved: Resolved,
     pub lasting: Range<usize>,
     pub descriptors: Vec<Option<KeptDescriptor>>,
-    /// Describes each descriptor that will read as closed.
+    /// Describes each descriptor that a copy cannot have.
     pub lost: Vec<String>,
     /// None if it has used no shared object.
     pub pinned: Option<Pinned>,
@@ -34,6 +37,22 @@ impl Instance {
     pub fn record(&mut self) {
         let state = self.store.data_mut();
         state.recording = Some(Recording::new(state.grants.memory.empty_share()));
+    }
+
+    /// Says what the instance is to do about a warm-up's code, and gives what it has done so far.
+    pub fn replace_preloading(&mut self, new: Preloading) -> Preloading {
+        let recording = self.store.data_mut().recording.as_mut();
+        recording.map(|recording| std::mem::replace(&mut recording.preloading, new)).unwrap_or_default()
+    }
+
+    /// Has a snapshot's warm-up name the code that it has loaded, which goes in its recording.
+    pub async fn report_code(&mut self) -> Result<(), Failure> {
+        self.call_freeze().await.map(drop)
+    }
+
+    async fn call_freeze(&mut self) -> Result<(u32, u32), Failure> {
+        let limit = self.allowance();
+        self.drive(async |store, guest| scheduler::run_alone(store, limit, guest.call_freeze(store)).await).await
     }
 
     pub fn end_recording(&mut self) -> Option<Recording> {
@@ -54,13 +73,18 @@ impl Instance {
     pub async fn freeze(&mut self) -> anyhow::Result<Frozen> {
         // Native stacks are not in an image.
         ensure!(!self.store.data().tasks.has_fibers(), "a Fiber is suspended, and a snapshot cannot keep it");
-        let limit = self.allowance();
-        let (start, length) =
-            self.drive(async |store, guest| scheduler::run_alone(store, limit, guest.call_freeze(store)).await).await?;
+        let (start, length) = self.call_freeze().await?;
         self.measure_memory().await?;
-        let (descriptors, lost) = self.store.data().descriptors.keep();
-        let pinned = self.store.data().holdings.pin();
-        Ok(Frozen { lasting: start as usize..start as usize + length as usize, descriptors, lost, pinned })
+        let state = self.store.data_mut();
+        let (descriptors, lost) = state.descriptors.keep();
+        Ok(Frozen {
+            common_size: state.memory.image().common_size,
+            resolved: state.keep_resolved(),
+            lasting: start as usize..start as usize + length as usize,
+            descriptors,
+            lost,
+            pinned: state.holdings.pin(),
+        })
     }
 
     async fn measure_memory(&mut self) -> anyhow::Result<()> {

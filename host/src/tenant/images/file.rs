@@ -1,16 +1,24 @@
 //! A tenant's image on disk: the parts of its memory, then a [`Header`], the header's length, and a checksum of it all.
 
 use crate::capability::descriptors::KeptDescriptor;
+use crate::capability::sockets::Resolved;
 use crate::capability::sources::Sources;
+use crate::config;
+use crate::tenant::pool::Pool;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use std::fs::{self, DirBuilder, File, FileTimes, Permissions};
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::fs::{self, DirBuilder, File, FileTimes};
+use std::io::{self, Write};
 use std::ops::Range;
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, PermissionsExt};
-use std::path::Path;
+use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use tempfile::NamedTempFile;
+
+/// The checksum of any bytes that are followed by their own.
+const WHOLE: u32 = 0x2144_df1c;
+
+const COPY_BUFFER_BYTES: usize = 256 << 10;
 
 /// More than the longest paths of the most sources and descriptors.
 const MAX_HEADER_BYTES: u32 = 256 << 20;
@@ -20,76 +28,104 @@ const UNFINISHED: &str = ".unfinished";
 
 #[derive(Deserialize, Serialize)]
 pub struct Header {
-    /// A hash of the guest and of the tenant's settings.
+    /// A hash of the guest and of the tenant's settings. It comes first in every version of this.
     pub key: [u8; 32],
     /// In seconds since 1970.
     pub begun: i64,
     pub size: usize,
+    pub common_size: usize,
     pub extents: Vec<Range<usize>>,
     pub lasting: Range<usize>,
     pub descriptors: Vec<Option<KeptDescriptor>>,
+    /// Describes each descriptor that a copy cannot have.
+    pub lost: Vec<String>,
+    pub resolved: Resolved,
     pub sources: Sources,
 }
 
-/// Tells a file whose checksum has been found right from any other.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Identity(u64, u64, SystemTime);
-
-impl Identity {
-    pub fn of(file: &File) -> io::Result<Self> {
-        let metadata = file.metadata()?;
-        Ok(Self(metadata.ino(), metadata.len(), metadata.modified()?))
-    }
+fn folder(tenant: &config::Tenant) -> io::Result<&Path> {
+    tenant.files.image.parent().ok_or(io::ErrorKind::NotFound.into())
 }
 
-/// Only the server's user can read the result, since memory holds secrets. It is not synced: a torn one fails its
-/// checksum.
-pub fn write(folder: &Path, memory: &[u8], header: &Header) -> Result<NamedTempFile> {
-    let folder = folder.join(UNFINISHED);
+/// Makes it if need be. Only the server's user can read it, since memory holds secrets.
+pub fn unfinished_folder(tenant: &config::Tenant) -> io::Result<PathBuf> {
+    let folder = folder(tenant)?.join(UNFINISHED);
     DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-    let (mut file, mut checksum) = (NamedTempFile::new_in(folder)?, crc32fast::Hasher::new());
-    let encoded = postcard::to_allocvec(header)?;
-    let length = u32::try_from(encoded.len())?.to_le_bytes();
+    Ok(folder)
+}
+
+/// Gives the checksum.
+pub fn write(mut file: &File, memory: &[u8], header: &Header) -> io::Result<u32> {
+    let encoded = postcard::to_allocvec(header).map_err(io::Error::other)?;
+    let length = u32::try_from(encoded.len()).map_err(io::Error::other)?.to_le_bytes();
+    let mut checksum = crc32fast::Hasher::new();
     for bytes in header.extents.iter().map(|extent| &memory[extent.clone()]).chain([&encoded[..], &length]) {
         checksum.update(bytes);
         file.write_all(bytes)?;
     }
-    file.write_all(&checksum.finalize().to_le_bytes())?;
-    // To write over one that is mapped would crash the server.
-    file.as_file().set_permissions(Permissions::from_mode(0o400))?;
-    Ok(file)
+    let checksum = checksum.finalize();
+    file.write_all(&checksum.to_le_bytes())?;
+    Ok(checksum)
 }
 
-/// Reads all of the file, unless it is `sound`.
-pub fn read(file: &File, sound: Option<Identity>) -> Result<Header> {
-    let identity = Identity::of(file)?;
-    let number_at = |from_end: u64| -> Result<(u64, u32)> {
-        let (at, mut bytes) = (identity.1.checked_sub(from_end).context("it is cut short")?, [0; 4]);
-        file.read_exact_at(&mut bytes, at)?;
-        Ok((at, u32::from_le_bytes(bytes)))
-    };
-    let ((summed, checksum), (header_end, length)) = (number_at(4)?, number_at(8)?);
-    ensure!(sound == Some(identity) || checksum_of(file.take(summed))? == checksum, "its checksum is wrong");
-    let start = header_end.checked_sub(length.into()).filter(|_| length <= MAX_HEADER_BYTES);
-    let (start, mut encoded) = (start.context("it has no header")?, vec![0; length as usize]);
-    file.read_exact_at(&mut encoded, start)?;
-    // For `trim`. Few systems keep this time themselves.
-    let _ = file.set_times(FileTimes::new().set_accessed(SystemTime::now()));
-    Ok(postcard::from_bytes(&encoded)?)
-}
-
-fn checksum_of(file: impl Read) -> io::Result<u32> {
-    let (mut reader, mut checksum) = (BufReader::with_capacity(256 << 10, file), crc32fast::Hasher::new());
-    while let bytes @ [_, ..] = reader.fill_buf()? {
-        let length = bytes.len();
-        checksum.update(bytes);
-        reader.consume(length);
+/// Puts the image in the tenant's place in the state folder. It is not synced: a torn one fails its checksum.
+pub fn store(pool: &Pool, memory: &[u8], header: &Header) -> Result<()> {
+    let config = &pool.grants.config;
+    // A tenant that has gone leaves the place to its successor.
+    if pool.shared.image_budget == 0 || pool.closed.is_cancelled() {
+        return Ok(());
     }
-    Ok(checksum.finalize())
+    let written = NamedTempFile::new_in(unfinished_folder(config)?)?;
+    write(written.as_file(), memory, header)?;
+    if !pool.closed.is_cancelled() {
+        written.persist(&config.files.image)?;
+        if pool.closed.is_cancelled() {
+            super::remove(config);
+        }
+    }
+    Ok(trim(folder(config)?, pool.shared.image_budget)?)
 }
 
-/// Removes the images that were loaded longest ago, until the rest fit. One that is in use stays whole for its users.
-pub fn trim(folder: &Path, budget: u64) -> io::Result<()> {
+/// Gives the checksum that it ends with, which is that of the very bytes that were copied: the stored file may be
+/// changing meanwhile. Otherwise fails with `InvalidData`.
+pub fn copy(stored: &File, mut target: &File) -> io::Result<u32> {
+    let mut buffer = vec![0; COPY_BUFFER_BYTES];
+    let mut checksum = crc32fast::Hasher::new();
+    let mut length = 0;
+    while let count @ 1.. = stored.read_at(&mut buffer, length)? {
+        checksum.update(&buffer[..count]);
+        target.write_all(&buffer[..count])?;
+        length += count as u64;
+    }
+    if checksum.finalize() != WHOLE {
+        return Err(io::Error::new(io::ErrorKind::InvalidData, "its checksum is wrong"));
+    }
+    number_at(target, length.saturating_sub(4))
+}
+
+fn number_at(file: &File, offset: u64) -> io::Result<u32> {
+    let mut bytes = [0; 4];
+    file.read_exact_at(&mut bytes, offset)?;
+    Ok(u32::from_le_bytes(bytes))
+}
+
+/// That of a file whose checksum is right. None if its key is another.
+pub fn read_header(file: &File, key: [u8; 32]) -> Result<Option<Header>> {
+    let end = file.metadata()?.len().checked_sub(8).context("it is cut short")?;
+    let length = number_at(file, end)?;
+    ensure!(length <= MAX_HEADER_BYTES && u64::from(length) <= end, "it has no header");
+    let mut encoded = vec![0; length as usize];
+    file.read_exact_at(&mut encoded, end - u64::from(length))?;
+    Ok(encoded.starts_with(&key).then(|| postcard::from_bytes(&encoded)).transpose()?)
+}
+
+/// For `trim`. Few systems keep this time themselves.
+pub fn note_use(stored: &File) {
+    let _ = stored.set_times(FileTimes::new().set_accessed(SystemTime::now()));
+}
+
+/// Removes the images that were loaded longest ago, until the rest fit.
+fn trim(folder: &Path, budget: u64) -> io::Result<()> {
     let describe = |entry: fs::DirEntry| entry.metadata().ok().map(|file| (file.accessed().ok(), file.len(), entry));
     let mut images: Vec<_> =
         fs::read_dir(folder)?.flatten().filter(|entry| entry.file_name() != UNFINISHED).filter_map(describe).collect();
@@ -106,7 +142,7 @@ pub fn trim(folder: &Path, budget: u64) -> io::Result<()> {
 
 /// Removes what a server that was killed has left in its state folder, and what a lower budget has no room for.
 pub fn tidy(state: &Path, budget: u64) {
-    let folder = state.join(crate::config::IMAGES_FOLDER);
+    let folder = state.join(config::IMAGES_FOLDER);
     let _ = fs::remove_dir_all(folder.join(UNFINISHED));
     let _ = trim(&folder, budget);
 }

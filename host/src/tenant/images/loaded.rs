@@ -1,6 +1,8 @@
 //! A tenant's image while it is mapped, and whether it is still true to the tenant's files.
 
 use super::file::Header;
+use super::private::PrivateCopy;
+use super::renewal;
 use crate::capability::memory::Image;
 use crate::capability::quota::Share;
 use crate::capability::shared::Pinned;
@@ -10,7 +12,6 @@ use crate::tenant::pool::Pool;
 use anyhow::Result;
 use parking_lot::Mutex;
 use std::collections::BTreeSet;
-use std::fs::File;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -20,7 +21,7 @@ const LOOK_HOLDS: Duration = Duration::from_secs(2);
 pub struct Loaded {
     pub image: Arc<Image>,
     pub(super) sources: Sources,
-    pub(super) bytes: u64,
+    copy: Arc<PrivateCopy>,
     begun: i64,
     /// How many images the tenant had made, with this one.
     pub(super) number: u64,
@@ -31,26 +32,41 @@ pub struct Loaded {
 
 enum Look {
     None,
-    /// With the number of announcements of changed scripts before it.
-    Fresh(Instant, u64),
+    Usable {
+        at: Instant,
+        /// How many announcements of changed scripts there had been.
+        announced: u64,
+        is_behind: bool,
+    },
     Stale,
 }
 
 impl Loaded {
     pub(super) fn new(
         pool: &Pool,
-        file: File,
+        copy: Arc<PrivateCopy>,
         header: Header,
         number: u64,
         pinned: Option<Pinned>,
     ) -> Result<Arc<Self>> {
-        let (Header { begun, size, extents, lasting, descriptors, sources, .. }, grants) = (header, &pool.grants);
+        let (Header { begun, size, common_size, extents, lasting, descriptors, resolved, sources, .. }, grants) =
+            (header, &pool.grants);
         let held = || Ok([grants.descriptors.take(1)?, grants.memory.take(sources.bytes())?]);
-        let (held, bytes) = (held().map_err(Failure::NoRoom)?, file.metadata()?.len());
-        let mut image = pool.shared.runtime.image_in(file, size, &extents)?;
+        let held = held().map_err(Failure::NoRoom)?;
+        let mut image = pool.shared.runtime.image_in(copy.file.try_clone()?, size, &extents)?;
+        (image.common_size, image.resolved) = (common_size, resolved);
         (image.lasting, image.descriptors, image.pinned) = (lasting, Some(descriptors), pinned);
         let (image, last_look, looking) = (image.into(), Look::None.into(), ().into());
-        Ok(Arc::new(Self { image, sources, bytes, begun, number, last_look, looking, _held: held }))
+        Ok(Arc::new(Self { image, sources, copy, begun, number, last_look, looking, _held: held }))
+    }
+
+    pub(super) fn bytes(&self) -> u64 {
+        self.copy.bytes
+    }
+
+    /// Whether the last look has found changes that call for another image, though not at once.
+    pub(super) fn is_behind(&self) -> bool {
+        matches!(*self.last_look.lock(), Look::Usable { is_behind: true, .. })
     }
 
     pub(super) fn cached_scripts(&self) -> BTreeSet<&Vec<u8>> {
@@ -60,9 +76,11 @@ impl Loaded {
     /// None if the last look is old, or if a script has since been said to have changed.
     pub(super) fn known_freshness(&self, pool: &Pool) -> Option<bool> {
         match *self.last_look.lock() {
-            Look::Fresh(at, seen) if at.elapsed() < LOOK_HOLDS && seen == pool.grants.announcements() => Some(true),
+            Look::Usable { at, announced, .. } => {
+                (at.elapsed() < LOOK_HOLDS && announced == pool.grants.announcements()).then_some(true)
+            }
             Look::Stale => Some(false),
-            Look::Fresh(..) | Look::None => None,
+            Look::None => None,
         }
     }
 
@@ -72,15 +90,28 @@ impl Loaded {
         if let Some(is_fresh) = self.known_freshness(pool) {
             return is_fresh;
         }
-        let (this, pool) = (self.clone(), pool.clone());
+        let (this, for_look) = (self.clone(), pool.clone());
         let look = move || {
-            let (start, announced) = (Instant::now(), pool.grants.announcements());
-            let is_fresh =
-                pool.folders.open().is_ok_and(|files| this.sources.freshness(&files, &pool.grants) != Freshness::Stale);
-            *this.last_look.lock() = if is_fresh { Look::Fresh(Instant::now(), announced) } else { Look::Stale };
-            pool.lane.charge(start);
-            is_fresh
+            let Pool { grants, folders, lane, .. } = &*for_look;
+            let (start, announced) = (Instant::now(), grants.announcements());
+            let freshness = folders.open().map_or(Freshness::Stale, |files| this.sources.freshness(&files, grants));
+            let last_look = &mut *this.last_look.lock();
+            if freshness == Freshness::Stale {
+                *last_look = Look::Stale;
+            } else {
+                // Not before the first look: a change while no server ran is not known to be the application's own.
+                if matches!(last_look, Look::None) {
+                    this.sources.watch(grants);
+                }
+                *last_look = Look::Usable { at: Instant::now(), announced, is_behind: freshness == Freshness::Behind };
+            }
+            lane.charge(start);
+            freshness
         };
-        tokio::task::spawn_blocking(look).await.unwrap_or(false)
+        let freshness = tokio::task::spawn_blocking(look).await.unwrap_or(Freshness::Stale);
+        if freshness == Freshness::Behind {
+            renewal::renew_even_if_not_stored(pool);
+        }
+        freshness != Freshness::Stale
     }
 }

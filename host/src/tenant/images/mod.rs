@@ -1,12 +1,14 @@
 //! A tenant's own image: its scripts compiled and, in snapshot mode, its application booted.
 //!
-//! It is a cache. It lies in the state folder, is mapped only while an instance uses it, and is made anew when it is
-//! stale. Only snapshot mode waits for that: other instances start from the base image meanwhile.
+//! It is a cache. It lies in the state folder, a private copy of it is mapped while an instance uses it, and it is made
+//! anew when it is stale. Only snapshot mode waits for that: other instances start from the base image meanwhile.
 
 mod file;
 mod loaded;
 mod making;
+mod private;
 mod renewal;
+mod warmup;
 
 pub use file::tidy;
 pub use renewal::{heed_news, prepare, rest};
@@ -18,12 +20,13 @@ use crate::capability::process;
 use crate::capability::quota::Quota;
 use crate::capability::shared::Pinned;
 use crate::config::{self, Mode};
+use crate::runtime::Failure;
 use crate::telemetry::tenant_log;
 use anyhow::Result;
-use file::Identity;
 use futures_util::future::{BoxFuture, FutureExt};
 use loaded::Loaded;
 use parking_lot::Mutex;
+use private::PrivateCopy;
 use renewal::Renewal;
 use sha2::{Digest, Sha256};
 use std::collections::BTreeSet;
@@ -33,7 +36,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
-use tempfile::NamedTempFile;
 use tokio::time::{Instant, sleep_until};
 
 /// Between the starts of two images, for an application that keeps changing its own code.
@@ -48,9 +50,10 @@ pub struct Images {
     warmups: Arc<Quota>,
     /// Locked while the image is being loaded, or made for those who wait.
     in_use: tokio::sync::Mutex<Weak<Loaded>>,
-    sound: Mutex<Option<Identity>>,
-    /// The shared objects of the one on disk, which outlive its being mapped.
-    pinned: Mutex<Option<Pinned>>,
+    /// That of the latest image, for as long as it is kept.
+    copy: Mutex<Weak<PrivateCopy>>,
+    /// The shared objects of the latest image, which outlive its being mapped, and its checksum.
+    pinned: Mutex<Option<(Pinned, u32)>>,
     /// Hashes of the scripts that the last one was offered and did not take. Another would not take them either.
     declined: Mutex<BTreeSet<u32>>,
     made: AtomicU64,
@@ -64,7 +67,7 @@ impl Images {
             warmup_requests,
             warmups: Quota::new("warmup", None::<u64>).into(),
             in_use: Weak::new().into(),
-            sound: Mutex::default(),
+            copy: Mutex::default(),
             pinned: Mutex::default(),
             declined: Mutex::default(),
             made: AtomicU64::new(0),
@@ -73,17 +76,28 @@ impl Images {
         }
     }
 
-    /// Also gives its number. A tenant that has gone leaves the place to its successor.
-    fn publish(&self, pool: &Pool, written: NamedTempFile, pinned: Option<Pinned>) -> Result<(File, u64)> {
-        let is_gone = pool.closed.is_cancelled();
-        let file = if is_gone { written.into_file() } else { written.persist(&pool.grants.config.files.image)? };
-        if !is_gone && pool.closed.is_cancelled() {
-            remove(&pool.grants.config);
-        }
-        *self.pinned.lock() = pinned;
-        *self.sound.lock() = Some(Identity::of(&file)?);
-        Ok((file, self.made.fetch_add(1, Relaxed) + 1))
+    /// Makes a new image the latest, and gives its number.
+    fn publish(&self, pool: &Pool, new: &Arc<PrivateCopy>, pinned: Option<Pinned>) -> u64 {
+        let latest = &mut *self.copy.lock();
+        *self.pinned.lock() = pinned.map(|pinned| (pinned, new.checksum));
+        replace_copy(pool, latest, new);
+        self.made.fetch_add(1, Relaxed) + 1
     }
+}
+
+impl Drop for Images {
+    fn drop(&mut self) {
+        if let Some(copy) = self.copy.get_mut().upgrade() {
+            copy.release();
+        }
+    }
+}
+
+fn replace_copy(pool: &Pool, latest: &mut Weak<PrivateCopy>, new: &Arc<PrivateCopy>) {
+    if let Some(old) = std::mem::replace(latest, Arc::downgrade(new)).upgrade() {
+        old.release();
+    }
+    new.keep(pool.shared.image_budget);
 }
 
 pub fn remove(tenant: &config::Tenant) {
@@ -110,6 +124,8 @@ impl Origin {
             (stale, false) if site.mode == Mode::Snapshot => {
                 let own = make(pool, stale).await?;
                 *in_use = Arc::downgrade(&own);
+                // This look holds while the first requests show which files the application keeps rewriting.
+                own.is_fresh(pool).await;
                 return Ok(Self { number: own.number, own: Some(own), is_owed_a_request: true, look: None });
             }
             (_, false) => {
@@ -149,15 +165,17 @@ fn key(pool: &Pool, has_shared: bool) -> [u8; 32] {
     Sha256::digest(format!("{made_of:?}{space:?}{:?}", pool.grants.instruments())).into()
 }
 
-/// The image that is in use, or else the one on disk; and whether there is one and it is fresh.
+/// The image that is in use, or else the one that is kept or stored; and whether there is one and it is fresh.
 async fn latest(pool: &Arc<Pool>, in_use: &mut Weak<Loaded>) -> Result<(Option<Arc<Loaded>>, bool)> {
     let number = pool.images.made.load(Relaxed);
     let mut own = in_use.upgrade().filter(|own| own.number == number);
-    if own.is_none()
-        && let Ok(file) = File::open(&pool.grants.config.files.image)
-    {
-        let pool = pool.clone();
-        own = tokio::task::spawn_blocking(move || load(&pool, file, number)).await??;
+    if own.is_none() {
+        let kept = pool.images.copy.lock().upgrade();
+        let stored = File::open(&pool.grants.config.files.image).ok();
+        if kept.is_some() || stored.is_some() {
+            let pool = pool.clone();
+            own = tokio::task::spawn_blocking(move || load(&pool, kept, stored.as_ref(), number)).await??;
+        }
     }
     let Some(own) = own else { return Ok((None, false)) };
     *in_use = Arc::downgrade(&own);
@@ -165,18 +183,57 @@ async fn latest(pool: &Arc<Pool>, in_use: &mut Weak<Loaded>) -> Result<(Option<A
     Ok((Some(own), is_fresh))
 }
 
-fn load(pool: &Pool, file: File, number: u64) -> Result<Option<Arc<Loaded>>> {
-    let (sound, pinned) = (*pool.images.sound.lock(), pool.images.pinned.lock().clone());
-    let key = key(pool, pinned.is_some());
-    let damaged =
-        |fault| tenant_log!(pool.grants.log, WARN, event = "image_damaged", "its image is unusable: {fault:#}");
-    let Some(header) = file::read(&file, sound).map_err(damaged).ok().filter(|header| header.key == key) else {
+fn load(
+    pool: &Pool,
+    kept: Option<Arc<PrivateCopy>>,
+    stored: Option<&File>,
+    number: u64,
+) -> Result<Option<Arc<Loaded>>> {
+    let is_first_load = kept.is_none();
+    let read = || {
+        if let Some(stored) = stored {
+            file::note_use(stored);
+        }
+        let copy = match (kept, stored) {
+            (Some(kept), _) => kept,
+            (None, Some(stored)) => {
+                PrivateCopy::new(&pool.grants, stored.metadata()?.len(), |target| file::copy(stored, target))?
+            }
+            (None, None) => return Ok(None),
+        };
+        // A backup may have brought back an earlier image, whose shared objects are gone.
+        let pinned = pool.images.pinned.lock().clone().filter(|(_, checksum)| *checksum == copy.checksum);
+        let header = file::read_header(&copy.file, key(pool, pinned.is_some()))?;
+        anyhow::Ok(header.map(|header| (copy, header, pinned.map(|(pinned, _)| pinned))))
+    };
+    let found = match read() {
+        Ok(found) => found,
+        Err(fault) if fault.is::<Failure>() => return Err(fault),
+        Err(fault) => {
+            tenant_log!(pool.grants.log, WARN, event = "image_damaged", "its image is unusable: {fault:#}");
+            None
+        }
+    };
+    let Some((copy, header, pinned)) = found else {
         // It may hold secrets that are no longer the tenant's. A tenant that has gone would remove its successor's.
         (!pool.closed.is_cancelled()).then(|| remove(&pool.grants.config));
         return Ok(None);
     };
-    *pool.images.sound.lock() = Identity::of(&file).ok();
-    Loaded::new(pool, file, header, number, pinned).map(Some)
+    if is_first_load {
+        warn_of_lost(pool, &header.lost);
+    }
+    let latest = &mut *pool.images.copy.lock();
+    if number == pool.images.made.load(Relaxed) {
+        replace_copy(pool, latest, &copy);
+    }
+    Loaded::new(pool, copy, header, number, pinned).map(Some)
+}
+
+fn warn_of_lost(pool: &Pool, lost: &[String]) {
+    for what in lost {
+        let advice = "open it in the request, or be ready to open it again";
+        tenant_log!(pool.grants.log, WARN, event = "closed_in_image", "{what} reads as closed in the image: {advice}");
+    }
 }
 
 /// With the scripts of the `old` one, and those that instances have had to compile.

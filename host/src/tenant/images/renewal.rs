@@ -1,4 +1,5 @@
-//! Makes images that nobody waits for: ahead of a tenant's first visitor, and when it has come to need more scripts.
+//! Makes images that nobody waits for: ahead of a tenant's first visitor, when it has come to need more scripts, and
+//! when it has rewritten a cache or a database that its boot has read.
 
 use super::loaded::Loaded;
 use super::{latest, make};
@@ -61,7 +62,13 @@ pub fn rest(pool: &Pool) {
 }
 
 pub(super) fn renew_soon(pool: &Arc<Pool>) {
-    if pool.shared.image_budget == 0 || pool.images.renewal.is_under_way.swap(true, Relaxed) {
+    if pool.shared.image_budget > 0 {
+        renew_even_if_not_stored(pool);
+    }
+}
+
+pub(super) fn renew_even_if_not_stored(pool: &Arc<Pool>) {
+    if pool.images.renewal.is_under_way.swap(true, Relaxed) {
         return;
     }
     let for_task = pool.clone();
@@ -82,7 +89,7 @@ async fn attempt(pool: &Arc<Pool>) -> Option<Arc<Loaded>> {
 async fn make_if_worth_it(pool: &Arc<Pool>) -> Result<Option<Arc<Loaded>>> {
     let mut in_use = pool.images.in_use.lock().await;
     let (old, is_fresh) = latest(pool, &mut in_use).await?;
-    if old.as_ref().is_some_and(|old| is_fresh && !lacks_much(pool, old)) {
+    if old.as_ref().is_some_and(|old| is_fresh && !old.is_behind() && !lacks_much(pool, old)) {
         return Ok(None);
     }
     pool.images.renewal.attempts.fetch_add(1, Relaxed);

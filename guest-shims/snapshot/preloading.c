@@ -1,0 +1,222 @@
+#include "snapshot/preloading.h"
+#include "base/errors.h"
+#include <php.h>
+
+#include <ctype.h>
+#include <ext/pcre/php_pcre.h>
+#include <zend_exceptions.h>
+
+static typeof(zend_compile_file) compile_file_inner;
+static typeof(zend_compile_string) compile_string_inner;
+static typeof(zend_autoload) autoload_inner;
+
+// How often loading has done more than declare. What such code computes would be the same for every visitor.
+static uint32_t effects;
+
+// By lowercase name: the classes of the boot, and those that have since been autoloaded with no effect, in order.
+static HashTable of_boot, autoloaded;
+static bool is_warm_up;
+
+// Libraries call these above a class, to name the classes that it needs or to choose between two declarations.
+static const char *const declaring_functions[] = {
+    "class_alias",     "class_exists",     "enum_exists",  "extension_loaded",
+    "function_exists", "interface_exists", "trait_exists",
+};
+
+static bool only_loads(const zend_string *function) {
+    const char *separator = zend_memrchr(ZSTR_VAL(function), '\\', ZSTR_LEN(function));
+    const char *name = separator ? separator + 1 : ZSTR_VAL(function);
+    for (size_t i = 0; i < sizeof declaring_functions / sizeof *declaring_functions; i++) {
+        if (strcasecmp(name, declaring_functions[i]) == 0) return true;
+    }
+    return false;
+}
+
+// A file that it includes is examined in its turn.
+static bool only_declares(const zend_op *instruction) {
+    switch (instruction->opcode) {
+    case ZEND_INIT_FCALL:
+    case ZEND_INIT_FCALL_BY_NAME:
+    case ZEND_INIT_NS_FCALL_BY_NAME:
+        return only_loads(Z_STR_P(RT_CONSTANT(instruction, instruction->op2)));
+    case ZEND_FRAMELESS_ICALL_1:
+    case ZEND_FRAMELESS_ICALL_2:
+        return only_loads(ZEND_FLF_FUNC(instruction)->common.function_name);
+    case ZEND_BOOL:
+    case ZEND_BOOL_NOT:
+    case ZEND_DECLARE_CLASS:
+    case ZEND_DECLARE_CLASS_DELAYED:
+    case ZEND_DECLARE_FUNCTION:
+    case ZEND_DO_FCALL:
+    case ZEND_DO_FCALL_BY_NAME:
+    case ZEND_DO_ICALL:
+    case ZEND_FREE:
+    case ZEND_INCLUDE_OR_EVAL:
+    case ZEND_JMP:
+    case ZEND_JMPNZ:
+    case ZEND_JMPNZ_EX:
+    case ZEND_JMPZ:
+    case ZEND_JMPZ_EX:
+    case ZEND_JMP_FRAMELESS:
+    case ZEND_NOP:
+    case ZEND_QM_ASSIGN:
+    case ZEND_RETURN:
+    case ZEND_SEND_VAL:
+    case ZEND_SEND_VAL_EX:
+        return instruction->op1_type != IS_CV;
+    default:
+        return false;
+    }
+}
+
+static zend_op_array *compile_and_examine(zend_file_handle *file, int type) {
+    zend_op_array *script = compile_file_inner(file, type);
+    for (uint32_t i = 0; script && i < script->last; i++) effects += !only_declares(&script->opcodes[i]);
+    return script;
+}
+
+static zend_op_array *compile_for_eval(zend_string *source, const char *name, zend_compile_position position) {
+    effects++;
+    return compile_string_inner(source, name, position);
+}
+
+// Some autoloaders call a method of each class that they load, or set its static properties.
+static bool has_been_used(zend_class_entry *class) {
+    if (class->default_static_members_count > 0 && ZEND_MAP_PTR(class->static_members_table) &&
+        CE_STATIC_MEMBERS(class)) {
+        return true;
+    }
+    ZEND_HASH_MAP_FOREACH_PTR(&class->function_table, zend_function * method) {
+        bool is_own = method->type == ZEND_USER_FUNCTION && method->common.scope == class;
+        if (is_own && RUN_TIME_CACHE(&method->op_array)) return true;
+    }
+    ZEND_HASH_FOREACH_END();
+    return false;
+}
+
+static zend_class_entry *autoload(zend_string *name, zend_string *lowercase) {
+    uint32_t effects_before = effects;
+    zend_class_entry *class = autoload_inner(name, lowercase);
+    if (!class) return NULL;
+    bool is_alias = !zend_string_equals_ci(class->name, name);
+    effects += is_alias || class->type != ZEND_USER_CLASS || has_been_used(class);
+    if (is_warm_up && effects == effects_before) zend_hash_add_empty_element(&autoloaded, lowercase);
+    return class;
+}
+
+static void swap_hooks(bool are_ours) {
+    if (are_ours) {
+        compile_file_inner = zend_compile_file;
+        compile_string_inner = zend_compile_string;
+        autoload_inner = zend_autoload;
+    }
+    zend_compile_file = are_ours ? compile_and_examine : compile_file_inner;
+    zend_compile_string = are_ours ? compile_for_eval : compile_string_inner;
+    zend_autoload = are_ours ? autoload : autoload_inner;
+}
+
+static zend_string *string_of(host_types_bytes_t bytes) {
+    return zend_string_init((char *)bytes.ptr, bytes.len, false);
+}
+
+// A class that the boot's autoloaders do not know is left to the request, and is no failure.
+static bool load_class(const host_scripts_code_t *code) {
+    uint32_t effects_before = effects;
+    zend_string *name = string_of(code->name);
+    const zend_class_entry *class = zend_lookup_class(name);
+    zend_string_release(name);
+    bool has_thrown = EG(exception);
+    zend_clear_exception();
+    if (has_thrown || effects != effects_before) return false;
+    return !class || (class->type == ZEND_USER_CLASS &&
+                      zend_string_equals_cstr(class->info.user.filename, (char *)code->file.ptr, code->file.len));
+}
+
+// Evaluates a class's constants and default values, or compiles a pattern. A request does whatever fails here.
+static void finish(const host_scripts_code_t *code) {
+    zend_string *name = string_of(code->name);
+    if (code->kind == HOST_SCRIPTS_CODE_KIND_PATTERN) {
+        pcre_get_compiled_regex_cache(name);
+    } else {
+        zend_class_entry *class = zend_lookup_class(name);
+        if (class) zend_update_class_constants(class);
+    }
+    zend_string_release(name);
+    zend_clear_exception();
+}
+
+static void preload(const host_scripts_list_code_t *all) {
+    swap_hooks(true);
+    for (uint32_t i = 0; i < all->len; i++) {
+        const host_scripts_code_t *code = &all->ptr[i];
+        if (code->kind == HOST_SCRIPTS_CODE_KIND_CLASS && !load_class(code)) host_scripts_preloading_failed(i);
+    }
+    swap_hooks(false);
+
+    // No more of the application runs: neither its autoloaders nor its error handler.
+    int reporting = EG(error_reporting), handling = EG(user_error_handler_error_reporting);
+    EG(error_reporting) = EG(user_error_handler_error_reporting) = 0;
+    zend_autoload = NULL;
+    for (uint32_t i = 0; i < all->len; i++) finish(&all->ptr[i]);
+    zend_autoload = autoload_inner;
+    EG(error_reporting) = reporting;
+    EG(user_error_handler_error_reporting) = handling;
+}
+
+void preloading_begin(void) {
+    is_warm_up = host_scripts_is_warm_up();
+    if (is_warm_up) {
+        zend_hash_init(&autoloaded, 0, NULL, NULL, false);
+        zend_hash_init(&of_boot, 0, NULL, NULL, false);
+        zend_hash_copy(&of_boot, EG(class_table), NULL);
+        swap_hooks(true);
+        return;
+    }
+    host_scripts_list_code_t all;
+    host_scripts_code_to_preload(&all);
+    preload(&all);
+    host_scripts_list_code_free(&all);
+}
+
+// Whether the class, with all that it is built from, is the boot's or can be autoloaded with no effect.
+static bool is_available(zend_string *name) {
+    zend_string *lowercase = zend_string_tolower(name);
+    bool is_of_boot = zend_hash_exists(&of_boot, lowercase);
+    const zend_class_entry *class =
+        zend_hash_exists(&autoloaded, lowercase) ? zend_hash_find_ptr(EG(class_table), lowercase) : NULL;
+    zend_string_release(lowercase);
+    if (is_of_boot) return true;
+    if (!class || !(class->ce_flags & ZEND_ACC_LINKED)) return false;
+    bool are_parts_available = !class->parent || is_available(class->parent->name);
+    for (uint32_t i = 0; i < class->num_interfaces; i++) {
+        are_parts_available = are_parts_available && is_available(class->interfaces[i]->name);
+    }
+    for (uint32_t i = 0; i < class->num_traits; i++) {
+        are_parts_available = are_parts_available && is_available(class->trait_names[i].name);
+    }
+    return are_parts_available;
+}
+
+static void report(host_scripts_code_kind_t kind, const zend_string *name, const zend_string *file) {
+    if (ZSTR_LEN(name) >= MAX_TRANSFER) return;
+    host_scripts_note_code(&(host_scripts_code_t){
+        .kind = kind,
+        .name = *BYTES(ZSTR_VAL(name), ZSTR_LEN(name)),
+        .file = *BYTES(ZSTR_VAL(file), ZSTR_LEN(file)),
+    });
+}
+
+void preloading_report(void) {
+    if (!is_warm_up) return;
+    ZEND_HASH_MAP_FOREACH_STR_KEY(&autoloaded, zend_string * name) {
+        const zend_class_entry *class = zend_hash_find_ptr(EG(class_table), name);
+        if (class && is_available(name)) report(HOST_SCRIPTS_CODE_KIND_CLASS, class->name, class->info.user.filename);
+    }
+    ZEND_HASH_FOREACH_END();
+    ZEND_HASH_MAP_FOREACH_STR_KEY(&PCRE_G(pcre_cache), zend_string * pattern) {
+        // The key of one that was compiled for a locale begins with the locale's name.
+        bool is_plain = !isalnum((unsigned char)ZSTR_VAL(pattern)[0]);
+        if (is_plain) report(HOST_SCRIPTS_CODE_KIND_PATTERN, pattern, ZSTR_EMPTY_ALLOC());
+    }
+    ZEND_HASH_FOREACH_END();
+}

@@ -1,0 +1,68 @@
+//! A snapshot whose boot has read from a writable folder.
+
+use super::{boots, snapshot_of};
+use crate::support::{Server, eventually};
+use serde_json::{Value, json};
+use std::thread::sleep;
+use std::time::Duration;
+
+/// A little longer than a look at an image's sources holds.
+const LOOK_HOLDS: Duration = Duration::from_millis(2100);
+
+fn setting(server: &Server, name: &str) -> Value {
+    server.get("/").json()[name].take()
+}
+
+#[test]
+fn a_change_to_settings_in_a_writable_folder_is_seen() {
+    let server = snapshot_of("settings.php").serve();
+    assert_eq!(server.get("/").json(), json!({"env": false, "is_down": false, "plugins": []}));
+    let assert_seen = |name, value: Value| {
+        sleep(LOOK_HOLDS);
+        assert_eq!(setting(&server, name), value);
+    };
+    server.write("app/data/.env", "first");
+    server.write("app/data/plugins/", "");
+    assert_seen("env", json!("first"));
+    server.get("/?save=by-the-application").json();
+    assert_seen("env", json!("by-the-application"));
+    server.write("app/data/plugins/shop", "");
+    assert_seen("plugins", json!(["shop"]));
+    server.write("app/data/down", "");
+    assert_seen("is_down", json!(true));
+}
+
+#[test]
+fn settings_in_a_writable_folder_are_read_again_at_a_restart_only_if_they_have_changed() {
+    let mut server = snapshot_of("settings.php").serve();
+    assert_eq!(setting(&server, "env"), false);
+    server.write("app/data/.env", "new");
+    server.start_again();
+    assert_eq!(setting(&server, "env"), "new");
+    server.write("app/data/upload", "no setting");
+    server.start_again();
+    assert_eq!((setting(&server, "env"), boots(&server)), (json!("new"), 0));
+}
+
+#[test]
+fn files_that_each_request_rewrites_renew_a_snapshot_only_now_and_then() {
+    let server = snapshot_of("busy.php").serve();
+    let mut visits = 0;
+    let mut visit = || {
+        let answer = server.get("/").json();
+        visits += 1;
+        assert_eq!(answer["visits"], visits);
+        sleep(Duration::from_millis(50));
+        answer
+    };
+    eventually("a snapshot that has read the cache again", || (visit()["cache_at_boot"] != 1).then_some(()));
+    // The next may not begin for 7 s.
+    sleep(LOOK_HOLDS);
+    visit();
+    assert_eq!(boots(&server), 2);
+
+    // Its settings are still seen at once.
+    server.write("app/data/.env", "new");
+    sleep(LOOK_HOLDS);
+    assert_eq!(visit()["env"], "new");
+}
