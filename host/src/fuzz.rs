@@ -9,6 +9,7 @@ pub fn target() -> fn(&[u8]) {
         "manifest" => config::fuzz::manifest,
         "deny-rules" => config::fuzz::deny_rules,
         "request" => http::fuzz::request,
+        "htaccess" => http::fuzz::htaccess,
         "profile" => http::fuzz::profile,
         "guest-text" => capability::fuzz::guest_text,
         "guest-memory" => guest_memory,

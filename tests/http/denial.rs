@@ -70,7 +70,7 @@ fn a_slash_anchors_a_rule_and_a_trailing_one_means_a_folder() {
 
 #[test]
 fn wildcards_stay_in_a_segment_and_only_a_whole_double_star_leaves_it() {
-    let server = with_rules("/a*z\n/b?\n/c[a-c][!0-9][^0-9]\n/{d,e}\n**/f/g\n/h/**/i\n/j/**\n/k**z\n");
+    let server = with_rules("/a*z\n/b?\n/c[a-c][!0-9][^0-9]\n/\\{d,e}\n**/f/g\n/h/**/i\n/j/**\n/k**z\n");
     assert_statuses(
         &server,
         403,
@@ -98,10 +98,13 @@ fn a_deny_ignores_case_and_folds_look_alikes_and_an_allow_is_exact() {
 }
 
 #[test]
-fn the_request_path_is_judged_and_so_is_the_script_that_it_starts_with() {
-    let server = with_rules("/blog/index.php\n/api.php\n");
-    assert_statuses(&server, 403, &["/blog/index.php", "/api.php/rest", "//api%2ephp"]);
-    assert_statuses(&server, 200, &["/blog/"]);
+fn the_request_path_is_judged_and_so_is_the_script_or_index_that_it_leads_to() {
+    let server = with_rules("/blog/index.php\n/api.php\ndocs/\n/index.php");
+    assert_statuses(&server, 403, &["/blog/index.php", "/api.php/rest", "//api%2ephp", "/blog/", "/blog", "/docs"]);
+    assert_statuses(&server, 200, &["/", "/some/page"]);
+    let server = alone(&[(".oxphpdeny", "/admin")], &[("ENTRY_FILE", "index.php")]);
+    assert_statuses(&server, 404, &["/admin", "/index.php/admin", "/index.phpadmin/users"]);
+    assert_statuses(&server, 200, &["/index.php/news"]);
 }
 
 #[test]
@@ -155,6 +158,42 @@ fn a_malformed_deny_file_stops_the_start_with_its_line() {
     for file in [(".oxphpdeny", &*"a\n".repeat(257)), (".oxphpdeny", &"#".repeat((1 << 20) + 1)), (".oxphpdeny/", "")] {
         assert!(refused_start(&[file], &[]).contains(".oxphpdeny: "));
     }
+}
+
+#[test]
+fn a_rule_in_the_syntax_of_another_program_is_refused_with_its_line_and_the_fix() {
+    for (rule, fix) in [
+        ("*.key # keys", "a line of its own"),
+        ("*.{key,pem}", "a rule for each"),
+        ("*.key, *.pem", "a rule for each"),
+        ("./vendor/", "start with `/`"),
+        ("vendor\\x", "write `/`"),
+        ("vendor\\*", "write `/`"),
+        ("\"*.key\"", "remove the quotes"),
+        ("\\.key$", "not a regular expression"),
+    ] {
+        let mut kraal = std::process::Command::new(crate::support::KRAAL);
+        let folder = super::routing_folder(&[(".oxphpdeny", &format!("fine\n{rule}\n"))]);
+        kraal.args(["config", "--check"]).current_dir(&folder).env_clear().env("DOCUMENT_ROOT", "public");
+        let report = String::from_utf8(kraal.output().unwrap().stdout).unwrap();
+        assert!(report.contains(".oxphpdeny: line 2: ") && report.contains(fix), "{rule}: {report}");
+    }
+}
+
+#[test]
+fn an_edit_to_the_deny_file_counts_at_once_if_php_makes_it_and_otherwise_soon() {
+    let server = Tenant::new("classic", "site").with("writable = ['.']").serve();
+    assert_statuses(&server, 200, &["/hello.php"]);
+    for (rule, status) in [("hello.php", 404), ("other.php", 200), ("a//b", 503)] {
+        server.evaluate(&format!("file_put_contents('/app/.oxphpdeny', '{rule}');"));
+        assert_statuses(&server, status, &["/hello.php"]);
+    }
+    server.await_line("message", ".oxphpdeny: line 1: ");
+    server.write("classic/.oxphpdeny", "other.php");
+    assert_statuses(&server, 200, &["/hello.php"]);
+    server.write("classic/.oxphpdeny", "hello.php");
+    super::files::await_freshness();
+    assert_statuses(&server, 404, &["/hello.php"]);
 }
 
 #[test]

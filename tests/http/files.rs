@@ -1,7 +1,7 @@
 //! Static files: validators, ranges and the cache.
 
 use super::{alone, assert_headers, classic, put};
-use crate::support::{Server, eventually};
+use crate::support::Server;
 use std::fs::File;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -12,10 +12,15 @@ fn set_time(server: &Server, name: &str, time: SystemTime) {
     File::open(server.path(name)).unwrap().set_modified(time).unwrap();
 }
 
+/// Waits for as long as another process's change may take to show.
+pub fn await_freshness() {
+    std::thread::sleep(Duration::from_secs(2));
+}
+
 fn with_digits(keys: &str) -> Server {
     let server = classic(keys);
-    put(&server, "digits.txt", "0123456789");
-    set_time(&server, "digits.txt", UNIX_EPOCH + Duration::from_secs(1_000_000_000));
+    put(&server, "digits.css", "0123456789");
+    set_time(&server, "digits.css", UNIX_EPOCH + Duration::from_secs(1_000_000_000));
     server
 }
 
@@ -25,16 +30,33 @@ fn a_file_has_validators_and_a_lifetime_unless_that_is_off() {
         let control = format!("public, max-age={age}");
         let expected =
             [("cache-control", &*control), ("etag", TAG), ("last-modified", DATE), ("accept-ranges", "bytes")];
-        assert_headers(&with_digits(keys).get("/digits.txt"), &expected);
+        assert_headers(&with_digits(keys).get("/digits.css"), &expected);
     }
     let expected = [("cache-control", ""), ("etag", ""), ("last-modified", ""), ("accept-ranges", "bytes")];
-    assert_headers(&with_digits("static_max_age = 'off'").get("/digits.txt"), &expected);
+    assert_headers(&with_digits("static_max_age = 'off'").get("/digits.css"), &expected);
+}
+
+#[test]
+fn documents_are_revalidated_and_the_parts_of_a_page_are_kept() {
+    let documents = ["index.html", "robots.txt", "feed.xml", "feed.rss", "site.webmanifest", "a.json", "terms.pdf"];
+    let parts = ["a.css", "a.js", "a.mjs", "a.png", "a.svg", "a.woff", "a.woff2", "a.ttf", "a.mp4", "a.wasm"];
+    let server = classic("");
+    for (names, control) in [(&documents[..], "no-cache"), (&parts, "public, max-age=2592000")] {
+        for name in names {
+            put(&server, name, "contents");
+            let response = server.get(&format!("/{name}"));
+            assert_eq!(response.header("cache-control"), Some(control), "{name}");
+            let again = server.request(&format!("/{name}")).header("If-None-Match", response.header("etag").unwrap());
+            assert_eq!(again.send().status, 304);
+        }
+    }
+    assert_headers(&server.get("/"), &[("cache-control", "no-cache")]);
 }
 
 #[test]
 fn if_none_match_outranks_if_modified_since() {
     let server = with_digits("");
-    let request = || server.request("/digits.txt");
+    let request = || server.request("/digits.css");
     assert_eq!(request().header("If-None-Match", format!("\"other\", W/{TAG}")).send().outcome(), (304, ""));
     assert_eq!(request().header("If-Modified-Since", DATE).send().status, 304);
     assert_eq!(request().header("If-Modified-Since", DATE.replace(":40", ":39")).send().status, 200);
@@ -55,7 +77,7 @@ fn one_range_is_a_206_and_several_are_the_whole() {
         ("0-1,4-5", 200, "0123456789", ""),
         ("x", 200, "0123456789", ""),
     ] {
-        let request = server.request("/digits.txt").header("Range", format!("bytes={range}"));
+        let request = server.request("/digits.css").header("Range", format!("bytes={range}"));
         assert_eq!(request.send().outcome(), (status, body), "{range}");
         assert_headers(
             &request.method("HEAD").send(),
@@ -72,7 +94,7 @@ fn a_stale_if_range_gets_the_whole_and_a_date_counts_once_its_second_is_over() {
     let status =
         |path, known: &str| server.request(path).header("Range", "bytes=0-0").header("If-Range", known).send().status;
     let known = [TAG, DATE, "\"other\"", &format!("W/{TAG}"), &DATE.replace(":40", ":41")];
-    assert_eq!(known.map(|known| status("/digits.txt", known)), [206, 206, 200, 200, 200]);
+    assert_eq!(known.map(|known| status("/digits.css", known)), [206, 206, 200, 200, 200]);
     put(&server, "new.txt", "new");
     set_time(&server, "new.txt", SystemTime::now() + Duration::from_secs(600));
     assert_eq!(status("/new.txt", server.get("/new.txt").header("last-modified").unwrap()), 200);
@@ -100,18 +122,49 @@ fn a_large_file_is_streamed_with_its_length_and_in_ranges() {
 }
 
 #[test]
-fn a_cached_file_stays_stale_unless_it_is_revalidated_as_under_a_manifest() {
-    let (stale, revalidated, tenant) = (alone(&[], &[]), alone(&[], &[("STATIC_REVALIDATE", "On")]), classic(""));
-    let changes = [(&stale, "public/a.txt"), (&revalidated, "public/a.txt"), (&tenant, "classic/a.txt")];
-    for (server, name) in changes {
-        server.write(name, "old");
-        assert_eq!(server.get("/a.txt").text(), "old");
-        server.write(name, "new");
+fn a_changed_or_deleted_file_shows_within_two_seconds_unless_that_is_off() {
+    let files = [("changed.txt", "old"), ("deleted.txt", "old")];
+    let servers = [alone(&files, &[]), alone(&files, &[("STATIC_REVALIDATE", "Off")])];
+    let texts = |server: &Server| ["/changed.txt", "/deleted.txt"].map(|path| server.get(path).text());
+    for server in &servers {
+        assert_eq!(texts(server), ["old", "old"]);
+        server.write("public/changed.txt", "new");
+        std::fs::remove_file(server.folder.path().join("public/deleted.txt")).unwrap();
     }
-    for server in [&revalidated, &tenant] {
-        eventually("the change to show", || (server.get("/a.txt").text() == "new").then_some(()));
+    await_freshness();
+    assert_eq!(servers.each_ref().map(texts), [["new", "ran /index.php"], ["old", "old"]]);
+}
+
+#[test]
+fn what_php_writes_is_served_at_once_and_has_a_new_tag() {
+    for keys in ["", "static_revalidate = false"] {
+        let server = classic(keys);
+        let mut tag = "\"none\"".to_owned();
+        for version in 0..10 {
+            server.evaluate(&format!("usleep(20_000); file_put_contents('/app/data/s.css', 'version {version}');"));
+            let response = server.request(&format!("/data/s.css?v={version}")).header("If-None-Match", &tag).send();
+            assert_eq!(response.text(), format!("version {version}"));
+            tag = response.header("etag").unwrap().to_owned();
+        }
+        server.evaluate("unlink('/app/data/s.css');");
+        assert_eq!(server.get("/data/s.css").status, 404);
     }
-    assert_eq!(stale.get("/a.txt").text(), "old");
+}
+
+#[test]
+fn a_link_in_the_path_of_the_document_root_is_followed_when_it_changes() {
+    let mut server = classic("document_root = 'current'");
+    let deploy = |server: &Server, release: &str| {
+        server.write(&format!("classic/{release}/a.txt"), release);
+        std::os::unix::fs::symlink(release, server.path("next")).unwrap();
+        std::fs::rename(server.path("next"), server.path("current")).unwrap();
+    };
+    deploy(&server, "one");
+    server.start_again();
+    assert_eq!(server.get("/a.txt").text(), "one");
+    deploy(&server, "two");
+    await_freshness();
+    assert_eq!(server.get("/a.txt").text(), "two");
 }
 
 #[test]

@@ -8,12 +8,16 @@ mod denial;
 mod drain;
 mod files;
 mod headers;
+mod htaccess;
 mod internal;
+mod private;
 mod protocol;
 mod proxies;
 mod routing;
 mod rules;
 mod spooling;
+mod stalling_disk;
+mod stalls;
 mod tls;
 mod variables;
 

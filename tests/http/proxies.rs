@@ -29,12 +29,15 @@ fn forwarding_headers_count_only_from_a_trusted_peer_and_stay_visible() {
 }
 
 #[test]
-fn forwarded_replaces_all_the_customary_headers() {
-    let headers = [CUSTOMARY, &[("Forwarded", "for=\"[2001:db8::1]:99\";host=\"a.example:81\"")]].concat();
-    assert_eq!(
-        seen(&behind("private"), &headers, &format!("{ORIGIN} REMOTE_PORT")),
-        "2001:db8::1 - http a.example 81 99"
-    );
+fn only_the_family_of_headers_that_the_operator_names_is_read() {
+    let forwarded = ("Forwarded", "for=\"[2001:db8::1]:99\";host=\"a.example:81\"");
+    let both = [CUSTOMARY, &[forwarded]].concat();
+    let server = behind("private");
+    assert_eq!(seen(&server, &both, ORIGIN), "192.0.2.1 on https shop.example 443");
+    assert_eq!(seen(&server, &[forwarded], ORIGIN), "127.0.0.1 - http classic 80");
+    let server = classic_with("", &[("TRUSTED_PROXIES", "private"), ("FORWARDING_HEADERS", "Forwarded")]);
+    assert_eq!(seen(&server, &both, &format!("{ORIGIN} REMOTE_PORT")), "2001:db8::1 - http a.example 81 99");
+    assert_eq!(seen(&server, CUSTOMARY, ORIGIN), "127.0.0.1 - http classic 80");
 }
 
 #[test]

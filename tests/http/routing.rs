@@ -244,7 +244,7 @@ fn links_may_lead_to_an_allowed_file_exactly_and_to_all_of_an_allowed_folder() {
 }
 
 #[test]
-fn under_a_manifest_php_source_is_never_served_as_a_file() {
+fn php_source_is_never_served_as_a_file() {
     let server = site("");
     for name in
         ["a.inc", "a.phtml", "a.php.bak", "a.php~", "a.PHP.old.1", "a.php_bak", "a.php.txt", "a.php5", "a.module"]

@@ -72,9 +72,10 @@ fn basic_auth_guards_its_paths_however_they_are_reached() {
     );
     put(&server, "sapi/a.txt", "a");
     std::os::unix::fs::symlink("sapi/a.txt", server.path("link.txt")).unwrap();
-    let response = server.request("/link.txt").header("Authorization", "Basic YWRhOm9uZQ==").send();
+    std::os::unix::fs::symlink("sapi/a.txt", server.path("link.css")).unwrap();
+    let response = server.request("/link.css").header("Authorization", "Basic YWRhOm9uZQ==").send();
     assert_eq!((response.outcome(), response.header("cache-control")), ((200, "a"), Some("private, max-age=2592000")));
-    assert_statuses(&server, 401, &["/link.txt"]);
+    assert_statuses(&server, 401, &["/link.txt", "/link.css"]);
     assert_statuses(
         &server,
         401,

@@ -34,11 +34,13 @@ settings! {
         php_deny_paths: List<ScriptGlob> = "",
         /// What a denied request gets: a status, or a script like `/denied.php`.
         php_deny_fallback: DenyFallback = "404",
+        /// Whether what the site's `.htaccess` files deny is denied.
+        htaccess: Switch = "true",
         /// Where links may lead outside the document root, absolute or relative to it.
         symlink_allow_paths: List<PathBuf> = "",
-        /// How long a client may keep a file: seconds, a number with one of `s m h d w y`, or `off`.
+        /// How long a client may keep a style, script, image, font or video: seconds, a number with one of `s m h d w y`, or `off`.
         static_max_age: MaxAge = "30d",
-        /// Whether a change to a cached file is noticed, within 3 seconds.
+        /// Whether another process's change to a cached file is noticed, within 2 seconds.
         static_revalidate: Switch = "true",
         /// A folder of pages like `404.html`.
         error_pages_dir: Optional<PathBuf> = "",

@@ -9,6 +9,7 @@ use hyper::http::uri::Authority;
 use hyper::{Method, StatusCode};
 use std::sync::Arc;
 
+#[derive(Clone)]
 pub struct Call {
     pub head: Parts,
     pub id: String,

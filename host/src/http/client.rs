@@ -1,15 +1,14 @@
 //! Who is asking: the peer, or whoever the trusted proxies say is behind them.
 
-use crate::config::Proxies;
+use crate::config::{ForwardingHeaders, Proxies};
 use hyper::HeaderMap;
-use hyper::header;
 use hyper::http::uri::Authority;
 use std::net::{IpAddr, SocketAddr};
 
 /// No real chain is longer, and what a client has put further left is not read.
 const MAX_HOPS: usize = 32;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Client {
     /// Its port is 0 if a proxy gave none.
     pub address: SocketAddr,
@@ -28,12 +27,21 @@ struct Hop<'a> {
     port: Option<&'a str>,
 }
 
-pub fn identify(peer: SocketAddr, is_tls: bool, headers: &HeaderMap, proxies: &Proxies) -> Client {
+pub fn identify(
+    peer: SocketAddr,
+    is_tls: bool,
+    headers: &HeaderMap,
+    proxies: &Proxies,
+    family: ForwardingHeaders,
+) -> Client {
     let mut client = Client { address: peer, is_secure: is_tls, host: None, port: None };
     if !proxies.is_trusted(peer.ip()) {
         return client;
     }
-    let hops = if headers.contains_key(header::FORWARDED) { standard_hops(headers) } else { customary_hops(headers) };
+    let hops = match family {
+        ForwardingHeaders::XForwarded => customary_hops(headers),
+        ForwardingHeaders::Forwarded => standard_hops(headers),
+    };
     let (mut nearest, mut is_past_own) = (hops.first().copied().unwrap_or_default(), false);
     for hop in hops.into_iter().chain([Hop::default()]) {
         if !proxies.is_trusted(client.address.ip()) {
@@ -111,6 +119,10 @@ mod tests {
     use proptest::prelude::*;
 
     fn client(peer: &str, proxies: &str, lines: &[(&'static str, &str)]) -> Client {
+        client_by(ForwardingHeaders::XForwarded, peer, proxies, lines)
+    }
+
+    fn client_by(family: ForwardingHeaders, peer: &str, proxies: &str, lines: &[(&'static str, &str)]) -> Client {
         let header =
             |(name, value): &(&'static str, &str)| (HeaderName::from_static(name), value.parse().expect("a value"));
         identify(
@@ -118,6 +130,7 @@ mod tests {
             false,
             &lines.iter().map(header).collect(),
             &Proxies::of(proxies),
+            family,
         )
     }
 
@@ -132,9 +145,11 @@ mod tests {
             prop_assert_eq!(&direct, &client("203.0.113.7", "", &[]));
 
             let chain = format!("{forged}, 203.0.113.7{}", ", 10.0.0.2".repeat(proxies));
-            prop_assert_eq!(&client("10.0.0.1", "private,cloudflare", &[("x-forwarded-for", &chain), all[3]]), &direct);
+            let lines = [("x-forwarded-for", &*chain), all[0], all[3]];
+            prop_assert_eq!(&client("10.0.0.1", "private,cloudflare", &lines), &direct);
             let chain = format!("{forged}, for=\"203.0.113.7\";proto=http{}", ",for=10.0.0.2".repeat(proxies));
-            prop_assert_eq!(&client("10.0.0.1", "private", &[("forwarded", &chain), all[1], all[2]]), &direct);
+            let lines = [("forwarded", &*chain), all[1], all[2]];
+            prop_assert_eq!(&client_by(ForwardingHeaders::Forwarded, "10.0.0.1", "private", &lines), &direct);
             Ok(())
         });
     }

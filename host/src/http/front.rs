@@ -8,7 +8,7 @@ use super::request_span::RequestSpan;
 use super::site::Site;
 use super::tally::Tally;
 use super::{Response, Server, access_log, finish, plain_text, refusal, request_id};
-use crate::config::{Framing, Tls};
+use crate::config::{self, Framing, Tls};
 use crate::telemetry::enter_request;
 use crate::tenant::OVERLOADED;
 use hyper::body::Incoming;
@@ -30,7 +30,8 @@ impl Server {
         let trace = span.as_ref().map(|span| span.0.clone());
         let id = request_id::choose(request.headers(), span.as_ref().filter(|_| self.exporter.is_some()));
         enter_request(Some(&id));
-        let client = client::identify(link.peer, link.is_tls, request.headers(), &self.config.trusted_proxies);
+        let config::Server { trusted_proxies, forwarding_headers, .. } = &self.config;
+        let client = client::identify(link.peer, link.is_tls, request.headers(), trusted_proxies, *forwarding_headers);
         let mut entry = access_log::Entry::begin(self.config.access_log, &request, &id, client.address.ip());
         entry.iter_mut().for_each(|entry| entry.trace = trace.clone());
         let (head, incoming) = request.into_parts();

@@ -1,4 +1,4 @@
-//! Fuzz targets for what a client sends, and for what is made of a guest's profile.
+//! Fuzz targets for what a client sends, for `.htaccess` files, and for what is made of a guest's profile.
 
 use super::compression::Accepted;
 use super::profiler::{formats, trigger::Triggers};
@@ -7,7 +7,7 @@ use super::url_path::UrlPath;
 use super::{client, request_id};
 use crate::capability::profiles::{Cost, Function, Recorder};
 use crate::capability::quota::Quota;
-use crate::config::{self, ProfileFormat, Proxies};
+use crate::config::{self, ForwardingHeaders, ProfileFormat, Proxies};
 use libfuzzer_sys::arbitrary::Unstructured;
 use std::path::Component;
 use std::sync::{Arc, LazyLock};
@@ -39,8 +39,8 @@ pub fn request(data: &[u8]) {
         )
     });
     static FILE: LazyLock<Version> = LazyLock::new(|| {
-        let program = std::fs::metadata("/proc/self/exe");
-        Version::new("file.txt".as_ref(), &program.expect("this program has a file"), Some(1))
+        let program = std::fs::metadata("/proc/self/exe").expect("this program has a file");
+        Version::new("file.txt".as_ref(), &cap_std::fs::Metadata::from_just_metadata(program), Some(1))
     });
     let ((tenant, profiler, proxies), mut lines) = (&*SETTINGS, data.split(|byte| *byte == b'\n'));
     let mut request = hyper::Request::get(lines.next().unwrap_or_default());
@@ -52,12 +52,22 @@ pub fn request(data: &[u8]) {
         assert!(path.segments.components().all(|part| matches!(part, Component::Normal(_))));
         path.first_script().map(|script| path.after(script));
     }
-    client::identify(([10, 0, 0, 1], 1).into(), false, &head.headers, proxies);
+    for family in [ForwardingHeaders::XForwarded, ForwardingHeaders::Forwarded] {
+        client::identify(([10, 0, 0, 1], 1).into(), false, &head.headers, proxies, family);
+    }
     Accepted::of(&head.headers, &tenant.web).for_one_answer();
     FILE.wanted(&head.headers, true);
     assert!(request_id::choose(&head.headers, None).bytes().all(|byte| byte.is_ascii_graphic()));
     profiler.take(&mut head, "");
     assert!(profiler.take(&mut head, "").is_none());
+}
+
+/// A target on the first line, and then the `.htaccess` file of the document root and of the folder `/sub`.
+pub fn htaccess(data: &[u8]) {
+    let (target, file) = data.split_at(data.iter().position(|byte| *byte == b'\n').unwrap_or(0));
+    if let Ok(request) = hyper::Request::get(target).header("user-agent", target).body(()) {
+        let _ = super::htaccess::example::judge([file, file], request, [192, 0, 2, 1].into());
+    }
 }
 
 /// Calls that start and end in any order, with any figures.

@@ -164,7 +164,7 @@ fn settings_of(site: &Site) -> Json {
     let tenant = site.config();
     let (web, pool, Hooks { sleep, streams, net }) = (&tenant.web, &tenant.pool, tenant.pool.runtime_hooks);
     let hooks = [("sleep", sleep), ("streams", streams), ("net", net)];
-    let rules = tenant.is_served().then(|| site.deny_rules()).flatten().unwrap_or(0);
+    let rules = site.deny_rules();
     let fallback = if let DenyFallback::Script(_) = web.php_deny_fallback { "script" } else { "status" };
     json!({
         "document_root": tenant.site.document_root.to_string_lossy(),
@@ -188,6 +188,7 @@ fn settings_of(site: &Site) -> Json {
         "zstd_level": web.level(Coding::Zstd),
         "gzip_level": web.level(Coding::Gzip),
         "max_query_body": web.max_query_body,
+        "htaccess": web.htaccess,
         "static_max_age": web.static_max_age,
         "static_revalidate": web.static_revalidate,
         "deny_file": { "loaded": rules > 0, "rules": rules, "fallback": fallback },

@@ -10,17 +10,21 @@ mod compression;
 mod connection;
 mod denial;
 mod dial;
+mod disk;
 mod finish;
 mod front;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
 mod gateway;
+mod htaccess;
 mod internal;
+mod layout;
 mod listener;
 mod metrics;
 mod otlp;
 mod pace;
 mod page;
+mod private;
 mod profiler;
 mod rate_limit;
 mod request_id;
@@ -33,14 +37,15 @@ mod sites;
 mod static_file;
 mod status;
 mod tally;
+mod target;
 mod tls;
 mod turns;
 mod url_path;
 mod warmup;
 
+pub use layout::check_site;
 pub use listener::Listeners;
 pub use server::{Changes, Server};
-pub use site::check_site;
 
 use crate::capability::http::{Body, RETRY_SECONDS};
 use crate::tenant::OVERLOADED;

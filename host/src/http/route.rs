@@ -1,25 +1,39 @@
 //! Decides what a path means: a file, a script, or nothing.
 
+use super::disk::{Kind, Stop, View};
+use super::static_file::CachedFile;
 use super::url_path::UrlPath;
 use crate::capability::files::Namespace;
 use crate::config::{self, Mode, is_php};
 use anyhow::{Context, Result, ensure};
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub enum Route {
-    File { name: PathBuf, resolved: PathBuf },
+    File {
+        name: PathBuf,
+        resolved: PathBuf,
+    },
+    /// A file that routing has found before, and that has not changed since.
+    Cached(Arc<CachedFile>),
     Script(Script),
 }
 
 impl Route {
+    /// Its name below the document root, and the file that this leads to.
+    pub fn names(&self) -> (&Path, &Path) {
+        match self {
+            Self::File { name, resolved } => (name, resolved),
+            Self::Cached(file) => (&file.name, &file.resolved),
+            Self::Script(script) => (OsStr::from_bytes(&script.name[1..]).as_ref(), &script.file),
+        }
+    }
+
     /// Whether it is the index of the folder that `path` names with no slash at its end.
     pub fn is_index_of(&self, path: &UrlPath) -> bool {
-        let name = match self {
-            Self::File { name, .. } => name.as_os_str().as_bytes(),
-            Self::Script(script) => &script.name[1..],
-        };
-        let rest = name.strip_prefix(path.segments.as_os_str().as_bytes());
+        let rest = self.names().0.as_os_str().as_bytes().strip_prefix(path.segments.as_os_str().as_bytes());
         !path.ends_in_slash && matches!(rest, Some(b"/index.php" | b"/index.html"))
     }
 }
@@ -62,7 +76,6 @@ pub struct Router {
     /// Where else links may lead, with no link in their paths.
     link_targets: Vec<PathBuf>,
     php_in_writable: bool,
-    hides_sources: bool,
 }
 
 impl Router {
@@ -91,56 +104,71 @@ impl Router {
         // One that is not there yet can still come.
         let target = |path| files.resolve(&root.join(path), true).unwrap_or_else(|_| root.join(path));
         let link_targets = tenant.web.symlink_allow_paths.iter().map(target).collect();
-        Ok(Self { root, style, link_targets, php_in_writable: site.php_in_writable, hides_sources: site.hides_sources })
+        Ok(Self { root, style, link_targets, php_in_writable: site.php_in_writable })
     }
 
     pub fn root(&self) -> &Path {
         &self.root
     }
 
+    pub fn is_entry(&self, resolved: &Path) -> bool {
+        matches!(&self.style, Style::Framework(entry) | Style::SinglePage(entry) if entry.resolved.as_os_str() == resolved)
+    }
+
     pub fn script_named(&self, files: &Namespace, name: &Path) -> Option<Script> {
-        if let Found::Route(Route::Script(script)) = self.look_up(files, name) { Some(script) } else { None }
+        let found = self.look_up(&View::waiting(files, &self.root), name);
+        if let Found::Route(Route::Script(script)) = found { Some(script) } else { None }
     }
 
     pub fn to_entry(&self, path: &UrlPath) -> Option<Route> {
-        if let Style::Framework(entry) = &self.style { self.entry_script(entry, path).into() } else { None }
+        if let Style::Framework(entry) = &self.style { Some(self.entry_script(entry, path)) } else { None }
     }
 
+    /// May wait for the disk.
     pub fn route(&self, files: &Namespace, path: &UrlPath) -> Option<Route> {
+        self.route_in(&View::waiting(files, &self.root), path).ok().flatten()
+    }
+
+    pub fn route_in(&self, view: &View, path: &UrlPath) -> Result<Option<Route>, Stop> {
         let may_be_a_file = (path.has_extension() || path.is_well_known()) && !path.ends_in_slash;
-        match &self.style {
-            Style::Traditional => self.traditional(files, path),
+        let found = match &self.style {
+            Style::Traditional => self.traditional(view, path),
             Style::Framework(entry) => match may_be_a_file && !is_php(&path.segments) {
-                true => self.look_up(files, &path.segments).or_else(|| self.entry_script(entry, path)),
-                false => self.entry_script(entry, path),
+                true => self.look_up(view, &path.segments).or_else(|| Found::Route(self.entry_script(entry, path))),
+                false => Found::Route(self.entry_script(entry, path)),
             },
             Style::SinglePage(entry) => {
-                let page =
-                    || Found::Route(Route::File { name: entry.resolved.clone(), resolved: entry.resolved.clone() });
-                let file = if may_be_a_file { self.look_up(files, &path.segments) } else { Found::Nothing };
+                // A page outside the root goes by its whole path, since its name may be another file's.
+                let name = if entry.resolved.starts_with(&self.root) { &entry.name } else { &entry.resolved };
+                let page = || Found::Route(Route::File { name: name.clone(), resolved: entry.resolved.clone() });
+                let file = if may_be_a_file { self.look_up(view, &path.segments) } else { Found::Nothing };
                 file.or_else(|| if path.has_extension() { Found::Nothing } else { page() })
             }
+        };
+        match found {
+            Found::Route(route) => Ok(Some(route)),
+            Found::Forbidden | Found::Nothing => Ok(None),
+            Found::Unknown(stop) => Err(stop),
         }
-        .into()
     }
 
-    fn traditional(&self, files: &Namespace, path: &UrlPath) -> Found {
+    fn traditional(&self, view: &View, path: &UrlPath) -> Found {
         let index_of = |folder: &Path, names: &[&str]| {
-            names.iter().fold(Found::Nothing, |found, name| found.or_else(|| self.look_up(files, &folder.join(name))))
+            names.iter().fold(Found::Nothing, |found, name| found.or_else(|| self.look_up(view, &folder.join(name))))
         };
         let indexes: &[&str] = if path.is_well_known() { &["index.html"] } else { &["index.php", "index.html"] };
-        let itself = if path.ends_in_slash { Found::Nothing } else { self.look_up(files, &path.segments) };
+        let itself = if path.ends_in_slash { Found::Nothing } else { self.look_up(view, &path.segments) };
         itself
             .or_else(|| index_of(&path.segments, indexes))
-            .or_else(|| self.with_path_info(files, path))
+            .or_else(|| self.with_path_info(view, path))
             .or_else(|| index_of(Path::new(""), &["index.php", "index.html"]))
     }
 
-    fn with_path_info(&self, files: &Namespace, path: &UrlPath) -> Found {
+    fn with_path_info(&self, view: &View, path: &UrlPath) -> Found {
         let Some(script) = path.first_script() else {
             return Found::Nothing;
         };
-        match self.look_up(files, script) {
+        match self.look_up(view, script) {
             Found::Route(Route::Script(found)) => {
                 Found::Route(Route::Script(Script { path_info: path.after(script), ..found }))
             }
@@ -148,23 +176,23 @@ impl Router {
         }
     }
 
-    fn entry_script(&self, entry: &Entry, path: &UrlPath) -> Found {
+    fn entry_script(&self, entry: &Entry, path: &UrlPath) -> Route {
         let path_info = if path.segments.starts_with(&entry.name) { path.after(&entry.name) } else { Vec::new() };
-        Found::Route(Route::Script(Script { path_info, ..Script::new(entry.resolved.clone(), &entry.name) }))
+        Route::Script(Script { path_info, ..Script::new(entry.resolved.clone(), &entry.name) })
     }
 
     /// What a name in the root is, if it is a file.
-    fn look_up(&self, files: &Namespace, name: &Path) -> Found {
-        let resolved = match files.find(&self.root, name) {
-            Ok((resolved, node)) if node.is_file() => resolved,
-            _ => return Found::Nothing,
+    fn look_up(&self, view: &View, name: &Path) -> Found {
+        let resolved = match view.find(name) {
+            Ok(Ok(found)) if matches!(found.kind, Kind::File { .. }) => found.resolved,
+            Ok(_) => return Found::Nothing,
+            Err(stop) => return Found::Unknown(stop),
         };
-        let is_uploaded = || !self.php_in_writable && files.is_in_writable_part_of(&self.root, &resolved);
+        let is_uploaded = || !self.php_in_writable && view.files.is_in_writable_part_of(&self.root, &resolved);
         match (is_php(name), is_php(&resolved)) {
             _ if !self.link_targets.iter().chain([&self.root]).any(|allowed| resolved.starts_with(allowed)) => {
                 Found::Forbidden
             }
-            (false, false) if self.hides_sources && holds_source(&resolved) => Found::Forbidden,
             (false, false) => Found::Route(Route::File { name: name.to_owned(), resolved }),
             (true, true) if !is_uploaded() => Found::Route(Route::Script(Script::new(resolved, name))),
             // A link must neither show a script's source nor run what is not a script.
@@ -173,37 +201,16 @@ impl Router {
     }
 }
 
-/// PHP that is kept under another extension, or a copy of such a file: `a.inc`, `a.php.bak1`, `a.php_old`.
-fn holds_source(file: &Path) -> bool {
-    const SOURCES: [&str; 9] = ["php", "phps", "pht", "phtml", "phar", "inc", "install", "module", "theme"];
-    let name = file.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
-    let is_source = |extension: &str| {
-        extension.split(|letter: char| !letter.is_ascii_alphabetic()).next().is_some_and(|word| SOURCES.contains(&word))
-    };
-    // Such as `prism.php.min.js`, `jquery.theme.css` and `acme.inc.pdf`.
-    let is_asset = mime_guess::from_path(file).first_raw().is_some_and(|kind| {
-        ["image/", "font/", "audio/", "video/", "text/css", "text/javascript", "application/pdf"]
-            .iter()
-            .any(|start| kind.starts_with(start))
-    });
-    name.split('.').skip(1).any(is_source) && !is_asset && !name.ends_with(".map")
-}
-
 enum Found {
     Route(Route),
     /// It is there and may not be had, and no fallback is tried.
     Forbidden,
     Nothing,
+    Unknown(Stop),
 }
 
 impl Found {
     fn or_else(self, next: impl FnOnce() -> Self) -> Self {
         if matches!(self, Self::Nothing) { next() } else { self }
-    }
-}
-
-impl From<Found> for Option<Route> {
-    fn from(found: Found) -> Self {
-        if let Found::Route(route) = found { Some(route) } else { None }
     }
 }

@@ -4,28 +4,27 @@ use super::basic_auth::{self, Gate};
 use super::body::Upload;
 use super::call::Call;
 use super::compression::{Accepted, Compressor};
-use super::denial::{Denials, Verdict};
+use super::disk::{DiskThreads, Stop};
+use super::htaccess::{self, Budget};
+use super::layout::Layout;
 use super::pace::Pace;
 use super::rate_limit::RateLimit;
-use super::route::{Route, Router, Script};
-use super::static_file::{Asking, Cache};
+use super::route::Script;
+use super::static_file::{Asking, StaticFiles};
+use super::target::{Resolution, Resolver, Target};
 use super::turns::Turns;
 use super::url_path::UrlPath;
 use super::{Response, finish, gateway, profiler, redirect, refusal, warmup};
 use crate::capability::files::Namespace;
 use crate::capability::http;
 use crate::capability::quota::Quota;
-use crate::config::{self, Certificate, HostPattern, Redirect, Rewrite, deny};
-use crate::telemetry::{Counter, tenant_log};
+use crate::config::{self, Certificate, HostPattern, Redirect};
+use crate::telemetry::{Counter, in_request, tenant_log, text};
 use crate::tenant::{OVERLOADED, Shared, Tenant};
-use anyhow::Result;
 use hyper::http::uri::Authority;
 use hyper::{Method, StatusCode, header};
 use parking_lot::RwLock;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 pub struct Site {
     pub tenant: Tenant,
@@ -33,42 +32,40 @@ pub struct Site {
     pub clients: Arc<Quota>,
     pub turns: Arc<Turns>,
     pub certificate: RwLock<Option<Certificate>>,
-    /// From the first request that finds the tenant's files in order.
-    layout: OnceLock<Box<Layout>>,
-    cache: Arc<Cache>,
+    /// The last that could be read.
+    layout: RwLock<Option<Arc<Layout>>>,
+    disk_threads: DiskThreads,
+    static_files: StaticFiles,
+    htaccess: Arc<htaccess::Cache>,
     rate_limit: Option<RateLimit>,
     gate: Gate,
     compressor: Compressor,
     pace: Pace,
 }
 
-struct Layout {
-    router: Router,
-    denials: Denials,
-}
-
-impl Layout {
-    fn new(tenant: &config::Tenant, files: &Namespace) -> Result<Box<Self>> {
-        let router = Router::new(tenant, files)?;
-        Ok(Box::new(Self { denials: Denials::new(tenant, &router, files)?, router }))
-    }
-}
-
-/// Says what keeps a tenant's folders from being served, and changes nothing.
-pub fn check_site(tenant: &config::Tenant) -> Result<()> {
-    Layout::new(tenant, &Namespace::for_reading(&tenant.files)?).map(drop)
+/// A tenant's open folders, and what was read from them.
+struct Folders {
+    layout: Arc<Layout>,
+    files: Arc<Namespace>,
 }
 
 impl Site {
     pub fn start(config: config::Tenant, shared: &Arc<Shared>, all_clients: &Arc<Quota>) -> Arc<Self> {
-        let fault = config.is_served().then(|| check_site(&config).err()).flatten();
+        // Until the first request, a layout serves only to say how many deny rules there are.
+        let (layout, fault) = match config.is_served().then(|| Layout::inspect(&config)).transpose() {
+            Ok(layout) => (layout.filter(|layout| layout.denials.rule_count() > 0), None),
+            Err(fault) => (None, Some(fault)),
+        };
+        let disk_threads = DiskThreads::new();
         let tenant = Tenant::start(config, shared, warmup::requests);
         let site = Self {
             clients: Quota::tenants_part(all_clients),
             turns: Turns::new(),
             certificate: RwLock::default(),
-            layout: OnceLock::new(),
-            cache: Cache::new(&tenant.grants),
+            layout: RwLock::new(layout.map(Arc::new)),
+            static_files: StaticFiles::new(&tenant.grants, disk_threads.clone()),
+            disk_threads,
+            htaccess: htaccess::Cache::new(&tenant.grants),
             rate_limit: RateLimit::new(&tenant.grants),
             gate: Gate::default(),
             compressor: Compressor::new(),
@@ -88,24 +85,27 @@ impl Site {
         StatusCode::SERVICE_UNAVAILABLE
     }
 
-    fn files(&self) -> Result<Arc<Namespace>, StatusCode> {
-        self.tenant.files().map_err(|fault| self.disabled_by(fault))
+    /// `changes` is the count of the tenant's changes, from before the call.
+    fn folders(&self, changes: u64, may_wait: bool) -> Result<Folders, Stop> {
+        let earlier = self.layout.read().clone();
+        let earlier = match (earlier.as_ref().and_then(|layout| layout.files_if_current(changes, may_wait)), earlier) {
+            (Some(files), Some(layout)) => return Ok(Folders { layout, files }),
+            _ if !may_wait => return Err(Stop::WouldWait),
+            (_, earlier) => earlier,
+        };
+        let files = self.tenant.files().map_err(|fault| self.disabled_by(fault))?;
+        let layout = Layout::read(self.config(), &files, changes, earlier.as_deref());
+        let layout = Arc::new(layout.map_err(|fault| self.disabled_by(fault))?);
+        *self.layout.write() = Some(layout.clone());
+        Ok(Folders { layout, files })
     }
 
-    fn layout(&self) -> Result<&Layout, StatusCode> {
-        if let Some(layout) = self.layout.get() {
-            return Ok(layout);
-        }
-        let layout = Layout::new(self.config(), &*self.files()?).map_err(|fault| self.disabled_by(fault))?;
-        Ok(self.layout.get_or_init(|| layout))
+    /// How many rules the tenant's `.oxphpdeny` had when it was last read.
+    pub fn deny_rules(&self) -> usize {
+        self.layout.read().as_ref().map_or(0, |layout| layout.denials.rule_count())
     }
 
-    /// How many rules the tenant's `.oxphpdeny` has.
-    pub fn deny_rules(&self) -> Option<usize> {
-        self.layout().ok().map(|layout| layout.denials.rule_count())
-    }
-
-    pub async fn answer(&self, call: &Call, upload: Upload) -> Response {
+    pub async fn answer(self: &Arc<Self>, call: &Call, upload: Upload) -> Response {
         let (config, arrived) = (self.config(), tokio::time::Instant::now());
         let limited = |limit: &RateLimit| limit.refusal(call.client.address.ip(), &self.tenant.grants);
         if let Some(mut response) = self.rate_limit.as_ref().and_then(limited) {
@@ -131,58 +131,92 @@ impl Site {
         response
     }
 
-    async fn respond(&self, call: &Call, upload: Upload, accepted: Accepted) -> Result<Response, StatusCode> {
+    async fn respond(
+        self: &Arc<Self>,
+        call: &Call,
+        upload: Upload,
+        accepted: Accepted,
+    ) -> Result<Response, StatusCode> {
         let (grants, head) = (&*self.tenant.grants, &call.head);
         if !grants.config.is_served() {
             return Err(StatusCode::SERVICE_UNAVAILABLE);
         }
-        let mut path = UrlPath::parse(head.uri.path())?;
+        let path = UrlPath::parse(head.uri.path())?;
         if let Some((status, url)) = self.redirection(call, &path) {
             return redirect(status, url);
         }
-        let Layout { router, denials } = self.layout()?;
         self.gate.check(&self.tenant, &path.segments, &head.headers).await?;
-        let mut verdict = denials.judge(&path, &grants.config, &grants.log)?;
-        let rewritten =
-            matches!(verdict, Verdict::Pass).then(|| self.rewritten(&path, head.uri.query(), router)).flatten();
-        let mut query = head.uri.query().unwrap_or_default();
-        if let Some(url) = &rewritten {
-            let new_path;
-            (new_path, query) = url.split_once('?').unwrap_or((url, ""));
-            path = UrlPath::parse(new_path)?;
-            self.gate.check(&self.tenant, &path.segments, &head.headers).await?;
-            verdict = denials.judge(&path, &grants.config, &grants.log)?;
-        }
-
-        let asking = Asking { head, accepted, cache: &self.cache, grants };
-        let may_be_cached =
-            matches!(verdict, Verdict::Pass) && path.has_extension() && grants.config.site.basic_auth.is_none();
-        if let Some(response) = may_be_cached.then(|| asking.answer_from_cache(&path.segments)).flatten() {
-            return Ok(response);
-        }
-        let files = self.files()?;
-        let route = match verdict {
-            Verdict::Pass => router.route(&files, &path),
-            Verdict::ToEntry => router.to_entry(&path),
-            Verdict::Denied(pattern) => Some(Route::Script(denials.fallback(&path, pattern)?)),
+        let (Resolution { target, query, aliases }, folders) = match self.resolve(call, &path, false, Budget::small()) {
+            Ok(resolved) => resolved,
+            // Few requests come here, and all would carry the room for it.
+            Err(stop) => Box::pin(self.resolve_elsewhere(call, path, stop)).await?,
         };
-        let route = route.ok_or(StatusCode::NOT_FOUND)?;
-        let only_reads = head.method == Method::GET || head.method == Method::HEAD;
-        if grants.config.site.adds_slashes && only_reads && rewritten.is_none() && route.is_index_of(&path) {
-            let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-            let folder = head.uri.path().trim_start_matches('/').replace('\\', "%5C");
-            return redirect(StatusCode::MOVED_PERMANENTLY, format!("/{folder}/{query}"));
+        for alias in &aliases {
+            self.gate.check(&self.tenant, alias, &head.headers).await?;
         }
-        let script = match route {
-            Route::File { name, resolved } => {
-                for name in [&*name, resolved.strip_prefix(router.root()).unwrap_or(&name)] {
-                    self.gate.check(&self.tenant, name, &head.headers).await?;
-                }
-                return Box::pin(asking.answer(&files, &name, &resolved)).await;
+        match target? {
+            Target::File(content) => Asking { head, accepted, files: &self.static_files, grants }.answer(content).await,
+            Target::Script(script) => {
+                let query = query.as_deref().or(head.uri.query()).unwrap_or_default();
+                self.run(call, upload, query, &script, folders).await
             }
-            Route::Script(script) => self.cleared(script, &path, call).await?,
+            Target::Folder => {
+                let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+                let folder = head.uri.path().trim_start_matches('/').replace('\\', "%5C");
+                redirect(StatusCode::MOVED_PERMANENTLY, format!("/{folder}/{query}"))
+            }
+        }
+    }
+
+    fn resolve(
+        &self,
+        call: &Call,
+        path: &UrlPath,
+        may_wait: bool,
+        budget: Budget,
+    ) -> Result<(Resolution, Folders), Stop> {
+        let Self { static_files, htaccess, .. } = self;
+        let grants = &*self.tenant.grants;
+        let changes = grants.disk.changes();
+        let folders = self.folders(changes, may_wait)?;
+        let layout = &*folders.layout;
+        let view = layout.view(&folders.files, changes, may_wait);
+        let resolution = Resolver { call, grants, layout, view, static_files, htaccess, budget }.resolve(path)?;
+        Ok((resolution, folders))
+    }
+
+    /// Does what an HTTP thread must not: waiting on one of the threads for the tenant's disk, and long work on the
+    /// tenant's share of PHP's threads.
+    async fn resolve_elsewhere(
+        self: &Arc<Self>,
+        call: &Call,
+        path: UrlPath,
+        stop: Stop,
+    ) -> Result<(Resolution, Folders), StatusCode> {
+        let attempt = |budget: Budget| {
+            let (site, call, path) = (self.clone(), call.clone(), path.clone());
+            move || in_request(&call.id, || site.resolve(&call, &path, true, budget))
         };
-        self.run(call, upload, query, &script, files).await
+        let mut outcome = Err(stop);
+        if matches!(outcome, Err(Stop::WouldWait)) {
+            let work = self.disk_threads.run(attempt(Budget::small()));
+            outcome = work.await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+        }
+        if matches!(outcome, Err(Stop::TooCostly)) {
+            let _admission = self.tenant.admit()?;
+            let work = attempt(Budget::large());
+            let task = self.tenant.lane().spawn(async move { work() });
+            outcome = task.fallible().await.ok_or(StatusCode::INTERNAL_SERVER_ERROR)?;
+        }
+        outcome.map_err(|stop| {
+            if let Stop::Refused(status) = stop {
+                return status;
+            }
+            let (event, url) = ("htaccess_too_costly", path.absolute());
+            let message = "a request is denied, since its .htaccess files take too long: simplify their patterns";
+            tenant_log!(self.tenant.grants.log, WARN, event, path = text(&url), "{message}");
+            StatusCode::FORBIDDEN
+        })
     }
 
     fn redirection(&self, call: &Call, path: &UrlPath) -> Option<(StatusCode, String)> {
@@ -199,51 +233,21 @@ impl Site {
         to_https.or_else(|| config.site.redirects.iter().find_map(by_rule))
     }
 
-    fn rewritten(&self, path: &UrlPath, query: Option<&str>, router: &Router) -> Option<String> {
-        let exists = || self.files().is_ok_and(|files| files.find(router.root(), &path.segments).is_ok());
-        self.config().site.rewrites.iter().find_map(|Rewrite { mapping, if_missing }| {
-            mapping.apply(&String::from_utf8_lossy(&path.absolute()), query).filter(|_| !if_missing || !exists())
-        })
-    }
-
-    /// A path can reach a script, or a route in it, without naming it. So what routing has found is judged too.
-    async fn cleared(&self, script: Script, path: &UrlPath, call: &Call) -> Result<Script, StatusCode> {
-        let (Layout { router, denials }, grants) = (self.layout()?, &self.tenant.grants);
-        if script.denied.is_some() {
-            return Ok(script);
-        }
-        let relative = |url| Path::new(OsStr::from_bytes(url)).strip_prefix("/").unwrap_or(Path::new(""));
-        let names = [relative(&script.name), script.file.strip_prefix(router.root()).unwrap_or(relative(&script.name))];
-        // Frameworks take what follows the script's name for a route, slash or not.
-        let route = path.segments.as_os_str().as_bytes().strip_prefix(&script.name[1..]).unwrap_or_default();
-        let route = route.strip_prefix(b"/").unwrap_or(route);
-        if let Ok(Some(rule)) = deny::judge(&grants.config.site.deny, route, path.ends_in_slash, None)
-            && rule.action == deny::Action::Deny
-        {
-            grants.account.count(Counter::PathDenied);
-            return denials.fallback(path, rule.text.clone());
-        }
-        for name in names.into_iter().chain([OsStr::from_bytes(route).as_ref()]) {
-            self.gate.check(&self.tenant, name, &call.head.headers).await?;
-        }
-        let pattern = names.iter().find_map(|name| denials.glob_against(name, path, &grants.config, &grants.log));
-        pattern.map_or(Ok(script), |pattern| denials.fallback(path, pattern))
-    }
-
     async fn run(
         &self,
         call: &Call,
         mut upload: Upload,
         query: &str,
         script: &Script,
-        files: Arc<Namespace>,
+        Folders { layout, files }: Folders,
     ) -> Result<Response, StatusCode> {
         let body = upload.read(&call.head, &self.tenant.grants, &files).await?;
         let length = body.as_ref().map(http::RequestBody::length);
         if let Some(length) = length {
             self.tenant.grants.account.add(Counter::Network, "requests", length);
         }
-        let (Layout { router, denials }, site) = (self.layout()?, &self.config().site);
+        let Layout { router, denials, .. } = &*layout;
+        let site = &self.config().site;
         let mut target = call.head.uri.path_and_query().map_or("/", |target| target.as_str());
         // `parse_url` would take the first segment of `//a/admin` for a host, and so find a path that was not judged.
         while target.starts_with("//") && (site.basic_auth.is_some() || site.deny.len() + denials.rule_count() > 0) {
@@ -258,8 +262,13 @@ impl Site {
         subject.inspect(|subject| subject.note_status(reply.as_ref().map_or_else(|status| *status, Response::status)));
         let response = reply?;
         // A deploy can take the script away while the request waits.
-        let is_gone =
-            response.status() == StatusCode::INTERNAL_SERVER_ERROR && files.metadata(&script.file, true).is_err();
-        if is_gone { Err(StatusCode::NOT_FOUND) } else { Ok(response) }
+        if response.status() == StatusCode::INTERNAL_SERVER_ERROR {
+            let file = script.file.clone();
+            let is_gone = Box::pin(self.disk_threads.run(move || files.metadata(&file, true).is_err()));
+            if is_gone.await.unwrap_or(false) {
+                return Err(StatusCode::NOT_FOUND);
+            }
+        }
+        Ok(response)
     }
 }

@@ -3,6 +3,7 @@
 use crate::config::is_php;
 use hyper::StatusCode;
 use percent_encoding::percent_decode_str;
+use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -12,7 +13,7 @@ const WELL_KNOWN: &str = ".well-known";
 /// Rules take time in proportion to it. It is nginx's limit too.
 const MAX_BYTES: usize = 8 << 10;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct UrlPath {
     /// Relative, with no empty segment.
     pub segments: PathBuf,
@@ -23,9 +24,16 @@ impl UrlPath {
     pub fn parse(raw: &str) -> Result<Self, StatusCode> {
         if raw.len() > MAX_BYTES {
             return Err(StatusCode::URI_TOO_LONG);
+        } else if !raw.starts_with('/') {
+            return Err(StatusCode::BAD_REQUEST);
         }
-        let decoded: Vec<u8> = percent_decode_str(raw).collect();
-        if !raw.starts_with('/') || decoded.contains(&0) {
+        Self::from_decoded(&Cow::from(percent_decode_str(raw)))
+    }
+
+    pub fn from_decoded(decoded: &[u8]) -> Result<Self, StatusCode> {
+        if decoded.len() > MAX_BYTES {
+            return Err(StatusCode::URI_TOO_LONG);
+        } else if decoded.contains(&0) {
             return Err(StatusCode::BAD_REQUEST);
         }
         let segments: Vec<_> =
@@ -40,7 +48,7 @@ impl UrlPath {
         if is_refused {
             return Err(StatusCode::NOT_FOUND);
         }
-        Ok(Self { segments: segments.into_iter().collect(), ends_in_slash: decoded.ends_with(b"/") })
+        Ok(Self { segments: segments.join(OsStr::new("/")).into(), ends_in_slash: decoded.ends_with(b"/") })
     }
 
     pub fn is_well_known(&self) -> bool {

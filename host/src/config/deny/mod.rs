@@ -53,11 +53,41 @@ impl Scalar for Rule {
         };
         ensure!(!written.is_empty(), "write a pattern, like `vendor/`");
         ensure!(!written.starts_with([' ', '\t']), "remove the blank at the start of the pattern");
+        refuse_other_syntax(written)?;
         // The root has no name, so a bare `/` is to match nothing. No path has a zero byte.
         let name = if written == "/" { "\0" } else { written.trim_end_matches('/') };
         let pattern = Pattern::new(name, action != Action::Allow)?;
         Ok(Self { action, text: text.to_owned(), line: 0, pattern, is_for_folders: written.ends_with('/') })
     }
+}
+
+/// Refuses a pattern that is written as for another program. It would be accepted, and match nothing that was meant.
+fn refuse_other_syntax(pattern: &str) -> Result<()> {
+    // What is left has only the characters that are not escaped.
+    let mut plain = String::new();
+    let mut characters = pattern.chars();
+    while let Some(character) = characters.next() {
+        if character != '\\' {
+            plain.push(character);
+            continue;
+        }
+        let starts_a_name = |next: char| next.is_alphanumeric() || "_*\\".contains(next);
+        ensure!(!characters.next().is_some_and(starts_a_name), "a backslash does not separate folders: write `/`");
+        plain.push('_');
+    }
+    let has = |parts: &[&str]| parts.iter().any(|part| plain.contains(part));
+    ensure!(!has(&[" #", "\t#"]), "a comment needs a line of its own: move it, or write `\\#` for a name with `#`");
+    let has_choice =
+        plain.split('{').skip(1).any(|rest| rest.split_once('}').is_some_and(|(inside, _)| inside.contains(',')));
+    ensure!(!has_choice, "braces do not offer a choice: write a rule for each, or `\\{{` for a name with `{{`");
+    ensure!(!has(&[",*", ", *", " *.", "\t*."]), "a rule has one pattern: write a rule for each");
+    ensure!(!plain.starts_with(['"', '\'']), "remove the quotes, or write a backslash before one that is in the name");
+    ensure!(!plain.starts_with('^') && !plain.ends_with('$'), "a rule is not a regular expression: write `/` and `*`");
+    ensure!(
+        !plain.split('/').any(|segment| segment == "." || segment == ".."),
+        "no path has `.` or `..`: start with `/` for the document root"
+    );
+    Ok(())
 }
 
 pub fn parse_file(bytes: &[u8]) -> Result<Vec<Rule>> {
@@ -75,6 +105,16 @@ pub fn parse_file(bytes: &[u8]) -> Result<Vec<Rule>> {
         add().with_context(|| format!("line {line}"))?;
     }
     Ok(rules)
+}
+
+/// Whether a `!` rule names the file at `path`. One that allows all in a folder, as `!public/**` does, names none.
+pub fn allows_by_name(rules: &[Rule], path: &[u8]) -> bool {
+    let level = path.iter().filter(|byte| **byte == b'/').count();
+    let has_name =
+        |rule: &Rule| rule.text[1..].rsplit('/').next().is_some_and(|name| name.contains(|letter| letter != '*'));
+    let allows =
+        |rule: &Rule| rule.action == Action::Allow && has_name(rule) && rule.pattern.levels(path) >> level & 1 == 1;
+    level < MAX_SEGMENTS && rules.iter().any(allows)
 }
 
 pub struct TooLong;

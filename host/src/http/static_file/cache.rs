@@ -6,11 +6,11 @@ use crate::capability::http::body::Charged;
 use crate::capability::quota::{Quota, Share};
 use crate::config::Coding;
 use crate::http::compression::encode;
+use crate::http::disk::{Epoch, Stamp};
 use bytes::Bytes;
 use lru::LruCache;
 use parking_lot::Mutex;
-use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -21,26 +21,37 @@ use tokio::runtime::Handle;
 pub const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_BYTES: u64 = 64 << 20;
 
-/// What a file takes beside its contents and its name.
+/// What a file takes beside its contents and its names.
 const BYTES_FOR_A_FILE: u64 = 2048;
-
-const REVALIDATE_AFTER: Duration = Duration::from_secs(3);
 
 /// A cache that has not been used for this long is emptied.
 const IDLE: Duration = Duration::from_secs(60);
 
 pub struct CachedFile {
+    /// Below the document root, and the file that this leads to.
+    pub name: PathBuf,
+    pub resolved: PathBuf,
     pub version: Version,
     pub contents: Bytes,
     /// By coding. None if it would be no smaller, or found no room.
     copies: [OnceLock<Option<Bytes>>; 3],
-    stamp: Stamp,
+    pub stamp: Stamp,
 }
 
-type Stamp = ([u64; 3], [i64; 2]);
+#[derive(Clone)]
+pub struct Entry {
+    pub file: Arc<CachedFile>,
+    /// When it was last compared with the disk.
+    pub checked: Epoch,
+    /// The stamp that shows it to be unchanged. None if only its contents can.
+    pub settled: Option<Stamp>,
+}
 
-fn stamp(metadata: &Metadata) -> Stamp {
-    ([metadata.dev(), metadata.ino(), metadata.len()], [metadata.ctime(), metadata.ctime_nsec()])
+impl CachedFile {
+    pub fn new(name: &Path, resolved: &Path, version: Version, contents: Charged, stamp: Stamp) -> Arc<Self> {
+        let [name, resolved] = [name, resolved].map(Path::to_owned);
+        Arc::new(Self { name, resolved, version, contents: contents.into(), copies: Default::default(), stamp })
+    }
 }
 
 pub struct Cache {
@@ -51,8 +62,7 @@ pub struct Cache {
 }
 
 struct Files {
-    /// Each with when it was last compared with the disk.
-    by_name: LruCache<PathBuf, (Arc<CachedFile>, Instant)>,
+    by_name: LruCache<OsString, Entry>,
     last_used: Instant,
     has_sweeper: bool,
 }
@@ -69,27 +79,24 @@ impl Cache {
     }
 
     /// The file, if it may be served without a look at the disk.
-    pub fn fresh(&self, name: &Path) -> Option<Arc<CachedFile>> {
+    pub fn current(&self, name: &Path, epoch: Epoch) -> Option<Arc<CachedFile>> {
         let Files { by_name, last_used, .. } = &mut *self.files.lock();
-        let (file, checked) = by_name.get(name)?;
-        *last_used = Instant::now();
-        (!self.revalidates || *last_used - *checked < REVALIDATE_AFTER).then(|| file.clone())
+        let Entry { file, checked, .. } = by_name.get(name.as_os_str())?;
+        *last_used = epoch.began;
+        (checked.changes == epoch.changes && (!self.revalidates || checked.began == epoch.began)).then(|| file.clone())
     }
 
-    /// The file, if it is still the one on disk.
-    pub fn revalidated(&self, name: &Path, metadata: &Metadata) -> Option<Arc<CachedFile>> {
-        let by_name = &mut self.files.lock().by_name;
-        let (file, checked) = by_name.peek_mut(name)?;
-        if file.stamp != stamp(metadata) {
-            by_name.pop(name);
-            return None;
-        }
-        *checked = Instant::now();
-        Some(file.clone())
+    /// What there is for the name, however old.
+    pub fn entry(&self, name: &Path) -> Option<Entry> {
+        self.files.lock().by_name.peek(name.as_os_str()).cloned()
     }
 
-    pub fn room_for_file(&self, name: &Path, length: u64) -> Option<Share> {
-        self.make_room(length + name.as_os_str().len() as u64 + BYTES_FOR_A_FILE)
+    pub fn forget(&self, name: &Path) {
+        self.files.lock().by_name.pop(name.as_os_str());
+    }
+
+    pub fn room_for_file(&self, name: &Path, resolved: &Path, length: u64) -> Option<Share> {
+        self.make_room(length + (2 * name.as_os_str().len() + resolved.as_os_str().len()) as u64 + BYTES_FOR_A_FILE)
     }
 
     /// What a client is still being sent stays charged, so even an empty cache may have no room.
@@ -102,26 +109,13 @@ impl Cache {
         }
     }
 
-    pub fn insert(
-        self: &Arc<Self>,
-        name: &Path,
-        metadata: &Metadata,
-        version: Version,
-        contents: Charged,
-    ) -> Arc<CachedFile> {
-        let file = Arc::new(CachedFile {
-            version,
-            contents: contents.into(),
-            copies: Default::default(),
-            stamp: stamp(metadata),
-        });
+    pub fn insert(self: &Arc<Self>, entry: Entry) {
         let files = &mut *self.files.lock();
-        files.last_used = Instant::now();
-        files.by_name.put(name.to_owned(), (file.clone(), files.last_used));
+        files.last_used = entry.checked.began;
+        files.by_name.put(entry.file.name.clone().into(), entry);
         if !std::mem::replace(&mut files.has_sweeper, true) {
             tokio::spawn(sweep(Arc::downgrade(self)));
         }
-        file
     }
 
     /// If there is none yet, one is made for next time. A site has only one made at a time, so that sites take turns.

@@ -1,18 +1,31 @@
 //! One version of a file, as a client knows it, and which part of it a request asks for.
 
 use crate::http::compression::is_worth_compressing;
+use cap_std::fs::{Metadata, MetadataExt};
 use headers::{ETag, HeaderMapExt, IfMatch, IfModifiedSince, IfNoneMatch, IfUnmodifiedSince, LastModified};
 use http_range_header::parse_range_header;
 use hyper::HeaderMap;
 use hyper::header::{self, HeaderValue};
-use std::fs::Metadata;
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// The last second that an HTTP date can hold. A tenant can give its files any time.
 const LAST_SECOND: u64 = 253_402_300_799;
+
+/// The starts of the media types that clients may keep: the parts of a page, whose URLs a site changes with them. All
+/// else is a document, which keeps its URL, and so is revalidated.
+const KEPT_TYPES: [&str; 9] = [
+    "image/",
+    "font/",
+    "application/font-",
+    "audio/",
+    "video/",
+    "text/css",
+    "text/javascript",
+    "application/javascript",
+    "application/wasm",
+];
 
 pub struct Version {
     pub length: u64,
@@ -48,9 +61,18 @@ impl Version {
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(media_type));
         headers.insert(header::ACCEPT_RANGES, HeaderValue::from_static("bytes"));
         let validators = max_age.and_then(|seconds| {
-            let (tag, modified) =
-                (format!("\"{length}-{second:x}\"").parse::<ETag>().ok()?, UNIX_EPOCH + Duration::from_secs(second));
-            headers.insert(header::CACHE_CONTROL, format!("public, max-age={seconds}").parse().ok()?);
+            // A file can be written twice in one second.
+            let tag = match metadata.mtime_nsec() {
+                0 => format!("\"{length}-{second:x}\""),
+                fraction => format!("\"{length}-{second:x}.{fraction:x}\""),
+            };
+            let tag: ETag = tag.parse().ok()?;
+            let modified = UNIX_EPOCH + Duration::from_secs(second);
+            let control = match KEPT_TYPES.iter().any(|start| media_type.starts_with(start)) {
+                true => format!("public, max-age={seconds}").parse().ok()?,
+                false => HeaderValue::from_static("no-cache"),
+            };
+            headers.insert(header::CACHE_CONTROL, control);
             headers.typed_insert(tag.clone());
             headers.typed_insert(LastModified::from(modified));
             Some((tag, modified))

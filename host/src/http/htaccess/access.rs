@@ -1,0 +1,357 @@
+//! Who may have something: `Require` and its containers, and the `Order`, `Allow`, `Deny` and `Satisfy` of Apache 2.2.
+
+use super::budget::Exhausted;
+use super::doubt::{Doubt, Known, Source, either};
+use super::environment::Environment;
+use super::request::Request;
+use super::syntax::{Directive, keyword};
+use hyper::Method;
+use ipnet::IpNet;
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
+
+/// The `<Limit>` and `<LimitExcept>` sections around a directive: for each, its methods and whether they are excepted.
+#[derive(Clone, Default)]
+pub struct Methods(Vec<(Arc<[String]>, bool)>);
+
+impl Methods {
+    pub fn within(&self, section: &Directive) -> Self {
+        let mut limits = self.0.clone();
+        limits.push((method_names(&section.words()), section.name == "limitexcept"));
+        Self(limits)
+    }
+
+    fn include(&self, request: &Request) -> Result<bool, Exhausted> {
+        request.budget.spend(1 + self.0.iter().map(|(names, _)| names.len()).sum::<usize>())?;
+        Ok(self.0.iter().all(|(names, is_excepted)| has_method(names, request) != *is_excepted))
+    }
+}
+
+fn method_names(words: &[Vec<u8>]) -> Arc<[String]> {
+    words.iter().map(|word| keyword(word)).map(|name| if name == "head" { "get".to_owned() } else { name }).collect()
+}
+
+/// To Apache, HEAD is GET.
+fn has_method(names: &[String], request: &Request) -> bool {
+    let method = if request.head.method == Method::HEAD { "get" } else { request.head.method.as_str() };
+    names.iter().any(|name| name.eq_ignore_ascii_case(method))
+}
+
+enum Test {
+    Always(bool),
+    Network(IpNet),
+    Local,
+    Methods(Arc<[String]>),
+    Variable { name: String, is_set: bool },
+    Tls,
+    Unknown(Arc<Doubt>),
+}
+
+/// An address, a network with a length or a mask, or the first numbers of an IPv4 address.
+fn network(text: &str) -> Option<IpNet> {
+    if let Some((address, size)) = text.split_once('/') {
+        let address = address.parse().ok()?;
+        return match size.parse() {
+            Ok(length) => IpNet::new(address, length).ok(),
+            Err(_) => IpNet::with_netmask(address, size.parse().ok()?).ok(),
+        };
+    } else if let Ok(address) = text.parse::<IpAddr>() {
+        return Some(address.to_canonical().into());
+    }
+    let numbers: Vec<u8> =
+        text.trim_end_matches('.').split('.').map(|number| number.parse().ok()).collect::<Option<_>>()?;
+    let mut octets = [0; 4];
+    octets.get_mut(..numbers.len())?.copy_from_slice(&numbers);
+    IpNet::new(Ipv4Addr::from(octets).into(), u8::try_from(8 * numbers.len()).ok()?).ok()
+}
+
+/// Reads the hosts of `Allow`, `Deny`, `Require ip` or `Require host`. All that are not known share one doubt.
+fn hosts(words: &[String], directive: &Directive, source: &Source) -> Vec<Test> {
+    let host = |word: &String| match (word.as_str(), word.strip_prefix("env=")) {
+        ("all", _) => Some(Test::Always(true)),
+        ("localhost", _) => Some(Test::Local),
+        // It is a host name to Apache, which no client has.
+        ("none", _) => Some(Test::Always(false)),
+        (_, Some(name)) => Some(variable(name)),
+        // Apache takes an address with a comma after it for such a name too.
+        _ => network(word.trim_end_matches(',')).map(Test::Network),
+    };
+    let mut tests: Vec<_> = words.iter().filter_map(host).collect();
+    if tests.len() < words.len() || words.is_empty() {
+        tests.push(Test::Unknown(
+            source.doubt(directive, "write addresses or networks, since host names are not looked up"),
+        ));
+    }
+    tests
+}
+
+fn variable(word: &str) -> Test {
+    Test::Variable { name: word.trim_start_matches('!').to_owned(), is_set: !word.starts_with('!') }
+}
+
+/// The arguments in lower case, without a comment that follows them.
+fn keywords(directive: &Directive) -> Vec<String> {
+    directive.words().iter().map(|word| keyword(word)).take_while(|word| !word.starts_with('#')).collect()
+}
+
+/// A `Require` line, or a container of them.
+pub struct Requirement {
+    kind: Kind,
+    is_negated: bool,
+}
+
+enum Kind {
+    /// One of the tests must hold.
+    Line(Vec<Test>, Methods),
+    All(Vec<Requirement>),
+    Any(Vec<Requirement>),
+}
+
+impl Requirement {
+    pub fn line(directive: &Directive, methods: &Methods, source: &Source) -> Self {
+        let words = keywords(directive);
+        let is_negated = words.first().is_some_and(|word| word == "not");
+        let unknown = |why| vec![Test::Unknown(source.doubt(directive, why))];
+        let (provider, arguments) = words[usize::from(is_negated)..].split_first().unzip();
+        let tests = match (provider.map_or("", String::as_str), arguments.unwrap_or_default()) {
+            ("all", [word]) if word == "granted" || word == "denied" => vec![Test::Always(word == "granted")],
+            ("ip" | "host", arguments) => hosts(arguments, directive, source),
+            ("local", _) => vec![Test::Local],
+            ("ssl", _) => vec![Test::Tls],
+            ("env", names) => names.iter().map(|name| variable(name)).collect(),
+            ("method", _) => vec![Test::Methods(method_names(&directive.words()[1 + usize::from(is_negated)..]))],
+            ("valid-user" | "user" | "group", _) => {
+                unknown("password files are not read, so use the tenant's `basic_auth` in its place")
+            }
+            _ => unknown("this kind of requirement is not supported"),
+        };
+        Self { kind: Kind::Line(tests, methods.clone()), is_negated }
+    }
+
+    /// `name` is that of its section.
+    pub fn container(name: &str, members: Vec<Self>) -> Self {
+        let kind = if name == "requireall" { Kind::All(members) } else { Kind::Any(members) };
+        Self { kind, is_negated: name == "requirenone" }
+    }
+}
+
+/// One section's `Order`, `Allow`, `Deny` and `Satisfy`. A section that has any of them inherits none.
+#[derive(Default)]
+pub struct HostRules {
+    /// Whether the order is `Deny,Allow`, which is the default. The last that applies wins, here and in the next.
+    allows_by_default: Vec<(bool, Methods)>,
+    satisfies_any: Vec<(bool, Methods)>,
+    allowed: Vec<(Vec<Test>, Methods)>,
+    denied: Vec<(Vec<Test>, Methods)>,
+}
+
+impl HostRules {
+    /// Gives the form to write, if the directive is malformed.
+    pub fn add(&mut self, directive: &Directive, methods: &Methods, source: &Source) -> Result<(), &'static str> {
+        let words = keywords(directive);
+        let methods = methods.clone();
+        match (directive.name.as_str(), words.concat().as_str(), words.split_first()) {
+            ("order", "deny,allow", _) => self.allows_by_default.push((true, methods)),
+            ("order", "allow,deny" | "mutual-failure", _) => self.allows_by_default.push((false, methods)),
+            ("order", ..) => return Err("write `Allow,Deny` or `Deny,Allow`"),
+            ("satisfy", which @ ("any" | "all"), _) => self.satisfies_any.push((which == "any", methods)),
+            ("satisfy", ..) => return Err("write `Any` or `All`"),
+            (name, _, Some((from, rest))) if from == "from" => {
+                let list = if name == "allow" { &mut self.allowed } else { &mut self.denied };
+                list.push((hosts(rest, directive, source), methods));
+            }
+            _ => return Err("write `from`, and then `all` or addresses"),
+        }
+        Ok(())
+    }
+}
+
+/// How a section's requirements join those that it inherits: `AuthMerging`.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Merging {
+    #[default]
+    Off,
+    And,
+    Or,
+}
+
+/// What one section says about access.
+#[derive(Default)]
+pub struct Access {
+    /// One of them must grant it.
+    pub requirements: Vec<Requirement>,
+    pub merging: Merging,
+    pub hosts: Option<HostRules>,
+    /// `SSLRequireSSL`.
+    pub needs_tls: bool,
+}
+
+impl Access {
+    pub fn has_rules(&self) -> bool {
+        !self.requirements.is_empty() || self.hosts.is_some() || self.needs_tls
+    }
+}
+
+/// In the order in which `<RequireAny>` prefers them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Answer {
+    Neutral,
+    Denied,
+    Granted,
+}
+
+impl Answer {
+    fn and(self, other: Self) -> Self {
+        if self == Self::Denied || other == Self::Denied { Self::Denied } else { self.max(other) }
+    }
+}
+
+pub struct Judge<'a> {
+    request: &'a Request<'a>,
+    environment: &'a Environment,
+    /// The last that has been counted against the request.
+    pub doubt: Option<Arc<Doubt>>,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(request: &'a Request<'a>, environment: &'a Environment) -> Self {
+        Self { request, environment, doubt: None }
+    }
+
+    /// `sections` are those that apply, in the order in which Apache merges them.
+    pub fn grants<'s>(&mut self, sections: impl Iterator<Item = &'s Access> + Clone) -> Result<bool, Exhausted> {
+        if !self.request.client.is_secure && sections.clone().any(|section| section.needs_tls) {
+            return Ok(false);
+        }
+        let Some(hosts) = sections.clone().filter_map(|section| section.hosts.as_ref()).last() else {
+            return Ok(self.meets_requirements(sections)?.unwrap_or(true));
+        };
+        let is_allowed = self.is_allowed(hosts)?;
+        // With no requirement to meet instead, `Satisfy Any` leaves a denial in force.
+        Ok(match self.last_setting(&hosts.satisfies_any)? {
+            Some(true) => is_allowed || self.meets_requirements(sections)?.unwrap_or(false),
+            _ => is_allowed && self.meets_requirements(sections)?.unwrap_or(true),
+        })
+    }
+
+    fn last_setting(&self, settings: &[(bool, Methods)]) -> Result<Option<bool>, Exhausted> {
+        for (value, methods) in settings.iter().rev() {
+            if methods.include(self.request)? {
+                return Ok(Some(*value));
+            }
+        }
+        Ok(None)
+    }
+
+    fn is_allowed(&mut self, hosts: &HostRules) -> Result<bool, Exhausted> {
+        let [allowed, denied] = [self.is_listed(&hosts.allowed)?, self.is_listed(&hosts.denied)?];
+        let allowed = self.assume(allowed, false);
+        let denied = self.assume(denied, true);
+        Ok(if self.last_setting(&hosts.allows_by_default)?.unwrap_or(true) {
+            allowed || !denied
+        } else {
+            allowed && !denied
+        })
+    }
+
+    fn is_listed(&self, list: &[(Vec<Test>, Methods)]) -> Result<Known<bool>, Exhausted> {
+        let mut is_listed = Ok(false);
+        for (tests, methods) in list {
+            if methods.include(self.request)? {
+                is_listed = either(is_listed, self.any_holds(tests)?);
+            }
+        }
+        Ok(is_listed)
+    }
+
+    fn any_holds(&self, tests: &[Test]) -> Result<Known<bool>, Exhausted> {
+        let Request { client, server_address, budget, .. } = self.request;
+        let address = client.address.ip();
+        let mut holds = Ok(false);
+        for test in tests {
+            budget.spend(if let Test::Methods(names) = test { 1 + names.len() } else { 1 })?;
+            let result = match test {
+                Test::Always(result) => Ok(*result),
+                Test::Network(network) => Ok(network.contains(&address)),
+                Test::Local => Ok(address.is_loopback() || address == *server_address),
+                Test::Methods(names) => Ok(has_method(names, self.request)),
+                Test::Variable { name, is_set } => self.environment.is_set(name, budget)?.map(|found| found == *is_set),
+                Test::Tls => Ok(client.is_secure),
+                Test::Unknown(doubt) => Err(doubt.clone()),
+            };
+            holds = either(holds, result);
+        }
+        Ok(holds)
+    }
+
+    fn assume(&mut self, result: Known<bool>, if_unknown: bool) -> bool {
+        result.unwrap_or_else(|doubt| {
+            self.doubt = Some(doubt);
+            if_unknown
+        })
+    }
+
+    /// None if no section has any.
+    fn meets_requirements<'s>(
+        &mut self,
+        sections: impl Iterator<Item = &'s Access>,
+    ) -> Result<Option<bool>, Exhausted> {
+        let mut merged = None;
+        let mut is_guarded = false;
+        for section in sections.filter(|section| !section.requirements.is_empty()) {
+            let earlier_doubt = self.doubt.clone();
+            let own = self.combine(&section.requirements, false, false)?;
+            if own == Some(Answer::Granted) {
+                self.doubt = earlier_doubt;
+            }
+            merged = match (section.merging, merged, own) {
+                (Merging::Off, ..) => own,
+                (Merging::And, Some(inherited), Some(own)) => Some(own.and(inherited)),
+                (_, inherited, own) => inherited.max(own),
+            };
+            is_guarded = true;
+        }
+        // Requirements that are all for other methods leave this one free.
+        Ok(is_guarded.then_some(merged.is_none_or(|answer| answer == Answer::Granted)))
+    }
+
+    /// None if none of the members is for the request's method. `is_inverted` says that to grant counts against it.
+    fn combine(
+        &mut self,
+        members: &[Requirement],
+        needs_all: bool,
+        is_inverted: bool,
+    ) -> Result<Option<Answer>, Exhausted> {
+        let mut combined = Answer::Neutral;
+        let mut applies = false;
+        for member in members {
+            let answer = self.answer(member, is_inverted)?;
+            applies |= answer.is_some();
+            combined = match needs_all {
+                true => combined.and(answer.unwrap_or(Answer::Granted)),
+                false => combined.max(answer.unwrap_or(Answer::Neutral)),
+            };
+        }
+        Ok(applies.then_some(combined))
+    }
+
+    fn answer(&mut self, requirement: &Requirement, is_inverted: bool) -> Result<Option<Answer>, Exhausted> {
+        self.request.budget.spend(1)?;
+        let is_inverted = is_inverted != requirement.is_negated;
+        let answer = match &requirement.kind {
+            Kind::Line(_, methods) if !methods.include(self.request)? => None,
+            Kind::Line(tests, _) => {
+                let holds = self.any_holds(tests)?;
+                Some(if self.assume(holds, is_inverted) { Answer::Granted } else { Answer::Denied })
+            }
+            Kind::All(members) => self.combine(members, true, is_inverted)?,
+            Kind::Any(members) => self.combine(members, false, is_inverted)?,
+        };
+        // A negation can deny, but never grant.
+        Ok(answer.map(|answer| match answer {
+            _ if !requirement.is_negated => answer,
+            Answer::Granted => Answer::Denied,
+            Answer::Denied | Answer::Neutral => Answer::Neutral,
+        }))
+    }
+}

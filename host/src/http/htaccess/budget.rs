@@ -1,0 +1,31 @@
+//! Bounds the work that a site's `.htaccess` files can cause for one request.
+
+use std::cell::Cell;
+
+/// Counts steps, each of a few nanoseconds. Whatever allocates also spends a step for each byte.
+pub struct Budget(Cell<usize>);
+
+#[derive(Debug, PartialEq)]
+pub struct Exhausted;
+
+impl Budget {
+    /// For a thread that all tenants share. It is well under a millisecond, and far more than stock files need.
+    pub fn small() -> Self {
+        Self(Cell::new(200_000))
+    }
+
+    /// For the tenant's own share of PHP's threads.
+    pub fn large() -> Self {
+        Self(Cell::new(20_000_000))
+    }
+
+    pub fn left(&self) -> usize {
+        self.0.get()
+    }
+
+    pub fn spend(&self, steps: usize) -> Result<(), Exhausted> {
+        let left = self.0.get().checked_sub(steps);
+        self.0.set(left.unwrap_or(0));
+        left.map(drop).ok_or(Exhausted)
+    }
+}

@@ -1,0 +1,284 @@
+//! Reads from a file's tree the directives that guard something, and groups them by the sections that they are in.
+
+use super::access::{Access, Merging, Methods, Requirement};
+use super::budget::{Budget, Exhausted};
+use super::doubt::{Doubt, Known, Source};
+use super::environment::SetEnvIf;
+use super::regex::Regex;
+use super::rewrite::Rewriting;
+use super::syntax::{self, Directive, Section, keyword};
+use hyper::StatusCode;
+use std::path::Path;
+use std::sync::Arc;
+
+/// What reading a directive costs beside its text, and what each of its words does: about the bytes that they take.
+const DIRECTIVE_COST: usize = 256;
+const WORD_COST: usize = 64;
+
+/// The Apache that `<IfVersion>` is compared with.
+const VERSION: [u32; 3] = [2, 4, 62];
+
+/// The modules that `<IfModule>` finds, beside PHP's and those for authentication: those of a usual shared host.
+const MODULES: [&str; 17] = [
+    "access_compat",
+    "actions",
+    "alias",
+    "autoindex",
+    "core",
+    "deflate",
+    "dir",
+    "env",
+    "expires",
+    "filter",
+    "headers",
+    "mime",
+    "negotiation",
+    "rewrite",
+    "setenvif",
+    "ssl",
+    "version",
+];
+
+/// One `.htaccess` file.
+#[derive(Default)]
+pub struct Rules {
+    /// What is outside any section that selects files.
+    pub folder: Scope,
+    /// `<Files>`, `<FilesMatch>`, and the sections whose conditions are not known, in the file's order.
+    pub sections: Vec<Scope>,
+    /// Why the file cannot be used. It then denies all below it, where Apache would answer 500.
+    pub fault: Option<Arc<Doubt>>,
+}
+
+#[derive(Default)]
+pub struct Scope {
+    /// The file's name must match each. A section whose condition is not known has a doubt here.
+    pub selectors: Vec<Arc<Known<Regex>>>,
+    pub variables: Vec<SetEnvIf>,
+    pub access: Access,
+    /// A directive that must hold and that cannot be evaluated.
+    pub unknown_guard: Option<Arc<Doubt>>,
+    pub rewriting: Option<Rewriting>,
+    pub refusals: Vec<Refusal>,
+    /// `php_flag engine`.
+    pub has_php_engine: Option<bool>,
+    /// Whether the last handler or type that is given to `.php` runs it.
+    pub has_php_handler: Option<bool>,
+}
+
+/// A `Redirect` or `RedirectMatch` with an error as its status.
+pub struct Refusal {
+    pub status: StatusCode,
+    pub paths: Paths,
+}
+
+pub enum Paths {
+    Below(Vec<u8>),
+    Matching(Known<Regex>),
+}
+
+impl Rules {
+    /// `file` names it in the log.
+    pub fn read(file: &Path, text: &[u8], budget: &Budget) -> Result<Self, Exhausted> {
+        let lines = text.iter().filter(|byte| b"\r\n".contains(byte)).count();
+        budget.spend(2 * text.len() + lines * size_of::<Directive>())?;
+        let mut reader = Reader { source: Source { file: file.into(), budget }, sections: Vec::new(), fault: None };
+        let mut folder = Scope::default();
+        match syntax::parse(text) {
+            Ok(tree) => reader.read(&tree, &mut folder, &Methods::default())?,
+            Err(error) => reader.fault = Some(reader.source.doubt_at(error.line, error.reason.to_owned())),
+        }
+        Ok(Self { folder, sections: reader.sections, fault: reader.fault })
+    }
+
+    pub fn unreadable(file: &Path, reason: String, budget: &Budget) -> Self {
+        Self { fault: Some(Source { file: file.into(), budget }.doubt_at(1, reason)), ..Self::default() }
+    }
+}
+
+struct Reader<'a> {
+    source: Source<'a>,
+    sections: Vec<Scope>,
+    fault: Option<Arc<Doubt>>,
+}
+
+impl Reader<'_> {
+    fn read(&mut self, directives: &[Directive], scope: &mut Scope, methods: &Methods) -> Result<(), Exhausted> {
+        for directive in directives {
+            let words = directive.arguments.iter().filter(|byte| b" \t\x0c\"'".contains(byte)).count();
+            self.source.budget.spend(DIRECTIVE_COST + words * WORD_COST)?;
+            match &directive.section {
+                Some(section) => self.section(directive, section, scope, methods)?,
+                None => self.directive(directive, scope, methods)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn fail(&mut self, directive: &Directive, why: &str) {
+        self.fault.get_or_insert_with(|| self.source.doubt(directive, why));
+    }
+
+    fn section(
+        &mut self,
+        directive: &Directive,
+        section: &Section,
+        scope: &mut Scope,
+        methods: &Methods,
+    ) -> Result<(), Exhausted> {
+        let words = directive.words();
+        let condition = condition(&directive.name, &words);
+        if !section.is_closed && condition != Some(true) {
+            self.fail(directive, "the section is never closed");
+        }
+        if let Some(holds) = condition {
+            return if holds { self.read(&section.children, scope, methods) } else { Ok(()) };
+        }
+        let selector = match (directive.name.as_str(), &words[..]) {
+            ("limit" | "limitexcept", _) => return self.read(&section.children, scope, &methods.within(directive)),
+            (name @ ("requireall" | "requireany" | "requirenone"), _) => {
+                let outer = std::mem::take(&mut scope.access.requirements);
+                self.read(&section.children, scope, methods)?;
+                let members = std::mem::replace(&mut scope.access.requirements, outer);
+                scope.access.requirements.push(Requirement::container(name, members));
+                return Ok(());
+            }
+            ("files", [tilde, pattern]) if tilde == b"~" => self.source.regex(directive, pattern, false)?,
+            ("files", [pattern]) => {
+                self.source.compiled(directive, Regex::from_wildcards(pattern, self.source.budget))?
+            }
+            ("filesmatch", [pattern]) => self.source.regex(directive, pattern, false)?,
+            ("files" | "filesmatch", _) => Err(self.source.doubt(directive, "write one name or pattern")),
+            _ => Err(self.source.doubt(directive, "this kind of section is not supported")),
+        };
+        self.source.budget.spend(size_of::<Scope>())?;
+        let mut inner = Scope { selectors: scope.selectors.clone(), ..Scope::default() };
+        inner.selectors.push(Arc::new(selector));
+        // A section comes before those that are nested in it.
+        let place = self.sections.len();
+        self.sections.push(Scope::default());
+        self.read(&section.children, &mut inner, methods)?;
+        if inner.has_effect() {
+            self.sections[place] = inner;
+        } else if place + 1 == self.sections.len() {
+            self.sections.pop();
+        }
+        Ok(())
+    }
+
+    fn directive(&mut self, directive: &Directive, scope: &mut Scope, methods: &Methods) -> Result<(), Exhausted> {
+        let source = &self.source;
+        let words: Vec<_> = directive.words().iter().map(|word| keyword(word)).collect();
+        let words: Vec<_> = words.iter().map(String::as_str).collect();
+        let has_php =
+            |extensions: &[&str]| extensions.iter().any(|extension| extension.trim_start_matches('.') == "php");
+        match (directive.name.as_str(), &words[..]) {
+            ("require", _) => scope.access.requirements.push(Requirement::line(directive, methods, source)),
+            ("order" | "allow" | "deny" | "satisfy", _) => {
+                if let Err(why) = scope.access.hosts.get_or_insert_default().add(directive, methods, source) {
+                    self.fail(directive, why);
+                }
+            }
+            ("authmerging", ["and"]) => scope.access.merging = Merging::And,
+            ("authmerging", ["or"]) => scope.access.merging = Merging::Or,
+            ("sslrequiressl", _) => scope.access.needs_tls = true,
+            ("sslrequire", _) | ("sslverifyclient", ["require" | "on"]) => {
+                scope.unknown_guard = Some(source.doubt(directive, "clients' certificates are not checked"));
+            }
+            ("setenvif" | "setenvifnocase" | "setenvifexpr" | "browsermatch" | "browsermatchnocase", _) => {
+                scope.variables.push(SetEnvIf::read(directive, source)?);
+            }
+            ("rewriteengine" | "rewritebase" | "rewriteoptions" | "rewritecond" | "rewriterule", _) => {
+                if let Err(why) = scope.rewriting.get_or_insert_default().add(directive, source)? {
+                    self.fail(directive, why);
+                }
+            }
+            ("redirect" | "redirectmatch", _) => scope.refusals.extend(refusal(directive, source)?),
+            ("php_flag" | "php_value" | "php_admin_flag" | "php_admin_value", ["engine", value, ..]) => {
+                scope.has_php_engine = Some(matches!(*value, "on" | "1" | "true" | "yes"));
+            }
+            ("sethandler", [handler, ..]) => scope.has_php_handler = Some(runs_php(handler)),
+            ("addhandler", [handler, extensions @ ..]) if has_php(extensions) => {
+                scope.has_php_handler = Some(runs_php(handler));
+            }
+            ("removehandler" | "removetype", extensions) if has_php(extensions) => scope.has_php_handler = Some(false),
+            ("addtype" | "forcetype", [kind, extensions @ ..])
+                if directive.name == "forcetype" || has_php(extensions) =>
+            {
+                // Any other type only labels what the script prints.
+                if ["php", "text/plain", "application/octet-stream"].iter().any(|part| kind.contains(part)) {
+                    scope.has_php_handler = Some(runs_php(kind));
+                }
+            }
+            (name, _) if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') => {
+                self.fail(directive, "no directive has such a name: look for a stray or invisible character");
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+impl Scope {
+    pub fn has_effect(&self) -> bool {
+        self.access.has_rules()
+            || !self.variables.is_empty()
+            || !self.refusals.is_empty()
+            || self.unknown_guard.is_some()
+            || self.rewriting.is_some()
+            || self.has_php_engine.or(self.has_php_handler).is_some()
+    }
+}
+
+/// Hosts have many names for PHP's handler, such as `application/x-httpd-ea-php83` and `proxy:unix:…`.
+fn runs_php(handler: &str) -> bool {
+    ["php", "fcgi", "fastcgi", "lsapi", "proxy:"].iter().any(|part| handler.contains(part))
+        && !handler.ends_with("-source")
+}
+
+/// Whether a section holds, if it is one that Apache decides as it reads the file.
+fn condition(name: &str, words: &[Vec<u8>]) -> Option<bool> {
+    let text = keyword(&words.concat());
+    let (is_negated, text) = text.strip_prefix('!').map_or((false, &*text), |rest| (true, rest));
+    let holds = match name {
+        "ifmodule" => {
+            let module = text.trim_start_matches("mod_").trim_end_matches(".c").trim_end_matches("_module");
+            MODULES.contains(&module) || module.starts_with("auth") || module.starts_with("php")
+        }
+        "ifdefine" => false,
+        "ifversion" => {
+            let (operator, number) = text.split_at(text.find(|letter: char| letter.is_ascii_digit())?);
+            let mut wanted = [0; 3];
+            for (part, digits) in wanted.iter_mut().zip(number.split('.')) {
+                *part = digits.parse().ok()?;
+            }
+            match operator {
+                "" | "=" | "==" => VERSION == wanted,
+                ">" => VERSION > wanted,
+                ">=" => VERSION >= wanted,
+                "<" => VERSION < wanted,
+                "<=" => VERSION <= wanted,
+                _ => return None,
+            }
+        }
+        _ => return None,
+    };
+    Some(holds != is_negated)
+}
+
+fn refusal(directive: &Directive, source: &Source) -> Result<Option<Refusal>, Exhausted> {
+    let mut words = directive.words().into_iter();
+    let Some(status) = error_status(&keyword(&words.next().unwrap_or_default())) else { return Ok(None) };
+    let path = words.next().unwrap_or_default();
+    let paths = match directive.name.as_str() {
+        "redirect" => Paths::Below(path),
+        _ => Paths::Matching(source.regex(directive, &path, false)?),
+    };
+    Ok(Some(Refusal { status, paths }))
+}
+
+/// The status of a redirect that is none, but refuses the request.
+pub fn error_status(word: &str) -> Option<StatusCode> {
+    let status = if word == "gone" { StatusCode::GONE } else { word.parse().ok()? };
+    (status.is_client_error() || status.is_server_error()).then_some(status)
+}

@@ -1,0 +1,181 @@
+//! What a site's `.htaccess` files deny.
+
+use super::{alone, assert_statuses, classic, classic_with, put};
+use crate::support::{Server, checkout, eventually, packaged};
+use std::fs;
+
+/// The files of a case, in its folder and in `sub` and `sub/deep` below that.
+const FILES: [(&str, &str); 4] = [("a.txt", "a"), ("b.php", "b"), ("c.css", "c"), ("index.php", "index")];
+
+/// Gives the first tenant a folder with `FILES` and these rules.
+fn add_folder(server: &Server, folder: &str, rules: impl AsRef<[u8]>) {
+    for (name, contents) in FILES {
+        server.write(&format!("classic/{folder}/{name}"), contents);
+    }
+    put(server, &format!("{folder}/.htaccess"), rules);
+}
+
+#[test]
+fn guards_give_the_statuses_that_apache_does() {
+    let server = classic("");
+    let cases = fs::read_to_string(checkout().join("tests/fixtures/htaccess/as-apache.txt")).unwrap();
+    let mut wrong = Vec::new();
+    let mut asked = 0;
+    for case in cases.split("\n== ").skip(1) {
+        let (setup, requests) = case.split_once("\n> ").unwrap();
+        let name = setup.lines().next().unwrap();
+        for folder in [".", "sub", "sub/deep"] {
+            let rules = setup.split("\n-- ").find_map(|file| file.strip_prefix(&format!("{folder}\n")));
+            add_folder(&server, format!("{name}/{folder}").trim_end_matches("/."), rules.unwrap_or_default());
+        }
+        for line in requests.trim_end().split("\n> ") {
+            let words: Vec<_> = line.splitn(4, ' ').collect();
+            let mut request = server.request(&format!("/{name}{}", words[2])).method(words[1]);
+            if let Some((header, value)) = words.get(3).and_then(|header| header.split_once(": ")) {
+                request = request.header(header, value);
+            }
+            let status = request.send().status;
+            asked += 1;
+            if status.to_string() != words[0] {
+                wrong.push(format!("{name}: {line}: got {status}"));
+            }
+        }
+    }
+    assert!(asked > 90 && wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn a_file_that_php_writes_counts_at_once_and_another_process_s_soon() {
+    let server = classic("");
+    server.write("classic/data/deep/a.txt", "a");
+    for _ in 0..5 {
+        assert_statuses(&server, 200, &["/data/deep/a.txt", "/data/deep/a.txt"]);
+        server.evaluate("file_put_contents('/app/data/.htaccess', 'Deny from all');");
+        assert_statuses(&server, 403, &["/data/deep/a.txt"]);
+        server.evaluate("file_put_contents('/app/data/.htaccess', 'Deny from 1.2');");
+        assert_statuses(&server, 200, &["/data/deep/a.txt"]);
+        server.evaluate("unlink('/app/data/.htaccess');");
+    }
+    assert_statuses(&server, 200, &["/data/deep/a.txt"]);
+    put(&server, "data/.htaccess", "Require all denied");
+    super::files::await_freshness();
+    assert_statuses(&server, 403, &["/data/deep/a.txt"]);
+}
+
+#[test]
+fn a_guard_that_cannot_be_evaluated_denies_and_is_logged_once_with_its_line() {
+    let server = classic("");
+    let utf16: String = "Deny from all".chars().flat_map(|letter| [letter, '\0']).collect();
+    for (folder, rules, line, reason) in [
+        ("password", "AuthType Basic\r\n\r\nRequire valid-user\r\n", 3, "`basic_auth`"),
+        ("host", "# Spam\nDeny from spam.example", 2, "host names"),
+        ("if", "<If \"%{TIME_HOUR} -gt 17\">\nRequire all denied\n</If>", 1, "kind of section"),
+        ("expr", "RewriteEngine on\nRewriteCond expr true\nRewriteRule ^ - [F]", 2, "expressions"),
+        ("pattern", "<FilesMatch (a>\nDeny from all\n</FilesMatch>", 1, "has no `)`"),
+        ("unclosed", "\n<Files b.php>\nDeny from all", 2, "never closed"),
+        ("pasted", "\u{a0}Deny from all", 1, "invisible"),
+        ("utf16", &utf16, 1, "UTF-16"),
+        ("large", &"#".repeat((1 << 20) + 1), 1, "at most"),
+    ] {
+        add_folder(&server, folder, rules);
+        assert_statuses(&server, 403, &[&format!("/{folder}/a.txt"), &format!("/{folder}/b.php")]);
+        let warning = server.await_line("file", &format!("/app/{folder}/.htaccess"));
+        assert_eq!(warning["line"], line, "{warning}");
+        assert!(warning["message"].as_str().unwrap().contains(reason), "{warning}");
+    }
+    super::files::await_freshness();
+    assert_statuses(&server, 403, &["/password/a.txt", "/password/c.css"]);
+    server.await_line("path", "/password/c.css");
+    assert_eq!(server.lines("file", "/app/password/").len(), 1);
+
+    add_folder(&server, "moot", "Require valid-user\nRequire local\n<Files b.php>\nSSLRequireSSL\n</Files>");
+    assert_eq!(["/moot/a.txt", "/moot/b.php"].map(|path| server.get(path).status), [200, 403]);
+}
+
+#[test]
+fn a_folder_in_which_php_is_switched_off_serves_files_but_no_script() {
+    let server = classic("");
+    for (number, (rules, status)) in [
+        ("<IfModule mod_php7.c>\nphp_flag engine off\n</IfModule>", 403),
+        ("<Files *>\nSetHandler Do_Not_Run\n</Files>", 403),
+        ("RemoveHandler .php .phtml", 403),
+        ("AddHandler cgi-script .pl .php\nOptions -ExecCGI", 403),
+        ("AddType text/plain php", 403),
+        ("RemoveHandler .php\nAddHandler application/x-httpd-ea-php83 .php\nAddType text/html .php", 200),
+        ("<FilesMatch \\.php$>\nSetHandler \"proxy:unix:/run/a.sock|fcgi://localhost\"\n</FilesMatch>", 200),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        add_folder(&server, &number.to_string(), rules);
+        let statuses = ["a.txt", "b.php", ""].map(|name| server.get(&format!("/{number}/{name}")).status);
+        assert_eq!(statuses, [200, status, status], "{rules}");
+    }
+}
+
+#[test]
+fn a_file_that_the_rules_hand_to_a_script_is_not_served_and_a_redirect_shields_nothing() {
+    let server = classic("");
+    let rules = "RewriteEngine on\nRewriteCond %{HTTPS} off\nRewriteRule ^ https://shop.example [R=301,L]\n\
+        RewriteRule ^b - [F]\nRewriteRule ^(.*\\.txt)$ ../sapi/describe.php?file=$1 [QSA,L]\n\
+        RewriteRule ^c.css$ c.css.gz [L]";
+    add_folder(&server, "paid", rules);
+    put(&server, "paid/a&b.txt", "paid for");
+    assert_eq!(server.get("/paid/a%26b.txt?c=d").json()["get"], serde_json::json!({ "file": "a&b.txt", "c": "d" }));
+    assert_statuses(&server, 403, &["/paid/b.php"]);
+    assert_eq!(server.get("/paid/c.css").text(), "c");
+}
+
+#[test]
+fn guards_hold_in_each_way_of_routing_unless_they_are_switched_off() {
+    let files =
+        [("docs/.htaccess", "Require all denied"), (".htaccess", "<Files worker.php>\nDeny from all\n</Files>")];
+    let worker = [("ENTRY_FILE", "../worker.php"), ("WORKER_MODE_ENABLED", "1")];
+    for variables in [&[][..], &[("ENTRY_FILE", "index.php")], &[("ENTRY_FILE", "app.html")], &worker] {
+        let server = alone(&files, variables);
+        assert_statuses(&server, 403, &["/docs/index.html", "/docs/", "/docs/route"]);
+        assert_statuses(&server, 200, &["/", "/style.css", "/route"]);
+    }
+    assert_statuses(&alone(&files, &[("HTACCESS", "off")]), 200, &["/docs/index.html"]);
+}
+
+#[test]
+fn an_address_is_that_of_the_client_behind_a_trusted_proxy() {
+    let server = classic_with("", &[("TRUSTED_PROXIES", "private")]);
+    add_folder(&server, "office", "Require ip 192.0.2.0/24");
+    let status = |address| server.request("/office/a.txt").header("X-Forwarded-For", address).send().status;
+    assert_eq!(["192.0.2.7", "198.51.100.7", "192.0.2.8"].map(status), [200, 403, 200]);
+}
+
+#[test]
+fn the_files_that_wordpress_and_mediawiki_ship_deny_what_they_mean_to() {
+    let server = classic("");
+    for (folder, shipped) in [
+        ("akismet", "usr/share/wordpress/wp-content/plugins/akismet"),
+        ("includes", "usr/share/mediawiki/includes"),
+        ("images", "var/lib/mediawiki/images"),
+    ] {
+        add_folder(&server, folder, fs::read(packaged(shipped).join(".htaccess")).unwrap());
+    }
+    put(&server, "akismet/akismet.css", "");
+    assert_statuses(&server, 403, &["/akismet/b.php", "/akismet/a.txt", "/includes/a.txt", "/images/b.php"]);
+    assert_statuses(&server, 200, &["/akismet/akismet.css", "/images/a.txt"]);
+}
+
+#[test]
+fn a_long_list_is_evaluated_and_a_pattern_that_explodes_holds_up_no_http_thread() {
+    let server = classic_with("", &[("TOKIO_WORKERS", "1"), ("INTERNAL_ADDR", ":0")]);
+    let banned: String =
+        (0..20_000).map(|number| format!("Deny from 10.0.{}.{}\n", number / 256, number % 256)).collect();
+    add_folder(&server, "list", format!("{banned}<Files b.php>\nDeny from 127.0.0.1\n</Files>"));
+    assert_eq!(["/list/a.txt", "/list/b.php"].map(|path| server.get(path).status), [200, 403]);
+
+    add_folder(&server, "slow", "RewriteEngine on\nRewriteCond %{QUERY_STRING} ^(a+)+$\nRewriteRule ^ - [G]");
+    let mut slow = server.request(&format!("/slow/a.txt?{}b", "a".repeat(60))).begin();
+    eventually("the request to be given up", || {
+        assert_eq!(server.internal("/healthz").status, 200);
+        server.lines("event", "htaccess_too_costly").pop()
+    });
+    assert_eq!(slow.response().status, 403);
+    assert_eq!(["/slow/a.txt?aa", "/slow/a.txt?ab"].map(|path| server.get(path).status), [410, 200]);
+}
