@@ -57,6 +57,23 @@ fn another_site_of_the_same_name_starts_empty_and_the_first_gets_its_state_back(
 }
 
 #[test]
+fn a_removed_sites_last_lines_reach_no_other_site_and_it_can_come_back_meanwhile() {
+    let server = &mut first_site();
+    let slow = "<?php error_log('waiting'); while (!file_exists('go')) usleep(9000); error_log('last words');";
+    server.write("one/slow.php", slow);
+    let mut request = server.request_to("first", "/slow.php").begin();
+    server.await_line("message", "waiting");
+    reload(server, OTHER);
+    reload(server, &manifest("'first'", "one"));
+    assert!(server.kraal(&["logs", "a"]).0);
+    reload(server, &manifest("'second'", "two"));
+    server.write("one/go", "");
+    assert_eq!(request.response().status, 200);
+    server.await_line("message", "last words");
+    assert_eq!(server.kraal(&["logs", "a"]), (true, String::new()));
+}
+
+#[test]
 fn a_site_keeps_its_state_when_it_gains_a_host_moves_or_is_renamed() {
     let server = &mut first_site();
     for (hosts, dir) in [("'new', 'first'", "one"), ("'new'", "two"), ("'renamed'", "two")] {

@@ -73,6 +73,13 @@ impl Account {
         }
     }
 
+    /// For a site that has come back while its removed generation, whose account it shares, was still draining.
+    pub fn take_back_name(self: &Arc<Self>) {
+        if self.is_removed.swap(false, Relaxed) {
+            BY_NAME.lock().insert(self.name.clone(), Arc::downgrade(self));
+        }
+    }
+
     /// The value of the field `site_removed`, which keeps a line out of the journal of the next site of this name.
     pub fn removal_mark(&self) -> Option<bool> {
         self.is_removed.load(Relaxed).then_some(true)

@@ -79,6 +79,7 @@ impl Server {
         };
         let kept = before.filter(|site| may_keep && *site.config() == tenant).cloned();
         let site = kept.unwrap_or_else(|| Site::start(tenant, &self.shared, &self.clients));
+        site.tenant.grants.account.take_back_name();
         *site.certificate.write() = certificate;
         site
     }

@@ -152,7 +152,8 @@ impl Renewer {
         if refusal.is_some_and(|answer| answer.status == StatusCode::SERVICE_UNAVAILABLE) {
             self.paused_until = now + retry_in;
         }
-        let (tenant, event) = (&plan.tenant, "certificate_failed");
+        let tenant = &plan.tenant;
+        let event = "certificate_failed";
         for (host, reason) in unproven.0 {
             tracing::error!(tenant, event, host, ?retry_in, "cannot obtain a certificate for {host}: {reason}");
         }
