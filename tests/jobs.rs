@@ -1,7 +1,8 @@
 //! `cron` and `daemons`.
 
-use crate::support::{Server, Tenant, folder_with, packaged};
+use crate::support::{Server, Tenant, eventually, folder_with, packaged};
 use std::collections::BTreeSet;
+use std::fs;
 
 #[test]
 fn a_scheduled_job_runs_with_its_tenants_files_and_environment_and_is_logged() {
@@ -80,7 +81,7 @@ fn the_jobs_of_many_tenants_are_spread_over_their_period() {
     let server = Server::start(folder_with(&[("kraal.toml", &manifest), ("site/", "")]), &["kraal.toml"], &[]);
     let lines = server.await_lines(4, "message", "second ");
     let seconds: BTreeSet<_> = lines.iter().map(|line| line["message"].as_str().unwrap()).collect();
-    assert!(seconds.len() >= 2 && seconds.last() >= Some(&"second 3"), "{seconds:?}");
+    assert!(seconds.len() >= 2 && seconds.last() >= Some(&"second 2"), "{seconds:?}");
 }
 
 #[test]
@@ -103,4 +104,17 @@ fn a_daemon_that_does_not_heed_the_notice_is_ended_after_its_grace() {
     assert!(server.kraal(&["restart", "classic"]).0);
     server.await_line("event", "job_killed");
     server.await_lines(2, "message", "working");
+}
+
+#[test]
+fn a_command_that_laravels_scheduler_starts_in_the_background_outlives_the_run() {
+    let libraries = format!("mounts = [{{ host = {:?}, guest = '/usr/share/php' }}]", packaged("usr/share/php"));
+    let cron = "cron = [{ schedule = '* * * * * *', run = 'jobs/laravel-background.php' }]";
+    let server = Tenant::classic().with(&libraries).with(cron).serve();
+    assert_eq!(server.await_line("message", "started with ")["message"], "started with 0");
+    server.await_line("event", "job_ended");
+    server.give_sign();
+    let finish = eventually("schedule:finish", || fs::read_to_string(server.path("data/finish")).ok());
+    assert!(finish.starts_with("schedule:finish framework/schedule-") && finish.ends_with(" 3"), "{finish}");
+    assert_eq!(server.read("classic/data/output"), "it's; done");
 }

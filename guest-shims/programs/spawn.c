@@ -111,8 +111,56 @@ static int refuse_as_shell(pid_t *child, const posix_spawn_file_actions_t *actio
     return redirect(child, *actions, &command, 0);
 }
 
+// A subshell: it runs the commands between the semicolons of its argument, and knows `"$?"`.
+static char subshell_script[] =
+    "preg_match_all('/(?:\\x27[^\\x27]*\\x27|\"(?:\\x5c.|[^\"\\x5c])*\"|\\x5c.|[^;])+/s', trim($argv[1]), $commands);"
+    "$status = 0;"
+    "foreach ($commands[0] as $command) {"
+    "    $child = proc_open(str_replace('\"$?\"', $status, $command), [], $pipes);"
+    "    $status = $child ? proc_close($child) : 126;"
+    "}"
+    "exit($status);";
+
+// `line` is `(LIST) REDIRECTIONS`, as Laravel's scheduler writes it. It is overwritten.
+static int spawn_subshell(pid_t *child, const posix_spawn_file_actions_t *actions, char *line,
+                          char *const environment[]) {
+    char *end = strrchr(line, ')'), *outer = NULL;
+    if (asprintf(&outer, "php %s", end + 1) < 0) return ENOMEM;
+    *end = '\0';
+    struct command command = {0};
+    bool is_understood = command_parse(&command, outer, environment) && !command.words[1];
+    struct command subshell = command;
+    subshell.words = (char *[]){"php", "-n", "-r", subshell_script, "--", line + 1, NULL};
+    int result = is_understood ? redirect(child, *actions, &subshell, 0)
+                               : refuse_as_shell(child, actions, (struct command){0}, false);
+    command_free(&command);
+    free(outer);
+    return result;
+}
+
+// How long `line` is before a final `&`, or 0 if it has none.
+static size_t background_length(const char *line) {
+    const char *mark = strrchr(line, '&');
+    bool is_last = mark && mark > line && !mark[1 + strspn(mark + 1, " \t")];
+    return is_last && !strchr("&<>\\", mark[-1]) ? mark - line : 0;
+}
+
+// Where a child may not outlive this program, it runs in the foreground instead.
+static int spawn_in_background(pid_t *child, const posix_spawn_file_actions_t *actions, const char *whole,
+                               char *const environment[]) {
+    char *line = strndup(whole, background_length(whole));
+    if (!line) return ENOMEM;
+    int result = *line == '(' && strchr(line, ')') ? spawn_subshell(child, actions, line, environment)
+                                                   : command_spawn(child, actions, line, environment);
+    free(line);
+    host_types_error_t error;
+    if (result == 0) host_programs_detach(*child, &error);
+    return result;
+}
+
 int command_spawn(pid_t *child, const posix_spawn_file_actions_t *actions, const char *line,
                   char *const environment[]) {
+    if (!is_serving && background_length(line) > 0) return spawn_in_background(child, actions, line, environment);
     struct command command = {0};
     bool is_understood = command_parse(&command, line, environment);
     int result;

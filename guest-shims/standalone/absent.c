@@ -23,6 +23,7 @@ REFUSE(host_sockets_look_up, bytes, bool, host_sockets_list_bytes_t *)
 REFUSE(host_sockets_query, bytes, uint16_t, bool, bytes)
 REFUSE(host_programs_start, host_programs_list_bytes_t *, host_programs_list_bytes_t *, bytes,
        host_programs_list_option_descriptor_t *, uint32_t *)
+REFUSE(host_programs_detach, uint32_t)
 REFUSE(host_mail_send, host_mail_list_bytes_t *, uint32_t, bool, uint8_t *)
 REFUSE(host_mail_start, host_mail_list_bytes_t *, host_mail_list_option_descriptor_t *, uint32_t *)
 

@@ -12,6 +12,7 @@ use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 pub enum Role {
     /// A member of a tenant's pool, with its place there.
@@ -34,6 +35,17 @@ pub struct Program {
     pub(super) id: u32,
     /// Cancelled when a daemon is to finish its current job and exit.
     pub stop: CancellationToken,
+    /// Only a scheduled job may leave children running, since they inherit its time limit.
+    pub background: Option<Background>,
+}
+
+/// What a tenant holds its jobs' detached children by.
+#[derive(Clone)]
+pub struct Background {
+    /// The tenant waits for these as it goes.
+    pub members: TaskTracker,
+    /// Ends them at once.
+    pub halted: CancellationToken,
 }
 
 impl Program {
@@ -48,6 +60,7 @@ impl Program {
             allowance,
             id: new_process_id(),
             stop: CancellationToken::new(),
+            background: None,
         }
     }
 

@@ -1,7 +1,7 @@
 //! The programs that an instance has started, which end when it does: more instances of its tenant, or sendmail.
 
 use super::descriptors::{Descriptor, Descriptors};
-use super::process::{Program, Role};
+use super::process::{Background, Program, Role};
 use super::quota::Share;
 use super::tasks::wait;
 use super::wit::{Error, programs};
@@ -105,10 +105,24 @@ impl programs::Host for State {
             allowance: self.allowance_to_pass_on(),
             id,
             stop: Default::default(),
+            background: None,
         }));
         let running = self.launcher.run(self.grants.clone(), self.files.clone(), role);
         self.add_child(id, running, shares);
         Ok(id)
+    }
+
+    fn detach(&mut self, id: u32) -> Result<(), Error> {
+        let Role::CommandLine(program) = &self.process.role else { return Err(Error::NotSupported) };
+        let Background { members, halted } = program.background.clone().ok_or(Error::NotSupported)?;
+        let place = self.children.0.get_mut(&id).ok_or(Error::NotFound)?;
+        let mut child = std::mem::replace(place, Child { status: watch::channel(Some(0)).1, signal: None });
+        let keep = async move {
+            halted.run_until_cancelled(child.status.changed()).await;
+            drop(child);
+        };
+        self.launcher.spawn(members.track_future(keep).boxed());
+        Ok(())
     }
 
     fn is_told_to_stop(&mut self) -> bool {

@@ -1,7 +1,7 @@
 //! A tenant's `cron` and `daemons`: PHP's command line, within the same limits as its requests.
 
 use super::pool::Pool;
-use crate::capability::process::{Program, Role};
+use crate::capability::process::{Background, Program, Role};
 use crate::capability::tasks::Allowance;
 use crate::config::Timing;
 use crate::telemetry::tenant_log;
@@ -127,7 +127,10 @@ impl Runner {
                 return;
             }
             *followed_until = due.max(Utc::now());
-            self.run(Program::new(&self.arguments, Allowance { time: Some(timeout), cpu: None })).await;
+            let mut program = Program::new(&self.arguments, Allowance { time: Some(timeout), cpu: None });
+            program.background =
+                Some(Background { members: self.pool.members.clone(), halted: self.pool.halted.clone() });
+            self.run(program).await;
         }
     }
 

@@ -154,7 +154,8 @@ impl Sendmail {
         let message = Message::parse(&draft.text, addressing, config)?;
         let refused = super::smtp::deliver(relay, network, &message).await?;
         for refusal in message.unusable.iter().chain(&refused) {
-            let (recipient, reason) = (text(refusal.recipient.as_bytes()), text(refusal.reason.as_bytes()));
+            let recipient = text(refusal.recipient.as_bytes());
+            let reason = text(refusal.reason.as_bytes());
             in_request(&self.request_id, || {
                 tenant_log!(log, WARN, event = "mail_failed", recipient, "cannot send mail to {recipient}: {reason}")
             });
