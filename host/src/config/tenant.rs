@@ -137,8 +137,6 @@ pub struct Site {
     pub warmup: Vec<hyper::Uri>,
     /// Whether a script in a writable folder below the document root can be requested.
     pub php_in_writable: bool,
-    /// Whether to withhold the files that hold PHP and are not run, such as `config.php.bak`.
-    pub hides_sources: bool,
     /// Whether a manifest declares it. If none does, the site's own files of rules are the operator's too.
     pub has_manifest: bool,
     /// Whether a folder that is asked for with no slash is redirected to one, so that its relative links work.

@@ -215,7 +215,6 @@ impl Builder<'_> {
             mode: declaration.mode,
             warmup: declaration.warmup.clone(),
             php_in_writable: declaration.allow_php_in_writable,
-            hides_sources: true,
             has_manifest: true,
             adds_slashes: true,
             ..Site::default()
