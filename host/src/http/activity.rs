@@ -11,13 +11,19 @@ use parking_lot::Mutex;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 use tokio::time::Instant;
 
 const MAX_TURNS: u32 = 8;
 
-pub struct Activity(Mutex<Flights>);
+pub struct Activity {
+    flights: Mutex<Flights>,
+    is_socket_full: AtomicBool,
+    is_delimited_by_close: AtomicBool,
+}
 
 struct Flights {
     all: Vec<Progress>,
@@ -30,6 +36,18 @@ struct Progress {
     /// The parts that hyper holds, and since when none has gone.
     unsent: usize,
     since: Instant,
+    /// Who waits for all of them to have gone.
+    flusher: Option<Waker>,
+    /// While the server waits for more of the request's body: since when the client has been silent.
+    silent_since: Option<Instant>,
+}
+
+/// What a connection needs from its client before the server has anything to do for it.
+#[derive(Clone, Copy)]
+pub enum Awaiting {
+    FirstRequest,
+    NextRequest,
+    Body,
 }
 
 pub enum Standing {
@@ -42,19 +60,57 @@ pub enum Standing {
 
 impl Activity {
     pub fn new() -> Arc<Self> {
-        Arc::new(Self(Mutex::new(Flights { all: Vec::new(), begun: 0, idle_since: Instant::now() })))
+        let flights = Mutex::new(Flights { all: Vec::new(), begun: 0, idle_since: Instant::now() });
+        Arc::new(Self { flights, is_socket_full: false.into(), is_delimited_by_close: false.into() })
+    }
+
+    /// The time for the first request starts now.
+    pub fn note_handshake(&self) {
+        self.flights.lock().idle_since = Instant::now();
+    }
+
+    pub fn note_socket_full(&self, is_full: bool) {
+        self.is_socket_full.store(is_full, Relaxed);
+    }
+
+    /// A response has begun whose end only the close of the connection will tell.
+    pub fn note_delimited_by_close(&self) {
+        self.is_delimited_by_close.store(true, Relaxed);
+    }
+
+    pub fn is_delimited_by_close(&self) -> bool {
+        self.is_delimited_by_close.load(Relaxed)
     }
 
     pub fn begin(self: &Arc<Self>) -> Arc<Flight> {
-        let flights = &mut *self.0.lock();
+        let flights = &mut *self.flights.lock();
         flights.begun += 1;
-        flights.all.push(Progress { flight: flights.begun, unsent: 0, since: flights.idle_since });
+        let since = flights.idle_since;
+        flights.all.push(Progress { flight: flights.begun, unsent: 0, since, flusher: None, silent_since: None });
         Arc::new(Flight { activity: self.clone(), number: flights.begun })
+    }
+
+    fn change<R>(&self, flight: u64, change: impl FnOnce(&mut Progress) -> R) -> Option<R> {
+        self.flights.lock().all.iter_mut().find(|progress| progress.flight == flight).map(change)
+    }
+
+    /// Also since when. None if a request is being answered, or the end of a response is still in a buffer.
+    pub fn awaiting(&self) -> Option<(Awaiting, Instant)> {
+        if self.is_socket_full.load(Relaxed) {
+            return None;
+        }
+        let flights = self.flights.lock();
+        let mut silences = flights.all.iter().map(|progress| progress.silent_since);
+        match silences.next() {
+            None if flights.begun == 0 => Some((Awaiting::FirstRequest, flights.idle_since)),
+            None => Some((Awaiting::NextRequest, flights.idle_since)),
+            Some(first) => Some((Awaiting::Body, silences.try_fold(first?, |latest, since| Some(latest.max(since?)))?)),
+        }
     }
 
     /// One response must move within `patience`. Those that take turns with it have a few times that.
     pub fn standing(&self, patience: Duration) -> Standing {
-        let flights = self.0.lock();
+        let flights = self.flights.lock();
         let waiting = flights.all.iter().filter(|progress| progress.unsent > 0).map(|progress| progress.since);
         let count = u32::try_from(waiting.clone().count()).unwrap_or(u32::MAX).min(MAX_TURNS);
         let (oldest, newest) = (waiting.clone().min(), waiting.max());
@@ -75,13 +131,50 @@ pub struct Flight {
 
 impl Flight {
     fn change(&self, change: impl FnOnce(&mut Progress)) {
-        self.activity.0.lock().all.iter_mut().find(|progress| progress.flight == self.number).map(change);
+        self.activity.change(self.number, change);
+    }
+
+    pub fn receiving(&self) -> Receiving {
+        Receiving { activity: self.activity.clone(), flight: self.number }
+    }
+
+    /// Ready when hyper has written all the parts that it was given.
+    fn poll_sent(&self, context: &Context) -> Poll<()> {
+        let unsent = self.activity.change(self.number, |progress| {
+            progress.flusher = Some(context.waker().clone());
+            progress.unsent
+        });
+        if unsent > Some(0) { Poll::Pending } else { Poll::Ready(()) }
+    }
+}
+
+/// An extension of a request that has a body, by which its reader says when it waits for the client.
+#[derive(Clone)]
+pub struct Receiving {
+    activity: Arc<Activity>,
+    flight: u64,
+}
+
+/// The wait lasts until this is dropped.
+pub struct BodyWait<'a>(&'a Receiving);
+
+impl Receiving {
+    /// `arrears` is how far the client is behind the least rate, which counts as silence.
+    pub fn wait(&self, arrears: Duration) -> BodyWait<'_> {
+        self.activity.change(self.flight, |progress| progress.silent_since = Instant::now().checked_sub(arrears));
+        BodyWait(self)
+    }
+}
+
+impl Drop for BodyWait<'_> {
+    fn drop(&mut self) {
+        self.0.activity.change(self.0.flight, |progress| progress.silent_since = None);
     }
 }
 
 impl Drop for Flight {
     fn drop(&mut self) {
-        let flights = &mut *self.activity.0.lock();
+        let flights = &mut *self.activity.flights.lock();
         flights.all.retain(|progress| progress.flight != self.number);
         flights.idle_since = Instant::now();
     }
@@ -110,7 +203,13 @@ impl AsRef<[u8]> for Unsent {
 
 impl Drop for Unsent {
     fn drop(&mut self) {
-        self.1.change(|progress| (progress.unsent, progress.since) = (progress.unsent - 1, Instant::now()));
+        self.1.change(|progress| {
+            progress.unsent -= 1;
+            progress.since = Instant::now();
+            if let Some(flusher) = progress.flusher.take() {
+                flusher.wake();
+            }
+        });
     }
 }
 
@@ -118,14 +217,16 @@ impl Drop for Unsent {
 pub struct Outgoing {
     ready: Bytes,
     rest: Option<futures_util::stream::BoxStream<'static, io::Result<Bytes>>>,
+    /// What has broken off the stream. hyper drops what it holds at an error, so this waits until that has been sent.
+    failure: Option<io::Error>,
     flight: Arc<Flight>,
 }
 
 impl Outgoing {
     pub fn new(body: Body, flight: Arc<Flight>) -> Self {
         match body {
-            Body::Whole(ready) => Self { ready, rest: None, flight },
-            Body::Stream(rest) => Self { ready: Bytes::new(), rest: Some(rest), flight },
+            Body::Whole(ready) => Self { ready, rest: None, failure: None, flight },
+            Body::Stream(rest) => Self { ready: Bytes::new(), rest: Some(rest), failure: None, flight },
         }
     }
 }
@@ -135,10 +236,20 @@ impl hyper::body::Body for Outgoing {
     type Error = io::Error;
 
     fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        if self.failure.is_some() {
+            ready!(self.flight.poll_sent(context));
+            return Poll::Ready(self.failure.take().map(Err));
+        }
         while self.ready.is_empty() {
             let Some(rest) = &mut self.rest else { return Poll::Ready(None) };
-            match ready!(rest.poll_next_unpin(context)).transpose()? {
-                Some(bytes) => self.ready = bytes,
+            match ready!(rest.poll_next_unpin(context)) {
+                Some(Ok(bytes)) => self.ready = bytes,
+                Some(Err(error)) => {
+                    // The head is not among the parts, so hyper gets a turn to send it even if there are none.
+                    self.failure = Some(error);
+                    context.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
                 None => self.rest = None,
             }
         }

@@ -1,10 +1,10 @@
 //! A request's body. All of it is read before PHP starts, so that a slow client holds no instance.
 
+use super::activity::Receiving;
 use crate::capability::Grants;
 use crate::capability::files::{Namespace, Spool};
 use crate::capability::http::RequestBody;
 use crate::capability::http::body::Charged;
-use crate::tenant::OVERLOADED;
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
@@ -57,7 +57,11 @@ impl Upload {
         let Some(incoming) = self.incoming.as_mut().filter(|incoming| !incoming.is_end_stream()) else {
             return Ok(head.headers.contains_key(header::CONTENT_LENGTH).then_some(RequestBody::Empty));
         };
-        check_length(incoming.size_hint().lower(), head, grants)?;
+        let declared = incoming.size_hint().lower();
+        check_length(declared, head, grants)?;
+        if declared > MAX_HELD_BYTES as u64 && !Spool::could_take(declared, grants) {
+            return Err(StatusCode::INSUFFICIENT_STORAGE);
+        }
         // Few requests have a body, and all would carry the room for this.
         let body = Box::pin(receive(incoming, self.patience, head, grants, files)).await?;
         self.incoming = None;
@@ -92,7 +96,10 @@ async fn receive(
     let (mut spool, mut length, mut time_left) = (None, 0, patience);
     loop {
         let deadline = Instant::now() + time_left;
-        let frame = timeout_at(deadline, incoming.frame()).await.map_err(|_| {
+        let wait = head.extensions.get::<Receiving>().map(|receiving| receiving.wait(patience - time_left));
+        let frame = timeout_at(deadline, incoming.frame()).await;
+        drop(wait);
+        let frame = frame.map_err(|_| {
             grants.log.limit_reached("body_timeout_seconds", "refused a body that came too slowly");
             StatusCode::REQUEST_TIMEOUT
         })?;
@@ -124,10 +131,10 @@ async fn put_on_disk(
     grants.disk.await_count(files).await;
     let (bytes, grants) = (std::mem::take(&mut held.bytes), grants.clone());
     let written = tokio::task::spawn_blocking(move || {
-        let spool = spool.or_else(|| Spool::new(&grants).map(Box::new))?;
+        let spool = spool.or_else(|| Spool::for_request(&grants).map(Box::new))?;
         spool.append(&bytes, &grants).map(|_| spool)
     });
-    let spool = written.await.ok().flatten().ok_or(OVERLOADED)?;
+    let spool = written.await.ok().flatten().ok_or(StatusCode::INSUFFICIENT_STORAGE)?;
     held.charge.set(0);
     Ok(spool)
 }

@@ -11,14 +11,16 @@ pub use response::{MAX_WHOLE_BYTES, RETRY_SECONDS, Reply};
 use super::files::Spool;
 use super::profiles::{Profiling, Subject};
 use super::quota::Share;
-use super::tasks::wait;
+use super::tasks::{wait, wait_off_the_clock};
 use super::traces::{Trace, Tracing};
 use super::wit::{self, Error};
 use super::{Grants, Host, State};
 use crate::telemetry::tenant_log;
 use body::{Charged, first_part, read_range};
+use futures_util::future::poll_immediate;
 use hyper::StatusCode;
-use response::Response;
+use pipe::Room;
+use response::{Response, Written};
 use std::ops::Range;
 use std::sync::Arc;
 use tokio::sync::oneshot;
@@ -69,6 +71,9 @@ pub struct Request {
     pub subject: Option<Arc<Subject>>,
 }
 
+/// Called when a script begins to wait for its client to take more of a download.
+pub type OnSlowClient = Arc<dyn Fn() + Send + Sync>;
+
 pub struct Exchange {
     pub id: String,
     variables: Vec<u8>,
@@ -76,6 +81,7 @@ pub struct Exchange {
     pub(super) response: Response,
     pub(super) tracing: Option<Tracing>,
     pub(super) profiling: Option<Profiling>,
+    pub on_slow_client: Option<OnSlowClient>,
     /// What admitted the request, held until its task ends.
     _admission: [Share; 2],
 }
@@ -85,7 +91,7 @@ impl Exchange {
         let Request { id, variables, body, is_head, trace, subject } = request;
         let (response, reply) = Response::new(is_head, grants.buffers.empty_share());
         let (tracing, profiling) = (trace.map(Tracing::new), subject.map(Profiling::new));
-        (Self { id, variables, body, response, tracing, profiling, _admission: admission }, reply)
+        (Self { id, variables, body, response, tracing, profiling, on_slow_client: None, _admission: admission }, reply)
     }
 
     pub fn trace(&self) -> Option<Arc<Trace>> {
@@ -131,17 +137,56 @@ impl wit::http::Host for State {
 
 impl<T> wit::http::HostWithStore<T> for Host {
     async fn write(accessor: &Accessor<T, Self>, data: Vec<u8>, flush: bool, share: bool) -> Result<Result<(), Error>> {
-        let sending = accessor.with(|mut access| -> Result<_> {
+        let written = accessor.with(|mut access| -> Result<_> {
             let State { tasks, grants, .. } = access.get();
-            let sending = tasks.exchange()?.response.write(data, flush, grants);
-            if sending.is_some() {
-                tasks.extend_for_stream(grants.config.limits.stream_time)?;
+            let written = tasks.exchange()?.response.write(data, flush, grants);
+            if matches!(written, Ok(Written::Last | Written::Sent(_))) {
+                tasks.extend_for_stream(&grants.config.limits)?;
             }
-            Ok(sending)
+            Ok(written)
         })?;
-        match sending {
-            Some(sending) => wait(accessor, share, sending).await,
-            None => Ok(Ok(())),
+        match written {
+            Ok(Written::Sent(mut room)) => match poll_immediate(&mut room).await {
+                Some(result) => Ok(result),
+                // Boxed, so that the writes that do not wait need not carry the room for this.
+                None => Box::pin(await_client(accessor, share, room)).await,
+            },
+            Ok(Written::Unsent | Written::Last) => Ok(Ok(())),
+            Err(error) => Ok(Err(error)),
+        }
+    }
+}
+
+/// Waits until the client has taken enough. For a download, only the connection's write timeout bounds that.
+async fn await_client<T>(accessor: &Accessor<T, Host>, share: bool, mut room: Room) -> Result<Result<(), Error>> {
+    let is_download = accessor.with(|mut access| -> Result<_> {
+        let exchange = access.get().tasks.exchange()?;
+        let is_download = !exchange.response.is_event_stream();
+        if is_download && let Some(on_slow_client) = exchange.on_slow_client.take() {
+            on_slow_client();
+        }
+        Ok(is_download)
+    })?;
+    loop {
+        let result = if is_download {
+            wait_off_the_clock(accessor, share, &mut room).await?
+        } else {
+            wait(accessor, share, &mut room).await?
+        };
+        if !matches!(result, Err(Error::Interrupted)) {
+            return Ok(result);
+        }
+        // A function like `readfile` goes on writing when its time is up, and none of that may pile up.
+        let is_overdue = accessor.with(|mut access| -> Result<_> {
+            let tasks = &mut access.get().tasks;
+            let is_overdue = tasks.passed_limit().is_some();
+            if is_overdue {
+                tasks.exchange()?.response.refuse(StatusCode::GATEWAY_TIMEOUT);
+            }
+            Ok(is_overdue)
+        })?;
+        if is_overdue {
+            return Ok(result);
         }
     }
 }

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
+use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 
@@ -105,30 +106,40 @@ pub struct Writer {
     spool: Option<Weak<Spool>>,
 }
 
-/// If PHP has declared a `length`, the client gets exactly that much, or an error.
-pub fn open(start: Bytes, length: Option<u64>, may_spool: bool) -> (Writer, Body) {
+pub fn open(start: Bytes, may_spool: bool) -> (Writer, Body) {
     let pipe = Arc::<Mutex<Pipe>>::default();
     pipe.lock().push(Part::Held(start));
-    let parts = stream::try_unfold(Reader { pipe: pipe.clone(), owed: length }, async |mut reader| {
-        Ok(reader.next().await?.map(|bytes| (bytes, reader)))
+    let parts = stream::try_unfold(Reader { pipe: pipe.clone() }, async |reader| {
+        Ok::<_, io::Error>(reader.next().await?.map(|bytes| (bytes, reader)))
     });
     (Writer { pipe, spool: may_spool.then(Weak::new) }, Body::Stream(parts.boxed()))
 }
 
+/// Ready when PHP may write again, or the client has gone.
+pub struct Room {
+    pipe: Arc<Mutex<Pipe>>,
+    keeps_pace: bool,
+}
+
+impl Future for Room {
+    type Output = Result<(), Error>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context) -> Poll<Self::Output> {
+        let pipe = &mut *self.pipe.lock();
+        if pipe.stage != Stage::Open {
+            return Poll::Ready(Err(Error::BrokenPipe));
+        } else if !self.keeps_pace || pipe.places_taken < WINDOW {
+            return Poll::Ready(Ok(()));
+        }
+        pipe.writer = Some(context.waker().clone());
+        Poll::Pending
+    }
+}
+
 impl Writer {
     /// Gives what PHP must then wait for.
-    pub fn write(&mut self, bytes: Vec<u8>, grants: &Grants) -> impl Future<Output = Result<(), Error>> + use<> {
-        let (pipe, keeps_pace) = (self.pipe.clone(), !self.put(bytes, grants));
-        poll_fn(move |context| {
-            let pipe = &mut *pipe.lock();
-            if pipe.stage != Stage::Open {
-                return Poll::Ready(Err(Error::BrokenPipe));
-            } else if !keeps_pace || pipe.places_taken < WINDOW {
-                return Poll::Ready(Ok(()));
-            }
-            pipe.writer = Some(context.waker().clone());
-            Poll::Pending
-        })
+    pub fn write(&mut self, bytes: Vec<u8>, grants: &Grants) -> Room {
+        Room { keeps_pace: !self.put(bytes, grants), pipe: self.pipe.clone() }
     }
 
     /// True if PHP need not wait for the client, however slow.
@@ -150,7 +161,7 @@ impl Writer {
     }
 
     fn spooled(&mut self, bytes: &[u8], grants: &Grants) -> Option<Part> {
-        let spool = self.spool.take()?.upgrade().or_else(|| Spool::new(grants).map(Arc::new))?;
+        let spool = self.spool.take()?.upgrade().or_else(|| Spool::for_response(grants).map(Arc::new))?;
         let range = spool.append(bytes, grants)?;
         self.spool = Some(Arc::downgrade(&spool));
         Some(Part::Spooled(spool, range))
@@ -169,25 +180,15 @@ impl Drop for Writer {
 
 struct Reader {
     pipe: Arc<Mutex<Pipe>>,
-    owed: Option<u64>,
 }
 
 impl Reader {
-    async fn next(&mut self) -> io::Result<Option<Bytes>> {
-        if self.owed == Some(0) {
-            return Ok(None);
-        }
-        let mut bytes = match poll_fn(|context| self.pipe.lock().poll_part(context)).await? {
-            Some(Part::Held(bytes)) => bytes,
-            Some(Part::Spooled(spool, range)) => read_elsewhere(spool, range).await?.into(),
-            None if self.owed.is_some() => return Err(io::Error::other("PHP sent less than its Content-Length")),
-            None => return Ok(None),
-        };
-        if let Some(owed) = &mut self.owed {
-            bytes.truncate(usize::try_from(*owed).unwrap_or(usize::MAX));
-            *owed -= bytes.len() as u64;
-        }
-        Ok(Some(bytes))
+    async fn next(&self) -> io::Result<Option<Bytes>> {
+        Ok(match poll_fn(|context| self.pipe.lock().poll_part(context)).await? {
+            Some(Part::Held(bytes)) => Some(bytes),
+            Some(Part::Spooled(spool, range)) => Some(read_elsewhere(spool, range).await?.into()),
+            None => None,
+        })
     }
 }
 

@@ -1,10 +1,12 @@
 //! A response on its way from PHP to the client.
 //!
 //! Output is held until a flush or a size limit. Until then a failure can still change the status, and the body can be
-//! compressed. After that it streams.
+//! compressed. After that it streams, and a failure breaks it off, so that the client cannot take a part for the whole.
+//!
+//! A script's `Content-Length` is binding, as it is behind nginx: more output is dropped, and less breaks off.
 
 use super::body::{Body, Charged};
-use super::pipe;
+use super::pipe::{self, Room};
 use crate::capability::Grants;
 use crate::capability::quota::Share;
 use crate::capability::wit::Error;
@@ -18,6 +20,9 @@ pub const MAX_WHOLE_BYTES: usize = 3 << 20;
 
 /// What a map of headers takes for each, beside its text.
 const BYTES_FOR_A_HEADER: usize = 128;
+
+/// A script may print this much past its `Content-Length`. After that it is told that its client has gone.
+const MAX_SURPLUS_BYTES: u64 = 64 << 10;
 
 /// When a client may try again after a 503.
 pub const RETRY_SECONDS: HeaderValue = HeaderValue::from_static("5");
@@ -36,22 +41,46 @@ enum Outcome {
 pub struct Held {
     reply: oneshot::Sender<Reply>,
     head: Option<hyper::Response<()>>,
+    /// The length of the body, if the head says it.
+    length: Option<u64>,
     output: Charged,
     outcome: Outcome,
     is_head: bool,
 }
 
+pub struct Stream {
+    pipe: pipe::Writer,
+    /// What is left of the declared length.
+    owed: Option<u64>,
+    is_events: bool,
+    has_failed: bool,
+}
+
 pub enum Response {
     Held(Box<Held>),
-    Streaming { pipe: pipe::Writer, has_flushed: bool },
+    Streaming(Stream),
+    /// The client has all that was declared, and the script has printed this much more.
+    Satisfied {
+        surplus: u64,
+    },
     Over,
+}
+
+/// What has become of a write.
+pub enum Written {
+    /// It is held, or dropped.
+    Unsent,
+    /// It has completed the declared length.
+    Last,
+    Sent(Room),
 }
 
 impl Response {
     pub fn new(is_head: bool, charge: Share) -> (Self, oneshot::Receiver<Reply>) {
         let (reply, receiver) = oneshot::channel();
         let output = Charged { bytes: Vec::new(), charge };
-        (Self::Held(Box::new(Held { reply, head: None, output, outcome: Outcome::Fine, is_head })), receiver)
+        let held = Held { reply, head: None, length: None, output, outcome: Outcome::Fine, is_head };
+        (Self::Held(Box::new(held)), receiver)
     }
 
     pub fn set_head(&mut self, mut head: hyper::Response<()>, grants: &Grants) {
@@ -63,6 +92,11 @@ impl Response {
                 return self.refuse(StatusCode::INTERNAL_SERVER_ERROR);
             };
             head.extensions_mut().insert(Arc::new(charge));
+            let has_no_body =
+                held.is_head || matches!(head.status(), StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
+            let declared =
+                head.headers().get(header::CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse().ok());
+            held.length = if has_no_body { Some(0) } else { declared };
             held.head = Some(head);
         }
     }
@@ -71,9 +105,9 @@ impl Response {
         matches!(self, Self::Held(_))
     }
 
-    /// Whether the script has chosen to stream, and has not finished.
-    pub fn has_flushed(&self) -> bool {
-        matches!(self, Self::Streaming { has_flushed: true, .. })
+    /// Whether it is sending server-sent events, which need have no end.
+    pub fn is_event_stream(&self) -> bool {
+        matches!(self, Self::Streaming(Stream { is_events: true, .. }))
     }
 
     pub fn mark_cancelled(&mut self) {
@@ -89,62 +123,87 @@ impl Response {
     }
 
     fn worsen(&mut self, outcome: Outcome) {
-        if let Self::Held(held) = self
-            && outcome > held.outcome
-        {
-            held.outcome = outcome;
+        match self {
+            Self::Held(held) if outcome > held.outcome => held.outcome = outcome,
+            Self::Streaming(stream) => stream.has_failed = true,
+            _ => {}
         }
     }
 
-    /// Returns what to wait for, if the data is to be sent now.
-    pub fn write(
-        &mut self,
-        data: Vec<u8>,
-        flush: bool,
-        grants: &Grants,
-    ) -> Option<impl Future<Output = Result<(), Error>> + use<>> {
+    pub fn write(&mut self, mut data: Vec<u8>, flush: bool, grants: &Grants) -> Result<Written, Error> {
         if let Self::Held(held) = self {
             let Charged { bytes, charge } = &mut held.output;
-            if !flush && bytes.len() + data.len() <= MAX_WHOLE_BYTES && charge.grow(data.len() as u64).is_ok() {
+            let total = bytes.len() + data.len();
+            let is_far_over = held.length.is_some_and(|length| total as u64 > length.saturating_add(MAX_SURPLUS_BYTES));
+            if !flush && !is_far_over && total <= MAX_WHOLE_BYTES && charge.grow(data.len() as u64).is_ok() {
                 if bytes.is_empty() {
                     *bytes = data
                 } else {
                     bytes.extend(data)
                 }
-                return None;
+                return Ok(Written::Unsent);
             }
-            self.start_streaming(grants);
+            self.start_streaming(grants.config.spool_limit() > 0);
         }
-        let Self::Streaming { pipe, has_flushed } = self else { return None };
-        *has_flushed |= flush;
-        Some(pipe.write(data, grants))
+        let mut dropped = data.len() as u64;
+        let mut written = Written::Unsent;
+        if let Self::Streaming(Stream { pipe, owed, .. }) = self {
+            dropped = owed.map_or(0, |owed| dropped.saturating_sub(owed));
+            if let Some(owed) = owed {
+                data.truncate(usize::try_from(*owed).unwrap_or(usize::MAX));
+                *owed -= data.len() as u64;
+            }
+            let room = pipe.write(data, grants);
+            if *owed != Some(0) {
+                return Ok(Written::Sent(room));
+            }
+            self.finish();
+            *self = Self::Satisfied { surplus: 0 };
+            written = Written::Last;
+        }
+        if let Self::Satisfied { surplus } = self {
+            *surplus = surplus.saturating_add(dropped);
+            if *surplus > MAX_SURPLUS_BYTES {
+                return Err(Error::BrokenPipe);
+            }
+        }
+        Ok(written)
     }
 
-    fn start_streaming(&mut self, grants: &Grants) {
+    fn start_streaming(&mut self, has_spool: bool) {
         let Self::Held(mut held) = mem::replace(self, Self::Over) else { return };
         let head = held.take_head();
         let text = |name| head.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let is_events = text("content-type").to_ascii_lowercase().starts_with("text/event-stream");
         // Events that a client cannot keep up with are better held back at their source than piled up.
-        let is_live = text("content-type").to_ascii_lowercase().starts_with("text/event-stream")
-            || text("x-accel-buffering").eq_ignore_ascii_case("no");
-        let may_spool = !is_live && grants.config.spool_limit() > 0;
-        let (pipe, body) = pipe::open(held.output.into(), text("content-length").parse().ok(), may_spool);
+        let is_live = is_events || text("x-accel-buffering").eq_ignore_ascii_case("no");
+        let owed = held.trim_output();
+        let (pipe, body) = pipe::open(held.output.into(), has_spool && !is_live);
         let _ = held.reply.send(Ok(head.map(|()| body)));
-        *self = Self::Streaming { pipe, has_flushed: false };
+        *self = Self::Streaming(Stream { pipe, owed, is_events, has_failed: false });
     }
 
     pub fn finish(&mut self) {
+        // Only a stream can be broken off.
+        if matches!(self, Self::Held(held) if held.is_short()) {
+            self.start_streaming(false);
+        }
         match mem::replace(self, Self::Over) {
             Self::Held(mut held) => {
                 let mut head = held.take_head();
+                held.trim_output();
                 if !held.is_head {
                     head.headers_mut().remove(header::CONTENT_LENGTH);
                 }
                 let Held { reply, output, .. } = *held;
                 let _ = reply.send(Ok(head.map(|()| Body::Whole(output.into()))));
             }
-            Self::Streaming { pipe, .. } => pipe.complete(),
-            Self::Over => {}
+            Self::Streaming(
+                Stream { pipe, owed: Some(0), .. } | Stream { pipe, owed: None, has_failed: false, .. },
+            ) => {
+                pipe.complete();
+            }
+            Self::Streaming(_) | Self::Satisfied { .. } | Self::Over => {}
         }
     }
 
@@ -157,6 +216,18 @@ impl Response {
 }
 
 impl Held {
+    /// Whether there is less output than was declared. An answer that says why the script was stopped is never so.
+    fn is_short(&self) -> bool {
+        self.outcome < Outcome::TimedOut && self.length.is_some_and(|length| (self.output.bytes.len() as u64) < length)
+    }
+
+    /// Drops what is past the declared length, and gives how much is still owed.
+    fn trim_output(&mut self) -> Option<u64> {
+        let length = self.length?;
+        self.output.bytes.truncate(usize::try_from(length).unwrap_or(usize::MAX));
+        Some(length - self.output.bytes.len() as u64)
+    }
+
     fn take_head(&mut self) -> hyper::Response<()> {
         let mut head = self.head.take().unwrap_or_default();
         match self.outcome {

@@ -1,6 +1,7 @@
 //! A task's time limit, as a ladder: ask PHP to stop, allow a grace for shutdown functions, and only then end it.
 
 use crate::config::Limits;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 /// How long each stage of shutting down may take. It is PHP's default `hard_timeout`.
@@ -12,6 +13,9 @@ const GRACES: u8 = 3;
 /// How long an overdue task may run without noticing, as it does in a long built-in function. Time for which it is
 /// queued does not count, so a busy machine ends no instance.
 const PATIENCE: Duration = Duration::from_secs(1);
+
+/// PHP's own default for `max_execution_time`, which holds where the tenant has no `request_time`.
+const PHPS_TIME_LIMIT: Duration = Duration::from_secs(30);
 
 /// How long an async task may go on once it is cancelled, for its `finally` blocks.
 pub const TIME_TO_UNWIND: Duration = Duration::from_secs(5);
@@ -47,6 +51,14 @@ enum Stage {
     Grace { passed: Limit, until: Instant, left: u8 },
 }
 
+/// A wait for a slow client, during which the clock stands still.
+struct Pause {
+    since: Instant,
+    cpu_before: Duration,
+    /// A guest that cancels the wait drops this.
+    wait: Weak<()>,
+}
+
 /// What a task is allowed. `None` is no limit.
 #[derive(Clone, Copy, Default)]
 pub struct Allowance {
@@ -71,6 +83,7 @@ pub struct Deadline {
     shutdown: Option<Limit>,
     unwinding: Option<Limit>,
     stage: Stage,
+    pause: Option<Pause>,
     run_while_overdue: Duration,
 }
 
@@ -85,6 +98,7 @@ impl Deadline {
             shutdown: None,
             unwinding: None,
             stage: Stage::Running { own: None },
+            pause: None,
             run_while_overdue: Duration::ZERO,
         };
         deadline.set_tenants("limits.request_time", allowance.time);
@@ -95,7 +109,7 @@ impl Deadline {
         self.cpu_used
     }
 
-    pub fn set_tenants(&mut self, setting: &'static str, length: Option<Duration>) {
+    fn set_tenants(&mut self, setting: &'static str, length: Option<Duration>) {
         self.tenants = length.map(|length| Limit { at: self.started + length, length, setting });
     }
 
@@ -104,6 +118,46 @@ impl Deadline {
         if let Stage::Running { own } = &mut self.stage {
             *own = length.map(|length| Limit { at: now + length, length, setting: "max_execution_time" });
         }
+    }
+
+    /// For each write to a response that is on its way, which may take longer than a request. Unless the script has
+    /// chosen a time limit, PHP's own now only bounds the time between two writes.
+    pub fn extend_for_stream(&mut self, now: Instant, limits: &Limits) {
+        self.set_tenants("limits.stream_time", limits.stream_time);
+        let default_seconds = limits.request_time.unwrap_or(PHPS_TIME_LIMIT).as_millis().div_ceil(1000);
+        if let Stage::Running { own: Some(own) } = &mut self.stage
+            && u128::from(own.length.as_secs()) == default_seconds
+        {
+            own.at = now + own.length;
+        }
+    }
+
+    /// Stops the clock for as long as the result is kept, unless the task is out of time already.
+    pub fn pause(&mut self, now: Instant) -> Arc<()> {
+        let wait = Arc::new(());
+        if self.overdue(now).is_none() {
+            self.pause = Some(Pause { since: now, cpu_before: self.cpu_used, wait: Arc::downgrade(&wait) });
+        }
+        wait
+    }
+
+    /// Puts off the limits on wall time by the length of the pause.
+    pub fn resume(&mut self, now: Instant) {
+        let is_paused = self.is_paused();
+        let Some(pause) = self.pause.take().filter(|_| is_paused) else { return };
+        let waited = now.saturating_duration_since(pause.since).saturating_sub(self.cpu_used - pause.cpu_before);
+        self.started += waited;
+        let own = if let Stage::Running { own } = &mut self.stage { own.as_mut() } else { None };
+        for limit in self.tenants.iter_mut().chain(own) {
+            limit.at += waited;
+        }
+    }
+
+    /// A hostile guest can compute in one thread while another waits.
+    fn is_paused(&self) -> bool {
+        self.pause
+            .as_ref()
+            .is_some_and(|pause| pause.wait.strong_count() > 0 && self.cpu_used - pause.cpu_before < GRACE)
     }
 
     /// Ends its time now, because the server is stopping. False if it is ending already.
@@ -121,6 +175,7 @@ impl Deadline {
     /// The limit that comes next.
     pub fn next(&self) -> Option<Limit> {
         match self.stage {
+            Stage::Running { .. } if self.is_paused() => self.shutdown.or(self.cpu),
             Stage::Running { own } => [self.tenants, own, self.cpu, self.shutdown, self.unwinding]
                 .into_iter()
                 .flatten()
@@ -166,6 +221,28 @@ mod tests {
     use super::*;
     use crate::property;
     use proptest::prelude::*;
+
+    #[test]
+    fn a_pause_puts_off_the_end_only_while_the_task_really_waits() {
+        const HOUR: Duration = Duration::from_secs(3600);
+        let start = Instant::now();
+        let new = || Deadline::new(start, Allowance { time: Some(GRACE), cpu: None });
+
+        let mut waiting = new();
+        let _wait = waiting.pause(start);
+        assert_eq!(waiting.overdue(start + HOUR), None);
+        waiting.resume(start + HOUR);
+        assert_eq!(waiting.next().map(|limit| limit.at), Some(start + HOUR + GRACE));
+
+        let mut computing = new();
+        let _wait = computing.pause(start);
+        computing.charge(start + GRACE, GRACE);
+        assert!(computing.overdue(start + GRACE).is_some());
+
+        let mut cancelled = new();
+        drop(cancelled.pause(start));
+        assert!(cancelled.overdue(start + GRACE).is_some());
+    }
 
     #[test]
     fn nothing_that_a_running_guest_does_puts_off_its_end() {

@@ -6,7 +6,7 @@ mod wait;
 
 pub use deadline::{Allowance, TIME_TO_UNWIND, Verdict};
 pub use stopping::Stopping;
-pub(super) use wait::{wait, wait_at_most};
+pub(super) use wait::{wait, wait_at_most, wait_off_the_clock};
 
 use super::http::Exchange;
 use super::meter::Meter;
@@ -17,6 +17,7 @@ use super::vitals::Vitals;
 use super::wit::tasks::Cause;
 use super::wit::{self, Error};
 use super::{Host, State};
+use crate::config::Limits;
 use crate::telemetry::{Counter, TenantLog, enter_request, in_request, tenant_log};
 use deadline::Deadline;
 use hyper::StatusCode;
@@ -271,8 +272,8 @@ impl Tasks {
     }
 
     /// A response that is on its way may take longer than a request.
-    pub(super) fn extend_for_stream(&mut self, stream_time: Option<Duration>) -> Result<()> {
-        self.current()?.deadline.set_tenants("limits.stream_time", stream_time);
+    pub(super) fn extend_for_stream(&mut self, limits: &Limits) -> Result<()> {
+        self.current()?.deadline.extend_for_stream(Instant::now(), limits);
         Ok(())
     }
 }

@@ -56,6 +56,19 @@ pub async fn wait_at_most<T, R>(
     wait(accessor, share, limited).await
 }
 
+/// The same, but the time does not count against the task's limits. Something else must see to it that `work` ends.
+pub async fn wait_off_the_clock<T, R>(
+    accessor: &Accessor<T, Host>,
+    share: bool,
+    work: impl Future<Output = Result<R, Error>>,
+) -> Result<Result<R, Error>> {
+    let _pause =
+        accessor.with(|mut access| access.get().tasks.current().map(|task| task.deadline.pause(Instant::now())))?;
+    let result = wait(accessor, share, work).await?;
+    accessor.with(|mut access| access.get().tasks.current().map(|task| task.deadline.resume(Instant::now())))?;
+    Ok(result)
+}
+
 struct Waiting {
     id: TaskId,
     deadline: Option<Instant>,

@@ -45,16 +45,17 @@ impl Server {
         let (calls, own_calls) = mpsc::unbounded_channel();
         self.shared.commons.network.own_calls.get_or_init(|| OwnCalls { ports, calls });
         tokio::spawn(self.clone().serve_own_calls(own_calls, secure()?));
-        let entrance = Entrance::new(public, self.config.max_connections, "max_connections", self.stalls.clone());
+        let occupants = self.terms.occupants.clone();
+        let entrance =
+            Entrance::new(public, self.config.max_connections, "max_connections", occupants, self.stalls.clone());
         tokio::spawn(self.clone().serve_public(entrance, self.accepting.token()));
         if let Some(listener) = listeners.internal {
             let listeners = vec![(listener.try_into()?, Protocol::Plain)];
-            tokio::spawn(self.clone().serve_internal(Entrance::new(
-                listeners,
-                MAX_INTERNAL_CONNECTIONS,
-                "internal_addr",
-                Arc::default(),
-            )));
+            let terms = Terms::new(&self.config);
+            let occupants = terms.occupants.clone();
+            let entrance =
+                Entrance::new(listeners, MAX_INTERNAL_CONNECTIONS, "internal_addr", occupants, Arc::default());
+            tokio::spawn(self.clone().serve_internal(entrance, terms));
         }
         let (tenants, scheme) = (self.sites().all().len(), if is_main_tls { "https" } else { "http" });
         let (event, https_address) = ("listening", https_address.map(tracing::field::display));
@@ -85,7 +86,7 @@ impl Server {
 
     /// They go on while the server stops, since a request under way may wait for one.
     async fn serve_own_calls(self: Arc<Self>, mut calls: mpsc::UnboundedReceiver<OwnCall>, secure: Protocol) {
-        let terms = Terms::new(&self.config);
+        let terms = self.terms.for_own_calls(&self.config);
         while let Some(OwnCall { stream, tenant, is_tls, connection }) = calls.recv().await {
             let (server, terms, here) = (self.clone(), terms.clone(), (OWN_ADDRESS, 0).into());
             let (link, protocol) =
@@ -103,8 +104,7 @@ impl Server {
         }
     }
 
-    async fn serve_internal(self: Arc<Self>, mut entrance: Entrance) {
-        let terms = Terms::new(&self.config);
+    async fn serve_internal(self: Arc<Self>, mut entrance: Entrance, terms: Arc<Terms>) {
         while let Some(accepted) = entrance.next().await {
             let server = self.clone();
             tokio::spawn(terms.clone().serve(accepted, move |request, link| {

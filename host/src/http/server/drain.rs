@@ -5,8 +5,8 @@ use std::pin::pin;
 use std::time::Duration;
 use tokio::time::{Instant, timeout, timeout_at};
 
-/// A page that has flushed its start is no stream, and has this long to end like any other request.
-const TIME_FOR_STREAMS: Duration = Duration::from_millis(500);
+/// An event stream has no end to wait for, and its client connects again. It has only this long.
+const TIME_FOR_EVENT_STREAMS: Duration = Duration::from_millis(500);
 
 /// How long requests have to notice that they are cancelled, and to run their shutdown functions.
 const TIME_TO_UNWIND: Duration = Duration::from_millis(2500);
@@ -28,6 +28,7 @@ impl Server {
         all.iter().for_each(|site| site.tenant.end_jobs());
         let drained = async {
             self.connections.wait().await;
+            self.terms.detached.ended().await;
             tracing::info!("All connections drained");
             all.iter().for_each(|site| site.tenant.close());
             for site in &all {
@@ -36,8 +37,8 @@ impl Server {
         };
         let (mut drained, stopping) = (pin!(drained), &self.shared.commons.stopping);
         let deadline = Instant::now() + self.config.drain_timeout_seconds;
-        if timeout_at(deadline.min(Instant::now() + TIME_FOR_STREAMS), &mut drained).await.is_err() {
-            stopping.end_streams();
+        if timeout_at(deadline.min(Instant::now() + TIME_FOR_EVENT_STREAMS), &mut drained).await.is_err() {
+            stopping.end_event_streams();
             if timeout_at(deadline, &mut drained).await.is_err() {
                 let (remaining_connections, in_flight_requests) = (self.connections.len(), self.in_flight.len());
                 tracing::warn!(

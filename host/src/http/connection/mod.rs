@@ -1,25 +1,36 @@
 //! One connection: its TLS handshake, HTTP/1.1 or HTTP/2, its timeouts, and its end when the server stops.
 
+mod detached;
+mod eviction;
+mod link;
+mod socket;
+
+pub use eviction::Occupants;
+pub use link::Link;
+
 use super::Response;
 use super::activity::{Activity, Outgoing, Standing};
 use super::listener::{Accepted, Protocol};
-use super::turns::{Turns, Waiting};
-use crate::capability::quota::{Quota, Share};
+use super::turns::Waiting;
+use crate::capability::http::Body;
 use crate::config;
+use detached::Detached;
+use eviction::Occupant;
 use futures_util::FutureExt;
 use futures_util::future::poll_fn;
-use hyper::body::Incoming;
+use hyper::body::{Body as _, Incoming};
 use hyper::service::service_fn;
-use hyper::{Request, Version};
+use hyper::{Request, Version, header};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
-use parking_lot::Mutex;
+use socket::Socket;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::task::Poll;
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Semaphore;
@@ -41,53 +52,6 @@ const LAST_CALL: Duration = Duration::from_millis(250);
 /// The least time between two looks at a connection that has a request.
 const LEAST_PAUSE: Duration = Duration::from_millis(500);
 
-/// What a request knows of its connection.
-pub struct Link {
-    pub peer: SocketAddr,
-    pub local: SocketAddr,
-    pub is_tls: bool,
-    /// The name that the client asked a certificate for.
-    pub server_name: Option<String>,
-    /// The tenant that is calling itself.
-    pub caller: Option<String>,
-    is_h2: AtomicBool,
-    /// The connection counts against the tenant of its latest request.
-    seat: Mutex<Option<(Share, Arc<Turns>)>>,
-    is_dismissed: AtomicBool,
-}
-
-impl Link {
-    /// A connection that has been refused, and counts against no tenant, may not stay. True if it is such a one.
-    pub fn dismiss_if_uncounted(&self) -> bool {
-        let is_uncounted = self.seat.lock().is_none();
-        self.is_dismissed.store(is_uncounted, Relaxed);
-        is_uncounted
-    }
-
-    pub fn new(peer: SocketAddr, local: SocketAddr, caller: Option<String>) -> Self {
-        let [peer, local] = [peer, local].map(|address| SocketAddr::new(address.ip().to_canonical(), address.port()));
-        Self {
-            peer,
-            local,
-            is_tls: false,
-            server_name: None,
-            caller,
-            is_h2: false.into(),
-            seat: Mutex::default(),
-            is_dismissed: false.into(),
-        }
-    }
-
-    /// The error is the setting to raise.
-    pub fn count_against(&self, clients: &Arc<Quota>, turns: &Arc<Turns>) -> Result<(), &'static str> {
-        let mut seat = self.seat.lock();
-        if !seat.as_ref().is_some_and(|(_, known)| Arc::ptr_eq(known, turns)) {
-            *seat = Some((clients.take(1)?, turns.clone()));
-        }
-        Ok(())
-    }
-}
-
 /// What the connections of one entrance have in common.
 pub struct Terms {
     http: Builder<TokioExecutor>,
@@ -96,6 +60,8 @@ pub struct Terms {
     /// With fewer free, connections are scarce.
     reserve: usize,
     pub draining: CancellationToken,
+    pub occupants: Arc<Occupants>,
+    pub detached: Arc<Detached>,
     /// The second in which a client's fault was last logged above DEBUG.
     last_complaint: AtomicU64,
     started: Instant,
@@ -103,6 +69,15 @@ pub struct Terms {
 
 impl Terms {
     pub fn new(config: &config::Server) -> Arc<Self> {
+        Self::with(config, Arc::default(), Detached::new(config.max_connections))
+    }
+
+    /// For the connections of tenants that call themselves. These are not closed when the server begins to stop.
+    pub fn for_own_calls(&self, config: &config::Server) -> Arc<Self> {
+        Self::with(config, self.occupants.clone(), self.detached.clone())
+    }
+
+    fn with(config: &config::Server, occupants: Arc<Occupants>, detached: Arc<Detached>) -> Arc<Self> {
         let mut http = Builder::new(TokioExecutor::new());
         http.http1().header_read_timeout(None).max_buf_size(MAX_BUFFER_BYTES).title_case_headers(true);
         http.http2()
@@ -121,6 +96,8 @@ impl Terms {
             write_timeout: config.write_timeout_seconds,
             reserve: config.max_connections as usize / 2,
             draining: CancellationToken::new(),
+            occupants,
+            detached,
             last_complaint: AtomicU64::new(u64::MAX),
             started: Instant::now(),
         })
@@ -135,7 +112,10 @@ impl Terms {
     {
         let Accepted { stream, peer, protocol, permit } = accepted;
         let Ok(local) = stream.local_addr() else { return };
-        self.serve_stream(stream, Link::new(peer, local, None), protocol, permit.semaphore(), answer).await;
+        let link = Link::new(peer, local, None);
+        let _listing = self.occupants.list(&link.occupant);
+        let socket = Socket::new(stream, link.occupant.activity.clone());
+        self.serve_stream(socket, link, protocol, permit.semaphore(), answer).await;
     }
 
     /// `room` is what is left for more connections.
@@ -150,11 +130,18 @@ impl Terms {
         F: Future<Output = Response> + Send + 'static,
     {
         let peer = link.peer;
+        let link = Link { rivals: Some(self.occupants.clone()), ..link };
         let Protocol::Tls(acceptor) = protocol else { return self.speak(stream, link, room, answer).await };
         // Boxed, so that a plain connection does not carry the room for all this.
         let secured = async {
-            match timeout(self.header_timeout, acceptor.accept(stream)).await {
+            let handshake = tokio::select! {
+                biased;
+                handshake = timeout(self.header_timeout, acceptor.accept(stream)) => handshake,
+                () = link.occupant.evicted.notified() => return,
+            };
+            match handshake {
                 Ok(Ok(stream)) => {
+                    link.occupant.activity.note_handshake();
                     let server_name = stream.get_ref().1.server_name().map(str::to_owned);
                     self.speak(Box::new(stream), Link { is_tls: true, server_name, ..link }, room, answer).await;
                 }
@@ -174,25 +161,41 @@ impl Terms {
     ) where
         F: Future<Output = Response> + Send + 'static,
     {
-        let (link, activity) = (Arc::new(link), Activity::new());
+        let link = Arc::new(link);
+        let Occupant { activity, seat, evicted, .. } = &*link.occupant;
         let service = service_fn({
-            let (link, activity) = (link.clone(), activity.clone());
-            move |request: Request<Incoming>| {
+            let link = link.clone();
+            let detached = self.detached.clone();
+            move |mut request: Request<Incoming>| {
                 link.is_h2.store(request.version() == Version::HTTP_2, Relaxed);
+                let activity = &link.occupant.activity;
                 let flight = activity.begin();
-                answer(request, link.clone())
-                    .map(|response| Ok::<_, Infallible>(response.map(|body| Outgoing::new(body, flight))))
+                if !request.body().is_end_stream() {
+                    request.extensions_mut().insert(flight.receiving());
+                }
+                let without_chunks = (request.version() == Version::HTTP_10).then(|| activity.clone());
+                let method = request.method().clone();
+                detached.protect(&method, answer(request, link.clone())).map(move |response| {
+                    if let Some(activity) = without_chunks
+                        && matches!(response.body(), Body::Stream(_))
+                        && !response.headers().contains_key(header::CONTENT_LENGTH)
+                    {
+                        activity.note_delimited_by_close();
+                    }
+                    Ok::<_, Infallible>(response.map(|body| Outgoing::new(body, flight)))
+                })
             }
         });
         let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));
         let mut alarm = pin!(sleep_until(Instant::now() + self.header_timeout.min(self.write_timeout)));
         let mut last_call = pin!(self.draining.cancelled().then(|()| tokio::time::sleep(LAST_CALL)));
         let (mut closing_since, mut waiting) = (None, Waiting::default());
+        let mut has_had_turn = false;
         loop {
             let in_turn = poll_fn(|context| {
-                let turns = link.seat.lock().as_ref().map(|(_, turns)| turns.clone());
-                std::task::ready!(waiting.poll_turn(turns, context));
-                connection.as_mut().poll(context)
+                let turns = seat.lock().as_ref().map(|(_, turns)| turns.clone());
+                has_had_turn = waiting.poll_turn(turns, context).is_ready();
+                if has_had_turn { connection.as_mut().poll(context) } else { Poll::Pending }
             });
             let verdict = tokio::select! {
                 biased;
@@ -200,7 +203,8 @@ impl Terms {
                     return ended.unwrap_or_else(|error| tracing::debug!(client = %link.peer, "a connection ended: {error}"));
                 }
                 () = &mut last_call, if closing_since.is_none() => Verdict::Close,
-                () = &mut alarm => self.judge(&activity, &link, room, closing_since),
+                () = &mut alarm => self.judge(activity, &link, room, closing_since),
+                () = evicted.notified() => Verdict::DropIfIdle,
             };
             match verdict {
                 Verdict::Until(time) => alarm.as_mut().reset(time),
@@ -209,7 +213,9 @@ impl Terms {
                     closing_since = Some(Instant::now());
                     alarm.as_mut().reset(Instant::now() + LEAST_PAUSE);
                 }
-                Verdict::Drop => return,
+                // A connection that has not had its turn may have a request that has yet to be read.
+                Verdict::DropIfIdle if !has_had_turn || activity.awaiting().is_none() => {}
+                Verdict::Drop | Verdict::DropIfIdle => return,
             }
         }
     }
@@ -258,4 +264,5 @@ enum Verdict {
     /// Once the requests in flight have their answers.
     Close,
     Drop,
+    DropIfIdle,
 }
