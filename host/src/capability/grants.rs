@@ -69,8 +69,18 @@ impl Commons {
             .map(|(name, quota)| (name, quota.reading()))
     }
 
-    pub fn is_tight(&self) -> bool {
-        [&self.memory, &self.instances, &self.stacks, &self.descriptors].iter().any(|quota| quota.is_tight())
+    fn quotas(&self) -> [&Quota; 4] {
+        [&self.memory, &self.instances, &self.stacks, &self.descriptors]
+    }
+
+    /// Whether idle instances above their tenants' minimum should go.
+    pub fn is_mostly_used(&self) -> bool {
+        self.quotas().into_iter().any(Quota::is_mostly_used)
+    }
+
+    /// Whether those within it should go too.
+    pub fn is_nearly_full(&self) -> bool {
+        self.quotas().into_iter().any(Quota::is_nearly_full)
     }
 }
 
@@ -220,6 +230,11 @@ impl Grants {
             has_profiler: self.profiles.is_some(),
             profiles_built_ins: self.profiles.as_ref().is_some_and(|own| own.shelf.settings.profiler_internal),
         }
+    }
+
+    /// Gives back the memory that APCu holds.
+    pub fn empty_cache(&self) {
+        *self.cache.lock() = Cache::new(&self.memory, self.config.limits.memory);
     }
 
     /// Those that its `limits` set.

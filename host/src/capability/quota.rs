@@ -101,6 +101,10 @@ impl Quota {
         self.used() > self.limit / 4 * 3
     }
 
+    pub fn is_nearly_full(&self) -> bool {
+        self.used() > self.limit / 8 * 7
+    }
+
     /// Whether the quota that this one shares with other tenants is mostly used.
     pub fn is_server_tight(&self) -> bool {
         match &self.whole {

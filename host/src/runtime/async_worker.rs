@@ -1,7 +1,7 @@
 //! The life of an instance that runs a tenant's async tasks.
 
 use super::scheduler::{IdleTimer, Intake};
-use super::{Failure, Launcher};
+use super::{Failure, Launcher, contain_panic};
 use crate::capability::Grants;
 use crate::capability::files::Namespace;
 use crate::capability::process::Role;
@@ -15,7 +15,7 @@ use std::task::{Context, Poll};
 pub async fn live(launcher: Launcher, grants: Arc<Grants>, files: Arc<Namespace>, index: u32) {
     let (log, worker) = (grants.log.clone(), index);
     let started = launcher.start(&grants, &files, || Role::AsyncWorker { index }, |instance| instance.boot().boxed());
-    let (mut instance, capacity, image) = match started.await {
+    let (mut instance, capacity, image) = match contain_panic(started).await {
         Ok(started) => started,
         Err(failure) => {
             match failure {
@@ -28,7 +28,7 @@ pub async fn live(launcher: Launcher, grants: Arc<Grants>, files: Arc<Namespace>
     tenant_log!(log, DEBUG, event = "async_worker_started", worker, image, "started an async worker");
     let idle = IdleTimer::new(grants.config.pool.php_workers_idle_seconds);
     let mut desk = Desk { launcher, grants, files, index: Some(index), is_offered: true, idle };
-    let served = instance.serve(&mut desk, capacity).await;
+    let served = contain_panic(instance.serve(&mut desk, capacity)).await;
     desk.leave();
     let ended = match served {
         Ok(_) => instance.retire().await,

@@ -2,49 +2,63 @@
 
 use super::images::{self, Origin};
 use super::pool::{Pool, Setback};
-use crate::capability::http::Exchange;
+use crate::capability::http::{Exchange, OnSlowClient};
 use crate::capability::process::Role;
 use crate::capability::wit::process::ExitReason;
 use crate::config::Mode;
-use crate::runtime::{Failure, IdleTimer, Instance, Intake, MEMORY_TO_START};
+use crate::runtime::{Failure, IdleTimer, Instance, Intake, MEMORY_TO_START, contain_panic};
 use crate::telemetry::{Counter, tenant_log, with_requests};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+/// Also says how many requests it can serve at once, and which image it came from.
+type Started = (Instance, usize, &'static str, Origin);
+
 /// Boxed, since it can come to start another.
 pub fn live(pool: Arc<Pool>, index: u32) -> BoxFuture<'static, ()> {
-    let life = async move {
-        pool.halted.run_until_cancelled(start_and_serve(&pool, index)).await;
-        pool.note_end();
-    };
-    with_requests(life).boxed()
+    with_requests(async move { live_from(&pool, index, start(&pool, index)).await }).boxed()
 }
 
-async fn start_and_serve(pool: &Arc<Pool>, index: u32) {
+/// Gives the pool its place back however the instance ends, also by a panic.
+pub(super) async fn live_from(pool: &Arc<Pool>, index: u32, start: impl Future<Output = anyhow::Result<Started>>) {
+    pool.halted.run_until_cancelled(start_and_serve(pool, index, start)).await;
+    pool.note_end();
+}
+
+async fn start_and_serve(pool: &Arc<Pool>, index: u32, start: impl Future<Output = anyhow::Result<Started>>) {
     let (log, worker) = (&pool.grants.log, index);
-    let fault = match start(pool, index).await {
+    let fault = match contain_panic(start).await {
         Ok((instance, capacity, image, origin)) => {
-            pool.note_start();
-            pool.grants.account.count(Counter::Spawned);
-            tenant_log!(log, DEBUG, event = "instance_started", worker, image, "started an instance");
-            if let Err(failure) = serve(Seat::new(pool.clone(), index, origin), instance, capacity).await {
+            let served = contain_panic(async {
+                let seat = Seat::new(pool.clone(), index, origin);
+                pool.note_start();
+                pool.grants.account.count(Counter::Spawned);
+                tenant_log!(log, DEBUG, event = "instance_started", worker, image, "started an instance");
+                serve(seat, instance, capacity).await
+            });
+            if let Err(failure) = served.await {
                 tenant_log!(log, ERROR, event = "instance_lost", worker, "lost an instance: {failure}");
             }
             return;
         }
         Err(fault) => fault,
     };
-    match fault.downcast_ref() {
-        Some(Failure::NoRoom(setting)) => {
-            pool.note_failed_start(index, Setback::NoRoom);
-            log.limit_reached(setting, "there is no room for another instance");
+    let lack_of_room = match fault.downcast_ref() {
+        Some(Failure::NoRoom(setting)) => Some(*setting),
+        // The memory that other tenants or an older generation hold can come free.
+        Some(Failure::OutOfMemory(setting)) if pool.shared.commons.is_mostly_used() || !pool.generation.is_alone() => {
+            Some(*setting)
         }
-        _ => {
-            let retry_in = pool.note_failed_start(index, Setback::Broken);
-            tenant_log!(log, ERROR, event = "start_failed", worker, ?retry_in, "cannot start: {fault:#}");
-        }
+        _ => None,
+    };
+    if let Some(setting) = lack_of_room {
+        pool.note_failed_start(index, Setback::NoRoom);
+        log.limit_reached(setting, "there is no room for another instance");
+    } else {
+        let retry_in = pool.note_failed_start(index, Setback::Broken);
+        tenant_log!(log, ERROR, event = "start_failed", worker, ?retry_in, "cannot start: {fault:#}");
     }
 }
 
@@ -67,8 +81,7 @@ async fn serve(mut seat: Seat, mut instance: Instance, capacity: usize) -> Resul
     instance.retire().await
 }
 
-/// Also returns how many requests it can serve at once, and which image it came from.
-async fn start(pool: &Arc<Pool>, index: u32) -> anyhow::Result<(Instance, usize, &'static str, Origin)> {
+async fn start(pool: &Arc<Pool>, index: u32) -> anyhow::Result<Started> {
     pool.grants.memory.has_room(MEMORY_TO_START).map_err(Failure::NoRoom)?;
     let origin = Origin::choose(pool).await?;
     let (launcher, files, role) = (pool.launcher(), pool.folders.open()?, || Role::Server { index });
@@ -91,6 +104,8 @@ struct Seat {
     origin: Origin,
     standing: Standing,
     idle: IdleTimer,
+    /// None for a worker, whose application may count on how many there are.
+    on_slow_client: Option<OnSlowClient>,
 }
 
 #[derive(PartialEq)]
@@ -103,7 +118,11 @@ enum Standing {
 impl Seat {
     fn new(pool: Arc<Pool>, index: u32, origin: Origin) -> Self {
         let idle = IdleTimer::new(pool.grants.config.pool.php_workers_idle_seconds);
-        Self { pool, index, origin, standing: Standing::Offered, idle }
+        let on_slow_client = (pool.grants.config.site.mode != Mode::Worker).then(|| {
+            let pool = pool.clone();
+            Arc::new(move || pool.set_aside(index)) as OnSlowClient
+        });
+        Self { pool, index, origin, standing: Standing::Offered, idle, on_slow_client }
     }
 }
 
@@ -124,7 +143,7 @@ impl Intake for Seat {
             }
         }
         let idle_since = is_idle.then(|| self.idle.since(context));
-        let next = self.pool.take(self.index, context.waker(), idle_since);
+        let mut next = self.pool.take(self.index, context.waker(), idle_since);
         self.standing = match next {
             Poll::Pending => Standing::Offered,
             Poll::Ready(Some(_)) => Standing::Withdrawn,
@@ -132,6 +151,9 @@ impl Intake for Seat {
         };
         if next.is_ready() {
             self.idle.reset();
+        }
+        if let Poll::Ready(Some(exchange)) = &mut next {
+            exchange.on_slow_client.clone_from(&self.on_slow_client);
         }
         next
     }

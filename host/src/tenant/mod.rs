@@ -2,10 +2,12 @@
 
 mod budget;
 mod folders;
+mod generation;
 mod images;
 mod jobs;
 mod log_file;
 mod member;
+mod minimum;
 mod pool;
 mod queue;
 mod reading;
@@ -26,6 +28,7 @@ use crate::runtime::{Executor, Lane, Runtime, Spares};
 use crate::telemetry::Account;
 use anyhow::Result;
 use futures_util::future::OptionFuture;
+use generation::{Generation, Generations};
 use hyper::StatusCode;
 use images::{Images, WarmupRequests};
 use pool::Pool;
@@ -46,12 +49,15 @@ pub struct Shared {
     pub commons: Commons,
     executor: Arc<Executor>,
     awake: Awake,
+    generations: Generations,
     /// The image with PHP's modules started, and instances of it.
     base: OnceLock<Arc<Spares>>,
     /// The size of all stored images together.
     image_budget: u64,
     /// For making images ahead of any visitor.
     preparing: Semaphore,
+    /// For starting instances ahead of any visitor.
+    starting: Semaphore,
 }
 
 impl Shared {
@@ -66,9 +72,11 @@ impl Shared {
             commons,
             executor,
             awake: Awake::default(),
+            generations: Generations::default(),
             base: OnceLock::new(),
             image_budget,
             preparing,
+            starting: Semaphore::new(config::cpus() * 2),
         });
         tokio::spawn(reclaim::under_pressure(shared.clone()));
         tokio::spawn(reclaim::trim_heap(shared.clone()));
@@ -104,9 +112,10 @@ fn admit(Grants { log, stacks, .. }: &Grants, requests: &Arc<Quota>) -> Result<A
 impl Tenant {
     /// Starts the least number of instances, and its jobs.
     pub fn start(config: config::Tenant, shared: &Arc<Shared>, warmup_requests: WarmupRequests) -> Self {
-        let requests = Arc::new(Quota::new("limits.concurrent_requests", config.limits.concurrent_requests));
-        let grants = Grants::new(config, &shared.commons);
-        let pool = Pool::start(grants.clone(), shared.clone(), Images::new(warmup_requests));
+        let generation = Generation::begin(config, shared);
+        let grants = generation.grants.clone();
+        let requests = generation.requests.clone();
+        let pool = Pool::start(generation, shared.clone(), Images::new(warmup_requests));
         log_file::start(&pool);
         jobs::start(&pool);
         images::prepare(&pool);
@@ -120,6 +129,11 @@ impl Tenant {
     /// For other work that is done for the tenant, which then shares its CPU with PHP.
     pub fn lane(&self) -> &Arc<Lane> {
         &self.pool.lane
+    }
+
+    /// Its part of the connections that all tenants' clients have.
+    pub fn part_of(&self, all_clients: &Arc<Quota>) -> Arc<Quota> {
+        Quota::continued_part(all_clients, Some(&self.pool.generation.clients))
     }
 
     pub fn is_broken(&self) -> bool {

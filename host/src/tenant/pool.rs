@@ -4,12 +4,13 @@
 
 use super::budget::Budget;
 use super::folders::Folders;
+use super::generation::Generation;
 use super::images::{self, Images};
 use super::queue::Queue;
 use super::reading::Reading;
 use super::shedding::Shedding;
 use super::stall::{Pulse, Stall};
-use super::{Shared, member};
+use super::{Shared, member, minimum};
 use crate::capability::Grants;
 use crate::capability::http::Exchange;
 use crate::runtime::{Lane, Launcher};
@@ -28,12 +29,14 @@ use tokio_util::task::TaskTracker;
 const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(10);
 
-/// An instance that has left its place lives on until its requests end. At this many for each place, none is replaced.
+/// An instance that has left its place, or waits for a slow client, lives on until its requests end. At this many for
+/// each place, none is replaced.
 const MAX_INSTANCES_FOR_A_PLACE: usize = 8;
 
 pub struct Pool {
     pub grants: Arc<Grants>,
     pub shared: Arc<Shared>,
+    pub generation: Arc<Generation>,
     pub folders: Folders,
     pub images: Images,
     pub members: TaskTracker,
@@ -59,8 +62,21 @@ struct State {
     instances: usize,
     failed_starts: u32,
     back_off: Option<Setback>,
+    /// False while the minimum of `workers` waits for the server to have room.
+    keeps_minimum: bool,
     is_closed: bool,
     is_refusing: bool,
+}
+
+impl State {
+    fn count(&self, is_wanted: impl Fn(&Place) -> bool) -> usize {
+        self.places.values().filter(|place| is_wanted(place)).count()
+    }
+
+    /// The places that count against `workers`.
+    fn workers(&self) -> usize {
+        self.count(|place| !matches!(place, Place::SetAside))
+    }
 }
 
 struct Waiting {
@@ -86,6 +102,8 @@ enum Place {
     /// It has been woken to go, unless one has come.
     Dismissed,
     Busy,
+    /// It sends a download at its client's pace, which may take hours. So another instance may start beside it.
+    SetAside,
 }
 
 /// A request's place in the queue. If its client goes, the request goes with this.
@@ -122,7 +140,8 @@ impl Drop for Ticket<'_> {
 }
 
 impl Pool {
-    pub fn start(grants: Arc<Grants>, shared: Arc<Shared>, images: Images) -> Arc<Self> {
+    pub fn start(generation: Arc<Generation>, shared: Arc<Shared>, images: Images) -> Arc<Self> {
+        let grants = generation.grants.clone();
         let ceiling = Duration::from_millis(grants.config.web.queue_wait_timeout_ms.into());
         let pool = Arc::new(Self {
             folders: Folders::new(grants.clone()),
@@ -130,7 +149,7 @@ impl Pool {
             members: TaskTracker::new(),
             halted: CancellationToken::new(),
             closed: CancellationToken::new(),
-            lane: shared.executor.lane(grants.config.limits.cpu, grants.account.clone()),
+            lane: generation.lane.clone(),
             stall: Mutex::default(),
             shedding: Shedding::default(),
             state: Mutex::new(State {
@@ -143,17 +162,36 @@ impl Pool {
                 instances: 0,
                 failed_starts: 0,
                 back_off: None,
+                keeps_minimum: false,
                 is_closed: false,
                 is_refusing: false,
             }),
             grants,
             shared,
+            generation,
         });
         if !pool.grants.config.is_served() {
             pool.halted.cancel();
+        } else if pool.grants.config.pool.workers.min > 0 {
+            minimum::start_when_there_is_room(&pool);
         }
-        pool.change(|_| ());
         pool
+    }
+
+    /// From now on, instances are started up to the minimum of `workers` even if no request waits.
+    pub fn keep_minimum(self: &Arc<Self>) {
+        self.change(|state| state.keeps_minimum = true);
+    }
+
+    /// Stops doing so until the server has room again, if the pool is below that minimum.
+    fn waive_minimum(self: &Arc<Self>, state: &mut State) {
+        if state.workers() < self.grants.config.pool.workers.min && std::mem::take(&mut state.keeps_minimum) {
+            minimum::start_when_there_is_room(self);
+        }
+    }
+
+    pub fn is_starting(&self) -> bool {
+        self.state.lock().count(|place| matches!(place, Place::Starting)) > 0
     }
 
     pub fn launcher(&self) -> Launcher {
@@ -205,12 +243,12 @@ impl Pool {
     }
 
     pub fn places(&self) -> usize {
-        self.state.lock().places.len()
+        self.state.lock().workers()
     }
 
     pub fn pulse(&self) -> Pulse {
         let state = self.state.lock();
-        let workers_idle = state.places.values().filter(|place| !matches!(place, Place::Busy)).count();
+        let workers_idle = state.count(|place| !matches!(place, Place::Busy | Place::SetAside));
         Pulse { starts: state.starts, last_expiry: state.last_expiry, workers_idle }
     }
 
@@ -227,8 +265,8 @@ impl Pool {
     /// The idle instances that could go and leave at least `kept`, each with the time since when it has idled.
     pub fn spare_instances(&self, kept: usize) -> Vec<(Instant, u32)> {
         let state = self.state.lock();
-        let staying = state.places.iter().filter(|(_, place)| !matches!(place, Place::Dismissed));
-        let spare = staying.clone().count().saturating_sub(kept.max(self.grants.config.pool.workers.min));
+        let staying = state.places.iter().filter(|(_, place)| !matches!(place, Place::Dismissed | Place::SetAside));
+        let spare = staying.clone().count().saturating_sub(kept);
         let idle = |(index, place): (&u32, &Place)| match place {
             Place::Offered(_, since) => Some(((*since)?, *index)),
             _ => None,
@@ -249,15 +287,22 @@ impl Pool {
     pub fn take(self: &Arc<Self>, index: u32, waker: &Waker, idle_since: Option<Instant>) -> Poll<Option<Exchange>> {
         let pool = &self.grants.config.pool;
         self.change(|state| {
-            let is_unwanted = |state: &State| {
-                let has_idled = idle_since.is_some_and(|since| since.elapsed() >= pool.php_workers_idle_seconds);
-                has_idled || matches!(state.places.get(&index), Some(Place::Dismissed))
-            };
-            if let Some(exchange) = self.next_in_time(state) {
+            let place = state.places.get(&index);
+            let is_dismissed = matches!(place, Some(Place::Dismissed));
+            let is_replaced = matches!(place, Some(Place::SetAside)) && state.workers() >= pool.workers.max;
+            let has_idled = || idle_since.is_some_and(|since| since.elapsed() >= pool.php_workers_idle_seconds);
+            if !is_replaced && let Some(exchange) = self.next_in_time(state) {
                 state.places.insert(index, Place::Busy);
                 Poll::Ready(Some(exchange))
-            } else if state.is_closed || state.places.len() > pool.workers.min && is_unwanted(state) {
+            } else if state.is_closed
+                || is_dismissed
+                || is_replaced
+                || has_idled() && state.workers() > pool.workers.min
+            {
                 state.places.remove(&index);
+                if is_dismissed {
+                    self.waive_minimum(state);
+                }
                 Poll::Ready(None)
             } else {
                 state.places.insert(index, Place::Offered(waker.clone(), idle_since));
@@ -300,6 +345,15 @@ impl Pool {
         });
     }
 
+    /// The instance has begun to wait for a slow client. It counts against `workers` again when it asks for a request.
+    pub fn set_aside(self: &Arc<Self>, index: u32) {
+        self.change(|state| {
+            if let Some(place @ Place::Busy) = state.places.get_mut(&index) {
+                *place = Place::SetAside;
+            }
+        });
+    }
+
     pub fn leave(self: &Arc<Self>, index: u32) {
         self.change(|state| state.places.remove(&index));
     }
@@ -310,6 +364,9 @@ impl Pool {
             if state.instances == 0 {
                 self.shared.awake.remove(self);
                 images::rest(self);
+                if self.grants.descriptors.is_server_tight() {
+                    self.folders.close_if_unused();
+                }
                 *self.stall.lock() = Stall::default();
             }
         });
@@ -323,6 +380,12 @@ impl Pool {
     pub fn note_failed_start(self: &Arc<Self>, index: u32, setback: Setback) -> Duration {
         self.change(|state| {
             state.places.remove(&index);
+            if setback == Setback::NoRoom {
+                self.waive_minimum(state);
+                if state.queue.len() > 0 && state.places.is_empty() {
+                    self.shared.awake.note_starving(&self.shared.commons);
+                }
+            }
             let pause = FIRST_BACK_OFF.saturating_mul(2u32.saturating_pow(state.failed_starts)).min(LONGEST_BACK_OFF);
             if state.back_off.replace(setback).is_none() {
                 state.failed_starts = state.failed_starts.saturating_add((setback == Setback::Broken).into());
@@ -336,14 +399,22 @@ impl Pool {
         })
     }
 
+    /// Counts an instance that is about to start, and gives its index.
+    fn add_place(self: &Arc<Self>, state: &mut State) -> u32 {
+        self.grants.account.add(Counter::ColdStarts, "", (state.instances == 0).into());
+        state.instances += 1;
+        self.shared.awake.add(self);
+        let index = (0..).find(|index| !state.places.contains_key(index)).unwrap_or_default();
+        state.places.insert(index, Place::Starting);
+        index
+    }
+
     /// Applies a change, and then sees that each queued request has an instance on its way.
     fn change<R>(self: &Arc<Self>, change: impl FnOnce(&mut State) -> R) -> R {
         let state = &mut *self.state.lock();
         let result = change(state);
 
-        let count =
-            |state: &State, wanted: fn(&Place) -> bool| state.places.values().filter(|place| wanted(place)).count();
-        let mut unserved = state.queue.len().saturating_sub(count(state, |place| matches!(place, Place::Summoned)));
+        let mut unserved = state.queue.len().saturating_sub(state.count(|place| matches!(place, Place::Summoned)));
         // The lowest first, so that the others stay idle and can go.
         for place in state.places.values_mut() {
             if let Place::Offered(waker, _) = place
@@ -356,20 +427,17 @@ impl Pool {
         }
 
         let workers = self.grants.config.pool.workers;
-        let least = if state.is_closed { 0 } else { workers.min };
-        let needed =
-            state.places.len() + unserved.saturating_sub(count(state, |place| matches!(place, Place::Starting)));
+        let least = if state.keeps_minimum && !state.is_closed { workers.min } else { 0 };
+        let mut present = if self.grants.memory.is_mostly_used() { state.places.len() } else { state.workers() };
+        let needed = present + unserved.saturating_sub(state.count(|place| matches!(place, Place::Starting)));
         let is_halted = self.halted.is_cancelled();
         while state.back_off.is_none()
             && !is_halted
-            && state.places.len() < needed.clamp(least, workers.max)
+            && present < needed.clamp(least, workers.max)
             && state.instances < workers.max * MAX_INSTANCES_FOR_A_PLACE
         {
-            self.grants.account.add(Counter::ColdStarts, "", (state.instances == 0).into());
-            state.instances += 1;
-            self.shared.awake.add(self);
-            let index = (0..).find(|index| !state.places.contains_key(index)).unwrap_or_default();
-            state.places.insert(index, Place::Starting);
+            let index = self.add_place(state);
+            present += 1;
             self.lane.spawn(self.members.track_future(member::live(self.clone(), index))).detach();
         }
         if is_halted || state.is_refusing || state.back_off == Some(Setback::Broken) && state.places.is_empty() {

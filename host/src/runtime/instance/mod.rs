@@ -35,6 +35,10 @@ const MAX_CALL_BYTES: usize = 4 << 20;
 /// For the worker script, for Wasmtime's own calls into the guest, and one that it keeps spare.
 const STACKS_OF_AN_INSTANCE: u64 = 3;
 
+/// What an instance costs outside its own memory and stacks: Wasmtime's structures, and the kernel's page tables and
+/// mappings. That is half of what a small one takes.
+const HOST_BYTES_OF_AN_INSTANCE: u64 = 512 << 10;
+
 /// The generated bindings would copy the lists.
 type Layout = TypedFunc<(u32,), ((WasmList<u8>, WasmList<u8>, FrameLayout),)>;
 
@@ -46,7 +50,7 @@ pub struct Instance {
     frames: FrameLayout,
     /// The size of its memory, once it is ready to become an image.
     final_size: usize,
-    _room: [Share; 2],
+    _room: [Share; 3],
 }
 
 impl Instance {
@@ -77,7 +81,7 @@ impl Instance {
         grants: Arc<Grants>,
         files: Arc<Namespace>,
         role: Role,
-        room: [Share; 2],
+        room: [Share; 3],
     ) -> Self {
         self._room = room;
         grants.disk.await_count(&files).await;
@@ -88,8 +92,10 @@ impl Instance {
         self
     }
 
-    pub(super) fn take_room(grants: &Grants) -> Result<[Share; 2], Failure> {
-        let room = || Ok([grants.instances.take(1)?, grants.stacks.take(STACKS_OF_AN_INSTANCE)?]);
+    pub(super) fn take_room(grants: &Grants) -> Result<[Share; 3], Failure> {
+        let Grants { instances, stacks, memory, .. } = grants;
+        let room =
+            || Ok([instances.take(1)?, stacks.take(STACKS_OF_AN_INSTANCE)?, memory.take(HOST_BYTES_OF_AN_INSTANCE)?]);
         room().map_err(Failure::NoRoom)
     }
 
