@@ -10,6 +10,12 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
+/// `server.memory` for the crawl. It holds the instances of about a tenth of the tenants.
+const CRAWL_MEMORY_MIB: u32 = 1024;
+
+/// To read the process's memory takes far longer than a page does.
+const PAGES_BETWEEN_READINGS: usize = 100;
+
 struct Running {
     name: String,
     address: SocketAddr,
@@ -27,17 +33,18 @@ fn sites(count: usize) -> (TempDir, Vec<String>) {
     (folder, names)
 }
 
-fn sites_with_manifest(count: usize) -> TempDir {
+/// `top` starts the manifest.
+fn sites_with_manifest(count: usize, top: &str) -> TempDir {
     let (folder, names) = sites(count);
     let tables: String =
         names.iter().map(|name| format!("[tenants.{name}]\nhosts = ['{name}']\ndir = '{name}'\n")).collect();
-    let defaults = "[defaults]\nphp_workers_idle_seconds = 600\nini.'opcache.file_update_protection' = 0\n";
-    write(folder.path(), "kraal.toml", &format!("{defaults}{tables}"));
+    let defaults = "defaults.php_workers_idle_seconds = 600\ndefaults.ini.'opcache.file_update_protection' = 0\n";
+    write(folder.path(), "kraal.toml", &format!("{top}\n{defaults}{tables}"));
     folder
 }
 
 fn kraal(count: usize) -> Running {
-    let (folder, start) = (sites_with_manifest(count), Instant::now());
+    let (folder, start) = (sites_with_manifest(count, ""), Instant::now());
     let server = Server::start(folder, &["kraal.toml"], &[("RUST_LOG", "kraal=info")]);
     let (address, processes) = (server.address, vec![server.process.0.id()]);
     Running { name: "Kraal".into(), address, processes, took: start.elapsed(), _kept: Box::new(server) }
@@ -72,7 +79,55 @@ impl Running {
     }
 }
 
+/// Asks each tenant for its page once, as a crawler does. It fails at a refusal, or if the process outgrows its limit.
+fn crawl(count: usize, workers: &str, limit_mib: u32) {
+    let top = format!("server.memory = '{limit_mib}MiB'\ndefaults.workers = '{workers}'");
+    let server = Server::start(sites_with_manifest(count, &top), &["kraal.toml"], &[("RUST_LOG", "kraal=info")]);
+    let mut times_ms = Vec::new();
+    let mut peak_mib = 0.0_f64;
+    for number in 0..count {
+        let start = Instant::now();
+        let page = server.request_to(&format!("t{number}"), "/hello.php").send();
+        times_ms.push(start.elapsed().as_secs_f64() * 1e3);
+        assert!(page.status == 200 && page.text().contains("Hello"), "t{number} answered {:?}", page.outcome());
+        if (number + 1).is_multiple_of(PAGES_BETWEEN_READINGS) {
+            peak_mib = peak_mib.max(footprint::mebibytes(&[server.process.0.id()]));
+        }
+    }
+    let slowest = times_ms.iter().copied().fold(0.0, f64::max);
+    let typical = median(times_ms.into_iter());
+    println!("| {count} | `{workers}` | {typical:.1} | {slowest:.0} | {peak_mib:.0} | {limit_mib} |");
+    assert!(peak_mib <= f64::from(limit_mib), "the process has outgrown `server.memory`");
+}
+
+/// The time from the start of the process until it listens, as the median of three starts.
+fn seconds_to_load(count: usize) -> f64 {
+    let mut folder = sites_with_manifest(count, "");
+    let mut times = Vec::new();
+    for _ in 0..3 {
+        let start = Instant::now();
+        let mut server = Server::start(folder, &["kraal.toml"], &[("RUST_LOG", "kraal=info")]);
+        times.push(start.elapsed().as_secs_f64());
+        folder = std::mem::replace(&mut server.folder, tempfile::tempdir().unwrap());
+    }
+    median(times.into_iter())
+}
+
 pub fn run() {
+    beside_fpm();
+
+    println!("\n| Tenants crawled | `workers` | p50, ms | Slowest, ms | Peak, MiB | `server.memory`, MiB |");
+    println!("|--:|---|--:|--:|--:|--:|");
+    for workers in ["0:8", "1"] {
+        crawl(10_000, workers, CRAWL_MEMORY_MIB);
+    }
+
+    let [few, many] = [10_000, 100_000].map(seconds_to_load);
+    let ratio = many / few;
+    println!("\n10,000 tenants load in {few:.1} s, and 100,000 in {many:.1} s: {ratio:.1} times as long");
+}
+
+fn beside_fpm() {
     println!(
         "\n| Server | First page of a cold tenant, ms | 1,000 just served, MiB | 10,000 idle, KiB each | Start with 10,000, s |"
     );
@@ -90,7 +145,7 @@ pub fn run() {
 
 pub fn scrape() {
     let variables = [("RUST_LOG", "kraal=info"), ("INTERNAL_ADDR", "0")];
-    let server = Server::start(sites_with_manifest(10_000), &["kraal.toml"], &variables);
+    let server = Server::start(sites_with_manifest(10_000, ""), &["kraal.toml"], &variables);
     (0..100).for_each(|number| drop(server.request_to(&format!("t{number}"), "/hello.php").send().text()));
     let took = median((0..21).map(|_| {
         let start = Instant::now();

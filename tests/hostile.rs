@@ -33,6 +33,7 @@ fn withstand(trouble: impl FnOnce(&Server)) {
     let variables = [
         ("KRAAL_GUEST", GUEST.to_str().unwrap()),
         ("RESOLVERS", &resolver),
+        ("WRITE_TIMEOUT_SECONDS", "3"),
         ("PROFILER_ENABLED", "1"),
         ("PROFILER_AUTH_TOKEN", "token"),
         ("OTEL_ENABLED", "1"),

@@ -119,13 +119,14 @@ fn the_wait_budget_shrinks_while_clients_give_up_and_grows_back() {
 }
 
 #[test]
-fn at_max_connections_accepting_stalls_but_for_the_internal_listener() {
-    let server =
-        super::alone(&[], &[("MAX_CONNECTIONS", "2"), ("INTERNAL_ADDR", "0"), ("HEADER_TIMEOUT_SECONDS", "60")]);
-    let open = [(); 2].map(|()| Connection::open(server.address));
-    assert_eq!(server.await_line("event", "accept_stalled")["level"], "WARN");
+fn with_max_connections_busy_accepting_stalls_but_for_the_internal_listener() {
+    let hold = "<?php error_log('holding'); sleep(600);";
+    let server = super::alone(&[("hold.php", hold)], &[("MAX_CONNECTIONS", "2"), ("INTERNAL_ADDR", "0")]);
+    let open = [(); 2].map(|()| server.request("/hold.php").begin());
+    server.await_lines(2, "message", "holding");
     let mut late = server.request("/style.css").begin();
-    assert_eq!(server.internal("/health").json()["total_requests"], 0);
+    assert_eq!(server.await_line("event", "accept_stalled")["level"], "WARN");
+    assert_eq!(server.internal("/health").json()["total_requests"], 2);
     drop(open);
     assert_eq!(late.response().status, 200);
     assert!(server.await_line("event", "accept_resumed")["duration_ms"].is_number());
@@ -134,18 +135,15 @@ fn at_max_connections_accepting_stalls_but_for_the_internal_listener() {
 
 #[test]
 fn no_tenant_can_use_up_the_connections_of_the_others() {
-    let variables = [("MAX_CONNECTIONS", "20"), ("HEADER_TIMEOUT_SECONDS", "60")];
-    let server = Server::with_variables(&[Tenant::classic(), Tenant::worker()], &variables);
-    let kept = |_| {
-        Some(server.request("/hello.php").begin())
-            .and_then(|mut connection| (connection.response().status == 200).then_some(connection))
-    };
-    let open: Vec<_> = (0..40).filter_map(kept).collect();
-    assert_eq!(open.len(), 16);
+    let tenants = [Tenant::worker().with("workers = 1"), Tenant::classic()];
+    let server = Server::with_variables(&tenants, &[("MAX_CONNECTIONS", "20")]);
+    let open: Vec<_> = (0..16).map(|_| server.request("/workers/park.php").begin()).collect();
+    server.await_lines(16, "message", "parked");
+    assert_eq!(server.get("/hello.php").status, 529);
     server.await_line("limit", "max_connections");
-    assert_eq!(server.request_to("worker", "/hello.php").send().text(), "hello");
+    assert_eq!(server.request_to("classic", "/hello.php").send().text(), "hello");
     drop(open);
-    eventually("its share to come back", || kept(0));
+    eventually("its share to come back", || (server.get("/hello.php").status == 200).then_some(()));
 }
 
 #[test]

@@ -36,13 +36,13 @@ fn a_connection_that_has_sent_nothing_does_not_hold_up_the_stop() {
 }
 
 #[test]
-fn a_stream_is_ended_with_its_shutdown_functions_and_without_finally() {
+fn an_event_stream_is_broken_off_with_its_shutdown_functions_and_without_finally() {
     for tenant in [Tenant::classic(), Tenant::worker(), Tenant::frankenphp()] {
         let mut server = Server::with_variables(&[tenant], &[("DRAIN_TIMEOUT_SECONDS", "600")]);
         let mut stream = server.request("/sapi/endless.php?stream").begin();
         stream.head();
         server.process.ask_to_stop();
-        stream.rest_of_stream().unwrap();
+        assert!(stream.rest_of_stream().is_err());
         assert!(server.process.wait().success());
         server.await_line("message", "Server stopped");
         assert_eq!(["shutdown function", "finally"].map(|text| server.lines("message", text).len()), [1, 0]);

@@ -88,6 +88,6 @@ fn default_sizes_follow_the_cpus_that_the_process_may_use() {
     command.args(["--cpu-list", &first, KRAAL, "serve", "public", "--user", &own_user()]);
     let server = Server::start_as(&mut command, routing_folder(&[]), &[("TOKIO_WORKERS", "3")]);
     let line = server.await_line("message", "CPU count for default sizing");
-    assert_eq!(json!([line["cpus"], line["php_workers"], line["tokio_workers"]]), json!([1, "1 (auto)", "3"]));
+    assert_eq!(json!([line["cpus"], line["php_workers"], line["tokio_workers"]]), json!([1, "1:8 (auto)", "3"]));
     assert_eq!(line["cpu_source"], if line["host_cpus"] == 1 { "host" } else { "affinity" });
 }

@@ -84,6 +84,6 @@ fn a_slow_upload_holds_no_instance_and_none_of_the_scripts_time() {
 fn an_upload_that_finds_no_room_on_disk_is_refused() {
     let server = classic("limits.disk = '1MiB'");
     let status = |length| server.request("/hello.php").post("text/plain", vec![0; length]).send().status;
-    assert_eq!([status(2 << 20), status(300_000)].map(|status| status == 200), [false, true]);
+    assert_eq!([status(2 << 20), status(300_000)], [413, 200]);
     server.await_line("limit", "limits.disk");
 }

@@ -1,7 +1,6 @@
 //! Each metric moves when it should.
 
 use super::{INTERNAL, watched};
-use crate::support::client::Connection;
 use crate::support::metrics::{now, read};
 use crate::support::{Server, Tenant, eventually, folder_with, mocks, services::keys_for};
 
@@ -126,9 +125,9 @@ fn admission_is_counted_and_logged() {
 
 #[test]
 fn a_full_listener_is_counted() {
-    let variables = [INTERNAL, ("MAX_CONNECTIONS", "2"), ("HEADER_TIMEOUT_SECONDS", "60")];
-    let server = Server::with_variables(&[Tenant::classic()], &variables);
-    let fill = || [(); 2].map(|()| Connection::open(server.address));
+    let variables = [INTERNAL, ("MAX_CONNECTIONS", "2")];
+    let server = Server::start(folder_with(&[("index.php", "<?php sleep(600);")]), &["."], &variables);
+    let fill = || [(); 3].map(|()| server.request("/").begin());
     let open = assert_moved(&server, "oxphp_accept_stalls_total, oxphp_accept_stalled", fill);
     assert_moved(&server, "-oxphp_accept_stalled", || drop(open));
 }
