@@ -1,5 +1,6 @@
 #include "snapshot/preloading.h"
 #include "base/errors.h"
+#include "snapshot/inline_caches.h"
 #include <php.h>
 
 #include <ctype.h>
@@ -120,7 +121,7 @@ static zend_string *string_of(host_types_bytes_t bytes) {
 }
 
 // A class that the boot's autoloaders do not know is left to the request, and is no failure.
-static bool load_class(const host_scripts_code_t *code) {
+static bool load_class(const host_scripts_loaded_class_t *code) {
     uint32_t effects_before = effects;
     zend_string *name = string_of(code->name);
     const zend_class_entry *class = zend_lookup_class(name);
@@ -132,10 +133,13 @@ static bool load_class(const host_scripts_code_t *code) {
                       zend_string_equals_cstr(class->info.user.filename, (char *)code->file.ptr, code->file.len));
 }
 
-// Evaluates a class's constants and default values, or compiles a pattern. A request does whatever fails here.
+// Evaluates a class's constants and default values, compiles a pattern or fills a cache. A request does what fails
+// here.
 static void finish(const host_scripts_code_t *code) {
-    zend_string *name = string_of(code->name);
-    if (code->kind == HOST_SCRIPTS_CODE_KIND_PATTERN) {
+    if (code->tag == HOST_SCRIPTS_CODE_INLINE_CACHE) return inline_cache_fill(&code->val.inline_cache);
+    bool is_pattern = code->tag == HOST_SCRIPTS_CODE_PATTERN;
+    zend_string *name = string_of(is_pattern ? code->val.pattern : code->val.autoloaded.name);
+    if (is_pattern) {
         pcre_get_compiled_regex_cache(name);
     } else {
         zend_class_entry *class = zend_lookup_class(name);
@@ -149,7 +153,9 @@ static void preload(const host_scripts_list_code_t *all) {
     swap_hooks(true);
     for (uint32_t i = 0; i < all->len; i++) {
         const host_scripts_code_t *code = &all->ptr[i];
-        if (code->kind == HOST_SCRIPTS_CODE_KIND_CLASS && !load_class(code)) host_scripts_preloading_failed(i);
+        if (code->tag == HOST_SCRIPTS_CODE_AUTOLOADED && !load_class(&code->val.autoloaded)) {
+            host_scripts_preloading_failed(i);
+        }
     }
     swap_hooks(false);
 
@@ -197,26 +203,24 @@ static bool is_available(zend_string *name) {
     return are_parts_available;
 }
 
-static void report(host_scripts_code_kind_t kind, const zend_string *name, const zend_string *file) {
-    if (ZSTR_LEN(name) >= MAX_TRANSFER) return;
-    host_scripts_note_code(&(host_scripts_code_t){
-        .kind = kind,
-        .name = *BYTES(ZSTR_VAL(name), ZSTR_LEN(name)),
-        .file = *BYTES(ZSTR_VAL(file), ZSTR_LEN(file)),
-    });
+static host_types_bytes_t bytes_of(const zend_string *text) {
+    return *BYTES(ZSTR_VAL(text), ZSTR_LEN(text));
 }
 
 void preloading_report(void) {
     if (!is_warm_up) return;
     ZEND_HASH_MAP_FOREACH_STR_KEY(&autoloaded, zend_string * name) {
         const zend_class_entry *class = zend_hash_find_ptr(EG(class_table), name);
-        if (class && is_available(name)) report(HOST_SCRIPTS_CODE_KIND_CLASS, class->name, class->info.user.filename);
+        if (!class || !is_available(name)) continue;
+        host_scripts_loaded_class_t loaded = {bytes_of(class->name), bytes_of(class->info.user.filename)};
+        host_scripts_note_code(&(host_scripts_code_t){.tag = HOST_SCRIPTS_CODE_AUTOLOADED, .val.autoloaded = loaded});
     }
     ZEND_HASH_FOREACH_END();
-    ZEND_HASH_MAP_FOREACH_STR_KEY(&PCRE_G(pcre_cache), zend_string * pattern) {
-        // The key of one that was compiled for a locale begins with the locale's name.
-        bool is_plain = !isalnum((unsigned char)ZSTR_VAL(pattern)[0]);
-        if (is_plain) report(HOST_SCRIPTS_CODE_KIND_PATTERN, pattern, ZSTR_EMPTY_ALLOC());
+    ZEND_HASH_MAP_FOREACH_STR_KEY(&PCRE_G(pcre_cache), zend_string * key) {
+        // The key of a pattern that was compiled for a locale begins with the locale's name.
+        if (isalnum((unsigned char)ZSTR_VAL(key)[0]) || ZSTR_LEN(key) > MAX_TRANSFER) continue;
+        host_scripts_note_code(&(host_scripts_code_t){.tag = HOST_SCRIPTS_CODE_PATTERN, .val.pattern = bytes_of(key)});
     }
     ZEND_HASH_FOREACH_END();
+    inline_caches_report();
 }

@@ -1,7 +1,8 @@
 // Gives a snapshot the code that its warm-up has needed, and none of the warm-up's state.
 //
-// The warm-up's instance is thrown away. It only names the classes that it has autoloaded with no other effect, and the
-// regular expressions that it has compiled. The instance that becomes the image loads those as its boot ends.
+// The warm-up's instance is thrown away. It only names the classes that it has autoloaded with no other effect, the
+// regular expressions that it has compiled, and its inline caches. The instance that becomes the image loads those as
+// its boot ends.
 #pragma once
 
 // Call it as the worker script first enters its loop, while PHP can still run.

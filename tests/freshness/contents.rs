@@ -66,6 +66,19 @@ fn a_snapshot_has_those_classes_of_its_warm_up_whose_loading_only_declares_them(
     }
 }
 
+#[test]
+fn names_that_a_warm_up_has_looked_up_lead_where_they_do_natively() {
+    let mut native = Command::new(std::env::var_os("NATIVE_PHP").unwrap());
+    let native = output_of(native.arg(checkout().join("tests/fixtures/snapshots/lookups.php")));
+    let native: Value = serde_json::from_str(&native).unwrap();
+    for protection in [0, 600] {
+        let keys = format!("warmup = ['/']\nini.opcache.file_update_protection = {protection}");
+        let server = snapshot_of("lookups.php").with(&keys).serve();
+        assert_eq!(server.get("/").json(), native);
+        assert!(server.lines("event", "warmup_failed").is_empty());
+    }
+}
+
 fn with_what_the_boot_has_opened() -> Server {
     let port = mocks::tcp(mocks::echo).port();
     let resolver = mocks::Resolver::start(1).address.to_string();

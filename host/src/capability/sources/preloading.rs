@@ -2,8 +2,8 @@
 
 pub use crate::capability::wit::scripts::Code;
 
-/// Of all names and patterns together. The largest frameworks load a few thousand classes, which take a tenth of it.
-const MAX_BYTES: usize = 4 << 20;
+/// Of all names and patterns together. Classes are named first, so it is inline caches that would be left out.
+const MAX_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
 pub struct Preloading {
@@ -26,7 +26,12 @@ impl Preloading {
 
     /// What is past the limit is left for each request to load.
     pub(in crate::capability) fn add(&mut self, code: Code) {
-        self.bytes = self.bytes.saturating_add(size_of::<Code>() + code.name.len() + code.file.len());
+        let text = match &code {
+            Code::Autoloaded(class) => class.name.len() + class.file.len(),
+            Code::Pattern(pattern) => pattern.len(),
+            Code::InlineCache(cache) => cache.scope.len() + cache.function.len() + cache.target.len(),
+        };
+        self.bytes = self.bytes.saturating_add(size_of::<Code>() + text);
         if self.is_warm_up && self.bytes <= MAX_BYTES {
             self.code.push(code);
         }
