@@ -127,7 +127,7 @@ fn prepare_process() {
     heap::limit_free_ends();
     let descriptors = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
-    // Each guest has a umask of its own.
-    rustix::process::umask(rustix::fs::Mode::empty());
+    // Whatever the server creates is private. What must not be is given its mode by `capability/files/modes.rs`.
+    rustix::process::umask(rustix::fs::Mode::RWXG | rustix::fs::Mode::RWXO);
     LazyLock::force(&PAGEMAP);
 }

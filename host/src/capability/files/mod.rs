@@ -4,10 +4,13 @@
 
 mod cached;
 mod disk;
+mod how;
 mod listing;
 mod locks;
+mod modes;
 mod mounts;
 mod namespace;
+mod origin;
 mod own_log;
 mod reopening;
 mod replaced;
@@ -15,9 +18,12 @@ mod spool;
 mod temporary;
 
 pub use disk::{Disk, TrackedFile};
+pub use how::How;
 pub use listing::Listing;
+pub use modes::create_open_folders;
 pub use mounts::CA_BUNDLE;
-pub use namespace::{How, Namespace, Node};
+pub use namespace::{Namespace, Node};
+pub use origin::Replacement;
 pub use reopening::Reopening;
 pub use replaced::ReplacedFolders;
 pub use spool::Spool;
@@ -32,7 +38,7 @@ use super::wit::files::{self, LockKind, Metadata, OpenFlags, Origin, Permissions
 use super::{Host, State};
 use cap_fs_ext::{AccessType, DirExt, SystemTimeSpec};
 use cap_primitives::fs::AccessModes;
-use cap_std::fs::{DirBuilder, DirBuilderExt, MetadataExt, PermissionsExt};
+use cap_std::fs::{MetadataExt, PermissionsExt};
 use disk::Adds;
 use namespace::Place;
 use reopening::{History, WHOLE_FILE};
@@ -44,7 +50,8 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::{Duration, UNIX_EPOCH};
 use wasmtime::component::Accessor;
 
@@ -65,6 +72,10 @@ pub struct OpenFile {
     tracked: TrackedFile,
     appends: bool,
     history: Option<Box<History>>,
+    /// The path that it was opened by, unless that is in a writable mount, which no other tenant has.
+    path_if_shared: Option<PathBuf>,
+    /// Chosen at its first `flock`.
+    lock_target: OnceLock<locks::Target>,
     _open_file: Share,
 }
 
@@ -163,9 +174,12 @@ impl State {
 
     fn open_file(&self, at: &[u8], how: &How) -> Result<OpenFile> {
         let (share, history) = (self.take_open_file()?, self.recording.as_ref().map(|_| History::new(at, how)));
-        let open = |files: &Namespace| files.open_file(OsStr::from_bytes(at).as_ref(), how);
+        let at = Path::new(OsStr::from_bytes(at));
+        let open = |files: &Namespace| files.open_file(at, how);
         let tracked = if how.create { self.change_files(open)? } else { open(&self.files)? };
-        Ok(OpenFile { tracked, appends: how.append, history, _open_file: share })
+        let path_if_shared = (!tracked.is_in_writable_mount).then(|| at.to_owned());
+        let lock_target = OnceLock::new();
+        Ok(OpenFile { tracked, appends: how.append, history, path_if_shared, lock_target, _open_file: share })
     }
 
     /// Checks a path that the guest is about to look at, which an image then depends on.
@@ -182,9 +196,12 @@ impl State {
         Ok(checked)
     }
 
-    /// Runs what may add to the tenant's disk.
-    pub(super) fn change_files<T>(&self, change: impl FnOnce(&Namespace) -> io::Result<T>) -> Result<T> {
-        let result = change(&self.files);
+    /// Runs what may add to the tenant's disk. It is not refused for files that someone else has removed meanwhile.
+    pub(super) fn change_files<T>(&self, change: impl Fn(&Namespace) -> io::Result<T>) -> Result<T> {
+        let mut result = change(&self.files);
+        if result.as_ref().is_err_and(disk::is_disk_full) && self.files.disk.count_now_if_cheap(&self.files) {
+            result = change(&self.files);
+        }
         self.files.disk.refresh(&self.files);
         Ok(result?)
     }
@@ -251,9 +268,12 @@ impl files::Host for State {
     fn disk_space(&mut self, at: Vec<u8>) -> Result<Space> {
         let files = &self.files;
         let (resolved, _) = files.find("/".as_ref(), path(&at)?)?;
-        let Place::Beneath { dir, .. } = files.place(&resolved) else { return Ok(Space { total: 0, available: 0 }) };
+        // `/` and the other folders above the mounts are on no disk, so they answer for the one that `/tmp` is on.
+        let folder_of = |path| if let Place::Beneath { dir, .. } = files.place(path) { Some(dir) } else { None };
+        let dir = folder_of(&resolved).or_else(|| folder_of(Path::new("/tmp"))).ok_or(Error::NotSupported)?;
         let disk = rustix::fs::fstatvfs(dir)?;
         let [total, available] = [disk.f_blocks, disk.f_bavail].map(|blocks| blocks.saturating_mul(disk.f_frsize));
+        files.disk.count_now_if_cheap(files);
         files.disk.refresh(files);
         let (total, left) = files.disk.space().unwrap_or((total, available));
         Ok(Space { total, available: left.min(available) })
@@ -266,9 +286,7 @@ impl files::Host for State {
         let at = self.path_to_change(&at)?;
         let mode = mode & PERMISSION_BITS | OWNER_LISTS;
         self.change_files(|files| {
-            files.change_name(at, Adds::NameAndBlock, |dir, name| {
-                dir.create_dir_with(name, DirBuilder::new().mode(mode))
-            })
+            files.change_name(at, Adds::NameAndBlock, |dir, name| modes::create_folder(dir, name.as_ref(), mode))
         })
     }
 
@@ -279,18 +297,22 @@ impl files::Host for State {
 
     fn remove_file(&mut self, at: Vec<u8>) -> Result<()> {
         let at = self.path_to_change(&at)?;
-        Ok(self.files.change_name(at, Adds::Nothing, |dir, name| dir.remove_file(name))?)
+        self.files.change_name(at, Adds::Nothing, |dir, name| dir.remove_file(name))?;
+        self.temporary_files.forget(at);
+        Ok(())
     }
 
-    fn remove_at_exit(&mut self, _: Vec<u8>) -> Result<()> {
-        Err(Error::NotSupported)
+    fn remove_at_exit(&mut self, at: Vec<u8>) -> Result<()> {
+        self.temporary_files.add(&self.files, path(&at)?)
     }
 
     fn rename(&mut self, old: Vec<u8>, new: Vec<u8>) -> Result<()> {
         let (old, new) = (self.path_to_change(&old)?, self.path_to_change(&new)?);
         self.change_files(|files| {
             files.change_names(old, new, Adds::Move, |from, old, to, new| from.rename(old, to, new))
-        })
+        })?;
+        self.temporary_files.forget(old);
+        Ok(())
     }
 
     fn hard_link(&mut self, old: Vec<u8>, new: Vec<u8>) -> Result<()> {
@@ -376,14 +398,15 @@ impl files::Host for State {
     }
 
     fn try_lock(&mut self, number: u32, kind: LockKind) -> Result<()> {
-        locks::try_whole(self.real(number)?, kind)?;
-        self.file(number).iter().for_each(|file| file.note_lock(kind, WHOLE_FILE));
-        Ok(())
+        match &**self.descriptors.get(number)? {
+            Descriptor::File(file) => self.try_lock_file(file, kind).map(|()| file.note_lock(kind, WHOLE_FILE)),
+            other => locks::try_whole(other.real()?, kind),
+        }
     }
 
     fn try_lock_range(&mut self, number: u32, kind: LockKind, start: u64, length: u64) -> Result<()> {
         let file = self.file(number)?;
-        locks::try_range(file.as_fd(), kind, start, length).map(|()| file.note_lock(kind, start..start + length))
+        locks::try_range(file, kind, start, length).map(|()| file.note_lock(kind, start..start + length))
     }
 
     fn is_locked(&mut self, number: u32, offset: u64) -> Result<bool> {

@@ -1,10 +1,14 @@
 //! Opens a tenant's mounts.
 
+use super::disk::is_disk_full;
+use super::modes::create_open_folders;
+use super::origin::Origin;
 use crate::config;
 use anyhow::{Context, Result, bail, ensure};
 use cap_std::ambient_authority;
-use cap_std::fs::{Dir, DirBuilderExt as _};
+use cap_std::fs::Dir;
 use std::fs::DirBuilder;
+use std::io::ErrorKind;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
@@ -17,6 +21,28 @@ pub struct Mount {
     pub at: PathBuf,
     pub source: Source,
     pub writable: bool,
+    /// None for what is not a folder of the tenant's own.
+    pub origin: Option<Origin>,
+}
+
+impl Mount {
+    fn new(at: impl Into<PathBuf>, source: Source, writable: bool) -> Self {
+        Self { at: at.into(), source, writable, origin: None }
+    }
+
+    /// `host` is where its open folder was found.
+    fn found_at(mut self, host: &Path, is_made_if_missing: bool) -> Result<Self> {
+        self.origin = self.dir().map(|dir| Origin::new(dir, host, is_made_if_missing)).transpose()?;
+        Ok(self)
+    }
+
+    pub fn dir(&self) -> Option<&Dir> {
+        match &self.source {
+            Source::Folder(dir) | Source::Subfolder(dir) => Some(dir),
+            Source::File(dir, _) => Some(dir),
+            Source::Device | Source::Hidden => None,
+        }
+    }
 }
 
 pub enum Source {
@@ -33,9 +59,14 @@ pub enum Source {
 /// Returns the mounts, the deepest first. Makes the writable folders that are missing.
 pub fn open(config: &config::Files) -> Result<Vec<Mount>> {
     let tmp = &config.tmp;
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(tmp);
-    made.with_context(|| format!("cannot create {}: set `state_dir` to a writable folder", tmp.display()))?;
-    let tmp = open_one(&config::Mount::new(tmp, "/tmp", true), &[])?;
+    if let Err(error) = DirBuilder::new().recursive(true).mode(0o700).create(tmp) {
+        let fix = if is_disk_full(&error) { "make room on its disk" } else { "set `state_dir` to a writable folder" };
+        bail!("cannot create {}: {error}; {fix}", tmp.display());
+    }
+    let mut tmp = open_one(&config::Mount::new(tmp, "/tmp", true), &[])?;
+    for origin in tmp.iter_mut().filter_map(|mount| mount.origin.as_mut()) {
+        origin.is_made_if_missing = true;
+    }
     Ok(deepest_first(standard().into_iter().chain(tmp).chain(declared(config)?)))
 }
 
@@ -45,6 +76,20 @@ pub fn declared(config: &config::Files) -> Result<Vec<Mount>> {
         open_one(mount, &config.hidden).with_context(|| format!("cannot mount {}", mount.host.display()))
     };
     Ok(deepest_first(config.mounts.iter().map(open).collect::<Result<Vec<_>>>()?.into_iter().flatten()))
+}
+
+/// Landlock lets a folder be opened as a mount, and refuses only what is then done in it. It has no say in `access`.
+pub fn check_reach(config: &config::Files) -> Result<()> {
+    for config::Mount { host, .. } in &config.mounts {
+        let is_refused = std::fs::File::open(host).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
+        ensure!(
+            !is_refused || rustix::fs::access(host, rustix::fs::Access::READ_OK).is_err(),
+            "{} is outside what the server could open when it started: restart needed, and to replace it while the \
+             server runs, `roots` must name the folder above it",
+            host.display()
+        );
+    }
+    Ok(())
 }
 
 /// Of two at one place, the later wins.
@@ -57,10 +102,8 @@ fn deepest_first(mounts: impl DoubleEndedIterator<Item = Mount>) -> Vec<Mount> {
 
 fn standard() -> Vec<Mount> {
     static BUNDLE: LazyLock<Option<(Arc<Dir>, PathBuf)>> = LazyLock::new(|| in_its_folder(CA_BUNDLE.as_ref()?).ok());
-    let device = |at: &str, writable| Mount { at: at.into(), source: Source::Device, writable };
-    let bundle = |at: &str| {
-        BUNDLE.clone().map(|(dir, name)| Mount { at: at.into(), source: Source::File(dir, name), writable: false })
-    };
+    let device = |at: &str, writable| Mount::new(at, Source::Device, writable);
+    let bundle = |at: &str| BUNDLE.clone().map(|(dir, name)| Mount::new(at, Source::File(dir, name), false));
     let mut mounts = vec![device("/dev/null", true), device("/dev/urandom", false)];
     // OpenSSL looks in the first place and curl in the second.
     mounts.extend(["/etc/ssl/cert.pem", "/etc/ssl/certs/ca-certificates.crt"].into_iter().filter_map(bundle));
@@ -81,24 +124,32 @@ fn open_one(config: &config::Mount, hidden: &[PathBuf]) -> Result<Vec<Mount>> {
     let writable = config.writable.iter().any(|folder| folder.as_os_str().is_empty());
     if !host.is_dir() {
         let (dir, name) = in_its_folder(host)?;
-        return Ok(vec![Mount { at: config.guest.clone(), source: Source::File(dir, name), writable }]);
+        let folder = host.parent().unwrap_or(host);
+        return Ok(vec![Mount::new(&config.guest, Source::File(dir, name), writable).found_at(folder, false)?]);
     }
 
     let dir = Dir::open_ambient_dir(host, ambient_authority())?;
     let mut mounts = Vec::new();
     for folder in config.outermost_writable().filter(|_| !writable) {
-        let source = Source::Subfolder(open_subfolder(&dir, folder)?);
-        mounts.push(Mount { at: config.guest.join(folder), source, writable: true });
+        let mount = |dir| Mount::new(config.guest.join(folder), Source::Subfolder(dir), true);
+        match config.enclosing_writable(folder) {
+            None => mounts.push(mount(open_subfolder(&dir, folder)?).found_at(&host.join(folder), true)?),
+            // The tenant can put a link there, which must not make anything else writable.
+            Some((outer, rest)) => {
+                let inner = open_subfolder(&open_subfolder(&dir, outer)?, &Path::new(".").join(rest));
+                mounts.extend(inner.ok().map(mount));
+            }
+        }
     }
     for inside in hidden.iter().filter_map(|path| path.strip_prefix(host).ok()) {
-        mounts.push(Mount { at: config.guest.join(inside), source: Source::Hidden, writable: false });
+        mounts.push(Mount::new(config.guest.join(inside), Source::Hidden, false));
     }
-    mounts.push(Mount { at: config.guest.clone(), source: Source::Folder(dir), writable });
+    mounts.push(Mount::new(&config.guest, Source::Folder(dir), writable).found_at(host, false)?);
     Ok(mounts)
 }
 
 fn open_subfolder(dir: &Dir, folder: &Path) -> Result<Dir> {
-    let make = || dir.create_dir_with(folder, cap_std::fs::DirBuilder::new().recursive(true).mode(0o755));
+    let make = || create_open_folders(dir, folder);
     dir.open_dir(folder).or_else(|_| make().and_then(|()| dir.open_dir(folder))).with_context(|| {
         format!(
             "cannot open or make its writable folder `{}`; if that is a link to another place, use `mounts`",

@@ -4,11 +4,11 @@
 //! mount to another, so they are followed here, in the tenant's tree and never in the host's.
 
 use super::disk::{Adds, Disk, Entry, TrackedFile};
+use super::how::How;
 use super::mounts::{self, Mount, Source};
+use super::temporary::Records;
 use crate::config;
-use cap_fs_ext::{FollowSymlinks, OpenOptionsFollowExt};
-use cap_std::fs::{Dir, Metadata, OpenOptions, OpenOptionsExt};
-use rustix::fs::OFlags;
+use cap_std::fs::{Dir, Metadata};
 use rustix::io::Errno;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -16,12 +16,16 @@ use std::io::{ErrorKind, Result};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
+use std::time::Instant;
 
 /// How many names one path may visit, links included. It bounds how long a call holds a PHP thread.
 const MAX_STEPS: usize = 256;
 
 pub struct Namespace {
-    mounts: Vec<Mount>,
+    pub(super) mounts: Vec<Mount>,
+    pub(super) opened: Instant,
+    /// None with no manifest, where the whole state folder is temporary.
+    pub(super) records: Option<Records>,
     /// False if the operator has mounted something else at `/tmp`.
     has_private_tmp: bool,
     pub(super) disk: Arc<Disk>,
@@ -64,14 +68,17 @@ impl Node {
 impl Namespace {
     pub fn open(config: &config::Files, disk: Arc<Disk>) -> anyhow::Result<Self> {
         let has_private_tmp = config.mounts.iter().all(|mount| mount.guest != Path::new("/tmp"));
-        Ok(Self { mounts: mounts::open(config)?, has_private_tmp, disk })
+        let records = disk.is_limited().then(|| Records::new(config.tmp.with_file_name("temporary")));
+        Ok(Self { mounts: mounts::open(config)?, opened: Instant::now(), records, has_private_tmp, disk })
     }
 
     /// Only the mounts that the operator has named, all read-only. Opening them creates nothing.
     pub fn for_reading(config: &config::Files) -> anyhow::Result<Self> {
         let mut config = config.clone();
         config.mounts.iter_mut().for_each(|mount| mount.writable.clear());
-        Ok(Self { mounts: mounts::declared(&config)?, has_private_tmp: false, disk: Disk::unlimited() })
+        let mounts = mounts::declared(&config)?;
+        mounts::check_reach(&config)?;
+        Ok(Self { mounts, opened: Instant::now(), records: None, has_private_tmp: false, disk: Disk::unlimited() })
     }
 
     /// How many it holds.
@@ -120,10 +127,10 @@ impl Namespace {
             {
                 Place::Beneath { dir, path, writable: *writable }
             }
-            Some((Mount { source: Source::File(dir, path), writable, at }, _)) if at == resolved => {
+            Some((Mount { source: Source::File(dir, path), writable, at, .. }, _)) if at == resolved => {
                 Place::Beneath { dir, path, writable: *writable }
             }
-            Some((Mount { source: Source::Device, writable, at }, _)) if at == resolved => {
+            Some((Mount { source: Source::Device, writable, at, .. }, _)) if at == resolved => {
                 Place::Device { writable: *writable }
             }
             _ if leads_to_mount() => Place::Scaffold,
@@ -217,45 +224,43 @@ impl Namespace {
 
     /// Opens a regular file or a folder, and of devices only those that are mounted.
     pub fn open_file(&self, path: &Path, how: &How) -> Result<TrackedFile> {
-        let mut options = OpenOptions::new();
-        options.read(how.read).write(how.write).truncate(how.truncate).create(how.create).create_new(how.exclusive);
-        options.mode(how.mode);
-        // Opening a FIFO must not block before it can be refused.
-        let append = if how.append { OFlags::APPEND } else { OFlags::empty() };
-        let flags = (OFlags::NONBLOCK | OFlags::NOCTTY | append).bits().cast_signed();
-        options.custom_flags(flags);
-        let open = |dir: &Dir, path: &Path, follow: bool| {
-            let follow = if follow { FollowSymlinks::Yes } else { FollowSymlinks::No };
-            let file = dir.open_with(path, options.clone().follow(follow))?.into_std();
-            let metadata = Metadata::from_file(&file)?;
-            if metadata.is_file() || metadata.is_dir() { Ok((file, metadata)) } else { Err(Errno::PERM.into()) }
-        };
-        let track = |(file, metadata): (File, Metadata)| self.disk.track_known(file, &metadata);
-
         let changes = how.write || how.create || how.truncate || how.exclusive;
-        if !changes && let Some(result) = self.shortcut(path, |dir, path| open(dir, path, how.follow)) {
-            return track(result?);
+        let track = |(file, metadata): (File, Metadata), is_in_writable_mount| -> Result<TrackedFile> {
+            let mut file = self.disk.track_known(file, &metadata, changes);
+            file.is_in_writable_mount = is_in_writable_mount;
+            file.charge_if_nameless()?;
+            Ok(file)
+        };
+        if !changes && let Some(result) = self.shortcut(path, |dir, path| how.open_existing(dir, path, how.follow)) {
+            return track(result?, self.mount_of(path).is_some_and(|(mount, _)| mount.writable));
         }
         if changes && names_a_folder(path) {
             return Err(Errno::ISDIR.into());
         }
-        let resolved = self.resolve(path, how.follow && !how.exclusive)?;
+        let (resolved, node) = self.walk(PathBuf::from("/"), path, how.follow && !how.exclusive)?;
         match self.place(&resolved) {
-            Place::Beneath { dir, path, .. } if !changes => track(open(dir, path, false)?),
+            Place::Beneath { dir, path, writable } if !changes => track(how.open_existing(dir, path, false)?, writable),
             Place::Beneath { dir, path, writable: true } => {
-                let (entry, adds) = (entry(dir, path)?, if how.create { Adds::Name } else { Adds::Nothing });
-                let mut file = track(
-                    self.disk.change_names(&[&entry], adds, || open(&entry.folder, entry.name.as_ref(), false))?,
-                )?;
+                let entry = entry(dir, path)?;
+                let adds = if how.create { Adds::Name } else { Adds::Nothing };
+                let may_copy = self.prepare_to_unshare(&resolved, node.as_ref());
+                let opened = self.disk.change_names(&[&entry], adds, || {
+                    let existing = entry.folder.symlink_metadata(entry.name).ok();
+                    if let Some(existing) = existing.as_ref().filter(|_| may_copy && !how.exclusive) {
+                        self.disk.unshare(&entry, existing, !how.truncate)?;
+                    }
+                    how.open_or_create(&entry.folder, entry.name.as_ref(), existing.is_some())
+                });
+                let mut file = track(opened?, true)?;
                 if !self.is_in_tmp(&resolved) {
                     self.disk.announce_change();
-                    file.announces_to = Some(self.disk.clone());
+                    file.announces_changes = true;
                 }
                 Ok(file)
             }
             Place::Device { .. } if how.exclusive => Err(Errno::EXIST.into()),
             Place::Device { writable } if writable || !changes => {
-                File::options().read(how.read).write(how.write).open(&resolved).map(TrackedFile::uncounted)
+                File::options().read(how.read).write(how.write).open(&resolved).map(TrackedFile::device)
             }
             Place::Scaffold => Err(Errno::ISDIR.into()),
             Place::Nowhere if !how.create => Err(Errno::NOENT.into()),
@@ -263,10 +268,34 @@ impl Namespace {
         }
     }
 
+    /// Says whether a file may be replaced by a copy. One that is mounted by itself may not: its folder is not the
+    /// tenant's. Before a file is copied, the count gets a chance to find its other names among the tenant's own.
+    fn prepare_to_unshare(&self, resolved: &Path, node: Option<&Node>) -> bool {
+        if matches!(node, Some(Node::Real(file)) if self.disk.is_shared(file)) {
+            self.disk.count_now_if_cheap(self);
+        }
+        self.mount_of(resolved).is_some_and(|(mount, _)| mount.at != resolved)
+    }
+
+    /// That of what the path leads to, if it is in a writable mount.
+    pub(super) fn metadata_if_writable(&self, path: &Path) -> Option<Metadata> {
+        let resolved = self.resolve(path, true).ok()?;
+        let (dir, path) = self.writable(&resolved).ok()?;
+        dir.symlink_metadata(path).ok()
+    }
+
     /// Runs a change to what `path` names, if that is writable.
     pub fn change<T>(&self, path: &Path, change: impl FnOnce(&Dir, &Path) -> Result<T>) -> Result<T> {
-        let resolved = self.resolve(path, true)?;
+        let (resolved, node) = self.walk(PathBuf::from("/"), path, true)?;
         let (dir, path) = self.writable(&resolved)?;
+        if matches!(&node, Some(Node::Real(file)) if self.disk.is_shared(file))
+            && self.prepare_to_unshare(&resolved, node.as_ref())
+        {
+            let entry = entry(dir, path)?;
+            self.disk.change_names(&[&entry], Adds::Nothing, || {
+                self.disk.unshare(&entry, &entry.folder.symlink_metadata(entry.name)?, true)
+            })?;
+        }
         change(dir, path).inspect(|_| self.announce_change_to(&resolved))
     }
 
@@ -351,19 +380,6 @@ fn entry<'a>(dir: &Dir, path: &'a Path) -> Result<Entry<'a>> {
 fn names_a_folder(path: &Path) -> bool {
     let bytes = path.as_os_str().as_bytes();
     bytes.ends_with(b"/") || bytes.ends_with(b"/.")
-}
-
-/// How to open a file.
-#[derive(Default)]
-pub struct How {
-    pub read: bool,
-    pub write: bool,
-    pub append: bool,
-    pub create: bool,
-    pub exclusive: bool,
-    pub truncate: bool,
-    pub follow: bool,
-    pub mode: u32,
 }
 
 #[cfg(test)]

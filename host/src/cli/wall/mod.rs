@@ -4,28 +4,22 @@
 
 mod calls;
 mod files;
+mod temporary_state;
 mod user;
 
+pub use temporary_state::temporary_state;
 pub use user::{Account, as_user, user_name};
 
 use crate::capability::sockets::Network;
 use crate::config::{self, Reach};
 use anyhow::{Context, Result, ensure};
-use std::path::{Path, PathBuf};
-use tempfile::TempDir;
+use std::path::Path;
 
 /// Which parts are in force.
 pub struct Wall {
     landlock: &'static str,
     seccomp: bool,
     user: &'static str,
-}
-
-/// A state folder for this process alone, and its path with no link in it.
-pub fn temporary_state() -> Result<(TempDir, PathBuf)> {
-    let folder = tempfile::Builder::new().prefix("kraal-").tempdir().context("cannot make a folder: set TMPDIR")?;
-    let path = folder.path().canonicalize()?;
-    Ok((folder, path))
 }
 
 pub fn raise(reach: &Reach, state: &Path, is_state_temporary: bool, network: &Network) -> Result<Wall> {

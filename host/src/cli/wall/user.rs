@@ -1,9 +1,12 @@
 //! Gives up root.
 
+use crate::capability::files::create_open_folders;
 use anyhow::{Context, Result, ensure};
+use cap_std::fs::Dir;
 use nix::unistd::{self, Gid, Group, Uid, User};
 use std::ffi::CString;
 use std::fs::{self, DirBuilder};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::sync::LazyLock;
@@ -66,13 +69,19 @@ impl Identity {
     }
 }
 
+/// Root makes these folders, and the server's user must be able to pass through them.
+fn create_way_to_state(folder: &Path) -> io::Result<()> {
+    let existing = folder.ancestors().find(|above| above.is_dir()).unwrap_or(folder);
+    let rest = folder.strip_prefix(existing).unwrap_or(folder);
+    create_open_folders(&Dir::open_ambient_dir(existing, cap_std::ambient_authority())?, rest)
+}
+
 impl Account {
     /// Becomes the user for good, and says whether that was a change. First it makes a `state` folder for that user,
     /// unless there is one with something in it.
     pub fn assume(&self, state: Option<&Path>) -> Result<bool> {
         if let Some(state) = state {
-            let made =
-                state.parent().map_or(Ok(()), |above| DirBuilder::new().recursive(true).mode(0o755).create(above));
+            let made = state.parent().map_or(Ok(()), create_way_to_state);
             made.and_then(|()| DirBuilder::new().recursive(true).mode(0o700).create(state))
                 .with_context(|| format!("cannot create {}: set `state_dir`", state.display()))?;
         }

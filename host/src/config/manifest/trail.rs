@@ -1,5 +1,6 @@
 //! Where a host path leads, and by way of which links.
 
+use crate::config::Mount;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -17,6 +18,11 @@ pub struct Trail {
 impl Trail {
     /// `path` is absolute.
     pub fn follow(path: &Path) -> Self {
+        Self::follow_until(path, |_| false).0
+    }
+
+    /// Stops at the first folder that `is_goal` accepts and that the rest of the path stays in, and gives that rest.
+    fn follow_until(path: &Path, is_goal: impl Fn(&Path) -> bool) -> (Self, Option<PathBuf>) {
         let names = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
         let (mut end, mut links, mut pending) = (PathBuf::new(), Vec::new(), names(path));
         while let Some(name) = pending.pop() {
@@ -28,10 +34,12 @@ impl Trail {
                     pending.extend(names(&target));
                     links.push(end.clone());
                     end.pop();
+                } else if is_goal(&end) && pending.iter().all(|name| name != "..") {
+                    return (Self { end, links }, Some(pending.iter().rev().collect()));
                 }
             }
         }
-        Self { end, links }
+        (Self { end, links }, None)
     }
 
     /// The folder in which a deploy would put what is to take this one's place: that of the last link to be passed, as
@@ -39,6 +47,20 @@ impl Trail {
     pub fn home(&self) -> &Path {
         let beside_link = self.links.last().and_then(|link| link.parent());
         beside_link.filter(|folder| self.end.starts_with(folder) && folder.parent().is_some()).unwrap_or(&self.end)
+    }
+}
+
+impl Mount {
+    /// If a link leads from one writable folder into another, as Laravel's `public/storage` does: that other folder,
+    /// and the path inside it. From there on the tenant decides where the path leads.
+    pub fn enclosing_writable(&self, folder: &Path) -> Option<(&Path, PathBuf)> {
+        let others: Vec<_> = self.outermost_writable().filter(|other| *other != folder).collect();
+        if others.is_empty() {
+            return None;
+        }
+        let other_at = |path: &Path| others.iter().copied().find(|other| self.host.join(other) == path);
+        let (trail, rest) = Trail::follow_until(&self.host.join(folder), |path| other_at(path).is_some());
+        other_at(&trail.end).zip(rest)
     }
 }
 

@@ -44,7 +44,8 @@ impl Archive {
     }
 
     fn replace(&self, path: PathBuf, bytes: &[u8]) -> Result<()> {
-        let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o644)).tempfile_in(&self.folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
+        file.as_file().set_permissions(Permissions::from_mode(0o644))?;
         file.write_all(bytes)?;
         Ok(file.persist(path).map(drop)?)
     }

@@ -2,8 +2,8 @@
 
 use super::{Inode, Usage, cost, has_one_name, inode};
 use crate::capability::files::Namespace;
-use cap_std::fs::{Dir, Metadata};
-use std::collections::HashSet;
+use cap_std::fs::{Dir, Metadata, MetadataExt};
+use std::collections::{HashMap, HashSet};
 use std::io::{Error, ErrorKind, Result};
 use std::path::Path;
 
@@ -15,9 +15,12 @@ struct Census {
     usage: Usage,
     /// What could be met twice: mounts, and files with several names.
     seen: HashSet<Inode>,
+    /// For each file with several names: how many it has, and how many of them have been met.
+    links: HashMap<Inode, (u64, u64)>,
 }
 
-pub(super) fn take(files: &Namespace) -> Result<Usage> {
+/// Also gives the files that have several names, all in these folders, each with their number.
+pub(super) fn take(files: &Namespace) -> Result<(Usage, HashMap<Inode, u64>)> {
     let mut census = Census::default();
     let mut tops = Vec::new();
     for (dir, path) in files.writable_mounts() {
@@ -28,7 +31,8 @@ pub(super) fn take(files: &Namespace) -> Result<Usage> {
         }
     }
     tops.into_iter().try_for_each(|dir| census.walk(dir))?;
-    Ok(census.usage)
+    let own_links = census.links.into_iter().filter(|(_, (names, met))| met >= names);
+    Ok((census.usage, own_links.map(|(inode, (names, _))| (inode, names)).collect()))
 }
 
 /// What has just gone need not be counted. What the server's user cannot read, as `lost+found`, is not the tenant's,
@@ -55,6 +59,9 @@ impl Census {
             };
             let Some(metadata) = unless_out_of_sight(entry.metadata())? else { continue };
             self.usage.names += 1;
+            if !has_one_name(&metadata) {
+                self.links.entry(inode(&metadata)).or_insert((metadata.nlink(), 0)).1 += 1;
+            }
             if self.seen.contains(&inode(&metadata)) {
                 continue;
             }

@@ -4,35 +4,27 @@
 //! its length, holes and all, until it has neither a name nor anyone who has it open.
 
 mod census;
+mod counting;
+mod links;
+mod tracked;
 
-use super::Namespace;
+pub use tracked::TrackedFile;
+
 use crate::capability::quota::Reading;
 use crate::config::Limits;
 use crate::telemetry::{TenantLog, tenant_log};
 use cap_std::fs::{Dir, Metadata, MetadataExt};
+use counting::Counted;
 use parking_lot::Mutex;
 use rustix::io::Errno;
 use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::fs::File;
-use std::io::Result;
+use std::io::{Error, ErrorKind, Result};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
-use tokio::runtime::Handle;
-use tokio::sync::OnceCell;
 
 /// Lengths are rounded up to this, as a file system does.
 const BLOCK: u64 = 4096;
-
-/// The last close of a removed file frees its blocks. From this size on, that is not done on a thread that others need.
-const SLOW_TO_FREE_BYTES: u64 = 4 << 20;
-
-/// Others change the folders too. So they are counted again when a change finds the count this old, and sooner when it
-/// is refused. Counting takes at most one part in `COUNT_COST_RATIO` of the time.
-const COUNT_AGE: Duration = Duration::from_secs(300);
-const COUNT_AGE_WHEN_FULL: Duration = Duration::from_secs(2);
-const COUNT_COST_RATIO: u32 = 50;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 struct Usage {
@@ -61,7 +53,10 @@ pub struct Disk {
     changing: Mutex<()>,
     /// Held only for sums.
     ledger: Mutex<Ledger>,
-    first_count: OnceCell<()>,
+    /// Held through each count.
+    counting: Mutex<()>,
+    /// Held by whoever waits for the first count of some folders, so that the others wait without a thread.
+    first_count: tokio::sync::Mutex<()>,
     changes: AtomicU64,
     log: Arc<TenantLog>,
 }
@@ -70,8 +65,13 @@ pub struct Disk {
 struct Ledger {
     used: Usage,
     open: HashMap<Inode, Opened>,
-    /// When the last count ended and how long it took. None during a count.
-    counted: Option<(Instant, Duration)>,
+    /// The files that have several names, all of them the tenant's, each with their number.
+    own_links: HashMap<Inode, u64>,
+    /// None until the folders have been counted.
+    counted: Option<Counted>,
+    is_counting_in_background: bool,
+    /// Whether the last count ran beside the tenant's writes, which it may then have counted twice.
+    may_overstate: bool,
     /// Since the last count began: all that was added, and whether a name was moved, perhaps out of its way.
     added: Usage,
     has_moves: bool,
@@ -81,6 +81,8 @@ struct Ledger {
 #[derive(Default)]
 struct Opened {
     handles: u32,
+    /// How many of those can write.
+    writers: u32,
     /// What it is charged, once it has no name.
     nameless_bytes: Option<u64>,
 }
@@ -136,7 +138,8 @@ impl Disk {
             limit,
             changing: Mutex::default(),
             ledger: Mutex::default(),
-            first_count: OnceCell::new(),
+            counting: Mutex::default(),
+            first_count: tokio::sync::Mutex::default(),
             changes: AtomicU64::new(0),
             log,
         }
@@ -156,6 +159,10 @@ impl Disk {
         Arc::new(Self::new(&Limits::NONE, Arc::new(TenantLog::new("", None))))
     }
 
+    pub(super) fn is_limited(&self) -> bool {
+        self.limit.is_some()
+    }
+
     /// The limit, and what is left of it.
     pub(super) fn space(&self) -> Option<(u64, u64)> {
         self.limit.map(|limit| (limit.bytes, limit.bytes.saturating_sub(self.ledger.lock().used.bytes)))
@@ -163,7 +170,9 @@ impl Disk {
 
     /// None until the folders have been counted.
     pub fn readings(&self) -> Option<[Reading; 2]> {
-        let (limit, used) = (self.first_count.get().and(self.limit)?, self.ledger.lock().used);
+        let ledger = self.ledger.lock();
+        let limit = ledger.counted.and(self.limit)?;
+        let used = ledger.used;
         Some([("limits.disk", used.bytes, Some(limit.bytes)), ("limits.files", used.names, Some(limit.names))])
     }
 
@@ -187,6 +196,7 @@ impl Disk {
         adds: Adds,
         change: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
+        let change = || self.report_if_full(change());
         let (Some(_), Some(last)) = (self.limit, entries.last()) else { return change() };
         let look = || -> (Vec<_>, HashMap<_, _>) {
             let files = entries.iter().filter_map(|entry| entry.folder.symlink_metadata(entry.name).ok());
@@ -203,6 +213,7 @@ impl Disk {
         let (files, folders) = look();
         let ledger = &mut *self.ledger.lock();
         ledger.rename(&files_before, &files);
+        ledger.follow_links(&files_before, &files);
         ledger.resize(folders_before.values().sum(), folders.values().sum());
         ledger.has_moves |= entries.len() > 1;
         result
@@ -213,149 +224,24 @@ impl Disk {
         work()
     }
 
-    /// Keeps a file charged for as long as it is open.
-    pub(super) fn track(self: &Arc<Self>, file: File) -> Result<TrackedFile> {
-        if self.limit.is_none() {
-            return Ok(TrackedFile::uncounted(file));
-        }
-        let metadata = Metadata::from_file(&file)?;
-        self.track_known(file, &metadata)
-    }
-
-    /// The same, for a file whose metadata has been read since it was opened.
-    pub(super) fn track_known(self: &Arc<Self>, file: File, metadata: &Metadata) -> Result<TrackedFile> {
-        if self.limit.is_none() {
-            return Ok(TrackedFile::uncounted(file));
-        }
-        let inode = inode(metadata);
-        self.ledger.lock().open.entry(inode).or_default().handles += 1;
-        let tracked = TrackedFile { file, charged_to: Some((self.clone(), inode)), announces_to: None };
-        // From here on the ledger sees the file lose its last name. It may have lost it already.
-        let metadata = Metadata::from_file(&tracked.file)?;
-        if metadata.nlink() == 0 {
-            let ledger = &mut *self.ledger.lock();
-            if let Some(opened) = ledger.open.get_mut(&inode).filter(|opened| opened.nameless_bytes.is_none()) {
-                opened.nameless_bytes = Some(cost(metadata.len()));
-                ledger.resize(0, cost(metadata.len()));
-            }
-        }
-        Ok(tracked)
-    }
-
-    /// Waits for the first count. Nothing may change the folders before that.
-    pub async fn await_count(self: &Arc<Self>, files: &Arc<Namespace>) {
-        if self.limit.is_some() {
-            let (disk, files) = (self.clone(), files.clone());
-            self.first_count
-                .get_or_init(async || drop(tokio::task::spawn_blocking(move || disk.count(&files)).await))
-                .await;
-        }
-    }
-
-    /// Starts another count, if one is due.
-    pub(super) fn refresh(self: &Arc<Self>, files: &Arc<Namespace>) {
-        let mut ledger = self.ledger.lock();
-        let age = if ledger.has_refused { COUNT_AGE_WHEN_FULL } else { COUNT_AGE };
-        if ledger.counted.take_if(|(at, took)| at.elapsed() > age.max(*took * COUNT_COST_RATIO)).is_some() {
-            let (disk, files) = (self.clone(), files.clone());
-            tokio::task::spawn_blocking(move || disk.count(&files));
-        }
-    }
-
-    fn count(&self, files: &Namespace) {
-        let start = Instant::now();
-        {
-            let _changing = self.changing.lock();
-            let ledger = &mut *self.ledger.lock();
-            (ledger.added, ledger.has_moves, ledger.has_refused) = Default::default();
-        }
-        let found = census::take(files).unwrap_or_else(|fault| {
-            let event = "disk_not_counted";
-            tenant_log!(
-                self.log,
-                ERROR,
-                event,
-                "cannot count the writable folders, so they are taken as full: {fault}"
-            );
-            Usage { bytes: u64::MAX, names: 0 }
-        });
-        let _changing = self.changing.lock();
-        let ledger = &mut *self.ledger.lock();
-        let nameless = ledger.open.values().filter_map(|opened| opened.nameless_bytes);
-        let bytes = nameless.chain([ledger.added.bytes]).fold(found.bytes, u64::saturating_add);
-        let least = if ledger.has_moves { ledger.used } else { Usage::default() };
-        ledger.used =
-            Usage { bytes: bytes.max(least.bytes), names: (found.names + ledger.added.names).max(least.names) };
-        ledger.counted = Some((Instant::now(), start.elapsed()));
-    }
-}
-
-pub struct TrackedFile {
-    pub file: File,
-    charged_to: Option<(Arc<Disk>, Inode)>,
-    /// Whose `changes` a write raises.
-    pub(super) announces_to: Option<Arc<Disk>>,
-}
-
-impl TrackedFile {
-    pub(super) fn uncounted(file: File) -> Self {
-        Self { file, charged_to: None, announces_to: None }
-    }
-
-    /// Runs a change after which the file is no longer than `end` says, given its length now, or than it is.
-    pub(super) fn resize<T>(
-        &self,
-        end: impl FnOnce(u64) -> Result<u64>,
-        change: impl FnOnce() -> Result<T>,
-    ) -> Result<T> {
-        let change = || {
-            let result = change();
-            if let Some(disk) = &self.announces_to {
-                disk.announce_change();
-            }
-            result
-        };
-        let Some((disk, inode)) = &self.charged_to else { return change() };
-        let _changing = disk.changing.lock();
-        let length = self.file.metadata()?.len();
-        let bytes = cost(end(length)?).saturating_sub(cost(length));
-        if bytes > 0 {
-            disk.check_room(Usage { bytes, names: 0 })?;
-        }
-        let result = change();
-        let after = cost(self.file.metadata()?.len());
-        let ledger = &mut *disk.ledger.lock();
-        ledger.resize(cost(length), after);
-        if let Some(charged) = ledger.open.get_mut(inode).and_then(|opened| opened.nameless_bytes.as_mut()) {
-            *charged = after;
+    /// Logs a change that the file system has had no room for. Nothing else would tell it from the tenant's own limit.
+    fn report_if_full<T>(&self, result: Result<T>) -> Result<T> {
+        if let Some(error) = result.as_ref().err().filter(|error| is_disk_full(error)) {
+            let fix = "make room on the disk of the state folder, or of the tenant's writable folders";
+            tenant_log!(self.log, ERROR, event = "disk_full", "cannot write: {error}; {fix}");
         }
         result
     }
 }
 
-impl Drop for TrackedFile {
-    fn drop(&mut self) {
-        let Some((disk, inode)) = &self.charged_to else { return };
-        let ledger = &mut *disk.ledger.lock();
-        let Some(opened) = ledger.open.get_mut(inode) else { return };
-        opened.handles -= 1;
-        if opened.handles == 0 {
-            let nameless = ledger.open.remove(inode).and_then(|opened| opened.nameless_bytes);
-            ledger.resize(nameless.unwrap_or(0), 0);
-            if nameless >= Some(SLOW_TO_FREE_BYTES)
-                && let (Ok(runtime), Ok(stand_in)) = (Handle::try_current(), File::open("/dev/null"))
-            {
-                let file = std::mem::replace(&mut self.file, stand_in);
-                runtime.spawn_blocking(move || drop(file));
-            }
-        }
-    }
+pub(super) fn is_disk_full(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::capability::files::How;
+    use crate::capability::files::{How, Namespace};
     use crate::{config, property};
     use proptest::prelude::*;
 
@@ -393,7 +279,7 @@ mod tests {
                 prop_assert!(used.bytes <= LIMIT.bytes + BLOCK && used.names <= LIMIT.names);
             }
             drop(held);
-            prop_assert_eq!(disk.ledger.lock().used, census::take(&files)?);
+            prop_assert_eq!(disk.ledger.lock().used, census::take(&files)?.0);
             Ok(())
         });
     }

@@ -1,19 +1,16 @@
 //! A tenant's mounts, open only while it is in use.
 
+mod watcher;
+
 use crate::capability::Grants;
 use crate::capability::files::Namespace;
 use crate::capability::quota::Share;
 use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
 use std::path::PathBuf;
-use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::sync::Arc;
 use tokio::task::spawn_blocking;
-use tokio::time::sleep;
-
-/// How long they stay open with nobody using them, and how long when the server is short of descriptors.
-const LINGER: Duration = Duration::from_secs(2);
-const SHORT_LINGER: Duration = Duration::from_millis(50);
+use watcher::Watcher;
 
 pub struct Folders(Arc<Inner>);
 
@@ -80,30 +77,12 @@ impl Inner {
         let share = descriptors.take_for(files.descriptors(), log, "to open the tenant's folders");
         let share = share.context("the server has no descriptors left")?;
         *self.open.lock() = Some(Open { files: files.clone(), missing: None, _descriptors: share });
-        let watcher = Watcher { folders: Arc::downgrade(self), files: Arc::downgrade(&files) };
-        tokio::spawn(watcher.close_when_unused(if descriptors.is_server_tight() { SHORT_LINGER } else { LINGER }));
+        tokio::spawn(Watcher::new(self, &files).run(descriptors.is_server_tight()));
         Ok(files)
     }
 
     fn close_if_unused(&self) {
         let closed = self.open.lock().take_if(|open| Arc::strong_count(&open.files) == 1);
         drop(closed);
-    }
-}
-
-/// Looks after one opening of the folders. It keeps neither them nor their tenant alive.
-struct Watcher {
-    folders: Weak<Inner>,
-    files: Weak<Namespace>,
-}
-
-impl Watcher {
-    async fn close_when_unused(self, mut pause: Duration) {
-        loop {
-            sleep(pause).await;
-            let Some(folders) = self.folders.upgrade().filter(|_| self.files.strong_count() > 0) else { return };
-            folders.close_if_unused();
-            pause = LINGER;
-        }
     }
 }
