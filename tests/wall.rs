@@ -1,6 +1,8 @@
 //! What the process gives up, in case a guest breaks out.
 
-use crate::support::{KRAAL, Server, Tenant, folder_with};
+use crate::support::process::copy_folder;
+use crate::support::{KRAAL, Server, Tenant, checkout, folder_with, own_user};
+use serde_json::json;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::process::Command;
@@ -46,4 +48,20 @@ fn a_user_that_does_not_exist_stops_the_start() {
     let folder = folder_with(&[("kraal.toml", "server.listen_addr = 0\n[tenants.site]\nhosts = ['*']\ndir = '.'")]);
     let (succeeded, message) = crate::support::kraal_in(folder.path(), &["serve", "--user", "no-one", "kraal.toml"]);
     assert!(!succeeded && message.contains("there is no user `no-one`"), "{message}");
+}
+
+#[test]
+fn under_landlocks_first_version_files_and_folders_still_move_between_folders() {
+    let manifest = "[tenants.site]\nhosts = ['*']\ndir = 'site'\nwritable = ['data']";
+    let folder = folder_with(&[("kraal.toml", manifest)]);
+    copy_folder(&checkout().join("tests/fixtures/site"), &folder.path().join("site"));
+    // The first call asks for the version. Told 1, the process makes rules that this kernel enforces as that one did.
+    let mut command = Command::new("strace");
+    command.args(["-D", "-o", "trace", "-e", "trace=landlock_create_ruleset"]);
+    command.args(["-e", "inject=landlock_create_ruleset:retval=1:when=1"]);
+    let server = Server::start_as(command.args([KRAAL, "serve", "--user", &own_user(), "kraal.toml"]), folder, &[]);
+    let moves = server.request("/files/move.php").multipart(&[("file", "a.txt", b"text")]).send();
+    assert_eq!(moves.json(), json!([true, true, true, true]));
+    let line = server.await_line("event", "confined");
+    assert!(line["landlock"] == "off" && line["seccomp"] == true && line["level"] == "WARN", "{line}");
 }

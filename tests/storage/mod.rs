@@ -1,1 +1,26 @@
+//! What is stored: locks, modes, SQLite's files, temporary files, and folders that are replaced or full.
 
+mod full_disk;
+mod hard_links;
+mod locks;
+mod modes;
+mod replacing;
+mod sqlite;
+mod temporary;
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+/// In order. A folder that does not exist has none.
+fn names_in(folder: &Path) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten();
+    let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    names.sort();
+    names
+}
+
+/// In octal.
+fn mode_of(path: &Path) -> String {
+    format!("{:o}", path.symlink_metadata().unwrap().mode() & 0o7777)
+}

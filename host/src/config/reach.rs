@@ -1,6 +1,7 @@
 //! All that the process may open once it has started.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 /// Its paths have no link in them.
@@ -8,6 +9,9 @@ use std::path::{Path, PathBuf};
 pub struct Reach {
     pub writable: BTreeSet<PathBuf>,
     pub readable: BTreeSet<PathBuf>,
+    /// The folders that hold tenants' folders, each with whether one of those is written to. Landlock's rules are
+    /// bound to inodes, so only a rule on its parent covers a folder that is later put in another's place.
+    pub(super) parents: BTreeSet<(PathBuf, bool)>,
 }
 
 impl Reach {
@@ -15,8 +19,26 @@ impl Reach {
         path.ancestors().any(|above| self.writable.contains(above) || !to_write && self.readable.contains(above))
     }
 
-    /// What does not exist cannot be granted.
+    /// What the kernel is to allow, for writing or only for reading.
+    pub fn granted(&self, to_write: bool) -> impl Iterator<Item = &PathBuf> {
+        let parents = self.parents.iter().filter(move |(_, is_written)| *is_written == to_write);
+        let named = if to_write { &self.writable } else { &self.readable };
+        named.iter().chain(parents.map(|(parent, _)| parent))
+    }
+
+    /// Adds a tenant's folder or file, and whatever a deploy or a restore will put in its place.
     pub(super) fn add(&mut self, path: &Path, to_write: bool) {
+        let parent = path.parent().filter(|parent| parent.parent().is_some() && !self.covers(parent, to_write));
+        // A mount point cannot be replaced.
+        let device = |path: &Path| Some(path.metadata().ok()?.dev());
+        if let Some(parent) = parent.filter(|parent| device(path).is_some_and(|own| Some(own) == device(parent))) {
+            self.parents.insert((parent.to_owned(), to_write));
+        }
+        self.add_exactly(path, to_write);
+    }
+
+    /// What does not exist cannot be granted.
+    pub(super) fn add_exactly(&mut self, path: &Path, to_write: bool) {
         if !self.covers(path, to_write) && path.exists() {
             if to_write { &mut self.writable } else { &mut self.readable }.insert(path.to_owned());
         }

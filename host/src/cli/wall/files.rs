@@ -4,8 +4,8 @@ use crate::capability::files::CA_BUNDLE;
 use crate::config::Reach;
 use anyhow::Result;
 use landlock::{
-    ABI, Access, AccessFs, AccessNet, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus, Scope,
-    path_beneath_rules,
+    ABI, Access, AccessFs, AccessNet, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus,
+    Scope, path_beneath_rules,
 };
 use std::path::Path;
 
@@ -19,13 +19,18 @@ pub fn confine(reach: &Reach, state: &Path, is_state_temporary: bool) -> Result<
     let write = read | WriteFile | Truncate | MakeReg | MakeDir | MakeSym | RemoveFile | RemoveDir | Refer;
     let of_the_system = [Path::new("/dev/urandom")].into_iter().chain(CA_BUNDLE.as_deref().and_then(Path::parent));
     let status = Ruleset::default()
+        // The first version of Landlock, up to Linux 5.18, refuses every rename and link from one folder to another.
+        // No site works like that, so there the process does without.
+        .set_compatibility(CompatLevel::SoftRequirement)
+        .handle_access(Refer)?
+        .set_compatibility(CompatLevel::BestEffort)
         .handle_access(AccessFs::from_all(KNOWN))?
         .handle_access(AccessNet::BindTcp)?
         .scope(Scope::Signal)?
         .create()?
-        .add_rules(path_beneath_rules(&reach.readable, read))?
+        .add_rules(path_beneath_rules(reach.granted(false), read))?
         .add_rules(path_beneath_rules(of_the_system, ReadFile))?
-        .add_rules(path_beneath_rules(&reach.writable, write))?
+        .add_rules(path_beneath_rules(reach.granted(true), write))?
         .add_rules(path_beneath_rules([state, Path::new("/dev/null")], write))?
         .add_rules(path_beneath_rules(state.parent().filter(|_| is_state_temporary), RemoveDir))?
         .restrict_self()?;

@@ -20,8 +20,8 @@ pub fn settle(
         ..Reach::default()
     };
     let (folder, mut reach) = (Trail::follow(folder).end, Reach::default());
-    named.writable.iter().for_each(|root| reach.add(root, true));
-    reach.add(&folder, roots.is_empty());
+    named.writable.iter().for_each(|root| reach.add_exactly(root, true));
+    reach.add_exactly(&folder, roots.is_empty());
 
     for (tenant, claims) in tenants.iter_mut().zip(claims) {
         for (mount, to_write) in &claims.mounts {
@@ -31,7 +31,11 @@ pub fn settle(
             } else if running.is_some_and(|running| !running.covers(path, *to_write)) {
                 "is outside what the server could open when it started: restart needed"
             } else {
-                reach.add(mount.trail.home(), *to_write);
+                reach.add_exactly(mount.trail.home(), *to_write);
+                // `roots` is the operator's own word on how far the process may reach.
+                if roots.is_empty() {
+                    reach.add(path, *to_write);
+                }
                 continue;
             };
             tenant.is_sound = false;
@@ -50,9 +54,9 @@ pub fn settle(
     let secrets = claims.iter().flat_map(|claims| &claims.secrets).map(|claim| &claim.trail);
     for file in own.files.iter().map(|(trail, _)| trail).chain(secrets) {
         let folders = file.links.last().into_iter().chain([&file.end]).filter_map(|path| path.parent());
-        folders.for_each(|folder| reach.add(if folder.parent().is_some() { folder } else { &file.end }, false));
+        folders.for_each(|folder| reach.add_exactly(if folder.parent().is_some() { folder } else { &file.end }, false));
     }
-    claims.iter().flat_map(|claims| &claims.error_pages).for_each(|pages| reach.add(pages.trail.home(), false));
-    own.includes.iter().for_each(|include| reach.add(&include.fixed.end, false));
+    claims.iter().flat_map(|claims| &claims.error_pages).for_each(|pages| reach.add_exactly(pages.trail.home(), false));
+    own.includes.iter().for_each(|include| reach.add_exactly(&include.fixed.end, false));
     reach
 }

@@ -1,0 +1,142 @@
+//! A tenant's folders are replaced under a running server. They lie apart from the manifest, whose folder Landlock
+//! grants as a whole.
+
+use crate::support::process::copy_folder;
+use crate::support::{Server, checkout, eventually, folder_with, write};
+use std::fs;
+use std::path::{Path, PathBuf};
+use tempfile::TempDir;
+
+const KINDS: [(&str, &str); 4] = [
+    ("classic", ""),
+    ("worker", "mode = 'worker'\nentry = 'worker.php'"),
+    ("frankenphp", "mode = 'worker'\nentry = 'frankenphp.php'"),
+    ("snapshot", "mode = 'snapshot'\nentry = 'worker.php'"),
+];
+
+fn unpack(folder: &Path, release: &str) {
+    copy_folder(&checkout().join("tests/fixtures/site"), folder);
+    write(folder, "data/", "");
+    write(folder, "release.txt", release);
+}
+
+struct Sites {
+    server: Server,
+    folder: TempDir,
+}
+
+impl Sites {
+    /// Each has an instance that keeps its folders open. `top` may name the folder of the sites as `SITES`.
+    fn of(kinds: &[(&str, &str)], top: &str) -> Self {
+        let folder = folder_with(&[]);
+        let mut manifest = top.replace("SITES", folder.path().to_str().unwrap());
+        manifest += "\n[defaults]\nworkers = 1\nwritable = ['data']\nlimits.disk = '1MiB'\n";
+        for (name, keys) in kinds {
+            let dir = folder.path().join(name);
+            unpack(&dir, "old");
+            manifest += &format!("[tenants.{name}]\nhosts = ['{name}']\ndir = '{}'\n{keys}\n", dir.display());
+        }
+        let sites =
+            Self { server: Server::start(folder_with(&[("kraal.toml", &manifest)]), &["kraal.toml"], &[]), folder };
+        for (name, _) in kinds {
+            assert_eq!(sites.release_of(name).as_deref(), Some("old"));
+        }
+        sites
+    }
+
+    fn path(&self, relative: &str) -> PathBuf {
+        self.folder.path().join(relative)
+    }
+
+    /// None unless PHP runs and can write to its database.
+    fn release_of(&self, name: &str) -> Option<String> {
+        let response = self.server.request_to(name, "/files/release.php").send();
+        (response.status == 200).then(|| response.text())
+    }
+
+    fn await_release(&self, name: &str, release: &str) {
+        eventually(name, || self.release_of(name).filter(|served| served == release));
+    }
+
+    fn rename_into_place(&self, name: &str) {
+        unpack(&self.path("next"), "new");
+        fs::rename(self.path(name), self.path(&format!("{name}.old"))).unwrap();
+        fs::rename(self.path("next"), self.path(name)).unwrap();
+    }
+
+    fn free_kibibytes(&self, name: &str) -> u64 {
+        self.server.call_in(name, "disk_free_space", &["/app/data"]).as_u64().unwrap() >> 10
+    }
+}
+
+#[test]
+fn a_folder_that_is_renamed_into_place_is_served_after_a_restart() {
+    let sites = Sites::of(&KINDS[..2], "");
+    for (name, _) in &KINDS[..2] {
+        sites.rename_into_place(name);
+        assert_eq!(sites.server.kraal(&["restart", name]), (true, format!("restarted {name}\n")));
+        assert_eq!(sites.release_of(name).as_deref(), Some("new"));
+        assert_eq!(sites.server.request_to(name, "/release.txt").send().text(), "new");
+    }
+}
+
+#[test]
+fn where_roots_do_not_cover_the_new_folder_the_old_one_is_served_and_the_restart_says_why() {
+    let sites = Sites::of(&KINDS[1..2], "server.roots = ['SITES/worker']");
+    sites.rename_into_place("worker");
+    let (succeeded, message) = sites.server.kraal(&["restart", "worker"]);
+    if sites.server.await_line("event", "confined")["landlock"] == "off" {
+        assert!(succeeded, "{message}");
+    } else {
+        assert!(!succeeded && message.contains("`roots` must name the folder above it"), "{message}");
+        sites.server.await_line("event", "folders_not_served");
+        assert_eq!(sites.release_of("worker").as_deref(), Some("old"));
+    }
+}
+
+#[test]
+fn a_folder_that_is_deleted_and_unpacked_again_is_served_with_no_command() {
+    let sites = Sites::of(&KINDS, "");
+    for (name, _) in KINDS {
+        fs::remove_dir_all(sites.path(name)).unwrap();
+    }
+    for (name, _) in KINDS {
+        eventually("503", || (sites.server.request_to(name, "/hello.php").send().status == 503).then_some(()));
+    }
+    let (_, status) = sites.server.kraal(&["status"]);
+    assert!(!status.contains("running"), "{status}");
+    for (name, _) in KINDS {
+        unpack(&sites.path(name), "new");
+    }
+    for (name, _) in KINDS {
+        sites.await_release(name, "new");
+        assert_eq!(sites.server.request_to(name, "/release.txt").send().text(), "new");
+    }
+}
+
+#[test]
+fn a_writable_folder_that_is_deleted_and_unpacked_again_is_written_to_and_counted() {
+    let sites = Sites::of(&KINDS, "");
+    for (name, _) in KINDS {
+        assert!(sites.free_kibibytes(name) > 900);
+        fs::remove_dir_all(sites.path(name).join("data")).unwrap();
+        write(&sites.path(name), "data/restored", &"x".repeat(600 << 10));
+    }
+    for (name, _) in KINDS {
+        eventually(name, || sites.release_of(name).filter(|_| sites.path(name).join("data/visits.sqlite").exists()));
+        assert!((300..424).contains(&sites.free_kibibytes(name)), "{name}");
+    }
+}
+
+#[test]
+fn with_no_manifest_a_restored_folder_is_served_too() {
+    let sites = folder_with(&[]);
+    let site = sites.path().join("site");
+    unpack(&site, "old");
+    let server = Server::start(folder_with(&[]), &[site.to_str().unwrap()], &[]);
+    assert_eq!(server.get("/files/release.php").text(), "old");
+    fs::remove_dir_all(&site).unwrap();
+    unpack(&site, "new");
+    let is_new = || Some(server.get("/files/release.php")).filter(|page| page.status == 200 && page.text() == "new");
+    eventually("the new site", is_new);
+}
