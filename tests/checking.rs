@@ -54,6 +54,25 @@ fn files_that_the_servers_user_cannot_use_are_reported() {
 }
 
 #[test]
+fn what_a_tenant_can_do_to_its_own_files_is_only_a_warning() {
+    let other = "[tenants.other]\nhosts = ['other']\ndir = 'other'\nwritable = ['.']\nentry = 'removed.php'";
+    let manifest = format!("server.state_dir = 'var/state'\n{SITE}writable = ['default', 'files']\n{other}");
+    let files =
+        [("kraal.toml", &*manifest), ("site/default/", ""), ("site/files/key", ""), ("other/", ""), ("var/", "")];
+    let folder = folder_with(&files);
+    for (path, mode) in [("", 0o755), ("site/default", 0o555), ("site/files", 0o777), ("site/files/key", 0)] {
+        fs::set_permissions(folder.path().join(path), Permissions::from_mode(mode)).unwrap();
+    }
+    let (passed, report) = kraal_in(folder.path(), &["config", "--check", "kraal.toml"]);
+    assert!(passed && report.starts_with("config: OK\n"), "{report}");
+    for (tenant, warning) in [("site", "site/default: change"), ("site", "files/key: change"), ("other", "its entry")] {
+        let warns =
+            |line: &str| line.starts_with("  ! ") && line.contains(&format!("`{tenant}`")) && line.contains(warning);
+        assert!(report.lines().any(warns), "{report}");
+    }
+}
+
+#[test]
 fn a_tenant_may_change_neither_the_manifest_nor_the_way_to_anothers_folder() {
     let folder = folder_with(&[("kraal.toml", "[tenants.site]\nhosts = ['*']\ndir = '.'\nwritable = ['.']")]);
     assert_invalid(check(folder.path()), &["could change the manifest", "could change the state folder"]);

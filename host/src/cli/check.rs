@@ -1,11 +1,13 @@
 //! `kraal config`. Its check is the server's own start, as the server's user, up to where anything would be changed.
 
 use super::wall::Account;
-use crate::config::{self, Config, Manifest, Mount, Problems, Weight};
+use crate::capability::files::Namespace;
+use crate::config::{self, Config, Manifest, Mount, Problems, Tenant, Weight};
 use crate::http;
 use anyhow::Result;
 use rustix::fs::{Access, access};
 use std::collections::HashSet;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use walkdir::WalkDir;
@@ -60,38 +62,81 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 }
 
 fn check_files(config: Config, was_root: bool) -> Problems {
-    let Config { tenants, state, mut problems, .. } = config;
+    let Config { tenants, state, has_manifest, mut problems, .. } = config;
     let (user, mut seen) = (super::wall::user_name(), HashSet::new());
     // A server that starts as root makes its state folder for its user.
     if !(was_root && !state.exists() || is_or_can_be_made_writable(&state)) {
         problems.add_unplaced(format_args!("{user} cannot write to {}: set `state_dir`", state.display()));
     }
     for tenant in tenants.iter().filter(|tenant| tenant.is_served()) {
-        let mut report = |fault: String| problems.add(&tenant.declared.0, format_args!("`{}`: {fault}", tenant.name));
+        let mut report = |blame: Blame, fault: String| {
+            let message = format!("`{}`: {fault}", tenant.name);
+            match blame {
+                Blame::Tenant if has_manifest => problems.report(Weight::Notice, &tenant.declared.0, message),
+                _ => problems.add(&tenant.declared.0, message),
+            }
+        };
         if let Err(fault) = http::check_site(tenant) {
-            report(format!("{fault:#}"));
+            report(blame_for_site(tenant), format!("{fault:#}"));
             continue;
         }
         for mount in tenant.files.mounts.iter().filter(|mount| seen.insert((&mount.host, &mount.writable))) {
-            let mut faults = faults_in(mount, &tenant.files.hidden);
-            for (verb, path) in faults.by_ref().take(MAX_NAMED) {
-                report(format!("{user} cannot {verb} {}: change its owner or its mode", path.display()));
+            let mut counts = [(Blame::Operator, 0), (Blame::Tenant, 0)];
+            for (blame, verb, path) in faults_in(mount, &tenant.files.hidden) {
+                let (_, count) = &mut counts[blame as usize];
+                *count += 1;
+                if *count <= MAX_NAMED {
+                    report(blame, format!("{user} cannot {verb} {}: change its owner or its mode", path.display()));
+                }
             }
-            if let more @ 1.. = faults.count() {
-                report(format!("{user} cannot use {more} more in {}", mount.host.display()));
+            for (blame, count) in counts.into_iter().filter(|(_, count)| *count > MAX_NAMED) {
+                report(blame, format!("{user} cannot use {} more in {}", count - MAX_NAMED, mount.host.display()));
             }
         }
     }
     problems
 }
 
+/// Who can have caused a fault. What a tenant can do to its own files is only a warning, or it could fail the check for all.
+#[derive(Clone, Copy)]
+enum Blame {
+    Operator,
+    Tenant,
+}
+
+/// A tenant that can write to its document root or its entry can also remove them, or spoil its rules there.
+fn blame_for_site(tenant: &Tenant) -> Blame {
+    let Ok(files) = Namespace::for_reading(&tenant.files) else { return Blame::Operator };
+    let mounts = &tenant.files.mounts;
+    let writable = mounts.iter().flat_map(|mount| mount.outermost_writable().map(|folder| mount.guest.join(folder)));
+    let writable: Vec<_> = writable.collect();
+    let is_writable = |path: &Path| {
+        let mut resolved = path.ancestors().filter_map(|above| files.resolve(above, true).ok());
+        resolved.any(|above| writable.iter().any(|folder| above.starts_with(folder)))
+    };
+    let site = &tenant.site;
+    if site.entry.iter().chain([&site.document_root]).any(|path| is_writable(path)) {
+        Blame::Tenant
+    } else {
+        Blame::Operator
+    }
+}
+
 fn is_or_can_be_made_writable(path: &Path) -> bool {
     path.ancestors().find(|above| above.exists()).is_some_and(|nearest| access(nearest, Access::WRITE_OK).is_ok())
 }
 
+/// A tenant can take away the owner's right to write, as Drupal does, but it cannot give a folder to another user.
+fn blame_for_unwritable(folder: &Path) -> Blame {
+    let owner_may_write = |mode: u32| mode & 0o200 != 0;
+    if folder.metadata().is_ok_and(|folder| !owner_may_write(folder.mode())) { Blame::Tenant } else { Blame::Operator }
+}
+
 /// What this user cannot do, and to which path.
-fn faults_in(mount: &Mount, hidden: &[PathBuf]) -> impl Iterator<Item = (&'static str, PathBuf)> {
-    let writable: Vec<_> = mount.outermost_writable().map(|folder| mount.host.join(folder)).collect();
+fn faults_in(mount: &Mount, hidden: &[PathBuf]) -> impl Iterator<Item = (Blame, &'static str, PathBuf)> {
+    let writable = mount.outermost_writable().filter(|folder| mount.enclosing_writable(folder).is_none());
+    let writable: Vec<_> = writable.map(|folder| mount.host.join(folder)).collect();
+    let real_paths: Vec<_> = writable.iter().filter_map(|folder| folder.canonicalize().ok()).collect();
     let unwritable = writable.into_iter().filter(|folder| !is_or_can_be_made_writable(folder));
     let entries = WalkDir::new(&mount.host).sort_by_file_name().into_iter();
     let entries = entries.filter_entry(|entry| hidden.iter().all(|path| path != entry.path())).flatten();
@@ -99,5 +144,9 @@ fn faults_in(mount: &Mount, hidden: &[PathBuf]) -> impl Iterator<Item = (&'stati
         let needed = if entry.file_type().is_dir() { Access::READ_OK | Access::EXEC_OK } else { Access::READ_OK };
         !entry.path_is_symlink() && access(entry.path(), needed).is_err()
     });
-    unwritable.map(|folder| ("write to", folder)).chain(unreadable.map(|entry| ("read", entry.into_path())))
+    let unreadable = unreadable.map(move |entry| {
+        let is_tenants = real_paths.iter().any(|folder| entry.path().starts_with(folder));
+        (if is_tenants { Blame::Tenant } else { Blame::Operator }, "read", entry.into_path())
+    });
+    unwritable.map(|folder| (blame_for_unwritable(&folder), "write to", folder)).chain(unreadable)
 }
