@@ -152,6 +152,7 @@ fn only_tenant(path: &Path, name: &str, account: &Account) -> Result<Config> {
     let manifest = Manifest::read(path)?;
     account.assume(Some(&manifest.config(None)?.state))?;
     let mut config = manifest.config(None).with_context(wall::as_user)?;
+    config::assign_state(&mut config).with_context(wall::as_user)?;
     config.tenants.retain(|tenant| tenant.name == name);
     let tenant = config.tenants.first().with_context(|| format!("{} has no tenant `{name}`", path.display()))?;
     // One that the operator has halted may need a command to repair it.
