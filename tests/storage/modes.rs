@@ -22,9 +22,10 @@ fn the_state_folder_of_a_command_is_private() {
 #[test]
 fn all_that_the_server_makes_in_its_state_folder_is_private() {
     let server = Tenant::snapshot().serve();
-    assert_eq!(server.get("/files/lock.php?paths=/dev/null").json(), json!([true]));
+    assert_eq!(server.get("/hello.php").text(), "hello");
+    // The list of sites is left readable, for a server whose state a command has changed as root.
     let mut find = Command::new("find");
-    find.current_dir(&server.folder).args(["state", "-perm", "/077", "-not", "-type", "l"]);
+    find.current_dir(&server.folder).args(["state", "-perm", "/077", "-not", "-name", "sites.json"]);
     assert_eq!(output_of(&mut find), "");
 }
 

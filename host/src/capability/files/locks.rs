@@ -3,7 +3,7 @@
 //! Only a tenant's writable files are its alone. A `flock` on anything else would hold up the other tenants that have
 //! the same file, so it is taken on a stand-in: one byte of a file in the tenant's state folder.
 
-use super::OpenFile;
+use super::{OpenFile, modes};
 use crate::capability::State;
 use crate::capability::quota::Share;
 use crate::capability::wit::Error;
@@ -55,6 +55,8 @@ impl State {
         let descriptor = descriptor.ok_or(Error::TooManyDescriptors)?;
         let stand_in = self.grants.config.files.tmp.with_file_name(STAND_IN_NAME);
         let file = File::options().read(true).write(true).create(true).truncate(false).open(stand_in)?;
+        // The server must be able to use one that `kraal run --user root` has made. Its folder is private.
+        modes::lift_umask(&file, &Metadata::from_file(&file)?, 0o666);
         // Inodes use the low bits and devices few, so files all but never share a byte. Each process finds the same.
         let byte = (opened.ino() ^ opened.dev().reverse_bits() >> 2) & (u64::MAX >> 2);
         Ok(Target::StandIn { file, byte: byte.cast_signed(), _descriptor: descriptor })

@@ -9,8 +9,9 @@ use crate::capability::wit::Error;
 use parking_lot::Mutex;
 use rustix::fs::AtFlags;
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use tempfile::TempDir;
@@ -100,7 +101,10 @@ impl Records {
     }
 
     fn make_own_folder(&self) -> io::Result<OwnFolder> {
-        fs::create_dir_all(&self.all)?;
+        // The server must be able to use one that `kraal run --user root` has made. The folder above is private.
+        if fs::create_dir(&self.all).is_ok() {
+            fs::set_permissions(&self.all, Permissions::from_mode(0o777))?;
+        }
         let folder = TempDir::new_in(&self.all)?;
         let locked = File::open(&folder)?;
         locked.try_lock()?;
