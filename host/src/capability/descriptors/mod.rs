@@ -11,6 +11,7 @@ use super::sockets::Socket;
 use super::wit::Error;
 use super::wit::descriptors::{self, Events};
 use super::wit::process::{Host as _, Level};
+use super::wit::sockets::Host as _;
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -108,6 +109,7 @@ impl descriptors::Host for State {
         let descriptor = self.descriptors.get(number)?;
         match **descriptor {
             Descriptor::Log(_) | Descriptor::Closed => return Ok(Vec::new()),
+            Descriptor::Socket(_) => return self.receive(number, limit, false).map(|(data, _sender)| data),
             // The stream is shared with other processes, so it cannot be made non-blocking.
             Descriptor::Standard(_) if poll::ready_now(&[(Some(descriptor.clone()), Events::READABLE)])?.is_none() => {
                 return Err(Error::Again);
@@ -116,9 +118,6 @@ impl descriptors::Host for State {
         }
         let mut data = read_buffer(limit);
         rustix::io::read(descriptor.real()?, rustix::buffer::spare_capacity(&mut data))?;
-        if let Descriptor::Socket(_) = **descriptor {
-            self.count_traffic("received", data.len());
-        }
         Ok(data)
     }
 
