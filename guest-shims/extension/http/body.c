@@ -1,5 +1,6 @@
 // The running request's body, raw and parsed.
 #include "extension/http/http.h"
+#include "sapi/unhandled.h"
 #include <ext/json/php_json.h>
 
 static bool has_type(const char *ending) {
@@ -35,7 +36,7 @@ bool parse_multipart(void) {
         array_init(results[i]);
     }
     CURRENT_EXCHANGE->replay = input;
-    sapi_handle_post(results[0]);
+    WITHOUT_ERROR_HANDLER(sapi_handle_post(results[0]));
     CURRENT_EXCHANGE->replay = NULL;
     php_stream_close(input);
     return true;
@@ -47,7 +48,7 @@ void parse_payload(zval *return_value) {
     if (!is_form && !has_type("application/json") && !has_type("+json")) RETURN_NULL();
     zend_string *body = read_body();
     php_json_error_code scripts_error = JSON_G(error_code);
-    if (is_form) parse_fields(ZSTR_VAL(body), ZSTR_LEN(body), PG(max_input_vars), return_value);
+    if (is_form) parse_fields(ZSTR_VAL(body), ZSTR_LEN(body), return_value);
     if (!is_form) php_json_decode(return_value, ZSTR_VAL(body), ZSTR_LEN(body), true, PHP_JSON_PARSER_DEFAULT_DEPTH);
     JSON_G(error_code) = scripts_error;
     zend_string_release(body);

@@ -1,6 +1,18 @@
 // Queries, forms and cookies. PHP's own parser would change their names.
 #include "extension/http/http.h"
+#include "sapi/unhandled.h"
 #include <ext/standard/url.h>
+
+// PHP gives these warnings before a script can have an error handler, and one that throws would fail the request.
+static void warn_of_limit(const char *what, zend_long limit, const char *setting) {
+    WITHOUT_ERROR_HANDLER(php_error_docref(NULL, E_WARNING,
+                                           "%s exceeded " ZEND_LONG_FMT ". To increase the limit change %s in php.ini.",
+                                           what, limit, setting));
+}
+
+static void warn_of_too_many(void) {
+    warn_of_limit("Input variables", PG(max_input_vars), "max_input_vars");
+}
 
 static zend_string *decode(const char *start, const char *end, size_t (*how)(char *, size_t)) {
     zend_string *text = zend_string_init(start, end - start, false);
@@ -34,9 +46,10 @@ static zval *place_in(zval *array, const char *start, const char *end, bool is_i
     return place ? place : zend_symtable_str_update(items, start, end - start, &EG(uninitialized_zval));
 }
 
-static zval *place_of(zval *fields, const zend_string *name) {
+static zval *place_of(zval *fields, const zend_string *name, bool *is_too_deep) {
     const char *start = ZSTR_VAL(name), *end = start + ZSTR_LEN(name), *bracket = find(start, end, '[');
     zend_long depth = bracket > start ? count_brackets(bracket, end) : 0;
+    *is_too_deep |= depth > PG(max_input_nesting_level);
     if (start == end || depth > PG(max_input_nesting_level)) return NULL;
     zval *place = place_in(fields, start, depth > 0 ? bracket : end, false);
     for (; place && depth > 0; depth--, bracket++) {
@@ -47,19 +60,26 @@ static zval *place_of(zval *fields, const zend_string *name) {
     return place;
 }
 
-void parse_fields(const char *text, size_t length, zend_long most, zval *fields) {
+void parse_fields(const char *text, size_t length, zval *fields) {
     array_init(fields);
-    for (const char *end = text + length, *next; text < end && most > 0; text = next + 1) {
+    zend_long count = 0;
+    bool is_too_deep = false;
+    for (const char *end = text + length, *next; text < end; text = next + 1) {
         next = find(text, end, '&');
+        if (text < next && ++count > PG(max_input_vars)) {
+            warn_of_too_many();
+            break;
+        }
         const char *equals = find(text, next, '=');
         zend_string *name = decode(text, equals, php_url_decode);
-        zval *place = place_of(fields, name);
+        zval *place = place_of(fields, name, &is_too_deep);
         zend_string_release(name);
-        if (text < next) most--;
         if (!place) continue;
         zval_ptr_dtor(place);
         ZVAL_STR(place, decode(MIN(equals + 1, next), next, php_url_decode));
     }
+    if (is_too_deep)
+        warn_of_limit("Input variable nesting level", PG(max_input_nesting_level), "max_input_nesting_level");
 }
 
 // Of two with one name, a browser sends the more specific first.
@@ -69,7 +89,8 @@ void parse_cookies(const char *header, zval *cookies) {
         header += strspn(header, " \t");
         next = find(header, end, ';');
         const char *equals = find(header, next, '=');
-        if (equals == header || zend_array_count(Z_ARRVAL_P(cookies)) >= PG(max_input_vars)) continue;
+        if (equals == header) continue;
+        if (zend_array_count(Z_ARRVAL_P(cookies)) >= PG(max_input_vars)) return warn_of_too_many();
         zval *place = place_in(cookies, header, equals, false);
         if (Z_ISNULL_P(place)) ZVAL_STR(place, decode(MIN(equals + 1, next), next, php_raw_url_decode));
     }

@@ -11,7 +11,7 @@ bool is_of_current_request(const struct record *record);
 void return_item(const zval *array, zend_string *key, zval *otherwise, zval *return_value);
 
 // The fields of a query or a form. Names keep their dots and spaces, and brackets nest.
-void parse_fields(const char *text, size_t length, zend_long most, zval *fields);
+void parse_fields(const char *text, size_t length, zval *fields);
 void parse_cookies(const char *header, zval *cookies);
 
 // Each of these is about the running request.

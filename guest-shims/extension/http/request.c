@@ -6,8 +6,6 @@
 // Each is made when it is first asked for.
 enum { ATTRIBUTES, QUERY, PAYLOAD, UPLOADS };
 
-enum { MAX_QUERY_FIELDS = 1000 };
-
 static bool is_in_request(void) {
     if (!CURRENT_EXCHANGE) return THROW(NoActiveRequestException, "There is no request on the command line");
     if (CURRENT_EXCHANGE->state == EXCHANGE_OF_TASK)
@@ -145,7 +143,7 @@ static void make_attributes(zval *attributes) {
 }
 
 static void parse_query(zval *query) {
-    parse_fields(variable("QUERY_STRING"), strlen(variable("QUERY_STRING")), MAX_QUERY_FIELDS, query);
+    parse_fields(variable("QUERY_STRING"), strlen(variable("QUERY_STRING")), query);
 }
 
 static void return_all_or_item(INTERNAL_FUNCTION_PARAMETERS, int index, void (*make)(zval *)) {

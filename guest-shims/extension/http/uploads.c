@@ -71,14 +71,19 @@ METHOD(Http_UploadedFile, isValid) {
     RETURN_BOOL(RECORD->number == 0);
 }
 
-METHOD(Http_UploadedFile, type) {
-    TAKE_NOTHING();
-    zval *fields = RECORD->fields, type = {0};
-    zval *path = Z_ISUNDEF(fields[DESTINATION]) ? detail(RECORD, "tmp_name") : &fields[DESTINATION];
+static void detect_type(struct record *file) {
+    zval *fields = file->fields, type = {0};
+    zval *path = Z_ISUNDEF(fields[DESTINATION]) ? detail(file, "tmp_name") : &fields[DESTINATION];
     if (Z_ISUNDEF(fields[DETECTED_TYPE]) && Z_TYPE_P(path) == IS_STRING && VCWD_ACCESS(Z_STRVAL_P(path), R_OK) == 0) {
         call_builtin("mime_content_type", &type, 1, path);
-        record_set(RECORD, DETECTED_TYPE, &type);
+        record_set(file, DETECTED_TYPE, &type);
     }
+}
+
+METHOD(Http_UploadedFile, type) {
+    TAKE_NOTHING();
+    detect_type(RECORD);
+    zval *fields = RECORD->fields;
     if (Z_TYPE(fields[DETECTED_TYPE]) == IS_STRING) RETURN_COPY(&fields[DETECTED_TYPE]);
     RETURN_STRING("application/octet-stream");
 }
@@ -86,10 +91,14 @@ METHOD(Http_UploadedFile, type) {
 METHOD(Http_UploadedFile, moveTo) {
     zend_string *destination;
     TAKE("P", &destination);
+    // Only an absolute path is sure to name these bytes later. PHP would read the name `data:,GIF89a` as a URL.
+    bool is_absolute = *ZSTR_VAL(destination) == '/';
+    if (!is_absolute) detect_type(RECORD);
     zval paths[2] = {*detail(RECORD, "tmp_name")};
     ZVAL_STR(&paths[1], destination);
     call_builtin("move_uploaded_file", return_value, 2, paths);
     if (Z_TYPE_P(return_value) != IS_TRUE) RETURN_FALSE;
+    if (!is_absolute) return;
     Z_TRY_ADDREF(paths[1]);
     record_set(RECORD, DESTINATION, &paths[1]);
 }
