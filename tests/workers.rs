@@ -52,7 +52,7 @@ fn settings_belong_to_their_request_across_a_suspension_and_go_back_to_the_boots
 }
 
 #[test]
-fn an_error_handler_is_its_requests_own_until_that_ends_and_then_is_kept() {
+fn an_error_handler_is_its_requests_own_also_while_that_is_suspended() {
     let server = one_worker("env.BOOT = 'workers/boot-settings.php'");
     let mut passing = server.request("/workers/handlers.php?set=passing&park&restore").begin();
     server.await_line("message", "parked");
@@ -60,8 +60,6 @@ fn an_error_handler_is_its_requests_own_until_that_ends_and_then_is_kept() {
     server.give_sign();
     assert_eq!(passing.response().text(), "passing handler: warned");
     assert_eq!(server.get("/workers/handlers.php").text(), "boot handler: warned");
-    server.get("/workers/handlers.php?set=lasting").text();
-    assert_eq!(server.get("/workers/handlers.php").text(), "lasting handler: warned");
 }
 
 #[test]

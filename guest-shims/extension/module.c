@@ -6,6 +6,9 @@
 #include "extension/extension.h"
 #include "extension/record.h"
 #include "extension/shared/depots.h"
+#include "worker/body_stream.h"
+#include "worker/failure.h"
+#include "worker/leftovers.h"
 #include <ext/json/php_json.h>
 #include <zend_attributes.h>
 #include <zend_enum.h>
@@ -31,6 +34,8 @@ static zend_result start_module(int, int) {
     handles_install();
     origins_install();
     calls_install();
+    body_stream_hide();
+    failure_watch_scripts();
     worker_class_note_start();
     request_hooks = (struct request_hooks){
         .begin = calls_begin, .resume = calls_resume, .tidy_up = depots_tidy_up, .end = calls_end};
@@ -38,6 +43,7 @@ static zend_result start_module(int, int) {
 }
 
 static zend_result begin_script(int, int) {
+    failure_begin_script();
     calls_begin();
     return SUCCESS;
 }
@@ -49,6 +55,11 @@ static zend_result end_script(int, int) {
     decorators_forget();
     sources_forget();
     worker_class_forget_instance();
+    return SUCCESS;
+}
+
+static zend_result after_script(void) {
+    leftovers_settle_classic();
     return SUCCESS;
 }
 
@@ -72,6 +83,7 @@ zend_module_entry oxphp_sapi_module_entry = {
     .module_startup_func = start_module,
     .request_startup_func = begin_script,
     .request_shutdown_func = end_script,
+    .post_deactivate_func = after_script,
     .version = KRAAL_VERSION,
     .build_id = ZEND_MODULE_BUILD_ID,
 };

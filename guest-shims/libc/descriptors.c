@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 static struct descriptor descriptors[FD_SETSIZE];
+int descriptor_limit;
 
 struct descriptor *descriptor_at(int number) {
     if (number >= 0 && number < FD_SETSIZE) return &descriptors[number];
@@ -20,6 +21,7 @@ struct descriptor *descriptor_at(int number) {
 int descriptor_add(uint32_t number, struct descriptor descriptor) {
     descriptor.closings = descriptors[number].closings;
     descriptors[number] = descriptor;
+    if ((int)number >= descriptor_limit) descriptor_limit = number + 1;
     return (int)number;
 }
 
@@ -37,6 +39,7 @@ bool descriptor_is_free(int number) {
 bool descriptor_wait_to_retry(int number, short events, bool dont_wait) {
     if (errno != EAGAIN) return false;
     if (current_task->interrupted) {
+        if (!dont_wait) conversation_note_interruption(number);
         errno = ECANCELED;
         return false;
     }
@@ -49,6 +52,7 @@ bool descriptor_wait_to_retry(int number, short events, bool dont_wait) {
 
 ssize_t read(int number, void *buffer, size_t capacity) {
     if (!descriptor_is_free(number)) return -1;
+    if (descriptors[number].socket_type) return recvfrom(number, buffer, capacity, 0, NULL, NULL);
     host_types_bytes_t data;
     while (!HOST(host_descriptors_read(number, capacity, &data, &error))) {
         if (!descriptor_wait_to_retry(number, POLLIN, false)) return -1;
@@ -59,11 +63,13 @@ ssize_t read(int number, void *buffer, size_t capacity) {
 ssize_t send(int number, const void *data, size_t length, int flags) {
     if (flags & MSG_OOB) return fail(ENOTSUP);
     if (!descriptor_is_free(number)) return -1;
+    if (descriptors[number].conversation.is_severed) return fail(EPIPE);
     size_t total = 0;
     do {
         uint32_t written;
         if (HOST(host_descriptors_write(number, BYTES((char *)data + total, length - total), &written, &error))) {
             total += written;
+            conversation_note_sent(number);
         } else if (!descriptor_wait_to_retry(number, POLLOUT, flags & MSG_DONTWAIT)) {
             return total > 0 ? (ssize_t)total : -1;
         }

@@ -1,5 +1,6 @@
 // What the guest knows about each of the host's descriptors.
 #pragma once
+#include "libc/conversation.h"
 #include "task/task.h"
 #include <sys/select.h>
 
@@ -19,7 +20,11 @@ struct descriptor {
     // Whether `flock` has locked the file, and for which task.
     bool is_locked;
     uint32_t locker;
+    struct conversation conversation;
 };
+
+// No descriptor has had this number or a higher one.
+extern int descriptor_limit;
 
 // NULL, with errno set, if the number is out of range.
 struct descriptor *descriptor_at(int number);

@@ -58,6 +58,8 @@ int poll(struct pollfd *watched, nfds_t count, int milliseconds) {
     int ready =
         wait_for(watched, 1, timeout, only->plain_tcp && !(watched->events & POLLOUT) ? WAIT_STREAMS : WAIT_NET);
     only->parked = NULL;
+    if (ready < 0 && errno == ECANCELED) conversation_note_interruption(watched->fd);
+    if (ready == 0 && milliseconds != 0 && watched->events & POLLIN) conversation_note_silence(watched->fd, true);
     return ready;
 }
 
@@ -84,6 +86,10 @@ int select(int limit, fd_set *readable, fd_set *writable, fd_set *exceptional, s
 
     uint64_t timeout = time ? to_nanoseconds(time->tv_sec, time->tv_usec * 1000) : 0;
     int ready = wait_for(watched, count, time ? &timeout : NULL, WAIT_STREAMS) < 0 ? -1 : 0;
+    bool has_waited = !time || timeout > 0;
+    for (size_t i = 0; has_waited && i < count; i++) {
+        if (watched[i].events & POLLIN && !watched[i].revents) conversation_note_silence(watched[i].fd, false);
+    }
     for (size_t i = 0; ready >= 0 && i < count; i++) {
         short found = watched[i].revents;
         ready += keep(readable, watched[i].fd, found & (POLLIN | POLLHUP | POLLERR));

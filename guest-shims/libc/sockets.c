@@ -64,6 +64,7 @@ static bool describe(int type, host_sockets_kind_t *kind, struct descriptor *des
     *kind = plain_type == SOCK_STREAM ? HOST_SOCKETS_KIND_BYTE_STREAM : HOST_SOCKETS_KIND_DATAGRAM;
     *descriptor =
         (struct descriptor){.flags = O_RDWR | (type & SOCK_NONBLOCK ? O_NONBLOCK : 0), .socket_type = plain_type};
+    descriptor->conversation = conversation_begin(plain_type == SOCK_DGRAM);
     return plain_type == SOCK_STREAM || plain_type == SOCK_DGRAM || fail_with(HOST_TYPES_ERROR_NOT_SUPPORTED);
 }
 
@@ -117,12 +118,22 @@ int connect(int number, const struct sockaddr *address, socklen_t size) {
     return HOST(host_sockets_take_error(number, &error)) ? 0 : -1;
 }
 
+static ssize_t end_of_file(const struct sockaddr *address, socklen_t *size) {
+    if (address) *size = 0;
+    return 0;
+}
+
 ssize_t recvfrom(int number, void *buffer, size_t capacity, int flags, struct sockaddr *address, socklen_t *size) {
     if (flags & ~(MSG_PEEK | MSG_DONTWAIT | MSG_NOSIGNAL)) return fail(ENOTSUP);
     if (!descriptor_is_free(number)) return -1;
+    if (descriptor_at(number)->conversation.is_severed) return end_of_file(address, size);
     host_sockets_tuple2_bytes_option_address_t received;
     while (!HOST(host_sockets_receive(number, capacity, flags & MSG_PEEK, &received, &error))) {
         if (!descriptor_wait_to_retry(number, POLLIN, flags & MSG_DONTWAIT)) return -1;
+    }
+    if (received.f0.len > 0 && !(flags & MSG_PEEK) && !conversation_accept_received(number)) {
+        host_sockets_tuple2_bytes_option_address_free(&received);
+        return end_of_file(address, size);
     }
     if (received.f1.is_some) {
         from_host(&received.f1.val, address, size);
@@ -154,10 +165,12 @@ ssize_t sendto(int number, const void *data, size_t length, int flags, const str
     char path[PATH_MAX];
     host_sockets_address_t to;
     if (!descriptor_is_free(number) || !to_host(address, size, path, &to)) return -1;
+    if (descriptor_at(number)->conversation.is_severed) return fail(EPIPE);
     uint32_t sent;
     while (!HOST(host_sockets_send_to(number, BYTES(data, length), &to, &sent, &error))) {
         if (!descriptor_wait_to_retry(number, POLLOUT, flags & MSG_DONTWAIT)) return -1;
     }
+    conversation_note_sent(number);
     return sent;
 }
 

@@ -1,6 +1,9 @@
 // Classic mode: each request has PHP's full start-up and shutdown, as under PHP-FPM.
+#include "sapi/classic.h"
 #include "sapi/exchange.h"
 #include <php_main.h>
+
+bool classic_script_has_completed;
 
 static void stop(void) {
     if (EG(bailout)) zend_bailout();
@@ -8,6 +11,7 @@ static void stop(void) {
 
 void classic_serve(void) {
     struct exchange exchange;
+    classic_script_has_completed = false;
     zend_call_stack_init();
     exchange_open(&exchange, stop);
     zend_first_try {
@@ -19,7 +23,7 @@ void classic_serve(void) {
             zend_file_handle script;
             zend_stream_init_filename(&script, SG(request_info).path_translated);
             script.primary_script = true;
-            php_execute_script(&script);
+            classic_script_has_completed = php_execute_script(&script);
             zend_destroy_file_handle(&script);
         }
     }

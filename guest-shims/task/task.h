@@ -10,6 +10,7 @@ enum wait_kind {
     WAIT_STREAMS, // To read from plain TCP, or in `select`.
     WAIT_NET,     // For anything else on the network.
     WAIT_LOCK,    // For what another task of this instance may hold.
+    WAIT_CLAIM,   // For a connection that another task of this instance has claimed.
     WAIT_SHARED,
 };
 
@@ -23,6 +24,8 @@ struct task {
     bool is_cancelled;
     // Another task has closed what this one waits on, and may have freed the stream. `resume` then does not return.
     bool lost_descriptor;
+    // See libc/conversation.h.
+    bool has_used_socket;
     // A worker's request sets these two. Any other task waits alone.
     bool (*shares)(enum wait_kind kind);
     void (*resume)(struct task *task);

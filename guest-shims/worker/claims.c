@@ -1,5 +1,6 @@
 #include "worker/claims.h"
 #include "worker/clients.h"
+#include "worker/transactions.h"
 #include <ext/pdo/php_pdo.h>
 #include <ext/pdo/php_pdo_driver.h>
 #include <syslog.h>
@@ -27,6 +28,10 @@ static struct request *other_holder(const uint32_t *claim) {
     return claim && *claim != current_task->id ? request_in_flight(*claim) : NULL;
 }
 
+bool claims_is_anothers(const uint32_t *claim) {
+    return other_holder(claim);
+}
+
 // Whether `holder` waits, through any number of others, for something that the current request holds.
 static bool would_deadlock(const struct request *holder) {
     for (uint32_t steps = request_count_in_flight(); holder && holder != current_request && steps > 0; steps--) {
@@ -47,7 +52,7 @@ static void wait_in_line(zend_object *object) {
     struct waiter me = {current_request, object, NULL}, **place = &waiters;
     while (*place) place = &(*place)->next;
     *place = &me;
-    task_sleep(WAIT_LOCK, longest_wait());
+    task_sleep(WAIT_CLAIM, longest_wait());
     for (place = &waiters; *place != &me;) place = &(*place)->next;
     *place = me.next;
     // Being woken is no interruption. If the time is up too, the host says so when PHP next asks.
@@ -72,7 +77,7 @@ static void refuse(const zend_object *object, const char *reason) {
 // False if it has thrown.
 static bool take_claim(zend_object *object) {
     struct request *holder = other_holder(client_claim(object));
-    if (holder && (would_deadlock(holder) || !current_task->shares(WAIT_LOCK))) {
+    if (holder && (would_deadlock(holder) || !current_task->shares(WAIT_CLAIM))) {
         refuse(object, "waiting for it would never end");
         return false;
     }
@@ -92,32 +97,51 @@ static bool rolls_back_for_another(const zend_function *function, zend_object *o
            zend_string_equals_literal(function->common.function_name, "rollBack") && other_holder(client_claim(object));
 }
 
-static void note_claimed(zend_object *object) {
-    HashTable **claimed = &current_request->claimed;
-    if (!*claimed) *claimed = zend_new_array(0);
-    zval was_cut_off;
-    ZVAL_FALSE(&was_cut_off);
-    zend_weakrefs_hash_add(*claimed, object, &was_cut_off);
+// NULL if the object is not in the table, which may itself be NULL.
+static zval *usage_in(const HashTable *table, const zend_object *object) {
+    return table ? zend_hash_index_find(table, zend_object_to_weakref_key(object)) : NULL;
 }
 
-void claims_tidy_up(void) {
-    HashTable *claimed = current_request->claimed;
-    for (zend_ulong key; claimed && zend_hash_num_elements(claimed) > 0;) {
-        HashPosition first;
-        zend_string *no_name;
-        zend_hash_internal_pointer_reset_ex(claimed, &first);
-        zend_hash_get_current_key_ex(claimed, &no_name, &key, &first);
-        bool was_cut_off = Z_TYPE_P(zend_hash_index_find(claimed, key)) == IS_TRUE;
-        zend_object *object = zend_weakref_key_to_object(key);
-        // The client has given the connection up, and nothing would make a new one for the requests to come.
-        current_request->damaged_worker |= was_cut_off;
+static zval *add_weakly(HashTable **table, zend_object *object) {
+    if (!*table) *table = zend_new_array(0);
+    zval no_usage;
+    ZVAL_LONG(&no_usage, 0);
+    return zend_weakrefs_hash_add(*table, object, &no_usage);
+}
+
+static zend_object *first_in(const HashTable *table) {
+    if (!table) return NULL;
+    ZEND_HASH_FOREACH_NUM_KEY(table, zend_ulong key) {
+        return zend_weakref_key_to_object(key);
+    }
+    ZEND_HASH_FOREACH_END();
+    return NULL;
+}
+
+void claims_reset_connections(struct request *request) {
+    for (zend_object *object; (object = first_in(request->claimed));) {
         GC_ADDREF(object);
-        if (!was_cut_off && !current_request->handler->is_exclusive) client_roll_back(object);
-        zend_weakrefs_hash_del(claimed, object);
+        if (!transactions_reset(object, Z_LVAL_P(usage_in(request->claimed, object)))) {
+            add_weakly(&request->unfit, object);
+        }
+        zend_weakrefs_hash_del(request->claimed, object);
         OBJ_RELEASE(object);
     }
-    if (claimed) zend_array_destroy(claimed);
-    current_request->claimed = NULL;
+}
+
+bool claims_any_unfit(const struct request *request) {
+    return first_in(request->unfit);
+}
+
+static void free_weak_table(HashTable **table) {
+    for (zend_object *object; (object = first_in(*table));) zend_weakrefs_hash_del(*table, object);
+    if (*table) zend_array_destroy(*table);
+    *table = NULL;
+}
+
+void claims_forget(struct request *request) {
+    free_weak_table(&request->claimed);
+    free_weak_table(&request->unfit);
 }
 
 // A pool of curl handles passes each from one request to the next, so a claim on one lasts only for the call.
@@ -131,19 +155,28 @@ static void call_with_curl(zif_handler handler, zend_object *object, INTERNAL_FU
 
 static ZEND_NAMED_FUNCTION(guarded_call) {
     zif_handler handler = (zif_handler)EX(func)->internal_function.reserved[handler_slot];
-    // The functions of mysqli and curl take the object first.
-    zval *subject = EX(func)->common.scope ? &EX(This) : ZEND_NUM_ARGS() > 0 ? ZEND_CALL_ARG(execute_data, 1) : NULL;
-    zend_object *object = current_request && subject && Z_TYPE_P(subject) == IS_OBJECT ? Z_OBJ_P(subject) : NULL;
-    if (!object || client_of(object->ce) == CLIENT_NONE) return handler(execute_data, return_value);
+    struct request *request = responsible_request();
+    zend_object *object = request ? client_of_call(execute_data) : NULL;
+    if (!object) return handler(execute_data, return_value);
     if (client_of(object->ce) == CLIENT_CURL) return call_with_curl(handler, object, execute_data, return_value);
 
     if (rolls_back_for_another(EX(func), object)) RETURN_FALSE;
-    if (!take_claim(object)) RETURN_THROWS();
+    // Nothing else holds pgsql's default connection, which another request may close while this one waits.
+    GC_ADDREF(object);
+    bool has_claim = take_claim(object);
+    bool is_abandoned = GC_REFCOUNT(object) == 1;
+    OBJ_RELEASE(object);
+    if (!has_claim) RETURN_THROWS();
+    if (is_abandoned) return handler(execute_data, return_value);
+
     object = client_owner(object);
-    note_claimed(object);
+    zval *usage = usage_in(request->claimed, object);
+    bool is_first = !usage;
+    if (is_first) usage = add_weakly(&request->claimed, object);
+    Z_LVAL_P(usage) |= transactions_observe(object, execute_data, Z_LVAL_P(usage), is_first) | USAGE_IN_CALL;
     handler(execute_data, return_value);
-    zval *was_cut_off = zend_hash_index_find(current_request->claimed, zend_object_to_weakref_key(object));
-    if (was_cut_off && current_task->interrupted) ZVAL_TRUE(was_cut_off);
+    usage = usage_in(request->claimed, object);
+    if (usage) Z_LVAL_P(usage) &= ~USAGE_IN_CALL;
 }
 
 // Persistent connections are a pool: a request gets the first under this key that no other request is using.
@@ -190,7 +223,8 @@ void claims_install(void) {
     ZEND_HASH_FOREACH_END();
     ZEND_HASH_MAP_FOREACH_PTR(CG(function_table), zend_internal_function * function) {
         const char *module = function->module ? function->module->name : "";
-        if (strcmp(module, "mysqli") == 0 || strcmp(module, "curl") == 0) guard(function);
+        if (strcmp(module, "mysqli") == 0 || strcmp(module, "pgsql") == 0 || strcmp(module, "curl") == 0)
+            guard(function);
     }
     ZEND_HASH_FOREACH_END();
 }

@@ -1,4 +1,4 @@
-// Keeps concurrent requests off one another's PDO, mysqli and phpredis connections.
+// Keeps concurrent requests off one another's database connections.
 //
 // A request's first call claims the connection until the request ends, and others wait their turn. A claim is the id
 // of a task, stored with the connection, so it lapses with the request and goes with the connection.
@@ -8,8 +8,17 @@
 // Call during module start-up, after those extensions have started.
 void claims_install(void);
 
-// Leaves the connections that the current request has used, and that outlive it, fit for the next.
-void claims_tidy_up(void);
+// Whether a request in flight other than the current one holds this claim.
+bool claims_is_anothers(const uint32_t *claim);
+
+// Leaves the connections that a request has used, and that outlive it, fit for the next.
+void claims_reset_connections(struct request *request);
+
+// Whether one that could not be left so is still there.
+bool claims_any_unfit(const struct request *request);
+
+// Frees the lists behind those two.
+void claims_forget(struct request *request);
 
 // Passes each claim of a request that is ending to the first that waits for it.
 void claims_release(const struct request *request);

@@ -1,6 +1,10 @@
 #include "worker/failure.h"
 #include "worker/abandoned.h"
 #include <zend_exceptions.h>
+#include <zend_observer.h>
+
+// To report an exception frees it, which can run a destructor that throws the next, and so on without end.
+enum { MAX_REPORTS = 4 };
 
 static typeof(zend_error_cb) report_error;
 static typeof(zend_interrupt_function) interrupt_script;
@@ -28,6 +32,7 @@ static void on_interrupt(zend_execute_data *frame) {
     if (!request) return interrupt_script(frame);
     if (!time_limit_report(E_ERROR | E_DONT_BAIL) && !request->must_stop) return;
     request->must_stop = false;
+    request->was_unwound = true;
     request_worsen(request, OUTCOME_CUT_SHORT);
     request->damaged_worker |= abandoned_is_loading();
     unwind();
@@ -70,6 +75,15 @@ static void report_exception(struct request *request) {
     zend_exception_error(exception, E_ERROR);
 }
 
+static void report_exceptions(struct request *request) {
+    for (int count = 0; EG(exception) && count < MAX_REPORTS; count++) report_exception(request);
+    if (!EG(exception)) return;
+    // The last one is leaked, and goes with the worker.
+    EG(exception) = NULL;
+    request->damaged_worker = true;
+    request_worsen(request, OUTCOME_FATAL);
+}
+
 // A bailout turns the cycle collector off, and inside the collector leaves it running for ever.
 static void recover_from_bailout(struct request *request, bool gc_was_protected) {
     zend_gc_status collector;
@@ -93,7 +107,7 @@ void failure_run_step(void (*step)(void)) {
     zend_try {
         step();
         EG(current_execute_data) = bottom;
-        while (EG(exception)) report_exception(request);
+        report_exceptions(request);
     }
     zend_catch {
         EG(exception) = NULL;
@@ -112,4 +126,20 @@ void failure_install(void) {
     zend_error_cb = on_error;
     interrupt_script = zend_interrupt_function;
     zend_interrupt_function = on_interrupt;
+}
+
+static int script_reports;
+
+// Outside a worker's request the script is ending, so no more destructors need run, as after any other fatal error.
+static void count_script_report(int type, zend_string *, uint32_t, zend_string *) {
+    if (current_request || !(type & E_FATAL_ERRORS) || !is_serving || !EG(active)) return;
+    if (++script_reports >= MAX_REPORTS) zend_objects_store_mark_destructed(&EG(objects_store));
+}
+
+void failure_watch_scripts(void) {
+    zend_observer_error_register(count_script_report);
+}
+
+void failure_begin_script(void) {
+    script_reports = 0;
 }

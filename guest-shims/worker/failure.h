@@ -8,3 +8,8 @@ void failure_run_step(void (*step)(void));
 
 // Has the current request unwound at PHP's next step, as by `exit`.
 void failure_stop_soon(void);
+
+// Stops destructors that throw without end in a script of any mode. Call the first as modules start, and the second as
+// each script does.
+void failure_watch_scripts(void);
+void failure_begin_script(void);

@@ -31,6 +31,7 @@ static struct globals *loaded;
 
 void globals_adopt_script(struct globals *globals) {
     loaded = script = globals;
+    surroundings_keep();
     for (int i = 0; i < SUPERGLOBAL_COUNT; i++) {
         superglobal_keys[i] = zend_string_init_interned(superglobal_names[i], strlen(superglobal_names[i]), false);
     }
@@ -83,7 +84,9 @@ void globals_resume(struct globals *owner) {
     if (loaded) save(loaded);
     make_harmless();
     if (loaded) ini_take_out(&loaded->ini, loaded->fresh.modified_ini);
+    if (loaded) surroundings_take_out(&loaded->surroundings);
     ini_put_back(&owner->ini, owner->fresh.modified_ini);
+    surroundings_put_back(&owner->surroundings);
     load(owner);
     loaded = owner;
 }
@@ -101,6 +104,14 @@ static php_stream_context *copy_of_context(php_stream_context *original) {
     return copy;
 }
 
+// A script that collects libxml's errors has a list for them. Each request gets an empty one.
+static zend_llist *empty_list_like(const zend_llist *original) {
+    if (!original) return NULL;
+    zend_llist *list = emalloc(sizeof *list);
+    zend_llist_init(list, original->size, original->dtor, false);
+    return list;
+}
+
 // Makes the request an owner of what it has inherited.
 static void retain_inherited(struct inherited_parts *parts) {
     Z_TRY_ADDREF(parts->error_handler);
@@ -111,18 +122,20 @@ static void retain_inherited(struct inherited_parts *parts) {
     if (parts->time_zone) parts->time_zone = estrdup(parts->time_zone);
     parts->mb_detect_order = copy_of(parts->mb_detect_order, parts->mb_detect_order_size * sizeof(void *));
     parts->default_context = copy_of_context(parts->default_context);
+    parts->xml_errors = empty_list_like(parts->xml_errors);
+    Z_TRY_ADDREF(parts->xml_context);
+    if (ZEND_FCC_INITIALIZED(parts->xml_entity_loader)) zend_fcc_addref(&parts->xml_entity_loader);
     // Of a URL rewriter, only the tags to rewrite are a setting.
     parts->session_rewriter = (url_adapt_state_ex_t){.type = 1, .tags = parts->session_rewriter.tags};
     parts->output_rewriter = (url_adapt_state_ex_t){.tags = parts->output_rewriter.tags};
 }
 
-void globals_begin(struct globals *request) {
+void globals_begin(struct globals *request, bool will_leave_settings) {
     // The script's own are at rest from here on, and can be copied.
     if (loaded == script) save(script), loaded = NULL;
     memset(request, 0, sizeof *request);
     request->inherited = script->inherited;
-    request->first_error_handler = script->inherited.error_handler;
-    request->first_exception_handler = script->inherited.exception_handler;
+    if (!will_leave_settings) surroundings_begin(&request->surroundings);
     retain_inherited(&request->inherited);
     zend_stack_init(&request->fresh.error_handlers, sizeof(zval));
     zend_stack_init(&request->fresh.error_handler_levels, sizeof(int));
@@ -143,27 +156,17 @@ static void release_string(zend_string **string) {
 
 #define RELEASE_MEMORY(pointer) ((pointer) ? efree(pointer), (pointer) = NULL : NULL)
 
-static bool is_same(const zval *one, const zval *other) {
-    return Z_TYPE_P(one) == Z_TYPE_P(other) && (Z_ISUNDEF_P(one) || Z_COUNTED_P(one) == Z_COUNTED_P(other));
-}
-
 // What the script had goes to the request in exchange, and is freed with it.
-static void hand_down(const struct globals *request, enum legacy legacy) {
-    if (legacy == LEAVE_EVERYTHING) {
-        note_locale();
-        INHERITED_PARTS(SWAP_WITH_SCRIPT)
-        // libc is still in the request's locale, which the next `load` must not take for the default.
-        BG(locale_changed) |= script->inherited.locale_changed;
-        ini_keep();
-    } else if (legacy == LEAVE_HANDLERS) {
-        if (!is_same(&EG(user_error_handler), &request->first_error_handler)) {
-            SWAP_WITH_SCRIPT(error_handler, EG(user_error_handler))
-            SWAP_WITH_SCRIPT(error_handler_level, EG(user_error_handler_error_reporting))
-        }
-        if (!is_same(&EG(user_exception_handler), &request->first_exception_handler)) {
-            SWAP_WITH_SCRIPT(exception_handler, EG(user_exception_handler))
-        }
+static void hand_down(enum legacy legacy) {
+    if (legacy == LEAVE_NOTHING) return;
+    note_locale();
+    SETTING_PARTS(SWAP_WITH_SCRIPT)
+    if (legacy == LEAVE_SETTINGS_AND_HANDLERS) {
+        HANDLER_PARTS(SWAP_WITH_SCRIPT)
     }
+    // libc is still in the request's locale, which the next `load` must not take for the default.
+    BG(locale_changed) |= script->inherited.locale_changed;
+    ini_keep();
 }
 
 static void release_handlers(zend_stack *handlers) {
@@ -174,11 +177,14 @@ static void release_handlers(zend_stack *handlers) {
     }
 }
 
-void globals_release(struct globals *request, enum legacy legacy) {
+void globals_release(enum legacy legacy) {
     PHP_RSHUTDOWN(url_scanner_ex)(MODULE_PERSISTENT, 0);
-    hand_down(request, legacy);
+    hand_down(legacy);
     session_module_entry.request_shutdown_func(MODULE_PERSISTENT, session_module_entry.module_number);
     filter_module_entry.request_shutdown_func(MODULE_PERSISTENT, filter_module_entry.module_number);
+    php_zlib_module_entry.request_shutdown_func(MODULE_PERSISTENT, php_zlib_module_entry.module_number);
+    libxml_module_entry.request_shutdown_func(MODULE_PERSISTENT, libxml_module_entry.module_number);
+    release_value(&XML_G(stream_context));
     for (int i = 0; i < SUPERGLOBAL_COUNT; i++) zend_hash_del(&EG(symbol_table), superglobal_keys[i]);
     for (size_t i = 0; i < sizeof PG(http_globals) / sizeof(zval); i++) release_value(&PG(http_globals)[i]);
     release_value(&SG(callback_func));
@@ -195,7 +201,8 @@ static void release_table(HashTable *table) {
     FREE_HASHTABLE(table);
 }
 
-void globals_end(void) {
+void globals_end(struct globals *request) {
+    surroundings_end(&request->surroundings);
     // Without this, PHP refuses to go back to a save handler that the script has set.
     PS(set_handler) = true;
     zend_ini_deactivate();
@@ -212,6 +219,11 @@ void globals_end(void) {
     RELEASE_MEMORY(date_globals.timezone);
     RELEASE_MEMORY(MBSTRG(current_detect_order_list));
     RELEASE_MEMORY(MyG(error_msg));
+    if (XML_G(error_list)) zend_llist_destroy(XML_G(error_list));
+    RELEASE_MEMORY(XML_G(error_list));
+    smart_str_free(&XML_G(error_buffer));
+    xmlResetLastError();
+    intl_error_reset(NULL);
     if (date_globals.last_errors) timelib_error_container_dtor(date_globals.last_errors);
     // If a fatal error cut `globals_release` short, these are leaked, not left for the next request to see.
     for (int i = 0; i < SUPERGLOBAL_COUNT; i++) {

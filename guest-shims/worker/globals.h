@@ -4,6 +4,7 @@
 #pragma once
 #include "worker/ini.h"
 #include "worker/parts.h"
+#include "worker/surroundings.h"
 
 enum { SUPERGLOBAL_COUNT = 7 };
 
@@ -12,21 +13,20 @@ struct globals {
     struct inherited_parts inherited;
     zval superglobals[SUPERGLOBAL_COUNT];
     struct ini_changes ini;
-    // The handlers that a request started with, only to compare.
-    zval first_error_handler, first_exception_handler;
+    struct surroundings surroundings;
 };
 
 // Which of a request's settings become the worker's when it ends.
-enum legacy { LEAVE_NOTHING, LEAVE_HANDLERS, LEAVE_EVERYTHING };
+enum legacy { LEAVE_NOTHING, LEAVE_SETTINGS, LEAVE_SETTINGS_AND_HANDLERS };
 
 // Says that the globals in use are the worker script's, which requests inherit from.
 void globals_adopt_script(struct globals *script);
 
-void globals_begin(struct globals *request);
+void globals_begin(struct globals *request, bool will_leave_settings);
 void globals_resume(struct globals *owner);
 
 // Frees what the request's globals own. This can run destructors, so call it while they still can.
-void globals_release(struct globals *request, enum legacy legacy);
+void globals_release(enum legacy legacy);
 
 // Says that the request's globals are not needed any more.
-void globals_end(void);
+void globals_end(struct globals *request);

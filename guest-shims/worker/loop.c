@@ -2,6 +2,7 @@
 #include "task/threads.h"
 #include "worker/claims.h"
 #include "worker/failure.h"
+#include "worker/leftovers.h"
 #include "worker/recycling.h"
 #include "worker/sharing.h"
 #include "worker/snapshot.h"
@@ -99,6 +100,7 @@ static enum loop_result enter_snapshot(const struct handler *offered) {
         zend_fcc_dtor(&kept.callable);
         return loop_result;
     }
+    if (finishing_request) leftovers_collect_garbage(finishing_request);
     request_hooks.tidy_up();
     kept = *offered;
     handler = &kept;
@@ -106,10 +108,21 @@ static enum loop_result enter_snapshot(const struct handler *offered) {
     return LOOP_OVER;
 }
 
+// The script has come back for another request, so the last one is over. False if one of its destructors has thrown.
+static bool finish_request(void) {
+    struct request *request = finishing_request;
+    leftovers_collect_garbage(request);
+    if (!EG(exception)) leftovers_settle(request);
+    finishing_request = NULL;
+    request->damaged_worker |= EG(exception) != NULL;
+    return !EG(exception);
+}
+
 enum loop_result loop_enter(const struct handler *offered) {
     if (!announce_loop || current_request) return LOOP_REFUSED;
     if (phase == RETIRING) return LOOP_OVER;
     if (settings.worker.val.is_snapshot) return enter_snapshot(offered);
+    if (finishing_request && !finish_request()) return LOOP_OVER;
     prepare_for_requests();
     handler = offered;
     if (phase == BOOTING) {
@@ -142,10 +155,15 @@ void loop_serve(void) {
     struct request request;
     request_serve(&request, handler);
     if (handler->is_exclusive) {
-        run_script_on(request.outcome == OUTCOME_EXITED || request.outcome == OUTCOME_FATAL ? LOOP_EXITED
-                                                                                            : LOOP_SERVED);
+        // The application's `finally` blocks have not run after any of these, so it may still hold this visitor's
+        // state.
+        bool ends_script = request.outcome == OUTCOME_EXITED || request.outcome == OUTCOME_FATAL || request.was_unwound;
+        finishing_request = &request;
+        run_script_on(ends_script ? LOOP_EXITED : LOOP_SERVED);
+        finishing_request = NULL;
         if (phase == ENDED) recycling_schedule(HOST_PROCESS_EXIT_REASON_SCHEDULED);
     }
+    leftovers_end(&request);
     recycling_after(&request);
 }
 

@@ -1,7 +1,7 @@
 // PHP's globals that belong to one request: what its own request shutdown resets, and what a Fiber switch saves.
 //
-// All else is the worker's: code, classes, variables, resources, stream wrappers, the environment, the working
-// directory and the heap.
+// All else is the worker's: code, classes, variables, resources, stream wrappers and the heap. surroundings.h has
+// the environment, the working directory and the umask.
 #pragma once
 #include <php.h>
 
@@ -9,19 +9,28 @@
 #include <ext/date/lib/timelib.h>
 #include <ext/date/php_date.h>
 #include <ext/filter/php_filter.h>
+#include <ext/intl/php_intl.h>
 #include <ext/json/php_json.h>
+#include <ext/libxml/php_libxml.h>
 #include <ext/mbstring/mbstring.h>
 #include <ext/mysqli/php_mysqli_structs.h>
 #include <ext/opcache/ZendAccelerator.h>
 #include <ext/pcre/php_pcre.h>
+#include <ext/posix/php_posix.h>
 #include <ext/random/php_random.h>
 #include <ext/session/php_session.h>
+#include <ext/sockets/php_sockets.h>
 #include <ext/standard/basic_functions.h>
 #include <ext/standard/file.h>
+#include <ext/zlib/php_zlib.h>
 
 ZEND_EXTERN_MODULE_GLOBALS(date)
 ZEND_EXTERN_MODULE_GLOBALS(filter)
 ZEND_EXTERN_MODULE_GLOBALS(mbstring)
+ZEND_EXTERN_MODULE_GLOBALS(zlib)
+
+// The extension's own name for its globals is static.
+#define XML_G(name) (((zend_libxml_globals *)libxml_module_entry.globals_ptr)->name)
 
 // libc's locale by name, once PHP has changed it.
 extern char locale_name[160];
@@ -72,6 +81,11 @@ extern struct calls *calls;
     PART(date_errors, date_globals.last_errors)                             \
     PART(mysqli_error, MyG(error_no))                                       \
     PART(mysqli_error_message, MyG(error_msg))                              \
+    PART(xml_last_error, xmlLastError)                                      \
+    PART(xml_message, XML_G(error_buffer))                                  \
+    PART(intl_error, INTL_G(g_error))                                       \
+    PART(socket_error, sockets_globals.last_error)                          \
+    PART(posix_error, posix_globals.last_error)                             \
     /* The request and its response. */                                     \
     PART(server_context, SG(server_context))                                \
     PART(request_info, SG(request_info))                                    \
@@ -87,6 +101,10 @@ extern struct calls *calls;
     PART(request_time, SG(global_request_time))                             \
     PART(sapi_started, SG(sapi_started))                                    \
     PART(output, output_globals)                                            \
+    PART(compression, ZLIBG(output_compression))                            \
+    PART(compression_coding, ZLIBG(compression_coding))                     \
+    PART(compression_has_begun, ZLIBG(handler_registered))                  \
+    PART(compression_state, ZLIBG(ob_gzhandler))                            \
     PART(http_globals, PG(http_globals))                                    \
     PART(connection_status, PG(connection_status))                          \
     PART(header_is_being_sent, PG(header_is_being_sent))                    \
@@ -131,12 +149,16 @@ extern struct calls *calls;
     PART(mb_output_state, MBSTRG(outconv_state))
 
 // A request starts with these as the worker script left them. `globals.c` knows which of them own memory.
-#define INHERITED_PARTS(PART)                                          \
+#define INHERITED_PARTS(PART) HANDLER_PARTS(PART) SETTING_PARTS(PART)
+
+#define HANDLER_PARTS(PART)                                           \
+    PART(error_handler, EG(user_error_handler))                       \
+    PART(error_handler_level, EG(user_error_handler_error_reporting)) \
+    PART(exception_handler, EG(user_exception_handler))
+
+#define SETTING_PARTS(PART)                                            \
     PART(error_reporting, EG(error_reporting))                         \
     PART(time_limit, EG(timeout_seconds))                              \
-    PART(error_handler, EG(user_error_handler))                        \
-    PART(error_handler_level, EG(user_error_handler_error_reporting))  \
-    PART(exception_handler, EG(user_exception_handler))                \
     PART(time_zone, date_globals.timezone)                             \
     PART(locale, locale_name)                                          \
     PART(locale_changed, BG(locale_changed))                           \
@@ -156,6 +178,12 @@ extern struct calls *calls;
     PART(session_rewriter, BG(url_adapt_session_ex))                   \
     PART(output_rewriter, BG(url_adapt_output_ex))                     \
     PART(default_context, FG(default_context))                         \
+    PART(mysqli_report, MyG(report_mode))                              \
+    PART(xml_error_handler, xmlStructuredError)                        \
+    PART(xml_errors, XML_G(error_list))                                \
+    PART(xml_context, XML_G(stream_context))                           \
+    PART(xml_entity_loader, XML_G(entity_loader_callback))             \
+    PART(xml_loads_no_entities, XML_G(entity_loader_disabled))         \
     PART(opcache_enabled, ZCG(accelerator_enabled))
 
 #define DECLARE_PART(name, global) typeof(global) name;

@@ -1,23 +1,35 @@
 #include "worker/request.h"
+#include "sapi/unhandled.h"
 #include "worker/abandoned.h"
+#include "worker/body_stream.h"
 #include "worker/claims.h"
 #include "worker/failure.h"
+#include "worker/leftovers.h"
 #include "worker/sharing.h"
 #include <ext/standard/head.h>
 #include <php_variables.h>
 
-struct request *current_request;
+struct request *current_request, *finishing_request;
 struct request_hooks request_hooks;
 
 // By task id.
 static HashTable *in_flight;
 
 struct request *request_in_flight(uint32_t id) {
-    return zend_hash_index_find_ptr(in_flight, id);
+    return in_flight ? zend_hash_index_find_ptr(in_flight, id) : NULL;
 }
 
 uint32_t request_count_in_flight(void) {
     return zend_hash_num_elements(in_flight);
+}
+
+bool request_is_suspended_with_body(const php_stream *body) {
+    if (!in_flight) return false;
+    ZEND_HASH_FOREACH_PTR(in_flight, struct request * request) {
+        if (request != current_request && request->globals.fresh.request_info.request_body == body) return true;
+    }
+    ZEND_HASH_FOREACH_END();
+    return false;
 }
 
 static void resume(struct task *task) {
@@ -49,16 +61,19 @@ static void start_executor(struct request *request) {
     zend_call_stack_init();
 }
 
-// The part of `php_request_startup` that is about one request.
-static void start_up(void) {
-    PG(during_request_startup) = true;
+static void open_input_and_output(void) {
     php_output_activate();
     zend_set_timeout(EG(timeout_seconds), false);
     sapi_activate();
     ZCG(request_time) = (time_t)sapi_get_request_time();
     opcache_catch_up();
     if (PG(expose_php)) sapi_add_header(SAPI_PHP_VERSION_HEADER, sizeof SAPI_PHP_VERSION_HEADER - 1, true);
-    if (PG(output_buffering)) {
+    if (PG(output_handler) && *PG(output_handler)) {
+        zval name;
+        ZVAL_STRING(&name, PG(output_handler));
+        php_output_start_user(&name, 0, PHP_OUTPUT_HANDLER_STDFLAGS);
+        zval_ptr_dtor(&name);
+    } else if (PG(output_buffering)) {
         php_output_start_user(NULL, PG(output_buffering) > 1 ? PG(output_buffering) : 0, PHP_OUTPUT_HANDLER_STDFLAGS);
     } else if (PG(implicit_flush)) {
         php_output_set_implicit_flush(true);
@@ -70,6 +85,14 @@ static void start_up(void) {
         global->armed = false;
     }
     ZEND_HASH_FOREACH_END();
+    php_zlib_module_entry.request_startup_func(MODULE_PERSISTENT, php_zlib_module_entry.module_number);
+}
+
+// The part of `php_request_startup` that is about one request.
+static void start_up(void) {
+    PG(during_request_startup) = true;
+    // Under PHP-FPM no handler is set yet when PHP warns that the input is too large, and the script runs all the same.
+    WITHOUT_ERROR_HANDLER(open_input_and_output());
     session_module_entry.request_startup_func(MODULE_PERSISTENT, session_module_entry.module_number);
     PG(during_request_startup) = false;
     request_hooks.begin();
@@ -95,40 +118,28 @@ static void end_extension(void) {
     request_hooks.end();
 }
 
-// Collecting after every request would cost more than many a request does. But one that was cut short has probably
-// left cycles that hold locks and connections, and their destructors belong to it.
+// FrankenPHP's scripts use the request's objects and connections after the handler, so `loop.c` does these two later.
 static void collect_own_garbage(void) {
-    if (current_request->outcome >= OUTCOME_CUT_SHORT) gc_collect_cycles();
+    if (!current_request->handler->is_exclusive) leftovers_collect_garbage(current_request);
+}
+
+static void settle_leftovers(void) {
+    if (!current_request->handler->is_exclusive) leftovers_settle(current_request);
 }
 
 static void save_session(void) {
     php_session_flush(true);
 }
 
+// Laravel Octane and Symfony boot inside their first request, and set their error handlers there.
 static void release_globals(void) {
+    static bool has_booted;
     struct request *request = current_request;
-    // A request that was cut short may have been between setting a handler and restoring the one before.
-    enum legacy legacy = request->handler->is_exclusive          ? LEAVE_EVERYTHING
-                         : request->outcome == OUTCOME_COMPLETED ? LEAVE_HANDLERS
-                                                                 : LEAVE_NOTHING;
-    globals_release(&request->globals, legacy);
-}
-
-// PHP leaves the copy of the body to the end of the script, and a `php://input` points to it without a reference.
-static void close_body(void) {
-    php_stream *body = SG(request_info).request_body;
-    if (!body) return;
-    ZEND_HASH_REVERSE_FOREACH_PTR(&EG(regular_list), zend_resource * resource) {
-        if (resource == body->res) break;
-        php_stream *stream = resource->type == php_file_le_stream() ? resource->ptr : NULL;
-        if (stream && strcmp(stream->ops->label, "Input") == 0 && *(php_stream **)stream->abstract == body) {
-            zend_list_close(resource);
-        }
-    }
-    ZEND_HASH_FOREACH_END();
-    php_stream_close(body);
-    SG(request_info).request_body = NULL;
-    SG(post_read) = true;
+    enum legacy legacy = !request->handler->is_exclusive ? LEAVE_NOTHING
+                         : has_booted                    ? LEAVE_SETTINGS
+                                                         : LEAVE_SETTINGS_AND_HANDLERS;
+    has_booted |= request->outcome == OUTCOME_COMPLETED && SG(sapi_headers).http_response_code < 500;
+    globals_release(legacy);
 }
 
 // In the order of `php_request_shutdown`. One that fails does not keep the next from running.
@@ -146,8 +157,8 @@ static void (*const shutdown_steps[])(void) = {
     release_globals,
     php_free_shutdown_functions,
     abandoned_release,
-    claims_tidy_up,
-    close_body,
+    settle_leftovers,
+    body_stream_close,
     sapi_deactivate_module,
     sapi_deactivate_destroy,
 };
@@ -162,7 +173,8 @@ void request_serve(struct request *request, const struct handler *handler) {
     current_task->resume = resume;
     current_request = zend_hash_index_add_new_ptr(in_flight, current_task->id, request);
 
-    globals_begin(&request->globals);
+    leftovers_begin(request);
+    globals_begin(&request->globals, handler->is_exclusive);
     start_executor(request);
     handler->run_task ? exchange_open_for_task(&request->exchange)
                       : exchange_open(&request->exchange, failure_stop_soon);
@@ -172,7 +184,7 @@ void request_serve(struct request *request, const struct handler *handler) {
 
     if (handler->is_exclusive) exchange_finish(&request->exchange);
     exchange_close(&request->exchange);
-    globals_end();
+    globals_end(&request->globals);
     zend_vm_stack_destroy();
     // Nothing waits from here on, so nobody can come to wait for these claims after they are passed on.
     claims_release(request);

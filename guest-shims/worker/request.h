@@ -35,8 +35,15 @@ struct request {
     bool may_have_leaked;
     // How deep it is in the compiler or the cycle collector.
     int engine_calls;
-    // The objects whose connections it has claimed, held weakly.
-    HashTable *claimed;
+    // Its time limit or the loss of its client has stopped it, so its `finally` blocks have not run.
+    bool was_unwound;
+    // The objects whose connections it has claimed, each with an `enum usage`, and those that it has left unfit for
+    // another request. Both are held weakly.
+    HashTable *claimed, *unfit;
+    // The handles of the objects with a destructor that it has made.
+    HashTable destructibles;
+    // A digest of the stream wrappers that it started with.
+    uintptr_t stream_wrappers;
     // The variables of the frames that a fatal error has abandoned.
     HashTable *abandoned;
     // What a Fiber that the request starts switches back to.
@@ -48,9 +55,18 @@ struct request {
 // NULL while the worker script itself runs.
 extern struct request *current_request;
 
+// Under `frankenphp_handle_request`, the request whose handler has returned, until the script calls that again.
+extern struct request *finishing_request;
+
+// The request that answers for what PHP does now, if any.
+static inline struct request *responsible_request(void) {
+    return current_request ? current_request : finishing_request;
+}
+
 // The request of this worker that has the task `id`, if it is still in flight.
 struct request *request_in_flight(uint32_t id);
 uint32_t request_count_in_flight(void);
+bool request_is_suspended_with_body(const php_stream *body);
 
 // The extension sets these.
 extern struct request_hooks {

@@ -49,7 +49,8 @@ bool sharing_allows(enum wait_kind kind) {
         zend_fiber_switch_blocked()) {
         return false;
     }
-    // Nothing would keep another request off their connections, or out of libxml's globals.
+    if (kind == WAIT_CLAIM) return true;
+    // These have state that no claim covers, such as pgsql's default connection or a parser of libxml's.
     static const char *const unguarded[] = {"dom", "ftp", "pgsql", "SimpleXML", "soap", "sqlite3", "xmlreader"};
     for (size_t i = 0; i < sizeof unguarded / sizeof *unguarded; i++) {
         if (is_in(unguarded[i])) return false;
@@ -69,6 +70,7 @@ bool sharing_allows(enum wait_kind kind) {
         return hooks & (is_in("curl") ? HOST_PROCESS_HOOKS_NET : HOST_PROCESS_HOOKS_STREAMS);
     case WAIT_NET:
         return hooks & HOST_PROCESS_HOOKS_NET;
+    case WAIT_CLAIM:
     case WAIT_SHARED:
         return true;
     }

@@ -70,7 +70,7 @@ void handles_install(void) {
 
 METHOD(Shared_Counter, id) {
     TAKE_NOTHING();
-    RETURN_LONG(ID);
+    RETURN_LONG(SHARED_ID);
 }
 
 ALIAS(Shared_Atomic, id, Shared_Counter, id)

@@ -4,7 +4,7 @@
 #include "host.h"
 
 // The id of a method's object.
-#define ID (RECORD->number)
+#define SHARED_ID (RECORD->number)
 
 enum { HANDLE_KINDS = 8 };
 

@@ -49,14 +49,14 @@ METHOD(Shared_Once, __construct) {
 METHOD(Shared_Once, getOrInit) {
     struct callback factory;
     TAKE("f", CALLBACK(factory));
-    once_get_or_init(ID, &factory, NULL, ENDLESS_PATIENCE, return_value);
+    once_get_or_init(SHARED_ID, &factory, NULL, ENDLESS_PATIENCE, return_value);
 }
 
 METHOD(Shared_Once, get) {
     TAKE_NOTHING();
     host_shared_option_bytes_t value;
     host_shared_fault_t fault;
-    bool is_settled = host_shared_peek(ID, &value, &fault);
+    bool is_settled = host_shared_peek(SHARED_ID, &value, &fault);
     if (is_settled && value.is_some) return take_value(&value.val, return_value);
     if (is_settled || fault == HOST_SHARED_FAULT_AGAIN) RETURN_THROWING(UninitializedException, "It has no value yet");
     throw_fault(fault);
@@ -78,10 +78,10 @@ METHOD(Shared_Once, trySet) {
     if (!can_be_stored) RETURN_THROWS();
     host_shared_option_bytes_t old;
     host_shared_fault_t fault;
-    if (!host_shared_lock(ID, false, &old, &fault))
+    if (!host_shared_lock(SHARED_ID, false, &old, &fault))
         RETURN_BOOL(fault != HOST_SHARED_FAULT_AGAIN && fault != HOST_SHARED_FAULT_REENTERED && throw_fault(fault));
     if (old.is_some) discard(&old.val);
-    RETURN_BOOL(!old.is_some && unlock(ID, new));
+    RETURN_BOOL(!old.is_some && unlock(SHARED_ID, new));
 }
 
 METHOD(Shared_Once, status) {
@@ -89,7 +89,7 @@ METHOD(Shared_Once, status) {
     host_shared_option_bytes_t value;
     host_shared_fault_t fault;
     const char *status = "Uninitialized";
-    if (!host_shared_peek(ID, &value, &fault)) {
+    if (!host_shared_peek(SHARED_ID, &value, &fault)) {
         status = fault == HOST_SHARED_FAULT_AGAIN ? "Pending" : "Poisoned";
     } else if (value.is_some) {
         discard(&value.val);
@@ -123,13 +123,13 @@ static bool with_lock(host_shared_id_t id, struct callback *edit, struct patienc
 METHOD(Shared_Mutex, withLock) {
     struct callback edit;
     TAKE("f", CALLBACK(edit));
-    with_lock(ID, &edit, ENDLESS_PATIENCE, return_value);
+    with_lock(SHARED_ID, &edit, ENDLESS_PATIENCE, return_value);
 }
 
 METHOD(Shared_Mutex, tryWithLock) {
     struct callback edit;
     TAKE("f", CALLBACK(edit));
-    if (!with_lock(ID, &edit, NO_PATIENCE, return_value)) throw_fault(HOST_SHARED_FAULT_AGAIN);
+    if (!with_lock(SHARED_ID, &edit, NO_PATIENCE, return_value)) throw_fault(HOST_SHARED_FAULT_AGAIN);
 }
 
 METHOD(Shared_Mutex, withLockTimeout) {
@@ -137,6 +137,6 @@ METHOD(Shared_Mutex, withLockTimeout) {
     zend_long milliseconds;
     struct patience patience;
     TAKE("fl", CALLBACK(edit), &milliseconds);
-    if (patience_of_milliseconds(milliseconds, &patience) && !with_lock(ID, &edit, patience, return_value))
+    if (patience_of_milliseconds(milliseconds, &patience) && !with_lock(SHARED_ID, &edit, patience, return_value))
         THROW(OperationTimeoutException, "The lock was not free within " ZEND_LONG_FMT " ms", milliseconds);
 }

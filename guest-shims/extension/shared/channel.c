@@ -54,13 +54,13 @@ METHOD(Shared_Channel, __construct) {
 METHOD(Shared_Channel, send) {
     zval *value;
     TAKE("z", &value);
-    send_one(ID, value, ENDLESS_PATIENCE, return_value);
+    send_one(SHARED_ID, value, ENDLESS_PATIENCE, return_value);
 }
 
 METHOD(Shared_Channel, trySend) {
     zval *value;
     TAKE("z", &value);
-    send_one(ID, value, NO_PATIENCE, return_value);
+    send_one(SHARED_ID, value, NO_PATIENCE, return_value);
 }
 
 METHOD(Shared_Channel, sendTimeout) {
@@ -68,7 +68,7 @@ METHOD(Shared_Channel, sendTimeout) {
     zend_long milliseconds;
     struct patience patience;
     TAKE("zl", &value, &milliseconds);
-    if (patience_of_milliseconds(milliseconds, &patience)) send_one(ID, value, patience, return_value);
+    if (patience_of_milliseconds(milliseconds, &patience)) send_one(SHARED_ID, value, patience, return_value);
 }
 
 METHOD(Shared_Channel, sendMany) {
@@ -81,7 +81,8 @@ METHOD(Shared_Channel, sendMany) {
     for (int round = 0; round < 2 && !EG(exception); round++) {
         ZEND_HASH_FOREACH_VAL(values, zval * value) {
             struct writer writer = writer_for_shared_state();
-            bool goes_on = write_value(&writer, value) && (round == 0 || send_written(ID, &writer, patience) == OK);
+            bool goes_on =
+                write_value(&writer, value) && (round == 0 || send_written(SHARED_ID, &writer, patience) == OK);
             writer_free(&writer);
             if (!goes_on) break;
             sent += round;
@@ -93,19 +94,19 @@ METHOD(Shared_Channel, sendMany) {
 
 METHOD(Shared_Channel, recv) {
     TAKE_NOTHING();
-    receive_one(ID, ENDLESS_PATIENCE, return_value);
+    receive_one(SHARED_ID, ENDLESS_PATIENCE, return_value);
 }
 
 METHOD(Shared_Channel, tryRecv) {
     TAKE_NOTHING();
-    receive_one(ID, NO_PATIENCE, return_value);
+    receive_one(SHARED_ID, NO_PATIENCE, return_value);
 }
 
 METHOD(Shared_Channel, recvTimeout) {
     zend_long milliseconds;
     struct patience patience;
     TAKE("l", &milliseconds);
-    if (patience_of_milliseconds(milliseconds, &patience)) receive_one(ID, patience, return_value);
+    if (patience_of_milliseconds(milliseconds, &patience)) receive_one(SHARED_ID, patience, return_value);
 }
 
 METHOD(Shared_Channel, recvMany) {
@@ -116,26 +117,26 @@ METHOD(Shared_Channel, recvMany) {
     if (!patience_of_milliseconds(milliseconds, &patience)) RETURN_THROWS();
     array_init(return_value);
     // It waits only for the first: a cancellation in a later wait would lose those that it has taken.
-    for (zval value; most > 0 && receive(ID, patience, &value) == OK; most--, patience = NO_PATIENCE)
+    for (zval value; most > 0 && receive(SHARED_ID, patience, &value) == OK; most--, patience = NO_PATIENCE)
         add_next_index_zval(return_value, &value);
 }
 
 METHOD(Shared_Channel, close) {
     TAKE_NOTHING();
     bool was_open;
-    if (SHARED(host_shared_close(ID, &was_open, &fault))) RETURN_BOOL(was_open);
+    if (SHARED(host_shared_close(SHARED_ID, &was_open, &fault))) RETURN_BOOL(was_open);
 }
 
 METHOD(Shared_Channel, isClosed) {
     TAKE_NOTHING();
     host_shared_extent_t extent;
-    if (SHARED(host_shared_measure(ID, &extent, &fault))) RETURN_BOOL(extent.is_closed);
+    if (SHARED(host_shared_measure(SHARED_ID, &extent, &fault))) RETURN_BOOL(extent.is_closed);
 }
 
 METHOD(Shared_Channel, count) {
     TAKE_NOTHING();
     host_shared_extent_t extent;
-    if (SHARED(host_shared_measure(ID, &extent, &fault))) RETURN_LONG(extent.count);
+    if (SHARED(host_shared_measure(SHARED_ID, &extent, &fault))) RETURN_LONG(extent.count);
 }
 
 ALIAS(Shared_Map, count, Shared_Channel, count)

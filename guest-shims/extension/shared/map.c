@@ -72,32 +72,32 @@ METHOD(Shared_Map, __construct) {
 
 METHOD(Shared_Map, get) {
     TAKE_KEY_AND(0);
-    get(ID, &key, return_value);
+    get(SHARED_ID, &key, return_value);
 }
 
 METHOD(Shared_Map, set) {
     TAKE_KEY_AND(1);
-    put(ID, &key, values[0], NULL, NULL);
+    put(SHARED_ID, &key, values[0], NULL, NULL);
 }
 
 METHOD(Shared_Map, setIfAbsent) {
     TAKE_KEY_AND(1);
-    put(ID, &key, values[0], &(uint64_t){0}, return_value);
+    put(SHARED_ID, &key, values[0], &(uint64_t){0}, return_value);
 }
 
 METHOD(Shared_Map, swap) {
     TAKE_KEY_AND(1);
-    put(ID, &key, values[0], NULL, return_value);
+    put(SHARED_ID, &key, values[0], NULL, return_value);
 }
 
 METHOD(Shared_Map, pop) {
     TAKE_KEY_AND(0);
-    put(ID, &key, NULL, NULL, return_value);
+    put(SHARED_ID, &key, NULL, NULL, return_value);
 }
 
 METHOD(Shared_Map, remove) {
     TAKE_KEY_AND(0);
-    RETURN_BOOL(put(ID, &key, NULL, NULL, NULL));
+    RETURN_BOOL(put(SHARED_ID, &key, NULL, NULL, NULL));
 }
 
 // As `===`, except that two handles of one shared object are the same.
@@ -116,10 +116,11 @@ METHOD(Shared_Map, compareAndSet) {
     for (bool is_same = write_value(&expected, values[0]);
          is_same && !EG(exception) && Z_TYPE_P(return_value) == IS_FALSE;) {
         zval current;
-        uint64_t version = get(ID, &key, &current);
+        uint64_t version = get(SHARED_ID, &key, &current);
         is_same = !EG(exception) && is_as_written(&current, values[0], &expected);
         zval_ptr_dtor(&current);
-        RETVAL_BOOL(is_same && put(ID, &key, Z_ISNULL_P(values[1]) ? NULL : values[1], &version, NULL) == version);
+        RETVAL_BOOL(is_same &&
+                    put(SHARED_ID, &key, Z_ISNULL_P(values[1]) ? NULL : values[1], &version, NULL) == version);
     }
     writer_free(&expected);
 }
@@ -127,24 +128,25 @@ METHOD(Shared_Map, compareAndSet) {
 METHOD(Shared_Map, clear) {
     TAKE_NOTHING();
     uint64_t count;
-    if (SHARED(host_shared_clear(ID, &count, &fault))) RETURN_LONG(count);
+    if (SHARED(host_shared_clear(SHARED_ID, &count, &fault))) RETURN_LONG(count);
 }
 
 METHOD(Shared_Map, maxEntries) {
     TAKE_NOTHING();
     host_shared_extent_t extent;
-    if (SHARED(host_shared_measure(ID, &extent, &fault)) && extent.limit != UINT64_MAX) RETURN_LONG(extent.limit);
+    if (SHARED(host_shared_measure(SHARED_ID, &extent, &fault)) && extent.limit != UINT64_MAX)
+        RETURN_LONG(extent.limit);
 }
 
 METHOD(Shared_Map, forEach) {
     struct callback visit;
     TAKE("f", CALLBACK(visit));
     HashTable *keys = zend_new_array(0);
-    list_keys(&ID, keys);
+    list_keys(&SHARED_ID, keys);
     ZEND_HASH_FOREACH_VAL(keys, zval * written) {
         zval entry[2], result = {0};
         read_key(Z_STR_P(written), &entry[0]);
-        if (get(ID, &entry[0], &entry[1])) callback_call(&visit, &result, 2, entry);
+        if (get(SHARED_ID, &entry[0], &entry[1])) callback_call(&visit, &result, 2, entry);
         bool stops = Z_TYPE(result) == IS_FALSE;
         zval_ptr_dtor(&entry[0]);
         zval_ptr_dtor(&entry[1]);
@@ -187,7 +189,7 @@ METHOD(Shared_Map, setMany) {
         ZVAL_COPY(&value, item);
         ZVAL_LONG(&key, entries->index);
         if (entries->funcs->get_current_key) entries->funcs->get_current_key(entries, &key);
-        if (!EG(exception)) put(ID, &key, &value, NULL, NULL);
+        if (!EG(exception)) put(SHARED_ID, &key, &value, NULL, NULL);
         zval_ptr_dtor(&key);
         zval_ptr_dtor(&value);
     }
@@ -198,7 +200,7 @@ METHOD(Shared_Map, removeMany) {
     zend_object_iterator *keys = take_iterable(execute_data);
     RETVAL_LONG(0);
     for (zval *key = step(keys, true); key; key = step(keys, false))
-        Z_LVAL_P(return_value) += put(ID, key, NULL, NULL, NULL) > 0;
+        Z_LVAL_P(return_value) += put(SHARED_ID, key, NULL, NULL, NULL) > 0;
     if (keys) zend_iterator_dtor(keys);
 }
 

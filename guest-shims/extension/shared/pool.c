@@ -84,7 +84,7 @@ METHOD(Shared_Pool, acquireTimeout) {
 METHOD(Shared_Pool, with) {
     struct callback body;
     TAKE("f", CALLBACK(body));
-    use(ID, ENDLESS_PATIENCE, &body, return_value);
+    use(SHARED_ID, ENDLESS_PATIENCE, &body, return_value);
 }
 
 METHOD(Shared_Pool, withTimeout) {
@@ -92,18 +92,18 @@ METHOD(Shared_Pool, withTimeout) {
     zend_long milliseconds;
     struct patience patience;
     TAKE("fl", CALLBACK(body), &milliseconds);
-    if (patience_of_milliseconds(milliseconds, &patience)) use(ID, patience, &body, return_value);
+    if (patience_of_milliseconds(milliseconds, &patience)) use(SHARED_ID, patience, &body, return_value);
 }
 
 METHOD(Shared_Pool, evict) {
     TAKE_NOTHING();
-    RETURN_LONG(depot_evict(ID));
+    RETURN_LONG(depot_evict(SHARED_ID));
 }
 
 METHOD(Shared_Pool, stats) {
     TAKE_NOTHING();
     host_shared_usage_t usage;
-    if (!SHARED(host_shared_use_slot(ID, HOST_SHARED_SLOT_STEP_LOOK, &usage, &fault))) RETURN_THROWS();
+    if (!SHARED(host_shared_use_slot(SHARED_ID, HOST_SHARED_SLOT_STEP_LOOK, &usage, &fault))) RETURN_THROWS();
     zval *fields = record_new(return_value, classes.Stats, usage.limit)->fields;
     ZVAL_LONG(&fields[IN_USE], usage.in_use);
     ZVAL_LONG(&fields[IDLE], usage.idle);

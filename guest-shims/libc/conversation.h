@@ -1,0 +1,47 @@
+// Follows each socket's requests and replies, so that a reply that one request leaves unread reaches no other.
+//
+// The protocol is unknown here. All that is seen is who sent, who waited and who received, and in which order. Only
+// requests are followed: the command line and a worker's boot are task 0.
+#pragma once
+#include <stdint.h>
+
+// Who speaks on a socket.
+enum speaker {
+    SPEAKER_SCRIPT,   // PHP code, which can be stopped between any two calls.
+    SPEAKER_DATABASE, // A client library that sends a command and reads its whole reply in one call.
+    SPEAKER_CURL,     // It closes a connection whose transfer has failed, and so is not followed.
+};
+
+struct conversation {
+    // The request in flight that used the socket last, or 0.
+    uint32_t request;
+    uint8_t speaker;
+    // About that request: it has sent something, and it has received nothing since.
+    bool has_sent : 1, sent_last : 1;
+    // Its last wait for a reply was in vain, and that wait was a blocking read's.
+    bool awaits_reply : 1, has_given_up : 1;
+    // It has sent more after it gave up, so a later reply may have been the late one.
+    bool is_out_of_step : 1;
+    // A request has completed without asking for a reply, and none has received since. Logs and metrics are sent so.
+    bool is_one_way : 1;
+    // Whatever arrives may be meant for another request. The socket is severed if anything does.
+    bool has_orphans : 1;
+    // It reads as closed, and writes fail.
+    bool is_severed : 1;
+};
+
+// For a socket that the running built-in function has just opened.
+struct conversation conversation_begin(bool is_datagram);
+
+void conversation_note_sent(int number);
+
+// Call it when bytes have been taken from a descriptor. False if the caller must drop them and report the end of file.
+bool conversation_accept_received(int number);
+
+// A wait to read has ended with nothing to read.
+void conversation_note_silence(int number, bool is_blocking_read);
+
+// The task's time has run out in the middle of a blocking read or write.
+void conversation_note_interruption(int number);
+
+void conversation_sever(int number);
