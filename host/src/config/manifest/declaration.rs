@@ -168,7 +168,9 @@ impl Builder<'_> {
         for folder in mount.outermost_writable() {
             // A link that leads out of the mount will not be followed.
             let mut writable = self.claim(&mount.host.join(folder), writable_origin);
-            if writable.trail.end.starts_with(&mount.host) {
+            // One that lies in another of them is opened from there, so the links on its way are the tenant's own business.
+            let is_enclosed = !writable.trail.links.is_empty() && mount.enclosing_writable(folder).is_some();
+            if writable.trail.end.starts_with(&mount.host) && !is_enclosed {
                 writable.trail.links.retain(|link| link.starts_with(&mount.host));
                 self.claims.writable.push(writable);
             }
