@@ -98,6 +98,7 @@ fn a_folder_in_which_php_is_switched_off_serves_files_but_no_script() {
     for (number, (rules, status)) in [
         ("<IfModule mod_php7.c>\nphp_flag engine off\n</IfModule>", 403),
         ("<Files *>\nSetHandler Do_Not_Run\n</Files>", 403),
+        ("<FilesMatch \\.php$>\nRequire all denied\n</FilesMatch>", 403),
         ("RemoveHandler .php .phtml", 403),
         ("AddHandler cgi-script .pl .php\nOptions -ExecCGI", 403),
         ("AddType text/plain php", 403),
@@ -108,8 +109,9 @@ fn a_folder_in_which_php_is_switched_off_serves_files_but_no_script() {
     .enumerate()
     {
         add_folder(&server, &number.to_string(), rules);
-        let statuses = ["a.txt", "b.php", ""].map(|name| server.get(&format!("/{number}/{name}")).status);
-        assert_eq!(statuses, [200, status, status], "{rules}");
+        put(&server, &format!("{number}/loud.PHP"), "loud");
+        let statuses = ["a.txt", "b.php", "loud.PHP", ""].map(|name| server.get(&format!("/{number}/{name}")).status);
+        assert_eq!(statuses, [200, status, status, status], "{rules}");
     }
 }
 

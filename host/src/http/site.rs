@@ -59,7 +59,7 @@ impl Site {
         let disk_threads = DiskThreads::new();
         let tenant = Tenant::start(config, shared, warmup::requests);
         let site = Self {
-            clients: Quota::tenants_part(all_clients),
+            clients: tenant.part_of(all_clients),
             turns: Turns::new(),
             certificate: RwLock::default(),
             layout: RwLock::new(layout.map(Arc::new)),

@@ -240,6 +240,11 @@ impl Resolver<'_> {
         if is_entry && (site.mode != Mode::Classic || below(self.view.root, resolved).is_none()) {
             return self.check_htaccess(path, None, false, progress.origin, progress).map(|_| None);
         }
+        // Apache runs only `.php`, so that is all that a site guards against. Here `.PHP` runs too.
+        if is_script && !bytes(name).ends_with(b".php") {
+            let lower = UrlPath { segments: name.with_extension("php"), ends_in_slash: false };
+            self.check_htaccess(&lower, Some(&lower.segments), true, progress.origin, progress)?;
+        }
         let rewritten = if bytes(&path.segments) == bytes(name) || below(name, &path.segments).is_some() {
             self.check_htaccess(path, Some(name), is_script, progress.origin, progress)?
         } else {

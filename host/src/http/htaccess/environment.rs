@@ -7,9 +7,12 @@ use super::request::Request;
 use super::syntax::{Directive, keyword};
 use std::sync::Arc;
 
+/// None for a variable that is not set.
+type Value = Known<Option<Vec<u8>>>;
+
 /// Names are in lower case, since Apache ignores theirs.
 #[derive(Default)]
-pub struct Environment(Vec<(Arc<str>, Known<Option<Vec<u8>>>)>);
+pub struct Environment(Vec<(Arc<str>, Value)>);
 
 impl Environment {
     pub fn get(&self, name: &str, budget: &Budget) -> Result<Known<Option<&[u8]>>, Exhausted> {
@@ -25,8 +28,8 @@ impl Environment {
     }
 
     /// With no value, it removes the variable.
-    pub fn set(&mut self, name: &Arc<str>, value: Known<Option<Vec<u8>>>, budget: &Budget) -> Result<(), Exhausted> {
-        budget.spend(size_of::<(Arc<str>, Known<Option<Vec<u8>>>)>())?;
+    pub fn set(&mut self, name: &Arc<str>, value: Value, budget: &Budget) -> Result<(), Exhausted> {
+        budget.spend(size_of::<(Arc<str>, Value)>())?;
         self.0.push((name.clone(), value));
         Ok(())
     }

@@ -127,7 +127,7 @@ fn flags(words: &[Vec<u8>]) -> Option<Vec<Flag>> {
     Some(text.strip_prefix(b"[")?.strip_suffix(b"]")?.split(|byte| *byte == b',').map(flag).collect())
 }
 
-fn has(flags: &[Flag], names: [&str; 2]) -> bool {
+fn has(flags: &[Flag], names: &[&str]) -> bool {
     flags.iter().any(|(name, _)| names.contains(&name.as_str()))
 }
 
@@ -150,7 +150,7 @@ fn condition(
         ("", "-ne", &[Less, Greater]),
     ];
     let (is_negated, pattern) = without_negation(pattern);
-    let ignores_case = has(flags, ["nc", "nocase"]);
+    let ignores_case = has(flags, &["nc", "nocase"]);
     let comparison = |(sign, name, orders): (&str, &str, &'static [Ordering])| {
         if let Some(number) = pattern.strip_prefix(name.as_bytes()) {
             return Some(Test::ComparesNumbers { orders, with: str::from_utf8(number).ok()?.parse().ok()? });
@@ -172,7 +172,7 @@ fn condition(
         },
     };
     let subject = Template::read(subject, directive, source)?;
-    Ok(Condition { subject, test, is_negated, is_alternative: has(flags, ["or", "ornext"]) })
+    Ok(Condition { subject, test, is_negated, is_alternative: has(flags, &["or", "ornext"]) })
 }
 
 fn rule(
@@ -209,18 +209,19 @@ fn rule(
             let mut parts = substitution.splitn(2, |byte| *byte == b'?');
             let path = template(parts.next().unwrap_or_default())?;
             let query = parts.next().map(template).transpose()?;
-            let keeps_query = !has(flags, ["qsd", "qsdiscard"]) && (query.is_none() || has(flags, ["qsa", "qsappend"]));
+            let keeps_query =
+                !has(flags, &["qsd", "qsdiscard"]) && (query.is_none() || has(flags, &["qsa", "qsappend"]));
             Action::Substitute { path, query, keeps_query }
         }
     };
     let next = match flags {
-        _ if has(flags, ["end", "end"]) => Next::End,
-        _ if has(flags, ["l", "last"]) || has(flags, ["pt", "passthrough"]) => Next::Last,
-        _ if has(flags, ["n", "next"]) => Next::First,
+        _ if has(flags, &["end"]) => Next::End,
+        _ if has(flags, &["l", "last", "pt", "passthrough"]) => Next::Last,
+        _ if has(flags, &["n", "next"]) => Next::First,
         _ => Next::Rule(skipped),
     };
     let (is_negated, pattern) = without_negation(pattern);
-    let pattern = source.regex(directive, pattern, has(flags, ["nc", "nocase"]))?;
-    let is_chained = has(flags, ["c", "chain"]);
+    let pattern = source.regex(directive, pattern, has(flags, &["nc", "nocase"]))?;
+    let is_chained = has(flags, &["c", "chain"]);
     Ok(Rule { pattern, is_negated, conditions: Vec::new(), action, assignments, next, is_chained })
 }
