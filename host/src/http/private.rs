@@ -1,5 +1,6 @@
 //! Knows the files that no site means to publish: logs, databases, dumps, and PHP's source under another name.
 
+use super::static_file::version::is_part_of_a_page;
 use crate::capability::files::Namespace;
 use crate::config;
 use std::os::unix::ffi::OsStrExt;
@@ -10,19 +11,6 @@ pub const SQLITE_HEADER: &[u8; 16] = b"SQLite format 3\0";
 
 /// The longest of the extensions that are private.
 const MAX_EXTENSION_BYTES: usize = "sqlitedb".len();
-
-/// The starts of the media types that are served whatever else is in a file's name.
-const ASSETS: [&str; 9] = [
-    "image/",
-    "font/",
-    "audio/",
-    "video/",
-    "text/css",
-    "text/javascript",
-    "application/javascript",
-    "application/wasm",
-    "application/pdf",
-];
 
 pub struct PrivateFiles {
     /// Where the tenant's `log_file` and PHP's `error_log` are, whatever their names.
@@ -64,7 +52,7 @@ fn is_private_name(path: &[u8]) -> bool {
     let name = String::from_utf8_lossy(name).to_ascii_lowercase();
     let kind = mime_guess::from_path(&name).first_raw().unwrap_or_default();
     // Such as `prism.php.min.js`, `jquery.theme.css` and `acme.inc.pdf`.
-    let is_asset = ASSETS.iter().any(|start| kind.starts_with(start)) || name.ends_with(".map");
+    let is_asset = is_part_of_a_page(kind) || kind == "application/pdf" || name.ends_with(".map");
     let is_published = match contents {
         Contents::MaybeSource => ["text/html", "application/json", "application/zip"].contains(&kind),
         Contents::Data => kind == "text/html",

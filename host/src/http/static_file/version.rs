@@ -13,19 +13,12 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 /// The last second that an HTTP date can hold. A tenant can give its files any time.
 const LAST_SECOND: u64 = 253_402_300_799;
 
-/// The starts of the media types that clients may keep: the parts of a page, whose URLs a site changes with them. All
-/// else is a document, which keeps its URL, and so is revalidated.
-const KEPT_TYPES: [&str; 9] = [
-    "image/",
-    "font/",
-    "application/font-",
-    "audio/",
-    "video/",
-    "text/css",
-    "text/javascript",
-    "application/javascript",
-    "application/wasm",
-];
+/// Clients may keep these, since a site changes their URLs with them. All else is a document, which keeps its URL, and so
+/// is revalidated.
+pub fn is_part_of_a_page(media_type: &str) -> bool {
+    ["image/", "font/", "application/font-", "audio/", "video/"].iter().any(|start| media_type.starts_with(start))
+        || matches!(media_type, "text/css" | "text/javascript" | "application/javascript" | "application/wasm")
+}
 
 pub struct Version {
     pub length: u64,
@@ -68,7 +61,7 @@ impl Version {
             };
             let tag: ETag = tag.parse().ok()?;
             let modified = UNIX_EPOCH + Duration::from_secs(second);
-            let control = match KEPT_TYPES.iter().any(|start| media_type.starts_with(start)) {
+            let control = match is_part_of_a_page(media_type) {
                 true => format!("public, max-age={seconds}").parse().ok()?,
                 false => HeaderValue::from_static("no-cache"),
             };
