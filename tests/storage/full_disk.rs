@@ -1,7 +1,10 @@
 //! What is said of the room on disk, and what happens when there is none.
 
-use crate::support::Tenant;
+use crate::support::process::copy_folder;
+use crate::support::{KRAAL, Server, Tenant, checkout, eventually, folder_with};
+use serde_json::json;
 use std::fs;
+use std::process::Command;
 use std::time::Duration;
 
 #[test]
@@ -24,4 +27,39 @@ fn no_write_is_refused_for_files_that_the_operator_has_removed() {
     // Longer than the least time between two counts of so few files.
     std::thread::sleep(Duration::from_millis(200));
     assert!(server.get("/files/fill.php?path=/app/data/new").text().parse::<u32>().unwrap() > 1000);
+}
+
+/// Its state folder is a small file system of its own, which a file named `ballast` has filled.
+fn serve_with_full_state() -> Server {
+    let manifest = "[tenants.classic]\nhosts = ['localhost']\ndir = 'site'
+        [tenants.snapshot]\nhosts = ['snapshot']\ndir = 'site'\nmode = 'snapshot'\nentry = 'worker.php'";
+    let folder = folder_with(&[("kraal.toml", manifest), ("state/", "")]);
+    copy_folder(&checkout().join("tests/fixtures/site"), &folder.path().join("site"));
+    let script = "mount -t tmpfs -o size=256m,mode=700 tmpfs state && fallocate -l 256M state/ballast \
+        && exec \"$0\" serve --user 0 kraal.toml";
+    Server::start_as(
+        Command::new("unshare").args(["--map-root-user", "--mount", "sh", "-c", script, KRAAL]),
+        folder,
+        &[],
+    )
+}
+
+#[test]
+fn a_full_state_disk_is_named_in_the_log_and_all_works_again_once_there_is_room() {
+    let server = serve_with_full_state();
+    let visit = || server.request("/files/visit.php").header("Cookie", "PHPSESSID=visitor");
+    let upload = || visit().multipart(&[("file", "a.txt", b"text")]).send().json();
+    let large_body = || server.request("/hello.php").post("text/plain", vec![b'x'; 6 << 20]).send().status;
+
+    assert_eq!(visit().send().json(), json!([1, null]));
+    let line = server.await_line("event", "disk_full");
+    assert!(line["level"] == "ERROR" && line["tenant"] == "classic", "{line}");
+    // PHP's UPLOAD_ERR_CANT_WRITE.
+    assert_eq!(upload(), json!([1, 7]));
+    assert_eq!(large_body(), 507);
+    assert_eq!(server.request_to("snapshot", "/hello.php").send().text(), "hello");
+
+    fs::remove_file(format!("/proc/{}/cwd/state/ballast", server.process.0.id())).unwrap();
+    assert_eq!([upload(), upload()], [json!([1, 0]), json!([2, 0])]);
+    eventually("a large body to be taken", || (large_body() == 200).then_some(()));
 }

@@ -2,8 +2,9 @@
 //! grants as a whole.
 
 use crate::support::process::copy_folder;
-use crate::support::{Server, checkout, eventually, folder_with, write};
+use crate::support::{Server, Tenant, checkout, eventually, folder_with, write};
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
@@ -139,4 +140,21 @@ fn with_no_manifest_a_restored_folder_is_served_too() {
     unpack(&site, "new");
     let is_new = || Some(server.get("/files/release.php")).filter(|page| page.status == 200 && page.text() == "new");
     eventually("the new site", is_new);
+}
+
+#[test]
+fn a_link_that_a_tenant_puts_in_a_writable_folders_place_gains_it_nothing() {
+    let mut server = Tenant::new("site", "site").serve();
+    server.write("site/data/public/", "");
+    symlink("data/public", server.path("uploads")).unwrap();
+    server.edit_manifest(|manifest| manifest + "writable = ['data', 'uploads']");
+    server.start_again();
+    assert_eq!(server.call("file_put_contents", &["/app/uploads/note", "text"]), 4);
+    assert_eq!(server.call("rename", &["/app/data/public", "/app/data/moved"]), true);
+    assert_eq!(server.call("symlink", &["../files", "/app/data/public"]), true);
+
+    let (passed, report) = server.kraal(&["config", "--check", "kraal.toml", "--user", &crate::support::own_user()]);
+    assert!(passed, "{report}");
+    server.start_again();
+    server.assert_refused("file_put_contents", &["/app/uploads/call.php", "text"], "Read-only file system");
 }
