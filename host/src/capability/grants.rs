@@ -5,7 +5,7 @@ use super::files::Disk;
 use super::mail::Sent;
 use super::profiles::{Allotment, Shelf};
 use super::promises::Queue;
-use super::quota::{Quota, Reading};
+use super::quota::{Quota, Reading, Share};
 use super::scripts::{Compiled, Journal};
 use super::shared::Space;
 use super::sockets::Network;
@@ -28,9 +28,14 @@ const SYNCS_AT_ONCE: usize = 4;
 /// For a tenant that has no limit on its memory.
 const MAX_BUFFER_BYTES: u64 = 1 << 30;
 
+/// About what the host holds for a tenant that has no instance: its settings, its routes and its metrics.
+const BYTES_OF_AN_IDLE_TENANT: u64 = 16 << 10;
+
 pub struct Commons {
     pub network: Arc<Network>,
     memory: Arc<Quota>,
+    /// The part of `memory` that is charged for tenants as such. It is at most half, so that instances still find room.
+    idle_tenants: Arc<Quota>,
     instances: Arc<Quota>,
     stacks: Arc<Quota>,
     descriptors: Arc<Quota>,
@@ -48,9 +53,11 @@ impl Commons {
     pub fn new(network: Network, memory: Option<u64>, instances: u32, stacks: u32) -> Self {
         let pressure = Arc::new(Notify::new());
         let quota = |setting, limit| Arc::new(Quota::new(setting, limit).alerting(&pressure));
+        let memory = quota("server.memory", memory);
         Self {
             network: Arc::new(network),
-            memory: quota("server.memory", memory),
+            idle_tenants: Quota::fraction(&memory, 2, u64::MAX),
+            memory,
             instances: quota("vm.max_map_count", Some(instances.into())),
             stacks: quota("vm.max_map_count", Some(stacks.into())),
             // The other half is for clients' connections.
@@ -67,6 +74,11 @@ impl Commons {
         let Self { memory, instances, stacks, descriptors, .. } = self;
         [("memory", memory), ("instances", instances), ("stacks", stacks), ("descriptors", descriptors)]
             .map(|(name, quota)| (name, quota.reading()))
+    }
+
+    /// Thousands of idle tenants take much of the server's memory, which instances must then leave alone.
+    pub fn charge_for_tenant(&self) -> Option<Share> {
+        self.idle_tenants.take(BYTES_OF_AN_IDLE_TENANT).ok()
     }
 
     fn quotas(&self) -> [&Quota; 4] {

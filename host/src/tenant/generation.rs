@@ -5,7 +5,7 @@
 
 use super::Shared;
 use crate::capability::Grants;
-use crate::capability::quota::Quota;
+use crate::capability::quota::{Quota, Share};
 use crate::config;
 use crate::runtime::Lane;
 use parking_lot::Mutex;
@@ -30,6 +30,7 @@ pub struct Generation {
     pub clients: Arc<Quota>,
     pub lane: Arc<Lane>,
     shared: Arc<Shared>,
+    _own_memory: Option<Share>,
 }
 
 impl Generation {
@@ -54,6 +55,7 @@ impl Generation {
             lane,
             grants,
             shared: shared.clone(),
+            _own_memory: shared.commons.charge_for_tenant(),
         });
         // A tenant whose declaration could not be read has no folder, and runs nothing.
         if !key.as_os_str().is_empty() {
