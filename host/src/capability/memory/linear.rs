@@ -4,7 +4,7 @@
 //! map an image over it. Offsets here are the guest's addresses.
 
 use super::image::{Image, is_zero};
-use super::residency;
+use super::residency::{self, Backing};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap};
 use rustix::param::page_size;
 use std::io::Result;
@@ -88,7 +88,8 @@ impl Linear {
         self.rewinds = (self.rewinds + 1) % REWINDS_BETWEEN_DROPS;
         for area in [0..lasting.start, lasting.end..most.next_multiple_of(page_size())] {
             let addresses = self.base + area.start..self.base + area.end;
-            let scan = (self.rewinds != 0).then(|| residency::written(addresses, MAX_COPIED_PAGES)).flatten();
+            let scan =
+                (self.rewinds != 0).then(|| residency::written(addresses, Backing::File, MAX_COPIED_PAGES)).flatten();
             let Some((written, scanned_to)) = scan else {
                 self.drop_pages(area)?;
                 continue;
@@ -112,6 +113,10 @@ impl Linear {
 
     /// A page of the image is shared, and does not count until it is written to.
     pub fn resident_bytes(&self, most: usize) -> usize {
-        residency::private(self.base..self.base + most)
+        let count = |(piece, bytes): (Range<usize>, Option<&[u8]>)| {
+            let backing = if bytes.is_some() { Backing::File } else { Backing::Anonymous };
+            residency::private(self.base + piece.start..self.base + piece.end, backing)
+        };
+        self.image.pieces(0..most).map(count).sum()
     }
 }

@@ -26,21 +26,28 @@ pub static IS_REPORTED: LazyLock<bool> = LazyLock::new(|| {
     let faults = thread_faults();
     std::hint::black_box(&mut probe[..])[0] = 1;
     let start = std::hint::black_box(probe.as_ptr()).expose_provenance();
-    thread_faults() > faults && private(start..start + probe.len()) == page_size()
+    thread_faults() > faults && private(start..start + probe.len(), Backing::Anonymous) == page_size()
 });
+
+/// Whether a range may have a file mapped in it. A scan for a file's pages takes several times as long.
+#[derive(Clone, Copy)]
+pub enum Backing {
+    Anonymous,
+    File,
+}
 
 /// The bytes of the pages that are this process's own, in memory or swapped out. A page of a mapped file is shared, and
 /// counts once it has been written to.
-pub fn private(range: Range<usize>) -> usize {
+pub fn private(range: Range<usize>, backing: Backing) -> usize {
     let whole_pages = pages(&range).start * page_size()..pages(&range).end * page_size();
-    by_scan(whole_pages).or_else(|| by_page_map(&range)).unwrap_or_else(|| by_mincore(&range))
+    by_scan(whole_pages, backing).or_else(|| by_page_map(&range)).unwrap_or_else(|| by_mincore(&range))
 }
 
 /// The quickest way, since the kernel passes over what has no page tables.
-fn by_scan(mut rest: Range<usize>) -> Option<usize> {
+fn by_scan(mut rest: Range<usize>, backing: Backing) -> Option<usize> {
     let mut bytes = 0;
     loop {
-        let (runs, _) = written(rest.clone(), 0)?;
+        let (runs, _) = written(rest.clone(), backing, 0)?;
         bytes += runs.iter().map(Range::len).sum::<usize>();
         match runs.last() {
             Some(last) if runs.len() == MAX_RUNS && last.end < rest.end => rest.start = last.end,
@@ -77,9 +84,12 @@ pub const PAGEMAP_SCAN: u32 = 0xc060_6610;
 
 /// The runs of pages that have been written to, and the address up to which it has looked. None on an older kernel.
 /// With `max_pages` 0, there is no limit on the pages.
-pub fn written(range: Range<usize>, max_pages: u64) -> Option<(Vec<Range<usize>>, usize)> {
+pub fn written(range: Range<usize>, backing: Backing, max_pages: u64) -> Option<(Vec<Range<usize>>, usize)> {
     let mut runs = Vec::<page_region>::with_capacity(MAX_RUNS);
-    let shared = (PAGE_IS_FILE | PAGE_IS_PFNZERO).into();
+    let shared = u64::from(match backing {
+        Backing::Anonymous => PAGE_IS_PFNZERO,
+        Backing::File => PAGE_IS_PFNZERO | PAGE_IS_FILE,
+    });
     let mut scan = pm_scan_arg {
         size: size_of::<pm_scan_arg>() as u64,
         flags: 0,
@@ -118,7 +128,9 @@ mod tests {
         }
         let start = std::hint::black_box(memory.as_ptr()).expose_provenance();
         let range = start..start + memory.len();
-        assert_eq!(private(range.clone()), count * page_size());
+        for backing in [Backing::Anonymous, Backing::File] {
+            assert_eq!(private(range.clone(), backing), count * page_size());
+        }
         assert_eq!(by_page_map(&range), Some(count * page_size()));
         assert_eq!(by_mincore(&range), count * page_size());
         Ok(())

@@ -3,7 +3,7 @@
 //! Wasmtime does not say which stack it has given to whom. But it calls a hook as a thread enters the guest
 //! and as it leaves, on that thread's stack, and so the address of a local variable tells.
 
-use super::residency;
+use super::residency::{self, Backing};
 use rustix::mm::{Advice, madvise};
 use rustix::param::page_size;
 use std::collections::BTreeMap;
@@ -56,6 +56,6 @@ impl Stacks {
     }
 
     pub fn resident(&self) -> usize {
-        self.0.keys().map(|top| residency::private(top - GUEST_STACK..*top)).sum()
+        self.0.keys().map(|top| residency::private(top - GUEST_STACK..*top, Backing::Anonymous)).sum()
     }
 }
