@@ -132,7 +132,9 @@ static int script_reports;
 
 // Outside a worker's request the script is ending, so no more destructors need run, as after any other fatal error.
 static void count_script_report(int type, zend_string *, uint32_t, zend_string *) {
-    if (current_request || !(type & E_FATAL_ERRORS) || !is_serving || !EG(active)) return;
+    // An error handler may deal with E_USER_ERROR, and the script then goes on.
+    bool is_uncaught_exception = type & E_FATAL_ERRORS && type & E_DONT_BAIL;
+    if (current_request || !is_uncaught_exception || !is_serving || !EG(active)) return;
     if (++script_reports >= MAX_REPORTS) zend_objects_store_mark_destructed(&EG(objects_store));
 }
 

@@ -48,3 +48,10 @@ fn a_destructor_that_throws_and_makes_another_floods_no_log_where_nothing_outliv
         assert!(server.lines("event", "php_fatal_error").len() < 20, "{mode}");
     });
 }
+
+#[test]
+fn errors_that_a_script_handles_keep_no_destructor_from_running() {
+    on_each(&Tenant::of_each_kind(), "", |server, mode| {
+        assert_eq!(server.get("/leftovers/handled-errors.php").text(), "saved", "{mode}");
+    });
+}
