@@ -52,6 +52,7 @@ bool conversation_accept_received(int number) {
     if (!conversation) return true;
     conversation->sent_last = conversation->awaits_reply = conversation->has_given_up = false;
     conversation->is_one_way = false;
+    conversation->has_received = true;
     if (conversation->has_orphans) conversation_sever(number);
     return !conversation->is_severed;
 }

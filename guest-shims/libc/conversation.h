@@ -22,8 +22,10 @@ struct conversation {
     bool awaits_reply : 1, has_given_up : 1;
     // It has sent more after it gave up, so a later reply may have been the late one.
     bool is_out_of_step : 1;
-    // A request has completed without asking for a reply, and none has received since. Logs and metrics are sent so.
+    // A request has completed or exited without asking for a reply, and none has received since, as with a log.
     bool is_one_way : 1;
+    // Some request has received something on it.
+    bool has_received : 1;
     // Whatever arrives may be meant for another request. The socket is severed if anything does.
     bool has_orphans : 1;
     // It reads as closed, and writes fail.

@@ -85,10 +85,14 @@ int select(int limit, fd_set *readable, fd_set *writable, fd_set *exceptional, s
     }
 
     uint64_t timeout = time ? to_nanoseconds(time->tv_sec, time->tv_usec * 1000) : 0;
-    int ready = wait_for(watched, count, time ? &timeout : NULL, WAIT_STREAMS) < 0 ? -1 : 0;
+    int active = wait_for(watched, count, time ? &timeout : NULL, WAIT_STREAMS);
+    int ready = active < 0 ? -1 : 0;
     bool has_waited = !time || timeout > 0;
     for (size_t i = 0; has_waited && i < count; i++) {
-        if (watched[i].events & POLLIN && !watched[i].revents) conversation_note_silence(watched[i].fd, false);
+        if (!(watched[i].events & POLLIN) || watched[i].revents) continue;
+        // An event loop goes on watching a socket that has replied, while it waits for another.
+        bool is_awaited = active <= 0 || descriptor_at(watched[i].fd)->conversation.sent_last;
+        if (is_awaited) conversation_note_silence(watched[i].fd, false);
     }
     for (size_t i = 0; ready >= 0 && i < count; i++) {
         short found = watched[i].revents;

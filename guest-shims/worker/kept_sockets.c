@@ -46,6 +46,11 @@ static bool has_unread(int number, php_stream *stream) {
     return (stream && has_buffered(stream)) || recv(number, &byte, 1, MSG_PEEK | MSG_DONTWAIT) > 0;
 }
 
+// What only OpenSSL has received is a handshake. PHP gives a stream its buffer when a script first reads from it.
+static bool has_ever_replied(const struct conversation *conversation, const php_stream *stream) {
+    return conversation->has_received && (!stream || stream->readbuf || stream->flags & PHP_STREAM_FLAG_NO_BUFFER);
+}
+
 static bool is_unfinished(int number, php_stream *stream, enum ending ending) {
     const struct conversation *conversation = &descriptor_at(number)->conversation;
     if (conversation->is_severed || conversation->awaits_reply || conversation->is_out_of_step) return true;
@@ -54,7 +59,9 @@ static bool is_unfinished(int number, php_stream *stream, enum ending ending) {
     if (ending != ENDING_COMPLETED && pooled_stream(number)) return true;
     if (conversation->is_one_way) return false;
     if (ending == ENDING_CUT_OFF) return true;
-    if (conversation->sent_last) return ending == ENDING_EXITED;
+    if (conversation->sent_last) {
+        return has_ever_replied(conversation, stream) && (ending == ENDING_EXITED || pooled_stream(number));
+    }
     return conversation->has_sent && has_unread(number, stream);
 }
 
@@ -67,8 +74,8 @@ void kept_sockets_sever_unfinished(enum ending ending) {
             conversation_sever(number);
             while (stream && has_buffered(stream)) stream->readpos = stream->writepos;
         } else if (conversation->sent_last && conversation->speaker == SPEAKER_SCRIPT) {
+            conversation->is_one_way = true;
             // Only a request that has completed shows that it wanted no reply.
-            conversation->is_one_way |= ending == ENDING_COMPLETED;
             conversation->has_orphans |= ending != ENDING_COMPLETED;
         }
     }

@@ -31,7 +31,11 @@ static void swap_records(struct surroundings *request) {
 }
 
 static void apply(const struct variable *variable, char *setting) {
-    setting &&strchr(setting, '=') ? putenv(setting) : unsetenv(ZSTR_VAL(variable->name));
+    if (setting && strchr(setting, '=')) {
+        putenv(setting);
+    } else {
+        unsetenv(ZSTR_VAL(variable->name));
+    }
 }
 
 void surroundings_take_out(struct surroundings *request) {

@@ -12,19 +12,21 @@ use std::time::Duration;
 /// A tenant's keys for a server that answers each line with that line.
 ///
 /// The answer to `late` waits for the connection's next line, as does the second line of the answer to `half`. `long`
-/// gets both its lines at once, `log` gets none, and `which` gets the number of the connection.
+/// gets both its lines at once, `log` gets none, `which` gets the number of the connection, and `count` gets the number
+/// of lines before it.
 fn backend() -> String {
     let connections = Arc::new(AtomicUsize::new(0));
     let address = mocks::tcp(move |stream| {
         let number = connections.fetch_add(1, SeqCst);
         let mut owed = "";
-        for line in BufReader::new(&stream).lines().map_while(Result::ok) {
+        for (count, line) in BufReader::new(&stream).lines().map_while(Result::ok).enumerate() {
             let (now, later) = match &*line {
                 "late" => (String::new(), "the secret\n"),
                 "half" => ("first\n".to_owned(), "the secret\n"),
                 "long" => ("first\nthe secret\n".to_owned(), ""),
                 "log" => (String::new(), ""),
                 "which" => (format!("{number}\n"), ""),
+                "count" => (format!("{count}\n"), ""),
                 _ => (format!("{line}\n"), ""),
             };
             let _ = (&stream).write_all(format!("{owed}{now}").as_bytes());
@@ -106,9 +108,9 @@ fn a_curl_handle_that_is_cut_off_gives_the_next_request_its_own_reply() {
 #[test]
 fn a_socket_whose_exchanges_are_finished_is_kept() {
     on_each(&[Tenant::classic(), Tenant::worker(), Tenant::frankenphp()], &backend(), |server, mode| {
-        let first = ask(server, "pfsockopen", "say=which");
         ask(server, "pfsockopen", "say=log&lines=0");
-        assert_eq!(ask(server, "pfsockopen", "say=which"), first, "{mode}");
+        assert_eq!(ask(server, "pfsockopen", "say=count"), "1\n", "{mode}");
+        assert_eq!(ask(server, "pfsockopen", "say=count"), "2\n", "{mode}");
     });
     on_each(&[Tenant::worker()], &backend(), |server, _| {
         let first = ask(server, "stream", "say=which&by=exit");
@@ -125,6 +127,42 @@ fn a_socket_that_takes_no_replies_costs_no_worker_and_never_gives_one_of_another
         assert_eq!(instance(server), first);
         assert_eq!(ask(server, "stream", "say=mine"), "");
         assert_eq!(ask(server, "stream", "say=mine"), "mine\n");
+    });
+}
+
+#[test]
+fn requests_that_write_to_a_log_and_exit_cost_no_worker() {
+    on_each(&[Tenant::worker()], &backend(), |server, _| {
+        let first = instance(server);
+        for on in ["stream", "socket"] {
+            for ending in ["exit", "exit", "exception"] {
+                ask(server, on, &format!("say=log&lines=0&by={ending}"));
+                assert_eq!(instance(server), first, "{on}, {ending}");
+            }
+        }
+        // The write may have been a question after all.
+        ask(server, "stream", "say=late&lines=0&by=exit");
+        assert_eq!(ask(server, "stream", "say=mine"), "");
+    });
+}
+
+#[test]
+fn a_reply_that_a_completed_request_never_read_from_a_persistent_socket_reaches_no_other() {
+    on_each(&[Tenant::classic(), Tenant::worker(), Tenant::frankenphp()], &backend(), |server, mode| {
+        ask(server, "pfsockopen", "say=first");
+        ask(server, "pfsockopen", "say=late&lines=0");
+        assert_eq!(ask(server, "pfsockopen", "say=mine"), "mine\n", "{mode}");
+    });
+}
+
+#[test]
+fn watching_a_socket_that_has_replied_while_waiting_for_another_costs_no_worker() {
+    on_each(&workers(), &backend(), |server, mode| {
+        let first = instance(server);
+        assert_eq!(server.get("/leftovers/select.php?say=one&lines=1").text(), "one\nother\n", "{mode}");
+        assert_eq!(instance(server), first, "{mode}");
+        assert_eq!(server.get("/leftovers/select.php?say=late&lines=0").text(), "other\n", "{mode}");
+        assert_eq!(ask(server, "stream", "say=mine"), "mine\n", "{mode}");
     });
 }
 

@@ -85,11 +85,11 @@ fn an_open_postgres_transaction_is_rolled_back_and_the_next_write_stays() {
 fn a_query_that_is_cut_off_gives_the_next_request_its_own_result() {
     let (mysql, postgres) = (mariadb(), Service::postgres());
     let cases = [
-        (&mysql, "mysqli", "SELECT 'secret', SLEEP(2)"),
-        (&mysql, "pdo-mysql-pooled", "SELECT 'secret', SLEEP(2)"),
-        (&postgres, "pgsql", "SELECT 'secret', pg_sleep(2)"),
-        (&postgres, "pgsql-pooled", "SELECT 'secret', pg_sleep(2)"),
-        (&postgres, "pdo-pgsql-pooled", "SELECT 'secret', pg_sleep(2)"),
+        (&mysql, "mysqli", "SELECT 'secret', SLEEP(30)"),
+        (&mysql, "pdo-mysql-pooled", "SELECT 'secret', SLEEP(30)"),
+        (&postgres, "pgsql", "SELECT 'secret', pg_sleep(30)"),
+        (&postgres, "pgsql-pooled", "SELECT 'secret', pg_sleep(30)"),
+        (&postgres, "pdo-pgsql-pooled", "SELECT 'secret', pg_sleep(30)"),
     ];
     crate::support::at_once(cases.len(), |index| {
         let (database, client, slow) = cases[index];
