@@ -14,7 +14,7 @@ static typeof(zend_autoload) autoload_inner;
 // How often loading has done more than declare. What such code computes would be the same for every visitor.
 static uint32_t effects;
 
-// By lowercase name: the classes of the boot, and those that have since been autoloaded with no effect, in order.
+// By lowercase name: the classes of the boot, and those that have been autoloaded with no effect, in order.
 static HashTable of_boot, autoloaded;
 static bool is_warm_up;
 
@@ -169,13 +169,18 @@ static void preload(const host_scripts_list_code_t *all) {
     EG(user_error_handler_error_reporting) = handling;
 }
 
-void preloading_begin(void) {
+// A warm-up's boot may load more than the next does, as when it builds a cache. So it is watched from its start.
+void preloading_watch(void) {
     is_warm_up = host_scripts_is_warm_up();
+    if (!is_warm_up) return;
+    zend_hash_init(&autoloaded, 0, NULL, NULL, false);
+    swap_hooks(true);
+}
+
+void preloading_end_boot(void) {
     if (is_warm_up) {
-        zend_hash_init(&autoloaded, 0, NULL, NULL, false);
         zend_hash_init(&of_boot, 0, NULL, NULL, false);
         zend_hash_copy(&of_boot, EG(class_table), NULL);
-        swap_hooks(true);
         return;
     }
     host_scripts_list_code_t all;
@@ -211,7 +216,7 @@ void preloading_report(void) {
     if (!is_warm_up) return;
     ZEND_HASH_MAP_FOREACH_STR_KEY(&autoloaded, zend_string * name) {
         const zend_class_entry *class = zend_hash_find_ptr(EG(class_table), name);
-        if (!class || !is_available(name)) continue;
+        if (!class || !(class->ce_flags & ZEND_ACC_LINKED) || !is_available(name)) continue;
         host_scripts_loaded_class_t loaded = {bytes_of(class->name), bytes_of(class->info.user.filename)};
         host_scripts_note_code(&(host_scripts_code_t){.tag = HOST_SCRIPTS_CODE_AUTOLOADED, .val.autoloaded = loaded});
     }

@@ -5,8 +5,11 @@
 // its boot ends.
 #pragma once
 
+// Call it before the worker script runs.
+void preloading_watch(void);
+
 // Call it as the worker script first enters its loop, while PHP can still run.
-void preloading_begin(void);
+void preloading_end_boot(void);
 
 // Call it as the instance is frozen. That of a warm-up then names its code.
 void preloading_report(void);

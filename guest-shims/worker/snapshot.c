@@ -39,7 +39,10 @@ bool snapshot_spares_collection(void) {
 }
 
 bool snapshot_run(void (*script)(void)) {
-    if (settings.worker.val.is_snapshot && !has_booted) engines_watch();
+    if (settings.worker.val.is_snapshot && !has_booted) {
+        engines_watch();
+        preloading_watch();
+    }
     if (setjmp(way_out)) return true;
     script();
     return false;
@@ -58,7 +61,7 @@ void snapshot_leave(bool will_come_back, void (*on_leaving)(void)) {
                          "A snapshot cannot be taken inside a Fiber, a generator or a built-in function's callback");
         return;
     }
-    if (!has_booted) preloading_begin();
+    if (!has_booted) preloading_end_boot();
     has_booted = true;
     on_leaving();
     longjmp(way_out, 1);
