@@ -1,8 +1,10 @@
 //! A file that has a name outside a tenant's writable folders is not changed through one inside them.
 
 use super::mode_of;
-use crate::support::{Server, Tenant};
-use std::fs;
+use crate::support::{KRAAL, Server, Tenant, folder_with};
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::process::Command;
 
 #[test]
 fn a_tenant_changes_its_own_copy_of_a_file_that_is_linked_to_anothers() {
@@ -31,4 +33,34 @@ fn links_within_a_tenants_writable_folders_stay_one_file() {
     assert_eq!(server.call("link", &["/app/data/first", "/app/data/own"]), true);
     assert_eq!(server.call("file_put_contents", &["/app/data/own", "new"]), 3);
     assert_eq!([server.read("classic/data/first"), server.read("classic/data/operators")], ["new", "new"]);
+}
+
+#[test]
+fn a_copy_needs_room_if_the_tenant_keeps_the_original_under_another_name() {
+    let server = Tenant::classic().with("limits.disk = '1MiB'").serve();
+    server.write("classic/data/first", &"x".repeat(600 << 10));
+    fs::hard_link(server.path("data/first"), server.folder.path().join("backup")).unwrap();
+    assert_eq!(server.call("link", &["/app/data/first", "/app/data/second"]), true);
+    server.assert_refused("file_put_contents", &["/app/data/second", "mine", "8"], "No space left");
+    assert_eq!(server.path("data/second").metadata().unwrap().nlink(), 3);
+
+    assert_eq!(server.call("unlink", &["/app/data/second"]), true);
+    assert_eq!(server.call("file_put_contents", &["/app/data/first", "mine", "8"]), 4);
+    assert_eq!(server.call("file_put_contents", &["/app/data/new", "mine"]), 4);
+}
+
+#[test]
+fn a_refused_write_to_a_linked_file_leaves_its_contents() {
+    let manifest = "[tenants.site]\nhosts = ['*']\ndir = 'site'\nwritable = ['data']";
+    let script = "<?php $file = '/app/data/file';
+        echo json_encode([@file_put_contents($file, $_GET['text']), chmod($file, 0444), file_get_contents($file)]);";
+    let folder = folder_with(&[("kraal.toml", manifest), ("site/index.php", script), ("site/data/", "")]);
+    for (path, mode) in [("", 0o755), ("site/data", 0o777)] {
+        fs::set_permissions(folder.path().join(path), Permissions::from_mode(mode)).unwrap();
+    }
+    // With no `--user` it gives up root, whom no mode would stop.
+    let server = Server::start_as(Command::new(KRAAL).args(["serve", "kraal.toml"]), folder, &[]);
+    assert_eq!(server.get("/?text=old").text(), r#"[3,true,"old"]"#);
+    fs::hard_link(server.folder.path().join("site/data/file"), server.folder.path().join("backup")).unwrap();
+    assert_eq!(server.get("/?text=new").text(), r#"[false,true,"old"]"#);
 }

@@ -3,7 +3,7 @@
 //! cap-std confines each access to one mount, whatever happens on disk meanwhile. Links and `..` may lead from one
 //! mount to another, so they are followed here, in the tenant's tree and never in the host's.
 
-use super::disk::{Adds, Disk, Entry, TrackedFile};
+use super::disk::{Adds, Disk, Entry, Intent, TrackedFile};
 use super::how::How;
 use super::mounts::{self, Mount, Source};
 use super::temporary::Records;
@@ -244,13 +244,10 @@ impl Namespace {
                 let entry = entry(dir, path)?;
                 let adds = if how.create { Adds::Name } else { Adds::Nothing };
                 let may_copy = self.prepare_to_unshare(&resolved, node.as_ref());
-                let opened = self.disk.change_names(&[&entry], adds, || {
-                    let existing = entry.folder.symlink_metadata(entry.name).ok();
-                    if let Some(existing) = existing.as_ref().filter(|_| may_copy && !how.exclusive) {
-                        self.disk.unshare(&entry, existing, !how.truncate)?;
-                    }
-                    how.open_or_create(&entry.folder, entry.name.as_ref(), existing.is_some())
-                });
+                let intent = if how.truncate { Intent::Truncate } else { Intent::Write };
+                let intent = (may_copy && !how.exclusive).then_some(intent);
+                let open = |exists| how.open_or_create(&entry.folder, entry.name.as_ref(), exists);
+                let opened = self.disk.change_own_copy(&entry, adds, intent, open);
                 let mut file = track(opened?, true)?;
                 if !self.is_in_tmp(&resolved) {
                     self.disk.announce_change();
@@ -291,10 +288,7 @@ impl Namespace {
         if matches!(&node, Some(Node::Real(file)) if self.disk.is_shared(file))
             && self.prepare_to_unshare(&resolved, node.as_ref())
         {
-            let entry = entry(dir, path)?;
-            self.disk.change_names(&[&entry], Adds::Nothing, || {
-                self.disk.unshare(&entry, &entry.folder.symlink_metadata(entry.name)?, true)
-            })?;
+            self.disk.change_own_copy(&entry(dir, path)?, Adds::Nothing, Some(Intent::SetAttributes), |_| Ok(()))?;
         }
         change(dir, path).inspect(|_| self.announce_change_to(&resolved))
     }

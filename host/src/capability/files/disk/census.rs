@@ -2,7 +2,7 @@
 
 use super::{Inode, Usage, cost, has_one_name, inode};
 use crate::capability::files::Namespace;
-use cap_std::fs::{Dir, Metadata, MetadataExt};
+use cap_std::fs::{Dir, Metadata};
 use std::collections::{HashMap, HashSet};
 use std::io::{Error, ErrorKind, Result};
 use std::path::Path;
@@ -15,11 +15,11 @@ struct Census {
     usage: Usage,
     /// What could be met twice: mounts, and files with several names.
     seen: HashSet<Inode>,
-    /// For each file with several names: how many it has, and how many of them have been met.
-    links: HashMap<Inode, (u64, u64)>,
+    /// For each file with several names: how many of them have been met.
+    links: HashMap<Inode, u64>,
 }
 
-/// Also gives the files that have several names, all in these folders, each with their number.
+/// Also gives the files that have several names in these folders, each with the number of those.
 pub(super) fn take(files: &Namespace) -> Result<(Usage, HashMap<Inode, u64>)> {
     let mut census = Census::default();
     let mut tops = Vec::new();
@@ -31,8 +31,7 @@ pub(super) fn take(files: &Namespace) -> Result<(Usage, HashMap<Inode, u64>)> {
         }
     }
     tops.into_iter().try_for_each(|dir| census.walk(dir))?;
-    let own_links = census.links.into_iter().filter(|(_, (names, met))| met >= names);
-    Ok((census.usage, own_links.map(|(inode, (names, _))| (inode, names)).collect()))
+    Ok((census.usage, census.links.into_iter().filter(|(_, names)| *names > 1).collect()))
 }
 
 /// What has just gone need not be counted. What the server's user cannot read, as `lost+found`, is not the tenant's,
@@ -60,7 +59,7 @@ impl Census {
             let Some(metadata) = unless_out_of_sight(entry.metadata())? else { continue };
             self.usage.names += 1;
             if !has_one_name(&metadata) {
-                self.links.entry(inode(&metadata)).or_insert((metadata.nlink(), 0)).1 += 1;
+                *self.links.entry(inode(&metadata)).or_default() += 1;
             }
             if self.seen.contains(&inode(&metadata)) {
                 continue;

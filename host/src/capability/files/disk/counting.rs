@@ -111,7 +111,7 @@ impl Disk {
         {
             let _changing = self.changing.lock();
             let ledger = &mut *self.ledger.lock();
-            (ledger.added, ledger.has_moves, ledger.has_refused) = Default::default();
+            (ledger.added, ledger.has_moves, ledger.has_relinked, ledger.has_refused) = Default::default();
         }
         let (found, own_links) = census::take(files).unwrap_or_else(|fault| {
             let event = "disk_not_counted";
@@ -133,8 +133,8 @@ impl Disk {
         let least = if ledger.has_moves { ledger.used } else { Usage::default() };
         ledger.used =
             Usage { bytes: bytes.max(least.bytes), names: (found.names + ledger.added.names).max(least.names) };
-        // A name that was moved may have been met twice, and so stand in for one that is elsewhere.
-        if !ledger.has_moves {
+        // A name that was moved or removed meanwhile may have been met twice or in vain, and so stand in for another's.
+        if !ledger.has_moves && !ledger.has_relinked {
             ledger.own_links = own_links;
         }
         let names = u32::try_from(found.names + 1).unwrap_or(u32::MAX);

@@ -8,6 +8,7 @@ mod counting;
 mod links;
 mod tracked;
 
+pub use links::Intent;
 pub use tracked::TrackedFile;
 
 use crate::capability::quota::Reading;
@@ -65,7 +66,7 @@ pub struct Disk {
 struct Ledger {
     used: Usage,
     open: HashMap<Inode, Opened>,
-    /// The files that have several names, all of them the tenant's, each with their number.
+    /// The files for which the tenant has several names, each with the number of those.
     own_links: HashMap<Inode, u64>,
     /// None until the folders have been counted.
     counted: Option<Counted>,
@@ -75,6 +76,8 @@ struct Ledger {
     /// Since the last count began: all that was added, and whether a name was moved, perhaps out of its way.
     added: Usage,
     has_moves: bool,
+    /// Since the last count began: whether a file has gained or lost one of several names.
+    has_relinked: bool,
     has_refused: bool,
 }
 
@@ -196,7 +199,10 @@ impl Disk {
         adds: Adds,
         change: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        let change = || self.report_if_full(change());
+        self.charge_for(entries, adds, || self.report_if_full(change()))
+    }
+
+    fn charge_for<T>(&self, entries: &[&Entry], adds: Adds, change: impl FnOnce() -> Result<T>) -> Result<T> {
         let (Some(_), Some(last)) = (self.limit, entries.last()) else { return change() };
         let look = || -> (Vec<_>, HashMap<_, _>) {
             let files = entries.iter().filter_map(|entry| entry.folder.symlink_metadata(entry.name).ok());
