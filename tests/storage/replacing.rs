@@ -2,10 +2,12 @@
 //! grants as a whole.
 
 use crate::support::process::copy_folder;
-use crate::support::{Server, Tenant, checkout, eventually, folder_with, write};
+use crate::support::{KRAAL, Server, Tenant, checkout, eventually, folder_with, write};
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
 use tempfile::TempDir;
 
 const KINDS: [(&str, &str); 4] = [
@@ -157,4 +159,21 @@ fn a_link_that_a_tenant_puts_in_a_writable_folders_place_gains_it_nothing() {
     assert!(passed, "{report}");
     server.start_again();
     server.assert_refused("file_put_contents", &["/app/uploads/call.php", "text"], "Read-only file system");
+}
+
+#[test]
+fn the_first_write_to_a_containers_file_system_is_no_replacement() {
+    let manifest = "[tenants.site]\nhosts = ['*']\ndir = 'site'\nwritable = ['data']
+        mode = 'worker'\nentry = 'worker.php'\nworkers = 1";
+    let folder = folder_with(&[("kraal.toml", manifest), ("layers/", ""), ("site/", "")]);
+    unpack(&folder.path().join("image"), "old");
+    let script = "mount -t tmpfs tmpfs layers && cp -R image layers && mkdir layers/upper layers/work \
+        && mount -t overlay -o lowerdir=layers/image,upperdir=layers/upper,workdir=layers/work overlay site \
+        && exec \"$0\" serve --user 0 kraal.toml";
+    let mut command = Command::new("unshare");
+    let server = Server::start_as(command.args(["--map-root-user", "--mount", "sh", "-c", script, KRAAL]), folder, &[]);
+    assert_eq!(server.evaluate("return apcu_store('kept', 1) && touch('/app/data/file');"), true);
+    // Nothing is to happen, so there is no sign to wait for. A restart would come within two seconds.
+    std::thread::sleep(Duration::from_secs(3));
+    assert_eq!(server.evaluate("return apcu_fetch('kept');"), 1);
 }

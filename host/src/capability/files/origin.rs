@@ -28,8 +28,12 @@ impl Origin {
         Ok(Self { path: path.to_owned(), identity: identity(&dir.dir_metadata()?), is_made_if_missing })
     }
 
-    fn is_in_place(&self) -> bool {
-        self.path.metadata().is_ok_and(|now| identity(&Metadata::from_just_metadata(now)) == self.identity)
+    /// The open folder is asked again before it is given up. In a container's overlay file system, a folder of the
+    /// image gets a new time of birth when something below it is first written.
+    fn is_in_place(&self, dir: Option<&Dir>) -> bool {
+        let Ok(named) = self.path.metadata() else { return false };
+        let named = identity(&Metadata::from_just_metadata(named));
+        named == self.identity || dir.is_some_and(|dir| dir.dir_metadata().is_ok_and(|open| identity(&open) == named))
     }
 }
 
@@ -60,7 +64,9 @@ impl Namespace {
     pub fn replacement(&self) -> Option<Replacement> {
         let mut replacement = None;
         for mount in &self.mounts {
-            let Some(origin) = mount.origin.as_ref().filter(|origin| !origin.is_in_place()) else { continue };
+            let Some(origin) = mount.origin.as_ref().filter(|origin| !origin.is_in_place(mount.dir())) else {
+                continue;
+            };
             let found: &mut Replacement = replacement.get_or_insert_default();
             let is_missing = !origin.path.exists();
             if origin.is_made_if_missing {
