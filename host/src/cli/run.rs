@@ -111,7 +111,7 @@ pub fn run(arguments: Arguments, for_php: Vec<OsString>) -> Result<ExitCode> {
     };
     let network = Network::new(config.server.resolvers, config.server.internal_addr);
     if temporary.is_none() {
-        wall::raise(&config.reach, &config.state, false, &network)?;
+        wall::raise(&config.reach.without_parents(), &config.state, false, &network)?;
     }
 
     runtime.start_ticking()?;
