@@ -2,8 +2,9 @@
 
 use super::names_in;
 use crate::support::server::in_every_mode;
-use crate::support::{Request, Server, Tenant, checkout, eventually, folder_with, own_user};
+use crate::support::{Request, Server, Tenant, checkout, eventually, folder_with, own_user, write};
 use rustix::process::Signal;
+use std::fs;
 use std::path::Path;
 
 fn upload(server: &Server, query: &str) -> Request {
@@ -60,7 +61,9 @@ fn with_no_manifest_the_next_server_removes_the_state_of_one_that_was_killed() {
     let running = start();
     killed.process.signal(Signal::KILL);
     killed.process.wait();
+    write(temporary.path(), "kraal-state-backup/sites.json", "the operator's");
     let _next = start();
+    fs::remove_dir_all(temporary.path().join("kraal-state-backup")).expect("another folder has been removed");
     let names = names_in(temporary.path());
     assert!(names.len() == 2 && !names.contains(&abandoned), "{names:?}");
     assert_eq!(running.call("file_get_contents", &["/tmp/session"]), "private");
