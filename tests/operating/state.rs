@@ -4,7 +4,9 @@ use crate::support::mocks::Resolver;
 use crate::support::process::{Process, copy_folder, output_of};
 use crate::support::tls::{curl, handshake};
 use crate::support::{KRAAL, Server, Tenant, checkout, folder_with, own_user};
+use rustix::process::Signal;
 use serde_json::json;
+use std::fs;
 use std::process::{Command, Stdio};
 
 /// Gives what `/tmp/note` held, and puts the query there.
@@ -92,6 +94,50 @@ fn a_command_for_another_site_of_the_same_name_has_that_sites_state() {
     assert_eq!(swap_note(server, "first", "first"), "first");
     assert!(server.kraal(&["reload"]).0);
     assert_eq!(swap_note(server, "second", "second"), "command");
+}
+
+#[test]
+fn a_lost_or_outdated_record_of_the_sites_gives_none_anothers_state() {
+    for is_lost in [true, false] {
+        let server = &mut first_site();
+        let backup = server.read("state/sites.json");
+        reload(server, &manifest("'second'", "two"));
+        assert_eq!(swap_note(server, "second", "second"), "");
+        if is_lost {
+            fs::remove_file(server.folder.path().join("state/sites.json")).unwrap();
+        } else {
+            server.write("state/sites.json", &backup);
+        }
+        reload(server, &manifest("'third'", "two"));
+        assert_eq!(swap_note(server, "third", "third"), "");
+        reload(server, &manifest("'third'", "two"));
+        assert_eq!(swap_note(server, "third", "third"), "third");
+    }
+}
+
+#[test]
+fn on_a_full_disk_a_new_site_under_an_old_name_waits_for_room_and_the_others_are_served() {
+    let first = manifest("'first'", "one");
+    let folder =
+        folder_with(&[("kraal.toml", &first), ("one/index.php", NOTE), ("two/index.php", NOTE), ("state/", "")]);
+    let script = r#"mount -t tmpfs -o size=256m,mode=700 tmpfs state && exec "$0" serve --user 0 kraal.toml"#;
+    let mut unshare = Command::new("unshare");
+    unshare.args(["--map-root-user", "--mount", "sh", "-c", script, KRAAL]);
+    let server = Server::start_as(&mut unshare, folder, &[]);
+    let ballast = format!("/proc/{}/cwd/state/ballast", server.process.0.id());
+    assert!(std::io::copy(&mut std::io::repeat(0), &mut fs::File::create(&ballast).unwrap()).is_err());
+
+    let statuses = || ["second", "other"].map(|host| server.request_to(host, "/").send().status);
+    server.write("kraal.toml", &manifest("'second'", "two"));
+    server.process.signal(Signal::HUP);
+    server.await_line("event", "reloaded");
+    server.await_line("message", "`a` is a new site under an old name");
+    assert_eq!(statuses(), [503, 200]);
+
+    fs::remove_file(ballast).unwrap();
+    server.process.signal(Signal::HUP);
+    server.await_lines(2, "event", "reloaded");
+    assert_eq!(statuses(), [200, 200]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 //! The first site to have a name keeps its state in `tenants/NAME`, and later ones in `tenants/NAME~2` and so on. No
 //! folder is ever moved, so a site that is still finishing its requests cannot reach its successor's.
 
-use super::{Config, HostPattern, Tenant};
+use super::{Config, HostPattern, Tenant, Weight};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashSet};
@@ -52,20 +52,28 @@ pub fn assign_state(config: &mut Config) -> Result<()> {
     let stored = read(&path).with_context(|| format!("cannot read {}: restore it or remove it", path.display()))?;
     let mut registry = stored.clone().unwrap_or_default();
 
-    if config.is_complete {
-        let named: HashSet<&str> = config.tenants.iter().map(|tenant| &*tenant.name).collect();
-        if stored.is_none() {
-            // Nothing tells whose these were, so no site gets them.
-            let leftovers = folder_names(&config.state.join(TENANTS_FOLDER)).filter(|name| !named.contains(&**name));
-            registry.extend(leftovers.map(|name| (name, vec![Record::default()])));
+    let named: HashSet<&str> = config.tenants.iter().map(|tenant| &*tenant.name).collect();
+    for folder in folder_names(&config.state.join(TENANTS_FOLDER)) {
+        // Where the file is new, lost or older than a folder, nothing tells whose that was, so no site gets it.
+        let is_leftover = stored.is_none() && config.is_complete && !named.contains(&*folder);
+        let (name, sites) = match folder.split_once('~') {
+            Some((name, number)) => (name, number.parse::<u16>().map_or(0, usize::from)),
+            None => (&*folder, usize::from(is_leftover)),
+        };
+        if sites > registry.get(name).map_or(0, Vec::len) {
+            registry.entry(name.to_owned()).or_default().resize(sites, Record::default());
         }
+    }
+    if config.is_complete {
         let removed = registry.iter_mut().filter(|(name, _)| !named.contains(name.as_str()));
         for record in removed.flat_map(|(_, records)| records) {
             record.is_current = false;
         }
     }
+    let mut newcomers = Vec::new();
     for tenant in &mut config.tenants {
         let records = registry.entry(tenant.name.clone()).or_default();
+        let known_sites = records.len();
         // The hosts of a tenant with a fault may have been misread. It is not served, so its record can wait.
         let index = if tenant.is_sound {
             enter(records, Record::of(tenant))
@@ -75,14 +83,24 @@ pub fn assign_state(config: &mut Config) -> Result<()> {
         if index > 0 {
             let folder = format!("{}~{}", tenant.name, index + 1);
             tenant.files.tmp = config.state.join(TENANTS_FOLDER).join(folder).join("tmp");
+            if tenant.is_sound && index == known_sites {
+                newcomers.push(tenant);
+            }
         }
     }
 
-    // A full disk must not keep the sites from being served. The next reload tries again.
+    // A full disk must not keep the known sites from being served. The next reload tries again.
     if stored.as_ref() != Some(&registry)
         && let Err(fault) = write(&config.state, &registry)
     {
-        tracing::error!(event = "state_not_recorded", "cannot write {}: {fault:#}", path.display());
+        let fault = format!("cannot write {}: {fault:#}", path.display());
+        tracing::error!(event = "state_not_recorded", "{fault}");
+        // With no record, such a site would lose its folder at the next reload.
+        for tenant in newcomers {
+            tenant.is_sound = false;
+            let message = format!("`{}` is a new site under an old name, and must be recorded: {fault}", tenant.name);
+            config.problems.report(Weight::CostsTenant, &tenant.declared.0, message);
+        }
     }
     Ok(())
 }
