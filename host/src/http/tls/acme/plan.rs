@@ -32,8 +32,6 @@ pub struct Plan {
     pub tenant: String,
     pub hosts: Vec<String>,
     pub leaf: Option<Leaf>,
-    /// A new key and chain that could not be written yet.
-    pub unsaved: Option<String>,
     suggestion: Option<Suggestion>,
     next_inquiry: SystemTime,
     /// When this process last obtained a certificate for the tenant.
@@ -50,7 +48,6 @@ impl Plan {
             tenant,
             hosts: Vec::new(),
             leaf: None,
-            unsaved: None,
             suggestion: None,
             next_inquiry: UNIX_EPOCH,
             obtained: UNIX_EPOCH,
@@ -125,8 +122,9 @@ impl Plan {
         self.obtained = now;
     }
 
-    pub fn forget_failures(&mut self) {
-        self.back_off = None;
+    /// The next try is due from `now` and no earlier, so frequent reloads cannot put it ahead of the other tenants' renewals.
+    pub fn forget_failures(&mut self, now: SystemTime) {
+        self.back_off = self.back_off.map(|(_, until)| (Duration::ZERO, until.min(now)));
     }
 
     /// Returns how long until the next try.
@@ -135,7 +133,8 @@ impl Plan {
             self.not_before = now + asked;
             return asked;
         }
-        let pause = self.back_off.map_or(FIRST_BACK_OFF, |(pause, _)| (pause * 2).min(LONGEST_BACK_OFF));
+        let pause =
+            self.back_off.map_or(Duration::ZERO, |(pause, _)| pause * 2).clamp(FIRST_BACK_OFF, LONGEST_BACK_OFF);
         // The pause must not run past the time at which the other hosts are to be renewed.
         let milestones = [self.renewal(), self.last_chance()].into_iter().filter(|time| *time > now);
         let wait = milestones.filter_map(|time| time.duration_since(now).ok()).fold(pause, Duration::min);
@@ -149,6 +148,20 @@ mod tests {
     use super::*;
     use crate::property;
     use proptest::prelude::*;
+
+    #[test]
+    fn a_reload_puts_a_failed_order_behind_the_renewals_that_are_due_already() {
+        let at = |seconds: u64| UNIX_EPOCH + Duration::from_secs(1_800_000_000 + seconds);
+        let mut renewing = Plan::new("shop".into());
+        renewing.set_leaf(Some(Leaf { hosts: Vec::new(), start: at(0), end: at(3000), identifier: None }), at(0));
+        let mut failing = Plan::new("blog".into());
+        failing.note_failure(None, at(2000));
+        failing.note_failure(None, at(2120));
+        failing.forget_failures(at(2130));
+        failing.forget_failures(at(2140));
+        assert_eq!([&renewing, &failing].map(|plan| plan.next_step(at(2140)).0), [at(2000), at(2130)]);
+        assert_eq!(failing.note_failure(None, at(2140)), FIRST_BACK_OFF);
+    }
 
     #[test]
     fn a_failing_host_is_kept_until_the_last_chance_and_never_lets_the_others_expire() {

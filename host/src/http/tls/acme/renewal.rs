@@ -10,7 +10,7 @@ use crate::http::Server;
 use anyhow::{Context, Result, ensure};
 use chrono::DateTime;
 use hyper::StatusCode;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -26,31 +26,48 @@ struct Renewer {
     renewal_info_url: Option<(Instant, Result<Option<String>, String>)>,
     /// An authority that is down has asked for no request before this.
     paused_until: SystemTime,
+    /// The new keys and chains that could not be written yet, by the name of each tenant's state.
+    unsaved: BTreeMap<String, String>,
 }
 
 impl Server {
     pub(in crate::http) async fn keep_certificates(self: Arc<Self>) {
-        let mut renewer = Renewer { server: self.clone(), renewal_info_url: None, paused_until: UNIX_EPOCH };
+        let mut renewer = Renewer {
+            server: self.clone(),
+            renewal_info_url: None,
+            paused_until: UNIX_EPOCH,
+            unsaved: BTreeMap::new(),
+        };
         let mut plans = BTreeMap::new();
+        // The plans in the order of their next steps, so that finding the first does not take a look at them all.
+        let mut queue = BTreeSet::new();
         let mut has_news = true;
         loop {
             if has_news {
-                plans = tokio::task::block_in_place(|| self.plans(plans));
+                tokio::task::block_in_place(|| {
+                    plans = self.plans(std::mem::take(&mut plans));
+                    let now = SystemTime::now();
+                    queue = plans.iter().map(|(state_name, plan)| (plan.next_step(now), state_name.clone())).collect();
+                });
             }
-            for (state_name, plan) in &mut plans {
-                plan.unsaved.take_if(|pem| self.acme.store(&certificate_file(state_name), pem.as_bytes()).is_ok());
-            }
-            let now = SystemTime::now();
-            let mut wait = LONGEST_SLEEP;
-            if let Some((state_name, plan)) = plans.iter_mut().min_by_key(|(_, plan)| plan.next_step(now)) {
-                let (due, step) = plan.next_step(now);
-                wait = due.max(renewer.paused_until).duration_since(now).unwrap_or_default().min(LONGEST_SLEEP);
-                match step {
-                    _ if !wait.is_zero() => {}
-                    Step::Inquire => renewer.inquire(plan).await,
-                    Step::Order => renewer.renew(state_name, plan).await,
+            renewer
+                .unsaved
+                .retain(|state_name, pem| self.acme.store(&certificate_file(state_name), pem.as_bytes()).is_err());
+            if let Some((_, state_name)) = queue.pop_first()
+                && let Some(plan) = plans.get_mut(&state_name)
+            {
+                let now = SystemTime::now();
+                match plan.next_step(now) {
+                    (due, _) if due.max(renewer.paused_until) > now => {}
+                    (_, Step::Inquire) => renewer.inquire(plan).await,
+                    (_, Step::Order) => renewer.renew(&state_name, plan).await,
                 }
+                queue.insert((plan.next_step(SystemTime::now()), state_name));
             }
+            let wait = queue.first().map_or(LONGEST_SLEEP, |((due, _), _)| {
+                let due = renewer.paused_until.max(*due);
+                due.duration_since(SystemTime::now()).unwrap_or_default().min(LONGEST_SLEEP)
+            });
             has_news = timeout(wait, self.acme.changed.notified()).await.is_ok();
         }
     }
@@ -58,15 +75,16 @@ impl Server {
     /// Brings the plans in line with the sites. They go by the name of each tenant's state.
     fn plans(&self, mut old: BTreeMap<String, Plan>) -> BTreeMap<String, Plan> {
         let is_reload = self.acme.is_reloaded.swap(false, Relaxed);
+        let now = SystemTime::now();
         let mut plans = BTreeMap::new();
         for site in self.sites().all().filter(|site| site.config().tls == Tls::Acme && site.config().is_served()) {
             let tenant = site.config();
             let mut plan = old.remove(tenant.state_name()).unwrap_or_else(|| Plan::new(tenant.name.clone()));
             plan.hosts = hosts_of(tenant);
             let certificate = site.certificate.read().clone();
-            plan.set_leaf(certificate.and_then(|own| Leaf::of(&own, &plan.hosts)), SystemTime::now());
+            plan.set_leaf(certificate.and_then(|own| Leaf::of(&own, &plan.hosts)), now);
             if is_reload {
-                plan.forget_failures();
+                plan.forget_failures(now);
             }
             plans.insert(tenant.state_name().to_owned(), plan);
         }
@@ -139,7 +157,7 @@ impl Renewer {
         let failing_by_tenant = &self.server.acme.failing;
         if failing.is_empty() {
             failing_by_tenant.lock().remove(state_name);
-            plan.forget_failures();
+            plan.forget_failures(SystemTime::now());
             return;
         }
         failing_by_tenant.lock().insert(state_name.to_owned(), (plan.tenant.clone(), failing));
@@ -164,7 +182,7 @@ impl Renewer {
 
     /// Orders again without the hosts that fail, so that they cost the others nothing. They are added to `unproven`.
     async fn order_what_can_be_proved(
-        &self,
+        &mut self,
         client: &Client,
         state_name: &str,
         plan: &mut Plan,
@@ -188,7 +206,7 @@ impl Renewer {
         }
     }
 
-    fn install(&self, state_name: &str, plan: &mut Plan, hosts: &[String], pem: String) -> Result<()> {
+    fn install(&mut self, state_name: &str, plan: &mut Plan, hosts: &[String], pem: String) -> Result<()> {
         let now = SystemTime::now();
         let certificate = Certificate::from_pem(&pem, &pem)?;
         let is_of_use = |leaf: &Leaf| hosts.iter().all(|host| leaf.hosts.contains(host)) && leaf.usual_renewal() > now;
@@ -199,10 +217,10 @@ impl Renewer {
         );
 
         let tenant = &plan.tenant;
-        plan.unsaved = None;
+        self.unsaved.remove(state_name);
         if let Err(fault) = self.server.acme.store(&certificate_file(state_name), pem.as_bytes()) {
             tracing::error!(tenant, event = "certificate_not_saved", "{fault:#}; it is in use, and saving is retried");
-            plan.unsaved = Some(pem);
+            self.unsaved.insert(state_name.to_owned(), pem);
         }
         let sites = self.server.sites();
         let site = sites.named(tenant).filter(|site| site.config().state_name() == state_name);
