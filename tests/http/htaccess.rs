@@ -69,7 +69,8 @@ fn a_guard_that_cannot_be_evaluated_denies_and_is_logged_once_with_its_line() {
     for (folder, rules, line, reason) in [
         ("password", "AuthType Basic\r\n\r\nRequire valid-user\r\n", 3, "`basic_auth`"),
         ("host", "# Spam\nDeny from spam.example", 2, "host names"),
-        ("if", "<If \"%{TIME_HOUR} -gt 17\">\nRequire all denied\n</If>", 1, "kind of section"),
+        ("if", "<If \"%{TIME_HOUR} -gt 17\">\nRequire all denied\n</If>", 1, "a variable"),
+        ("section", "<Location />\nRequire all denied\n</Location>", 1, "kind of section"),
         ("expr", "RewriteEngine on\nRewriteCond expr true\nRewriteRule ^ - [F]", 2, "expressions"),
         ("pattern", "<FilesMatch (a>\nDeny from all\n</FilesMatch>", 1, "has no `)`"),
         ("unclosed", "\n<Files b.php>\nDeny from all", 2, "never closed"),

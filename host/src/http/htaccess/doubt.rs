@@ -57,9 +57,9 @@ impl Source<'_> {
         self.compiled(directive, Regex::new(pattern, ignores_case, self.budget))
     }
 
-    pub fn compiled(&self, directive: &Directive, regex: Result<Regex, Invalid>) -> Result<Known<Regex>, Exhausted> {
-        match regex {
-            Ok(regex) => Ok(Ok(regex)),
+    pub fn compiled<T>(&self, directive: &Directive, outcome: Result<T, Invalid>) -> Result<Known<T>, Exhausted> {
+        match outcome {
+            Ok(compiled) => Ok(Ok(compiled)),
             Err(Invalid::Syntax(why)) => Ok(Err(self.doubt(directive, why))),
             Err(Invalid::Exhausted) => Err(Exhausted),
         }

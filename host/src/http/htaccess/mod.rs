@@ -10,6 +10,7 @@ mod doubt;
 mod environment;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod example;
+mod expression;
 mod regex;
 mod request;
 mod rewrite;
@@ -135,7 +136,7 @@ impl Chain {
         })
     }
 
-    /// In the order in which Apache merges them: all the folders, and then all the sections for files.
+    /// In the order in which Apache merges them: all the folders, and then all their sections.
     fn sections_for(&self, request: &Request) -> Result<Vec<Applied<'_>>, Exhausted> {
         request.budget.spend(self.files.iter().map(|(_, rules)| 1 + rules.sections.len()).sum())?;
         let mut applied = Vec::new();
@@ -146,13 +147,14 @@ impl Chain {
             for scope in &rules.sections {
                 let mut selects = Ok(true);
                 for selector in &scope.selectors {
-                    selects = both(selects, matches(selector, request.file_name(), request.budget)?);
+                    selects = both(selects, selector.selects(request)?);
                 }
                 if !matches!(selects, Ok(false)) {
                     applied.push(Applied { scope, folder_bytes: *folder_bytes, doubt: selects.err() });
                 }
             }
         }
+        applied[self.files.len()..].sort_by_cached_key(|section| section.scope.merge_order());
         Ok(applied)
     }
 }
@@ -186,8 +188,8 @@ fn check_access(
     Ok(None)
 }
 
-/// Only the deepest folder with rewriting has its rules run, and those that it inherits. The rules in a section for
-/// files are run as well, but only to see whether they refuse.
+/// Only the deepest folder with rewriting has its rules run, and those that it inherits. The rules in a section
+/// are run as well, but only to see whether they refuse.
 fn rewrite(
     sections: &[Applied],
     request: &Request,

@@ -2,9 +2,11 @@
 
 use super::access::{Access, Merging, Methods, Requirement};
 use super::budget::{Budget, Exhausted};
-use super::doubt::{Doubt, Known, Source};
+use super::doubt::{Doubt, Known, Source, both, matches};
 use super::environment::SetEnvIf;
+use super::expression::Expression;
 use super::regex::Regex;
+use super::request::Request;
 use super::rewrite::Rewriting;
 use super::syntax::{self, Directive, Section, keyword};
 use hyper::StatusCode;
@@ -44,7 +46,7 @@ const MODULES: [&str; 17] = [
 pub struct Rules {
     /// What is outside any section that selects files.
     pub folder: Scope,
-    /// `<Files>`, `<FilesMatch>`, and the sections whose conditions are not known, in the file's order.
+    /// `<Files>`, `<FilesMatch>`, `<If>` and its branches, and the sections that are not known, in the file's order.
     pub sections: Vec<Scope>,
     /// Why the file cannot be used. It then denies all below it, where Apache would answer 500.
     pub fault: Option<Arc<Doubt>>,
@@ -52,8 +54,8 @@ pub struct Rules {
 
 #[derive(Default)]
 pub struct Scope {
-    /// The file's name must match each. A section whose condition is not known has a doubt here.
-    pub selectors: Vec<Arc<Known<Regex>>>,
+    /// Its own and those of the sections around it. Each must select the request.
+    pub selectors: Vec<Arc<Selector>>,
     pub variables: Vec<SetEnvIf>,
     pub access: Access,
     /// A directive that must hold and that cannot be evaluated.
@@ -64,6 +66,34 @@ pub struct Scope {
     pub has_php_engine: Option<bool>,
     /// Whether the last handler or type that is given to `.php` runs it.
     pub has_php_handler: Option<bool>,
+    /// While it is read: the conditions of the last `<If>` in it and of the `<ElseIf>` sections after that.
+    open_branches: Vec<Arc<Known<Expression>>>,
+}
+
+pub enum Selector {
+    /// By the file's name. A kind of section that is not known has a doubt here.
+    Name(Known<Regex>),
+    /// `<If>`, `<ElseIf>` or `<Else>`. Its own condition must hold, and none of those of the branches before it.
+    Branch { earlier: Vec<Arc<Known<Expression>>>, own: Option<Arc<Known<Expression>>> },
+}
+
+impl Selector {
+    pub fn selects(&self, request: &Request) -> Result<Known<bool>, Exhausted> {
+        let (earlier, own) = match self {
+            Self::Name(pattern) => return matches(pattern, request.file_name(), request.budget),
+            Self::Branch { earlier, own } => (earlier, own),
+        };
+        request.budget.spend(1 + earlier.len())?;
+        let holds = |condition: &Known<Expression>| match condition {
+            Ok(expression) => expression.holds(request).map(Ok),
+            Err(doubt) => Ok(Err(doubt.clone())),
+        };
+        let mut selects = own.as_deref().map_or(Ok(Ok(true)), holds)?;
+        for condition in earlier {
+            selects = both(selects, holds(condition)?.map(|is_taken| !is_taken));
+        }
+        Ok(selects)
+    }
 }
 
 /// A `Redirect` or `RedirectMatch` with an error as its status.
@@ -143,15 +173,10 @@ impl Reader<'_> {
                 scope.access.requirements.push(Requirement::container(name, members));
                 return Ok(());
             }
-            ("files", [tilde, pattern]) if tilde == b"~" => self.source.regex(directive, pattern, false)?,
-            ("files", [pattern]) => {
-                self.source.compiled(directive, Regex::from_wildcards(pattern, self.source.budget))?
-            }
-            ("filesmatch", [pattern]) => self.source.regex(directive, pattern, false)?,
-            ("files" | "filesmatch", _) => Err(self.source.doubt(directive, "write one name or pattern")),
-            _ => Err(self.source.doubt(directive, "this kind of section is not supported")),
+            ("if" | "elseif" | "else", _) => self.branch(directive, &mut scope.open_branches)?,
+            _ => Selector::Name(self.file_pattern(directive, &words)?),
         };
-        self.source.budget.spend(size_of::<Scope>())?;
+        self.source.budget.spend(size_of::<Scope>() + size_of::<Selector>())?;
         let mut inner = Scope { selectors: scope.selectors.clone(), ..Scope::default() };
         inner.selectors.push(Arc::new(selector));
         // A section comes before those that are nested in it.
@@ -164,6 +189,33 @@ impl Reader<'_> {
             self.sections.pop();
         }
         Ok(())
+    }
+
+    fn file_pattern(&self, directive: &Directive, words: &[Vec<u8>]) -> Result<Known<Regex>, Exhausted> {
+        let source = &self.source;
+        match (directive.name.as_str(), words) {
+            ("files", [tilde, pattern]) if tilde == b"~" => source.regex(directive, pattern, false),
+            ("files", [pattern]) => source.compiled(directive, Regex::from_wildcards(pattern, source.budget)),
+            ("filesmatch", [pattern]) => source.regex(directive, pattern, false),
+            ("files" | "filesmatch", _) => Ok(Err(source.doubt(directive, "write one name or pattern"))),
+            _ => Ok(Err(source.doubt(directive, "this kind of section is not supported"))),
+        }
+    }
+
+    fn branch(&mut self, directive: &Directive, open: &mut Vec<Arc<Known<Expression>>>) -> Result<Selector, Exhausted> {
+        if directive.name == "if" {
+            open.clear();
+        } else if open.is_empty() {
+            self.fail(directive, "no `<If>` comes before it");
+        }
+        self.source.budget.spend(size_of_val(&open[..]))?;
+        if directive.name == "else" {
+            return Ok(Selector::Branch { earlier: std::mem::take(open), own: None });
+        }
+        let earlier = open.clone();
+        let own = Arc::new(Expression::read(directive, &self.source)?);
+        open.push(own.clone());
+        Ok(Selector::Branch { earlier, own: Some(own) })
     }
 
     fn directive(&mut self, directive: &Directive, scope: &mut Scope, methods: &Methods) -> Result<(), Exhausted> {
@@ -202,14 +254,10 @@ impl Reader<'_> {
                 scope.has_php_handler = Some(runs_php(handler));
             }
             ("removehandler" | "removetype", extensions) if has_php(extensions) => scope.has_php_handler = Some(false),
-            ("addtype" | "forcetype", [kind, extensions @ ..])
-                if directive.name == "forcetype" || has_php(extensions) =>
-            {
-                // Any other type only labels what the script prints.
-                if ["php", "text/plain", "application/octet-stream"].iter().any(|part| kind.contains(part)) {
-                    scope.has_php_handler = Some(runs_php(kind));
-                }
+            ("addtype", [kind, extensions @ ..]) if has_php(extensions) && chooses_handler(kind) => {
+                scope.has_php_handler = Some(runs_php(kind));
             }
+            ("forcetype", [kind, ..]) if chooses_handler(kind) => scope.has_php_handler = Some(runs_php(kind)),
             (name, _) if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') => {
                 self.fail(directive, "no directive has such a name: look for a stray or invisible character");
             }
@@ -220,6 +268,12 @@ impl Reader<'_> {
 }
 
 impl Scope {
+    /// Apache merges the folders, then the sections for files, and then the branches, the outer ones first.
+    pub fn merge_order(&self) -> (usize, usize) {
+        let branches = self.selectors.iter().filter(|selector| matches!(***selector, Selector::Branch { .. })).count();
+        (branches, usize::from(branches < self.selectors.len()))
+    }
+
     pub fn has_effect(&self) -> bool {
         self.access.has_rules()
             || !self.variables.is_empty()
@@ -228,6 +282,11 @@ impl Scope {
             || self.rewriting.is_some()
             || self.has_php_engine.or(self.has_php_handler).is_some()
     }
+}
+
+/// Any other media type only labels what the script prints.
+fn chooses_handler(media_type: &str) -> bool {
+    ["php", "text/plain", "application/octet-stream"].iter().any(|part| media_type.contains(part))
 }
 
 /// Hosts have many names for PHP's handler, such as `application/x-httpd-ea-php83` and `proxy:unix:…`.

@@ -19,7 +19,7 @@ fn guards() -> impl Strategy<Value = String> {
     let requirement = "Require (not )?(all granted|all denied|ip 192\\.0\\.2|ip 10\\.0\\.0\\.0/8|method POST|WHO)";
     let line = format!("({requirement}|(Allow|Deny) from (all|HOST)|Order (allow,deny|deny,allow)|Satisfy any)\n");
     prop::string::string_regex(&line).expect("the pattern is sound").prop_recursive(3, 12, 3, |inner| {
-        let tag = "RequireAll|RequireAny|RequireNone|Limit POST|Files \\*\\.php|IfModule !?mod_rewrite\\.c";
+        let tag = "RequireAll|RequireAny|RequireNone|Limit POST|Files \\*\\.php|If \"%\\{QUERY_STRING\\} == 'x=1'\"|IfModule !?mod_rewrite\\.c";
         (tag, prop::collection::vec(inner, 1..4)).prop_map(|(tag, body)| {
             format!("<{tag}>\n{}</{}>\n", body.concat(), tag.split(' ').next().unwrap_or_default())
         })
@@ -72,6 +72,49 @@ fn any_directives_are_judged_within_the_budget() {
         }
         Ok(())
     });
+}
+
+#[test]
+fn a_branch_is_taken_if_its_expression_holds() {
+    let terms = prop::sample::select(vec![
+        ("true", true),
+        ("false", false),
+        ("%{REQUEST_URI} =~ m#^/A\\.#i", true),
+        ("%{request_uri} !~ /txt$/", false),
+        ("%{REQUEST_METHOD}=='GET'", true),
+        ("'x=1' != %{QUERY_STRING}", false),
+        ("-z %{HTTP:Origin}", true),
+        ("-n %{HTTP_REFERER}", false),
+    ]);
+    let expressions = terms.prop_map(|(text, holds)| (text.to_owned(), holds)).prop_recursive(3, 12, 3, |inner| {
+        prop_oneof![
+            ("!|not ", inner.clone()).prop_map(|(not, (text, holds))| (format!("{not}({text})"), !holds)),
+            [inner.clone(), inner.clone(), inner]
+                .prop_map(|[a, b, c]| (format!("({}) || ({}) and ({})", a.0, b.0, c.0), a.1 || b.1 && c.1)),
+        ]
+    });
+    property::check([expressions.clone(), expressions], |[(first, is_first), (second, is_second)]| {
+        let text = format!(
+            "<If \"{first}\">\nRedirect 401 /\n</If>\n<ElseIf \"{second}\">\nRedirect 402 /\n</ElseIf>\n\
+            <Else>\nRedirect 404 /\n</Else>"
+        );
+        let status = [(is_first, 401), (is_second, 402)].iter().find(|(holds, _)| *holds).map_or(404, |taken| taken.1);
+        prop_assert_eq!(denial(&text, "", "GET", "/a.txt?x=1"), Some((status, false)));
+        Ok(())
+    });
+}
+
+#[test]
+fn any_text_is_a_condition_or_a_doubt() {
+    let guarded = |text: &str| {
+        let rules = format!("<If \"{text}\">\nDeny from all\n</If>\n<Else>\nDeny from all\n</Else>");
+        denial(&rules, "", "GET", "/a.txt")
+    };
+    property::check("(!|\\(|\\)|true|&&|%\\{|HTTPS\\}|=~|==|m|#|/|'|-n|é| ){0,10}", |text| {
+        prop_assert_eq!(guarded(&text).map(|(status, _)| status), Some(403));
+        Ok(())
+    });
+    assert_eq!(guarded(&format!("{}true", "!".repeat(5000))), Some((403, true)));
 }
 
 #[test]
