@@ -2,6 +2,7 @@
 
 use crate::support::{KRAAL, Server, Tenant, checkout, folder_with, kraal_in, metrics, own_user, write};
 use serde_json::json;
+use std::collections::HashMap;
 use std::fs;
 use std::process::Command;
 
@@ -80,13 +81,21 @@ fn cost_of_loading(count: usize) -> [u64; 2] {
         write(folder.path(), &format!("tenants.d/{number}.toml"), &table);
     }
     let server = Server::start(folder, &["kraal.toml"], &[]);
-    let main_threads_time = || {
-        let figures = fs::read_to_string(format!("/proc/{}/schedstat", server.process.0.id())).unwrap();
-        figures.split(' ').next().unwrap().parse::<u64>().unwrap()
+    let process = server.process.0.id();
+    let times_by_thread = || {
+        let time_of = |thread: fs::DirEntry| {
+            let figures = fs::read_to_string(thread.path().join("schedstat")).ok()?;
+            Some((thread.file_name().into_string().ok()?, figures.split(' ').next()?.parse::<u64>().ok()?))
+        };
+        let threads = fs::read_dir(format!("/proc/{process}/task")).unwrap();
+        threads.flatten().filter_map(time_of).collect::<HashMap<_, _>>()
     };
-    let start = main_threads_time();
+    let before = times_by_thread();
+    let start = before[&process.to_string()];
     assert!(server.kraal(&["reload"]).0);
-    let reload = main_threads_time() - start;
+    // The reload runs on one thread, which is the busiest meanwhile.
+    let spent = times_by_thread().into_iter().map(|(thread, time)| time - before.get(&thread).unwrap_or(&0));
+    let reload = spent.max().unwrap();
     assert_eq!(["/tenants.d/0.toml", "/key"].map(|path| server.request_to("t1", path).send().status), [404; 2]);
     [start, reload]
 }

@@ -27,7 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// More wait their turn.
 const MAX_CLIENTS: usize = 64;
 
-/// What the main thread is to do.
+/// What the thread for reloads is to do.
 pub enum Order {
     Reload,
     Restart(String),

@@ -18,13 +18,16 @@ use futures_util::future::OptionFuture;
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::pin::pin;
 use std::process::ExitCode;
 use std::sync::Arc;
-use tokio::runtime::Builder;
+use std::time::Duration;
+use tokio::runtime::{Builder, Handle};
 use tokio::signal::unix::{SignalKind, signal};
 
-const WATCH_PERIOD: std::time::Duration = std::time::Duration::from_secs(1);
+const WATCH_PERIOD: Duration = Duration::from_secs(1);
+
+/// How long a stop waits for a reload that has begun.
+const RELOAD_GRACE: Duration = Duration::from_secs(2);
 
 /// A tenant whose disk stalls holds a few of them, and thousands of tenants can be on one disk.
 const MAX_BLOCKING_THREADS: usize = 16 << 10;
@@ -108,29 +111,41 @@ fn reach_with_outputs(config: &Config) -> Result<Reach> {
     Ok(reach)
 }
 
-/// Runs on the main thread, so a reload holds up no request.
+/// Reloads have a thread of their own, since they read tenants' folders. So one that waits for a disk holds up neither
+/// a request nor the stop.
 async fn supervise(
     server: &Arc<http::Server>,
     mut reloader: Reloader,
     listeners: Listeners,
     control: Option<Control>,
 ) -> Result<()> {
-    let (mut stop, mut hang_up) = (pin!(super::stop_signal()?), signal(SignalKind::hangup())?);
+    let (stop, mut hang_up) = (super::stop_signal()?, signal(SignalKind::hangup())?);
     let mut orders = control.map(|control| control.listen(server.clone())).transpose()?;
     server.listen(listeners)?;
-    loop {
-        tokio::select! {
-            _ = &mut stop => break,
-            () = tokio::time::sleep(WATCH_PERIOD), if reloader.is_watching() => reloader.look_for_change(),
-            _ = hang_up.recv() => drop(reloader.obey(&Order::Reload)),
-            Some(replaced) = ReplacedFolders::next() => {
-                let _ = replaced.answer.send(server.follow_folders(&replaced.grants));
-            }
-            Some(Some((order, answer))) = OptionFuture::from(orders.as_mut().map(|orders| orders.recv())) => {
-                let _ = answer.send(reloader.obey(&order));
+    let (end_reloads, mut must_end) = tokio::sync::oneshot::channel::<()>();
+    let reloaded = server.clone();
+    let reloads = async move {
+        loop {
+            tokio::select! {
+                _ = &mut must_end => return orders,
+                () = tokio::time::sleep(WATCH_PERIOD), if reloader.is_watching() => reloader.look_for_change(),
+                _ = hang_up.recv() => drop(reloader.obey(&Order::Reload)),
+                Some(replaced) = ReplacedFolders::next() => {
+                    let _ = replaced.answer.send(reloaded.follow_folders(&replaced.grants));
+                }
+                Some(Some((order, answer))) = OptionFuture::from(orders.as_mut().map(|orders| orders.recv())) => {
+                    let _ = answer.send(reloader.obey(&order));
+                }
             }
         }
+    };
+    let mut reloads = tokio::task::spawn_blocking(|| Handle::current().block_on(reloads));
+    tokio::select! {
+        _ = stop => drop(end_reloads),
+        Err(panic) = &mut reloads => return Err(panic.into()),
     }
+    // Orders that come from here on wait for the end of the process.
+    let _orders = tokio::time::timeout(RELOAD_GRACE, reloads).await;
     server.stop().await;
     Ok(())
 }
