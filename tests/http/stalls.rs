@@ -56,3 +56,20 @@ fn scripts_that_wait_for_a_stalled_disk_leave_threads_for_other_tenants() {
         assert_eq!(connection.response().json(), CONTENTS);
     }
 }
+
+#[test]
+fn a_reload_that_waits_for_a_stalled_disk_does_not_hold_up_the_stop() {
+    let disk = StallingDisk::mount();
+    let slow = format!("[tenants.slow]\nhosts = ['slow']\ndir = '{}'", disk.path().display());
+    let mut server = Server::with_top(&slow, &[Tenant::classic()], VARIABLES);
+    server.edit_manifest(|text| text.replace("['slow']", "['slower']"));
+    let stall = disk.stall();
+    server.process.signal(rustix::process::Signal::HUP);
+    eventually("the reload to wait for the disk", || (stall.waiting() > 0).then_some(()));
+    assert_others_are_served(&server);
+    server.process.ask_to_stop();
+    server.await_line("message", "All connections drained");
+    assert!(server.lines("event", "reloaded").is_empty());
+    drop(stall);
+    assert!(server.process.wait().success());
+}
