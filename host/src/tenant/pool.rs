@@ -6,11 +6,12 @@ use super::budget::Budget;
 use super::folders::Folders;
 use super::generation::Generation;
 use super::images::{self, Images};
+use super::minimum::{self, Minimum};
 use super::queue::Queue;
 use super::reading::Reading;
 use super::shedding::Shedding;
 use super::stall::{Pulse, Stall};
-use super::{Shared, member, minimum};
+use super::{Shared, member};
 use crate::capability::Grants;
 use crate::capability::http::Exchange;
 use crate::runtime::{Lane, Launcher};
@@ -62,8 +63,7 @@ struct State {
     instances: usize,
     failed_starts: u32,
     back_off: Option<Setback>,
-    /// False while the minimum of `workers` waits for the server to have room.
-    keeps_minimum: bool,
+    minimum: Minimum,
     is_closed: bool,
     is_refusing: bool,
 }
@@ -162,7 +162,7 @@ impl Pool {
                 instances: 0,
                 failed_starts: 0,
                 back_off: None,
-                keeps_minimum: false,
+                minimum: Minimum::default(),
                 is_closed: false,
                 is_refusing: false,
             }),
@@ -173,20 +173,22 @@ impl Pool {
         if !pool.grants.config.is_served() {
             pool.halted.cancel();
         } else if pool.grants.config.pool.workers.min > 0 {
-            minimum::start_when_there_is_room(&pool);
+            minimum::start_when_there_is_room(&pool, Duration::ZERO);
         }
         pool
     }
 
     /// From now on, instances are started up to the minimum of `workers` even if no request waits.
     pub fn keep_minimum(self: &Arc<Self>) {
-        self.change(|state| state.keeps_minimum = true);
+        self.change(|state| state.minimum.keep());
     }
 
     /// Stops doing so until the server has room again, if the pool is below that minimum.
     fn waive_minimum(self: &Arc<Self>, state: &mut State) {
-        if state.workers() < self.grants.config.pool.workers.min && std::mem::take(&mut state.keeps_minimum) {
-            minimum::start_when_there_is_room(self);
+        if state.workers() < self.grants.config.pool.workers.min
+            && let Some(pause) = state.minimum.waive()
+        {
+            minimum::start_when_there_is_room(self, pause);
         }
     }
 
@@ -427,7 +429,7 @@ impl Pool {
         }
 
         let workers = self.grants.config.pool.workers;
-        let least = if state.keeps_minimum && !state.is_closed { workers.min } else { 0 };
+        let least = if state.minimum.is_kept() && !state.is_closed { workers.min } else { 0 };
         let mut present = if self.grants.memory.is_mostly_used() { state.places.len() } else { state.workers() };
         let needed = present + unserved.saturating_sub(state.count(|place| matches!(place, Place::Starting)));
         let is_halted = self.halted.is_cancelled();
