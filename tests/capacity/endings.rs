@@ -106,3 +106,11 @@ fn a_script_goes_on_after_it_has_flushed_a_response_that_has_no_body() {
     assert_eq!(response.header("content-length"), Some("2"));
     assert_eq!(server.await_line("message", "ended head")["message"], "ended head, aborted: 0");
 }
+
+#[test]
+fn an_event_stream_that_is_asked_for_with_head_is_told_that_its_client_has_gone() {
+    in_every_mode("", |server| {
+        assert_eq!(server.request("/sapi/endless.php?stream").method("HEAD").send().status, 200);
+        server.await_line("message", "shutdown function, aborted: 1");
+    });
+}

@@ -147,7 +147,7 @@ impl Response {
         }
         let mut dropped = data.len() as u64;
         let mut written = Written::Unsent;
-        if let Self::Streaming(Stream { pipe, owed, .. }) = self {
+        if let Self::Streaming(Stream { pipe, owed, is_events, .. }) = self {
             dropped = owed.map_or(0, |owed| dropped.saturating_sub(owed));
             if let Some(owed) = owed {
                 data.truncate(usize::try_from(*owed).unwrap_or(usize::MAX));
@@ -157,7 +157,12 @@ impl Response {
             if *owed != Some(0) {
                 return Ok(Written::Sent(room));
             }
+            // An event stream ends only when it is told that its client has gone, and after a HEAD it prints nothing.
+            let is_endless = *is_events;
             self.finish();
+            if is_endless {
+                return Err(Error::BrokenPipe);
+            }
             *self = Self::Satisfied { surplus: 0 };
             written = Written::Last;
         }
