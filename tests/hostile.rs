@@ -102,7 +102,7 @@ fn each_flood_meets_its_limit() {
         ("open", "limit", "limits.open_files"),
         ("sockets", "limit", "limits.connections"),
         ("duplicates", "message", "did not stop at its time limit"),
-        ("children", "message", "refused to start PHP"),
+        ("children", "message", "refused to start a program"),
         ("cache", "message", "did not stop at its time limit"),
         ("shared-objects", "limit", "limits.memory"),
         ("shared-keys", "limit", "limits.memory"),
