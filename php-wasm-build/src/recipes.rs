@@ -273,7 +273,7 @@ pub const RECIPES: &[Recipe] = &[
     },
     Recipe {
         name: "tzdata",
-        origin: Origin::Debian(Package { patches: Patches::Security, has_top_folder: false, name: "tzdata" }),
+        origin: Origin::Debian(Package { has_top_folder: false, ..Package::named("tzdata") }),
         needs: &[],
         steps: &[Install("*", "share/")],
         archives: &[],
