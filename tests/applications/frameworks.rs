@@ -2,7 +2,7 @@
 
 use super::run_as;
 use super::visitor::{Visitor, assert_shows, input};
-use crate::support::Server;
+use crate::support::{Server, eventually};
 
 pub fn serve_in_every_mode(server: &Server) {
     server.write("laravel/storage/database.sqlite", "");
@@ -16,6 +16,10 @@ pub fn serve_in_every_mode(server: &Server) {
             let path = if name.starts_with("laravel") { "/notes" } else { "/shop" };
             server.write(name, &format!("{manifest}mode = '{mode}'\nworkers = 1\nwarmup = ['{path}']\n"));
             assert!(server.kraal(&["reload"]).0);
+        }
+        // On a busy machine, a snapshot takes longer to make than a visitor may wait.
+        for host in ["laravel.example", "symfony.example"] {
+            eventually("a first page", || (server.request_to(host, "/shop").send().status != 529).then_some(()));
         }
         keeps_a_note(server, "laravel.example", "_token", 419, mode);
         server.await_line("message", &format!("the queue has done <{mode}>"));
