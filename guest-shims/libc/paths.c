@@ -35,6 +35,12 @@ int chdir(const char *path) {
     return realpath(folder, working_directory) ? 0 : -1;
 }
 
+void enter_known_directory(const char *path, size_t length) {
+    if (length >= PATH_MAX) abort();
+    memcpy(working_directory, path, length);
+    working_directory[length] = '\0';
+}
+
 char *getcwd(char *buffer, size_t capacity) {
     if (!buffer) return strdup(working_directory);
     if (strlen(working_directory) < capacity) return strcpy(buffer, working_directory);

@@ -13,4 +13,7 @@ bool make_absolute(const char *path, char buffer[static PATH_MAX], host_types_by
     host_types_bytes_t name;             \
     if (!make_absolute((path), name##_buffer, &name)) return (failure)
 
+// As `chdir`, for a folder whose path is known to be absolute and to have no link in it. The host is not asked.
+void enter_known_directory(const char *path, size_t length);
+
 mode_t without_umask(mode_t mode);

@@ -1,5 +1,6 @@
 // Classic mode: each request has PHP's full start-up and shutdown, as under PHP-FPM.
 #include "sapi/classic.h"
+#include "libc/paths.h"
 #include "sapi/exchange.h"
 #include <php_main.h>
 
@@ -7,6 +8,19 @@ bool classic_script_has_completed;
 
 static void stop(void) {
     if (EG(bailout)) zend_bailout();
+}
+
+// A script runs in its own folder. PHP would look that up, and then the one before, but the host has just resolved it.
+static bool execute_in_its_folder(zend_file_handle *script) {
+    char before[PATH_MAX];
+    const char *path = ZSTR_VAL(script->filename);
+    const char *last_slash = strrchr(path, '/');
+    if (!last_slash || last_slash - path >= PATH_MAX || !getcwd(before, sizeof before)) return false;
+    enter_known_directory(path, last_slash == path ? 1 : last_slash - path);
+    SG(options) |= SAPI_OPTION_NO_CHDIR;
+    bool has_completed = php_execute_script(script);
+    enter_known_directory(before, strlen(before));
+    return has_completed;
 }
 
 void classic_serve(void) {
@@ -23,7 +37,7 @@ void classic_serve(void) {
             zend_file_handle script;
             zend_stream_init_filename(&script, SG(request_info).path_translated);
             script.primary_script = true;
-            classic_script_has_completed = php_execute_script(&script);
+            classic_script_has_completed = execute_in_its_folder(&script);
             zend_destroy_file_handle(&script);
         }
     }

@@ -6,10 +6,16 @@ use super::url_path::UrlPath;
 use crate::capability::files::Namespace;
 use crate::config::{self, Mode, is_php};
 use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+/// Requests that overlap share one look-up of their script for this long. They could wait longer than that for an
+/// instance, so the answer is no older than it might be anyway.
+const SHARED_LOOKUP_AGE: Duration = Duration::from_millis(5);
 
 pub enum Route {
     File {
@@ -46,11 +52,39 @@ pub struct Script {
     pub path_info: Vec<u8>,
     /// If it answers for a path that is denied: that path, and the pattern.
     pub denied: Option<(Vec<u8>, String)>,
+    /// Keeps the look-up that found it available to other requests, until this one has its answer.
+    pub _lookup: Option<Arc<Lookup>>,
+}
+
+/// A script that was found in the root.
+pub struct Lookup {
+    name: PathBuf,
+    resolved: PathBuf,
+    at: Instant,
+    /// The count of the tenant's own changes, which must show at once.
+    changes: u64,
+}
+
+impl Lookup {
+    fn answers(&self, name: &Path, view: &View) -> bool {
+        self.name.as_os_str() == name && self.changes == view.epoch.changes && self.at.elapsed() < SHARED_LOOKUP_AGE
+    }
+
+    fn into_found(self: Arc<Self>) -> Found {
+        let script = Script::new(self.resolved.clone(), &self.name);
+        Found::Route(Route::Script(Script { _lookup: Some(self), ..script }))
+    }
 }
 
 impl Script {
     fn new(file: PathBuf, name: &Path) -> Self {
-        Self { file, name: [b"/", name.as_os_str().as_bytes()].concat(), path_info: Vec::new(), denied: None }
+        Self {
+            file,
+            name: [b"/", name.as_os_str().as_bytes()].concat(),
+            path_info: Vec::new(),
+            denied: None,
+            _lookup: None,
+        }
     }
 }
 
@@ -76,6 +110,7 @@ pub struct Router {
     /// Where else links may lead, with no link in their paths.
     link_targets: Vec<PathBuf>,
     php_in_writable: bool,
+    latest_script: Mutex<Weak<Lookup>>,
 }
 
 impl Router {
@@ -104,7 +139,7 @@ impl Router {
         // One that is not there yet can still come.
         let target = |path| files.resolve(&root.join(path), true).unwrap_or_else(|_| root.join(path));
         let link_targets = tenant.web.symlink_allow_paths.iter().map(target).collect();
-        Ok(Self { root, style, link_targets, php_in_writable: site.php_in_writable })
+        Ok(Self { root, style, link_targets, php_in_writable: site.php_in_writable, latest_script: Mutex::default() })
     }
 
     pub fn root(&self) -> &Path {
@@ -183,6 +218,10 @@ impl Router {
 
     /// What a name in the root is, if it is a file.
     fn look_up(&self, view: &View, name: &Path) -> Found {
+        let latest = self.latest_script.lock().upgrade();
+        if let Some(lookup) = latest.filter(|lookup| lookup.answers(name, view)) {
+            return lookup.into_found();
+        }
         let resolved = match view.find(name) {
             Ok(Ok(found)) if matches!(found.kind, Kind::File { .. }) => found.resolved,
             Ok(_) => return Found::Nothing,
@@ -194,7 +233,16 @@ impl Router {
                 Found::Forbidden
             }
             (false, false) => Found::Route(Route::File { name: name.to_owned(), resolved }),
-            (true, true) if !is_uploaded() => Found::Route(Route::Script(Script::new(resolved, name))),
+            (true, true) if !is_uploaded() => {
+                let lookup = Arc::new(Lookup {
+                    name: name.to_owned(),
+                    resolved,
+                    at: Instant::now(),
+                    changes: view.epoch.changes,
+                });
+                *self.latest_script.lock() = Arc::downgrade(&lookup);
+                lookup.into_found()
+            }
             // A link must neither show a script's source nor run what is not a script.
             _ => Found::Forbidden,
         }

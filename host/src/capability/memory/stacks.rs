@@ -4,6 +4,7 @@
 //! and as it leaves, on that thread's stack, and so the address of a local variable tells.
 
 use super::residency::{self, Backing};
+use crate::capability::meter::Meter;
 use rustix::mm::{Advice, madvise};
 use rustix::param::page_size;
 use std::collections::BTreeMap;
@@ -18,9 +19,20 @@ pub const HOST_STACK: usize = 1 << 20;
 /// What a stack may keep resident when its thread has ended. Wasmtime holds on to the last for the instance's next.
 const KEPT_BYTES: usize = 256 << 10;
 
-/// For each thread, where it entered the guest, and how many calls into the guest it is in.
 #[derive(Default)]
-pub struct Stacks(BTreeMap<usize, u32>);
+pub struct Stacks {
+    /// By the place where each entered the guest.
+    threads: BTreeMap<usize, Thread>,
+    /// The instance's page faults, as of when a thread last ended.
+    faults: u64,
+}
+
+struct Thread {
+    /// How many calls into the guest it is in.
+    calls: u32,
+    /// No more than the instance had when the thread began.
+    faults_before: u64,
+}
 
 #[inline(always)]
 fn here() -> usize {
@@ -29,24 +41,30 @@ fn here() -> usize {
 }
 
 impl Stacks {
-    fn current(&mut self, here: usize) -> Option<(&usize, &mut u32)> {
-        self.0.range_mut(here - page_size()..here + GUEST_STACK + HOST_STACK / 2).next()
+    fn current(&mut self, here: usize) -> Option<(&usize, &mut Thread)> {
+        self.threads.range_mut(here - page_size()..here + GUEST_STACK + HOST_STACK / 2).next()
     }
 
     pub fn enter(&mut self) {
         let here = here();
         match self.current(here) {
-            Some((_, calls)) => *calls += 1,
-            None => drop(self.0.insert(here, 1)),
+            Some((_, thread)) => thread.calls += 1,
+            None => drop(self.threads.insert(here, Thread { calls: 1, faults_before: self.faults })),
         }
     }
 
-    pub fn leave(&mut self) {
+    pub fn leave(&mut self, meter: &Meter) {
         let here = here();
-        let Some((&top, calls)) = self.current(here) else { return };
-        *calls -= 1;
-        if *calls == 0 {
-            self.0.remove(&top);
+        let Some((&top, thread)) = self.current(here) else { return };
+        thread.calls -= 1;
+        if thread.calls > 0 {
+            return;
+        }
+        let faults_before = thread.faults_before;
+        self.threads.remove(&top);
+        self.faults = meter.faults();
+        // A stack grows only by page faults, and most requests to a warm instance cause none.
+        if self.faults != faults_before || !*residency::IS_REPORTED {
             let start = (here - GUEST_STACK).next_multiple_of(page_size());
             // SAFETY: the guest is only ever called on one of Wasmtime's stacks, which has `GUEST_STACK` bytes below
             // the place where a thread enters it. The range is in those, and far below the frames that are in use.
@@ -56,6 +74,6 @@ impl Stacks {
     }
 
     pub fn resident(&self) -> usize {
-        self.0.keys().map(|top| residency::private(top - GUEST_STACK..*top, Backing::Anonymous)).sum()
+        self.threads.keys().map(|top| residency::private(top - GUEST_STACK..*top, Backing::Anonymous)).sum()
     }
 }

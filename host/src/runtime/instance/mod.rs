@@ -214,7 +214,10 @@ async fn instantiate(
 fn on_call(mut store: StoreContextMut<State>, call: CallHook) -> wasmtime::Result<()> {
     match call {
         CallHook::CallingWasm => store.data_mut().memory.stacks.enter(),
-        CallHook::ReturningFromWasm => store.data_mut().memory.stacks.leave(),
+        CallHook::ReturningFromWasm => {
+            let state = store.data_mut();
+            state.memory.stacks.leave(&state.meter);
+        }
         CallHook::CallingHost | CallHook::ReturningFromHost => {}
     }
     Ok(())
