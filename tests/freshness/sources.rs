@@ -66,3 +66,12 @@ fn files_that_each_request_rewrites_renew_a_snapshot_only_now_and_then() {
     sleep(LOOK_HOLDS);
     assert_eq!(visit()["env"], "new");
 }
+
+#[test]
+fn a_folder_that_the_boot_has_made_is_made_again_after_it_is_removed() {
+    let server = snapshot_of("folders.php").serve();
+    assert_eq!(setting(&server, "has_folder"), true);
+    assert_eq!(server.get("/?clear").json()["has_folder"], false);
+    sleep(LOOK_HOLDS);
+    assert_eq!(setting(&server, "has_folder"), true);
+}

@@ -1,7 +1,7 @@
 //! Gathers the sources of an instance that is to become an image.
 
 use super::{BYTES_FOR_A_PATH, Kind, Look, MAX_SOURCES, PathHash, Preloading, Source, Sources, as_path, hashes, stamp};
-use crate::capability::files::Namespace;
+use crate::capability::files::{Namespace, Node};
 use crate::capability::quota::Share;
 use std::collections::BTreeMap;
 
@@ -75,10 +75,19 @@ impl Recording {
                 let Some(was_database) = self.written.get(&*hash) else { return has_booted };
                 // The boot's own writes must not make its image stale.
                 *is_database = *was_database;
+                let was_read = source.look == Look::Contents;
+                if !was_read {
+                    source.look = Look::Presence;
+                }
                 source.stamp = stamp(files, path, source.look);
-                has_booted && source.look == Look::Contents
+                // A log may come and go, but requests rely on the folder or the link that the boot has written through.
+                has_booted && (was_read || is_folder_or_link(files, path))
             }
         });
         Some(sources)
     }
+}
+
+fn is_folder_or_link(files: &Namespace, path: &[u8]) -> bool {
+    matches!(files.metadata(as_path(path), false), Ok(Node::Real(file)) if file.is_dir() || file.is_symlink())
 }
