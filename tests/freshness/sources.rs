@@ -68,6 +68,15 @@ fn files_that_each_request_rewrites_renew_a_snapshot_only_now_and_then() {
 }
 
 #[test]
+fn a_file_that_requests_write_through_the_boots_stream_does_not_make_them_wait_for_a_boot() {
+    let server = snapshot_of("journal.php").serve();
+    assert_eq!(setting(&server, "at_boot"), "");
+    sleep(LOOK_HOLDS);
+    assert_eq!(setting(&server, "at_boot"), "");
+    eventually("a renewed snapshot", || (setting(&server, "at_boot") != "").then_some(()));
+}
+
+#[test]
 fn a_folder_that_the_boot_has_made_is_made_again_after_it_is_removed() {
     let server = snapshot_of("folders.php").serve();
     assert_eq!(setting(&server, "has_folder"), true);

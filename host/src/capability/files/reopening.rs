@@ -16,9 +16,9 @@ pub const WHOLE_FILE: Range<u64> = 0..1;
 
 #[derive(Clone, Deserialize, Serialize)]
 pub struct Reopening {
-    path: Vec<u8>,
+    pub path: Vec<u8>,
     read: bool,
-    write: bool,
+    pub write: bool,
     append: bool,
     position: u64,
 }

@@ -11,7 +11,8 @@ pub use preloading::{Code, Preloading};
 pub use recording::Recording;
 pub use rewrites::Rewrites;
 
-use super::files::{How, Namespace, Node};
+use super::descriptors::KeptDescriptor;
+use super::files::{How, Namespace, Node, Reopening};
 use super::{Grants, State};
 use cap_std::fs::MetadataExt;
 use serde::{Deserialize, Serialize};
@@ -93,7 +94,8 @@ enum Kind {
     Script { is_reusable: bool },
     /// Anything else that the tenant cannot change.
     ReadOnly,
-    /// Anything else that it can. A database is a file that has been opened to be both read and written.
+    /// Anything else that it can. A database is a file that has been opened to be both read and written,
+    /// or that the boot has left open for writing.
     Data { hash: PathHash, is_database: bool },
 }
 
@@ -171,6 +173,15 @@ impl State {
     /// For a path that is made, removed or renamed, or is given other times.
     pub fn note_change(&mut self, path: &[u8]) {
         self.note_write(path, false);
+    }
+
+    /// Requests write to a file that the boot has left open without opening it, so it is treated as a database.
+    pub fn note_kept_files(&mut self, descriptors: &[Option<KeptDescriptor>]) {
+        for descriptor in descriptors.iter().flatten() {
+            if let KeptDescriptor::File(Reopening { path, write: true, .. }) = descriptor {
+                self.note_write(path, true);
+            }
+        }
     }
 
     fn note_write(&mut self, path: &[u8], is_database: bool) {

@@ -77,6 +77,7 @@ impl Instance {
         self.measure_memory().await?;
         let state = self.store.data_mut();
         let (descriptors, lost) = state.descriptors.keep();
+        state.note_kept_files(&descriptors);
         Ok(Frozen {
             common_size: state.memory.image().common_size,
             resolved: state.keep_resolved(),
