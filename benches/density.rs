@@ -125,6 +125,7 @@ pub fn run() {
     let [few, many] = [10_000, 100_000].map(seconds_to_load);
     let ratio = many / few;
     println!("\n10,000 tenants load in {few:.1} s, and 100,000 in {many:.1} s: {ratio:.1} times as long");
+    assert!(ratio <= 12.0, "loading is not in proportion to the tenants");
 }
 
 fn beside_fpm() {

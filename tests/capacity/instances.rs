@@ -117,3 +117,18 @@ fn a_panic_while_an_instance_starts_costs_no_place_in_its_pool() {
     }
     server.await_line("message", "cannot start: PHP crashed: the host panicked");
 }
+
+#[test]
+fn minimums_that_do_not_fit_are_not_started_again_and_again() {
+    let defaults =
+        "workers = 1\nmode = 'worker'\nentry = 'worker.php'\nenv = { BOOT = 'capacity/large-boot.php', MIB = 35 }";
+    let folder = many_tenants(5, &format!("server.memory = '200MiB'\n[defaults]\n{defaults}"));
+    let server = Server::start(folder, &["kraal.toml"], &[]);
+    server.await_lines(6, "event", "instance_started");
+    let first_return = std::time::Instant::now();
+    std::thread::sleep(std::time::Duration::from_secs(4));
+    // Each tenant starts once, returns once with no pause, and after that at most every five seconds.
+    let starts = server.lines("event", "instance_started").len();
+    let pauses = usize::try_from(first_return.elapsed().as_secs() / 5).unwrap();
+    assert!(starts <= 5 * (2 + pauses), "{starts} starts");
+}
