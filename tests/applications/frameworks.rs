@@ -1,7 +1,7 @@
 //! Laravel on SQLite, and Symfony on PostgreSQL.
 
+use super::browser::{Visitor, assert_shows, input};
 use super::run_as;
-use super::visitor::{Visitor, assert_shows, input};
 use crate::support::{Server, eventually};
 
 pub fn serve_in_every_mode(server: &Server) {

@@ -1,7 +1,7 @@
 //! MediaWiki on SQLite.
 
+use super::browser::{Visitor, assert_shows, input};
 use super::run_as;
-use super::visitor::{Visitor, assert_shows, input};
 use crate::support::Server;
 
 pub fn is_installed_and_edited(server: &Server) {

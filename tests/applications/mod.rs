@@ -1,9 +1,9 @@
 //! Code that nobody here wrote, from Debian's packages, and the examples.
 
+mod browser;
 mod frameworks;
 mod mediawiki;
 mod tools;
-mod visitor;
 mod wordpress;
 mod worker_scripts;
 

@@ -1,7 +1,7 @@
 //! WordPress on MariaDB.
 
+use super::browser::{Visitor, assert_shows, input};
 use super::run_as;
-use super::visitor::{Visitor, assert_shows, input};
 use crate::support::mocks::Relay;
 use crate::support::{Server, at_once};
 use serde_json::Value;

@@ -1,8 +1,10 @@
-//! What is bounded: instances, connections, spools and streams give way or push back.
+//! What happens at a limit: instances, connections, quotas, spools and streams.
 
-mod connections;
-mod departures;
-mod endings;
-mod generations;
+mod disconnects;
+mod idle_connections;
 mod instances;
+mod quotas;
+mod response_framing;
+mod restarts;
+mod scaling;
 mod transfers;

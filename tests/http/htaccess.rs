@@ -58,7 +58,7 @@ fn a_file_that_php_writes_counts_at_once_and_another_process_s_soon() {
     }
     assert_statuses(&server, 200, &["/data/deep/a.txt"]);
     put(&server, "data/.htaccess", "Require all denied");
-    super::files::await_freshness();
+    super::static_files::await_freshness();
     assert_statuses(&server, 403, &["/data/deep/a.txt"]);
 }
 
@@ -84,7 +84,7 @@ fn a_guard_that_cannot_be_evaluated_denies_and_is_logged_once_with_its_line() {
         assert_eq!(warning["line"], line, "{warning}");
         assert!(warning["message"].as_str().unwrap().contains(reason), "{warning}");
     }
-    super::files::await_freshness();
+    super::static_files::await_freshness();
     assert_statuses(&server, 403, &["/password/a.txt", "/password/c.css"]);
     server.await_line("path", "/password/c.css");
     assert_eq!(server.lines("file", "/app/password/").len(), 1);

@@ -1,12 +1,13 @@
 //! How an operator finds out which tenant has met which limit.
 
 mod collector;
+mod debugging;
 mod logs;
 mod metrics;
 mod monitoring;
 mod profiler;
 mod shared_state;
-mod stall;
+mod stalled_pool;
 mod status;
 mod traces;
 

@@ -1,12 +1,13 @@
-//! What is stored: locks, modes, SQLite's files, temporary files, and folders that are replaced or full.
+//! A tenant's files: access, locks, modes, SQLite, temporary files, and folders that are replaced or full.
 
+mod access;
 mod full_disk;
 mod hard_links;
 mod locks;
 mod modes;
-mod replacing;
+mod replaced_folders;
 mod sqlite;
-mod temporary;
+mod temporary_files;
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;

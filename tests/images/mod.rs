@@ -1,8 +1,10 @@
-//! What an image holds, whether it is fresh, and how an instance's memory is counted.
+//! Memory images and snapshot mode: what an image holds, when it is rebuilt, and how it is stored.
 
-mod contents;
+mod lifecycle;
 mod memory;
-mod sources;
+mod snapshot_contents;
+mod snapshot_sources;
+mod snapshots;
 mod storage;
 
 use crate::support::{Server, Tenant};

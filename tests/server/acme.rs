@@ -1,6 +1,6 @@
 //! An authority that is busy, that asks for a renewal, or that cannot reach one of a tenant's hosts.
 
-use super::authority::{Authority, NEW_ORDER, RENEWAL_INFO, response};
+use super::acme_proxy::{Authority, NEW_ORDER, RENEWAL_INFO, response};
 use crate::support::process::output_of;
 use crate::support::tls::{ECDSA, handshake};
 use crate::support::{Server, metrics};

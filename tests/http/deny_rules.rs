@@ -192,7 +192,7 @@ fn an_edit_to_the_deny_file_counts_at_once_if_php_makes_it_and_otherwise_soon() 
     server.write("classic/.oxphpdeny", "other.php");
     assert_statuses(&server, 200, &["/hello.php"]);
     server.write("classic/.oxphpdeny", "hello.php");
-    super::files::await_freshness();
+    super::static_files::await_freshness();
     assert_statuses(&server, 404, &["/hello.php"]);
 }
 

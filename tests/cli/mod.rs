@@ -1,0 +1,5 @@
+//! The commands of `kraal`, other than `serve`.
+
+mod config;
+mod run;
+mod setup;

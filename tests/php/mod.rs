@@ -1,0 +1,9 @@
+//! PHP behaves as it does natively: the SAPI, extensions, integers, mail and subprocesses.
+
+mod extensions;
+mod fpm_compatibility;
+mod integers;
+mod libraries;
+mod mail;
+mod sapi;
+mod subprocesses;

@@ -1,0 +1,7 @@
+//! Worker mode: a worker's life cycle, concurrent requests, and the cleanup between requests.
+
+mod cleanup;
+mod frankenphp;
+mod lifecycle;
+mod multiplexing;
+mod shared_connections;
