@@ -46,7 +46,7 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// Both modules, for `kraal guest export`. The blank image has most of their data, and so serves as the dictionary.
+/// Compresses both modules for `kraal guest export`. The blank image has most of their data, so it is the dictionary.
 fn pack(guest: &Guest, path: &Path) -> Result<()> {
     let image = fs::read(&guest.blank_image)?;
     let mut packer = zstd::Encoder::with_ref_prefix(fs::File::create(path)?, 6, &image)?;
@@ -56,7 +56,7 @@ fn pack(guest: &Guest, path: &Path) -> Result<()> {
     Ok(packer.finish().map(drop)?)
 }
 
-/// The crate does not say, but the workspace pins it.
+/// The `wasmtime` crate does not export its version, so this reads the workspace's pin.
 fn wasmtime_version() -> Result<&'static str> {
     let pin = include_str!("../Cargo.toml").split_once("wasmtime = { version = \"=");
     pin.and_then(|(_, rest)| rest.split('"').next()).context("Wasmtime is not pinned")

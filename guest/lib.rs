@@ -3,7 +3,7 @@
 //! It is a crate of its own so that only the `kraal` program waits for PHP's build. The bytes are behind functions that
 //! are never inlined, which keeps a second copy of them out of the crate's metadata.
 
-/// The largest page size in use.
+/// Aligned to the largest page size in use, so that the host can map the bytes from the program's file.
 #[repr(C, align(65536))]
 struct PageAligned<T: ?Sized>(T);
 

@@ -1,4 +1,4 @@
-// What the build calls in place of each `memory.copy` and `memory.fill`.
+// The functions that the build calls in place of each `memory.copy` and `memory.fill`.
 //
 // The host cannot interrupt those instructions, so one of them could pass a time or memory limit by any amount. And
 // each is a call into the host, which is slow for a few bytes.
@@ -6,13 +6,13 @@
 #include <stdint.h>
 #include <wasm_simd128.h>
 
-enum { PART = 256 << 10 };
+enum { CHUNK = 256 << 10 };
 
 // Up to this many bytes, plain loads and stores beat the call into the host.
 enum { MAX_SMALL = 128 };
 
-// Keeps the compiler from joining a loop's parts back into one.
-#define END_PART() __asm__ volatile("" ::: "memory")
+// Keeps the compiler from joining a loop's chunks back into one instruction.
+#define END_CHUNK() __asm__ volatile("" ::: "memory")
 
 // Moves `length` bytes, between one and two of `type`, reading all of them before it writes.
 #define MOVE_ENDS(type)                                                    \
@@ -34,25 +34,25 @@ enum { MAX_SMALL = 128 };
         for (int i = 0; i < count; i++) wasm_v128_store(to + length - 16 - i * 16, last[i]);   \
     } while (0)
 
-// The build leaves the instructions in these two as they are.
+// The build does not rewrite the bulk instructions in these two functions.
 __attribute__((export_name("bulk_copy_large"), noinline)) void bulk_copy_large(char *to, const char *from,
                                                                                size_t length) {
-    // Where the two overlap, each part must be read before another is written over it.
-    for (; length > PART && to > from; length -= PART) {
-        __builtin_memmove(to + length - PART, from + length - PART, PART);
-        END_PART();
+    // Where the two overlap, each chunk must be read before another is written over it.
+    for (; length > CHUNK && to > from; length -= CHUNK) {
+        __builtin_memmove(to + length - CHUNK, from + length - CHUNK, CHUNK);
+        END_CHUNK();
     }
-    for (; length > PART; length -= PART, to += PART, from += PART) {
-        __builtin_memmove(to, from, PART);
-        END_PART();
+    for (; length > CHUNK; length -= CHUNK, to += CHUNK, from += CHUNK) {
+        __builtin_memmove(to, from, CHUNK);
+        END_CHUNK();
     }
     __builtin_memmove(to, from, length);
 }
 
 __attribute__((export_name("bulk_fill_large"), noinline)) void bulk_fill_large(char *to, int byte, size_t length) {
-    for (; length > PART; length -= PART, to += PART) {
-        __builtin_memset(to, byte, PART);
-        END_PART();
+    for (; length > CHUNK; length -= CHUNK, to += CHUNK) {
+        __builtin_memset(to, byte, CHUNK);
+        END_CHUNK();
     }
     __builtin_memset(to, byte, length);
 }

@@ -13,10 +13,10 @@ pub(crate) const VARIABLE: &str = "KRAAL_BUILD_CACHE";
 /// How many results of one step are kept: enough to switch between branches without building again.
 const KEPT_RESULTS: usize = 4;
 
-/// Marks a finished result, and holds the hash of its inputs. Its time says when the result was last used.
+/// Marks a finished result, and holds the hash of its inputs. Its modification time is the result's last use.
 const STAMP: &str = ".finished";
 
-/// All that a step's result depends on.
+/// A hash of everything that a step's result depends on.
 #[derive(Clone, Default)]
 pub struct Inputs(Sha256);
 
@@ -35,11 +35,13 @@ impl Inputs {
         Ok(self.text(fs::read(path).with_context(|| format!("cannot read {}", path.display()))?))
     }
 
-    /// Adds the names and contents of the files below `folder`, but not where it is.
-    pub(crate) fn folder(self, folder: &Path) -> Result<Self> {
-        files_below(folder)?
-            .iter()
-            .try_fold(self, |inputs, path| inputs.text(path.as_os_str().as_encoded_bytes()).file(&folder.join(path)))
+    /// Adds the names and contents of the files below `folder`. The folder's own path is left out, so that
+    /// checkouts share results.
+    pub(crate) fn folder(mut self, folder: &Path) -> Result<Self> {
+        for path in files_below(folder)? {
+            self = self.text(path.as_os_str().as_encoded_bytes()).file(&folder.join(path))?;
+        }
+        Ok(self)
     }
 
     pub fn hash(&self) -> String {
@@ -59,7 +61,7 @@ pub(crate) fn files_below(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// The cache folder, locked against other builds for as long as this lives.
+/// The cache folder, locked against other builds until this value is dropped.
 pub struct Cache {
     root: PathBuf,
     _lock: File,
@@ -88,18 +90,18 @@ impl Cache {
         &self.root
     }
 
-    /// Returns the folder with the result of step `name`, having `make` fill an empty one if these inputs are new.
+    /// Returns the folder with the result of step `name`. If these inputs are new, `make` first fills an empty one.
     pub fn step(&self, name: &str, inputs: &Inputs, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
         let folder = self.root.join(name).join(inputs.hash());
         if folder.exists() && !folder.join(STAMP).exists() {
             fs::remove_dir_all(&folder)?;
         }
         self.update(name, &folder, inputs, make)?;
-        drop_old_results(&self.root.join(name))?;
+        remove_old_results(&self.root.join(name))?;
         Ok(folder)
     }
 
-    /// Has `make` bring `folder` up to date in place, unless it already is for these inputs.
+    /// Calls `make` to bring `folder` up to date in place, unless it was last built from these same inputs.
     pub(crate) fn update(
         &self,
         name: &str,
@@ -122,11 +124,14 @@ impl Cache {
     }
 }
 
-fn drop_old_results(step: &Path) -> Result<()> {
+fn remove_old_results(step: &Path) -> Result<()> {
     let last_used = |folder: &PathBuf| folder.join(STAMP).metadata()?.modified();
     let mut results = fs::read_dir(step)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
     results.sort_by_cached_key(|folder| cmp::Reverse(last_used(folder).unwrap_or(SystemTime::UNIX_EPOCH)));
-    Ok(results.iter().skip(KEPT_RESULTS).try_for_each(fs::remove_dir_all)?)
+    for result in results.iter().skip(KEPT_RESULTS) {
+        fs::remove_dir_all(result)?;
+    }
+    Ok(())
 }
 
 #[cfg(test)]

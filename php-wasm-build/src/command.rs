@@ -18,7 +18,7 @@ pub fn run(command: &mut Command) -> Result<String> {
     Ok(stdout.into_owned())
 }
 
-/// Runs a long command with its output in `log`, and says now and then that it is still at work.
+/// Runs a long command with its output in `log`, and reports at intervals that it is still running.
 pub fn run_logged(command: &mut Command, log: &Path) -> Result<()> {
     let program = command.get_program().display().to_string();
     let file = File::create(log)?;
@@ -52,7 +52,7 @@ fn last_lines(log: &Path, count: usize) -> Result<String> {
         .join("\n"))
 }
 
-/// `make` on all cores, and clear of the job server that Cargo offers a build script.
+/// A `make` command that uses all cores, and ignores the job server that Cargo offers to a build script.
 pub fn make(folder: &Path) -> Command {
     let mut make = Command::new("make");
     make.current_dir(folder)

@@ -1,4 +1,4 @@
-//! Splits the linked guest into code, which is a component, and the memory that it starts with, which the host maps.
+//! Splits the linked guest into its code, as a component, and its initial memory, which the host maps.
 
 use anyhow::{Context, Result, bail};
 use std::path::Path;
@@ -14,12 +14,14 @@ pub struct Split {
     pub component: Vec<u8>,
     /// All of the memory, before any code has run.
     pub blank_image: Vec<u8>,
-    /// How many bytes at its start no image needs a copy of: the linker's stack, and then the read-only data.
+    /// How many bytes at the start of the memory all images share: the linker's stack, then the read-only data.
     pub constant_bytes: usize,
 }
 
 pub fn split(guest: &[u8], wit: &Path) -> Result<Split> {
-    let (mut code, mut blank_image, mut first_data_end) = (Module::new(), Vec::new(), None);
+    let mut code = Module::new();
+    let mut blank_image = Vec::new();
+    let mut first_data_end = None;
     for payload in Parser::new(0).parse_all(guest) {
         let payload = payload?;
         if let Payload::MemorySection(section) = &payload {
@@ -61,7 +63,8 @@ fn component_of(mut module: Vec<u8>, wit: &Path) -> Result<Vec<u8>> {
         .encode()
 }
 
-/// A module of WASI preview 1 cannot have threads, which Fibers are. So it becomes a component, with the usual adapter.
+/// Wraps a WASI preview 1 module as a command component, with the standard adapter. Fibers are the component model's
+/// threads, which a plain module cannot have.
 pub fn command_of(module: &[u8]) -> Result<Vec<u8>> {
     let encoder = wit_component::ComponentEncoder::default().module(module)?;
     encoder.adapter(WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_COMMAND_ADAPTER)?.encode()

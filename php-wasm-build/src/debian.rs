@@ -1,4 +1,4 @@
-//! Debian's source packages: the makers' archive, and the patches that carry Debian's security fixes.
+//! Debian's source packages: the upstream archive, and the patches that carry Debian's security fixes.
 //!
 //! `sources.txt` pins each file, and the script `sources` says when Debian has a newer one.
 
@@ -49,23 +49,24 @@ impl Package {
         Self { name, patches: Patches::AllBut(&[]), has_top_folder: true }
     }
 
-    /// The SHA-256 of each of its files, and that file's path in the pool.
+    /// The SHA-256 of each of the package's files, and that file's path in the pool.
     fn pins(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
         PINS.lines().filter_map(|line| line.strip_prefix(self.name)?.strip_prefix(' ')?.split_once(' '))
     }
 
-    /// Differs whenever the unpacked source would.
+    /// A text that changes whenever the unpacked source would, for use as a cache key.
     pub fn fingerprint(&self) -> String {
         format!("{self:?} {:?}", self.pins().collect::<Vec<_>>())
     }
 
-    /// The makers' version.
+    /// The upstream version.
     pub fn version(&self) -> Result<&'static str> {
         let version = self.pins().find_map(|(_, path)| path.split_once(".orig.")?.0.rsplit('_').next());
         version.with_context(|| format!("sources.txt lacks {}", self.name))
     }
 
-    /// The file whose name holds `part`. A mirror drops a file that has been replaced, and the snapshots keep it.
+    /// The package's file whose name contains `part`. A mirror drops a file once it is superseded, so
+    /// snapshot.debian.org is the fallback.
     pub fn file(&self, part: &str) -> Option<Source> {
         let (sha256, path) = self.pins().find(|(_, path)| path.contains(part))?;
         let pinned_at = PINS.lines().find_map(|line| line.strip_prefix('@'))?;
@@ -79,7 +80,7 @@ impl Package {
         Some(Source { sha256, urls })
     }
 
-    /// Puts its patched source in `tree`.
+    /// Unpacks the package's source into `tree`, and applies Debian's patches.
     pub fn unpack(&self, cache: &Cache, tree: &Path) -> Result<()> {
         let original = self.file(".orig.").with_context(|| format!("sources.txt lacks {}", self.name))?;
         original.unpack(cache, tree, self.has_top_folder.into())?;

@@ -1,17 +1,18 @@
-//! Rewrites the linked guest so that two things that WebAssembly leaves unchecked are checked.
+//! Rewrites the linked guest to add two safeguards that WebAssembly lacks.
 //!
 //! C's stack lives in linear memory, where no guard page can end it. PHP checks most of its recursion but not all, and
 //! an overrun would silently write on the heap. So each place that lowers the stack pointer gets a comparison with the
 //! variable `stack_floor`, and traps below it.
 //!
-//! A bulk copy or fill cannot be interrupted. So each becomes a call of `guest-shims/libc/bulk.c`, which works in parts.
+//! A bulk copy or fill cannot be interrupted. So each becomes a call into `guest-shims/libc/bulk.c`, which works in
+//! chunks.
 
 use anyhow::{Context, Result};
 use std::collections::HashMap;
 use wasm_encoder::{BlockType, CodeSection, InstructionSink, MemArg, Module, RawSection};
 use wasmparser::{BinaryReader, CodeSectionReader, FunctionBody, Operator, Parser, Payload};
 
-/// wasm-ld always makes it the first global.
+/// The index of the stack pointer, which wasm-ld always makes the first global.
 const STACK_POINTER: u32 = 0;
 
 pub fn add(linked: &[u8]) -> Result<Vec<u8>> {
@@ -38,13 +39,15 @@ struct Guards {
     stack_floor: MemArg,
     bulk_copy: u32,
     bulk_fill: u32,
-    /// The functions that those two use for large amounts.
+    /// The functions that `bulk_copy` and `bulk_fill` call for large sizes. Only these keep the bulk instructions.
     bulk_helpers: [u32; 2],
 }
 
 impl Guards {
     fn find(linked: &[u8]) -> Result<Self> {
-        let (mut imported_functions, mut globals, mut exports) = (0, Vec::new(), HashMap::new());
+        let mut imported_functions = 0;
+        let mut globals = Vec::new();
+        let mut exports = HashMap::new();
         for payload in Parser::new(0).parse_all(linked) {
             match payload? {
                 // The guest imports nothing but functions.
@@ -83,7 +86,7 @@ impl Guards {
             match operator {
                 Operator::MemoryCopy { .. } if !is_bulk_helper => _ = sink.call(self.bulk_copy),
                 Operator::MemoryFill { .. } if !is_bulk_helper => _ = sink.call(self.bulk_fill),
-                // An addition is an epilogue, which only raises the pointer.
+                // A store that follows an addition is an epilogue. It only raises the pointer, so it needs no check.
                 Operator::GlobalSet { global_index: STACK_POINTER } if !follows_addition => {
                     sink.global_set(STACK_POINTER).global_get(STACK_POINTER).i32_const(0).i32_load(self.stack_floor);
                     sink.i32_lt_u().if_(BlockType::Empty).unreachable().end();

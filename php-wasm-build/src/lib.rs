@@ -3,6 +3,7 @@
 //! Each step keeps its result in a cache outside the checkout, and runs again only when its inputs change.
 
 mod cache;
+mod checkout;
 mod command;
 mod component;
 mod debian;
@@ -26,24 +27,19 @@ use toolchain::Toolchain;
 /// The environment variables that a build reads.
 pub const VARIABLES: [&str; 3] = [cache::VARIABLE, toolchain::SDK_VARIABLE, toolchain::DWARF_VARIABLE];
 
-/// The parts of the checkout that a build reads, beside this crate's code.
+/// The folders of the checkout that a build reads, besides this crate's code.
 pub const FOLDERS: [&str; 4] = ["guest-shims", "stubs", "wit", "php-wasm-build/patches"];
 
-/// A built guest. Its code and its memory are apart, so that the code is compiled once for any number of images.
+/// A built guest. Its code and its memory are separate files, so the code is compiled once for any number of images.
 pub struct Guest {
     /// A component whose memory is empty.
     pub component: PathBuf,
     /// The bytes of that memory before any code has run.
     pub blank_image: PathBuf,
-    /// A number, as text: how much of the memory's start is the same in every image.
+    /// A number, as text: how many bytes at the start of the memory are the same in every image.
     pub constant_bytes: PathBuf,
     /// PHP's command line as a component of WASI 0.2, with its memory.
     pub command: PathBuf,
-}
-
-/// The root of the checkout that this crate was compiled in.
-pub fn checkout() -> &'static Path {
-    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
 }
 
 /// Builds the guest, reporting progress on standard error.
@@ -66,17 +62,21 @@ pub fn build(cache: &Cache) -> Result<Guest> {
     Ok(Guest { component, blank_image, constant_bytes, command: folder.join("php-cli.wasm") })
 }
 
-/// Builds a guest from one file of C, with the bindings of `wit/` as `host.h`, into a folder for `KRAAL_GUEST`.
+/// Builds a guest from a single C file, which may include the bindings of `wit/` as `host.h`. `KRAAL_GUEST` can then
+/// name `folder`.
 pub fn build_other_guest(cache: &Cache, source: &Path, folder: &Path) -> Result<()> {
-    write_guest(&shims::link_alone(&Toolchain::find(cache)?, source, folder)?, folder)
+    write_guest(&shims::link_without_php(&Toolchain::find(cache)?, source, folder)?, folder)
 }
 
 const GUEST_FILES: [&str; 3] = ["guest.wasm", "blank-image", "constant-bytes"];
 
 fn write_guest(module: &[u8], folder: &Path) -> Result<()> {
-    let split = component::split(module, &checkout().join("wit"))?;
+    let split = component::split(module, &checkout::path("wit")?)?;
     let contents = [split.component, split.blank_image, split.constant_bytes.to_string().into()];
-    Ok(GUEST_FILES.iter().zip(contents).try_for_each(|(name, bytes)| fs::write(folder.join(name), bytes))?)
+    for (name, bytes) in GUEST_FILES.iter().zip(contents) {
+        fs::write(folder.join(name), bytes)?;
+    }
+    Ok(())
 }
 
 /// The patched source tree of the PHP in the guest, with its test suites. Other builds share it: copy before writing.

@@ -1,4 +1,4 @@
-//! Follows the recipes. Each library is installed in a prefix of its own.
+//! Builds the libraries that `recipes.rs` describes, and installs each in a prefix of its own.
 
 use crate::cache::{Cache, Inputs};
 use crate::command::{make, run_logged};
@@ -32,7 +32,7 @@ impl Library {
         [self].into_iter().chain(&self.needs)
     }
 
-    /// Its name carries the hash of all that went into the library.
+    /// The folder that the library is installed in. Its name is the hash of the library's inputs.
     pub fn prefix(&self) -> &[u8] {
         self.prefix.as_os_str().as_encoded_bytes()
     }
@@ -46,6 +46,7 @@ impl Library {
         vec![format!("{package}_CFLAGS=-I{}", self.headers().display()), format!("{package}_LIBS={links}")]
     }
 
+    /// Splits a step's text into arguments, and replaces each `{name}` with that library's prefix.
     fn words(&self, text: &str) -> Vec<String> {
         let fill = |word: String, library: &Self| {
             word.replace(&format!("{{{}}}", library.recipe.name), &library.prefix.to_string_lossy())
@@ -65,13 +66,14 @@ impl Library {
         apply_patches(self.recipe.name, &tree)?;
         for step in self.recipe.steps {
             let mut command = self.command(step, &tree)?;
-            run_logged(toolchain.lend_to(&mut command).current_dir(&tree), &self.prefix.join("build.log"))?;
+            run_logged(toolchain.set_environment(&mut command).current_dir(&tree), &self.prefix.join("build.log"))?;
         }
         Ok(fs::remove_dir_all(tree)?)
     }
 
     fn command(&self, step: &Step, tree: &Path) -> Result<Command> {
-        let (mut command, prefix) = (make(tree), self.prefix.display());
+        let mut command = make(tree);
+        let prefix = self.prefix.display();
         match step {
             Step::Make(arguments) => command.args(self.words(arguments)),
             Step::Configure(line) => {

@@ -1,4 +1,4 @@
-//! Builds the guest with its progress on show, which a build script's output never is.
+//! Builds the guest from the command line and shows its progress. Cargo hides the output of a build script.
 
 use anyhow::{Result, bail};
 use php_wasm_build::Cache;

@@ -1,6 +1,7 @@
 //! Builds PHP and its extensions as one static library.
 
 use crate::cache::{Cache, Inputs, files_below};
+use crate::checkout;
 use crate::command::{make, run, run_logged};
 use crate::debian::{Package, Patches};
 use crate::libraries::Library;
@@ -29,7 +30,8 @@ const OPTIONS: &str = "
     --enable-simplexml --enable-soap --enable-sockets --with-sodium --with-sqlite3 --enable-tokenizer --enable-xml
     --enable-xmlreader --enable-xmlwriter --with-zip --with-zlib";
 
-/// Functions of `guest-shims` that the libraries' builds need not know of. `configure`'s link tests must find them.
+/// Functions of `guest-shims` that the link tests of PHP's `configure` must find, beyond `toolchain::SHIMMED`. They are
+/// listed here so that adding one does not rebuild the libraries.
 const SHIMMED: &str = "
     chown dn_expand dn_skipname dup2 getegid geteuid getgid getgroups getpid getpwuid getrlimit getuid hstrerror
     posix_spawn_file_actions_addchdir res_search signal socket_for_library sqlite3_os_end sqlite3_os_init umask";
@@ -58,7 +60,7 @@ pub struct Php {
 }
 
 fn source_inputs() -> Result<Inputs> {
-    let patches = crate::checkout().join("php-wasm-build/patches/php");
+    let patches = checkout::path("php-wasm-build/patches/php")?;
     Inputs::new().text(PHP.fingerprint()).text(PHPREDIS.fingerprint()).text(WIDEN_LONG).folder(&patches)
 }
 
@@ -82,17 +84,17 @@ pub fn build(cache: &Cache, toolchain: &Toolchain, libraries: &[Library]) -> Res
     arguments.extend(toolchain::dwarf_flags().map(|flags| format!("CFLAGS=-O2 {flags}")));
     let settings =
         toolchain.inputs.clone().text(PHP.fingerprint()).text(PHPREDIS.fingerprint()).text(arguments.join(" "));
-    // `configure` asks only which of these there are, so that editing one recompiles only what includes it.
-    let headers = crate::checkout().join("guest-shims/php-include");
+    // The configure step depends only on these headers' names, so that editing one recompiles only what includes it.
+    let headers = checkout::path("guest-shims/php-include")?;
     let settings = settings.text(SHIMMED).text(format!("{:?}", files_below(&headers)?));
     let folder = cache.step("php-configure", &settings, |folder| {
         let tree = folder.join("tree");
-        // With the files' times, or `make` would take the generated parsers for stale.
+        // Keep the files' times, or `make` would consider the generated parsers stale.
         run(Command::new("cp").arg("-pR").arg(&source).arg(&tree))?;
         copy_changed(&headers, &tree.join(HEADERS))?;
         fs::write(tree.join("shimmed.txt"), [toolchain::SHIMMED, SHIMMED].concat().replace(' ', "\n"))?;
-        let (mut configure, at) = (Command::new(tree.join("configure")), tree.display());
-        toolchain.lend_to(&mut configure).env("CPPFLAGS", format!("-I{at}/{HEADERS}"));
+        let mut configure = Command::new(tree.join("configure"));
+        toolchain.set_environment(&mut configure).env("CPPFLAGS", format!("-I{}/{HEADERS}", tree.display()));
         configure.env("LDFLAGS", toolchain.link_flags(&tree));
         run_logged(configure.current_dir(&tree).args(&arguments), &tree.join("configure.log"))
     })?;

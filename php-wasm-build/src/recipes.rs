@@ -9,18 +9,18 @@ use Step::{CMake, Compile, Configure, Install, Make};
 pub struct Recipe {
     pub name: &'static str,
     pub origin: Origin,
-    /// Earlier recipes, with all that those need.
+    /// The earlier recipes that this one depends on, directly or not.
     pub needs: &'static [&'static str],
     pub steps: &'static [Step],
     /// What is linked into the guest, from the prefix's `lib`.
     pub archives: &'static [&'static str],
-    /// Its name in PHP's `configure`, if PHP calls it.
+    /// The library's name in PHP's `configure`, if PHP uses it directly.
     pub php_package: Option<&'static str>,
 }
 
 pub enum Origin {
     Debian(Package),
-    /// An archive from its makers.
+    /// An upstream archive.
     Archive {
         url: &'static str,
         sha256: &'static str,
@@ -33,7 +33,7 @@ pub enum Step {
     Configure(&'static str),
     CMake(&'static str),
     Make(&'static str),
-    /// Makes the recipe's one archive, for a library whose own build would cost more than it tells.
+    /// Compiles `sources` into the recipe's one archive, for a library whose own build is slow or hard to port.
     Compile {
         sources: &'static str,
         flags: &'static str,
@@ -77,7 +77,7 @@ pub const RECIPES: &[Recipe] = &[
         origin: Origin::Archive { url: "https://static.crates.io/crates/libsqlite3-sys/libsqlite3-sys-0.41.0.crate", sha256: "7afda52a0fe64b054cb7027592478e1121f85e3a81cb767e9920eeb4578572aa" },
         needs: &[],
         steps: &[
-            // Its layer for files is `guest-shims/sqlite`.
+            // SQLite's VFS comes from `guest-shims/sqlite`.
             Compile {
                 sources: "sqlite3/sqlite3.c",
                 flags: "-DSQLITE_OS_OTHER -DSQLITE_USE_URI -DSQLITE_MAX_VARIABLE_NUMBER=250000 -DHAVE_LOCALTIME_R
@@ -117,7 +117,7 @@ pub const RECIPES: &[Recipe] = &[
         origin: debian("libsodium"),
         needs: &[],
         steps: &[
-            // It has its own copy of Argon2, under the same names as the library above.
+            // libsodium has its own copy of Argon2, under the same names as the library above.
             Compile {
                 sources: "src/libsodium/*/*.c src/libsodium/*/*/*.c src/libsodium/*/*/*/*.c",
                 flags: "-Isrc/libsodium/include/sodium -Ibuilds/msvc -DCONFIGURED -DNATIVE_LITTLE_ENDIAN
@@ -176,7 +176,7 @@ pub const RECIPES: &[Recipe] = &[
     },
     Recipe {
         name: "freetype",
-        // Those two are for its manual, which is another archive.
+        // The two patches that are left out apply to FreeType's manual, which is a separate archive.
         origin: Origin::Debian(Package { patches: Patches::AllBut(&["no-web-fonts.patch", "hide-donations-information.patch"]), ..Package::named("freetype") }),
         needs: &["zlib"],
         steps: &[
@@ -211,7 +211,7 @@ pub const RECIPES: &[Recipe] = &[
         origin: debian("libxml2"),
         needs: &[],
         steps: &[
-            // PHP does its reading and writing.
+            // PHP does libxml2's I/O for it, through its streams.
             Configure(
                 "configure --host=wasm32-unknown-none --disable-dependency-tracking --disable-maintainer-mode
                 --disable-shared --without-debug
@@ -234,7 +234,7 @@ pub const RECIPES: &[Recipe] = &[
                 --with-includes={openssl}/include --with-libraries={openssl}/lib ac_cv_func_HMAC_CTX_new=yes",
             ),
             Make("--directory=src/port pg_config_paths.h"),
-            // Its own build would also compile what only its programs need, which WASI lacks.
+            // PostgreSQL's own build would also compile code for its programs, which needs functions that WASI lacks.
             Compile {
                 sources: "src/interfaces/libpq/fe-[acelmt]*.c src/interfaces/libpq/fe-protocol3.c
                     src/interfaces/libpq/fe-secure.c src/interfaces/libpq/fe-secure-[co]*.c
@@ -259,7 +259,7 @@ pub const RECIPES: &[Recipe] = &[
         origin: debian("icu"),
         needs: &[],
         steps: &[
-            // Its own build would first build it for this machine, to make the data.
+            // ICU's own build would first build a native ICU, to generate the data.
             Compile {
                 sources: "source/common/*.cpp source/i18n/*.cpp",
                 flags: "-Os -Isource/common -Isource/i18n -DU_COMMON_IMPLEMENTATION -DU_I18N_IMPLEMENTATION -DNDEBUG
@@ -309,7 +309,7 @@ pub const RECIPES: &[Recipe] = &[
         origin: debian("curl"),
         needs: &["openssl", "zlib"],
         steps: &[
-            // Its resolver blocks, which here suspends only the request. With no threads it needs no pair of sockets.
+            // curl's blocking resolver suspends only the request here. Without threads, curl needs no socket pair.
             Configure(
                 "configure --host=wasm32-wasi --with-openssl={openssl} --with-zlib={zlib}
                 --with-ca-bundle=/etc/ssl/certs/ca-certificates.crt

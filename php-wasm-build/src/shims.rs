@@ -1,6 +1,7 @@
 //! Compiles `guest-shims/` and links it with PHP into a core module for Kraal, and one for plain WASI.
 
 use crate::cache::{Cache, Inputs, files_below};
+use crate::checkout;
 use crate::command::run;
 use crate::libraries::Library;
 use crate::php::{self, Php};
@@ -39,10 +40,10 @@ const LINK_FLAGS: [&str; 8] = [
 /// `php-cli.wasm` has the files of `standalone/` in place of these.
 const ONLY_FOR_KRAAL: [&str; 3] = ["exports.c", "tenant_image.c", "libc/wasi.c"];
 
-/// With these, the bindings' imports are functions that nobody has defined.
+/// These flags turn the bindings' imports into plain undefined functions, which `standalone/` can then define.
 const WITHOUT_IMPORTS: [&str; 2] = ["-D__import_module__(name)=unused", "-D__import_name__(name)=unused"];
 
-/// `standalone/` comes first and so overrides the bindings, and what is then undefined is a trap.
+/// `standalone/` is linked before the bindings and so overrides them. A function that is still undefined traps.
 const STANDALONE_LINK_FLAGS: &str = "-Wl,--allow-multiple-definition,--unresolved-symbols=ignore-all";
 
 pub struct Linked {
@@ -51,73 +52,106 @@ pub struct Linked {
     pub standalone: PathBuf,
 }
 
-pub fn link(cache: &Cache, toolchain: &Toolchain, php: &Php, libraries: &[Library]) -> Result<Linked> {
-    let shims = crate::checkout().join("guest-shims");
-    let wit = crate::checkout().join("wit");
-    let inputs = php.inputs.clone().folder(&shims)?.folder(&wit)?.text(include_str!("shims.rs"));
-    let inputs = libraries.iter().map(Library::prefix).fold(inputs, Inputs::text);
-    let signatures = signatures::generate(cache)?;
-    let inputs = inputs.text(COMPILE_FLAGS.join(" ")).file(&signatures.join(signatures::HEADER))?;
-    let linked_in =
-        |folder: &Path| Linked { guest: folder.join("guest.wasm"), standalone: folder.join("php-cli.wasm") };
-    let folder = cache.step("shims", &inputs, |folder| {
-        write_bindings(&wit, folder)?;
-        let compile = |source: &Path, name: &str, flags: &[&str]| {
-            let object = folder.join(format!("{name}.o"));
-            let mut clang = toolchain.clang();
-            clang
-                .args(COMPILE_FLAGS)
-                .args(flags)
-                .args(dwarf_flags())
-                .arg("-iquote")
-                .arg(&shims)
-                .arg("-iquote")
-                .arg(folder);
-            clang.arg("-I").arg(php.tree.join(php::HEADERS)).arg("-isystem").arg(&signatures);
-            for headers in ["", "main", "Zend", "TSRM", "ext", "ext/mysqlnd", "ext/date/lib", "ext/mbstring/libmbfl"] {
-                clang.arg("-isystem").arg(php.tree.join(headers));
-            }
-            for library in libraries {
-                clang.arg("-isystem").arg(library.headers());
-            }
-            run(clang.arg("-c").arg(source).arg("-o").arg(&object)).map(|_| object)
-        };
-        let mut sources = files_below(&shims)?;
-        sources.retain(|path| path.extension() == Some("c".as_ref()));
-        let objects =
-            sources.par_iter().enumerate().map(|(index, path)| compile(&shims.join(path), &index.to_string(), &[]));
-        let objects = objects.collect::<Result<Vec<_>>>()?;
-        let link = |is_left_out: fn(&Path) -> bool, bindings: PathBuf, flags: &[&str], module: PathBuf| {
-            let mut clang = toolchain.clang();
-            for (path, object) in sources.iter().zip(&objects).filter(|(path, _)| !is_left_out(path)) {
-                clang.arg(object).args(wrap_flags(&fs::read_to_string(shims.join(path))?));
-            }
-            clang.arg(bindings).arg(&php.library).args(libraries.iter().flat_map(Library::archives));
-            run(clang.args(toolchain.cpp_archives()).args(LINK_FLAGS).args(flags).arg("-o").arg(module)).map(drop)
-        };
-        let (Linked { guest, standalone }, bindings) = (linked_in(folder), folder.join("host.c"));
-        link(|path| path.starts_with("standalone"), compile(&bindings, "host", &[])?, &[STRIP], guest)?;
-        link(
-            |path| ONLY_FOR_KRAAL.iter().any(|own| path == Path::new(own)),
-            compile(&bindings, "no-host", &WITHOUT_IMPORTS)?,
-            if wants_dwarf() { &[STANDALONE_LINK_FLAGS] } else { &[STANDALONE_LINK_FLAGS, STRIP] },
-            standalone,
-        )
-    })?;
-    Ok(linked_in(&folder))
+impl Linked {
+    fn in_folder(folder: &Path) -> Self {
+        Self { guest: folder.join("guest.wasm"), standalone: folder.join("php-cli.wasm") }
+    }
 }
 
-/// A shim that defines `__wrap_NAME` gets the calls of `NAME` from all other files, and has it as `__real_NAME`.
+pub fn link(cache: &Cache, toolchain: &Toolchain, php: &Php, libraries: &[Library]) -> Result<Linked> {
+    let shims = checkout::path("guest-shims")?;
+    let wit = checkout::path("wit")?;
+    let signatures = signatures::generate(cache)?;
+    let inputs = php.inputs.clone().folder(&shims)?.folder(&wit)?.text(include_str!("shims.rs"));
+    let inputs = libraries.iter().map(Library::prefix).fold(inputs, Inputs::text);
+    let inputs = inputs.text(COMPILE_FLAGS.join(" ")).file(&signatures.join(signatures::HEADER))?;
+    let folder = cache.step("shims", &inputs, |output| {
+        write_bindings(&wit, output)?;
+        Build { toolchain, php, libraries, shims: &shims, signatures: &signatures, output }.run()
+    })?;
+    Ok(Linked::in_folder(&folder))
+}
+
+/// One build of the shims, into `output`, where the bindings already are.
+struct Build<'a> {
+    toolchain: &'a Toolchain,
+    php: &'a Php,
+    libraries: &'a [Library],
+    shims: &'a Path,
+    signatures: &'a Path,
+    output: &'a Path,
+}
+
+/// A compiled shim.
+struct Object {
+    /// Relative to `guest-shims/`.
+    source: PathBuf,
+    file: PathBuf,
+}
+
+impl Build<'_> {
+    fn run(&self) -> Result<()> {
+        let mut sources = files_below(self.shims)?;
+        sources.retain(|path| path.extension() == Some("c".as_ref()));
+        let objects = sources.into_par_iter().map(|source| {
+            let name = source.with_extension("").to_string_lossy().replace('/', "-");
+            Ok(Object { file: self.compile(&self.shims.join(&source), &name, &[])?, source })
+        });
+        let objects = objects.collect::<Result<Vec<_>>>()?;
+        let bindings = self.output.join("host.c");
+        let modules = Linked::in_folder(self.output);
+
+        let for_kraal = objects.iter().filter(|object| !object.source.starts_with("standalone"));
+        self.link(for_kraal, &self.compile(&bindings, "host", &[])?, &[STRIP], &modules.guest)?;
+
+        let for_wasi = objects.iter().filter(|object| !ONLY_FOR_KRAAL.map(Path::new).contains(&&*object.source));
+        let flags: &[&str] = if wants_dwarf() { &[STANDALONE_LINK_FLAGS] } else { &[STANDALONE_LINK_FLAGS, STRIP] };
+        self.link(for_wasi, &self.compile(&bindings, "no-host", &WITHOUT_IMPORTS)?, flags, &modules.standalone)
+    }
+
+    fn compile(&self, source: &Path, name: &str, flags: &[&str]) -> Result<PathBuf> {
+        let object = self.output.join(format!("{name}.o"));
+        let mut clang = self.toolchain.clang();
+        clang.args(COMPILE_FLAGS).args(flags).args(dwarf_flags());
+        clang.arg("-iquote").arg(self.shims).arg("-iquote").arg(self.output);
+        clang.arg("-I").arg(self.php.tree.join(php::HEADERS)).arg("-isystem").arg(self.signatures);
+        for headers in ["", "main", "Zend", "TSRM", "ext", "ext/mysqlnd", "ext/date/lib", "ext/mbstring/libmbfl"] {
+            clang.arg("-isystem").arg(self.php.tree.join(headers));
+        }
+        for library in self.libraries {
+            clang.arg("-isystem").arg(library.headers());
+        }
+        run(clang.arg("-c").arg(source).arg("-o").arg(&object))?;
+        Ok(object)
+    }
+
+    fn link<'o>(
+        &self,
+        objects: impl Iterator<Item = &'o Object>,
+        bindings: &Path,
+        flags: &[&str],
+        module: &Path,
+    ) -> Result<()> {
+        let mut clang = self.toolchain.clang();
+        for object in objects {
+            clang.arg(&object.file).args(wrap_flags(&fs::read_to_string(self.shims.join(&object.source))?));
+        }
+        clang.arg(bindings).arg(&self.php.library).args(self.libraries.iter().flat_map(Library::archives));
+        run(clang.args(self.toolchain.cpp_archives()).args(LINK_FLAGS).args(flags).arg("-o").arg(module)).map(drop)
+    }
+}
+
+/// A shim that defines `__wrap_NAME` intercepts all other files' calls of `NAME`, and can call it as `__real_NAME`.
 fn wrap_flags(source: &str) -> impl Iterator<Item = String> {
     let words = source.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
     words.filter_map(|word| word.strip_prefix("__wrap_")).map(|name| format!("-Wl,--wrap={name}"))
 }
 
-/// Links one file of C that is not PHP, in `folder`, and returns the module.
-pub fn link_alone(toolchain: &Toolchain, source: &Path, folder: &Path) -> Result<Vec<u8>> {
-    write_bindings(&crate::checkout().join("wit"), folder)?;
+/// Compiles and links a single C file in `folder`, and returns the module.
+pub fn link_without_php(toolchain: &Toolchain, source: &Path, folder: &Path) -> Result<Vec<u8>> {
+    write_bindings(&checkout::path("wit")?, folder)?;
     let mut clang = toolchain.clang();
-    clang.args(COMPILE_FLAGS).arg("-iquote").arg(crate::checkout().join("guest-shims")).arg("-iquote").arg(folder);
+    clang.args(COMPILE_FLAGS).arg("-iquote").arg(checkout::path("guest-shims")?).arg("-iquote").arg(folder);
     run(clang
         .arg(source)
         .arg(folder.join("host.c"))
@@ -142,5 +176,8 @@ fn write_bindings(wit: &Path, folder: &Path) -> Result<()> {
     };
     let mut files = Files::default();
     options.build().generate(&mut resolve, world, &mut files)?;
-    Ok(files.iter().try_for_each(|(name, contents)| fs::write(folder.join(name), contents))?)
+    for (name, contents) in files.iter() {
+        fs::write(folder.join(name), contents)?;
+    }
+    Ok(())
 }

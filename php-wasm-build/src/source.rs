@@ -1,6 +1,7 @@
 //! Fetches pinned archives, and patches what is in them.
 
 use crate::cache::{Cache, files_below};
+use crate::checkout;
 use crate::command::run;
 use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
@@ -10,7 +11,7 @@ use std::process::Command;
 
 pub struct Source {
     pub sha256: &'static str,
-    /// Where to look for it, in order. The last part of the first is its name in the cache.
+    /// The URLs to try, in order. The first one's file name is the archive's name in the cache.
     pub urls: Vec<String>,
 }
 
@@ -52,7 +53,7 @@ impl Source {
         Ok(())
     }
 
-    /// Unpacks a tarball into `folder`, without the `top_folders` that lead to its files.
+    /// Unpacks a tarball into `folder`, and strips `top_folders` leading components from each path.
     pub fn unpack(&self, cache: &Cache, folder: &Path, top_folders: u8) -> Result<()> {
         fs::create_dir_all(folder)?;
         let mut tar = Command::new("tar");
@@ -64,12 +65,15 @@ impl Source {
 
 /// The files of `patches/NAME`, in order.
 pub fn patches(name: &str) -> Result<Vec<PathBuf>> {
-    let folder = crate::checkout().join("php-wasm-build/patches");
+    let folder = checkout::path("php-wasm-build/patches")?;
     Ok(files_below(&folder)?.iter().filter(|patch| patch.starts_with(name)).map(|patch| folder.join(patch)).collect())
 }
 
 pub fn apply_patches(name: &str, tree: &Path) -> Result<()> {
-    patches(name)?.iter().try_for_each(|patch| apply_patch(patch, tree))
+    for patch in patches(name)? {
+        apply_patch(&patch, tree)?;
+    }
+    Ok(())
 }
 
 pub fn apply_patch(patch: &Path, tree: &Path) -> Result<()> {
@@ -83,7 +87,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_missing_or_altered_copy_is_passed_over_and_explained() -> Result<()> {
+    fn a_missing_or_altered_copy_is_skipped_and_explained() -> Result<()> {
         let folder = tempfile::tempdir()?;
         fs::write(folder.path().join("altered"), "hullo")?;
         fs::write(folder.path().join("intact"), "hello")?;

@@ -1,6 +1,7 @@
 //! The C compiler, the libc and the flags that all of the guest is built with.
 
 use crate::cache::{Cache, Inputs, files_below};
+use crate::checkout;
 use crate::command::run;
 use crate::debian::Package;
 use anyhow::{Context, Result};
@@ -10,14 +11,15 @@ use std::{env, fs};
 
 pub const SDK_VARIABLE: &str = "WASI_SDK_PATH";
 
-/// If it is set, PHP and the shims are compiled with DWARF, and `php-cli.wasm` keeps it.
+/// If this variable is set, PHP and the shims are compiled with DWARF, and `php-cli.wasm` keeps it.
 pub const DWARF_VARIABLE: &str = "KRAAL_DWARF";
 
 /// From Debian 13: the one in Debian 12 has no `setjmp`.
 const WASI_LIBC: Package = Package::named("wasi-libc");
 
-/// Not `-mtail-call`: with it, clang 22 puts a struct that is passed by value in a frame that it frees before the call.
-/// mysqlnd then connects with garbage for a user name. Nor `-mwide-arithmetic`, with which 1024 × 2⁶⁰ is 0.
+/// Two flags are left out because clang 22 miscompiles with them. With `-mtail-call` it puts a struct that is passed by
+/// value in a frame that it frees before the call, so mysqlnd connects with garbage for a user name. With
+/// `-mwide-arithmetic`, 1024 × 2⁶⁰ is 0.
 const FLAGS: [&str; 13] = [
     "--target=wasm32-wasip1",
     "-O2",
@@ -75,7 +77,7 @@ impl Toolchain {
             }
         };
 
-        let ours = crate::checkout().join("guest-shims/include");
+        let ours = checkout::path("guest-shims/include")?;
         let header_inputs = Inputs::new().folder(&ours)?.text(SHIMMED);
         let headers = cache.step("headers", &header_inputs, |folder| {
             fs::write(folder.join("shimmed.txt"), SHIMMED.replace(' ', "\n"))?;
@@ -104,15 +106,17 @@ impl Toolchain {
         ["libc++.a", "libc++abi.a"].map(|name| self.cpp_root.join("lib/wasm32-wasi").join(name))
     }
 
-    /// For link tests. `folder` has the list of functions that they are to find.
+    /// The flags for `configure`'s link tests. `folder` has `shimmed.txt`, the functions that count as defined.
     pub fn link_flags(&self, folder: &Path) -> String {
-        let (folder, cpp) = (folder.display(), self.cpp_root.display());
+        let folder = folder.display();
+        let cpp = self.cpp_root.display();
         format!("-Wl,--allow-undefined-file={folder}/shimmed.txt -L{cpp}/lib/wasm32-wasi -lsetjmp")
     }
 
     /// Points a build system at this toolchain, and away from any flags meant for the machine's own compiler.
-    pub fn lend_to<'a>(&self, command: &'a mut Command) -> &'a mut Command {
-        let (clang, flags) = (self.clang.display(), self.flags().join(" "));
+    pub fn set_environment<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        let clang = self.clang.display();
+        let flags = self.flags().join(" ");
         let cpp =
             format!("-std=gnu++17 -fno-exceptions -isystem{}/include/wasm32-wasi/c++/v1", self.cpp_root.display());
         command.env("CC", format!("{clang} {flags}")).env("CXX", format!("{clang} {cpp} {flags}"));
@@ -150,7 +154,8 @@ fn debian_sysroot(cache: &Cache) -> Result<PathBuf> {
 /// Copies the files that differ, so that `make` sees the others as untouched.
 pub fn copy_changed(from: &Path, to: &Path) -> Result<()> {
     for path in files_below(from)?.iter().filter(|path| !path.as_os_str().as_encoded_bytes().starts_with(b".")) {
-        let (original, copy) = (from.join(path), to.join(path));
+        let original = from.join(path);
+        let copy = to.join(path);
         if fs::read(&copy).ok() != Some(fs::read(&original)?) {
             fs::create_dir_all(copy.parent().unwrap_or(to))?;
             fs::copy(original, copy)?;
