@@ -110,7 +110,8 @@ struct Visitor<'a> {
     /// Of the requests that were to end well, how many were sent and how many got their whole page.
     sent: usize,
     served: usize,
-    acknowledged: Vec<String>,
+    /// Each mark with its request and response.
+    acknowledged: Vec<(String, String)>,
 }
 
 impl Visitor<'_> {
@@ -136,7 +137,7 @@ impl Visitor<'_> {
         assert!(any_mark.find_iter(&response).all(|found| found.as_str().starts_with(&own)), "{context}");
 
         let is_ok = response.starts_with("HTTP/1.1 200");
-        self.acknowledged.extend((is_ok && write.is_some()).then(|| mark.clone()));
+        self.acknowledged.extend((is_ok && write.is_some()).then(|| (mark.clone(), context)));
         let has_own_answer = |step: &&str| {
             let answer = response.split_once(&format!("[{step} ")).and_then(|(_, rest)| rest.split_once(']'));
             answer.is_some_and(|(answer, _)| answer.contains(&mark))
@@ -206,7 +207,9 @@ fn no_visitor_sees_anothers_mark_and_no_acknowledged_write_is_lost() {
     for visitors in visitors.chunks(VISITORS_OF_A_TENANT) {
         let tenant = visitors[0].tenant;
         let acknowledged: Vec<_> = visitors.iter().flat_map(|visitor| &visitor.acknowledged).collect();
-        assert_eq!(acknowledged.iter().find(|mark| !stored.contains(mark.as_str())), None, "{tenant}");
+        for (mark, context) in &acknowledged {
+            assert!(stored.contains(mark.as_str()), "the write is lost: {context}");
+        }
         let sent: usize = visitors.iter().map(|visitor| visitor.sent).sum();
         let served: usize = visitors.iter().map(|visitor| visitor.served).sum();
         println!("{tenant}: {served} of {sent} sound requests served, {} writes kept", acknowledged.len());
