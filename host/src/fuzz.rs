@@ -1,7 +1,10 @@
 //! The fuzz targets, which `tests/fuzz/run` builds and starts. They are no part of the library's interface.
 
 use crate::capability::wit::FrameLayout;
-use crate::{capability, config, http, runtime};
+use crate::capability;
+use crate::config;
+use crate::http;
+use crate::runtime;
 
 /// The variable `TARGET` chooses.
 pub fn target() -> fn(&[u8]) {

@@ -3,19 +3,27 @@
 //! Imports point one way: `cli` → `http` → `tenant` → `runtime` → `capability`, with `config` and `telemetry` under
 //! all. `docs/architecture.md` follows a request through them.
 
+mod admin;
 mod capability;
 mod cli;
 mod config;
+mod context;
+mod filesystem;
 #[cfg(feature = "fuzz")]
 #[doc(hidden)]
 pub mod fuzz;
+mod hardening;
 mod http;
+mod limits;
+pub mod memory;
+mod network;
 mod runtime;
+mod server;
 mod telemetry;
 mod tenant;
 
-pub use cli::main;
-pub use runtime::EmbeddedGuest;
+pub use crate::cli::main;
+pub use crate::runtime::EmbeddedGuest;
 
 #[cfg(test)]
 mod property {

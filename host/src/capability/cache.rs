@@ -1,8 +1,8 @@
 //! What a tenant's instances keep for each other, behind APCu's functions. It outlives them.
 
-use super::State;
-use super::quota::{Quota, Share};
 use super::wit::cache::{self, Condition, Entry};
+use crate::limits::quota::{Quota, Share};
+use crate::runtime::State;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};

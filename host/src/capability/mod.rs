@@ -3,36 +3,30 @@
 //! The guest is hostile. A refusal reaches it as a [`wit::Error`]. A call that breaks the contract is a
 //! [`wasmtime::Error`], which traps its instance.
 
-mod cache;
+pub mod cache;
 pub mod descriptors;
 mod error;
 pub mod files;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
-mod grants;
 pub mod http;
-mod job_output;
-mod mail;
-pub mod memory;
-pub mod meter;
+pub mod job_output;
+pub mod mail;
 pub mod process;
 pub mod profiles;
 pub mod programs;
 pub mod promises;
-pub mod quota;
-mod scripts;
+pub mod scripts;
 pub mod shared;
 pub mod sockets;
 pub mod sources;
-mod state;
+pub mod spans;
 mod system;
 pub mod tasks;
-pub mod traces;
-mod vitals;
+pub mod vitals;
 
-pub use grants::{Commons, Grants};
-pub use state::State;
-
+use crate::memory;
+use crate::runtime::State;
 use wasmtime::component::{HasSelf, Linker};
 
 pub mod wit {

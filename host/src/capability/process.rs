@@ -1,11 +1,11 @@
 //! What a guest is told about itself, how it logs, and how it ends.
 
-use super::State;
 use super::descriptors::Descriptors;
 use super::programs::new_process_id;
 use super::tasks::Allowance;
 use super::wit::process::{self, Configuration, ExitReason, Level};
 use crate::config::{self, Mode};
+use crate::runtime::State;
 use crate::telemetry::{Counter, tenant_log, text};
 use std::ffi::{OsStr, OsString};
 use std::fmt;
@@ -27,12 +27,12 @@ pub enum Role {
 
 /// One run of PHP's command line. What it is not given is its tenant's.
 pub struct Program {
-    pub(super) arguments: Vec<Vec<u8>>,
-    pub(super) environment: Option<Vec<Vec<u8>>>,
-    pub(super) directory: Option<PathBuf>,
-    pub(super) streams: Descriptors,
+    pub arguments: Vec<Vec<u8>>,
+    pub environment: Option<Vec<Vec<u8>>>,
+    pub directory: Option<PathBuf>,
+    pub streams: Descriptors,
     pub allowance: Allowance,
-    pub(super) id: u32,
+    pub id: u32,
     /// Cancelled when a daemon is to finish its current job and exit.
     pub stop: CancellationToken,
     /// Only a scheduled job may leave children running, since they inherit its time limit.

@@ -1,11 +1,14 @@
 //! The programs that an instance has started, which end when it does: more instances of its tenant, or sendmail.
 
+use super::Host;
 use super::descriptors::{Descriptor, Descriptors};
 use super::process::{Background, Program, Role};
-use super::quota::Share;
 use super::tasks::wait;
 use super::wit::{Error, programs};
-use super::{Grants, Host, State, files::Namespace};
+use crate::context::Grants;
+use crate::filesystem::Namespace;
+use crate::limits::quota::Share;
+use crate::runtime::State;
 use futures_util::future::{BoxFuture, FutureExt};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -52,22 +55,22 @@ pub fn new_process_id() -> u32 {
 
 impl State {
     /// Charges for a child's arguments or variables.
-    pub(super) fn room_for_texts<'a>(&self, texts: impl Iterator<Item = &'a Vec<u8>>) -> Result<Share, Error> {
+    pub fn room_for_texts<'a>(&self, texts: impl Iterator<Item = &'a Vec<u8>>) -> Result<Share, Error> {
         let bytes: usize = texts.map(|text| text.len() + BYTES_FOR_AN_ARGUMENT).sum();
         self.grants.memory.take_for(bytes as u64, &self.grants.log, "to start a program").ok_or(Error::Again)
     }
 
-    pub(super) fn room_for_child<'a>(&self, texts: impl Iterator<Item = &'a Vec<u8>>) -> Result<[Share; 2], Error> {
+    pub fn room_for_child<'a>(&self, texts: impl Iterator<Item = &'a Vec<u8>>) -> Result<[Share; 2], Error> {
         let process = self.grants.processes.take_for(1, &self.grants.log, "to start a program").ok_or(Error::Again)?;
         Ok([process, self.room_for_texts(texts)?])
     }
 
-    pub(super) fn streams_for_child(&self, numbers: &[Option<u32>]) -> Vec<Option<Arc<Descriptor>>> {
+    pub fn streams_for_child(&self, numbers: &[Option<u32>]) -> Vec<Option<Arc<Descriptor>>> {
         numbers.iter().take(MAX_STREAMS).map(|number| self.descriptors.get((*number)?).ok().cloned()).collect()
     }
 
     /// Runs a child until `running` gives its exit status, or it gets a signal.
-    pub(super) fn add_child(&mut self, id: u32, running: BoxFuture<'static, u8>, shares: [Share; 2]) {
+    pub fn add_child(&mut self, id: u32, running: BoxFuture<'static, u8>, shares: [Share; 2]) {
         let (signal, signalled) = oneshot::channel::<u8>();
         let (ended, status) = watch::channel(None);
         let life = async move {

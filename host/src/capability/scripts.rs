@@ -1,9 +1,9 @@
 //! What a tenant's instances say about its scripts: which have changed, and which they have had to compile.
 
-use super::State;
-use super::quota::Share;
 use super::sources::{BYTES_FOR_A_PATH, Code, MAX_SOURCES, Rewrites};
 use super::wit::scripts;
+use crate::limits::quota::Share;
+use crate::runtime::State;
 use std::collections::{BTreeSet, VecDeque};
 
 /// An instance that has missed more is told that all have changed.
@@ -16,7 +16,7 @@ pub struct Journal {
     /// How many there have ever been.
     pub count: u64,
     /// How the tenant changes the other files that its snapshot has read.
-    pub(super) rewrites: Rewrites,
+    pub rewrites: Rewrites,
 }
 
 /// The scripts that the tenant's next image is to have.
@@ -28,7 +28,7 @@ pub struct Compiled {
 }
 
 impl Compiled {
-    pub(super) fn new(charge: Share) -> Self {
+    pub fn new(charge: Share) -> Self {
         Self { paths: BTreeSet::new(), has_news: false, charge }
     }
 

@@ -1,8 +1,8 @@
 //! Clocks and random numbers, under WASI's names.
 
-use super::State;
 use super::wit::wasi::clocks::{monotonic_clock, wall_clock};
 use super::wit::wasi::random::random;
+use crate::runtime::State;
 use std::time::SystemTime;
 
 impl wall_clock::Host for State {

@@ -1,8 +1,8 @@
 //! `kraal config`. Its check is the server's own start, as the server's user, up to where anything would be changed.
 
-use super::wall::Account;
-use crate::capability::files::Namespace;
 use crate::config::{self, Config, Manifest, Mount, Problems, Tenant, Weight};
+use crate::filesystem::Namespace;
+use crate::hardening::Account;
 use crate::http;
 use anyhow::Result;
 use rustix::fs::{Access, access};
@@ -63,7 +63,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 
 fn check_files(config: Config, was_root: bool) -> Problems {
     let Config { tenants, state, has_manifest, mut problems, .. } = config;
-    let (user, mut seen) = (super::wall::user_name(), HashSet::new());
+    let (user, mut seen) = (crate::hardening::user_name(), HashSet::new());
     // A server that starts as root makes its state folder for its user.
     if !(was_root && !state.exists() || is_or_can_be_made_writable(&state)) {
         problems.add_unplaced(format_args!("{user} cannot write to {}: set `state_dir`", state.display()));

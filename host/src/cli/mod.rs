@@ -1,16 +1,14 @@
 //! The `kraal` command.
 
 mod check;
-mod control;
 mod export;
 mod health;
 mod init;
-mod reload;
 mod run;
 mod serve;
 mod sizing;
-mod wall;
 
+use crate::admin::control;
 use crate::config;
 use crate::runtime::EmbeddedGuest;
 use anyhow::Result;

@@ -1,12 +1,12 @@
 //! `kraal run`.
 
-use super::wall::{self, Account};
-use crate::capability::files::Namespace;
 use crate::capability::process::{Program, Role};
-use crate::capability::sockets::Network;
 use crate::capability::tasks::TIME_TO_UNWIND;
-use crate::capability::{Commons, Grants};
 use crate::config::{self, Config, Manifest, Mount, OutboundRule};
+use crate::context::{Commons, Grants};
+use crate::filesystem::Namespace;
+use crate::hardening::{self, Account};
+use crate::network::Network;
 use crate::runtime::{CRASHED, Launcher, Runtime};
 use crate::telemetry;
 use anyhow::{Context, Result, ensure};
@@ -98,7 +98,7 @@ pub fn run(arguments: Arguments, for_php: Vec<OsString>) -> Result<ExitCode> {
     telemetry::log_to_stderr();
     let Arguments { manifest, tenant, dir, allow_outbound, account, .. } = arguments;
     let (runtime, cpus) = (Runtime::new()?, config::cpus());
-    let temporary = manifest.is_none().then(wall::temporary_state).transpose()?;
+    let temporary = manifest.is_none().then(hardening::temporary_state).transpose()?;
     let mut config = match (manifest.zip(tenant), &temporary) {
         (Some((manifest, name)), _) => only_tenant(&manifest, &name, &account)?,
         (None, temporary) => {
@@ -111,7 +111,7 @@ pub fn run(arguments: Arguments, for_php: Vec<OsString>) -> Result<ExitCode> {
     };
     let network = Network::new(config.server.resolvers, config.server.internal_addr);
     if temporary.is_none() {
-        wall::raise(&config.reach.without_parents(), &config.state, false, &network)?;
+        hardening::raise(&config.reach.without_parents(), &config.state, false, &network)?;
     }
 
     runtime.start_ticking()?;
@@ -151,8 +151,8 @@ pub fn run(arguments: Arguments, for_php: Vec<OsString>) -> Result<ExitCode> {
 fn only_tenant(path: &Path, name: &str, account: &Account) -> Result<Config> {
     let manifest = Manifest::read(path)?;
     account.assume(Some(&manifest.config(None)?.state))?;
-    let mut config = manifest.config(None).with_context(wall::as_user)?;
-    config::assign_state(&mut config).with_context(wall::as_user)?;
+    let mut config = manifest.config(None).with_context(hardening::as_user)?;
+    config::assign_state(&mut config).with_context(hardening::as_user)?;
     config.tenants.retain(|tenant| tenant.name == name);
     let tenant = config.tenants.first().with_context(|| format!("{} has no tenant `{name}`", path.display()))?;
     // One that the operator has halted may need a command to repair it.

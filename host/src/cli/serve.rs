@@ -1,16 +1,16 @@
 //! `kraal serve`: what happens in which order, from the start of the process to its end.
 
-use super::control::{Control, Order};
-use super::reload::Reloader;
-use super::wall::{self, Account};
-use crate::capability::Commons;
-use crate::capability::files::ReplacedFolders;
-use crate::capability::profiles::Shelf;
-use crate::capability::sockets::Network;
-use crate::capability::traces::Outbox;
+use crate::admin::control::{Control, Order};
 use crate::config::{self, Config, Manifest, Reach};
+use crate::context::Commons;
+use crate::filesystem::ReplacedFolders;
+use crate::hardening::{self, Account};
 use crate::http::{self, Listeners};
+use crate::network::Network;
 use crate::runtime::Runtime;
+use crate::server::reload::Reloader;
+use crate::telemetry::profiles::Shelf;
+use crate::telemetry::traces::Outbox;
 use crate::telemetry::{self, CoreDumps};
 use crate::tenant::{Shared, tidy_images};
 use anyhow::{Context, Result};
@@ -55,7 +55,7 @@ fn load(target: Option<&Path>, temporary: Option<&Path>) -> Result<(Config, Opti
 
 pub fn serve(Arguments { target, account }: Arguments) -> Result<ExitCode> {
     let target = target.or_else(config::mounted_manifest);
-    let temporary = target.as_deref().is_none_or(Path::is_dir).then(wall::temporary_state).transpose()?;
+    let temporary = target.as_deref().is_none_or(Path::is_dir).then(hardening::temporary_state).transpose()?;
     let load = || load(target.as_deref(), temporary.as_ref().map(|(_, path)| path.as_path()));
     let (mut config, mut manifest) = load()?;
     telemetry::log_to_stdout(config.server.log_filter());
@@ -64,16 +64,16 @@ pub fn serve(Arguments { target, account }: Arguments) -> Result<ExitCode> {
     let runtime = Runtime::new()?;
     if account.assume(Some(&config.state))? && manifest.is_some() {
         // What the user cannot read must show now, and not at the first reload.
-        (config, manifest) = load().with_context(wall::as_user)?;
+        (config, manifest) = load().with_context(hardening::as_user)?;
     }
     let control = manifest.is_some().then(|| Control::bind(&config.state)).transpose()?;
     if manifest.is_some() {
-        config::assign_state(&mut config).with_context(wall::as_user)?;
+        config::assign_state(&mut config).with_context(hardening::as_user)?;
     } else {
-        config.tenants.iter().try_for_each(http::check_site).with_context(wall::as_user)?;
+        config.tenants.iter().try_for_each(http::check_site).with_context(hardening::as_user)?;
     }
     let network = Network::new(config.server.resolvers.clone(), listeners.internal_address());
-    wall::raise(&reach_with_outputs(&config)?, &config.state, temporary.is_some(), &network)?.log();
+    hardening::raise(&reach_with_outputs(&config)?, &config.state, temporary.is_some(), &network)?.log();
 
     tidy_images(&config.state, config.image_budget);
 
@@ -92,7 +92,7 @@ pub fn serve(Arguments { target, account }: Arguments) -> Result<ExitCode> {
         if manifest.is_some() {
             shared.make_base_image().await?;
         }
-        let server = http::Server::new(&config, shared)?;
+        let server = crate::server::Server::new(&config, shared)?;
         supervise(&server, Reloader::start(server.clone(), config, manifest), listeners, control).await
     });
     // A guest that has outlasted the drain may still use its timers and sockets, until the process ends.
@@ -105,7 +105,7 @@ fn reach_with_outputs(config: &Config) -> Result<Reach> {
     let mut reach = config.reach.clone();
     for (setting, folder) in config.outputs() {
         let made = DirBuilder::new().recursive(true).mode(0o700).create(folder).and_then(|()| folder.canonicalize());
-        let fault = || format!("cannot create {} {}: set `{setting}`", folder.display(), wall::as_user());
+        let fault = || format!("cannot create {} {}: set `{setting}`", folder.display(), hardening::as_user());
         reach.writable.insert(made.with_context(fault)?);
     }
     Ok(reach)
@@ -114,7 +114,7 @@ fn reach_with_outputs(config: &Config) -> Result<Reach> {
 /// Reloads have a thread of their own, since they read tenants' folders. So one that waits for a disk holds up neither
 /// a request nor the stop.
 async fn supervise(
-    server: &Arc<http::Server>,
+    server: &Arc<crate::server::Server>,
     mut reloader: Reloader,
     listeners: Listeners,
     control: Option<Control>,

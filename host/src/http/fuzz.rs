@@ -1,13 +1,14 @@
 //! Fuzz targets for what a client sends, for `.htaccess` files, and for what is made of a guest's profile.
 
-use super::compression::Accepted;
-use super::profiler::{formats, trigger::Triggers};
-use super::static_file::version::Version;
-use super::url_path::UrlPath;
-use super::{client, request_id};
-use crate::capability::profiles::{Cost, Function, Recorder};
-use crate::capability::quota::Quota;
+use super::request::profiling::Triggers;
+use super::request::url_path::UrlPath;
+use super::request::{client, id};
+use super::site::compression::Accepted;
+use super::site::static_file::version::Version;
 use crate::config::{self, ForwardingHeaders, ProfileFormat, Proxies};
+use crate::limits::quota::Quota;
+use crate::telemetry::profiles::export::formats;
+use crate::telemetry::profiles::{Cost, Function, Recorder};
 use libfuzzer_sys::arbitrary::Unstructured;
 use std::path::Component;
 use std::sync::{Arc, LazyLock};
@@ -57,7 +58,7 @@ pub fn request(data: &[u8]) {
     }
     Accepted::of(&head.headers, &tenant.web).for_one_answer();
     FILE.wanted(&head.headers, true);
-    assert!(request_id::choose(&head.headers, None).bytes().all(|byte| byte.is_ascii_graphic()));
+    assert!(id::choose(&head.headers, None).bytes().all(|byte| byte.is_ascii_graphic()));
     profiler.take(&mut head, "");
     assert!(profiler.take(&mut head, "").is_none());
 }
@@ -66,7 +67,7 @@ pub fn request(data: &[u8]) {
 pub fn htaccess(data: &[u8]) {
     let (target, file) = data.split_at(data.iter().position(|byte| *byte == b'\n').unwrap_or(0));
     if let Ok(request) = hyper::Request::get(target).header("user-agent", target).body(()) {
-        let _ = super::htaccess::example::judge([file, file], request, [192, 0, 2, 1].into());
+        let _ = super::site::htaccess::example::judge([file, file], request, [192, 0, 2, 1].into());
     }
 }
 

@@ -1,72 +1,34 @@
 //! The HTTP front: from a socket to a file or a tenant's pool, and back.
 
-mod access_log;
-mod activity;
-mod basic_auth;
-mod body;
-mod call;
-mod client;
-mod compression;
-mod connection;
-mod denial;
-mod dial;
-mod disk;
-mod finish;
-mod front;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
-mod gateway;
-mod htaccess;
-mod internal;
-mod layout;
-mod listener;
-mod metrics;
-mod otlp;
-mod pace;
-mod page;
-mod private;
-mod profiler;
-mod rate_limit;
-mod request_id;
-mod request_span;
-mod route;
-mod server;
-mod shared_state;
-mod site;
-mod sites;
-mod static_file;
-mod status;
-mod tally;
-mod target;
-mod tls;
-mod turns;
-mod url_path;
-mod warmup;
+pub mod request;
+pub mod site;
+pub mod transport;
 
-pub use layout::check_site;
-pub use listener::Listeners;
-pub use server::{Changes, Server};
+pub use site::layout::check_site;
+pub use transport::listener::Listeners;
 
 use crate::capability::http::{Body, RETRY_SECONDS};
 use crate::tenant::OVERLOADED;
 use hyper::StatusCode;
 use hyper::header::{self, HeaderValue};
 
-type Response = hyper::Response<Body>;
+pub type Response = hyper::Response<Body>;
 
-fn with_body(status: StatusCode, media_type: &'static str, body: impl Into<bytes::Bytes>) -> Response {
+pub fn with_body(status: StatusCode, media_type: &'static str, body: impl Into<bytes::Bytes>) -> Response {
     let mut response = Response::new(Body::Whole(body.into()));
     *response.status_mut() = status;
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(media_type));
     response
 }
 
-fn plain_text(status: StatusCode, text: String) -> Response {
+pub fn plain_text(status: StatusCode, text: String) -> Response {
     with_body(status, "text/plain; charset=utf-8", text)
 }
 
 /// The server's own answer with this status.
-fn refusal(status: StatusCode) -> Response {
+pub fn refusal(status: StatusCode) -> Response {
     let reason = status.canonical_reason().unwrap_or("Site is overloaded");
     let mut response = plain_text(status, format!("{} {reason}", status.as_str()));
     match status {
@@ -83,7 +45,7 @@ fn refusal(status: StatusCode) -> Response {
     response
 }
 
-fn redirect(status: StatusCode, url: String) -> Result<Response, StatusCode> {
+pub fn redirect(status: StatusCode, url: String) -> Result<Response, StatusCode> {
     let mut response = refusal(status);
     response.headers_mut().insert(header::LOCATION, url.try_into().map_err(|_| StatusCode::BAD_REQUEST)?);
     Ok(response)

@@ -2,11 +2,11 @@
 
 use super::scheduler::{IdleTimer, Intake};
 use super::{Failure, Launcher, contain_panic};
-use crate::capability::Grants;
-use crate::capability::files::Namespace;
 use crate::capability::process::Role;
 use crate::capability::programs::Launch;
 use crate::capability::promises::Call;
+use crate::context::Grants;
+use crate::filesystem::Namespace;
 use crate::telemetry::tenant_log;
 use futures_util::FutureExt;
 use std::sync::Arc;

@@ -5,7 +5,7 @@
 
 #![allow(unsafe_code, reason = "machine code is trusted, and has to be made executable")]
 
-use crate::capability::memory::{Image, Part};
+use crate::memory::{Image, Part};
 use bytes::Bytes;
 use rustix::mm::{MprotectFlags, mprotect};
 use std::fs::{self, File};

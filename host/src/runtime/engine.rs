@@ -2,12 +2,13 @@
 
 use super::stacks::StackPool;
 use super::ticker::Ticker;
-use super::{EmbeddedGuest, Instance, Lane, Launcher, Spares, embedded, features, heap};
-use crate::capability::files::Namespace;
-use crate::capability::memory::{self, GUEST_STACK, HOST_STACK, Image, PAGEMAP, Part};
+use super::{EmbeddedGuest, Instance, Lane, Launcher, Spares, State, embedded, features, heap};
 use crate::capability::process::Role;
-use crate::capability::{self, Commons, Grants, State};
+use crate::capability;
 use crate::config;
+use crate::context::{Commons, Grants};
+use crate::filesystem::Namespace;
+use crate::memory::{self, GUEST_STACK, HOST_STACK, Image, PAGEMAP, Part};
 use anyhow::{Context, Result};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};

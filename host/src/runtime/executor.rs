@@ -7,7 +7,7 @@
 //! A poll that waits for the disk can take far longer. So there are spare threads, for the lanes that have none,
 //! and more are started while a disk that has stalled holds them all.
 
-use crate::capability::meter::Reading;
+use crate::limits::meter::Reading;
 use crate::telemetry::{Account, Counter};
 use async_task::{Runnable, ScheduleInfo, Task, WithInfo};
 use parking_lot::{Condvar, Mutex, MutexGuard};

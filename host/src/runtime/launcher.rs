@@ -1,10 +1,10 @@
 //! Where a tenant's instances come from, and which threads they run on.
 
 use super::{Failure, Instance, Lane, Runtime, Spares, async_worker};
-use crate::capability::Grants;
-use crate::capability::files::Namespace;
 use crate::capability::process::Role;
 use crate::capability::programs::Launch;
+use crate::context::Grants;
+use crate::filesystem::Namespace;
 use crate::telemetry::{tenant_log, with_requests};
 use futures_util::future::{BoxFuture, FutureExt};
 use std::sync::Arc;

@@ -12,13 +12,16 @@ mod panics;
 mod scheduler;
 mod spares;
 mod stacks;
+mod state;
 mod ticker;
+
+pub use state::State;
 
 pub use embedded::{EmbeddedGuest, exported_files};
 pub use engine::Runtime;
 pub use executor::{Executor, Lane};
 #[cfg(feature = "fuzz")]
-pub use instance::autopsy::php_frames;
+pub use instance::backtrace::php_frames;
 pub use instance::{Failure, Instance};
 pub use launcher::{CRASHED, Launcher, MEMORY_TO_START};
 pub use panics::contain_panic;

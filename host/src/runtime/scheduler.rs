@@ -3,8 +3,8 @@
 //! Tasks whose wait is over come first. A new request is taken only when the turn is free and nobody wants it, so a
 //! request never queues inside a busy instance while another is idle.
 
+use super::State;
 use super::instance::judge;
-use crate::capability::State;
 use crate::capability::tasks::{Allowance, TaskId, Work};
 use crate::capability::wit::Guest;
 use crate::capability::wit::process::ExitReason;

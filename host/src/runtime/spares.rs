@@ -4,11 +4,11 @@
 //! at hand.
 
 use super::{Failure, Instance, Lane, Launcher};
-use crate::capability::Grants;
-use crate::capability::files::Namespace;
-use crate::capability::memory::Image;
 use crate::capability::process::Role;
 use crate::capability::programs::Launch;
+use crate::context::Grants;
+use crate::filesystem::Namespace;
+use crate::memory::Image;
 use futures_util::future::{FutureExt, poll_fn};
 use parking_lot::Mutex;
 use std::pin::pin;

@@ -1,8 +1,8 @@
 //! All that is counted and kept about a tenant. It goes by the tenant's name, and so outlasts reloads and restarts.
 
-use super::counts::{Counter, Timing};
-use super::journal::Journal;
-use super::sheet::Sheet;
+use super::log::journal::Journal;
+use super::metrics::counts::{Counter, Timing};
+use super::metrics::scrape::Sheet;
 use parking_lot::Mutex;
 use prometheus::Histogram;
 use std::collections::BTreeMap;

@@ -2,25 +2,24 @@
 
 mod account;
 mod core_dumps;
-mod counts;
-mod journal;
+mod log;
+mod metrics;
 mod per_second;
-mod queue;
-mod request;
-mod sheet;
-mod tenant_log;
+pub mod profiles;
+pub mod traces;
 
 pub use account::Account;
 pub use core_dumps::CoreDumps;
-pub use counts::{Counter, Timing};
-pub use journal::{Follower, OPERATOR_ONLY};
+pub use log::journal::{Follower, OPERATOR_ONLY};
+pub use log::queue::start_writer;
+pub use log::request::{enter_request, in_request, request_id, with_requests};
+pub use log::tenant::TenantLog;
+pub(crate) use log::tenant::tenant_log;
+pub use metrics::counts::{Counter, Timing};
+pub use metrics::scrape::Sheet;
 pub use per_second::PerSecond;
-pub use queue::start_writer;
-pub use request::{enter_request, in_request, request_id, with_requests};
-pub use sheet::Sheet;
-pub use tenant_log::TenantLog;
-pub(crate) use tenant_log::tenant_log;
 
+use log::{journal, queue};
 use std::io::{self, IsTerminal};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::field::MakeExt;

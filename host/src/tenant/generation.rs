@@ -4,9 +4,9 @@
 //! but what they use is added up, so that replacing a tenant does not multiply its limits.
 
 use super::Shared;
-use crate::capability::Grants;
-use crate::capability::quota::{Quota, Share};
 use crate::config;
+use crate::context::Grants;
+use crate::limits::quota::{Quota, Share};
 use crate::runtime::Lane;
 use parking_lot::Mutex;
 use std::collections::HashMap;

@@ -19,11 +19,11 @@ mod usage;
 pub use images::{remove as remove_image, tidy as tidy_images};
 pub use usage::Usage;
 
-use crate::capability::files::Namespace;
 use crate::capability::http::{Exchange, Reply, Request};
-use crate::capability::quota::{Quota, Share};
-use crate::capability::{Commons, Grants};
 use crate::config;
+use crate::context::{Commons, Grants};
+use crate::filesystem::Namespace;
+use crate::limits::quota::{Quota, Share};
 use crate::runtime::{Executor, Lane, Runtime, Spares};
 use crate::telemetry::Account;
 use anyhow::Result;

@@ -63,7 +63,8 @@ impl<T> Queue<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{config, property};
+    use crate::config;
+    use crate::property;
     use proptest::prelude::*;
 
     #[test]

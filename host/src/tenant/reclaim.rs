@@ -2,7 +2,7 @@
 
 use super::Shared;
 use super::pool::Pool;
-use crate::capability::Commons;
+use crate::context::Commons;
 use crate::runtime::heap;
 use parking_lot::Mutex;
 use std::collections::HashMap;

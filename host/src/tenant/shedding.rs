@@ -2,7 +2,7 @@
 
 use super::OVERLOADED;
 use super::pool::Pool;
-use crate::capability::traces::Trace;
+use crate::capability::spans::Trace;
 use crate::telemetry::Counter;
 use hyper::StatusCode;
 use parking_lot::Mutex;

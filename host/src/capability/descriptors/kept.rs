@@ -2,10 +2,10 @@
 //! connection reads as closed by its peer, which clients know how to recover from.
 
 use super::{Descriptor, Descriptors};
-use crate::capability::State;
 use crate::capability::files::Reopening;
-use crate::capability::sockets::Resolved;
 use crate::capability::wit::process::Level;
+use crate::network::Resolved;
+use crate::runtime::State;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
@@ -53,7 +53,7 @@ impl State {
     }
 
     /// Also restores the names that the image's boot has looked up.
-    pub(in crate::capability) fn restore_descriptors(&mut self, kept: &[Option<KeptDescriptor>]) {
+    pub fn restore_descriptors(&mut self, kept: &[Option<KeptDescriptor>]) {
         // What the last copy had open must not count against this one.
         self.descriptors = Descriptors::default();
         self.resolved = self.memory.image().resolved.clone();

@@ -5,13 +5,14 @@ mod poll;
 
 pub use kept::KeptDescriptor;
 
-use super::State;
-use super::files::{Listing, OpenFile};
+use super::files::OpenFile;
 use super::sockets::Socket;
 use super::wit::Error;
 use super::wit::descriptors::{self, Events};
 use super::wit::process::{Host as _, Level};
 use super::wit::sockets::Host as _;
+use crate::filesystem::Listing;
+use crate::runtime::State;
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -71,7 +72,7 @@ impl Descriptors {
         Ok(Self::of([copy(io::stdin().as_fd())?, copy(io::stdout().as_fd())?, copy(io::stderr().as_fd())?]))
     }
 
-    pub(super) fn replace(&mut self, number: u32, descriptor: Descriptor) {
+    pub fn replace(&mut self, number: u32, descriptor: Descriptor) {
         self.0.get_mut(number as usize).into_iter().zip([descriptor]).for_each(|(old, new)| *old = Some(new.into()));
     }
 

@@ -1,10 +1,11 @@
 //! Waiting until descriptors are ready.
 
 use super::{Descriptor, MAX_DESCRIPTORS};
+use crate::capability::Host;
 use crate::capability::tasks::wait;
 use crate::capability::wit::Error;
 use crate::capability::wit::descriptors::{self, Events};
-use crate::capability::{Host, State};
+use crate::runtime::State;
 use futures_util::future::{pending, select_all};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use std::collections::HashMap;

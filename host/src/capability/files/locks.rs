@@ -3,11 +3,12 @@
 //! Only a tenant's writable files are its alone. A `flock` on anything else would hold up the other tenants that have
 //! the same file, so it is taken on a stand-in: one byte of a file in the tenant's state folder.
 
-use super::{OpenFile, modes};
-use crate::capability::State;
-use crate::capability::quota::Share;
+use super::OpenFile;
 use crate::capability::wit::Error;
 use crate::capability::wit::files::LockKind;
+use crate::filesystem::modes;
+use crate::limits::quota::Share;
+use crate::runtime::State;
 use cap_std::fs::{Metadata, MetadataExt};
 use nix::fcntl::{FcntlArg, fcntl};
 use rustix::fs::FlockOperation;
@@ -29,7 +30,7 @@ pub enum Target {
 }
 
 impl State {
-    pub(super) fn try_lock_file(&self, open: &OpenFile, kind: LockKind) -> Result<(), Error> {
+    pub fn try_lock_file(&self, open: &OpenFile, kind: LockKind) -> Result<(), Error> {
         let target = match open.lock_target.get() {
             Some(target) => target,
             None => {

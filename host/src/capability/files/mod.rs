@@ -2,45 +2,25 @@
 //!
 //! Calls run on the PHP thread, since they take microseconds and each moves little. Only `sync` goes elsewhere.
 
-mod cached;
-mod disk;
-mod how;
-mod listing;
 mod locks;
-mod modes;
-mod mounts;
-mod namespace;
-mod origin;
-mod own_log;
 mod reopening;
-mod replaced;
-mod spool;
-mod temporary;
 
-pub use disk::{Disk, TrackedFile};
-pub use how::How;
-pub use listing::Listing;
-pub use modes::create_open_folders;
-pub use mounts::CA_BUNDLE;
-pub use namespace::{Namespace, Node};
-pub use origin::Replacement;
 pub use reopening::Reopening;
-pub use replaced::ReplacedFolders;
-pub use spool::Spool;
-pub use temporary::TemporaryFiles;
 
+use super::Host;
 use super::descriptors::{Descriptor, count, read_buffer, transferable};
-use super::quota::Share;
 use super::sources::Look;
 use super::tasks::wait;
 use super::wit::Error;
 use super::wit::files::{self, LockKind, Metadata, OpenFlags, Origin, Permissions, Space};
-use super::{Host, State};
+use crate::filesystem::disk::{self, Adds};
+use crate::filesystem::namespace::Place;
+use crate::filesystem::{How, Listing, Namespace, Node, TrackedFile, modes};
+use crate::limits::quota::Share;
+use crate::runtime::State;
 use cap_fs_ext::{AccessType, DirExt, SystemTimeSpec};
 use cap_primitives::fs::AccessModes;
 use cap_std::fs::{MetadataExt, PermissionsExt};
-use disk::Adds;
-use namespace::Place;
 use reopening::{History, WHOLE_FILE};
 use rustix::fs::SeekFrom;
 use rustix::io::Errno;
@@ -80,12 +60,12 @@ pub struct OpenFile {
 }
 
 impl OpenFile {
-    pub(super) fn file(&self) -> &File {
+    pub fn file(&self) -> &File {
         &self.tracked.file
     }
 
     /// With no offset, at the file's own position.
-    pub(super) fn write(&self, data: &[u8], offset: Option<u64>) -> io::Result<usize> {
+    pub fn write(&self, data: &[u8], offset: Option<u64>) -> io::Result<usize> {
         let mut file = &self.tracked.file;
         let end = |length| {
             let start = if self.appends { length } else { offset.map_or_else(|| rustix::fs::tell(self), Ok)? };
@@ -197,7 +177,7 @@ impl State {
     }
 
     /// Runs what may add to the tenant's disk. It is not refused for files that someone else has removed meanwhile.
-    pub(super) fn change_files<T>(&self, change: impl Fn(&Namespace) -> io::Result<T>) -> Result<T> {
+    pub fn change_files<T>(&self, change: impl Fn(&Namespace) -> io::Result<T>) -> Result<T> {
         let mut result = change(&self.files);
         if result.as_ref().is_err_and(disk::is_disk_full) && self.files.disk.count_now_if_cheap(&self.files) {
             result = change(&self.files);

@@ -1,8 +1,9 @@
 //! Files that are open when an image is made, and that each copy of it opens again.
 
-use super::{How, OpenFile, Result};
-use crate::capability::State;
+use super::{OpenFile, Result};
 use crate::capability::wit::files::LockKind;
+use crate::filesystem::How;
+use crate::runtime::State;
 use crate::telemetry::text;
 use parking_lot::Mutex;
 use rustix::fs::SeekFrom;
@@ -39,7 +40,7 @@ impl History {
 }
 
 impl OpenFile {
-    pub(super) fn note_lock(&self, kind: LockKind, bytes: Range<u64>) {
+    pub fn note_lock(&self, kind: LockKind, bytes: Range<u64>) {
         let Some(mut locked) = self.history.as_ref().map(|history| history.locked.lock()) else { return };
         match kind {
             LockKind::Unlocked => locked.retain(|byte| !bytes.contains(byte)),
@@ -63,7 +64,7 @@ impl OpenFile {
 }
 
 impl State {
-    pub(in crate::capability) fn reopen(&self, file: &Reopening) -> Result<OpenFile> {
+    pub fn reopen(&self, file: &Reopening) -> Result<OpenFile> {
         let Reopening { ref path, read, write, append, position } = *file;
         // A log may have been moved away since.
         let how = How { read, write, append, create: append, follow: true, mode: 0o644, ..How::default() };

@@ -1,6 +1,6 @@
 //! The body of a request or of a response.
 
-use crate::capability::quota::Share;
+use crate::limits::quota::Share;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use std::fs::File;

@@ -1,20 +1,22 @@
 //! One request and its response, as PHP sees them.
 
 pub mod body;
-pub(super) mod head;
+pub mod head;
 mod pipe;
 mod response;
 
 pub use body::Body;
 pub use response::{MAX_WHOLE_BYTES, RETRY_SECONDS, Reply};
 
-use super::files::Spool;
+use super::Host;
 use super::profiles::{Profiling, Subject};
-use super::quota::Share;
+use super::spans::{Trace, Tracing};
 use super::tasks::{wait, wait_off_the_clock};
-use super::traces::{Trace, Tracing};
 use super::wit::{self, Error};
-use super::{Grants, Host, State};
+use crate::context::Grants;
+use crate::filesystem::Spool;
+use crate::limits::quota::Share;
+use crate::runtime::State;
 use crate::telemetry::tenant_log;
 use body::{Charged, first_part, read_range};
 use futures_util::future::poll_immediate;
@@ -78,9 +80,9 @@ pub struct Exchange {
     pub id: String,
     variables: Vec<u8>,
     body: RequestBody,
-    pub(super) response: Response,
-    pub(super) tracing: Option<Tracing>,
-    pub(super) profiling: Option<Profiling>,
+    pub response: Response,
+    pub tracing: Option<Tracing>,
+    pub profiling: Option<Profiling>,
     pub on_slow_client: Option<OnSlowClient>,
     /// What admitted the request, held until its task ends.
     _admission: [Share; 2],

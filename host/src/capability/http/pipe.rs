@@ -4,9 +4,9 @@
 //! wanted or there is no room, PHP goes at the client's pace.
 
 use super::body::{Body, Charged, first_part, read_elsewhere};
-use crate::capability::Grants;
-use crate::capability::files::Spool;
 use crate::capability::wit::Error;
+use crate::context::Grants;
+use crate::filesystem::Spool;
 use bytes::Bytes;
 use futures_util::future::poll_fn;
 use futures_util::stream::{self, StreamExt};

@@ -7,9 +7,9 @@
 
 use super::body::{Body, Charged};
 use super::pipe::{self, Room};
-use crate::capability::Grants;
-use crate::capability::quota::Share;
 use crate::capability::wit::Error;
+use crate::context::Grants;
+use crate::limits::quota::Share;
 use hyper::StatusCode;
 use hyper::header::{self, HeaderValue};
 use std::mem;

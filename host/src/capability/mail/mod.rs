@@ -1,13 +1,14 @@
 //! What sendmail does for PHP: finds out whom a message is for, and hands it to the tenant's relay.
 
-pub(super) mod message;
-pub(super) mod sendmail;
+pub mod message;
+pub mod sendmail;
 mod smtp;
 mod submission;
 
+use super::Host;
 use super::tasks::wait;
 use super::wit::{Error, mail};
-use super::{Host, State};
+use crate::runtime::State;
 use crate::telemetry::request_id;
 use futures_util::FutureExt;
 use sendmail::Sendmail;

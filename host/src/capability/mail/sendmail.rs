@@ -2,9 +2,9 @@
 
 use super::message::Message;
 use super::submission;
-use crate::capability::Grants;
 use crate::capability::descriptors::Descriptor;
-use crate::capability::quota::Share;
+use crate::context::Grants;
+use crate::limits::quota::Share;
 use crate::telemetry::{in_request, tenant_log, text};
 use anyhow::{Context, Result, ensure};
 use rustix::net::{SocketType, sockopt};

@@ -1,8 +1,8 @@
 //! One conversation with a relay.
 
 use super::message::{Message, Refusal};
-use crate::capability::sockets::Network;
 use crate::config::Relay;
+use crate::network::Network;
 use anyhow::{Context, Result, ensure};
 use lettre::transport::smtp::authentication::{Credentials, Mechanism};
 use lettre::transport::smtp::client::{AsyncSmtpConnection, TlsParameters};

@@ -1,8 +1,8 @@
 //! One call of a closure in an async worker, from both of its ends.
 
-use crate::capability::quota::Share;
 use crate::capability::shared::Value;
 use crate::capability::tasks::Allowance;
+use crate::limits::quota::Share;
 use crate::telemetry::{Account, Counter};
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -19,32 +19,32 @@ pub enum Outcome {
 
 /// Where the outcome is left.
 pub struct Slot {
-    pub(super) outcome: Mutex<Option<(Instant, Outcome)>>,
-    pub(super) cancelled: CancellationToken,
+    pub outcome: Mutex<Option<(Instant, Outcome)>>,
+    pub cancelled: CancellationToken,
     /// When its awaiter will cancel it. An awaiter in the same worker cannot, while the call computes.
-    pub(super) awaited_until: Mutex<Option<Instant>>,
+    pub awaited_until: Mutex<Option<Instant>>,
     /// One for all the promises of a task.
-    pub(super) bell: Arc<Notify>,
+    pub bell: Arc<Notify>,
 }
 
 /// The worker's end. If it is dropped, the promise fails.
 pub struct Call {
-    pub(super) id: u64,
-    pub(super) request: Value,
+    pub id: u64,
+    pub request: Value,
     pub allowance: Allowance,
     /// Of the request that it is for.
     pub request_id: Option<String>,
-    pub(super) account: Arc<Account>,
-    pub(super) slot: Arc<Slot>,
+    pub account: Arc<Account>,
+    pub slot: Arc<Slot>,
     /// Its place among the calls in flight, until it has settled.
-    pub(super) admission: Option<Share>,
-    pub(super) _stack: Share,
-    pub(super) knows_of_cancellation: bool,
+    pub admission: Option<Share>,
+    pub _stack: Share,
+    pub knows_of_cancellation: bool,
 }
 
 impl Call {
     /// Only the first outcome counts.
-    pub(super) fn settle(&mut self, outcome: Outcome) {
+    pub fn settle(&mut self, outcome: Outcome) {
         if self.admission.take().is_some() {
             self.account.count(match outcome {
                 _ if self.slot.cancelled.is_cancelled() => Counter::TasksCancelled,

@@ -6,12 +6,14 @@ mod queue;
 pub use call::Call;
 pub use queue::Queue;
 
-use super::quota::Share;
+use super::Host;
 use super::tasks::wait_at_most;
 use super::wit::process::ExitReason;
 use super::wit::promises::{self, Refusal};
 use super::wit::{Error, shared};
-use super::{Grants, Host, State};
+use crate::context::Grants;
+use crate::limits::quota::Share;
+use crate::runtime::State;
 use crate::telemetry::{Counter, request_id};
 use call::{Outcome, Slot};
 use std::collections::BTreeMap;

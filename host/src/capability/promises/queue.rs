@@ -3,8 +3,8 @@
 //! Workers pull, as the instances that serve requests do, and are started as calls find none free.
 
 use super::call::{Call, Outcome};
-use crate::capability::quota::Quota;
 use crate::config;
+use crate::limits::quota::Quota;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,8 +17,8 @@ const BACK_OFF: Duration = Duration::from_millis(500);
 
 pub struct Queue {
     state: Mutex<State>,
-    pub(super) last_id: AtomicU64,
-    pub(super) in_flight: Arc<Quota>,
+    pub last_id: AtomicU64,
+    pub in_flight: Arc<Quota>,
     max_workers: usize,
 }
 
@@ -60,7 +60,7 @@ impl Queue {
     }
 
     /// Gives the call back if `capacity` are waiting already, or nobody wants it any more.
-    pub(super) fn push(&self, call: Call, capacity: usize, start: impl Start) -> Result<(), Box<Call>> {
+    pub fn push(&self, call: Call, capacity: usize, start: impl Start) -> Result<(), Box<Call>> {
         self.change(start, |state| {
             if state.waiting.len() >= capacity || call.cancellation().is_none_or(|token| token.is_cancelled()) {
                 return Err(call.into());
@@ -70,7 +70,7 @@ impl Queue {
         })
     }
 
-    pub(super) fn withdraw(&self, id: u64) {
+    pub fn withdraw(&self, id: u64) {
         self.state.lock().waiting.remove(&id);
     }
 

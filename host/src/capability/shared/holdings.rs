@@ -3,9 +3,9 @@
 use super::line::Caller;
 use super::object::{BYTES_FOR_A_VALUE, Chance, Eviction, Purpose, Value};
 use super::space::{Id, Reference, Space, Table};
-use crate::capability::quota::{Quota, Share};
 use crate::capability::tasks::TaskId;
 use crate::capability::wit::shared::{self, Fault, SlotStep, Usage};
+use crate::limits::quota::{Quota, Share};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -59,7 +59,7 @@ impl Holdings {
         self.is_used = true;
     }
 
-    pub(super) fn caller(&self, task: TaskId) -> Caller {
+    pub fn caller(&self, task: TaskId) -> Caller {
         Caller { instance: self.instance, task }
     }
 
@@ -68,7 +68,7 @@ impl Holdings {
         self.charge.set((count * BYTES_FOR_A_REFERENCE + self.staged.len()) as u64);
     }
 
-    pub(super) fn hold(&mut self, object: Arc<Reference>) -> Id {
+    pub fn hold(&mut self, object: Arc<Reference>) -> Id {
         let id = object.id;
         self.references.insert(id, object);
         self.is_used = true;
@@ -76,12 +76,12 @@ impl Holdings {
         id
     }
 
-    pub(super) fn release(&mut self, id: Id) {
+    pub fn release(&mut self, id: Id) {
         self.references.remove(&id);
         self.update_charge();
     }
 
-    pub(super) fn stage(&mut self, part: &[u8]) -> Result<(), Fault> {
+    pub fn stage(&mut self, part: &[u8]) -> Result<(), Fault> {
         let has_room = self.memory.take_for(part.len() as u64, &self.space.log, "a large value").is_some();
         if has_room {
             self.staged.extend_from_slice(part);
@@ -98,7 +98,7 @@ impl Holdings {
         self.accept_with(value, max_size, |bytes| quota.take_for(bytes, &log, "to keep a value"))
     }
 
-    pub(super) fn accept_with(
+    pub fn accept_with(
         &mut self,
         value: shared::Value,
         max_size: u64,
@@ -127,13 +127,7 @@ impl Holdings {
         value.data.clone()
     }
 
-    pub(super) fn lock(
-        &mut self,
-        table: &mut Table,
-        task: TaskId,
-        id: Id,
-        queues: bool,
-    ) -> Result<Option<Vec<u8>>, Fault> {
+    pub fn lock(&mut self, table: &mut Table, task: TaskId, id: Id, queues: bool) -> Result<Option<Vec<u8>>, Fault> {
         let caller = self.caller(task);
         let is_anothers_turn = queues && table.chance(id, caller, false) != Chance::Now;
         let cell = table.operate(id)?.cell()?;
@@ -149,7 +143,7 @@ impl Holdings {
         Ok(cell.value.as_ref().map(|value| self.hand_over(value)))
     }
 
-    pub(super) fn unlock(&mut self, task: TaskId, id: Id, value: Option<Value>, has_failed: bool) -> Result<(), Fault> {
+    pub fn unlock(&mut self, task: TaskId, id: Id, value: Option<Value>, has_failed: bool) -> Result<(), Fault> {
         if !self.locks.remove(&(task, id)) {
             return Err(Fault::Stale);
         }
@@ -178,7 +172,7 @@ impl Holdings {
         }
     }
 
-    pub(super) fn use_slot(&mut self, table: &mut Table, task: TaskId, id: Id, step: SlotStep) -> Result<Usage, Fault> {
+    pub fn use_slot(&mut self, table: &mut Table, task: TaskId, id: Id, step: SlotStep) -> Result<Usage, Fault> {
         let is_anothers_turn =
             step == SlotStep::AcquireInTurn && table.chance(id, self.caller(task), false) != Chance::Now;
         let waiting = if step == SlotStep::Look { table.line.counts(id).1 } else { 0 };

@@ -17,7 +17,7 @@ pub struct Census {
 
 impl Table {
     /// By kind.
-    pub(super) fn census(&self) -> [Census; Kind::ALL.len()] {
+    pub fn census(&self) -> [Census; Kind::ALL.len()] {
         let mut all = self.operations.map(|operations| Census { operations, ..Census::default() });
         for (_, object) in self.listed() {
             let Census { objects, bytes, .. } = &mut all[object.kind as usize];

@@ -6,7 +6,7 @@ mod inspection;
 mod line;
 mod metrics;
 mod object;
-pub(super) mod preview;
+pub mod preview;
 mod space;
 
 pub use holdings::{Holdings, Pinned};
@@ -14,11 +14,13 @@ pub use inspection::types;
 pub use object::Value;
 pub use space::Space;
 
+use super::Host;
 use super::tasks::wait_at_most;
 use super::wit::Error;
 use super::wit::shared::{self, Design, Entry, Extent, Fault, Operation, SlotStep, Usage};
-use super::{Grants, Host, State};
 use crate::config::LockDiagnostics;
+use crate::context::Grants;
+use crate::runtime::State;
 use crate::telemetry::{Counter, tenant_log};
 use cycles::Bounds;
 use line::Ticket;

@@ -2,8 +2,8 @@
 
 use super::line::Caller;
 use super::space::{Id, Reference};
-use crate::capability::quota::Share;
 use crate::capability::wit::shared::Fault;
+use crate::limits::quota::Share;
 use prometheus::{Histogram, HistogramOpts};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 /// Something of PHP's, which only a guest can read.
 pub struct Value {
     pub data: Vec<u8>,
-    pub(super) objects: Vec<Arc<Reference>>,
-    pub(super) charge: Share,
+    pub objects: Vec<Arc<Reference>>,
+    pub charge: Share,
 }
 
 /// What the host holds for a value, beside its data and with its place in a channel or a dictionary.
@@ -121,7 +121,7 @@ impl Body {
 }
 
 impl Value {
-    pub(super) fn children(&self) -> impl Iterator<Item = Id> {
+    pub fn children(&self) -> impl Iterator<Item = Id> {
         self.objects.iter().map(|object| object.id)
     }
 }

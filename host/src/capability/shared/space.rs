@@ -4,9 +4,9 @@
 
 use super::line::{Caller, Line};
 use super::object::{Body, Cell, Chance, Kind, Purpose};
-use crate::capability::quota::{Quota, Share};
 use crate::capability::wit::shared::Fault;
 use crate::config;
+use crate::limits::quota::{Quota, Share};
 use crate::telemetry::TenantLog;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -27,8 +27,8 @@ pub struct Space {
     table: Mutex<Table>,
     /// Objects are freed from this list, since a long chain of them would overflow the stack if each freed the next.
     unreferenced: Mutex<Vec<Id>>,
-    pub(super) memory: Arc<Quota>,
-    pub(super) log: Arc<TenantLog>,
+    pub memory: Arc<Quota>,
+    pub log: Arc<TenantLog>,
     objects: Arc<Quota>,
     /// Tells it from any other, in any process.
     pub identity: u128,
@@ -55,11 +55,11 @@ impl Drop for Reference {
 pub struct Table {
     objects: BTreeMap<Id, Object>,
     /// Each once is kept alive from here when it has a value.
-    pub(super) registry: BTreeMap<Vec<u8>, (Id, Option<Arc<Reference>>)>,
-    pub(super) line: Line,
+    pub registry: BTreeMap<Vec<u8>, (Id, Option<Arc<Reference>>)>,
+    pub line: Line,
     last_number: u64,
     /// By kind.
-    pub(super) operations: [u64; Kind::ALL.len()],
+    pub operations: [u64; Kind::ALL.len()],
 }
 
 pub struct Object {
@@ -103,7 +103,7 @@ impl Space {
         })
     }
 
-    pub(super) fn with<R>(&self, work: impl FnOnce(&mut Table) -> R) -> R {
+    pub fn with<R>(&self, work: impl FnOnce(&mut Table) -> R) -> R {
         let table = &mut *self.table.lock();
         let result = work(table);
         self.sweep(table);
@@ -111,7 +111,7 @@ impl Space {
     }
 
     /// Afterwards, wakes those who wait for the object and might now have it.
-    pub(super) fn change<R>(&self, id: Id, work: impl FnOnce(&mut Table) -> R) -> R {
+    pub fn change<R>(&self, id: Id, work: impl FnOnce(&mut Table) -> R) -> R {
         self.with(|table| {
             let result = work(table);
             table.wake(id);
@@ -132,11 +132,11 @@ impl Space {
         }
     }
 
-    pub(super) fn charge(&self, bytes: usize) -> Result<Share, Fault> {
+    pub fn charge(&self, bytes: usize) -> Result<Share, Fault> {
         self.memory.take_for(bytes as u64, &self.log, "to keep shared state").ok_or(Fault::NoRoom)
     }
 
-    pub(super) fn add(self: &Arc<Self>, table: &mut Table, kind: Kind, body: Body) -> Result<Arc<Reference>, Fault> {
+    pub fn add(self: &Arc<Self>, table: &mut Table, kind: Kind, body: Body) -> Result<Arc<Reference>, Fault> {
         let (count, bytes) = match &body {
             Body::Cell(Cell { purpose: Purpose::Key(key), .. }) => (0, 2 * key.len()),
             _ => (1, 0),
@@ -151,57 +151,57 @@ impl Space {
     }
 
     /// What is used of the entries and of the bytes, each with its limit.
-    pub(super) fn usage(&self) -> [(u64, u64); 2] {
+    pub fn usage(&self) -> [(u64, u64); 2] {
         [&self.objects, &self.memory].map(|quota| (quota.used(), quota.reading().2.unwrap_or(u64::MAX)))
     }
 
     /// How many objects there are, and their bytes.
-    pub(super) fn totals(&self) -> (u64, u64) {
+    pub fn totals(&self) -> (u64, u64) {
         (self.objects.used(), self.memory.used())
     }
 }
 
 impl Table {
-    pub(super) fn next_number(&mut self) -> u64 {
+    pub fn next_number(&mut self) -> u64 {
         self.last_number += 1;
         self.last_number
     }
 
-    pub(super) fn reference(&self, id: Id) -> Option<Arc<Reference>> {
+    pub fn reference(&self, id: Id) -> Option<Arc<Reference>> {
         self.objects.get(&id)?.reference.upgrade()
     }
 
-    pub(super) fn look(&self, id: Id) -> Option<&Body> {
+    pub fn look(&self, id: Id) -> Option<&Body> {
         Some(&self.objects.get(&id)?.body)
     }
 
-    pub(super) fn body(&mut self, id: Id) -> Result<&mut Body, Fault> {
+    pub fn body(&mut self, id: Id) -> Result<&mut Body, Fault> {
         Ok(&mut self.objects.get_mut(&id).ok_or(Fault::Stale)?.body)
     }
 
     /// The same, counted as an operation.
-    pub(super) fn operate(&mut self, id: Id) -> Result<&mut Body, Fault> {
+    pub fn operate(&mut self, id: Id) -> Result<&mut Body, Fault> {
         let object = self.objects.get_mut(&id).ok_or(Fault::Stale)?;
         object.operations += 1;
         self.operations[object.kind as usize] += 1;
         Ok(&mut object.body)
     }
 
-    pub(super) fn object(&self, id: Id) -> Option<&Object> {
+    pub fn object(&self, id: Id) -> Option<&Object> {
         self.objects.get(&id)
     }
 
     /// Those that PHP has made, the oldest first.
-    pub(super) fn listed(&self) -> impl Iterator<Item = (Id, &Object)> {
+    pub fn listed(&self) -> impl Iterator<Item = (Id, &Object)> {
         let is_key = |object: &Object| matches!(object.body, Body::Cell(Cell { purpose: Purpose::Key(_), .. }));
         self.objects.iter().filter(move |(_, object)| !is_key(object)).map(|(id, object)| (*id, object))
     }
 
-    pub(super) fn has_been_used(&self) -> bool {
+    pub fn has_been_used(&self) -> bool {
         self.last_number > 0
     }
 
-    pub(super) fn chance(&self, id: Id, caller: Caller, to_send: bool) -> Chance {
+    pub fn chance(&self, id: Id, caller: Caller, to_send: bool) -> Chance {
         let Some(object) = self.objects.get(&id) else { return Chance::Now };
         match object.kept_for {
             _ if !object.body.is_available(to_send) => Chance::NotYet,
@@ -219,7 +219,7 @@ impl Table {
     }
 
     /// Call it when a lock or a slot has been taken or given back.
-    pub(super) fn keep_for_longest_waiter(&mut self, id: Id) {
+    pub fn keep_for_longest_waiter(&mut self, id: Id) {
         let longest = self.line.heads(id).map(|(_, waiter)| waiter).min_by_key(|waiter| waiter.since);
         let owed = longest.filter(|waiter| waiter.since.elapsed() >= LONG_WAIT);
         if let Some(object) = self.objects.get_mut(&id) {

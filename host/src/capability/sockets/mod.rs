@@ -1,18 +1,17 @@
 //! Client sockets and name lookups. Nothing here blocks: the guest waits in `descriptors.poll`.
 
 mod names;
-mod network;
 mod own_hosts;
-mod policy;
 
-pub use network::{Network, Resolved};
 pub use own_hosts::{ADDRESS as OWN_ADDRESS, OwnCall, OwnCalls};
 
 use super::descriptors::{Descriptor, count, read_buffer, transferable};
-use super::quota::Share;
 use super::wit::Error;
 use super::wit::sockets::{self, Address, Direction, Endpoint, Family, Kind, Setting};
-use super::{Grants, State};
+use crate::context::Grants;
+use crate::limits::quota::Share;
+use crate::network::{policy};
+use crate::runtime::State;
 use crate::telemetry::{Counter, tenant_log, text};
 use rustix::net::{
     self, AddressFamily, RecvFlags, SendFlags, SocketAddrAny, SocketAddrUnix, SocketFlags, SocketType, sockopt,
@@ -86,7 +85,7 @@ fn refuse(grants: &Grants, rule: impl Display) -> Error {
 
 impl State {
     /// Gives the number of bytes back.
-    pub(super) fn count_traffic(&self, flow: &'static str, bytes: usize) -> u32 {
+    pub fn count_traffic(&self, flow: &'static str, bytes: usize) -> u32 {
         self.grants.account.add(Counter::Network, flow, bytes as u64);
         count(bytes)
     }

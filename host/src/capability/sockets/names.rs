@@ -1,9 +1,11 @@
 //! Questions to DNS. A tenant may ask about the names that a rule could allow, and learns no address that none does.
 
-use super::{Result, octets, own_hosts, policy, refuse};
+use super::{Result, octets, own_hosts, refuse};
+use crate::capability::Host;
 use crate::capability::tasks::wait;
 use crate::capability::wit::{Error, sockets};
-use crate::capability::{Grants, Host};
+use crate::context::Grants;
+use crate::network::policy;
 use hickory_resolver::proto::rr::{Name, Record};
 use std::net::IpAddr;
 use wasmtime::component::Accessor;

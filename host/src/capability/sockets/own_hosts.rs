@@ -4,10 +4,11 @@
 
 use super::{FLAGS, Result, Socket};
 use crate::capability::descriptors::Descriptor;
-use crate::capability::quota::Share;
 use crate::capability::wit::Error;
-use crate::capability::{Grants, State};
 use crate::config::HostPattern;
+use crate::context::Grants;
+use crate::limits::quota::Share;
+use crate::runtime::State;
 use rustix::net::{self, AddressFamily, SocketType};
 use std::net::Ipv4Addr;
 use std::os::unix::net::UnixStream;
@@ -38,7 +39,7 @@ pub fn is_own(name: &str, grants: &Grants) -> bool {
 
 impl State {
     /// Puts one end of a pair in the socket's place. On any other port a client goes on to the host's real addresses.
-    pub(super) fn call_own_host(&mut self, number: u32, port: u16) -> Result<()> {
+    pub fn call_own_host(&mut self, number: u32, port: u16) -> Result<()> {
         let Grants { network, connections, log, config, .. } = &*self.grants;
         let OwnCalls { ports, calls } = network.own_calls.get().ok_or(Error::ConnectionRefused)?;
         let (_, is_tls) = *ports.iter().find(|(served, _)| *served == port).ok_or(Error::ConnectionRefused)?;

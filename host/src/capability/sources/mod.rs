@@ -7,13 +7,16 @@ mod preloading;
 mod recording;
 mod rewrites;
 
-pub use preloading::{Code, Preloading};
+pub use super::wit::scripts::Code;
+pub use preloading::Preloading;
 pub use recording::Recording;
 pub use rewrites::Rewrites;
 
 use super::descriptors::KeptDescriptor;
-use super::files::{How, Namespace, Node, Reopening};
-use super::{Grants, State};
+use super::files::Reopening;
+use crate::context::Grants;
+use crate::filesystem::{How, Namespace, Node};
+use crate::runtime::State;
 use cap_std::fs::MetadataExt;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;

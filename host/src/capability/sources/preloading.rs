@@ -25,7 +25,7 @@ impl Preloading {
     }
 
     /// What is past the limit is left for each request to load.
-    pub(in crate::capability) fn add(&mut self, code: Code) {
+    pub fn add(&mut self, code: Code) {
         let text = match &code {
             Code::Autoloaded(class) => class.name.len() + class.file.len(),
             Code::Pattern(pattern) => pattern.len(),
@@ -37,7 +37,7 @@ impl Preloading {
         }
     }
 
-    pub(in crate::capability) fn note_failure(&mut self, place: usize) {
+    pub fn note_failure(&mut self, place: usize) {
         if place < self.code.len() && self.failures.last().is_none_or(|last| *last < place) {
             self.failures.push(place);
         }

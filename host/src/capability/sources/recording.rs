@@ -1,8 +1,8 @@
 //! Gathers the sources of an instance that is to become an image.
 
 use super::{BYTES_FOR_A_PATH, Kind, Look, MAX_SOURCES, PathHash, Preloading, Source, Sources, as_path, hashes, stamp};
-use crate::capability::files::{Namespace, Node};
-use crate::capability::quota::Share;
+use crate::filesystem::{Namespace, Node};
+use crate::limits::quota::Share;
 use std::collections::BTreeMap;
 
 pub struct Recording {
@@ -19,7 +19,7 @@ impl Recording {
         Self { seen: Some(Sources::default()), written: BTreeMap::new(), charge, preloading: Preloading::default() }
     }
 
-    pub(super) fn note_look(&mut self, files: &Namespace, path: &[u8], look: Look) {
+    pub fn note_look(&mut self, files: &Namespace, path: &[u8], look: Look) {
         let Some(Sources(seen)) = &mut self.seen else { return };
         if let Some(source) = seen.get_mut(path) {
             let Kind::Data { hash, .. } = source.kind else { return };
@@ -42,14 +42,14 @@ impl Recording {
         seen.insert(path.to_vec(), Source { stamp: stamp(files, path, look), look, kind });
     }
 
-    pub(super) fn note_write(&mut self, [own, folder]: [PathHash; 2], is_database: bool) {
+    pub fn note_write(&mut self, [own, folder]: [PathHash; 2], is_database: bool) {
         if self.written.len() < MAX_SOURCES {
             *self.written.entry(own).or_default() |= is_database;
             self.written.entry(folder).or_default();
         }
     }
 
-    pub(in crate::capability) fn note_script(&mut self, files: &Namespace, path: &[u8], is_reusable: bool) {
+    pub fn note_script(&mut self, files: &Namespace, path: &[u8], is_reusable: bool) {
         self.note_look(files, path, Look::Contents);
         if let Some(source) = self.seen.as_mut().and_then(|seen| seen.0.get_mut(path)) {
             source.kind = Kind::Script { is_reusable };

@@ -34,7 +34,7 @@ impl History {
 
 impl Rewrites {
     /// Each comes with whether it is known to be a database. What has been counted for them so far is kept.
-    pub(super) fn watch(&mut self, sources: impl Iterator<Item = (PathHash, bool)>) {
+    pub fn watch(&mut self, sources: impl Iterator<Item = (PathHash, bool)>) {
         let old = std::mem::take(&mut self.0);
         for (hash, is_database) in sources.take(MAX_WATCHED) {
             let history = self.0.entry(hash).or_insert_with(|| old.get(&hash).copied().unwrap_or_default());
@@ -42,11 +42,11 @@ impl Rewrites {
         }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub(super) fn count(&mut self, hash: PathHash, is_database: bool) {
+    pub fn count(&mut self, hash: PathHash, is_database: bool) {
         if let Some(history) = self.0.get_mut(&hash) {
             history.count = history.recent_count().saturating_add(1);
             history.last = Some(Instant::now());
@@ -54,7 +54,7 @@ impl Rewrites {
         }
     }
 
-    pub(super) fn is_busy(&self, hash: PathHash) -> bool {
+    pub fn is_busy(&self, hash: PathHash) -> bool {
         self.0.get(&hash).is_some_and(|history| history.is_database || history.recent_count() > OCCASIONAL_REWRITES)
     }
 }

@@ -2,22 +2,23 @@
 
 mod deadline;
 mod stopping;
-mod wait;
+pub mod wait;
 
 pub use deadline::{Allowance, TIME_TO_UNWIND, Verdict};
 pub use stopping::Stopping;
-pub(super) use wait::{wait, wait_at_most, wait_off_the_clock};
+pub use wait::{wait, wait_at_most, wait_off_the_clock};
 
+use super::Host;
 use super::http::Exchange;
-use super::meter::Meter;
 use super::process::Role;
 use super::promises::{Call, Promises};
-use super::quota::Share;
 use super::vitals::Vitals;
 use super::wit::tasks::Cause;
 use super::wit::{self, Error};
-use super::{Host, State};
 use crate::config::Limits;
+use crate::limits::meter::Meter;
+use crate::limits::quota::Share;
+use crate::runtime::State;
 use crate::telemetry::{Counter, TenantLog, enter_request, in_request, tenant_log};
 use deadline::Deadline;
 use hyper::StatusCode;
@@ -96,13 +97,13 @@ pub struct Tasks {
     meter: Arc<Meter>,
     /// How much of the meter's CPU time has been put down to someone.
     cpu_charged: Duration,
-    pub(super) vitals: Option<Arc<Vitals>>,
+    pub vitals: Option<Arc<Vitals>>,
 }
 
 const MAX_RUN_OUT_OF_TURN: Duration = Duration::from_secs(1);
 
 impl Tasks {
-    pub(super) fn new(meter: Arc<Meter>) -> Self {
+    pub fn new(meter: Arc<Meter>) -> Self {
         Self { meter, ..Self::default() }
     }
 
@@ -119,7 +120,7 @@ impl Tasks {
     }
 
     /// Removes a task whose export has returned, and completes its response.
-    pub(super) fn end(&mut self, id: TaskId) -> Result<()> {
+    pub fn end(&mut self, id: TaskId) -> Result<()> {
         ensure!(self.turn == Some(id), "a task returned out of turn");
         self.turn = None;
         enter_request(None);
@@ -177,7 +178,7 @@ impl Tasks {
     }
 
     /// All that the task that has the turn has used.
-    pub(super) fn cpu_of_turn(&self) -> Duration {
+    pub fn cpu_of_turn(&self) -> Duration {
         let charged = self.turn.and_then(|id| self.all.get(&id)).map(|task| task.deadline.cpu_used());
         charged.unwrap_or_default() + self.meter.cpu().saturating_sub(self.cpu_charged)
     }
@@ -238,41 +239,41 @@ impl Tasks {
         self.all.get_mut(&self.current_id()?).ok_or_else(|| format_err!("the task has ended"))
     }
 
-    pub(super) fn current_id(&self) -> Result<TaskId> {
+    pub fn current_id(&self) -> Result<TaskId> {
         self.turn.ok_or_else(|| format_err!("the guest called out of turn"))
     }
 
-    pub(super) fn exchange(&mut self) -> Result<&mut Exchange> {
+    pub fn exchange(&mut self) -> Result<&mut Exchange> {
         self.current()?.exchange.as_mut().ok_or_else(|| format_err!("the task has no request"))
     }
 
-    pub(super) fn call(&mut self) -> Result<&mut Call> {
+    pub fn call(&mut self) -> Result<&mut Call> {
         self.current()?.call.as_mut().ok_or_else(|| format_err!("the task has no call"))
     }
 
     /// None in a task that is no async call.
-    pub(super) fn own_call(&self) -> Option<&Call> {
+    pub fn own_call(&self) -> Option<&Call> {
         self.all.get(&self.turn?)?.call.as_ref()
     }
 
-    pub(super) fn take_call(&mut self) -> Result<Call> {
+    pub fn take_call(&mut self) -> Result<Call> {
         self.current()?.call.take().ok_or_else(|| format_err!("the task has no call"))
     }
 
-    pub(super) fn allowance_of_call(&self) -> Option<Allowance> {
+    pub fn allowance_of_call(&self) -> Option<Allowance> {
         Some(self.own_call()?.allowance)
     }
 
-    pub(super) fn promises(&mut self) -> Result<&mut Promises> {
+    pub fn promises(&mut self) -> Result<&mut Promises> {
         Ok(&mut self.current()?.promises)
     }
 
-    pub(super) fn promises_of(&self, id: TaskId) -> Result<&Promises, Error> {
+    pub fn promises_of(&self, id: TaskId) -> Result<&Promises, Error> {
         Ok(&self.all.get(&id).ok_or(Error::NotFound)?.promises)
     }
 
     /// A response that is on its way may take longer than a request.
-    pub(super) fn extend_for_stream(&mut self, limits: &Limits) -> Result<()> {
+    pub fn extend_for_stream(&mut self, limits: &Limits) -> Result<()> {
         self.current()?.deadline.extend_for_stream(Instant::now(), limits);
         Ok(())
     }

@@ -24,7 +24,7 @@ impl Stopping {
 }
 
 impl Tasks {
-    pub(super) fn heed(&mut self, stopping: &Stopping, now: Instant) {
+    pub fn heed(&mut self, stopping: &Stopping, now: Instant) {
         if !stopping.ends_event_streams.load(Relaxed) {
             return;
         }

@@ -2,7 +2,7 @@
 //! server's, or a link on the way to any, and none can read what another writes.
 
 use super::include::Include;
-use super::trail::Trail;
+use super::resolved_path::Trail;
 use crate::config::node::Origin;
 use crate::config::{Problems, Tenant};
 use std::collections::{BTreeMap, HashMap};

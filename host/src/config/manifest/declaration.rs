@@ -2,7 +2,7 @@
 
 use super::boundaries::{Claim, Claims};
 use super::front::{Front, Loaded};
-use super::trail::Trail;
+use super::resolved_path::Trail;
 use super::variable::Variable;
 use crate::config::form::{Key, List, Map, Optional, Scalar, Settings, Table, check_keys, settings};
 use crate::config::jobs::{CronJob, Daemon, MAX_JOBS};

@@ -3,7 +3,7 @@
 use super::boundaries::{self, Claims, Own};
 use super::declaration::{self, Builder};
 use super::front::Loaded;
-use super::trail::Trail;
+use super::resolved_path::Trail;
 use super::{Manifest, Premises, SERVER_KEYS, Top, roots, server_table, with_variables};
 use crate::config::form::{Settings, check_keys, is_table};
 use crate::config::node::{Line, Node, Origin, Value};

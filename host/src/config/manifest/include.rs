@@ -1,6 +1,6 @@
 //! A pattern of `include`.
 
-use super::trail::Trail;
+use super::resolved_path::Trail;
 use anyhow::{Context, Result, ensure};
 use glob::{MatchOptions, Pattern};
 use std::path::{Path, PathBuf};

@@ -7,9 +7,9 @@ mod fallback;
 mod front;
 mod include;
 mod ini;
+mod resolved_path;
 mod roots;
-mod schema;
-mod trail;
+pub mod schema;
 mod variable;
 
 pub use schema::schema;
@@ -20,12 +20,12 @@ use super::tenant::MIN_MEMORY;
 use super::values::Size;
 use super::{Problems, Profiler, Server, Traces, Web, text_file, variables};
 use include::Include;
+use resolved_path::Trail;
 use serde_json::{Value as Json, json};
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use trail::Trail;
 
 settings! {
     pub struct Top {

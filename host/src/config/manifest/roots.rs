@@ -1,7 +1,7 @@
 //! Works out what the process needs to reach, and holds tenants to `roots`.
 
 use super::boundaries::{Claims, Own};
-use super::trail::Trail;
+use super::resolved_path::Trail;
 use crate::config::{Problems, Reach, Tenant, Weight};
 use std::path::{Path, PathBuf};
 

@@ -1,14 +1,13 @@
 //! The steps by which an instance becomes an image.
 
 use super::{Failure, Instance};
-use crate::capability::State;
 use crate::capability::descriptors::KeptDescriptor;
-use crate::capability::memory::{self, WASM_PAGE};
 use crate::capability::shared::Pinned;
-use crate::capability::sockets::Resolved;
 use crate::capability::sources::{Preloading, Recording};
 use crate::capability::wit::Guest;
-use crate::runtime::scheduler;
+use crate::memory::{self, WASM_PAGE};
+use crate::network::Resolved;
+use crate::runtime::{State, scheduler};
 use anyhow::ensure;
 use std::ops::Range;
 use wasmtime::component::Accessor;
@@ -27,7 +26,7 @@ pub struct Frozen {
 
 impl Instance {
     /// Does what of `boot` is the same for all tenants, and leaves the instance ready to become an image.
-    pub(in crate::runtime) async fn prepare(&mut self) -> anyhow::Result<()> {
+    pub async fn prepare(&mut self) -> anyhow::Result<()> {
         let limit = self.allowance();
         self.drive(async |store, guest| scheduler::run_alone(store, limit, guest.call_prepare(store)).await).await?;
         self.measure_memory().await

@@ -1,7 +1,7 @@
 //! The ways in which an instance can end badly.
 
-use crate::capability::State;
 use crate::capability::process::Exit;
+use crate::runtime::State;
 use std::fmt;
 
 /// Why an instance is of no more use.
@@ -53,7 +53,7 @@ impl Failure {
 }
 
 fn innermost_functions(error: &wasmtime::Error) -> String {
-    let mut names = super::autopsy::wasm_frames(error);
+    let mut names = super::backtrace::wasm_frames(error);
     names.truncate(8);
     if names.is_empty() { String::new() } else { format!(", in {}", names.join(" < ")) }
 }

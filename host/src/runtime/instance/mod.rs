@@ -1,6 +1,6 @@
 //! One instance of PHP: a `Store`, from its start to its end.
 
-pub(super) mod autopsy;
+pub mod backtrace;
 mod capture;
 mod failure;
 
@@ -8,16 +8,16 @@ pub use failure::Failure;
 
 use super::scheduler::{self, Intake};
 use super::ticker::TICK;
-use super::{Launcher, Runtime};
-use crate::capability::files::Namespace;
-use crate::capability::memory::{self, Image, WASM_PAGE};
+use super::{Launcher, Runtime, State};
 use crate::capability::process::{Exit, Role};
-use crate::capability::quota::Share;
 use crate::capability::tasks::{Allowance, Verdict};
 use crate::capability::wit::process::ExitReason;
 use crate::capability::wit::{FrameLayout, Guest, Readiness};
-use crate::capability::{Grants, State};
 use crate::config::Mode;
+use crate::context::Grants;
+use crate::filesystem::Namespace;
+use crate::limits::quota::Share;
+use crate::memory::{self, Image, WASM_PAGE};
 use crate::telemetry::Counter;
 use futures_util::future::{join, poll_fn};
 use hyper::StatusCode;
@@ -182,7 +182,7 @@ impl Instance {
         };
         result.flatten().map_err(|error| {
             if !error.is::<Exit>() {
-                autopsy::report(&error, store, frames);
+                backtrace::report(&error, store, frames);
             }
             let failure = Failure::of(error, store.data());
             let (cause, status) = match failure {

@@ -2,9 +2,9 @@
 
 mod watcher;
 
-use crate::capability::Grants;
-use crate::capability::files::Namespace;
-use crate::capability::quota::Share;
+use crate::context::Grants;
+use crate::filesystem::Namespace;
+use crate::limits::quota::Share;
 use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
 use std::path::PathBuf;

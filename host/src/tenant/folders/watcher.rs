@@ -4,7 +4,7 @@
 //! in it. So after a deploy or a restore the tenant is started anew, once the new folders have stopped growing.
 
 use super::Inner;
-use crate::capability::files::{Namespace, ReplacedFolders, Replacement};
+use crate::filesystem::{Namespace, ReplacedFolders, Replacement};
 use crate::telemetry::tenant_log;
 use anyhow::Result;
 use std::sync::{Arc, Weak};

@@ -1,9 +1,9 @@
 //! A tenant's image on disk: the parts of its memory, then a [`Header`], the header's length, and a checksum of it all.
 
 use crate::capability::descriptors::KeptDescriptor;
-use crate::capability::sockets::Resolved;
 use crate::capability::sources::Sources;
 use crate::config;
+use crate::network::Resolved;
 use crate::tenant::pool::Pool;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};

@@ -3,10 +3,10 @@
 use super::file::Header;
 use super::private::PrivateCopy;
 use super::renewal;
-use crate::capability::memory::Image;
-use crate::capability::quota::Share;
 use crate::capability::shared::Pinned;
 use crate::capability::sources::{Freshness, Sources};
+use crate::limits::quota::Share;
+use crate::memory::Image;
 use crate::runtime::Failure;
 use crate::tenant::pool::Pool;
 use anyhow::Result;

@@ -14,12 +14,12 @@ pub use file::tidy;
 pub use renewal::{heed_news, prepare, rest};
 
 use super::pool::Pool;
-use crate::capability::files::Namespace;
 use crate::capability::http::Request;
 use crate::capability::process;
-use crate::capability::quota::Quota;
 use crate::capability::shared::Pinned;
 use crate::config::{self, Mode};
+use crate::filesystem::Namespace;
+use crate::limits::quota::Quota;
 use crate::runtime::Failure;
 use crate::telemetry::tenant_log;
 use anyhow::Result;

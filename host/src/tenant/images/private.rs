@@ -4,8 +4,8 @@
 //! process with SIGBUS, or change the memory of running instances.
 
 use super::file;
-use crate::capability::Grants;
-use crate::capability::quota::Share;
+use crate::context::Grants;
+use crate::limits::quota::Share;
 use crate::runtime::Failure;
 use anyhow::Result;
 use parking_lot::Mutex;

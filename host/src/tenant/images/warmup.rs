@@ -3,10 +3,10 @@
 //! The instance has an APCu, shared objects and async workers of its own, which go with it.
 
 use super::making::{Scripts, started};
-use crate::capability::Grants;
 use crate::capability::http::{Body, Exchange, Reply};
 use crate::capability::sources::{Code, Preloading};
 use crate::config::Mode;
+use crate::context::Grants;
 use crate::runtime::{Instance, Intake};
 use crate::tenant::admit;
 use crate::tenant::pool::Pool;

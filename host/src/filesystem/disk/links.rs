@@ -1,0 +1,108 @@
+//! Hard links between a tenant's writable folders and anywhere else, as `cp -al` and deduplicating tools make them.
+//!
+//! The other name may be another tenant's code, so the tenant gets a copy of its own before it changes such a file.
+
+use super::{Adds, Disk, Entry, Ledger, Usage, cost, inode};
+use cap_fs_ext::{AccessType, DirExt, FollowSymlinks, OpenOptionsFollowExt};
+use cap_primitives::fs::AccessModes;
+use cap_std::fs::{Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
+use rustix::fs::OFlags;
+use std::fs::Permissions;
+use std::io::{self, Result};
+use std::os::unix::fs::PermissionsExt;
+
+/// What the tenant is about to do to a file.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Intent {
+    Write,
+    Truncate,
+    /// To change its mode or its times, which its owner may do without the right to write.
+    SetAttributes,
+}
+
+impl Ledger {
+    /// How many of a file's names are the tenant's.
+    fn own_names(&self, file: &Metadata) -> u64 {
+        self.own_links.get(&inode(file)).copied().unwrap_or(1)
+    }
+
+    /// Notes the links that the tenant has made or removed, given what some names led to before and after.
+    pub fn follow_links(&mut self, before: &[Metadata], after: &[Metadata]) {
+        for old in before.iter().filter(|old| old.is_file()) {
+            let links = after
+                .iter()
+                .find(|new| inode(new) == inode(old))
+                .map_or(old.nlink().saturating_sub(1), Metadata::nlink);
+            self.has_relinked |= links > 0 && links != old.nlink();
+            match (self.own_names(old) + links).saturating_sub(old.nlink()).min(links) {
+                ..=1 => self.own_links.remove(&inode(old)),
+                names => self.own_links.insert(inode(old), names),
+            };
+        }
+    }
+}
+
+impl Disk {
+    /// A file that the tenant already has open for writing does not count, since its writers must not be parted.
+    pub fn is_shared(&self, file: &Metadata) -> bool {
+        if !self.is_limited() || !file.is_file() || file.nlink() <= 1 {
+            return false;
+        }
+        let ledger = self.ledger.lock();
+        file.nlink() > ledger.own_names(file) && ledger.open.get(&inode(file)).is_none_or(|opened| opened.writers == 0)
+    }
+
+    /// As `change_names`, but a shared file is first replaced by a copy, unless there is no `intent`. `change` is told
+    /// whether the name exists.
+    pub fn change_own_copy<T>(
+        &self,
+        entry: &Entry,
+        adds: Adds,
+        intent: Option<Intent>,
+        change: impl FnOnce(bool) -> Result<T>,
+    ) -> Result<T> {
+        self.charge_for(&[entry], adds, || {
+            let existing = entry.folder.symlink_metadata(entry.name).ok();
+            if let (Some(file), Some(intent)) = (&existing, intent)
+                && self.is_shared(file)
+                && is_permitted(entry, file, intent)
+            {
+                let keeps_bytes = intent != Intent::Truncate;
+                if keeps_bytes {
+                    // The copy takes more room only if the tenant keeps the original under another name.
+                    let keeps_original = self.ledger.lock().own_names(file) > 1;
+                    self.check_room(Usage { bytes: if keeps_original { cost(file.len()) } else { 0 }, names: 0 })?;
+                }
+                self.report_if_full(replace_by_copy(entry, file, keeps_bytes))?;
+                // The original stays charged until the next count.
+                self.ledger.lock().may_overstate = true;
+            }
+            self.report_if_full(change(existing.is_some()))
+        })
+    }
+}
+
+/// A change that the kernel will refuse must leave the file as it is.
+fn is_permitted(entry: &Entry, file: &Metadata, intent: Intent) -> bool {
+    let to_write = AccessType::Access(AccessModes { readable: false, writable: true, executable: false });
+    let is_owner = file.uid() == rustix::process::geteuid().as_raw();
+    intent == Intent::SetAttributes && is_owner || entry.folder.access(entry.name, to_write).is_ok()
+}
+
+fn replace_by_copy(entry: &Entry, file: &Metadata, keeps_bytes: bool) -> Result<()> {
+    let Entry { folder, name } = entry;
+    let copy_name = format!(".kraal-{:016x}", rand::random::<u64>());
+    let mut copy = folder.open_with(&copy_name, OpenOptions::new().write(true).create_new(true))?.into_std();
+    let mut fill = || {
+        if keeps_bytes {
+            let mut reading = OpenOptions::new();
+            reading.read(true).follow(FollowSymlinks::No).custom_flags(OFlags::NONBLOCK.bits().cast_signed());
+            io::copy(&mut folder.open_with(name, &reading)?.into_std(), &mut copy)?;
+            copy.set_modified(file.modified()?.into_std())?;
+            copy.sync_all()?;
+        }
+        copy.set_permissions(Permissions::from_mode(file.mode() & 0o777))?;
+        folder.rename(&copy_name, folder, name)
+    };
+    fill().inspect_err(|_| drop(folder.remove_file(&copy_name)))
+}

@@ -1,0 +1,288 @@
+//! What a tenant's writable folders hold, and the limits on that.
+//!
+//! The folders are counted once, and from then on each change is made and charged under one lock. A file is charged by
+//! its length, holes and all, until it has neither a name nor anyone who has it open.
+
+mod counting;
+mod links;
+mod scan;
+pub mod tracked;
+
+pub use links::Intent;
+pub use tracked::TrackedFile;
+
+use crate::config::Limits;
+use crate::limits::quota::Reading;
+use crate::telemetry::{TenantLog, tenant_log};
+use cap_std::fs::{Dir, Metadata, MetadataExt};
+use counting::Counted;
+use parking_lot::Mutex;
+use rustix::io::Errno;
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::io::{Error, ErrorKind, Result};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// Lengths are rounded up to this, as a file system does.
+const BLOCK: u64 = 4096;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+struct Usage {
+    bytes: u64,
+    names: u64,
+}
+
+type Inode = (u64, u64);
+
+fn inode(metadata: &Metadata) -> Inode {
+    (metadata.dev(), metadata.ino())
+}
+
+fn cost(length: u64) -> u64 {
+    length.checked_next_multiple_of(BLOCK).unwrap_or(u64::MAX)
+}
+
+fn has_one_name(metadata: &Metadata) -> bool {
+    metadata.is_dir() || metadata.nlink() == 1
+}
+
+pub struct Disk {
+    /// With none, nothing is counted.
+    limit: Option<Usage>,
+    /// Held through each change, which may wait for the disk. The HTTP threads never take it.
+    changing: Mutex<()>,
+    /// Held only for sums.
+    ledger: Mutex<Ledger>,
+    /// Held through each count.
+    counting: Mutex<()>,
+    /// Held by whoever waits for the first count of some folders, so that the others wait without a thread.
+    first_count: tokio::sync::Mutex<()>,
+    changes: AtomicU64,
+    log: Arc<TenantLog>,
+}
+
+#[derive(Default)]
+struct Ledger {
+    used: Usage,
+    open: HashMap<Inode, Opened>,
+    /// The files for which the tenant has several names, each with the number of those.
+    own_links: HashMap<Inode, u64>,
+    /// None until the folders have been counted.
+    counted: Option<Counted>,
+    is_counting_in_background: bool,
+    /// Whether the last count ran beside the tenant's writes, which it may then have counted twice.
+    may_overstate: bool,
+    /// Since the last count began: all that was added, and whether a name was moved, perhaps out of its way.
+    added: Usage,
+    has_moves: bool,
+    /// Since the last count began: whether a file has gained or lost one of several names.
+    has_relinked: bool,
+    has_refused: bool,
+}
+
+#[derive(Default)]
+struct Opened {
+    handles: u32,
+    /// How many of those can write.
+    writers: u32,
+    /// What it is charged, once it has no name.
+    nameless_bytes: Option<u64>,
+}
+
+/// A name in an open folder, which stays the same place whatever is renamed meanwhile.
+pub struct Entry<'a> {
+    pub folder: Dir,
+    pub name: &'a OsStr,
+}
+
+/// What a change to names may add.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Adds {
+    Nothing,
+    /// A name for what loses another.
+    Move,
+    /// An empty file, or a hard link.
+    Name,
+    /// A folder or a symbolic link.
+    NameAndBlock,
+}
+
+impl Ledger {
+    fn resize(&mut self, from: u64, to: u64) {
+        self.used.bytes = self.used.bytes.saturating_sub(from).saturating_add(to);
+        self.added.bytes = self.added.bytes.saturating_add(to.saturating_sub(from));
+    }
+
+    /// Charges for the difference between what some names led to, and what they lead to now.
+    fn rename(&mut self, before: &[Metadata], after: &[Metadata]) {
+        self.used.names = (self.used.names + after.len() as u64).saturating_sub(before.len() as u64);
+        self.added.names += after.len().saturating_sub(before.len()) as u64;
+        let find = |among: &[Metadata], file| among.iter().find(|other| inode(other) == inode(file)).map(Metadata::len);
+        for old in before {
+            match (find(after, old), self.open.get_mut(&inode(old))) {
+                (None, _) if !has_one_name(old) => {}
+                (None, Some(opened)) if opened.nameless_bytes.is_none() => {
+                    opened.nameless_bytes = Some(cost(old.len()))
+                }
+                (length, _) => self.resize(cost(old.len()), cost(length.unwrap_or(0))),
+            }
+        }
+        for new in after.iter().filter(|new| find(before, new).is_none()) {
+            self.resize(0, cost(new.len()));
+        }
+    }
+}
+
+impl Disk {
+    pub fn new(limits: &Limits, log: Arc<TenantLog>) -> Self {
+        let limit = limits.disk.zip(limits.files).map(|(bytes, names)| Usage { bytes, names: names.into() });
+        Self {
+            limit,
+            changing: Mutex::default(),
+            ledger: Mutex::default(),
+            counting: Mutex::default(),
+            first_count: tokio::sync::Mutex::default(),
+            changes: AtomicU64::new(0),
+            log,
+        }
+    }
+
+    /// Rises after each change that the tenant makes outside its `/tmp`. Read it before looking at a file: while it
+    /// stays the same, the tenant has not changed that file.
+    pub fn changes(&self) -> u64 {
+        self.changes.load(Ordering::Acquire)
+    }
+
+    pub fn announce_change(&self) {
+        self.changes.fetch_add(1, Ordering::Release);
+    }
+
+    pub fn unlimited() -> Arc<Self> {
+        Arc::new(Self::new(&Limits::NONE, Arc::new(TenantLog::new("", None))))
+    }
+
+    pub fn is_limited(&self) -> bool {
+        self.limit.is_some()
+    }
+
+    /// The limit, and what is left of it.
+    pub fn space(&self) -> Option<(u64, u64)> {
+        self.limit.map(|limit| (limit.bytes, limit.bytes.saturating_sub(self.ledger.lock().used.bytes)))
+    }
+
+    /// None until the folders have been counted.
+    pub fn readings(&self) -> Option<[Reading; 2]> {
+        let ledger = self.ledger.lock();
+        let limit = ledger.counted.and(self.limit)?;
+        let used = ledger.used;
+        Some([("limits.disk", used.bytes, Some(limit.bytes)), ("limits.files", used.names, Some(limit.names))])
+    }
+
+    fn check_room(&self, more: Usage) -> Result<()> {
+        let ledger = &mut *self.ledger.lock();
+        let setting = match self.limit {
+            Some(limit) if more.names > 0 && ledger.used.names + more.names > limit.names => "limits.files",
+            Some(limit) if ledger.used.bytes.saturating_add(more.bytes) > limit.bytes => "limits.disk",
+            _ => return Ok(()),
+        };
+        let Usage { bytes, names } = ledger.used;
+        self.log.limit_reached(setting, format_args!("refused a write: the tenant has {bytes} bytes in {names} files"));
+        ledger.has_refused = true;
+        Err(Errno::NOSPC.into())
+    }
+
+    /// Runs a change that affects these names alone. `adds` is about the last.
+    pub fn change_names<T>(&self, entries: &[&Entry], adds: Adds, change: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.charge_for(entries, adds, || self.report_if_full(change()))
+    }
+
+    fn charge_for<T>(&self, entries: &[&Entry], adds: Adds, change: impl FnOnce() -> Result<T>) -> Result<T> {
+        let (Some(_), Some(last)) = (self.limit, entries.last()) else { return change() };
+        let look = || -> (Vec<_>, HashMap<_, _>) {
+            let files = entries.iter().filter_map(|entry| entry.folder.symlink_metadata(entry.name).ok());
+            let folders = entries.iter().filter_map(|entry| entry.folder.dir_metadata().ok());
+            (files.collect(), folders.map(|folder| (inode(&folder), cost(folder.len()))).collect())
+        };
+        let _changing = self.changing.lock();
+        if adds != Adds::Nothing && last.folder.symlink_metadata(last.name).is_err() {
+            let bytes = if adds == Adds::NameAndBlock { BLOCK } else { 0 };
+            self.check_room(Usage { bytes, names: (adds != Adds::Move).into() })?;
+        }
+        let (files_before, folders_before) = look();
+        let result = change();
+        let (files, folders) = look();
+        let ledger = &mut *self.ledger.lock();
+        ledger.rename(&files_before, &files);
+        ledger.follow_links(&files_before, &files);
+        ledger.resize(folders_before.values().sum(), folders.values().sum());
+        ledger.has_moves |= entries.len() > 1;
+        result
+    }
+
+    pub fn while_names_stay<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _changing = self.changing.lock();
+        work()
+    }
+
+    /// Logs a change that the file system has had no room for. Nothing else would tell it from the tenant's own limit.
+    fn report_if_full<T>(&self, result: Result<T>) -> Result<T> {
+        if let Some(error) = result.as_ref().err().filter(|error| is_disk_full(error)) {
+            let fix = "make room on the disk of the state folder, or of the tenant's writable folders";
+            tenant_log!(self.log, ERROR, event = "disk_full", "cannot write: {error}; {fix}");
+        }
+        result
+    }
+}
+
+pub fn is_disk_full(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config;
+    use crate::filesystem::{How, Namespace};
+    use crate::property;
+    use proptest::prelude::*;
+
+    #[test]
+    fn the_ledger_agrees_with_a_count_after_any_changes_and_stays_within_the_limits() {
+        const LIMIT: Usage = Usage { bytes: 10 * BLOCK, names: 5 };
+        let name = || "/tmp/[ab](/[ab])?";
+        property::check(prop::collection::vec((0..9, name(), name(), 0..20_000u64), 0..25), |steps| {
+            let folder = tempfile::tempdir()?;
+            let limits = Limits { disk: Some(LIMIT.bytes), files: Some(5), ..Limits::NONE };
+            let disk = Arc::new(Disk::new(&limits, Arc::new(TenantLog::new("test", None))));
+            let config = config::Files { tmp: folder.path().canonicalize()?, ..config::Files::default() };
+            let files = Namespace::open(&config, disk.clone()).expect("an empty folder opens");
+            disk.count(&files);
+            let mut held = Vec::new();
+            for (kind, one, other, length) in steps {
+                let (one, other) = (one.as_ref(), other.as_ref());
+                let how = How { write: true, create: true, truncate: kind == 0, mode: 0o600, ..How::default() };
+                let _ = match kind {
+                    0..3 => files.open_file(one, &how).and_then(|open| {
+                        open.resize(|_| Ok(length), || open.file.set_len(length))?;
+                        held.extend((kind == 2).then_some(open));
+                        Ok(())
+                    }),
+                    3 => files.change_name(one, Adds::NameAndBlock, |dir, name| dir.create_dir(name)),
+                    4 => files.change_name(one, Adds::Nothing, |dir, name| {
+                        dir.remove_file(name).or_else(|_| dir.remove_dir(name))
+                    }),
+                    5 => files.change_names(one, other, Adds::Move, |from, old, to, new| from.rename(old, to, new)),
+                    6 => files.change_names(one, other, Adds::Name, |from, old, to, new| from.hard_link(old, to, new)),
+                    7 => files.change_name(one, Adds::NameAndBlock, |dir, name| dir.symlink_contents("a", name)),
+                    _ => held.first().map_or(Ok(()), |open| open.resize(|_| Ok(length), || open.file.set_len(length))),
+                };
+                let used = disk.ledger.lock().used;
+                prop_assert!(used.bytes <= LIMIT.bytes + BLOCK && used.names <= LIMIT.names);
+            }
+            drop(held);
+            prop_assert_eq!(disk.ledger.lock().used, scan::take(&files)?.0);
+            Ok(())
+        });
+    }
+}

@@ -1,0 +1,26 @@
+//! A tenant's files on the host: its mounts joined into one tree, and the disk space that they use.
+
+mod cached;
+pub mod disk;
+mod listing;
+mod log_file;
+pub mod modes;
+mod mounts;
+pub mod namespace;
+mod open_options;
+mod origin;
+mod replaced;
+mod spool;
+mod temporary;
+
+pub use disk::Disk;
+pub use disk::tracked::TrackedFile;
+pub use listing::Listing;
+pub use modes::create_open_folders;
+pub use mounts::CA_BUNDLE;
+pub use namespace::{Namespace, Node};
+pub use open_options::How;
+pub use origin::Replacement;
+pub use replaced::ReplacedFolders;
+pub use spool::Spool;
+pub use temporary::TemporaryFiles;

@@ -1,0 +1,125 @@
+//! A file with no name, in which a body waits for PHP or for a client. It counts against its tenant's disk.
+//!
+//! Bodies only borrow the disk, so they leave room for the tenant's own files, and the large leave room for the small.
+
+use super::TrackedFile;
+use crate::context::Grants;
+use crate::limits::quota::{Quota, Share};
+use crate::telemetry::tenant_log;
+use parking_lot::Mutex;
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+/// Responses leave this much of a disk free, or half of a smaller one: the largest default upload and PHP's copy of it.
+const LEFT_BY_RESPONSES: u64 = 128 << 20;
+
+/// Beside others, a request's body leaves as much of the spool free as it holds, up to one part in this many.
+const PART_FOR_SMALL_BODIES: u64 = 16;
+
+/// Requests' bodies leave as much of a disk free as they hold together. A small one need leave only this many times its size.
+const LEFT_FOR_EACH_BYTE: u64 = 4;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Content {
+    Request,
+    /// It can do without the disk, by going at its client's pace.
+    Response,
+}
+
+pub struct Spool {
+    file: TrackedFile,
+    content: Content,
+    length: Mutex<Share>,
+    _descriptor: Share,
+}
+
+/// Each method logs why, if it gives nothing. The tenant's disk must have been counted.
+impl Spool {
+    pub fn for_request(grants: &Grants) -> Option<Self> {
+        Self::new(Content::Request, &grants.spooled, grants)
+    }
+
+    pub fn for_response(grants: &Grants) -> Option<Self> {
+        Self::new(Content::Response, &grants.spooled_responses, grants)
+    }
+
+    fn new(content: Content, quota: &Arc<Quota>, grants: &Grants) -> Option<Self> {
+        let descriptor = grants.descriptors.take_for(1, &grants.log, "a file for a body")?;
+        let file = tempfile::tempfile_in(&grants.config.files.tmp).and_then(|file| grants.disk.track(file));
+        let file = file.inspect_err(|error| report(error, grants)).ok()?;
+        Some(Self { file, content, length: Mutex::new(quota.empty_share()), _descriptor: descriptor })
+    }
+
+    /// Whether a request's body of this length could fit beside those that are on disk now.
+    pub fn could_take(length: u64, grants: &Grants) -> bool {
+        grants.spooled.has_room(length).inspect_err(|setting| report_limit(setting, grants)).is_ok()
+    }
+
+    /// Gives where the data is.
+    pub fn append(&self, data: &[u8], grants: &Grants) -> Option<Range<u64>> {
+        let mut length = self.length.lock();
+        let start = length.amount();
+        length.grow(data.len() as u64).map_err(|setting| report_limit(setting, grants)).ok()?;
+        let range = start..length.amount();
+        let write = || self.file.resize(|_| Ok(range.end), || self.file.file.write_all_at(data, start));
+        if self.leaves_room(&range, grants) && write().inspect_err(|error| report(error, grants)).is_ok() {
+            return Some(range);
+        }
+        length.set(start);
+        None
+    }
+
+    /// Whether enough is left for others once `range` is written. The quotas count it already.
+    fn leaves_room(&self, range: &Range<u64>, grants: &Grants) -> bool {
+        let all = grants.spooled.used();
+        let responses = grants.spooled_responses.used();
+        let limit = grants.config.spool_limit();
+        let crowds_out = all > range.end && limit.saturating_sub(all) < range.end.min(limit / PART_FOR_SMALL_BODIES);
+        if self.content == Content::Request && crowds_out {
+            report_limit(grants.config.spool_setting(), grants);
+            return false;
+        }
+        let is_short = |(total, free): (u64, u64)| {
+            let to_leave = match self.content {
+                Content::Request => all.saturating_sub(responses).min(range.end * LEFT_FOR_EACH_BYTE),
+                Content::Response => responses.max(LEFT_BY_RESPONSES.min(total / 2)),
+            };
+            free < to_leave + (range.end - range.start)
+        };
+        if grants.disk.space().is_some_and(is_short) {
+            report_limit("limits.disk", grants);
+            return false;
+        }
+        if self.space_of_file_system().is_some_and(is_short) {
+            tenant_log!(grants.log, ERROR, event = "disk_full", "the state folder's disk is too full to keep a body");
+            return false;
+        }
+        true
+    }
+
+    /// Its size, and what is free. None for one that has no size.
+    fn space_of_file_system(&self) -> Option<(u64, u64)> {
+        let system = rustix::fs::fstatvfs(&self.file.file).ok().filter(|system| system.f_blocks > 0)?;
+        Some((system.f_blocks.saturating_mul(system.f_frsize), system.f_bavail.saturating_mul(system.f_frsize)))
+    }
+}
+
+fn report_limit(setting: &'static str, grants: &Grants) {
+    grants.log.limit_reached(setting, "there is no room on disk for more of a body");
+}
+
+fn report(error: &io::Error, grants: &Grants) {
+    // The disk has told of its own limit.
+    if error.kind() != ErrorKind::StorageFull || grants.config.limits.disk.is_none() {
+        tenant_log!(grants.log, ERROR, event = "spool_failed", "cannot keep a body on disk: {error}");
+    }
+}
+
+impl AsRef<File> for Spool {
+    fn as_ref(&self) -> &File {
+        &self.file.file
+    }
+}

@@ -1,0 +1,34 @@
+//! A request but for its body, and what the server has found out about it.
+
+use super::client::Client;
+use crate::capability::spans::Trace;
+use crate::http::transport::connection::Link;
+use crate::telemetry::profiles::Source;
+use hyper::http::request::Parts;
+use hyper::http::uri::Authority;
+use hyper::{Method, StatusCode};
+use std::sync::Arc;
+
+#[derive(Clone)]
+pub struct Call {
+    pub head: Parts,
+    pub id: String,
+    pub authority: Option<Authority>,
+    pub client: Client,
+    pub link: Arc<Link>,
+    pub https_port: Option<u16>,
+    pub trace: Option<Arc<Trace>>,
+    pub wants_profile: Option<Source>,
+}
+
+impl Call {
+    /// A client that names no port comes through the usual one, and so will reach the usual one for HTTPS.
+    pub fn to_https(&self) -> Option<(StatusCode, String)> {
+        let host = self.client.host.as_ref().or(self.authority.as_ref()).filter(|_| !self.client.is_secure)?;
+        let port = self.https_port.filter(|port| *port != 443 && host.port_u16().is_some_and(|asked| asked != 80));
+        let port = port.map(|port| format!(":{port}")).unwrap_or_default();
+        let keeps_method = self.head.method != Method::GET && self.head.method != Method::HEAD;
+        let status = if keeps_method { StatusCode::PERMANENT_REDIRECT } else { StatusCode::MOVED_PERMANENTLY };
+        Some((status, format!("https://{}{port}{}", host.host(), self.head.uri.path_and_query()?)))
+    }
+}

@@ -1,0 +1,99 @@
+//! Describes a request in CGI's variables, which become `$_SERVER`.
+
+use super::route::Script;
+use crate::http::request::context::Call;
+use hyper::header::{self, HeaderName};
+use hyper::http::uri::Authority;
+use hyper::{HeaderMap, Version};
+use opentelemetry::trace::SpanId;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+/// Nothing added holds a zero byte: hyper refuses one in a head, and `UrlPath` in a path.
+struct Variables(Vec<u8>);
+
+impl Variables {
+    fn add(&mut self, name: &str, value: impl AsRef<[u8]>) {
+        for text in [name.as_bytes(), value.as_ref()] {
+            self.0.extend_from_slice(text);
+            self.0.push(0);
+        }
+    }
+
+    fn add_headers(&mut self, headers: &HeaderMap) {
+        for name in headers.keys().filter(|name| is_passed_on(name)) {
+            let prefix = if name == header::CONTENT_TYPE { "" } else { "HTTP_" };
+            let variable = format!("{prefix}{name}").to_ascii_uppercase().replace('-', "_");
+            let values: Vec<_> = headers.get_all(name).iter().map(|value| value.as_bytes()).collect();
+            self.add(&variable, values.join(if name == header::COOKIE { &b"; "[..] } else { b", " }));
+        }
+    }
+}
+
+/// `X_Real_Ip` would pose as `X-Real-Ip`, and libraries take `HTTP_PROXY` for the proxy to use.
+fn is_passed_on(name: &HeaderName) -> bool {
+    let is_plain = name.as_str().bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    is_plain && name != "proxy" && name != header::CONTENT_LENGTH
+}
+
+/// `query` is the request's, or what a rewrite has made of it.
+pub fn variables(
+    call: &Call,
+    (target, query): (&str, &str),
+    body_length: Option<u64>,
+    script: &Script,
+    document_root: &Path,
+) -> Vec<u8> {
+    let Call { head, authority, client, link, .. } = call;
+    let mut variables = Variables(Vec::with_capacity(1024));
+    // The guest looks these up in order, so those that it needs for each request come first.
+    variables.add("REQUEST_METHOD", head.method.as_str());
+    variables.add("SCRIPT_NAME", &script.name);
+    variables.add("SCRIPT_FILENAME", script.file.as_os_str().as_bytes());
+    variables.add("QUERY_STRING", query);
+    if let Some(length) = body_length {
+        variables.add("CONTENT_LENGTH", length.to_string());
+    }
+    variables.add_headers(&head.headers);
+    if let Some(authority) = authority.as_ref().filter(|_| !head.headers.contains_key(header::HOST)) {
+        variables.add("HTTP_HOST", authority.as_str());
+    }
+
+    variables.add("REQUEST_URI", target);
+    variables.add("DOCUMENT_URI", &script.name);
+    variables.add("DOCUMENT_ROOT", document_root.as_os_str().as_bytes());
+    variables.add("PHP_SELF", [&script.name[..], &script.path_info].concat());
+    if !script.path_info.is_empty() {
+        variables.add("PATH_INFO", &script.path_info);
+    }
+    if let Some((path, pattern)) = &script.denied {
+        variables.add("OXPHP_DENIED_PATH", path);
+        variables.add("OXPHP_DENIED_PATTERN", pattern);
+    }
+    if let Some(trace) = &call.trace {
+        variables.add("OXPHP_TRACE_ID", trace.context.trace_id().to_string());
+        variables.add("OXPHP_SPAN_ID", trace.context.span_id().to_string());
+        let parent = (trace.parent != SpanId::INVALID).then(|| trace.parent.to_string());
+        variables.add("OXPHP_PARENT_SPAN_ID", parent.unwrap_or_default());
+    }
+    let (scheme, usual_port) = if client.is_secure { ("https", 443) } else { ("http", 80) };
+    if client.is_secure {
+        variables.add("HTTPS", "on");
+    }
+    variables.add("REQUEST_SCHEME", scheme);
+    variables.add("REMOTE_ADDR", client.address.ip().to_string());
+    variables.add("REMOTE_PORT", client.address.port().to_string());
+    let host = client.host.as_ref().or(authority.as_ref());
+    variables.add("SERVER_ADDR", link.local.ip().to_string());
+    variables.add("SERVER_NAME", host.map_or("localhost", Authority::host));
+    variables.add("SERVER_PORT", client.port.or(host.and_then(Authority::port_u16)).unwrap_or(usual_port).to_string());
+    let protocol = match head.version {
+        Version::HTTP_10 => "HTTP/1.0",
+        Version::HTTP_2 => "HTTP/2",
+        _ => "HTTP/1.1",
+    };
+    variables.add("SERVER_PROTOCOL", protocol);
+    variables.add("SERVER_SOFTWARE", concat!("kraal/", env!("CARGO_PKG_VERSION")));
+    variables.add("GATEWAY_INTERFACE", "CGI/1.1");
+    variables.0
+}

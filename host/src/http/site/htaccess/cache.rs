@@ -1,0 +1,219 @@
+//! Remembers for each of a site's folders whether it has a `.htaccess` file, and what that file says.
+
+use super::Chain;
+use super::budget::Budget;
+use super::rules::Rules;
+use crate::context::Grants;
+use crate::http::site::disk::{Epoch, Kind, Stamp, Stop, View, open_regular};
+use crate::limits::quota::{Quota, Share};
+use hyper::StatusCode;
+use lru::LruCache;
+use parking_lot::{Mutex, MutexGuard};
+use sha2::{Digest, Sha256};
+use std::ffi::OsStr;
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+const FILE: &str = ".htaccess";
+
+/// The longest real files are lists of banned addresses, and this holds 30,000 of those.
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+const MAX_BYTES: u64 = 32 << 20;
+
+/// Clients choose the names that are looked up. This many is far more than the folders that a site serves from.
+const MAX_FOLDERS: usize = 4096;
+
+/// So many folders with no rules are not charged, so that a tenant that is out of memory is not slowed as well.
+const FREE_FOLDERS: usize = 16;
+
+/// What an entry takes beside its name and its rules.
+const BYTES_FOR_A_FOLDER: usize = 256;
+
+/// What a look at the disk costs for each segment of its path.
+const LOOKUP_COST: usize = 500;
+
+/// Folders that no request has passed for this long are forgotten.
+const IDLE: Duration = Duration::from_secs(300);
+
+pub struct Cache {
+    folders: Mutex<Folders>,
+    quota: Arc<Quota>,
+}
+
+struct Folders {
+    /// By their paths below the document root.
+    by_path: LruCache<Box<[u8]>, Entry>,
+    has_sweeper: bool,
+}
+
+struct Entry {
+    folder: Folder,
+    checked: Epoch,
+    _charge: Share,
+}
+
+#[derive(Clone)]
+enum Folder {
+    /// No folder has this name.
+    Missing,
+    Plain,
+    Ruled(Arc<File>),
+}
+
+struct File {
+    /// None if the file is to be read again at the next look.
+    stamp: Option<Stamp>,
+    digest: [u8; 32],
+    rules: Arc<Rules>,
+    has_effect: bool,
+    /// What the rules took to read, which bounds their size.
+    bytes: usize,
+}
+
+impl Cache {
+    pub fn new(grants: &Grants) -> Arc<Self> {
+        let folders = Mutex::new(Folders { by_path: LruCache::unbounded(), has_sweeper: false });
+        Arc::new(Self { folders, quota: Quota::fraction(&grants.memory, 8, MAX_BYTES) })
+    }
+
+    /// `path` is relative, with no empty segment. If it `is_file`, then all but its last segment are folders.
+    pub fn chain(self: &Arc<Self>, view: &View, path: &[u8], is_file: bool, budget: &Budget) -> Result<Chain, Stop> {
+        let slashes = (0..path.len()).filter(|index| path[*index] == b'/');
+        let ends = [0].into_iter().chain(slashes).chain((!is_file && !path.is_empty()).then_some(path.len()));
+        let mut chain = Chain { files: Vec::new(), folder_bytes: 1 };
+        let mut folders = self.folders.lock();
+        for (depth, end) in ends.enumerate() {
+            let name = &path[..end];
+            let folder = match folders.by_path.get(name) {
+                Some(Entry { folder: Folder::Missing, .. }) if is_file => None,
+                known => known.map(|entry| (entry.folder.clone(), entry.checked)),
+            };
+            let folder = match folder {
+                Some((folder, checked)) if checked == view.epoch => folder,
+                known => MutexGuard::unlocked(&mut folders, || {
+                    budget.spend(LOOKUP_COST * (1 + depth))?;
+                    let folder = look_at(view, OsStr::from_bytes(name).as_ref(), known, budget)?;
+                    self.keep(name, folder.clone(), view.epoch);
+                    Ok::<_, Stop>(folder)
+                })?,
+            };
+            if matches!(folder, Folder::Missing) {
+                break;
+            }
+            chain.folder_bytes = if end == 0 { 1 } else { end + 2 };
+            if let Folder::Ruled(file) = folder
+                && file.has_effect
+            {
+                chain.files.push((chain.folder_bytes, file.rules.clone()));
+            }
+        }
+        Ok(chain)
+    }
+
+    /// A folder that finds no room is looked at again by the next request.
+    fn keep(self: &Arc<Self>, name: &[u8], folder: Folder, checked: Epoch) {
+        let rules = if let Folder::Ruled(file) = &folder { file.bytes } else { 0 };
+        let folders = &mut *self.folders.lock();
+        folders.by_path.pop(name);
+        let is_free = rules == 0 && name.len() < BYTES_FOR_A_FOLDER && folders.by_path.len() < FREE_FOLDERS;
+        let bytes = if is_free { 0 } else { BYTES_FOR_A_FOLDER + name.len() + rules };
+        let charge = loop {
+            match self.quota.take(bytes as u64) {
+                Ok(charge) if folders.by_path.len() < MAX_FOLDERS => break charge,
+                _ if folders.by_path.pop_lru().is_none() => return,
+                _ => {}
+            }
+        };
+        folders.by_path.put(name.into(), Entry { folder, checked, _charge: charge });
+        if !std::mem::replace(&mut folders.has_sweeper, true) {
+            tokio::spawn(sweep(Arc::downgrade(self)));
+        }
+    }
+}
+
+async fn sweep(cache: Weak<Cache>) {
+    loop {
+        tokio::time::sleep(IDLE).await;
+        let Some(cache) = cache.upgrade() else { return };
+        let folders = &mut *cache.folders.lock();
+        while folders.by_path.peek_lru().is_some_and(|(_, entry)| entry.checked.age() >= IDLE) {
+            folders.by_path.pop_lru();
+        }
+        if folders.by_path.is_empty() {
+            *folders = Folders { by_path: LruCache::unbounded(), has_sweeper: false };
+            return;
+        }
+    }
+}
+
+fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::InvalidFilename)
+}
+
+/// Whether an error comes of how the files are, rather than of the state of the server or the disk.
+fn is_lasting(error: &io::Error) -> bool {
+    is_absent(error)
+        || matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidData)
+        || error.raw_os_error() == Some(libc::ELOOP)
+}
+
+fn look_at(view: &View, name: &Path, known: Option<(Folder, Epoch)>, budget: &Budget) -> Result<Folder, Stop> {
+    const UNAVAILABLE: Stop = Stop::Refused(StatusCode::SERVICE_UNAVAILABLE);
+    let path = name.join(FILE);
+    match &known {
+        // Only the tenant has written since the last look, and the kernel's caches show all that it writes.
+        Some((folder @ (Folder::Plain | Folder::Ruled(_)), checked)) if view.can_confirm(*checked) => {
+            match (folder, view.find(&path)?) {
+                (Folder::Plain, Err(error)) if is_absent(&error) => return Ok(Folder::Plain),
+                (Folder::Ruled(file), Ok(found)) if found.is_still(file.stamp) => return Ok(folder.clone()),
+                _ => {}
+            }
+        }
+        _ if name.as_os_str().is_empty() => {}
+        _ => match view.find(name)? {
+            Ok(found) if found.kind == Kind::Folder => {}
+            Err(error) if !is_lasting(&error) => return Err(UNAVAILABLE),
+            _ => return Ok(Folder::Missing),
+        },
+    }
+
+    let files = view.wait_for_files()?;
+    let path = view.root.join(path);
+    if files.metadata(&path, false).is_err_and(|error| is_absent(&error)) {
+        return Ok(Folder::Plain);
+    }
+    let earlier = if let Some((Folder::Ruled(file), _)) = known { Some(file) } else { None };
+    let mut text = Vec::new();
+    let outcome = match open_regular(files, &path, MAX_FILE_BYTES) {
+        Ok((open, stamp)) => {
+            if let Some(earlier) = earlier.as_ref().filter(|earlier| earlier.stamp == Some(stamp)) {
+                return Ok(Folder::Ruled(earlier.clone()));
+            }
+            budget.spend(usize::try_from(stamp.length).unwrap_or(usize::MAX))?;
+            let stamp = stamp.if_settled();
+            (&open.file).take(MAX_FILE_BYTES).read_to_end(&mut text).map_err(|_| UNAVAILABLE)?;
+            Ok(stamp)
+        }
+        Err(error) if is_absent(&error) => Err("it is a link that leads to no file of the tenant's".to_owned()),
+        Err(error) if is_lasting(&error) => Err(format!("cannot read it: {error}")),
+        Err(_) => return Err(UNAVAILABLE),
+    };
+    let stamp = outcome.clone().ok().flatten();
+    let digest = Sha256::digest(outcome.as_ref().err().map_or(&text[..], String::as_bytes)).into();
+    // The same rules are kept, since they know which of their doubts have been logged.
+    if let Some(same) = earlier.filter(|earlier| earlier.digest == digest) {
+        return Ok(Folder::Ruled(Arc::new(File { stamp, rules: same.rules.clone(), ..*same })));
+    }
+    let before = budget.left();
+    let rules = match outcome {
+        Ok(_) => Rules::read(&path, &text, budget)?,
+        Err(reason) => Rules::unreadable(&path, reason, budget),
+    };
+    let has_effect = rules.folder.has_effect() || !rules.sections.is_empty() || rules.fault.is_some();
+    let bytes = size_of::<Rules>() + before - budget.left();
+    Ok(Folder::Ruled(Arc::new(File { stamp, digest, rules: Arc::new(rules), has_effect, bytes })))
+}

@@ -1,0 +1,65 @@
+//! Counts a tenant's requests from each address, in fixed windows.
+
+use crate::context::Grants;
+use crate::http::{Response, refusal};
+use crate::limits::quota::Share;
+use hyper::StatusCode;
+use lru::LruCache;
+use parking_lot::Mutex;
+use std::net::IpAddr;
+use std::time::Instant;
+
+/// Past this, or past the tenant's memory, the oldest window is forgotten.
+const MAX_ADDRESSES: usize = 100_000;
+const BYTES_FOR_AN_ADDRESS: u64 = 112;
+
+pub struct RateLimit(Mutex<Windows>);
+
+struct Windows {
+    /// When each began, which is also their order, and its requests so far.
+    by_address: LruCache<IpAddr, (Instant, u32)>,
+    charge: Share,
+}
+
+impl RateLimit {
+    pub fn new(grants: &Grants) -> Option<Self> {
+        let windows = || Windows { by_address: LruCache::unbounded(), charge: grants.buffers.empty_share() };
+        (grants.config.web.rate_limit > 0).then(|| Self(Mutex::new(windows())))
+    }
+
+    /// Counts a request, and gives its answer if it is one too many.
+    pub fn refusal(&self, client: IpAddr, grants: &Grants) -> Option<Response> {
+        let (limit, length) = (grants.config.web.rate_limit, grants.config.web.rate_window_seconds);
+        let (start, requests) = {
+            let Windows { by_address, charge } = &mut *self.0.lock();
+            while by_address.peek_lru().is_some_and(|(_, (start, _))| start.elapsed() >= length) {
+                by_address.pop_lru();
+            }
+            if !by_address.contains(&client) {
+                charge.set(by_address.len() as u64 * BYTES_FOR_AN_ADDRESS);
+                if by_address.len() == MAX_ADDRESSES || charge.grow(BYTES_FOR_AN_ADDRESS).is_err() {
+                    by_address.pop_lru();
+                }
+                by_address.put(client, (Instant::now(), 0));
+            }
+            let window = by_address.peek_mut(&client)?;
+            window.1 = window.1.saturating_add(1);
+            *window
+        };
+        if requests <= limit {
+            return None;
+        }
+        grants.log.limit_reached("rate_limit", format_args!("refused a request from {client}"));
+        let seconds_left = length.as_secs().saturating_sub(start.elapsed().as_secs()).max(1);
+        let mut response = refusal(StatusCode::TOO_MANY_REQUESTS);
+        for (name, number) in [
+            ("retry-after", seconds_left),
+            ("x-ratelimit-reset", seconds_left),
+            ("x-ratelimit-limit", limit.into()),
+            ("x-ratelimit-remaining", 0),
+        ] {
+            response.headers_mut().insert(name, number.into());
+        }
+        Some(response)
+    }
+}

@@ -1,0 +1,173 @@
+//! One site's small files in memory, each with the compressed copies that have been asked for.
+
+use super::version::Version;
+use crate::capability::http::body::Charged;
+use crate::config::Coding;
+use crate::context::Grants;
+use crate::http::site::compression::encode;
+use crate::http::site::disk::{Epoch, Stamp};
+use crate::limits::quota::{Quota, Share};
+use bytes::Bytes;
+use lru::LruCache;
+use parking_lot::Mutex;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock, OnceLock, Weak, mpsc};
+use std::time::{Duration, Instant};
+use tokio::runtime::Handle;
+
+pub const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_BYTES: u64 = 64 << 20;
+
+/// What a file takes beside its contents and its names.
+const BYTES_FOR_A_FILE: u64 = 2048;
+
+/// A cache that has not been used for this long is emptied.
+const IDLE: Duration = Duration::from_secs(60);
+
+pub struct CachedFile {
+    /// Below the document root, and the file that this leads to.
+    pub name: PathBuf,
+    pub resolved: PathBuf,
+    pub version: Version,
+    pub contents: Bytes,
+    /// By coding. None if it would be no smaller, or found no room.
+    copies: [OnceLock<Option<Bytes>>; 3],
+    pub stamp: Stamp,
+}
+
+#[derive(Clone)]
+pub struct Entry {
+    pub file: Arc<CachedFile>,
+    /// When it was last compared with the disk.
+    pub checked: Epoch,
+    /// The stamp that shows it to be unchanged. None if only its contents can.
+    pub settled: Option<Stamp>,
+}
+
+impl CachedFile {
+    pub fn new(name: &Path, resolved: &Path, version: Version, contents: Charged, stamp: Stamp) -> Arc<Self> {
+        let [name, resolved] = [name, resolved].map(Path::to_owned);
+        Arc::new(Self { name, resolved, version, contents: contents.into(), copies: Default::default(), stamp })
+    }
+}
+
+pub struct Cache {
+    files: Mutex<Files>,
+    quota: Arc<Quota>,
+    revalidates: bool,
+    is_packing: AtomicBool,
+}
+
+struct Files {
+    by_name: LruCache<OsString, Entry>,
+    last_used: Instant,
+    has_sweeper: bool,
+}
+
+impl Cache {
+    pub fn new(grants: &Grants) -> Arc<Self> {
+        let limit = grants.config.limits.memory.map_or(MAX_BYTES, |all| MAX_BYTES.min(all / 8));
+        Arc::new(Self {
+            files: Mutex::new(Files { by_name: LruCache::unbounded(), last_used: Instant::now(), has_sweeper: false }),
+            quota: Quota::new("limits.memory", Some(limit)).within(&grants.memory).into(),
+            revalidates: grants.config.web.static_revalidate,
+            is_packing: AtomicBool::new(false),
+        })
+    }
+
+    /// The file, if it may be served without a look at the disk.
+    pub fn current(&self, name: &Path, epoch: Epoch) -> Option<Arc<CachedFile>> {
+        let Files { by_name, last_used, .. } = &mut *self.files.lock();
+        let Entry { file, checked, .. } = by_name.get(name.as_os_str())?;
+        *last_used = epoch.began;
+        (checked.changes == epoch.changes && (!self.revalidates || checked.began == epoch.began)).then(|| file.clone())
+    }
+
+    /// What there is for the name, however old.
+    pub fn entry(&self, name: &Path) -> Option<Entry> {
+        self.files.lock().by_name.peek(name.as_os_str()).cloned()
+    }
+
+    pub fn forget(&self, name: &Path) {
+        self.files.lock().by_name.pop(name.as_os_str());
+    }
+
+    pub fn room_for_file(&self, name: &Path, resolved: &Path, length: u64) -> Option<Share> {
+        self.make_room(length + (2 * name.as_os_str().len() + resolved.as_os_str().len()) as u64 + BYTES_FOR_A_FILE)
+    }
+
+    /// What a client is still being sent stays charged, so even an empty cache may have no room.
+    fn make_room(&self, bytes: u64) -> Option<Share> {
+        loop {
+            if let Ok(share) = self.quota.take(bytes) {
+                return Some(share);
+            }
+            self.files.lock().by_name.pop_lru()?;
+        }
+    }
+
+    pub fn insert(self: &Arc<Self>, entry: Entry) {
+        let files = &mut *self.files.lock();
+        files.last_used = entry.checked.began;
+        files.by_name.put(entry.file.name.clone().into(), entry);
+        if !std::mem::replace(&mut files.has_sweeper, true) {
+            tokio::spawn(sweep(Arc::downgrade(self)));
+        }
+    }
+
+    /// If there is none yet, one is made for next time. A site has only one made at a time, so that sites take turns.
+    pub fn copy(self: &Arc<Self>, file: &Arc<CachedFile>, coding: Coding) -> Option<Bytes> {
+        let copy = file.copies[coding as usize].get();
+        if copy.is_none() && !self.is_packing.swap(true, Relaxed) {
+            let _ = PACKER.send((Arc::downgrade(self), Arc::downgrade(file), coding));
+        }
+        copy?.clone()
+    }
+}
+
+async fn sweep(cache: Weak<Cache>) {
+    loop {
+        tokio::time::sleep(IDLE).await;
+        let Some(cache) = cache.upgrade() else { return };
+        let files = &mut *cache.files.lock();
+        if files.last_used.elapsed() >= IDLE {
+            (files.by_name, files.has_sweeper) = (LruCache::unbounded(), false);
+            return;
+        }
+    }
+}
+
+type Job = (Weak<Cache>, Weak<CachedFile>, Coding);
+
+/// The top levels take seconds for a large file, so they get one thread, and only the time that nobody else wants.
+static PACKER: LazyLock<mpsc::Sender<Job>> = LazyLock::new(|| {
+    const LOWEST_PRIORITY: i32 = 19;
+    let (runtime, (jobs, received)) = (Handle::current(), mpsc::channel());
+    let work = move || {
+        let _ = rustix::process::nice(LOWEST_PRIORITY);
+        received.into_iter().for_each(|job| pack(job, &runtime));
+    };
+    if let Err(error) = std::thread::Builder::new().name("kraal-pack".into()).spawn(work) {
+        tracing::warn!("files will be compressed for each request: cannot start a thread: {error}");
+    }
+    jobs
+});
+
+fn pack((cache, file, coding): Job, runtime: &Handle) {
+    let level = match coding {
+        Coding::Brotli => 11,
+        Coding::Zstd => 19,
+        Coding::Gzip => 9,
+    };
+    let Some(cache) = cache.upgrade() else { return };
+    if let Some(file) = file.upgrade() {
+        let encoded = runtime.block_on(encode(file.contents.clone(), coding, level));
+        let copy =
+            encoded.and_then(|bytes| Some(Charged { charge: cache.make_room(bytes.len() as u64)?, bytes }.into()));
+        let _ = file.copies[coding as usize].set(copy);
+    }
+    cache.is_packing.store(false, Relaxed);
+}

@@ -1,0 +1,132 @@
+//! Gets a file ready to be sent: from the cache, into the cache, or opened for streaming.
+
+use super::cache::{Cache, CachedFile, Entry, MAX_FILE_BYTES};
+use super::version::Version;
+use crate::capability::http::body::{Charged, read_range};
+use crate::context::Grants;
+use crate::filesystem::{How, TrackedFile};
+use crate::http::site::disk::{DiskThreads, Epoch, Stamp, Stop, View};
+use crate::http::site::private_files::SQLITE_HEADER;
+use crate::limits::quota::Share;
+use crate::telemetry::Counter;
+use crate::tenant::OVERLOADED;
+use cap_std::fs::Metadata;
+use hyper::StatusCode;
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+use tokio::runtime::Handle;
+
+/// One site's.
+pub struct StaticFiles {
+    pub cache: Arc<Cache>,
+    threads: DiskThreads,
+}
+
+pub enum Content {
+    Cached { file: Arc<CachedFile>, is_hit: bool },
+    Open(Arc<Open>),
+}
+
+impl Content {
+    /// Whether it is SQLite's, whatever its name.
+    pub fn is_database(&self) -> bool {
+        match self {
+            Self::Cached { file, .. } => file.contents.starts_with(SQLITE_HEADER),
+            Self::Open(open) => open.is_database,
+        }
+    }
+}
+
+/// A file that is not cached. It stays charged to the tenant's disk, even if it is removed, until the client has it.
+pub struct Open {
+    /// With the descriptor that it counts as. None only while it is dropped.
+    file: Option<(TrackedFile, Share)>,
+    pub version: Version,
+    is_database: bool,
+    threads: DiskThreads,
+}
+
+impl Open {
+    pub async fn read(self: &Arc<Self>, range: Range<u64>) -> io::Result<Vec<u8>> {
+        let open = self.clone();
+        self.threads.run(move || read_range(&open.file.as_ref().ok_or(ErrorKind::NotFound)?.0.file, range)).await?
+    }
+}
+
+impl Drop for Open {
+    /// On some file systems, even closing a file waits for the disk.
+    fn drop(&mut self) {
+        let (file, threads) = (self.file.take(), self.threads.clone());
+        if let Ok(runtime) = Handle::try_current() {
+            runtime.spawn(async move { threads.run(move || drop(file)).await });
+        }
+    }
+}
+
+pub fn status_of(error: io::Error) -> StatusCode {
+    match error.kind() {
+        ErrorKind::NotFound => StatusCode::NOT_FOUND,
+        ErrorKind::PermissionDenied => StatusCode::FORBIDDEN,
+        _ => StatusCode::INTERNAL_SERVER_ERROR,
+    }
+}
+
+impl StaticFiles {
+    pub fn new(grants: &Grants, threads: DiskThreads) -> Self {
+        Self { cache: Cache::new(grants), threads }
+    }
+
+    /// The file that has this name below the document root, if it may be served without a look at the disk.
+    pub fn current(&self, name: &Path, epoch: Epoch) -> Option<Arc<CachedFile>> {
+        self.cache.current(name, epoch)
+    }
+
+    /// `name` is what was asked for, and gives the type.
+    pub fn load(&self, view: &View, name: &Path, resolved: &Path, grants: &Grants) -> Result<Content, Stop> {
+        let is_same_file = |file: &CachedFile| file.resolved.as_os_str() == resolved;
+        if let Some(file) = self.current(name, view.epoch).filter(|file| is_same_file(file)) {
+            return Ok(Content::Cached { file, is_hit: true });
+        }
+        let known = self.cache.entry(name).filter(|entry| is_same_file(&entry.file));
+        if let Some(entry) = known.as_ref().filter(|entry| view.can_confirm(entry.checked))
+            && view.find(resolved)?.is_ok_and(|found| found.is_still(entry.settled))
+        {
+            return Ok(self.keep(entry.file.clone(), entry.settled, view, true));
+        }
+
+        let files = view.wait_for_files()?;
+        let descriptor =
+            grants.descriptors.take_for(1, &grants.log, "to open a file for a client").ok_or(OVERLOADED)?;
+        let open = files.open_file(resolved, &How { read: true, ..How::default() }).map_err(status_of)?;
+        let metadata = Metadata::from_file(&open.file).map_err(status_of)?;
+        let stamp = Stamp::of(&metadata);
+        let settled = stamp.if_settled();
+        let read = |length| read_range(&open.file, 0..length).map_err(status_of);
+        if let Some(entry) = known.filter(|entry| entry.file.stamp == stamp)
+            && (entry.settled.is_some() || read(stamp.length)? == entry.file.contents)
+        {
+            return Ok(self.keep(entry.file, settled, view, true));
+        }
+
+        self.cache.forget(name);
+        grants.account.count(Counter::CacheMisses);
+        let version = Version::new(name, &metadata, grants.config.web.static_max_age);
+        let length = stamp.length;
+        if let Some(charge) =
+            (length <= MAX_FILE_BYTES).then(|| self.cache.room_for_file(name, resolved, length)).flatten()
+        {
+            let file = CachedFile::new(name, resolved, version, Charged { bytes: read(length)?, charge }, stamp);
+            return Ok(self.keep(file, settled, view, false));
+        }
+        let is_database = read(length.min(SQLITE_HEADER.len() as u64))? == SQLITE_HEADER;
+        let threads = self.threads.clone();
+        Ok(Content::Open(Arc::new(Open { file: Some((open, descriptor)), version, is_database, threads })))
+    }
+
+    fn keep(&self, file: Arc<CachedFile>, settled: Option<Stamp>, view: &View, is_hit: bool) -> Content {
+        self.cache.insert(Entry { file: file.clone(), checked: view.epoch, settled });
+        Content::Cached { file, is_hit }
+    }
+}

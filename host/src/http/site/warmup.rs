@@ -1,0 +1,42 @@
+//! The requests that a tenant's `warmup` stands for. They go straight to routing, past its rules for visitors.
+
+use super::cgi;
+use super::route::{Route, Router};
+use crate::capability::http::{Request, RequestBody};
+use crate::config::{self, HostPattern};
+use crate::filesystem::Namespace;
+use crate::http::request::client::Client;
+use crate::http::request::context::Call;
+use crate::http::request::url_path::UrlPath;
+use crate::http::transport::connection::Link;
+use anyhow::{Result, bail};
+use hyper::Uri;
+use hyper::http::uri::{Authority, Scheme};
+use std::net::{Ipv4Addr, SocketAddr};
+
+pub fn requests(tenant: &config::Tenant, files: &Namespace) -> Result<Vec<Request>> {
+    let router = Router::new(tenant, files)?;
+    let first_host = tenant.hosts.iter().find(|host| matches!(host, HostPattern::Exact(_)));
+    let first_host: Authority = first_host.map_or("localhost".to_owned(), HostPattern::to_string).parse()?;
+    let request = |url: &Uri| {
+        let Some(Route::Script(script)) = UrlPath::parse(url.path()).ok().and_then(|path| router.route(files, &path))
+        else {
+            bail!("{url} leads to no script")
+        };
+        let (here, is_secure) = (SocketAddr::from((Ipv4Addr::LOCALHOST, 0)), url.scheme() == Some(&Scheme::HTTPS));
+        let call = Call {
+            head: hyper::Request::get(url).header("user-agent", "kraal-warmup").body(())?.into_parts().0,
+            id: "warmup".to_owned(),
+            authority: Some(url.authority().unwrap_or(&first_host).clone()),
+            client: Client { address: here, is_secure, host: None, port: None },
+            link: Link::new(here, here, None).into(),
+            https_port: None,
+            trace: None,
+            wants_profile: None,
+        };
+        let target = (url.path_and_query().map_or("/", |target| target.as_str()), url.query().unwrap_or_default());
+        let variables = cgi::variables(&call, target, None, &script, router.root());
+        Ok(Request { id: call.id, variables, body: RequestBody::Empty, is_head: false, trace: None, subject: None })
+    };
+    tenant.site.warmup.iter().map(request).collect()
+}

@@ -1,0 +1,62 @@
+//! A client's TCP socket, which tells its connection's `Activity` when it is full, and can end with a reset.
+
+use crate::http::transport::activity::Activity;
+use rustix::net::sockopt::set_socket_linger;
+use std::io::{IoSlice, Result};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+
+pub struct Socket {
+    stream: TcpStream,
+    activity: Arc<Activity>,
+    /// In HTTP/1.0 a stream ends when the connection does, so only a reset can tell the client that it was cut.
+    /// The kernel then sends one for any close that no shutdown has come before, even if this process is killed.
+    resets_on_close: bool,
+}
+
+impl Socket {
+    pub fn new(stream: TcpStream, activity: Arc<Activity>) -> Self {
+        Self { stream, activity, resets_on_close: false }
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<Result<()>> {
+        Pin::new(&mut self.stream).poll_read(context, buffer)
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<Result<usize>> {
+        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(mut self: Pin<&mut Self>, context: &mut Context, parts: &[IoSlice]) -> Poll<Result<usize>> {
+        if !self.resets_on_close && self.activity.is_delimited_by_close() {
+            set_socket_linger(&self.stream, Some(Duration::ZERO))?;
+            self.resets_on_close = true;
+        }
+        let written = Pin::new(&mut self.stream).poll_write_vectored(context, parts);
+        self.activity.note_socket_full(written.is_pending());
+        written
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Result<()>> {
+        if self.resets_on_close {
+            set_socket_linger(&self.stream, None)?;
+        }
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}

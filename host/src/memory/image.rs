@@ -1,0 +1,132 @@
+//! The memory that an instance starts with: parts of files, with zeroes between them.
+//!
+//! Instances map the parts copy-on-write, and so share what they do not change.
+
+use crate::capability::descriptors::KeptDescriptor;
+use crate::capability::shared::Pinned;
+use crate::network::Resolved;
+use bytes::Bytes;
+use memmap2::Mmap;
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+/// Parts start and end at multiples of this, which no page size in use exceeds.
+pub const WASM_PAGE: usize = 1 << 16;
+
+/// Each costs an instance two mappings. The long runs of zeroes are the ends of opcache's two areas.
+const MAX_EXTENTS: usize = 3;
+
+pub struct Part {
+    pub address: usize,
+    pub file: Arc<File>,
+    pub offset: u64,
+    /// What the file has there.
+    pub bytes: Bytes,
+}
+
+impl Part {
+    /// `extents` lie one after another at the start of `file`, which nobody may change from now on.
+    pub fn all_in(file: File, extents: &[Range<usize>]) -> io::Result<Vec<Self>> {
+        // SAFETY: an image's file has no name by which it could be opened, and is not written to again.
+        let (all, file, mut end) = (Bytes::from_owner(unsafe { Mmap::map(&file) }?), Arc::new(file), 0usize);
+        let part = |extent: &Range<usize>| {
+            let offset = end;
+            end =
+                offset.checked_add(extent.len()).filter(|end| *end <= all.len()).ok_or(io::ErrorKind::UnexpectedEof)?;
+            Ok(Self { address: extent.start, file: file.clone(), offset: offset as u64, bytes: all.slice(offset..end) })
+        };
+        extents.iter().map(part).collect()
+    }
+
+    pub fn range(&self) -> Range<usize> {
+        self.address..self.address + self.bytes.len()
+    }
+}
+
+pub struct Image {
+    pub size: usize,
+    /// The size of the image that all tenants share and that this one has grown from, or else its own.
+    pub common_size: usize,
+    /// In order, and apart.
+    pub parts: Vec<Part>,
+    /// What is left as it is when an instance goes back to the image: opcache's arena, as between PHP-FPM's requests.
+    pub lasting: Range<usize>,
+    /// By number, if they are other than an instance's first.
+    pub descriptors: Option<Vec<Option<KeptDescriptor>>>,
+    /// The names that its boot has looked up, by which the tenant's rules know their addresses.
+    pub resolved: Resolved,
+    pub pinned: Option<Pinned>,
+}
+
+impl Image {
+    pub fn new(size: usize, parts: Vec<Part>) -> Self {
+        let resolved = Resolved::default();
+        Self { size, common_size: size, parts, lasting: 0..0, descriptors: None, resolved, pinned: None }
+    }
+
+    /// So many bytes of its first part.
+    pub fn start(&self, length: usize) -> Option<Part> {
+        let Part { address, file, offset, bytes } = self.parts.first().filter(|_| length > 0)?;
+        Some(Part { address: *address, file: file.clone(), offset: *offset, bytes: bytes.slice(..length) })
+    }
+
+    /// Divides `range` into pieces, each with what the image has there, or with none for zeroes.
+    pub fn pieces(&self, range: Range<usize>) -> impl Iterator<Item = (Range<usize>, Option<&[u8]>)> {
+        let mut rest = range;
+        std::iter::from_fn(move || {
+            let next = self.parts.iter().find(|part| part.range().end > rest.start);
+            let inside = next.filter(|part| part.address <= rest.start);
+            let end = inside.map(|part| part.range().end).or(next.map(|part| part.address));
+            let piece = rest.start..end.unwrap_or(rest.end).min(rest.end);
+            rest.start = piece.end;
+            let bytes = inside.map(|part| &part.bytes[piece.start - part.address..piece.end - part.address]);
+            (!piece.is_empty()).then_some((piece, bytes))
+        })
+    }
+}
+
+pub fn is_zero(bytes: &[u8]) -> bool {
+    static ZEROES: [u8; WASM_PAGE] = [0; WASM_PAGE];
+    bytes.chunks(WASM_PAGE).all(|chunk| *chunk == ZEROES[..chunk.len()])
+}
+
+/// A few ranges that hold all of `memory` from `start` on that is not zero, and leave out the longest runs that are.
+pub fn extents(memory: &[u8], start: usize) -> Vec<Range<usize>> {
+    let used: Vec<_> =
+        (start..memory.len()).step_by(WASM_PAGE).filter(|at| !is_zero(&memory[*at..][..WASM_PAGE])).collect();
+    let Some((first, last)) = used.first().zip(used.last()) else { return Vec::new() };
+    let mut gaps: Vec<_> =
+        used.windows(2).map(|pair| pair[0] + WASM_PAGE..pair[1]).filter(|gap| !gap.is_empty()).collect();
+    gaps.sort_by_key(|gap| std::cmp::Reverse(gap.len()));
+    gaps.truncate(MAX_EXTENTS - 1);
+    gaps.sort_by_key(|gap| gap.start);
+    let starts = [*first].into_iter().chain(gaps.iter().map(|gap| gap.end));
+    starts.zip(gaps.iter().map(|gap| gap.start).chain([last + WASM_PAGE])).map(|(start, end)| start..end).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::property;
+    use proptest::prelude::*;
+    use std::io::Write;
+
+    #[test]
+    fn any_range_of_an_image_reads_as_the_memory_that_it_was_made_of() {
+        const SIZE: usize = 12 * WASM_PAGE;
+        property::check((prop::collection::vec(0..SIZE, 1..6), 0..SIZE, 0..SIZE), |(marks, one, other)| {
+            let (mut memory, mut file) = (vec![0; SIZE], tempfile::tempfile()?);
+            marks.iter().for_each(|at| memory[*at] = 1);
+            let extents = extents(&memory, 0);
+            prop_assert!(extents.len() <= MAX_EXTENTS);
+            extents.iter().try_for_each(|extent| file.write_all(&memory[extent.clone()]))?;
+            let (image, range) = (Image::new(SIZE, Part::all_in(file, &extents)?), one.min(other)..one.max(other));
+            let pieces =
+                image.pieces(range.clone()).map(|(piece, bytes)| bytes.map_or(vec![0; piece.len()], Vec::from));
+            prop_assert!(pieces.collect::<Vec<_>>().concat() == memory[range]);
+            Ok(())
+        });
+    }
+}

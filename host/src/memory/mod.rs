@@ -1,0 +1,240 @@
+//! An instance's memory: what it costs its tenant.
+//!
+//! The limit is on pages touched, not reserved: stacks and opcache's arena are mostly never touched. So growth is
+//! refused only if it could not be used in full. Each page fault is charged as a page, which is cheap to know and never
+//! too little, and now and then the kernel is asked for the truth.
+//!
+//! On a kernel that does not report pages, such as gVisor, an instance is charged for all that its memory has grown by.
+
+#![allow(unsafe_code, reason = "a component does not export its memory or its stacks, so they are reached by address")]
+
+mod image;
+mod linear;
+mod residency;
+mod stacks;
+
+pub use image::{Image, Part, WASM_PAGE, extents};
+pub use residency::{PAGEMAP, PAGEMAP_SCAN};
+pub use stacks::{GUEST_STACK, HOST_STACK};
+
+use crate::config::Mode;
+use crate::context::Grants;
+use crate::limits::meter::Meter;
+use crate::limits::quota::Share;
+use crate::runtime::State;
+use crate::telemetry::TenantLog;
+use linear::Linear;
+use rustix::param::page_size;
+use stacks::Stacks;
+use std::ops::Range;
+use std::sync::Arc;
+use wasmtime::component::{Linker, WasmList};
+use wasmtime::error::Context;
+use wasmtime::{AsContext, ResourceLimiter, Store, StoreContextMut, ensure};
+
+/// An instance's charge may run ahead of the truth by one part in this many of its tenant's limit.
+const ESTIMATE_RATIO: u64 = 64;
+
+/// Where memory is charged by its size, this stands for an instance's stacks and for what it writes to its image.
+const BYTES_BESIDE_GROWTH: u64 = 2 << 20;
+
+const ADDRESS_SPACE: usize = 1 << 32;
+
+pub struct Memory {
+    /// None until the image has been mapped.
+    linear: Option<Linear>,
+    image: Arc<Image>,
+    interrupt_flag: Range<usize>,
+    /// This counts the small heap for exceptions too, which the limiter cannot tell apart.
+    reserved: usize,
+    pub stacks: Stacks,
+    charge: Share,
+    /// What the kernel said last, and how far above that the charge may go. None for a tenant with no limit.
+    measured: u64,
+    max_estimate: Option<u64>,
+    meter: Arc<Meter>,
+    faults_charged: u64,
+    /// Whether the charge may be far too high by the time that the instance is idle.
+    may_shrink: bool,
+    /// The setting whose limit the instance has met.
+    exhausted: Option<&'static str>,
+    /// Where memory is charged by its size, which never shrinks: the charge above which an idle instance that has freed
+    /// memory is replaced. A worker is not, since it would lose its state.
+    max_idle_size: Option<u64>,
+    log: Arc<TenantLog>,
+}
+
+fn addresses(list: &WasmList<u8>, store: impl AsContext<Data = State>) -> Range<usize> {
+    let range = list.as_le_slice(store.as_context()).as_ptr_range();
+    range.start.expose_provenance()..range.end.expose_provenance()
+}
+
+/// Takes the result of the export `layout`, and maps the image.
+pub fn locate(store: &mut Store<State>, whole: &WasmList<u8>, flag: &WasmList<u8>) -> wasmtime::Result<()> {
+    let (whole, flag) = (addresses(whole, &*store), addresses(flag, &*store));
+    let memory = &mut store.data_mut().memory;
+    ensure!(flag.len() == 1 && whole.len() == memory.image.size, "the guest's layout is not valid");
+    // SAFETY: Wasmtime has checked that the list is in the memory, which so far may not outgrow the image. Only a list
+    // that starts at the first byte can be as long as that.
+    let linear = memory.linear.insert(unsafe { Linear::map(whole.start, memory.image.clone()) }?);
+    memory.interrupt_flag = linear.locate(flag);
+    memory.charge_for_size();
+    Ok(())
+}
+
+/// Takes the result of a later call of `layout`, and gives what `Memory::bytes` needs.
+pub fn locate_again(store: &mut Store<State>, whole: &WasmList<u8>) -> wasmtime::Result<usize> {
+    let whole = addresses(whole, &*store);
+    Ok(store.data_mut().memory.linear()?.locate(whole).end)
+}
+
+impl Memory {
+    pub fn new(grants: &Grants, meter: Arc<Meter>, image: Arc<Image>) -> Self {
+        let is_replaceable = !*residency::IS_REPORTED && grants.config.site.mode != Mode::Worker;
+        Self {
+            max_idle_size: grants.config.limits.memory.filter(|_| is_replaceable).map(|limit| limit / 2),
+            linear: None,
+            reserved: image.size,
+            image,
+            interrupt_flag: 0..0,
+            stacks: Stacks::default(),
+            charge: grants.memory.empty_share(),
+            measured: 0,
+            max_estimate: grants.config.limits.memory.map(|limit| limit / ESTIMATE_RATIO),
+            meter,
+            faults_charged: 0,
+            may_shrink: false,
+            exhausted: None,
+            log: grants.log.clone(),
+        }
+    }
+
+    /// The setting whose limit the instance has met, if it has and so is best replaced.
+    pub fn exhausted(&self) -> Option<&'static str> {
+        self.exhausted
+    }
+
+    /// From the state that the same store has had so far.
+    pub fn take_over(&mut self, old: Self) {
+        (self.linear, self.interrupt_flag, self.reserved) = (old.linear, old.interrupt_flag, old.reserved);
+        self.charge.set(old.meter.faults() * page_size() as u64);
+        self.charge_for_size();
+    }
+
+    fn linear(&mut self) -> wasmtime::Result<&mut Linear> {
+        self.linear.as_mut().context("the guest has no image yet")
+    }
+
+    pub fn image(&self) -> &Arc<Image> {
+        &self.image
+    }
+
+    pub fn bytes(&mut self, length: usize) -> &[u8] {
+        self.linear.as_mut().map_or(&[], |linear| linear.bytes(0..length))
+    }
+
+    /// Makes PHP ask why it was interrupted, at its next jump or call.
+    pub fn interrupt(&mut self) {
+        self.linear.iter_mut().for_each(|linear| linear.bytes(self.interrupt_flag.clone()).fill(1));
+    }
+
+    /// Undoes all that the guest has written since it was started from its image.
+    pub fn rewind(&mut self) -> wasmtime::Result<()> {
+        let most = self.reserved.min(ADDRESS_SPACE);
+        self.may_shrink |= self.charge.amount() > self.max_estimate.unwrap_or(u64::MAX) * 2;
+        Ok(self.linear()?.rewind(most)?)
+    }
+
+    /// Charges for what has been touched. Fails with the setting to raise if that has put the tenant over a limit.
+    pub fn check(&mut self) -> Result<(), &'static str> {
+        let Some(max_estimate) = self.max_estimate else { return Ok(()) };
+        let faults = self.meter.faults();
+        let touched = faults.saturating_sub(std::mem::replace(&mut self.faults_charged, faults)) * page_size() as u64;
+        self.charge.set(self.charge.amount() + touched);
+        let before = self.measured;
+        if touched > 0 && (self.charge.amount() - before > max_estimate || self.charge.quota().has_room(0).is_err()) {
+            self.measure();
+        }
+        if self.measured > before { self.has_room(0) } else { Ok(()) }
+    }
+
+    /// Stops charging for pages that were given back. An idle instance is not looked at otherwise.
+    pub fn settle(&mut self) {
+        if self.may_shrink && self.max_idle_size.is_some_and(|most| self.measured > most) {
+            self.exhausted = Some("limits.memory");
+        }
+        if self.may_shrink || self.check().is_err() {
+            self.measure();
+        }
+    }
+
+    fn measure(&mut self) {
+        if let Some(most) = self.max_estimate {
+            let stacks = if *residency::IS_REPORTED { self.stacks.resident() as u64 } else { 0 };
+            self.measured = self.resident_bytes() + stacks;
+            self.charge.set(self.measured);
+            // What is on stacks goes with their threads.
+            (self.faults_charged, self.may_shrink) = (self.meter.faults(), stacks > most / 4);
+        }
+    }
+
+    /// Call it when the memory has grown, since there may be no page faults to tell.
+    fn charge_for_size(&mut self) {
+        if !*residency::IS_REPORTED {
+            self.measure();
+        }
+    }
+
+    pub fn resident_bytes(&self) -> u64 {
+        if !*residency::IS_REPORTED {
+            return self.reserved.saturating_sub(self.image.common_size) as u64 + BYTES_BESIDE_GROWTH;
+        }
+        self.linear.as_ref().map_or(0, |linear| linear.resident_bytes(self.reserved.min(ADDRESS_SPACE)) as u64)
+    }
+
+    fn has_room(&mut self, more: u64) -> Result<(), &'static str> {
+        self.charge.quota().has_room(more).inspect_err(|setting| {
+            if self.exhausted.replace(setting).is_none() {
+                self.log.limit_reached(setting, "an instance needs more memory than is left");
+            }
+        })
+    }
+}
+
+impl ResourceLimiter for Memory {
+    fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+        let growth = desired.saturating_sub(current);
+        // The image costs nothing until it is written to.
+        if self.linear.is_none() {
+            return Ok(desired <= self.image.size);
+        }
+        if self.charge.quota().has_room(growth as u64).is_err() {
+            self.measure();
+            if self.has_room(growth as u64).is_err() {
+                return Ok(false);
+            }
+        }
+        self.reserved = self.reserved.saturating_add(growth);
+        self.charge_for_size();
+        Ok(true)
+    }
+
+    /// The guest's code, which it cannot change, never grows a table.
+    fn table_growing(&mut self, _: usize, _: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+        Ok(true)
+    }
+}
+
+/// Linked by hand, since generated bindings would copy the range.
+pub fn add_to_linker(linker: &mut Linker<State>) -> wasmtime::Result<()> {
+    linker.instance("kraal:guest/pages")?.func_wrap("discard", discard)
+}
+
+fn discard(mut store: StoreContextMut<State>, (range,): (WasmList<u8>,)) -> wasmtime::Result<()> {
+    let range = addresses(&range, &store);
+    let memory = &mut store.data_mut().memory;
+    memory.may_shrink = true;
+    let linear = memory.linear()?;
+    let range = linear.locate(range);
+    Ok(linear.discard(range)?)
+}

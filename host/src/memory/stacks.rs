@@ -1,0 +1,79 @@
+//! The native stacks that an instance's threads run on.
+//!
+//! Wasmtime does not say which stack it has given to whom. But it calls a hook as a thread enters the guest
+//! and as it leaves, on that thread's stack, and so the address of a local variable tells.
+
+use super::residency::{self, Backing};
+use crate::limits::meter::Meter;
+use rustix::mm::{Advice, madvise};
+use rustix::param::page_size;
+use std::collections::BTreeMap;
+use std::ptr::with_exposed_provenance_mut;
+
+/// What the guest's frames may take. It is eight times its shadow stack, so that PHP's own check of that comes first.
+pub const GUEST_STACK: usize = 16 << 20;
+
+/// What the host's own frames may take, above and below the guest's.
+pub const HOST_STACK: usize = 1 << 20;
+
+/// What a stack may keep resident when its thread has ended. Wasmtime holds on to the last for the instance's next.
+const KEPT_BYTES: usize = 256 << 10;
+
+#[derive(Default)]
+pub struct Stacks {
+    /// By the place where each entered the guest.
+    threads: BTreeMap<usize, Thread>,
+    /// The instance's page faults, as of when a thread last ended.
+    faults: u64,
+}
+
+struct Thread {
+    /// How many calls into the guest it is in.
+    calls: u32,
+    /// No more than the instance had when the thread began.
+    faults_before: u64,
+}
+
+#[inline(always)]
+fn here() -> usize {
+    let marker = 0u8;
+    std::hint::black_box(&raw const marker).expose_provenance()
+}
+
+impl Stacks {
+    fn current(&mut self, here: usize) -> Option<(&usize, &mut Thread)> {
+        self.threads.range_mut(here - page_size()..here + GUEST_STACK + HOST_STACK / 2).next()
+    }
+
+    pub fn enter(&mut self) {
+        let here = here();
+        match self.current(here) {
+            Some((_, thread)) => thread.calls += 1,
+            None => drop(self.threads.insert(here, Thread { calls: 1, faults_before: self.faults })),
+        }
+    }
+
+    pub fn leave(&mut self, meter: &Meter) {
+        let here = here();
+        let Some((&top, thread)) = self.current(here) else { return };
+        thread.calls -= 1;
+        if thread.calls > 0 {
+            return;
+        }
+        let faults_before = thread.faults_before;
+        self.threads.remove(&top);
+        self.faults = meter.faults();
+        // A stack grows only by page faults, and most requests to a warm instance cause none.
+        if self.faults != faults_before || !*residency::IS_REPORTED {
+            let start = (here - GUEST_STACK).next_multiple_of(page_size());
+            // SAFETY: the guest is only ever called on one of Wasmtime's stacks, which has `GUEST_STACK` bytes below
+            // the place where a thread enters it. The range is in those, and far below the frames that are in use.
+            let _ =
+                unsafe { madvise(with_exposed_provenance_mut(start), GUEST_STACK - KEPT_BYTES, Advice::LinuxDontNeed) };
+        }
+    }
+
+    pub fn resident(&self) -> usize {
+        self.threads.keys().map(|top| residency::private(top - GUEST_STACK..*top, Backing::Anonymous)).sum()
+    }
+}

@@ -1,0 +1,102 @@
+//! What the sockets of all tenants share: the resolver, and the address that none may reach.
+
+pub mod dial;
+pub mod policy;
+
+use crate::capability::sockets::OwnCalls;
+use crate::capability::wit::Error;
+use hickory_resolver::config::{LookupIpStrategy, NameServerConfig, ResolverConfig};
+use hickory_resolver::net::NetError;
+use hickory_resolver::net::runtime::TokioRuntimeProvider;
+use hickory_resolver::proto::op::Message;
+use hickory_resolver::proto::rr::RecordType;
+use hickory_resolver::{Resolver, TokioResolver};
+use std::collections::VecDeque;
+use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::sync::OnceLock;
+
+/// More addresses for one name are of no use to a client.
+const MAX_ADDRESSES: usize = 32;
+
+/// How many answers an instance may rely on. To connect by an older one, it must ask again.
+const MAX_REMEMBERED: usize = 1024;
+
+pub struct Network {
+    name_servers: Vec<SocketAddr>,
+    internal_listener: Option<SocketAddr>,
+    resolver: OnceLock<Option<TokioResolver>>,
+    /// Set once the server listens.
+    pub own_calls: OnceLock<OwnCalls>,
+}
+
+impl Network {
+    pub fn new(name_servers: Vec<SocketAddr>, internal_listener: Option<SocketAddr>) -> Self {
+        Self { name_servers, internal_listener, resolver: OnceLock::new(), own_calls: OnceLock::new() }
+    }
+
+    pub fn is_internal_listener(&self, address: SocketAddr) -> bool {
+        self.internal_listener.is_some_and(|listener| {
+            // Only this machine's own addresses can be bound.
+            let is_local = || UdpSocket::bind((address.ip(), 0)).is_ok();
+            listener.port() == address.port()
+                && (listener.ip() == address.ip() || listener.ip().is_unspecified() && is_local())
+        })
+    }
+
+    /// The first call reads the system's files.
+    pub fn resolver(&self) -> Option<&TokioResolver> {
+        let failed = |error: &_| tracing::warn!("no name can be resolved; set `resolvers`: {error}");
+        self.resolver.get_or_init(|| self.make_resolver().inspect_err(failed).ok()).as_ref()
+    }
+
+    pub async fn look_up(&self, name: &str) -> Result<Vec<IpAddr>, Error> {
+        let found = self.resolver().ok_or(Error::Again)?.lookup_ip(name).await.map_err(error_of)?;
+        Ok(found.iter().take(MAX_ADDRESSES).collect())
+    }
+
+    pub async fn query(&self, name: &str, kind: RecordType) -> Result<Message, Error> {
+        Ok(self.resolver().ok_or(Error::Again)?.lookup(name, kind).await.map_err(error_of)?.message().clone())
+    }
+
+    fn make_resolver(&self) -> anyhow::Result<TokioResolver> {
+        let server = |address: &SocketAddr| {
+            let mut server = NameServerConfig::udp_and_tcp(address.ip());
+            server.connections.iter_mut().for_each(|connection| connection.port = address.port());
+            server
+        };
+        let mut builder = if self.name_servers.is_empty() {
+            Resolver::builder_tokio()?
+        } else {
+            let config = ResolverConfig::from_name_servers(self.name_servers.iter().map(server).collect());
+            Resolver::builder_with_config(config, TokioRuntimeProvider::default())
+        };
+        builder.options_mut().ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
+        Ok(builder.build()?)
+    }
+}
+
+fn error_of(error: NetError) -> Error {
+    if error.is_no_records_found() || error.is_nx_domain() { Error::NotFound } else { Error::Again }
+}
+
+/// The answers that one instance was given, the latest last. A rule for a name allows these addresses.
+#[derive(Clone, Default, serde::Deserialize, serde::Serialize)]
+pub struct Resolved(VecDeque<(IpAddr, String)>);
+
+impl Resolved {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn remember(&mut self, ip: IpAddr, name: &str) {
+        self.0.retain(|answer| (answer.0, answer.1.as_str()) != (ip, name));
+        if self.0.len() == MAX_REMEMBERED {
+            self.0.pop_front();
+        }
+        self.0.push_back((ip, name.to_owned()));
+    }
+
+    pub fn names_of(&self, ip: IpAddr) -> Vec<&str> {
+        self.0.iter().filter(|answer| answer.0 == ip).map(|answer| answer.1.as_str()).collect()
+    }
+}

@@ -1,0 +1,4 @@
+//! Prometheus metrics.
+
+pub mod counts;
+pub mod scrape;

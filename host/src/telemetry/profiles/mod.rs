@@ -1,0 +1,10 @@
+//! Profiles of PHP requests: how they are recorded, stored and exported.
+
+pub mod export;
+mod recorder;
+pub mod run;
+mod store;
+
+pub use recorder::Recorder;
+pub use run::{Cost, Function, Recording, Run, Source, Summary};
+pub use store::{Reader, Shelf, least_wanted};

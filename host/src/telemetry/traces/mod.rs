@@ -1,0 +1,9 @@
+//! Spans, and their export to an OpenTelemetry collector.
+
+pub mod otlp;
+mod queue;
+pub mod span;
+pub mod statement;
+
+pub use queue::{Outbox, Parcel, Post};
+pub use span::{Span, attribute};

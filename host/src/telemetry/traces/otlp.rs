@@ -1,0 +1,177 @@
+//! Takes spans from the outbox to the collector, a batch at a time. Nothing waits for it but a server that stops.
+
+use super::{Outbox, Parcel, attribute};
+use crate::config::OtlpProtocol;
+use crate::network::Network;
+use crate::network::dial::Dialler;
+use crate::telemetry::Sheet;
+use anyhow::{Result, anyhow, ensure};
+use bytes::Bytes;
+use futures_util::FutureExt;
+use http_body_util::Full;
+use hyper::{Request, Uri, header};
+use hyper_util::rt::TokioExecutor;
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest as Batch;
+use opentelemetry_proto::tonic::collector::trace::v1::trace_service_client::TraceServiceClient;
+use opentelemetry_proto::tonic::common::v1::InstrumentationScope;
+use opentelemetry_proto::tonic::resource::v1::Resource;
+use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans, Span};
+use prost::Message;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::{Duration, Instant};
+use tokio::time::{sleep, timeout};
+use tonic::metadata::MetadataMap;
+
+/// Spans are gathered for this long, unless there are enough for a batch. A retry waits as long.
+const PAUSE: Duration = Duration::from_millis(100);
+const SPANS_IN_A_BATCH: usize = 512;
+
+/// With one span more, this is within the 4 MiB that gRPC servers take by default.
+const BYTES_IN_A_BATCH: usize = 3 << 20;
+
+/// A connection that fails this quickly is tried once more.
+const QUICK_FAILURE: Duration = Duration::from_secs(1);
+
+pub struct Exporter {
+    pub outbox: Arc<Outbox>,
+    dialler: Dialler,
+    url: Uri,
+    /// Held while a batch is on its way.
+    turn: tokio::sync::Mutex<()>,
+    is_failing: AtomicBool,
+    failures: AtomicU64,
+    failed_spans: AtomicU64,
+    retries: AtomicU64,
+}
+
+/// What the collector has said itself, which another try would not change.
+#[derive(Debug)]
+struct Refusal(String);
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "it has answered {}", self.0)
+    }
+}
+
+impl Exporter {
+    pub fn start(outbox: Arc<Outbox>, network: Arc<Network>) -> Result<Arc<Self>> {
+        let (usual, path, protocol) = match outbox.settings.otel_exporter_otlp_protocol {
+            OtlpProtocol::Grpc => ("http://localhost:4317", "", "h2"),
+            OtlpProtocol::Http => ("http://localhost:4318", "/v1/traces", "http/1.1"),
+        };
+        let base = outbox.settings.otel_exporter_otlp_endpoint.as_ref().map_or(usual.to_owned(), Uri::to_string);
+        let url: Uri = format!("{}{path}", base.trim_end_matches('/')).parse()?;
+        let dialler = Dialler::for_url(&url, network, protocol)?;
+        let (turn, is_failing, failures, failed_spans, retries) = Default::default();
+        let exporter = Arc::new(Self { outbox, dialler, url, turn, is_failing, failures, failed_spans, retries });
+        tokio::spawn(exporter.clone().run());
+        Ok(exporter)
+    }
+
+    async fn run(self: Arc<Self>) {
+        loop {
+            self.outbox.news.notified().await;
+            if self.outbox.waiting.lock().len() < SPANS_IN_A_BATCH || self.is_failing.load(Relaxed) {
+                sleep(PAUSE).await;
+            }
+            self.flush().await;
+        }
+    }
+
+    /// Sends those that wait now.
+    pub async fn flush(&self) {
+        let _turn = self.turn.lock().await;
+        let mut parcels = std::mem::take(&mut *self.outbox.waiting.lock());
+        while !parcels.is_empty() {
+            let mut bytes = 0;
+            let fits = |parcel: &&Parcel| {
+                let before = bytes;
+                bytes += parcel.span.encoded_len();
+                before < BYTES_IN_A_BATCH
+            };
+            let count = parcels.iter().take(SPANS_IN_A_BATCH).take_while(fits).count();
+            let (spans, _held): (_, Vec<_>) = parcels.drain(..count).map(|parcel| (parcel.span, parcel.held)).unzip();
+            let fault = self.deliver(&self.batch(spans)).await.err();
+            let was_failing = self.is_failing.swap(fault.is_some(), Relaxed);
+            let Some(fault) = fault else { continue };
+            self.failures.fetch_add(1, Relaxed);
+            self.failed_spans.fetch_add(count as u64, Relaxed);
+            if !was_failing {
+                tracing::warn!(
+                    event = "export_failed",
+                    "spans are being lost on their way to the collector: {fault:#}"
+                );
+            }
+        }
+    }
+
+    fn batch(&self, spans: Vec<Span>) -> Batch {
+        let settings = &self.outbox.settings;
+        let service =
+            [("service.name", &settings.otel_service_name), ("service.version", &settings.otel_service_version)];
+        let others = settings.otel_resource_attributes.iter().map(|(key, value)| (key.as_str(), value));
+        let is_named = |key| settings.otel_resource_attributes.iter().any(|(other, _)| other == key);
+        let service = service.into_iter().filter(|(key, value)| !value.is_empty() && !is_named(*key));
+        let attributes = service.chain(others).map(|(key, value)| attribute(key, value.clone())).collect();
+        let (name, version) = ("kraal".to_owned(), env!("CARGO_PKG_VERSION").to_owned());
+        let scope = Some(InstrumentationScope { name, version, ..Default::default() });
+        let resource = Some(Resource { attributes, ..Default::default() });
+        let scope_spans = vec![ScopeSpans { scope, spans, ..Default::default() }];
+        Batch { resource_spans: vec![ResourceSpans { resource, scope_spans, ..Default::default() }] }
+    }
+
+    async fn deliver(&self, batch: &Batch) -> Result<()> {
+        let (start, most) =
+            (Instant::now(), Duration::from_millis(self.outbox.settings.otel_exporter_otlp_timeout.into()));
+        let attempt =
+            async || timeout(most, self.send(batch)).await.unwrap_or_else(|_| Err(anyhow!("it does not answer")));
+        match attempt().await {
+            Err(fault) if !fault.is::<Refusal>() && start.elapsed() < QUICK_FAILURE.min(most / 2) => {
+                self.retries.fetch_add(1, Relaxed);
+                sleep(PAUSE).await;
+                attempt().await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn send(&self, batch: &Batch) -> Result<()> {
+        let headers = self.outbox.settings.otel_exporter_otlp_headers.clone();
+        if self.outbox.settings.otel_exporter_otlp_protocol == OtlpProtocol::Http {
+            let request = Request::post(&self.url).header(header::CONTENT_TYPE, "application/x-protobuf");
+            let mut request = request.body(Full::new(Bytes::from(batch.encode_to_vec())))?;
+            request.headers_mut().extend(headers);
+            let status = self.dialler.send(request).await?.status();
+            ensure!(status.is_success(), Refusal(status.to_string()));
+            return Ok(());
+        }
+        let stream = self.dialler.connect(&self.url).await?;
+        let (mut sender, connection) = hyper::client::conn::http2::handshake(TokioExecutor::new(), stream).await?;
+        tokio::spawn(connection);
+        let service =
+            tower::service_fn(move |request: Request<tonic::body::Body>| sender.send_request(request).boxed());
+        let request = tonic::Request::from_parts(MetadataMap::from_headers(headers), Default::default(), batch.clone());
+        match TraceServiceClient::with_origin(service, self.url.clone()).export(request).boxed().await {
+            Ok(_) => Ok(()),
+            Err(status) if std::error::Error::source(&status).is_some() => Err(status.into()),
+            Err(status) => Err(anyhow!(Refusal(status.code().to_string()))),
+        }
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.is_failing.load(Relaxed)
+    }
+
+    pub fn report(&self, sheet: &mut Sheet) {
+        for (name, help, count) in [
+            ("oxphp_otel_export_failures_total", "Batches that the collector did not take.", &self.failures),
+            ("oxphp_otel_export_failed_spans_total", "The spans in them.", &self.failed_spans),
+            ("oxphp_otel_export_retries_total", "Batches that were tried a second time.", &self.retries),
+        ] {
+            sheet.counter(name, help, &[], count.load(Relaxed) as f64);
+        }
+    }
+}
