@@ -1,7 +1,7 @@
 //! The fuzz targets, which `tests/fuzz/run` builds and starts. They are no part of the library's interface.
 
-use crate::capability::wit::FrameLayout;
 use crate::capability;
+use crate::capability::wit::FrameLayout;
 use crate::config;
 use crate::http;
 use crate::runtime;

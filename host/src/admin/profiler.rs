@@ -44,7 +44,7 @@ impl Profiler {
             "/config" => Some(as_json(&self.public_settings())),
             "/stats" => Some(as_json(&json!({
                 "runs": runs.len(),
-                "in_memory_runs": self.shelf.all().len(),
+                "in_memory_runs": self.profile_store.all().len(),
                 "on_disk_runs": self.archive.all().len(),
                 "spans": runs.iter().map(|run| run.span_count).sum::<usize>(),
                 "truncated": runs.iter().filter(|run| run.truncated).count(),
@@ -62,14 +62,14 @@ impl Profiler {
 
     /// The latest first.
     fn runs(&self) -> Vec<Summary> {
-        let all = self.shelf.all().into_iter().map(|run| run.summary.clone()).chain(self.archive.all());
+        let all = self.profile_store.all().into_iter().map(|run| run.summary.clone()).chain(self.archive.all());
         BTreeMap::from_iter(all.map(|run| (run.run_id.clone(), run))).into_values().rev().collect()
     }
 
     fn answer_about(&self, run: &Summary, route: &str, request: &Parts) -> Option<Response> {
-        let in_memory = self.shelf.all().into_iter().find(|other| other.summary.run_id == run.run_id);
+        let in_memory = self.profile_store.all().into_iter().find(|other| other.summary.run_id == run.run_id);
         if request.method == Method::DELETE && route.is_empty() {
-            self.shelf.remove(&run.run_id);
+            self.profile_store.remove(&run.run_id);
             let status =
                 self.archive.remove(run).map_or(StatusCode::INTERNAL_SERVER_ERROR, |()| StatusCode::NO_CONTENT);
             return Some(refusal(status));
@@ -101,7 +101,7 @@ impl Profiler {
     }
 
     fn public_settings(&self) -> serde_json::Value {
-        let settings = &self.shelf.settings;
+        let settings = &self.profile_store.settings;
         json!({
             "enabled": true,
             "auth_token_set": settings.profiler_auth_token.is_some(),

@@ -43,7 +43,8 @@ impl Server {
         let is_allowed = allowed.is_empty() || allowed.iter().any(|network| network.contains(&peer));
         let probe = |name: &str, passes| plain_text(status(passes), name.to_owned());
         let is_head = request.method == Method::HEAD;
-        let deletes_profile = request.method == Method::DELETE && request.uri.path().starts_with(super::profiler::PREFIX);
+        let deletes_profile =
+            request.method == Method::DELETE && request.uri.path().starts_with(super::profiler::PREFIX);
         let mut response = match request.uri.path() {
             _ if request.method != Method::GET && !is_head && !deletes_profile => {
                 refusal(StatusCode::METHOD_NOT_ALLOWED)
@@ -77,7 +78,7 @@ impl Server {
             "/status.json" => Some(as_json(&json!(self.status()))),
             "/status" => Some(self.status().page()),
             path if let Some(route) = path.strip_prefix(shared_state::PREFIX) => {
-                shared_state::answer(&self.site_named(tenant)?.tenant.grants, route, &query).as_ref().map(as_json)
+                shared_state::answer(&self.site_named(tenant)?.tenant.context, route, &query).as_ref().map(as_json)
             }
             path => self.profiler.as_ref()?.answer(request, path.strip_prefix(super::profiler::PREFIX)?),
         }
@@ -134,7 +135,7 @@ impl Server {
             "write_timeout_seconds": config.write_timeout_seconds.as_secs(),
             "trusted_proxies": !config.trusted_proxies.is_empty(),
             "trace_context": self.sampler.is_some(),
-            "plugins": plugins_of(self.exporter.as_ref().map(|exporter| &exporter.outbox.settings)),
+            "plugins": plugins_of(self.exporter.as_ref().map(|exporter| &exporter.span_queue.settings)),
             "executor_type": "sapi",
             "tenants": sites.all().map(|site| &site.config().name).collect::<Vec<_>>(),
         });

@@ -2,7 +2,7 @@
 
 use super::routes::Query;
 use crate::capability::shared::types;
-use crate::context::Grants;
+use crate::context::TenantContext;
 use serde_json::Value as Json;
 
 pub const PREFIX: &str = "/__ox_shared/";
@@ -10,7 +10,7 @@ pub const PREFIX: &str = "/__ox_shared/";
 /// Of entries, and of edges.
 const MAX_LISTED: usize = 500;
 
-pub fn answer(Grants { space, config, .. }: &Grants, route: &str, query: &Query) -> Option<Json> {
+pub fn answer(TenantContext { space, config, .. }: &TenantContext, route: &str, query: &Query) -> Option<Json> {
     let (settings, id) = (&config.shared, query.number("id", 0));
     match route {
         _ if !settings.shared_enabled || !settings.shared_introspection_enabled => None,

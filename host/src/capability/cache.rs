@@ -1,7 +1,8 @@
 //! What a tenant's instances keep for each other, behind APCu's functions. It outlives them.
 
 use super::wit::cache::{self, Condition, Entry};
-use crate::limits::quota::{Quota, Share};
+use crate::config::Limit;
+use crate::limits::quota::{Permit, Quota};
 use crate::runtime::State;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,7 +25,7 @@ struct Stored {
     /// In seconds; 0 is for ever.
     lifetime: u32,
     hits: u64,
-    charge: Share,
+    charge: Permit,
 }
 
 impl Stored {
@@ -38,14 +39,14 @@ impl Cache {
         let capacity = limit.map_or(MAX_BYTES, |all| MAX_BYTES.min(all / 8));
         Self {
             entries: BTreeMap::new(),
-            quota: Quota::new("limits.memory", Some(capacity)).within(memory).into(),
+            quota: Quota::new(Limit::Memory, Some(capacity)).within(memory).into(),
             capacity,
         }
     }
 
     /// To look for what has expired takes long, so that must free a good part or all goes.
     /// Nothing goes for want of the tenant's or the server's memory, which others may have caused.
-    fn make_room(&mut self, bytes: u64) -> Option<Share> {
+    fn make_room(&mut self, bytes: u64) -> Option<Permit> {
         if bytes <= self.capacity && self.quota.used() + bytes > self.capacity {
             self.entries.retain(|_, stored| stored.is_alive());
             if self.quota.used() + bytes.max(self.capacity / 8) > self.capacity {
@@ -58,7 +59,7 @@ impl Cache {
 
 impl cache::Host for State {
     fn get(&mut self, key: Vec<u8>) -> Option<Vec<u8>> {
-        let cache = &mut *self.grants.cache.lock();
+        let cache = &mut *self.context.cache.lock();
         let stored = cache.entries.get_mut(&key).filter(|stored| stored.is_alive())?;
         stored.hits += 1;
         Some(stored.value.clone())
@@ -66,7 +67,7 @@ impl cache::Host for State {
 
     fn put(&mut self, key: Vec<u8>, value: Option<Vec<u8>>, lifetime: Option<u32>, only_if: Condition) -> bool {
         self.holdings.tie_to_process();
-        let cache = &mut *self.grants.cache.lock();
+        let cache = &mut *self.context.cache.lock();
         let old = cache.entries.get(&key).filter(|stored| stored.is_alive());
         let holds = match only_if {
             Condition::Always => true,
@@ -84,7 +85,7 @@ impl cache::Host for State {
             return true;
         };
         let Some(charge) = cache.make_room((key.len() + value.len() + BYTES_FOR_AN_ENTRY) as u64) else {
-            self.grants.log.limit_reached("limits.memory", "refused to keep a value for APCu");
+            self.context.log.limit_reached(Limit::Memory, "refused to keep a value for APCu");
             return false;
         };
         cache.entries.insert(key, Stored { value, since, lifetime, hits: 0, charge });
@@ -92,7 +93,7 @@ impl cache::Host for State {
     }
 
     fn entries(&mut self, first_key: Vec<u8>) -> Vec<Entry> {
-        let (cache, now) = (self.grants.cache.lock(), UNIX_EPOCH.elapsed().unwrap_or_default());
+        let (cache, now) = (self.context.cache.lock(), UNIX_EPOCH.elapsed().unwrap_or_default());
         let describe = |(key, stored): (&Vec<u8>, &Stored)| Entry {
             key: key.clone(),
             size: stored.charge.amount().try_into().unwrap_or(u32::MAX),
@@ -110,10 +111,10 @@ impl cache::Host for State {
     }
 
     fn clear(&mut self) {
-        self.grants.cache.lock().entries.clear();
+        self.context.cache.lock().entries.clear();
     }
 
     fn capacity(&mut self) -> u64 {
-        self.grants.cache.lock().capacity
+        self.context.cache.lock().capacity
     }
 }

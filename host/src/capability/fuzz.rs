@@ -17,6 +17,8 @@ pub fn guest_text(data: &[u8]) {
     if let Ok(message) = mail::message::Message::parse(data, addressing, &TENANT) {
         assert!(message.text.windows(2).all(|pair| (pair[0] == b'\r') == (pair[1] == b'\n')));
     }
-    crate::telemetry::traces::statement::operation(&crate::telemetry::traces::statement::without_literals(&String::from_utf8_lossy(data)));
+    crate::telemetry::traces::statement::operation(&crate::telemetry::traces::statement::without_literals(
+        &String::from_utf8_lossy(data),
+    ));
     Preview::new(&TENANT.shared).add(data);
 }

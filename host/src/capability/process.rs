@@ -164,7 +164,7 @@ pub fn fingerprint(config: &config::Tenant) -> String {
 
 impl process::Host for State {
     fn settings(&mut self) -> Configuration {
-        let config = &self.grants.config;
+        let config = &self.context.config;
         let (index, worker, program) = match &self.process.role {
             Role::Server { index } => (*index, worker(config), None),
             Role::AsyncWorker { index } => (*index, Some(async_worker(config)), None),
@@ -192,7 +192,7 @@ impl process::Host for State {
             superglobals: config.pool.superglobals_enabled,
             lacks_shared_state: !config.shared.shared_enabled,
             has_async_workers: config.pool.async_workers > 0,
-            instruments: self.grants.instruments(),
+            instruments: self.context.instruments(),
             worker,
         }
     }
@@ -202,7 +202,7 @@ impl process::Host for State {
     }
 
     fn log(&mut self, level: Level, message: Vec<u8>) {
-        let log = &self.grants.log;
+        let log = &self.context.log;
         match level {
             Level::Error => tenant_log!(log, ERROR, "{}", text(&message)),
             Level::Warning => tenant_log!(log, WARN, "{}", text(&message)),
@@ -211,14 +211,14 @@ impl process::Host for State {
     }
 
     fn fatal_error(&mut self, kind: String, message: Vec<u8>, file: Vec<u8>, line: u32) {
-        self.grants.account.count(Counter::FatalErrors);
+        self.context.account.count(Counter::FatalErrors);
         let [kind, message, file] = [kind.as_bytes(), &message, &file].map(text);
         self.trace_fatal_error(&kind, &message, &file, line);
         if let Ok(exchange) = self.tasks.exchange() {
             exchange.response.mark_failed();
         }
         tenant_log!(
-            self.grants.log,
+            self.context.log,
             ERROR,
             event = "php_fatal_error",
             php_error_type = kind,

@@ -6,7 +6,7 @@ use super::wit::spans::Attributes;
 use crate::limits::quota::Quota;
 use crate::runtime::State;
 use crate::telemetry::profiles::run::Note;
-use crate::telemetry::profiles::{Cost, Function, Recorder, Recording, Run, Shelf, Source, Summary};
+use crate::telemetry::profiles::{Cost, Function, ProfileStore, Recorder, Recording, Run, Source, Summary};
 use crate::telemetry::{Counter, TenantLog, printable, shortened};
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -20,21 +20,25 @@ const MAX_TEXT_BYTES: usize = 512;
 const MAX_ATTRIBUTES: usize = 64;
 
 /// One tenant's way to the shelf.
-pub struct Allotment {
-    pub shelf: Arc<Shelf>,
+pub struct TenantProfiles {
+    pub profile_store: Arc<ProfileStore>,
     memory: Arc<Quota>,
     log: Arc<TenantLog>,
 }
 
-impl Allotment {
-    pub fn new(shelf: &Arc<Shelf>, memory: &Arc<Quota>, log: Arc<TenantLog>) -> Arc<Self> {
-        Arc::new(Self { shelf: shelf.clone(), memory: Quota::fraction(memory, PART_OF_MEMORY, MAX_TENANTS_BYTES), log })
+impl TenantProfiles {
+    pub fn new(profile_store: &Arc<ProfileStore>, memory: &Arc<Quota>, log: Arc<TenantLog>) -> Arc<Self> {
+        Arc::new(Self {
+            profile_store: profile_store.clone(),
+            memory: Quota::fraction(memory, PART_OF_MEMORY, MAX_TENANTS_BYTES),
+            log,
+        })
     }
 }
 
 /// A request that may come to be profiled. Its profile is shelved once both its response and its task are done with it.
 pub struct Subject {
-    allotment: Arc<Allotment>,
+    allotment: Arc<TenantProfiles>,
     source: Option<Source>,
     summary: Mutex<Summary>,
     recording: Mutex<Option<Recording>>,
@@ -42,7 +46,7 @@ pub struct Subject {
 
 impl Subject {
     /// `summary` describes the request. With no `source`, only its PHP can start a profile.
-    pub fn new(allotment: Arc<Allotment>, summary: Summary, source: Option<Source>) -> Arc<Self> {
+    pub fn new(allotment: Arc<TenantProfiles>, summary: Summary, source: Option<Source>) -> Arc<Self> {
         Arc::new(Self { allotment, source, summary: summary.into(), recording: None.into() })
     }
 
@@ -72,7 +76,7 @@ impl Drop for Subject {
         account.add(Counter::Profiles, source.label(), 1);
         account.add(Counter::ProfiledCalls, "", summary.span_count as u64);
         account.add(Counter::ProfilesTruncated, "", summary.truncated.into());
-        self.allotment.shelf.add(Arc::new(Run { summary, recording, account }));
+        self.allotment.profile_store.add(Arc::new(Run { summary, recording, account }));
     }
 }
 
@@ -133,11 +137,11 @@ impl profiles::Host for State {
         let cpu = nanoseconds(self.tasks.cpu_of_turn());
         let is_wanted = |profiling: &&mut Profiling| insists || profiling.subject.source.is_some();
         let Some(Profiling { subject, recorder, start }) = self.profiling().filter(is_wanted) else { return false };
-        let Allotment { shelf, memory, .. } = &*subject.allotment;
+        let TenantProfiles { profile_store, memory, .. } = &*subject.allotment;
         (*recorder, *start) = (None, Instant::now());
-        shelf.make_room(memory);
-        let (calls, depth) = (shelf.settings.profiler_max_spans, shelf.settings.profiler_max_depth);
-        *recorder = Some(Recorder::new(calls, depth, memory.empty_share(), Cost { cpu, ..Cost::default() }).into());
+        profile_store.make_room(memory);
+        let (calls, depth) = (profile_store.settings.profiler_max_spans, profile_store.settings.profiler_max_depth);
+        *recorder = Some(Recorder::new(calls, depth, memory.empty_permit(), Cost { cpu, ..Cost::default() }).into());
         subject.summary.lock().timestamp_ms =
             UNIX_EPOCH.elapsed().unwrap_or_default().as_millis().try_into().unwrap_or(0);
         true
@@ -159,7 +163,10 @@ impl profiles::Host for State {
         let attributes = given.iter().take(MAX_ATTRIBUTES).map(|(key, value)| (text(key), text(value))).collect();
         let note = Note { function: String::new(), kind, name, at_us: 0, attributes };
         if kind != "tag" {
-            let attributes = note.attributes.iter().map(|(key, value)| crate::telemetry::traces::span::attribute(key, value.clone()));
+            let attributes = note
+                .attributes
+                .iter()
+                .map(|(key, value)| crate::telemetry::traces::span::attribute(key, value.clone()));
             self.trace_event(note.name.clone(), kind, attributes);
         }
         if let Some(Profiling { recorder: Some(recorder), start, .. }) = self.profiling() {

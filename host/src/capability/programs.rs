@@ -5,9 +5,9 @@ use super::descriptors::{Descriptor, Descriptors};
 use super::process::{Background, Program, Role};
 use super::tasks::wait;
 use super::wit::{Error, programs};
-use crate::context::Grants;
+use crate::context::TenantContext;
 use crate::filesystem::Namespace;
-use crate::limits::quota::Share;
+use crate::limits::quota::Permit;
 use crate::runtime::State;
 use futures_util::future::{BoxFuture, FutureExt};
 use std::collections::BTreeMap;
@@ -29,9 +29,9 @@ const BYTES_FOR_AN_ARGUMENT: usize = 48;
 /// How a capability starts an instance, which is the runtime's job.
 pub trait Launch: Send + Sync {
     /// Gives its exit status.
-    fn run(&self, grants: Arc<Grants>, files: Arc<Namespace>, role: Role) -> BoxFuture<'static, u8>;
+    fn run(&self, context: Arc<TenantContext>, files: Arc<Namespace>, role: Role) -> BoxFuture<'static, u8>;
 
-    fn start_async_worker(&self, grants: Arc<Grants>, files: Arc<Namespace>, index: u32);
+    fn start_async_worker(&self, context: Arc<TenantContext>, files: Arc<Namespace>, index: u32);
 
     fn spawn(&self, task: BoxFuture<'static, ()>);
 }
@@ -55,13 +55,14 @@ pub fn new_process_id() -> u32 {
 
 impl State {
     /// Charges for a child's arguments or variables.
-    pub fn room_for_texts<'a>(&self, texts: impl Iterator<Item = &'a Vec<u8>>) -> Result<Share, Error> {
+    pub fn room_for_texts<'a>(&self, texts: impl Iterator<Item = &'a Vec<u8>>) -> Result<Permit, Error> {
         let bytes: usize = texts.map(|text| text.len() + BYTES_FOR_AN_ARGUMENT).sum();
-        self.grants.memory.take_for(bytes as u64, &self.grants.log, "to start a program").ok_or(Error::Again)
+        self.context.quotas.memory.take_for(bytes as u64, &self.context.log, "to start a program").ok_or(Error::Again)
     }
 
-    pub fn room_for_child<'a>(&self, texts: impl Iterator<Item = &'a Vec<u8>>) -> Result<[Share; 2], Error> {
-        let process = self.grants.processes.take_for(1, &self.grants.log, "to start a program").ok_or(Error::Again)?;
+    pub fn room_for_child<'a>(&self, texts: impl Iterator<Item = &'a Vec<u8>>) -> Result<[Permit; 2], Error> {
+        let process =
+            self.context.quotas.processes.take_for(1, &self.context.log, "to start a program").ok_or(Error::Again)?;
         Ok([process, self.room_for_texts(texts)?])
     }
 
@@ -70,7 +71,7 @@ impl State {
     }
 
     /// Runs a child until `running` gives its exit status, or it gets a signal.
-    pub fn add_child(&mut self, id: u32, running: BoxFuture<'static, u8>, shares: [Share; 2]) {
+    pub fn add_child(&mut self, id: u32, running: BoxFuture<'static, u8>, shares: [Permit; 2]) {
         let (signal, signalled) = oneshot::channel::<u8>();
         let (ended, status) = watch::channel(None);
         let life = async move {
@@ -110,7 +111,7 @@ impl programs::Host for State {
             stop: Default::default(),
             background: None,
         }));
-        let running = self.launcher.run(self.grants.clone(), self.files.clone(), role);
+        let running = self.launcher.run(self.context.clone(), self.files.clone(), role);
         self.add_child(id, running, shares);
         Ok(id)
     }

@@ -2,7 +2,7 @@
 
 use super::sources::{BYTES_FOR_A_PATH, Code, MAX_SOURCES, Rewrites};
 use super::wit::scripts;
-use crate::limits::quota::Share;
+use crate::limits::quota::Permit;
 use crate::runtime::State;
 use std::collections::{BTreeSet, VecDeque};
 
@@ -24,11 +24,11 @@ pub struct Compiled {
     pub paths: BTreeSet<Vec<u8>>,
     /// Whether one has been added since this was cleared.
     pub has_news: bool,
-    charge: Share,
+    charge: Permit,
 }
 
 impl Compiled {
-    pub fn new(charge: Share) -> Self {
+    pub fn new(charge: Permit) -> Self {
         Self { paths: BTreeSet::new(), has_news: false, charge }
     }
 
@@ -51,7 +51,7 @@ impl Compiled {
 
 impl scripts::Host for State {
     fn announce(&mut self, path: Vec<u8>) {
-        let journal = &mut *self.grants.scripts.lock();
+        let journal = &mut *self.context.scripts.lock();
         if journal.latest.len() == MAX_KEPT {
             journal.latest.pop_back();
         }
@@ -60,7 +60,7 @@ impl scripts::Host for State {
     }
 
     fn changes(&mut self) -> Vec<Vec<u8>> {
-        let journal = self.grants.scripts.lock();
+        let journal = self.context.scripts.lock();
         match usize::try_from(journal.count - std::mem::replace(&mut self.scripts_seen, journal.count)) {
             Ok(missed @ ..=MAX_KEPT) => journal.latest.iter().take(missed).cloned().collect(),
             _ => vec![Vec::new()],
@@ -75,7 +75,7 @@ impl scripts::Host for State {
         match &mut self.recording {
             _ if path.len() > MAX_PATH_BYTES || !file.starts_with(b"/") => {}
             Some(recording) => recording.note_script(&self.files, file, is_reusable),
-            None if is_reusable => self.grants.compiled.lock().add(path),
+            None if is_reusable => self.context.compiled.lock().add(path),
             None => {}
         }
     }

@@ -67,7 +67,7 @@ fn attributes(given: spans::Attributes) -> impl Iterator<Item = span::KeyValue> 
 
 impl State {
     fn tracing(&mut self) -> Option<&mut Tracing> {
-        self.tasks.exchange().ok()?.tracing.as_mut().filter(|_| self.grants.instruments().has_apm)
+        self.tasks.exchange().ok()?.tracing.as_mut().filter(|_| self.context.instruments().has_apm)
     }
 
     /// With no number, the innermost.
@@ -101,7 +101,7 @@ impl State {
 
 impl spans::Host for State {
     fn begin(&mut self, name: Vec<u8>, given: spans::Attributes, statement: Option<Vec<u8>>) -> u32 {
-        let post = self.grants.post.clone();
+        let post = self.context.post.clone();
         let has_room = |tracing: &&mut Tracing| tracing.open.len() < MAX_OPEN_SPANS && tracing.last_number < u32::MAX;
         let Some((tracing, post)) = self.tracing().filter(has_room).zip(post) else { return 0 };
         let kind = if given.iter().any(|(key, _)| key == b"db.system") { SpanKind::Client } else { SpanKind::Internal };

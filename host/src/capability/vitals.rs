@@ -1,13 +1,13 @@
 //! What each of a tenant's instances is doing, for whoever looks from outside.
 
 use super::tasks::TaskId;
-use crate::telemetry::{Account, Counter, Sheet, Timing};
+use crate::telemetry::{Account, Counter, Scrape, Timing};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-pub struct Vitals {
+pub struct InstanceStats {
     pub index: u32,
     is_worker: bool,
     account: Arc<Account>,
@@ -25,26 +25,27 @@ struct State {
 
 /// By index. An instance that has left its place is listed until another takes that.
 #[derive(Default)]
-pub struct Roster(Mutex<BTreeMap<u32, Weak<Vitals>>>);
+pub struct InstanceRegistry(Mutex<BTreeMap<u32, Weak<InstanceStats>>>);
 
-impl Roster {
-    pub fn enrol(&self, index: u32, is_worker: bool, account: Arc<Account>) -> Arc<Vitals> {
-        let vitals = Arc::new(Vitals { index, is_worker, account, started: Instant::now(), state: Mutex::default() });
+impl InstanceRegistry {
+    pub fn enrol(&self, index: u32, is_worker: bool, account: Arc<Account>) -> Arc<InstanceStats> {
+        let vitals =
+            Arc::new(InstanceStats { index, is_worker, account, started: Instant::now(), state: Mutex::default() });
         self.0.lock().insert(index, Arc::downgrade(&vitals));
         vitals
     }
 
-    pub fn report(&self, sheet: &mut Sheet) {
+    pub fn report(&self, scrape: &mut Scrape) {
         let all = Vec::from_iter(self.0.lock().values().filter_map(Weak::upgrade));
         let busy = all.iter().filter(|vitals| !vitals.state.lock().in_flight.is_empty()).count();
-        sheet.gauge("oxphp_workers_current", "Instances that serve requests.", &[], all.len() as f64);
-        sheet.gauge("oxphp_busy_workers", "Those that have a request.", &[], busy as f64);
-        sheet.gauge("oxphp_workers_idle", "Those that have none.", &[], (all.len() - busy) as f64);
-        all.iter().for_each(|vitals| vitals.report(sheet));
+        scrape.gauge("oxphp_workers_current", "Instances that serve requests.", &[], all.len() as f64);
+        scrape.gauge("oxphp_busy_workers", "Those that have a request.", &[], busy as f64);
+        scrape.gauge("oxphp_workers_idle", "Those that have none.", &[], (all.len() - busy) as f64);
+        all.iter().for_each(|vitals| vitals.report(scrape));
     }
 }
 
-impl Vitals {
+impl InstanceStats {
     pub fn begin(&self, task: TaskId, now: Instant) {
         let state = &mut *self.state.lock();
         state.in_flight.insert(task, now);
@@ -63,16 +64,16 @@ impl Vitals {
         self.state.lock().heap_bytes = bytes;
     }
 
-    fn report(&self, sheet: &mut Sheet) {
+    fn report(&self, scrape: &mut Scrape) {
         let (state, index) = (self.state.lock(), self.index.to_string());
         let age = state.in_flight.values().next().map_or(0.0, |start| start.elapsed().as_secs_f64());
-        sheet.gauge(
+        scrape.gauge(
             "oxphp_worker_request_age_seconds",
             "The age of its oldest request.",
             &[("worker_id", &index)],
             age,
         );
-        let mut gauge = |name, help, value| sheet.gauge(name, help, &[("worker", &index)], value);
+        let mut gauge = |name, help, value| scrape.gauge(name, help, &[("worker", &index)], value);
         if self.is_worker {
             gauge("oxphp_worker_memory_bytes", "PHP's heap, as its last request ended.", state.heap_bytes as f64);
             gauge("oxphp_worker_uptime_seconds", "Its age.", self.started.elapsed().as_secs_f64());

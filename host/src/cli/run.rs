@@ -3,7 +3,7 @@
 use crate::capability::process::{Program, Role};
 use crate::capability::tasks::TIME_TO_UNWIND;
 use crate::config::{self, Config, Manifest, Mount, OutboundRule};
-use crate::context::{Commons, Grants};
+use crate::context::{ServerResources, TenantContext};
 use crate::filesystem::Namespace;
 use crate::hardening::{self, Account};
 use crate::network::Network;
@@ -115,24 +115,24 @@ pub fn run(arguments: Arguments, for_php: Vec<OsString>) -> Result<ExitCode> {
     }
 
     runtime.start_ticking()?;
-    let commons = Commons::new(network, config.memory, runtime.instances, runtime.stacks);
-    let grants = Grants::new(config.tenants.remove(0), &commons);
-    let files = Arc::new(Namespace::open(&grants.config.files, grants.disk.clone())?);
+    let resources = ServerResources::new(network, config.memory, runtime.instances, runtime.stacks);
+    let context = TenantContext::new(config.tenants.remove(0), &resources);
+    let files = Arc::new(Namespace::open(&context.config.files, context.disk.clone())?);
     let role = Role::CommandLine(Program::as_this_process(&for_php)?.into());
     // Taking the code apart would only delay the exit.
     std::mem::forget(runtime.clone());
-    let php = Launcher::apart(runtime, None).command(grants.clone(), files, role);
+    let php = Launcher::apart(runtime, None).command(context.clone(), files, role);
     let php = async {
         let ended = php.await;
         // Its end has cancelled those that it did not await.
         let start = Instant::now();
-        while grants.calls.in_flight() > 0 && start.elapsed() < TIME_TO_UNWIND {
+        while context.calls.in_flight() > 0 && start.elapsed() < TIME_TO_UNWIND {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
         ended
     };
     let mut threads = Builder::new_current_thread();
-    if grants.config.pool.async_workers > 0 {
+    if context.config.pool.async_workers > 0 {
         threads = Builder::new_multi_thread();
         threads.worker_threads(cpus);
     }

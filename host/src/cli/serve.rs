@@ -2,17 +2,17 @@
 
 use crate::admin::control::{Control, Order};
 use crate::config::{self, Config, Manifest, Reach};
-use crate::context::Commons;
+use crate::context::ServerResources;
 use crate::filesystem::ReplacedFolders;
 use crate::hardening::{self, Account};
 use crate::http::{self, Listeners};
 use crate::network::Network;
 use crate::runtime::Runtime;
 use crate::server::reload::Reloader;
-use crate::telemetry::profiles::Shelf;
-use crate::telemetry::traces::Outbox;
+use crate::telemetry::profiles::ProfileStore;
+use crate::telemetry::traces::SpanQueue;
 use crate::telemetry::{self, CoreDumps};
-use crate::tenant::{Shared, tidy_images};
+use crate::tenant::{ProcessContext, tidy_images};
 use anyhow::{Context, Result};
 use futures_util::future::OptionFuture;
 use std::fs::DirBuilder;
@@ -79,15 +79,15 @@ pub fn serve(Arguments { target, account }: Arguments) -> Result<ExitCode> {
 
     // Threads start only from here on, so that each is inside the wall.
     let _log = telemetry::start_writer()?;
-    let mut commons = Commons::new(network, config.memory, runtime.instances, runtime.stacks);
-    commons.outbox = config.traces.otel_enabled.then(|| Outbox::new(config.traces.clone()));
-    commons.shelf = config.profiler.clone().map(Shelf::new);
-    commons.core_dumps = config.server.core_dump_dir.clone().map(|folder| CoreDumps::new(folder).into());
+    let mut resources = ServerResources::new(network, config.memory, runtime.instances, runtime.stacks);
+    resources.span_queue = config.traces.otel_enabled.then(|| SpanQueue::new(config.traces.clone()));
+    resources.profile_store = config.profiler.clone().map(ProfileStore::new);
+    resources.core_dumps = config.server.core_dump_dir.clone().map(|folder| CoreDumps::new(folder).into());
     let mut front = Builder::new_multi_thread();
     front.max_blocking_threads(MAX_BLOCKING_THREADS);
     let front = front.thread_name("kraal-http").worker_threads(config.server.http_threads()).enable_all().build()?;
     let served = front.block_on(async {
-        let shared = Shared::start(runtime, commons, config.image_budget)?;
+        let shared = ProcessContext::start(runtime, resources, config.image_budget)?;
         // It pays where instances come and go.
         if manifest.is_some() {
             shared.make_base_image().await?;
@@ -131,7 +131,7 @@ async fn supervise(
                 () = tokio::time::sleep(WATCH_PERIOD), if reloader.is_watching() => reloader.look_for_change(),
                 _ = hang_up.recv() => drop(reloader.obey(&Order::Reload)),
                 Some(replaced) = ReplacedFolders::next() => {
-                    let _ = replaced.answer.send(reloaded.follow_folders(&replaced.grants));
+                    let _ = replaced.answer.send(reloaded.follow_folders(&replaced.context));
                 }
                 Some(Some((order, answer))) = OptionFuture::from(orders.as_mut().map(|orders| orders.recv())) => {
                     let _ = answer.send(reloader.obey(&order));

@@ -1,6 +1,7 @@
 //! All that is said about one tenant. A reload replaces a tenant if any of this differs.
 
 use super::form::{Finite, Optional, Settings, settings};
+use super::limit::Limit;
 use super::node::Origin;
 use super::values::{Cores, Count, Hooks, Mode, Seconds, Size, Switch, Time, Workers};
 use super::{ErrorPages, HostPattern, Job, Outbound, Redirect, Relay, Rewrite, SharedState, Tls, Web, deny};
@@ -50,8 +51,8 @@ impl Tenant {
     }
 
     /// What raises that.
-    pub fn spool_setting(&self) -> &'static str {
-        if self.spool_limit() < self.web.spool_max_bytes { "limits.disk" } else { "spool_max_bytes" }
+    pub fn spool_setting(&self) -> Limit {
+        if self.spool_limit() < self.web.spool_max_bytes { Limit::Disk } else { Limit::SpoolMaxBytes }
     }
 
     /// One that has no hosts, files, network or limits.

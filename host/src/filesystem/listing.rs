@@ -1,7 +1,7 @@
 //! An open directory: the names on disk, as the mounts amend them.
 
 use super::namespace::{Namespace, Place};
-use crate::limits::quota::Share;
+use crate::limits::quota::Permit;
 use cap_std::fs::ReadDir;
 use parking_lot::Mutex;
 use rustix::io::Errno;
@@ -16,11 +16,11 @@ const BATCH: usize = 256;
 
 pub struct Listing {
     names: Mutex<Box<dyn Iterator<Item = Result<OsString>> + Send>>,
-    _open_file: Share,
+    _open_file: Permit,
 }
 
 impl Listing {
-    pub fn open(files: &Namespace, path: &Path, open_file: Share) -> Result<Self> {
+    pub fn open(files: &Namespace, path: &Path, open_file: Permit) -> Result<Self> {
         let resolved = files.resolve(path, true)?;
         let on_disk: Option<ReadDir> = match files.place(&resolved) {
             Place::Beneath { dir, path, .. } => Some(dir.read_dir(path)?),

@@ -1,6 +1,6 @@
 //! Tells the server of the tenants whose folders have been replaced while they were open.
 
-use crate::context::Grants;
+use crate::context::TenantContext;
 use anyhow::Result;
 use std::sync::{Arc, LazyLock};
 use tokio::sync::{Mutex, mpsc, oneshot};
@@ -8,7 +8,7 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 /// A tenant's request to be started anew, so that nothing of it goes on using the old folders.
 pub struct ReplacedFolders {
     /// Tells the tenant from a successor of the same name.
-    pub grants: Arc<Grants>,
+    pub context: Arc<TenantContext>,
     /// An error says why the new folders cannot be served. The tenant then asks again.
     pub answer: oneshot::Sender<Result<()>>,
 }
@@ -23,9 +23,9 @@ static REQUESTS: LazyLock<Channel> = LazyLock::new(|| {
 
 impl ReplacedFolders {
     /// Asks the server, and waits for its answer.
-    pub async fn report(grants: Arc<Grants>) -> Result<()> {
+    pub async fn report(context: Arc<TenantContext>) -> Result<()> {
         let (answer, answered) = oneshot::channel();
-        let _ = REQUESTS.0.send(Self { grants, answer });
+        let _ = REQUESTS.0.send(Self { context, answer });
         answered.await?
     }
 

@@ -3,8 +3,9 @@
 //! Bodies only borrow the disk, so they leave room for the tenant's own files, and the large leave room for the small.
 
 use super::TrackedFile;
-use crate::context::Grants;
-use crate::limits::quota::{Quota, Share};
+use crate::config::Limit;
+use crate::context::TenantContext;
+use crate::limits::quota::{Permit, Quota};
 use crate::telemetry::tenant_log;
 use parking_lot::Mutex;
 use std::fs::File;
@@ -32,40 +33,40 @@ enum Content {
 pub struct Spool {
     file: TrackedFile,
     content: Content,
-    length: Mutex<Share>,
-    _descriptor: Share,
+    length: Mutex<Permit>,
+    _descriptor: Permit,
 }
 
 /// Each method logs why, if it gives nothing. The tenant's disk must have been counted.
 impl Spool {
-    pub fn for_request(grants: &Grants) -> Option<Self> {
-        Self::new(Content::Request, &grants.spooled, grants)
+    pub fn for_request(context: &TenantContext) -> Option<Self> {
+        Self::new(Content::Request, &context.quotas.spooled, context)
     }
 
-    pub fn for_response(grants: &Grants) -> Option<Self> {
-        Self::new(Content::Response, &grants.spooled_responses, grants)
+    pub fn for_response(context: &TenantContext) -> Option<Self> {
+        Self::new(Content::Response, &context.quotas.spooled_responses, context)
     }
 
-    fn new(content: Content, quota: &Arc<Quota>, grants: &Grants) -> Option<Self> {
-        let descriptor = grants.descriptors.take_for(1, &grants.log, "a file for a body")?;
-        let file = tempfile::tempfile_in(&grants.config.files.tmp).and_then(|file| grants.disk.track(file));
-        let file = file.inspect_err(|error| report(error, grants)).ok()?;
-        Some(Self { file, content, length: Mutex::new(quota.empty_share()), _descriptor: descriptor })
+    fn new(content: Content, quota: &Arc<Quota>, context: &TenantContext) -> Option<Self> {
+        let descriptor = context.quotas.descriptors.take_for(1, &context.log, "a file for a body")?;
+        let file = tempfile::tempfile_in(&context.config.files.tmp).and_then(|file| context.disk.track(file));
+        let file = file.inspect_err(|error| report(error, context)).ok()?;
+        Some(Self { file, content, length: Mutex::new(quota.empty_permit()), _descriptor: descriptor })
     }
 
     /// Whether a request's body of this length could fit beside those that are on disk now.
-    pub fn could_take(length: u64, grants: &Grants) -> bool {
-        grants.spooled.has_room(length).inspect_err(|setting| report_limit(setting, grants)).is_ok()
+    pub fn could_take(length: u64, context: &TenantContext) -> bool {
+        context.quotas.spooled.has_room(length).inspect_err(|&setting| report_limit(setting, context)).is_ok()
     }
 
     /// Gives where the data is.
-    pub fn append(&self, data: &[u8], grants: &Grants) -> Option<Range<u64>> {
+    pub fn append(&self, data: &[u8], context: &TenantContext) -> Option<Range<u64>> {
         let mut length = self.length.lock();
         let start = length.amount();
-        length.grow(data.len() as u64).map_err(|setting| report_limit(setting, grants)).ok()?;
+        length.grow(data.len() as u64).map_err(|setting| report_limit(setting, context)).ok()?;
         let range = start..length.amount();
         let write = || self.file.resize(|_| Ok(range.end), || self.file.file.write_all_at(data, start));
-        if self.leaves_room(&range, grants) && write().inspect_err(|error| report(error, grants)).is_ok() {
+        if self.leaves_room(&range, context) && write().inspect_err(|error| report(error, context)).is_ok() {
             return Some(range);
         }
         length.set(start);
@@ -73,13 +74,13 @@ impl Spool {
     }
 
     /// Whether enough is left for others once `range` is written. The quotas count it already.
-    fn leaves_room(&self, range: &Range<u64>, grants: &Grants) -> bool {
-        let all = grants.spooled.used();
-        let responses = grants.spooled_responses.used();
-        let limit = grants.config.spool_limit();
+    fn leaves_room(&self, range: &Range<u64>, context: &TenantContext) -> bool {
+        let all = context.quotas.spooled.used();
+        let responses = context.quotas.spooled_responses.used();
+        let limit = context.config.spool_limit();
         let crowds_out = all > range.end && limit.saturating_sub(all) < range.end.min(limit / PART_FOR_SMALL_BODIES);
         if self.content == Content::Request && crowds_out {
-            report_limit(grants.config.spool_setting(), grants);
+            report_limit(context.config.spool_setting(), context);
             return false;
         }
         let is_short = |(total, free): (u64, u64)| {
@@ -89,12 +90,12 @@ impl Spool {
             };
             free < to_leave + (range.end - range.start)
         };
-        if grants.disk.space().is_some_and(is_short) {
-            report_limit("limits.disk", grants);
+        if context.disk.space().is_some_and(is_short) {
+            report_limit(Limit::Disk, context);
             return false;
         }
         if self.space_of_file_system().is_some_and(is_short) {
-            tenant_log!(grants.log, ERROR, event = "disk_full", "the state folder's disk is too full to keep a body");
+            tenant_log!(context.log, ERROR, event = "disk_full", "the state folder's disk is too full to keep a body");
             return false;
         }
         true
@@ -107,14 +108,14 @@ impl Spool {
     }
 }
 
-fn report_limit(setting: &'static str, grants: &Grants) {
-    grants.log.limit_reached(setting, "there is no room on disk for more of a body");
+fn report_limit(setting: Limit, context: &TenantContext) {
+    context.log.limit_reached(setting, "there is no room on disk for more of a body");
 }
 
-fn report(error: &io::Error, grants: &Grants) {
+fn report(error: &io::Error, context: &TenantContext) {
     // The disk has told of its own limit.
-    if error.kind() != ErrorKind::StorageFull || grants.config.limits.disk.is_none() {
-        tenant_log!(grants.log, ERROR, event = "spool_failed", "cannot keep a body on disk: {error}");
+    if error.kind() != ErrorKind::StorageFull || context.config.limits.disk.is_none() {
+        tenant_log!(context.log, ERROR, event = "spool_failed", "cannot keep a body on disk: {error}");
     }
 }
 

@@ -5,6 +5,7 @@ use super::request::url_path::UrlPath;
 use super::request::{client, id};
 use super::site::compression::Accepted;
 use super::site::static_file::version::Version;
+use crate::config::Limit;
 use crate::config::{self, ForwardingHeaders, ProfileFormat, Proxies};
 use crate::limits::quota::Quota;
 use crate::telemetry::profiles::export::formats;
@@ -73,9 +74,9 @@ pub fn htaccess(data: &[u8]) {
 
 /// Calls that start and end in any order, with any figures.
 pub fn profile(data: &[u8]) {
-    let memory = Arc::new(Quota::new("limit", Some(1u64 << 20)));
+    let memory = Arc::new(Quota::new(Limit::Memory, Some(1u64 << 20)));
     let (mut recorder, mut input) =
-        (Recorder::new(1000, 0, memory.empty_share(), Cost::default()), Unstructured::new(data));
+        (Recorder::new(1000, 0, memory.empty_permit(), Cost::default()), Unstructured::new(data));
     while !input.is_empty()
         && let Ok((call, name, [wall, cpu, heap, peak])) = input.arbitrary::<(u8, Option<&str>, [i64; 4])>()
     {

@@ -1,5 +1,6 @@
 //! Limits on what is held at one time. A share goes back when it is dropped, so also when an instance traps.
 
+use crate::config::Limit;
 use crate::telemetry::TenantLog;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,11 +12,11 @@ use tokio::sync::Notify;
 const HELD_FOR_EACH_FREE: u64 = 4;
 
 /// A setting, what is used, and the limit.
-pub type Reading = (&'static str, u64, Option<u64>);
+pub type Reading = (Limit, u64, Option<u64>);
 
 pub struct Quota {
     /// The setting to raise.
-    setting: &'static str,
+    setting: Limit,
     limit: u64,
     /// Shared with the quotas that this one continues.
     used: Arc<AtomicU64>,
@@ -37,7 +38,7 @@ enum Whole {
 
 impl Quota {
     /// With no limit, it only counts.
-    pub fn new(setting: &'static str, limit: Option<impl Into<u64>>) -> Self {
+    pub fn new(setting: Limit, limit: Option<impl Into<u64>>) -> Self {
         let limit = limit.map_or(u64::MAX, Into::into);
         Self {
             setting,
@@ -115,22 +116,22 @@ impl Quota {
     }
 
     /// The error is the setting to raise.
-    pub fn take(self: &Arc<Self>, amount: u64) -> Result<Share, &'static str> {
-        let mut share = self.empty_share();
+    pub fn take(self: &Arc<Self>, amount: u64) -> Result<Permit, Limit> {
+        let mut share = self.empty_permit();
         share.grow(amount).map(|()| share)
     }
 
     /// Takes `amount`, or logs that `what` was refused.
-    pub fn take_for(self: &Arc<Self>, amount: u64, log: &TenantLog, what: &str) -> Option<Share> {
+    pub fn take_for(self: &Arc<Self>, amount: u64, log: &TenantLog, what: &str) -> Option<Permit> {
         self.take(amount).map_err(|setting| log.limit_reached(setting, format_args!("refused {what}"))).ok()
     }
 
-    pub fn empty_share(self: &Arc<Self>) -> Share {
-        Share { quota: self.clone(), amount: 0 }
+    pub fn empty_permit(self: &Arc<Self>) -> Permit {
+        Permit { quota: self.clone(), amount: 0 }
     }
 
     /// The error is the setting that leaves no room for `more`.
-    pub fn has_room(&self, more: u64) -> Result<(), &'static str> {
+    pub fn has_room(&self, more: u64) -> Result<(), Limit> {
         let held = self.used.load(Relaxed).saturating_add(more);
         match &self.whole {
             _ if held > self.limit => {
@@ -158,12 +159,12 @@ impl Quota {
     }
 }
 
-pub struct Share {
+pub struct Permit {
     quota: Arc<Quota>,
     amount: u64,
 }
 
-impl Share {
+impl Permit {
     pub fn amount(&self) -> u64 {
         self.amount
     }
@@ -173,7 +174,7 @@ impl Share {
     }
 
     /// Adds `more` if there is room for it. The error is the setting to raise.
-    pub fn grow(&mut self, more: u64) -> Result<(), &'static str> {
+    pub fn grow(&mut self, more: u64) -> Result<(), Limit> {
         self.quota.has_room(more)?;
         self.set(self.amount + more);
         // Another thread may have seen the same room.
@@ -186,7 +187,7 @@ impl Share {
     }
 }
 
-impl Drop for Share {
+impl Drop for Permit {
     fn drop(&mut self) {
         self.set(0);
     }
@@ -201,10 +202,10 @@ mod tests {
     #[test]
     fn shares_are_granted_exactly_while_they_fit() {
         property::check(prop::collection::vec((0..60u64, any::<bool>()), 0..50), |steps| {
-            let quota = Arc::new(Quota::new("limit", Some(100u64)));
-            let mut shares: Vec<Share> = Vec::new();
+            let quota = Arc::new(Quota::new(Limit::Memory, Some(100u64)));
+            let mut shares: Vec<Permit> = Vec::new();
             for (amount, release) in steps {
-                let held: u64 = shares.iter().map(Share::amount).sum();
+                let held: u64 = shares.iter().map(Permit::amount).sum();
                 let share = quota.take(amount);
                 prop_assert_eq!(share.is_ok(), held + amount <= 100);
                 shares.extend(share);
@@ -219,12 +220,12 @@ mod tests {
     #[test]
     fn greedy_tenants_leave_room_for_a_small_one() {
         property::check(prop::collection::vec((0..3usize, 1..400u64), 200), |steps| {
-            let common = Arc::new(Quota::new("common", Some(10_000u64)));
+            let common = Arc::new(Quota::new(Limit::Memory, Some(10_000u64)));
             let tenants = [(); 4].map(|()| Quota::tenants_part(&common));
             let shares: Vec<_> = steps.iter().flat_map(|(tenant, amount)| tenants[*tenant].take(*amount)).collect();
             prop_assert!(common.is_tight() && tenants[3].take(50).is_ok());
             drop(shares);
-            prop_assert!(tenants[0].take(8000).is_ok() && tenants[0].take(8001).err() == Some("common"));
+            prop_assert!(tenants[0].take(8000).is_ok() && tenants[0].take(8001).err() == Some(Limit::Memory));
             Ok(())
         });
     }

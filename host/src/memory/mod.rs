@@ -17,10 +17,11 @@ pub use image::{Image, Part, WASM_PAGE, extents};
 pub use residency::{PAGEMAP, PAGEMAP_SCAN};
 pub use stacks::{GUEST_STACK, HOST_STACK};
 
+use crate::config::Limit;
 use crate::config::Mode;
-use crate::context::Grants;
+use crate::context::TenantContext;
 use crate::limits::meter::Meter;
-use crate::limits::quota::Share;
+use crate::limits::quota::Permit;
 use crate::runtime::State;
 use crate::telemetry::TenantLog;
 use linear::Linear;
@@ -48,7 +49,7 @@ pub struct Memory {
     /// This counts the small heap for exceptions too, which the limiter cannot tell apart.
     reserved: usize,
     pub stacks: Stacks,
-    charge: Share,
+    charge: Permit,
     /// What the kernel said last, and how far above that the charge may go. None for a tenant with no limit.
     measured: u64,
     max_estimate: Option<u64>,
@@ -57,7 +58,7 @@ pub struct Memory {
     /// Whether the charge may be far too high by the time that the instance is idle.
     may_shrink: bool,
     /// The setting whose limit the instance has met.
-    exhausted: Option<&'static str>,
+    exhausted: Option<Limit>,
     /// Where memory is charged by its size, which never shrinks: the charge above which an idle instance that has freed
     /// memory is replaced. A worker is not, since it would lose its state.
     max_idle_size: Option<u64>,
@@ -89,28 +90,28 @@ pub fn locate_again(store: &mut Store<State>, whole: &WasmList<u8>) -> wasmtime:
 }
 
 impl Memory {
-    pub fn new(grants: &Grants, meter: Arc<Meter>, image: Arc<Image>) -> Self {
-        let is_replaceable = !*residency::IS_REPORTED && grants.config.site.mode != Mode::Worker;
+    pub fn new(context: &TenantContext, meter: Arc<Meter>, image: Arc<Image>) -> Self {
+        let is_replaceable = !*residency::IS_REPORTED && context.config.site.mode != Mode::Worker;
         Self {
-            max_idle_size: grants.config.limits.memory.filter(|_| is_replaceable).map(|limit| limit / 2),
+            max_idle_size: context.config.limits.memory.filter(|_| is_replaceable).map(|limit| limit / 2),
             linear: None,
             reserved: image.size,
             image,
             interrupt_flag: 0..0,
             stacks: Stacks::default(),
-            charge: grants.memory.empty_share(),
+            charge: context.quotas.memory.empty_permit(),
             measured: 0,
-            max_estimate: grants.config.limits.memory.map(|limit| limit / ESTIMATE_RATIO),
+            max_estimate: context.config.limits.memory.map(|limit| limit / ESTIMATE_RATIO),
             meter,
             faults_charged: 0,
             may_shrink: false,
             exhausted: None,
-            log: grants.log.clone(),
+            log: context.log.clone(),
         }
     }
 
     /// The setting whose limit the instance has met, if it has and so is best replaced.
-    pub fn exhausted(&self) -> Option<&'static str> {
+    pub fn exhausted(&self) -> Option<Limit> {
         self.exhausted
     }
 
@@ -146,7 +147,7 @@ impl Memory {
     }
 
     /// Charges for what has been touched. Fails with the setting to raise if that has put the tenant over a limit.
-    pub fn check(&mut self) -> Result<(), &'static str> {
+    pub fn check(&mut self) -> Result<(), Limit> {
         let Some(max_estimate) = self.max_estimate else { return Ok(()) };
         let faults = self.meter.faults();
         let touched = faults.saturating_sub(std::mem::replace(&mut self.faults_charged, faults)) * page_size() as u64;
@@ -161,7 +162,7 @@ impl Memory {
     /// Stops charging for pages that were given back. An idle instance is not looked at otherwise.
     pub fn settle(&mut self) {
         if self.may_shrink && self.max_idle_size.is_some_and(|most| self.measured > most) {
-            self.exhausted = Some("limits.memory");
+            self.exhausted = Some(Limit::Memory);
         }
         if self.may_shrink || self.check().is_err() {
             self.measure();
@@ -192,8 +193,8 @@ impl Memory {
         self.linear.as_ref().map_or(0, |linear| linear.resident_bytes(self.reserved.min(ADDRESS_SPACE)) as u64)
     }
 
-    fn has_room(&mut self, more: u64) -> Result<(), &'static str> {
-        self.charge.quota().has_room(more).inspect_err(|setting| {
+    fn has_room(&mut self, more: u64) -> Result<(), Limit> {
+        self.charge.quota().has_room(more).inspect_err(|&setting| {
             if self.exhausted.replace(setting).is_none() {
                 self.log.limit_reached(setting, "an instance needs more memory than is left");
             }

@@ -2,11 +2,11 @@
 
 use super::stacks::StackPool;
 use super::ticker::Ticker;
-use super::{EmbeddedGuest, Instance, Lane, Launcher, Spares, State, embedded, features, heap};
-use crate::capability::process::Role;
+use super::{EmbeddedGuest, Instance, Launcher, RunQueue, Spares, State, embedded, features, heap};
 use crate::capability;
+use crate::capability::process::Role;
 use crate::config;
-use crate::context::{Commons, Grants};
+use crate::context::{ServerResources, TenantContext};
 use crate::filesystem::Namespace;
 use crate::memory::{self, GUEST_STACK, HOST_STACK, Image, PAGEMAP, Part};
 use anyhow::{Context, Result};
@@ -87,19 +87,23 @@ impl Runtime {
     }
 
     /// Starts PHP's modules once, for no tenant, so that the instances of all need not.
-    pub async fn make_base_image(self: &Arc<Self>, commons: &Commons, lane: Arc<Lane>) -> Result<Arc<Spares>> {
-        let grants = Grants::new(config::Tenant::bare("(base image)"), commons);
-        let files = Arc::new(Namespace::for_reading(&grants.config.files)?);
-        let launcher = Launcher::apart(self.clone(), Some(lane));
+    pub async fn make_base_image(
+        self: &Arc<Self>,
+        resources: &ServerResources,
+        run_queue: Arc<RunQueue>,
+    ) -> Result<Arc<Spares>> {
+        let context = TenantContext::new(config::Tenant::bare("(base image)"), resources);
+        let files = Arc::new(Namespace::for_reading(&context.config.files)?);
+        let launcher = Launcher::apart(self.clone(), Some(run_queue));
         let mut instance =
-            Instance::new(&launcher, &self.blank_image, grants.clone(), files.clone(), Role::Server { index: 0 })
+            Instance::new(&launcher, &self.blank_image, context.clone(), files.clone(), Role::Server { index: 0 })
                 .await?;
         instance.prepare().await.context("cannot make the base image")?;
         let (memory, mut file) = (instance.memory(), File::from(memfd_create("base-image", MemfdFlags::CLOEXEC)?));
         let extents = self.extents_of(memory);
         extents.iter().try_for_each(|extent| std::io::Write::write_all(&mut file, &memory[extent.clone()]))?;
         let image = self.image_in(file, memory.len(), &extents)?;
-        Ok(Spares::new(launcher, image, (grants, files)).await?)
+        Ok(Spares::new(launcher, image, (context, files)).await?)
     }
 
     /// The parts of `memory` that an image of it has to keep.

@@ -35,7 +35,7 @@ const STALL: Duration = Duration::from_millis(50);
 const MAX_THREADS: usize = 4096;
 
 pub struct Executor {
-    lanes: Mutex<Lanes>,
+    run_queues: Mutex<Lanes>,
     work: Condvar,
     reactor: Handle,
 }
@@ -93,20 +93,21 @@ impl LaneState {
 impl Lanes {
     /// Changes a lane, and then lists it where it belongs.
     fn change<R>(&mut self, id: u64, change: impl FnOnce(&mut LaneState) -> R) -> Option<R> {
-        let lane = self.all.get_mut(&id)?;
-        self.ready.remove(&(lane.served, id));
-        self.throttled.remove(&(lane.paid_at, id));
-        let result = change(lane);
-        let is_in_debt = lane.cores.is_some() && lane.paid_at > Instant::now();
-        lane.held_since.take().inspect(|since| lane.account.add_time(Counter::Throttled, since.elapsed()));
-        lane.held_since =
-            (!lane.waiting.is_empty() && (is_in_debt || lane.running >= lane.max_threads)).then(Instant::now);
-        if !lane.waiting.is_empty() && lane.running < lane.max_threads {
+        let run_queue = self.all.get_mut(&id)?;
+        self.ready.remove(&(run_queue.served, id));
+        self.throttled.remove(&(run_queue.paid_at, id));
+        let result = change(run_queue);
+        let is_in_debt = run_queue.cores.is_some() && run_queue.paid_at > Instant::now();
+        run_queue.held_since.take().inspect(|since| run_queue.account.add_time(Counter::Throttled, since.elapsed()));
+        run_queue.held_since = (!run_queue.waiting.is_empty()
+            && (is_in_debt || run_queue.running >= run_queue.max_threads))
+            .then(Instant::now);
+        if !run_queue.waiting.is_empty() && run_queue.running < run_queue.max_threads {
             if is_in_debt {
-                self.throttled.insert((lane.paid_at, id));
+                self.throttled.insert((run_queue.paid_at, id));
             } else {
-                lane.served = lane.served.max(self.pace.saturating_sub(HEAD_START));
-                self.ready.insert((lane.served, id));
+                run_queue.served = run_queue.served.max(self.pace.saturating_sub(HEAD_START));
+                self.ready.insert((run_queue.served, id));
             }
         }
         Some(result)
@@ -118,14 +119,15 @@ impl Lanes {
         }
         let (served, id) = self.first_in_line()?;
         (self.pace, self.running) = (self.pace.max(served), self.running + 1);
-        self.change(id, |lane| {
-            lane.running += 1;
-            Some((id, lane.waiting.pop_front()?))
+        self.change(id, |run_queue| {
+            run_queue.running += 1;
+            Some((id, run_queue.waiting.pop_front()?))
         })?
     }
 
     fn first_in_line(&self) -> Option<(Duration, u64)> {
-        let may_run = |id| self.running < self.cores || self.all.get(id).is_some_and(|lane| lane.running == 0);
+        let may_run =
+            |id| self.running < self.cores || self.all.get(id).is_some_and(|run_queue| run_queue.running == 0);
         self.ready.iter().find(|(_, id)| may_run(id)).copied()
     }
 
@@ -136,39 +138,39 @@ impl Lanes {
 
 impl Executor {
     pub fn start(cores: usize, reactor: &Handle) -> std::io::Result<Arc<Self>> {
-        let lanes = Mutex::new(Lanes { cores, ..Lanes::default() });
-        let executor = Arc::new(Self { lanes, work: Condvar::new(), reactor: reactor.clone() });
+        let run_queues = Mutex::new(Lanes { cores, ..Lanes::default() });
+        let executor = Arc::new(Self { run_queues, work: Condvar::new(), reactor: reactor.clone() });
         for _ in 0..cores + SPARE_THREADS {
-            executor.add_thread(&mut executor.lanes.lock())?;
+            executor.add_thread(&mut executor.run_queues.lock())?;
         }
         Ok(executor)
     }
 
-    fn add_thread(self: &Arc<Self>, lanes: &mut Lanes) -> std::io::Result<()> {
+    fn add_thread(self: &Arc<Self>, run_queues: &mut Lanes) -> std::io::Result<()> {
         let executor = self.clone();
         std::thread::Builder::new().name("kraal-php".into()).spawn(move || {
             let _ = rustix::process::nice(NICENESS);
             let _context = executor.reactor.enter();
             executor.serve();
         })?;
-        lanes.threads += 1;
+        run_queues.threads += 1;
         Ok(())
     }
 
     /// Runs for as long as every thread is in a poll. Whenever none of them moves on, it adds a few for the lanes that wait.
     async fn relieve(self: Arc<Self>) {
         loop {
-            let polls = self.lanes.lock().polls;
+            let polls = self.run_queues.lock().polls;
             tokio::time::sleep(STALL).await;
-            let lanes = &mut *self.lanes.lock();
-            if lanes.running < lanes.threads {
-                lanes.is_watched = false;
+            let run_queues = &mut *self.run_queues.lock();
+            if run_queues.running < run_queues.threads {
+                run_queues.is_watched = false;
                 return;
             }
-            if lanes.polls == polls && lanes.has_work() {
-                let wanted = lanes.ready.len().clamp(1, SPARE_THREADS * lanes.cores);
-                for _ in 0..wanted.min(MAX_THREADS.saturating_sub(lanes.threads)) {
-                    if let Err(error) = self.add_thread(lanes) {
+            if run_queues.polls == polls && run_queues.has_work() {
+                let wanted = run_queues.ready.len().clamp(1, SPARE_THREADS * run_queues.cores);
+                for _ in 0..wanted.min(MAX_THREADS.saturating_sub(run_queues.threads)) {
+                    if let Err(error) = self.add_thread(run_queues) {
                         tracing::warn!("all of PHP's threads are held up, and another cannot be started: {error}");
                     }
                 }
@@ -176,7 +178,7 @@ impl Executor {
         }
     }
 
-    pub fn lane(self: &Arc<Self>, cores: Option<f64>, account: Arc<Account>) -> Arc<Lane> {
+    pub fn run_queue(self: &Arc<Self>, cores: Option<f64>, account: Arc<Account>) -> Arc<RunQueue> {
         let mut state = LaneState {
             waiting: VecDeque::new(),
             served: Duration::ZERO,
@@ -188,33 +190,34 @@ impl Executor {
             account,
         };
         state.set_cores(cores);
-        let lanes = &mut *self.lanes.lock();
-        lanes.last_id += 1;
-        lanes.all.insert(lanes.last_id, state);
-        Arc::new(Lane { executor: self.clone(), id: lanes.last_id })
+        let run_queues = &mut *self.run_queues.lock();
+        run_queues.last_id += 1;
+        run_queues.all.insert(run_queues.last_id, state);
+        Arc::new(RunQueue { executor: self.clone(), id: run_queues.last_id })
     }
 
     fn serve(self: &Arc<Self>) {
-        let mut lanes = self.lanes.lock();
+        let mut run_queues = self.run_queues.lock();
         loop {
-            let Some((id, runnable)) = lanes.next() else {
+            let Some((id, runnable)) = run_queues.next() else {
                 // The threads that were added for a stall go once it is over.
-                if lanes.threads - lanes.running > lanes.cores + SPARE_THREADS {
-                    lanes.threads -= 1;
+                if run_queues.threads - run_queues.running > run_queues.cores + SPARE_THREADS {
+                    run_queues.threads -= 1;
                     self.work.notify_one();
                     return;
                 }
-                match lanes.throttled.first() {
-                    Some(&(paid_at, _)) => drop(self.work.wait_until(&mut lanes, paid_at)),
-                    None => self.work.wait(&mut lanes),
+                match run_queues.throttled.first() {
+                    Some(&(paid_at, _)) => drop(self.work.wait_until(&mut run_queues, paid_at)),
+                    None => self.work.wait(&mut run_queues),
                 }
                 continue;
             };
-            if lanes.has_work() {
+            if run_queues.has_work() {
                 self.work.notify_one();
             }
-            let needs_watching = lanes.running == lanes.threads && !std::mem::replace(&mut lanes.is_watched, true);
-            let (start, cpu) = MutexGuard::unlocked(&mut lanes, || {
+            let needs_watching =
+                run_queues.running == run_queues.threads && !std::mem::replace(&mut run_queues.is_watched, true);
+            let (start, cpu) = MutexGuard::unlocked(&mut run_queues, || {
                 if needs_watching {
                     self.reactor.spawn(self.clone().relieve());
                 }
@@ -223,44 +226,44 @@ impl Executor {
                 let _ = catch_unwind(AssertUnwindSafe(|| runnable.run()));
                 (start, Reading::recent().cpu.saturating_sub(cpu))
             });
-            lanes.running -= 1;
-            lanes.polls += 1;
-            lanes.change(id, |lane| {
-                lane.running -= 1;
-                lane.charge(start, start.elapsed(), cpu);
+            run_queues.running -= 1;
+            run_queues.polls += 1;
+            run_queues.change(id, |run_queue| {
+                run_queue.running -= 1;
+                run_queue.charge(start, start.elapsed(), cpu);
             });
         }
     }
 }
 
-pub struct Lane {
+pub struct RunQueue {
     executor: Arc<Executor>,
     id: u64,
 }
 
-impl Lane {
+impl RunQueue {
     /// Changes the limit, for a tenant that a reload has changed.
     pub fn set_cores(&self, cores: Option<f64>) {
-        self.executor.lanes.lock().change(self.id, |lane| lane.set_cores(cores));
+        self.executor.run_queues.lock().change(self.id, |run_queue| run_queue.set_cores(cores));
         self.executor.work.notify_one();
     }
 
     /// Puts down to the tenant what was done for it on another thread.
     pub fn charge(&self, start: Instant) {
         let time = start.elapsed();
-        self.executor.lanes.lock().change(self.id, |lane| lane.charge(start, time, time));
+        self.executor.run_queues.lock().change(self.id, |run_queue| run_queue.charge(start, time, time));
     }
 
     /// The task ends if it is dropped before it is detached.
     pub fn spawn<R: Send + 'static>(self: &Arc<Self>, future: impl Future<Output = R> + Send + 'static) -> Task<R> {
-        let lane = self.clone();
+        let run_queue = self.clone();
         let schedule = move |runnable, info: ScheduleInfo| {
-            let Lane { executor, id } = &*lane;
-            let mut lanes = executor.lanes.lock();
-            lanes.change(*id, |lane| lane.waiting.push_back(runnable));
+            let RunQueue { executor, id } = &*run_queue;
+            let mut run_queues = executor.run_queues.lock();
+            run_queues.change(*id, |run_queue| run_queue.waiting.push_back(runnable));
             // A task that yields leaves its own thread free to look for work.
-            if !info.woken_while_running && lanes.has_work() {
-                drop(lanes);
+            if !info.woken_while_running && run_queues.has_work() {
+                drop(run_queues);
                 executor.work.notify_one();
             }
         };
@@ -270,9 +273,9 @@ impl Lane {
     }
 }
 
-impl Drop for Lane {
+impl Drop for RunQueue {
     /// Each of its tasks holds it, so none is waiting.
     fn drop(&mut self) {
-        self.executor.lanes.lock().all.remove(&self.id);
+        self.executor.run_queues.lock().all.remove(&self.id);
     }
 }

@@ -1,9 +1,9 @@
 //! Where a tenant's instances come from, and which threads they run on.
 
-use super::{Failure, Instance, Lane, Runtime, Spares, async_worker};
+use super::{Failure, Instance, RunQueue, Runtime, Spares, async_worker};
 use crate::capability::process::Role;
 use crate::capability::programs::Launch;
-use crate::context::Grants;
+use crate::context::TenantContext;
 use crate::filesystem::Namespace;
 use crate::telemetry::{tenant_log, with_requests};
 use futures_util::future::{BoxFuture, FutureExt};
@@ -22,7 +22,7 @@ pub const MEMORY_TO_START: u64 = 4 << 20;
 pub struct Launcher {
     pub runtime: Arc<Runtime>,
     /// With none, the current Tokio runtime's threads.
-    pub lane: Option<Arc<Lane>>,
+    pub run_queue: Option<Arc<RunQueue>>,
     /// The image with PHP's modules started, and instances of it.
     pub base: Option<Arc<Spares>>,
     /// Those whom the tenant waits for as it goes, and what ends them at once. Async workers are among them.
@@ -32,53 +32,53 @@ pub struct Launcher {
 
 impl Launcher {
     /// For no tenant that is served.
-    pub fn apart(runtime: Arc<Runtime>, lane: Option<Arc<Lane>>) -> Self {
-        Self { runtime, lane, base: None, members: TaskTracker::new(), halted: CancellationToken::new() }
+    pub fn apart(runtime: Arc<Runtime>, run_queue: Option<Arc<RunQueue>>) -> Self {
+        Self { runtime, run_queue, base: None, members: TaskTracker::new(), halted: CancellationToken::new() }
     }
 
     /// From the base image, unless `begin` finds that the tenant's settings need the blank one. Also says which it was.
     pub async fn start<R>(
         &self,
-        grants: &Arc<Grants>,
+        context: &Arc<TenantContext>,
         files: &Arc<Namespace>,
         role: impl Fn() -> Role,
         begin: for<'a> fn(&'a mut Instance) -> BoxFuture<'a, Result<R, Failure>>,
     ) -> Result<(Instance, R, &'static str), Failure> {
-        grants.memory.has_room(MEMORY_TO_START).map_err(Failure::NoRoom)?;
-        if let Some(base) = self.base.as_ref().filter(|_| !grants.needs_blank_image.load(Relaxed)) {
-            let mut instance = base.instance_for(self, grants.clone(), files.clone(), role()).await?;
+        context.quotas.memory.has_room(MEMORY_TO_START).map_err(Failure::NoRoom)?;
+        if let Some(base) = self.base.as_ref().filter(|_| !context.needs_blank_image.load(Relaxed)) {
+            let mut instance = base.instance_for(self, context.clone(), files.clone(), role()).await?;
             match begin(&mut instance).await {
-                Err(Failure::NeedsBlankImage) => grants.needs_blank_image.store(true, Relaxed),
+                Err(Failure::NeedsBlankImage) => context.needs_blank_image.store(true, Relaxed),
                 begun => return Ok((instance, begun?, "base")),
             }
         }
         let mut instance =
-            Instance::new(self, &self.runtime.blank_image, grants.clone(), files.clone(), role()).await?;
+            Instance::new(self, &self.runtime.blank_image, context.clone(), files.clone(), role()).await?;
         let begun = begin(&mut instance).await?;
         Ok((instance, begun, "blank"))
     }
 
-    pub async fn command(self, grants: Arc<Grants>, files: Arc<Namespace>, role: Role) -> Result<u8, Failure> {
-        Instance::new(&self, &self.runtime.blank_image, grants, files, role).await?.run().await
+    pub async fn command(self, context: Arc<TenantContext>, files: Arc<Namespace>, role: Role) -> Result<u8, Failure> {
+        Instance::new(&self, &self.runtime.blank_image, context, files, role).await?.run().await
     }
 }
 
 impl Launch for Launcher {
-    fn run(&self, grants: Arc<Grants>, files: Arc<Namespace>, role: Role) -> BoxFuture<'static, u8> {
-        let (log, ended) = (grants.log.clone(), self.clone().command(grants, files, role));
+    fn run(&self, context: Arc<TenantContext>, files: Arc<Namespace>, role: Role) -> BoxFuture<'static, u8> {
+        let (log, ended) = (context.log.clone(), self.clone().command(context, files, role));
         let report =
             move |failure: &Failure| tenant_log!(log, ERROR, event = "instance_lost", "lost a program: {failure}");
         with_requests(ended.map(move |ended| ended.inspect_err(report).unwrap_or(CRASHED))).boxed()
     }
 
-    fn start_async_worker(&self, grants: Arc<Grants>, files: Arc<Namespace>, index: u32) {
-        let life = with_requests(async_worker::live(self.clone(), grants, files, index));
+    fn start_async_worker(&self, context: Arc<TenantContext>, files: Arc<Namespace>, index: u32) {
+        let life = with_requests(async_worker::live(self.clone(), context, files, index));
         self.spawn(self.members.track_future(self.halted.clone().run_until_cancelled_owned(life).map(drop)).boxed());
     }
 
     fn spawn(&self, task: BoxFuture<'static, ()>) {
-        match &self.lane {
-            Some(lane) => lane.spawn(task).detach(),
+        match &self.run_queue {
+            Some(run_queue) => run_queue.spawn(task).detach(),
             None => drop(tokio::spawn(task)),
         }
     }

@@ -19,7 +19,7 @@ pub use state::State;
 
 pub use embedded::{EmbeddedGuest, exported_files};
 pub use engine::Runtime;
-pub use executor::{Executor, Lane};
+pub use executor::{Executor, RunQueue};
 #[cfg(feature = "fuzz")]
 pub use instance::backtrace::php_frames;
 pub use instance::{Failure, Instance};

@@ -23,7 +23,7 @@ pub trait Intake: Send {
     type Work: Into<Work>;
 
     /// Offers the instance for one more. `None` says that there will be no more.
-    fn poll_next(&mut self, context: &mut Context, is_idle: bool) -> Poll<Option<Self::Work>>;
+    fn poll_next(&mut self, cx: &mut Context, is_idle: bool) -> Poll<Option<Self::Work>>;
 
     /// Takes back the offer, if one stands.
     fn withdraw(&mut self);
@@ -45,9 +45,9 @@ impl IdleTimer {
     }
 
     /// Since when the instance has idled, which it does now.
-    pub fn since(&mut self, context: &mut Context) -> tokio::time::Instant {
+    pub fn since(&mut self, cx: &mut Context) -> tokio::time::Instant {
         let since = *self.since.get_or_insert_with(tokio::time::Instant::now);
-        while self.timer.as_mut().poll(context).is_ready() {
+        while self.timer.as_mut().poll(cx).is_ready() {
             let start = if since.elapsed() < self.limit { since } else { tokio::time::Instant::now() };
             self.timer.as_mut().reset(start + self.limit);
         }
@@ -76,8 +76,8 @@ impl Watchdog {
         })
     }
 
-    fn check(&mut self, store: &Accessor<State>, context: &mut Context) -> Result<()> {
-        while self.interval().poll_tick(context).is_ready() {
+    fn check(&mut self, store: &Accessor<State>, cx: &mut Context) -> Result<()> {
+        while self.interval().poll_tick(cx).is_ready() {
             store.with(|mut access| {
                 let state = access.get();
                 let held_up = if state.tasks.is_turn_free() { Duration::ZERO } else { Self::PERIOD / 2 };
@@ -105,9 +105,9 @@ pub async fn run_alone<R>(
 ) -> Result<R> {
     let id = begin(store, Work::default(), allowance);
     let (mut call, mut watchdog) = (pin!(call), Watchdog::default());
-    let result = poll_fn(|context| {
-        watchdog.check(store, context)?;
-        call.as_mut().poll(context)
+    let result = poll_fn(|cx| {
+        watchdog.check(store, cx)?;
+        call.as_mut().poll(cx)
     });
     let result = result.await?;
     store.with(|mut access| access.get().end_task(id))?;
@@ -116,21 +116,21 @@ pub async fn run_alone<R>(
 
 /// Serves requests, up to `capacity` at once, until there are no more to take and the last has ended.
 pub async fn serve(store: &Accessor<State>, guest: &Guest, intake: &mut impl Intake, capacity: usize) -> Result<()> {
-    let allowance = store.with(|mut access| Allowance::of_request(&access.get().grants.config.limits));
+    let allowance = store.with(|mut access| Allowance::of_request(&access.get().context.config.limits));
     let handle = |id| async move { guest.call_handle(store, id).await.map(|()| id) };
     let (mut requests, mut watchdog, mut is_leaving) = (FuturesUnordered::new(), Watchdog::default(), false);
-    poll_fn(|context| {
+    poll_fn(|cx| {
         loop {
-            while let Poll::Ready(Some(ended)) = requests.poll_next_unpin(context) {
+            while let Poll::Ready(Some(ended)) = requests.poll_next_unpin(cx) {
                 let (id, is_idle) = (ended?, requests.is_empty());
                 store.with(|mut access| end(access.get(), id, is_idle))?;
             }
             if !requests.is_empty() {
-                watchdog.check(store, context)?;
+                watchdog.check(store, cx)?;
             }
             let (is_turn_free, wants_replacing) = store.with(|mut access| {
                 let state = access.get();
-                (state.tasks.pass_turn(context), state.process.exit_reason.is_some())
+                (state.tasks.pass_turn(cx), state.process.exit_reason.is_some())
             });
             if is_leaving || wants_replacing {
                 intake.leave();
@@ -140,7 +140,7 @@ pub async fn serve(store: &Accessor<State>, guest: &Guest, intake: &mut impl Int
                 intake.withdraw();
                 return Poll::Pending;
             }
-            match std::task::ready!(intake.poll_next(context, requests.is_empty())) {
+            match std::task::ready!(intake.poll_next(cx, requests.is_empty())) {
                 Some(work) => requests.push(handle(begin(store, work.into(), allowance))),
                 None => is_leaving = true,
             }

@@ -3,10 +3,10 @@
 //! Each has run a request for nobody and has been rewound. So it equals the image, but has its pages and its functions
 //! at hand.
 
-use super::{Failure, Instance, Lane, Launcher};
+use super::{Failure, Instance, Launcher, RunQueue};
 use crate::capability::process::Role;
 use crate::capability::programs::Launch;
-use crate::context::Grants;
+use crate::context::TenantContext;
 use crate::filesystem::Namespace;
 use crate::memory::Image;
 use futures_util::future::{FutureExt, poll_fn};
@@ -20,7 +20,7 @@ const SPARES: usize = 4;
 
 const RETRY: Duration = Duration::from_secs(5);
 
-type Nobody = (Arc<Grants>, Arc<Namespace>);
+type Nobody = (Arc<TenantContext>, Arc<Namespace>);
 
 pub struct Spares {
     pub image: Arc<Image>,
@@ -40,8 +40,9 @@ impl Spares {
     }
 
     async fn add(&self) -> Result<(), Failure> {
-        let (grants, files) = self.nobody.clone();
-        let mut instance = Instance::new(&self.launcher, &self.image, grants, files, Role::Server { index: 0 }).await?;
+        let (context, files) = self.nobody.clone();
+        let mut instance =
+            Instance::new(&self.launcher, &self.image, context, files, Role::Server { index: 0 }).await?;
         instance.precompile(vec![b"/nothing.php".into()]).await?;
         instance.rewind()?;
         self.ready.lock().push(instance);
@@ -52,25 +53,25 @@ impl Spares {
     pub async fn instance_for(
         self: &Arc<Self>,
         taker: &Launcher,
-        grants: Arc<Grants>,
+        context: Arc<TenantContext>,
         files: Arc<Namespace>,
         role: Role,
     ) -> Result<Instance, Failure> {
-        let room = Instance::take_room(&grants)?;
+        let room = Instance::take_room(&context)?;
         let spare = self.ready.lock().pop();
         let Some(spare) = spare else {
             drop(room);
-            return Instance::new(taker, &self.image, grants, files, role).await;
+            return Instance::new(taker, &self.image, context, files, role).await;
         };
-        self.launcher.spawn(self.clone().replace(taker.lane.clone()).boxed());
-        Ok(spare.adopt(taker, grants, files, role, room).await)
+        self.launcher.spawn(self.clone().replace(taker.run_queue.clone()).boxed());
+        Ok(spare.adopt(taker, context, files, role, room).await)
     }
 
-    async fn replace(self: Arc<Self>, payer: Option<Arc<Lane>>) {
+    async fn replace(self: Arc<Self>, payer: Option<Arc<RunQueue>>) {
         let mut add = pin!(self.add());
-        let added = poll_fn(|context| {
-            let (start, progress) = (Instant::now(), add.as_mut().poll(context));
-            payer.iter().for_each(|lane| lane.charge(start));
+        let added = poll_fn(|cx| {
+            let (start, progress) = (Instant::now(), add.as_mut().poll(cx));
+            payer.iter().for_each(|run_queue| run_queue.charge(start));
             progress
         });
         let mut added = added.await;

@@ -8,7 +8,7 @@ use crate::capability::shared::Holdings;
 use crate::capability::sources::Recording;
 use crate::capability::tasks::{Allowance, TaskId, Tasks};
 use crate::config::Mode;
-use crate::context::Grants;
+use crate::context::TenantContext;
 use crate::filesystem::{Namespace, TemporaryFiles};
 use crate::limits::meter::Meter;
 use crate::memory::{Image, Memory};
@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub struct State {
-    pub grants: Arc<Grants>,
+    pub context: Arc<TenantContext>,
     pub process: Process,
     pub tasks: Tasks,
     pub memory: Memory,
@@ -39,32 +39,32 @@ pub struct State {
 
 impl State {
     pub fn new(
-        grants: Arc<Grants>,
+        context: Arc<TenantContext>,
         files: Arc<Namespace>,
         mut role: Role,
         image: &Arc<Image>,
         launcher: Box<dyn Launch>,
     ) -> Self {
         let meter = Arc::<Meter>::default();
-        let scripts_seen = grants.announcements();
+        let scripts_seen = context.announcements();
         let mut state = Self {
             recording: None,
             descriptors: match &mut role {
                 Role::Server { .. } | Role::AsyncWorker { .. } => Descriptors::to_log(),
                 Role::CommandLine(program) => std::mem::take(&mut program.streams),
             },
-            job_output: matches!(role, Role::CommandLine(_)).then(|| JobOutput::new(grants.log.clone())),
+            job_output: matches!(role, Role::CommandLine(_)).then(|| JobOutput::new(context.log.clone())),
             children: Children::default(),
             scripts_seen,
             launcher,
             process: Process { role, exit_reason: None },
             tasks: Tasks::new(meter.clone()),
-            memory: Memory::new(&grants, meter.clone(), image.clone()),
-            holdings: Holdings::new(grants.space.clone(), grants.memory.clone()),
+            memory: Memory::new(&context, meter.clone(), image.clone()),
+            holdings: Holdings::new(context.space.clone(), context.quotas.memory.clone()),
             resolved: Resolved::default(),
             temporary_files: TemporaryFiles::default(),
             started: Instant::now(),
-            grants,
+            context,
             meter,
             files,
         };
@@ -74,20 +74,20 @@ impl State {
 
     /// How the instance treats its tasks. An async worker is a worker, whatever serves its tenant's requests.
     pub fn mode(&self) -> Mode {
-        if let Role::AsyncWorker { .. } = self.process.role { Mode::Worker } else { self.grants.config.site.mode }
+        if let Role::AsyncWorker { .. } = self.process.role { Mode::Worker } else { self.context.config.site.mode }
     }
 
     /// For a program or an async task that the current task starts.
     pub fn allowance_to_pass_on(&self) -> Allowance {
         match &self.process.role {
             Role::CommandLine(program) => program.allowance,
-            _ => self.tasks.allowance_of_call().unwrap_or_else(|| Allowance::of_request(&self.grants.config.limits)),
+            _ => self.tasks.allowance_of_call().unwrap_or_else(|| Allowance::of_request(&self.context.config.limits)),
         }
     }
 
     /// From now on, the instance shows in its tenant's metrics. One that makes an image does not.
     pub fn enrol(&mut self, index: u32) {
-        let Grants { roster, account, .. } = &*self.grants;
+        let TenantContext { roster, account, .. } = &*self.context;
         self.tasks.vitals = Some(roster.enrol(index, self.mode() == Mode::Worker, account.clone()));
     }
 

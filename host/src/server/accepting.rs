@@ -2,7 +2,8 @@
 
 use super::Server;
 use crate::capability::sockets::{OWN_ADDRESS, OwnCall, OwnCalls};
-use crate::http::transport::connection::{Link, Terms};
+use crate::config::Limit;
+use crate::http::transport::connection::{ConnectionInfo, ConnectionSettings};
 use crate::http::transport::listener::{Entrance, Listeners, Protocol};
 use crate::http::transport::tls;
 use crate::telemetry::with_requests;
@@ -43,18 +44,18 @@ impl Server {
                 .chain(self.config.has_tls().then_some((443, true))),
         );
         let (calls, own_calls) = mpsc::unbounded_channel();
-        self.shared.commons.network.own_calls.get_or_init(|| OwnCalls { ports, calls });
+        self.shared.resources.network.own_calls.get_or_init(|| OwnCalls { ports, calls });
         tokio::spawn(self.clone().serve_own_calls(own_calls, secure()?));
         let occupants = self.terms.occupants.clone();
         let entrance =
-            Entrance::new(public, self.config.max_connections, "max_connections", occupants, self.stalls.clone());
+            Entrance::new(public, self.config.max_connections, Limit::MaxConnections, occupants, self.stalls.clone());
         tokio::spawn(self.clone().serve_public(entrance, self.accepting.token()));
         if let Some(listener) = listeners.internal {
             let listeners = vec![(listener.try_into()?, Protocol::Plain)];
-            let terms = Terms::new(&self.config);
+            let terms = ConnectionSettings::new(&self.config);
             let occupants = terms.occupants.clone();
             let entrance =
-                Entrance::new(listeners, MAX_INTERNAL_CONNECTIONS, "internal_addr", occupants, Arc::default());
+                Entrance::new(listeners, MAX_INTERNAL_CONNECTIONS, Limit::InternalAddr, occupants, Arc::default());
             tokio::spawn(self.clone().serve_internal(entrance, terms));
         }
         let (tenants, scheme) = (self.sites().all().len(), if is_main_tls { "https" } else { "http" });
@@ -90,7 +91,7 @@ impl Server {
         while let Some(OwnCall { stream, tenant, is_tls, connection }) = calls.recv().await {
             let (server, terms, here) = (self.clone(), terms.clone(), (OWN_ADDRESS, 0).into());
             let (link, protocol) =
-                (Link::new(here, here, Some(tenant)), if is_tls { secure.clone() } else { Protocol::Plain });
+                (ConnectionInfo::new(here, here, Some(tenant)), if is_tls { secure.clone() } else { Protocol::Plain });
             tokio::spawn(async move {
                 let (_connection, Ok(stream)) = (connection, UnixStream::from_std(stream)) else { return };
                 let least_life = tokio::time::sleep(if is_tls { LEAST_LIFE_OF_OWN_TLS_CALL } else { Duration::ZERO });
@@ -104,7 +105,7 @@ impl Server {
         }
     }
 
-    async fn serve_internal(self: Arc<Self>, mut entrance: Entrance, terms: Arc<Terms>) {
+    async fn serve_internal(self: Arc<Self>, mut entrance: Entrance, terms: Arc<ConnectionSettings>) {
         while let Some(accepted) = entrance.next().await {
             let server = self.clone();
             tokio::spawn(terms.clone().serve(accepted, move |request, link| {

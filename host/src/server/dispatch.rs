@@ -3,12 +3,12 @@
 use super::Server;
 use crate::config::{self, Framing, Tls};
 use crate::http::request::body::Upload;
-use crate::http::request::context::Call;
+use crate::http::request::context::RequestContext;
 use crate::http::request::metrics::Tally;
 use crate::http::request::span::RequestSpan;
 use crate::http::request::{access_log, client, id};
 use crate::http::site::{Site, response_headers};
-use crate::http::transport::connection::{Link, MAX_BUFFER_BYTES};
+use crate::http::transport::connection::{ConnectionInfo, MAX_BUFFER_BYTES};
 use crate::http::{Response, plain_text, refusal};
 use crate::telemetry::enter_request;
 use crate::tenant::OVERLOADED;
@@ -24,7 +24,7 @@ use std::sync::atomic::Ordering::Relaxed;
 const MAX_AUTHORITY_BYTES: usize = 260;
 
 impl Server {
-    pub async fn answer(self: Arc<Self>, request: Request<Incoming>, link: Arc<Link>) -> Response {
+    pub async fn answer(self: Arc<Self>, request: Request<Incoming>, link: Arc<ConnectionInfo>) -> Response {
         self.requests.fetch_add(1, Relaxed);
         let _in_flight = self.in_flight.token();
         let span = self.sampler.as_ref().map(|sampler| RequestSpan::continue_or_start(request.headers(), sampler));
@@ -38,17 +38,18 @@ impl Server {
         let (head, incoming) = request.into_parts();
         let upload = Upload::new(&head, incoming, self.config.body_timeout_seconds);
         let https_port = self.https_port.get().copied();
-        let mut call = Call { head, id, authority: None, client, link, https_port, trace, wants_profile: None };
+        let mut call =
+            RequestContext { head, id, authority: None, client, link, https_port, trace, wants_profile: None };
 
         let site = self.site_for(&mut call);
-        let account = site.as_ref().map_or(&self.strays, |site| &site.tenant.grants.account);
+        let account = site.as_ref().map_or(&self.strays, |site| &site.tenant.context.account);
         let tally = Tally::begin(account.clone(), &call.head.method);
         let mut response = match site {
             Ok(site) => {
                 entry.iter_mut().for_each(|entry| entry.tenant = Some(site.config().name.clone()));
                 call.wants_profile =
                     self.profiler.as_ref().and_then(|it| it.triggers.take(&mut call.head, &site.config().name));
-                span.as_ref().zip(site.tenant.grants.post.as_ref()).inspect(|(span, post)| span.record(&call, post));
+                span.as_ref().zip(site.tenant.context.post.as_ref()).inspect(|(span, post)| span.record(&call, post));
                 match self.acme.proof(call.head.uri.path(), &site) {
                     Some(proof) => plain_text(StatusCode::OK, proof),
                     None => site.answer(&call, upload).await,
@@ -75,7 +76,7 @@ impl Server {
         response
     }
 
-    fn site_for(&self, call: &mut Call) -> Result<Arc<Site>, StatusCode> {
+    fn site_for(&self, call: &mut RequestContext) -> Result<Arc<Site>, StatusCode> {
         if call.head.method == Method::CONNECT {
             return Err(StatusCode::NOT_IMPLEMENTED);
         }
@@ -99,7 +100,7 @@ impl Server {
         }
         link.count_against(&site.clients, &site.turns).map_err(|setting| {
             site.tenant
-                .grants
+                .context
                 .log
                 .limit_reached(setting, "refused a client: the tenant has its share of the connections");
             OVERLOADED
@@ -108,7 +109,7 @@ impl Server {
     }
 }
 
-fn close_after(response: &mut Response, call: &Call) {
+fn close_after(response: &mut Response, call: &RequestContext) {
     if call.head.version != Version::HTTP_2 {
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     }

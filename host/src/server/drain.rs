@@ -35,7 +35,7 @@ impl Server {
                 site.tenant.ended().await;
             }
         };
-        let (mut drained, stopping) = (pin!(drained), &self.shared.commons.stopping);
+        let (mut drained, stopping) = (pin!(drained), &self.shared.resources.stopping);
         let deadline = Instant::now() + self.config.drain_timeout_seconds;
         if timeout_at(deadline.min(Instant::now() + TIME_FOR_EVENT_STREAMS), &mut drained).await.is_err() {
             stopping.end_event_streams();

@@ -9,16 +9,17 @@ mod sites;
 
 pub use replacing::Changes;
 
+use crate::config::Limit;
 use crate::config::{self, Certificate, Config};
 use crate::http::site::Site;
-use crate::http::transport::connection::Terms;
+use crate::http::transport::connection::ConnectionSettings;
 use crate::http::transport::listener::Stalls;
 use crate::http::transport::tls::Acme;
 use crate::limits::quota::Quota;
 use crate::telemetry::Account;
 use crate::telemetry::profiles::export::Profiler;
 use crate::telemetry::traces::otlp::Exporter;
-use crate::tenant::Shared;
+use crate::tenant::ProcessContext;
 use anyhow::Result;
 use opentelemetry_sdk::trace::Sampler;
 use parking_lot::{Mutex, RwLock};
@@ -50,31 +51,33 @@ pub struct Server {
     pub strays: Arc<Account>,
     /// Reports are made one at a time, since one of many tenants is large.
     pub reporting: Arc<tokio::sync::Mutex<()>>,
-    pub shared: Arc<Shared>,
+    pub shared: Arc<ProcessContext>,
     /// The connections that have asked a tenant for something.
     clients: Arc<Quota>,
     /// The sites that have been replaced or removed, and may still have requests.
     leaving: Mutex<Vec<Arc<Site>>>,
-    terms: Arc<Terms>,
+    terms: Arc<ConnectionSettings>,
     accepting: TaskTracker,
 }
 
 impl Server {
-    pub fn new(config: &Config, shared: Arc<Shared>) -> Result<Arc<Self>> {
+    pub fn new(config: &Config, shared: Arc<ProcessContext>) -> Result<Arc<Self>> {
         let descriptors = getrlimit(Resource::Nofile).current.map_or(u64::MAX, |all| all / 4 * 3);
         let clients = match u64::from(config.server.max_connections) {
             // A tenant that is alone need leave none for others.
-            _ if !config.has_manifest => Quota::new("max_connections", None::<u64>),
-            connections if connections > descriptors => Quota::new("ulimit -n", Some(descriptors)),
-            connections => Quota::new("max_connections", Some(connections)),
+            _ if !config.has_manifest => Quota::new(Limit::MaxConnections, None::<u64>),
+            connections if connections > descriptors => Quota::new(Limit::ProcessOpenFiles, Some(descriptors)),
+            connections => Quota::new(Limit::MaxConnections, Some(connections)),
         };
-        let exporter =
-            shared.commons.outbox.clone().map(|outbox| Exporter::start(outbox, shared.commons.network.clone()));
-        let profiler = shared
-            .commons
-            .shelf
+        let exporter = shared
+            .resources
+            .span_queue
             .clone()
-            .map(|shelf| Profiler::start(shelf, config.has_manifest, shared.commons.network.clone()));
+            .map(|span_queue| Exporter::start(span_queue, shared.resources.network.clone()));
+        let profiler =
+            shared.resources.profile_store.clone().map(|profile_store| {
+                Profiler::start(profile_store, config.has_manifest, shared.resources.network.clone())
+            });
         Ok(Arc::new(Self {
             profiler: profiler.transpose()?,
             exporter: exporter.transpose()?,
@@ -83,7 +86,7 @@ impl Server {
             has_manifest: config.has_manifest,
             sites: RwLock::default(),
             certificate: RwLock::new(config.certificate.clone()),
-            acme: Acme::new(config, shared.commons.network.clone()),
+            acme: Acme::new(config, shared.resources.network.clone()),
             https_port: OnceLock::new(),
             started: Instant::now(),
             requests: AtomicU64::new(0),
@@ -95,7 +98,7 @@ impl Server {
             shared,
             clients: Arc::new(clients),
             leaving: Mutex::default(),
-            terms: Terms::new(&config.server),
+            terms: ConnectionSettings::new(&config.server),
             accepting: TaskTracker::new(),
         }))
     }

@@ -3,7 +3,7 @@
 use super::Server;
 use super::sites::Sites;
 use crate::config::{self, Certificate, Tls};
-use crate::context::Grants;
+use crate::context::TenantContext;
 use crate::http::site::Site;
 use crate::tenant::remove_image;
 use std::collections::HashMap;
@@ -37,7 +37,7 @@ impl Server {
         for site in old.all() {
             let successor = state_names.get(&site.config().name);
             if successor.map_or(is_complete, |state_name| *state_name != site.config().state_name()) {
-                site.tenant.grants.account.give_up_name();
+                site.tenant.context.account.give_up_name();
                 remove_image(site.config());
             }
         }
@@ -60,10 +60,10 @@ impl Server {
     }
 
     /// Starts a tenant anew on the folders that have replaced its own, unless it has a successor already.
-    pub fn follow_folders(self: &Arc<Self>, grants: &Arc<Grants>) -> anyhow::Result<()> {
-        if self.sites().named(&grants.config.name).is_some_and(|site| Arc::ptr_eq(&site.tenant.grants, grants)) {
-            crate::http::check_site(&grants.config)?;
-            self.restart(grants.config.clone());
+    pub fn follow_folders(self: &Arc<Self>, context: &Arc<TenantContext>) -> anyhow::Result<()> {
+        if self.sites().named(&context.config.name).is_some_and(|site| Arc::ptr_eq(&site.tenant.context, context)) {
+            crate::http::check_site(&context.config)?;
+            self.restart(context.config.clone());
         }
         Ok(())
     }
@@ -79,7 +79,7 @@ impl Server {
         };
         let kept = before.filter(|site| may_keep && *site.config() == tenant).cloned();
         let site = kept.unwrap_or_else(|| Site::start(tenant, &self.shared, &self.clients));
-        site.tenant.grants.account.take_back_name();
+        site.tenant.context.account.take_back_name();
         *site.certificate.write() = certificate;
         site
     }

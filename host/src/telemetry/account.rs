@@ -2,7 +2,7 @@
 
 use super::log::journal::Journal;
 use super::metrics::counts::{Counter, Timing};
-use super::metrics::scrape::Sheet;
+use super::metrics::scrape::Scrape;
 use parking_lot::Mutex;
 use prometheus::Histogram;
 use std::collections::BTreeMap;
@@ -143,7 +143,7 @@ impl Account {
         counts.iter().filter(|(key, _)| key.0 == wanted).map(|(key, count)| (key.1, *count)).collect()
     }
 
-    pub fn report(&self, sheet: &mut Sheet) {
+    pub fn report(&self, scrape: &mut Scrape) {
         let mut counts = self.totals.lock().counts.clone();
         for (counter, flow) in [(Counter::RequestBytes, "requests"), (Counter::ResponseBytes, "responses")] {
             counts.insert((counter, "", None), counts.get(&(Counter::Network, flow, None)).copied().unwrap_or(0));
@@ -159,9 +159,9 @@ impl Account {
             let definition = counter.definition();
             let worker = worker.map(|index| index.to_string()).unwrap_or_default();
             let labels = [("worker_id", worker.as_str()), (definition.label, label)];
-            sheet.counter(definition.name, definition.help, &labels, count as f64 / definition.unit());
+            scrape.counter(definition.name, definition.help, &labels, count as f64 / definition.unit());
         }
-        self.timings.iter().filter_map(OnceLock::get).flatten().for_each(|histogram| sheet.histogram(histogram, &[]));
+        self.timings.iter().filter_map(OnceLock::get).flatten().for_each(|histogram| scrape.histogram(histogram, &[]));
     }
 }
 

@@ -16,7 +16,7 @@ pub use log::request::{enter_request, in_request, request_id, with_requests};
 pub use log::tenant::TenantLog;
 pub(crate) use log::tenant::tenant_log;
 pub use metrics::counts::{Counter, Timing};
-pub use metrics::scrape::Sheet;
+pub use metrics::scrape::Scrape;
 pub use per_second::PerSecond;
 
 use log::{journal, queue};

@@ -70,7 +70,7 @@ fn offset(key: &Key, period: Duration, jobs: usize) -> Duration {
 }
 
 pub fn start(pool: &Arc<Pool>) {
-    let config = &pool.grants.config;
+    let config = &pool.context.config;
     let mut counts = HashMap::<_, usize>::new();
     for job in config.jobs.iter().filter(|_| config.is_served()) {
         for _ in 0..job.count() {
@@ -87,7 +87,7 @@ pub fn start(pool: &Arc<Pool>) {
                     drop(slot);
                 });
             };
-            pool.lane.spawn(pool.members.track_future(life)).detach();
+            pool.run_queue.spawn(pool.members.track_future(life)).detach();
         }
     }
 }
@@ -149,7 +149,7 @@ impl Runner {
                 () = grace_is_over => {
                     let job = self.arguments.join(" ");
                     let message = format!("ended a daemon {grace:?} after it was told to stop: raise its `grace`");
-                    tenant_log!(self.pool.grants.log, WARN, event = "job_killed", job, "{message}");
+                    tenant_log!(self.pool.context.log, WARN, event = "job_killed", job, "{message}");
                     return;
                 }
             };
@@ -168,21 +168,23 @@ impl Runner {
         let ended: Result<u8> = async {
             Ok(pool
                 .launcher()
-                .command(pool.grants.clone(), pool.folders.open_async().await?, Role::CommandLine(program.into()))
+                .command(pool.context.clone(), pool.folders.open_async().await?, Role::CommandLine(program.into()))
                 .await?)
         }
         .await;
         match &ended {
-            Ok(0) => tenant_log!(pool.grants.log, DEBUG, event = "job_ended", job, "a job has ended"),
+            Ok(0) => tenant_log!(pool.context.log, DEBUG, event = "job_ended", job, "a job has ended"),
             Ok(status) => tenant_log!(
-                pool.grants.log,
+                pool.context.log,
                 ERROR,
                 event = "job_failed",
                 job,
                 status,
                 "a job has ended with status {status}"
             ),
-            Err(fault) => tenant_log!(pool.grants.log, ERROR, event = "job_failed", job, "a job has failed: {fault:#}"),
+            Err(fault) => {
+                tenant_log!(pool.context.log, ERROR, event = "job_failed", job, "a job has failed: {fault:#}")
+            }
         }
         matches!(ended, Ok(0))
     }

@@ -28,13 +28,13 @@ pub(super) async fn live_from(pool: &Arc<Pool>, index: u32, start: impl Future<O
 }
 
 async fn start_and_serve(pool: &Arc<Pool>, index: u32, start: impl Future<Output = anyhow::Result<Started>>) {
-    let (log, worker) = (&pool.grants.log, index);
+    let (log, worker) = (&pool.context.log, index);
     let fault = match contain_panic(start).await {
         Ok((instance, capacity, image, origin)) => {
             let served = contain_panic(async {
                 let seat = Seat::new(pool.clone(), index, origin);
                 pool.note_start();
-                pool.grants.account.count(Counter::Spawned);
+                pool.context.account.count(Counter::Spawned);
                 tenant_log!(log, DEBUG, event = "instance_started", worker, image, "started an instance");
                 serve(seat, instance, capacity).await
             });
@@ -48,7 +48,9 @@ async fn start_and_serve(pool: &Arc<Pool>, index: u32, start: impl Future<Output
     let lack_of_room = match fault.downcast_ref() {
         Some(Failure::NoRoom(setting)) => Some(*setting),
         // The memory that other tenants or an older generation hold can come free.
-        Some(Failure::OutOfMemory(setting)) if pool.shared.commons.is_mostly_used() || !pool.generation.is_alone() => {
+        Some(Failure::OutOfMemory(setting))
+            if pool.shared.resources.is_mostly_used() || !pool.generation.is_alone() =>
+        {
             Some(*setting)
         }
         _ => None,
@@ -63,7 +65,7 @@ async fn start_and_serve(pool: &Arc<Pool>, index: u32, start: impl Future<Output
 }
 
 async fn serve(mut seat: Seat, mut instance: Instance, capacity: usize) -> Result<(), Failure> {
-    let (log, worker) = (seat.pool.grants.log.clone(), seat.index);
+    let (log, worker) = (seat.pool.context.log.clone(), seat.index);
     instance.enrol(worker);
     let exit_reason = instance.serve(&mut seat, capacity).await?;
     drop(seat);
@@ -82,18 +84,18 @@ async fn serve(mut seat: Seat, mut instance: Instance, capacity: usize) -> Resul
 }
 
 async fn start(pool: &Arc<Pool>, index: u32) -> anyhow::Result<Started> {
-    pool.grants.memory.has_room(MEMORY_TO_START).map_err(Failure::NoRoom)?;
+    pool.context.quotas.memory.has_room(MEMORY_TO_START).map_err(Failure::NoRoom)?;
     let origin = Origin::choose(pool).await?;
     let (launcher, files, role) = (pool.launcher(), pool.folders.open()?, || Role::Server { index });
     if let Some(own) = &origin.own {
-        let mut instance = Instance::new(&launcher, &own.image, pool.grants.clone(), files.clone(), role()).await?;
+        let mut instance = Instance::new(&launcher, &own.image, pool.context.clone(), files.clone(), role()).await?;
         // The instance hears of changed scripts only from its start on. A snapshot is looked at before each request.
-        if pool.grants.config.site.mode == Mode::Snapshot || own.is_fresh(pool).await {
+        if pool.context.config.site.mode == Mode::Snapshot || own.is_fresh(pool).await {
             let capacity = instance.boot().await?;
             return Ok((instance, capacity, "own", origin));
         }
     }
-    let (instance, capacity, image) = launcher.start(&pool.grants, &files, role, |new| new.boot().boxed()).await?;
+    let (instance, capacity, image) = launcher.start(&pool.context, &files, role, |new| new.boot().boxed()).await?;
     Ok((instance, capacity, image, origin))
 }
 
@@ -117,8 +119,8 @@ enum Standing {
 
 impl Seat {
     fn new(pool: Arc<Pool>, index: u32, origin: Origin) -> Self {
-        let idle = IdleTimer::new(pool.grants.config.pool.php_workers_idle_seconds);
-        let on_slow_client = (pool.grants.config.site.mode != Mode::Worker).then(|| {
+        let idle = IdleTimer::new(pool.context.config.pool.php_workers_idle_seconds);
+        let on_slow_client = (pool.context.config.site.mode != Mode::Worker).then(|| {
             let pool = pool.clone();
             Arc::new(move || pool.set_aside(index)) as OnSlowClient
         });
@@ -129,9 +131,9 @@ impl Seat {
 impl Intake for Seat {
     type Work = Exchange;
 
-    fn poll_next(&mut self, context: &mut Context, is_idle: bool) -> Poll<Option<Exchange>> {
+    fn poll_next(&mut self, cx: &mut Context, is_idle: bool) -> Poll<Option<Exchange>> {
         images::heed_news(&self.pool);
-        match self.origin.poll_is_outdated(&self.pool, context) {
+        match self.origin.poll_is_outdated(&self.pool, cx) {
             Poll::Ready(false) => {}
             Poll::Ready(true) => {
                 self.leave();
@@ -142,8 +144,8 @@ impl Intake for Seat {
                 return Poll::Pending;
             }
         }
-        let idle_since = is_idle.then(|| self.idle.since(context));
-        let mut next = self.pool.take(self.index, context.waker(), idle_since);
+        let idle_since = is_idle.then(|| self.idle.since(cx));
+        let mut next = self.pool.take(self.index, cx.waker(), idle_since);
         self.standing = match next {
             Poll::Pending => Standing::Offered,
             Poll::Ready(Some(_)) => Standing::Withdrawn,

@@ -55,7 +55,7 @@ pub fn start_when_there_is_room(pool: &Arc<Pool>, pause: Duration) {
             sleep(pause).await;
         }
         let _turn = pool.shared.starting.acquire().await;
-        while pool.shared.commons.is_mostly_used() {
+        while pool.shared.resources.is_mostly_used() {
             sleep(ROOM_PERIOD).await;
         }
         pool.keep_minimum();

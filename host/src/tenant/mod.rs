@@ -21,10 +21,10 @@ pub use usage::Usage;
 
 use crate::capability::http::{Exchange, Reply, Request};
 use crate::config;
-use crate::context::{Commons, Grants};
+use crate::context::{ServerResources, TenantContext};
 use crate::filesystem::Namespace;
-use crate::limits::quota::{Quota, Share};
-use crate::runtime::{Executor, Lane, Runtime, Spares};
+use crate::limits::quota::{Permit, Quota};
+use crate::runtime::{Executor, RunQueue, Runtime, Spares};
 use crate::telemetry::Account;
 use anyhow::Result;
 use futures_util::future::OptionFuture;
@@ -44,9 +44,9 @@ pub const OVERLOADED: StatusCode = match StatusCode::from_u16(529) {
 };
 
 /// What all tenants of a process share.
-pub struct Shared {
+pub struct ProcessContext {
     runtime: Arc<Runtime>,
-    pub commons: Commons,
+    pub resources: ServerResources,
     executor: Arc<Executor>,
     awake: Awake,
     generations: Generations,
@@ -60,16 +60,16 @@ pub struct Shared {
     starting: Semaphore,
 }
 
-impl Shared {
+impl ProcessContext {
     /// Starts the threads that PHP runs on. They are not those of the current Tokio runtime, so that a busy tenant
     /// delays no accept and no probe.
-    pub fn start(runtime: Arc<Runtime>, commons: Commons, image_budget: u64) -> Result<Arc<Self>> {
+    pub fn start(runtime: Arc<Runtime>, resources: ServerResources, image_budget: u64) -> Result<Arc<Self>> {
         runtime.start_ticking()?;
         let executor = Executor::start(config::cpus(), &Handle::current())?;
         let preparing = Semaphore::new(config::cpus());
         let shared = Arc::new(Self {
             runtime,
-            commons,
+            resources,
             executor,
             awake: Awake::default(),
             generations: Generations::default(),
@@ -87,7 +87,7 @@ impl Shared {
     pub async fn make_base_image(&self) -> Result<()> {
         let base = self
             .runtime
-            .make_base_image(&self.commons, self.executor.lane(Some(1.0), Account::of("(base image)")))
+            .make_base_image(&self.resources, self.executor.run_queue(Some(1.0), Account::of("(base image)")))
             .await?;
         self.base.get_or_init(|| base);
         Ok(())
@@ -96,30 +96,30 @@ impl Shared {
 
 /// An idle one holds no instance, mapping or descriptor.
 pub struct Tenant {
-    pub grants: Arc<Grants>,
+    pub context: Arc<TenantContext>,
     requests: Arc<Quota>,
     pool: Arc<Pool>,
 }
 
 /// The right to one request in flight, queued or running.
-pub struct Admission([Share; 2]);
+pub struct Admission([Permit; 2]);
 
-fn admit(Grants { log, stacks, .. }: &Grants, requests: &Arc<Quota>) -> Result<Admission, StatusCode> {
+fn admit(TenantContext { log, quotas, .. }: &TenantContext, requests: &Arc<Quota>) -> Result<Admission, StatusCode> {
     let request = requests.take_for(1, log, "a request").ok_or(OVERLOADED)?;
-    Ok(Admission([request, stacks.take_for(1, log, "a native stack").ok_or(OVERLOADED)?]))
+    Ok(Admission([request, quotas.stacks.take_for(1, log, "a native stack").ok_or(OVERLOADED)?]))
 }
 
 impl Tenant {
     /// Starts the least number of instances, and its jobs.
-    pub fn start(config: config::Tenant, shared: &Arc<Shared>, warmup_requests: WarmupRequests) -> Self {
+    pub fn start(config: config::Tenant, shared: &Arc<ProcessContext>, warmup_requests: WarmupRequests) -> Self {
         let generation = Generation::begin(config, shared);
-        let grants = generation.grants.clone();
+        let context = generation.context.clone();
         let requests = generation.requests.clone();
         let pool = Pool::start(generation, shared.clone(), Images::new(warmup_requests));
         log_file::start(&pool);
         jobs::start(&pool);
         images::prepare(&pool);
-        Self { pool, grants, requests }
+        Self { pool, context, requests }
     }
 
     pub fn files(&self) -> Result<Arc<Namespace>> {
@@ -127,8 +127,8 @@ impl Tenant {
     }
 
     /// For other work that is done for the tenant, which then shares its CPU with PHP.
-    pub fn lane(&self) -> &Arc<Lane> {
-        &self.pool.lane
+    pub fn run_queue(&self) -> &Arc<RunQueue> {
+        &self.pool.run_queue
     }
 
     /// Its part of the connections that all tenants' clients have.
@@ -145,13 +145,13 @@ impl Tenant {
     }
 
     pub fn admit(&self) -> Result<Admission, StatusCode> {
-        admit(&self.grants, &self.requests)
+        admit(&self.context, &self.requests)
     }
 
     pub async fn serve(&self, request: Request) -> Reply {
         let note_shed = |_: &_| request.trace.iter().for_each(|trace| trace.note_shed("concurrent_requests"));
         let (Admission(shares), body_bytes) = (self.admit().inspect_err(note_shed)?, request.body.length());
-        let (exchange, mut reply) = Exchange::new(request, &self.grants, shares);
+        let (exchange, mut reply) = Exchange::new(request, &self.context, shares);
         let mut ticket = self.pool.enqueue(exchange, body_bytes)?;
         let reply = tokio::select! {
             biased;

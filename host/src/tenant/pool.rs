@@ -11,10 +11,11 @@ use super::queue::Queue;
 use super::reading::Reading;
 use super::shedding::Shedding;
 use super::stall::{Pulse, Stall};
-use super::{Shared, member};
+use super::{ProcessContext, member};
 use crate::capability::http::Exchange;
-use crate::context::Grants;
-use crate::runtime::{Lane, Launcher};
+use crate::config::Limit;
+use crate::context::TenantContext;
+use crate::runtime::{Launcher, RunQueue};
 use crate::telemetry::{Counter, Timing, in_request};
 use hyper::StatusCode;
 use parking_lot::Mutex;
@@ -35,15 +36,15 @@ const LONGEST_BACK_OFF: Duration = Duration::from_secs(10);
 const MAX_INSTANCES_FOR_A_PLACE: usize = 8;
 
 pub struct Pool {
-    pub grants: Arc<Grants>,
-    pub shared: Arc<Shared>,
+    pub context: Arc<TenantContext>,
+    pub shared: Arc<ProcessContext>,
     pub generation: Arc<Generation>,
     pub folders: Folders,
     pub images: Images,
     pub members: TaskTracker,
     pub halted: CancellationToken,
     pub closed: CancellationToken,
-    pub lane: Arc<Lane>,
+    pub run_queue: Arc<RunQueue>,
     pub stall: Mutex<Stall>,
     shedding: Shedding,
     state: Mutex<State>,
@@ -132,7 +133,7 @@ impl Drop for Ticket<'_> {
             if state.queue.withdraw(self.number).is_some() {
                 state.budget.note_start();
             } else {
-                self.pool.grants.account.count(Counter::Abandoned);
+                self.pool.context.account.count(Counter::Abandoned);
             }
             state.budget.note_abandoned();
         }
@@ -140,21 +141,21 @@ impl Drop for Ticket<'_> {
 }
 
 impl Pool {
-    pub fn start(generation: Arc<Generation>, shared: Arc<Shared>, images: Images) -> Arc<Self> {
-        let grants = generation.grants.clone();
-        let ceiling = Duration::from_millis(grants.config.web.queue_wait_timeout_ms.into());
+    pub fn start(generation: Arc<Generation>, shared: Arc<ProcessContext>, images: Images) -> Arc<Self> {
+        let context = generation.context.clone();
+        let ceiling = Duration::from_millis(context.config.web.queue_wait_timeout_ms.into());
         let pool = Arc::new(Self {
-            folders: Folders::new(grants.clone()),
+            folders: Folders::new(context.clone()),
             images,
             members: TaskTracker::new(),
             halted: CancellationToken::new(),
             closed: CancellationToken::new(),
-            lane: generation.lane.clone(),
+            run_queue: generation.run_queue.clone(),
             stall: Mutex::default(),
             shedding: Shedding::default(),
             state: Mutex::new(State {
                 last_expiry: None,
-                queue: Queue::new(&grants.config.web),
+                queue: Queue::new(&context.config.web),
                 budget: Budget::new(ceiling, Instant::now().into()),
                 last_start: Instant::now(),
                 starts: 0,
@@ -166,13 +167,13 @@ impl Pool {
                 is_closed: false,
                 is_refusing: false,
             }),
-            grants,
+            context,
             shared,
             generation,
         });
-        if !pool.grants.config.is_served() {
+        if !pool.context.config.is_served() {
             pool.halted.cancel();
-        } else if pool.grants.config.pool.workers.min > 0 {
+        } else if pool.context.config.pool.workers.min > 0 {
             minimum::start_when_there_is_room(&pool, Duration::ZERO);
         }
         pool
@@ -185,7 +186,7 @@ impl Pool {
 
     /// Stops doing so until the server has room again, if the pool is below that minimum.
     fn waive_minimum(self: &Arc<Self>, state: &mut State) {
-        if state.workers() < self.grants.config.pool.workers.min
+        if state.workers() < self.context.config.pool.workers.min
             && let Some(pause) = state.minimum.waive()
         {
             minimum::start_when_there_is_room(self, pause);
@@ -197,14 +198,20 @@ impl Pool {
     }
 
     pub fn launcher(&self) -> Launcher {
-        let Shared { runtime, base, .. } = &*self.shared;
+        let ProcessContext { runtime, base, .. } = &*self.shared;
         let (members, halted) = (self.members.clone(), self.halted.clone());
-        Launcher { runtime: runtime.clone(), lane: Some(self.lane.clone()), base: base.get().cloned(), members, halted }
+        Launcher {
+            runtime: runtime.clone(),
+            run_queue: Some(self.run_queue.clone()),
+            base: base.get().cloned(),
+            members,
+            halted,
+        }
     }
 
     /// Runs work that is of no use once the tenant has gone.
     pub fn spawn_until_closed(&self, work: impl Future<Output = ()> + Send + 'static) {
-        self.lane.spawn(self.members.track_future(self.closed.clone().run_until_cancelled_owned(work))).detach();
+        self.run_queue.spawn(self.members.track_future(self.closed.clone().run_until_cancelled_owned(work))).detach();
     }
 
     /// Has each instance that waits for a request look whether it is still wanted.
@@ -228,7 +235,7 @@ impl Pool {
 
     pub fn close(self: &Arc<Self>) {
         self.change(|state| state.is_closed = true);
-        self.grants.calls.dismiss(true);
+        self.context.calls.dismiss(true);
         self.closed.cancel();
         self.members.close();
     }
@@ -256,7 +263,7 @@ impl Pool {
 
     pub fn queue_reading(&self) -> Reading {
         let state = self.state.lock();
-        Reading::new(state.queue.len(), self.grants.config.web.queue_capacity, state.budget.lengths())
+        Reading::new(state.queue.len(), self.context.config.web.queue_capacity, state.budget.lengths())
     }
 
     pub fn halt(self: &Arc<Self>) {
@@ -287,7 +294,7 @@ impl Pool {
 
     /// The next request for the instance at `index`, or `None` if it is to go.
     pub fn take(self: &Arc<Self>, index: u32, waker: &Waker, idle_since: Option<Instant>) -> Poll<Option<Exchange>> {
-        let pool = &self.grants.config.pool;
+        let pool = &self.context.config.pool;
         self.change(|state| {
             let place = state.places.get(&index);
             let is_dismissed = matches!(place, Some(Place::Dismissed));
@@ -319,7 +326,7 @@ impl Pool {
             if waiting.until.is_none_or(|until| now < until) {
                 state.budget.note_start();
                 (state.last_start, state.starts, state.last_expiry) = (now, state.starts + 1, None);
-                self.grants.account.observe(Timing::QueueWait, now - waiting.since);
+                self.context.account.observe(Timing::QueueWait, now - waiting.since);
                 return Some(waiting.exchange);
             }
             self.turn_away(state, waiting);
@@ -329,8 +336,8 @@ impl Pool {
     fn turn_away(self: &Arc<Self>, state: &mut State, Waiting { exchange, since, .. }: Waiting) {
         state.last_expiry = Some(Instant::now());
         let is_wasted = state.last_start <= since && since.elapsed() >= state.budget.lengths().1;
-        self.grants.account.add(Counter::WaitWasted, "", is_wasted.into());
-        let status = in_request(&exchange.id, || self.shedding.refuse(self, "workers", exchange.trace()));
+        self.context.account.add(Counter::WaitWasted, "", is_wasted.into());
+        let status = in_request(&exchange.id, || self.shedding.refuse(self, Limit::Workers, exchange.trace()));
         exchange.refuse(status);
     }
 
@@ -366,7 +373,7 @@ impl Pool {
             if state.instances == 0 {
                 self.shared.awake.remove(self);
                 images::rest(self);
-                if self.grants.descriptors.is_server_tight() {
+                if self.context.quotas.descriptors.is_server_tight() {
                     self.folders.close_if_unused();
                 }
                 *self.stall.lock() = Stall::default();
@@ -385,7 +392,7 @@ impl Pool {
             if setback == Setback::NoRoom {
                 self.waive_minimum(state);
                 if state.queue.len() > 0 && state.places.is_empty() {
-                    self.shared.awake.note_starving(&self.shared.commons);
+                    self.shared.awake.note_starving(&self.shared.resources);
                 }
             }
             let pause = FIRST_BACK_OFF.saturating_mul(2u32.saturating_pow(state.failed_starts)).min(LONGEST_BACK_OFF);
@@ -403,7 +410,7 @@ impl Pool {
 
     /// Counts an instance that is about to start, and gives its index.
     fn add_place(self: &Arc<Self>, state: &mut State) -> u32 {
-        self.grants.account.add(Counter::ColdStarts, "", (state.instances == 0).into());
+        self.context.account.add(Counter::ColdStarts, "", (state.instances == 0).into());
         state.instances += 1;
         self.shared.awake.add(self);
         let index = (0..).find(|index| !state.places.contains_key(index)).unwrap_or_default();
@@ -428,9 +435,10 @@ impl Pool {
             }
         }
 
-        let workers = self.grants.config.pool.workers;
+        let workers = self.context.config.pool.workers;
         let least = if state.minimum.is_kept() && !state.is_closed { workers.min } else { 0 };
-        let mut present = if self.grants.memory.is_mostly_used() { state.places.len() } else { state.workers() };
+        let mut present =
+            if self.context.quotas.memory.is_mostly_used() { state.places.len() } else { state.workers() };
         let needed = present + unserved.saturating_sub(state.count(|place| matches!(place, Place::Starting)));
         let is_halted = self.halted.is_cancelled();
         while state.back_off.is_none()
@@ -440,12 +448,12 @@ impl Pool {
         {
             let index = self.add_place(state);
             present += 1;
-            self.lane.spawn(self.members.track_future(member::live(self.clone(), index))).detach();
+            self.run_queue.spawn(self.members.track_future(member::live(self.clone(), index))).detach();
         }
         if is_halted || state.is_refusing || state.back_off == Some(Setback::Broken) && state.places.is_empty() {
             let reason = if state.is_refusing { "shutting_down" } else { "pool_unavailable" };
             while let Some(waiting) = state.queue.pop() {
-                self.grants.account.add(Counter::AdmissionRefused, reason, 1);
+                self.context.account.add(Counter::AdmissionRefused, reason, 1);
                 waiting.exchange.trace().inspect(|trace| trace.note_shed(reason));
                 waiting.exchange.refuse(StatusCode::SERVICE_UNAVAILABLE);
             }

@@ -2,7 +2,7 @@
 //!
 //! The first so many have a slot. The rest are parked until one frees, and have limits of their own.
 
-use crate::config::Web;
+use crate::config::{Limit, Web};
 use std::collections::VecDeque;
 
 pub struct Queue<T> {
@@ -32,12 +32,12 @@ impl<T> Queue<T> {
     }
 
     /// Gives a ticket, or the setting to raise.
-    pub fn push(&mut self, request: T, bytes: u64) -> Result<u64, &'static str> {
+    pub fn push(&mut self, request: T, bytes: u64) -> Result<u64, Limit> {
         match self.waiting.len().checked_sub(self.slots) {
             None => {}
-            Some(_) if self.max_parked == 0 => return Err("queue_capacity"),
-            Some(parked) if parked >= self.max_parked => return Err("queue_max_waiting"),
-            Some(_) if self.parked_bytes + bytes > self.max_parked_bytes => return Err("queue_max_waiting_bytes"),
+            Some(_) if self.max_parked == 0 => return Err(Limit::QueueCapacity),
+            Some(parked) if parked >= self.max_parked => return Err(Limit::QueueMaxWaiting),
+            Some(_) if self.parked_bytes + bytes > self.max_parked_bytes => return Err(Limit::QueueMaxWaitingBytes),
             Some(_) => self.parked_bytes += bytes,
         }
         self.last_ticket += 1;

@@ -1,6 +1,6 @@
 //! A pool's queue at one moment, for metrics and the log.
 
-use crate::telemetry::Sheet;
+use crate::telemetry::Scrape;
 use std::time::Duration;
 
 #[derive(Default)]
@@ -24,8 +24,8 @@ impl Reading {
         self.capacity - self.depth
     }
 
-    pub fn report(&self, sheet: &mut Sheet) {
-        let mut gauge = |name, help, value: u64| sheet.gauge(name, help, &[], value as f64);
+    pub fn report(&self, scrape: &mut Scrape) {
+        let mut gauge = |name, help, value: u64| scrape.gauge(name, help, &[], value as f64);
         gauge("oxphp_queue_depth", "Requests in the queue.", self.depth);
         gauge("oxphp_queue_capacity", "The queue's slots.", self.capacity);
         gauge("oxphp_admission_slots_available", "Those that are free.", self.free_slots());

@@ -1,8 +1,8 @@
 //! Takes back what is not in use: idle instances when what they hold is wanted, and the heap that they leave behind.
 
-use super::Shared;
+use super::ProcessContext;
 use super::pool::Pool;
-use crate::context::Commons;
+use crate::context::ServerResources;
 use crate::runtime::heap;
 use parking_lot::Mutex;
 use std::collections::HashMap;
@@ -44,9 +44,9 @@ impl Awake {
         self.pools.lock().values().cloned().collect()
     }
 
-    pub fn note_starving(&self, commons: &Commons) {
+    pub fn note_starving(&self, resources: &ServerResources) {
         self.has_starving.store(true, Relaxed);
-        commons.pressure.notify_one();
+        resources.pressure.notify_one();
     }
 
     pub fn remove(&self, pool: &Arc<Pool>) {
@@ -55,7 +55,7 @@ impl Awake {
     }
 }
 
-pub async fn trim_heap(shared: Arc<Shared>) {
+pub async fn trim_heap(shared: Arc<ProcessContext>) {
     loop {
         shared.awake.fewer.notified().await;
         tokio::time::sleep(TRIM_AFTER).await;
@@ -63,9 +63,9 @@ pub async fn trim_heap(shared: Arc<Shared>) {
     }
 }
 
-pub async fn under_pressure(shared: Arc<Shared>) {
+pub async fn under_pressure(shared: Arc<ProcessContext>) {
     loop {
-        shared.commons.pressure.notified().await;
+        shared.resources.pressure.notified().await;
         loop {
             let is_worth_more = reclaim(&shared);
             tokio::time::sleep(PAUSE).await;
@@ -77,24 +77,24 @@ pub async fn under_pressure(shared: Arc<Shared>) {
 }
 
 /// True if an instance has been dismissed, or soon could be.
-fn reclaim(shared: &Shared) -> bool {
-    let is_server_tight = shared.commons.is_mostly_used();
+fn reclaim(shared: &ProcessContext) -> bool {
+    let is_server_tight = shared.resources.is_mostly_used();
     let has_starving = shared.awake.has_starving.swap(false, Relaxed);
     let mut pools = shared.awake.all();
     pools.retain(|pool| {
-        let is_tenant_tight = pool.grants.memory.is_tight();
+        let is_tenant_tight = pool.context.quotas.memory.is_tight();
         // A generation that is on its way out shares the memory with its successor.
         if is_tenant_tight && pool.closed.is_cancelled() {
-            pool.grants.empty_cache();
+            pool.context.empty_cache();
         }
         is_server_tight || is_tenant_tight
     });
     for pool in &pools {
-        pool.grants.calls.dismiss(false);
+        pool.context.calls.dismiss(false);
     }
     // A tenant's last instance keeps none of its others from starting.
-    let spare = idle_instances(&pools, |pool| pool.grants.config.pool.workers.min.max(usize::from(!is_server_tight)));
-    let is_room_needed = shared.commons.is_nearly_full() || is_server_tight && has_starving;
+    let spare = idle_instances(&pools, |pool| pool.context.config.pool.workers.min.max(usize::from(!is_server_tight)));
+    let is_room_needed = shared.resources.is_nearly_full() || is_server_tight && has_starving;
     if dismiss_oldest(&spare, BATCH) || !is_room_needed {
         return !spare.is_empty();
     }

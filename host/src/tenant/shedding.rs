@@ -3,6 +3,7 @@
 use super::OVERLOADED;
 use super::pool::Pool;
 use crate::capability::spans::Trace;
+use crate::config::Limit;
 use crate::telemetry::Counter;
 use hyper::StatusCode;
 use parking_lot::Mutex;
@@ -22,21 +23,21 @@ pub struct Shedding(Arc<Mutex<Refused>>);
 
 impl Shedding {
     /// `setting` is the one to raise.
-    pub fn refuse(&self, pool: &Arc<Pool>, setting: &'static str, trace: Option<Arc<Trace>>) -> StatusCode {
+    pub fn refuse(&self, pool: &Arc<Pool>, setting: Limit, trace: Option<Arc<Trace>>) -> StatusCode {
         let too_much = "too much is waiting for an instance";
         let (reason, why) = match setting {
-            "workers" => (0, "no instance was free within the wait budget"),
-            "queue_capacity" => (1, too_much),
-            "queue_max_waiting" => (2, too_much),
+            Limit::Workers => (0, "no instance was free within the wait budget"),
+            Limit::QueueCapacity => (1, too_much),
+            Limit::QueueMaxWaiting => (2, too_much),
             _ => (3, too_much),
         };
-        let grants = &pool.grants;
-        grants.account.add(Counter::AdmissionRefused, REASONS[reason], 1);
+        let context = &pool.context;
+        context.account.add(Counter::AdmissionRefused, REASONS[reason], 1);
         trace.inspect(|trace| trace.note_shed(REASONS[reason]));
-        grants.log.limit_reached(setting, format_args!("refused a request: {why}"));
+        context.log.limit_reached(setting, format_args!("refused a request: {why}"));
         let refused = &mut *self.0.lock();
         if *refused == Refused::default() {
-            let tenant = grants.log.name().to_owned();
+            let tenant = context.log.name().to_owned();
             tokio::spawn(report_episode(self.0.clone(), Arc::downgrade(pool), tenant, REASONS[reason]));
         }
         refused[reason] += 1;

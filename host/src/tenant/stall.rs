@@ -1,6 +1,6 @@
 //! Tells when a pool has stalled: requests wait, an instance has none, and yet none starts.
 
-use super::Shared;
+use super::ProcessContext;
 use super::pool::Pool;
 use crate::config::Mode;
 use std::sync::Arc;
@@ -57,20 +57,20 @@ impl Stall {
 }
 
 /// Only workers are looked at: in the other modes an instance takes a request as soon as it has started.
-pub async fn scan_each_second(shared: Arc<Shared>) {
+pub async fn scan_each_second(shared: Arc<ProcessContext>) {
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
         shared
             .awake
             .all()
             .iter()
-            .filter(|pool| pool.grants.config.site.mode == Mode::Worker)
+            .filter(|pool| pool.context.config.site.mode == Mode::Worker)
             .for_each(|pool| scan(pool));
     }
 }
 
 fn scan(pool: &Pool) {
-    let (tenant, Pulse { starts, last_expiry, workers_idle }) = (pool.grants.log.name(), pool.pulse());
+    let (tenant, Pulse { starts, last_expiry, workers_idle }) = (pool.context.log.name(), pool.pulse());
     let queue = pool.queue_reading();
     let is_work_waiting = queue.waiting > 0 || last_expiry.is_some_and(|at| at.elapsed().as_secs() < A_MINUTE.into());
     let news = pool.stall.lock().scan(starts, is_work_waiting && workers_idle > 0);

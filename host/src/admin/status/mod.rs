@@ -3,6 +3,7 @@
 mod page;
 mod table;
 
+use crate::config::Limit;
 use crate::http::site::Site;
 use crate::server::Server;
 use crate::telemetry::Counter;
@@ -14,12 +15,12 @@ use std::collections::BTreeMap;
 const MAX_SHOWN: usize = 200;
 
 /// The limits that have a column, with its heading.
-const COLUMNS: [(&str, &str); 5] = [
-    ("limits.cpu", "Cores"),
-    ("limits.memory", "Memory"),
-    ("limits.disk", "Disk"),
-    ("workers", "Workers"),
-    ("limits.concurrent_requests", "In flight"),
+const COLUMNS: [(Limit, &str); 5] = [
+    (Limit::Cpu, "Cores"),
+    (Limit::Memory, "Memory"),
+    (Limit::Disk, "Disk"),
+    (Limit::Workers, "Workers"),
+    (Limit::ConcurrentRequests, "In flight"),
 ];
 
 #[derive(Serialize)]
@@ -46,7 +47,7 @@ impl Server {
     /// Those that are out of order come first, whether or not they are active.
     pub fn status(&self) -> Status {
         let sites = self.sites();
-        let rank = |site: &Site| (site.tenant.is_out_of_order(), site.tenant.grants.account.load());
+        let rank = |site: &Site| (site.tenant.is_out_of_order(), site.tenant.context.account.load());
         let shown = sites.all().filter(|site| site.tenant.is_worth_showing());
         let mut shown = Vec::from_iter(shown.map(|site| (rank(site), site)));
         shown.sort_by(|(one, _), (other, _)| other.0.cmp(&one.0).then(other.1.total_cmp(&one.1)));
@@ -71,10 +72,10 @@ impl Status {
 
 impl Row {
     fn of(site: &Site) -> Self {
-        let (tenant, account) = (&site.tenant, &site.tenant.grants.account);
+        let (tenant, account) = (&site.tenant, &site.tenant.context.account);
         Self {
             name: account.name().to_owned(),
-            state: match tenant.grants.instances.used() {
+            state: match tenant.context.quotas.instances.used() {
                 _ if site.config().is_halted => "disabled",
                 _ if tenant.is_out_of_order() => "broken",
                 0 => "asleep",
@@ -97,8 +98,8 @@ impl Row {
 #[expect(clippy::cast_possible_truncation, reason = "they were integers")]
 fn describe(Usage { setting, used, limit }: &Usage) -> String {
     let amount = |amount: f64| match *setting {
-        "limits.memory" | "limits.disk" => ByteSize(amount as u64).to_string(),
-        "limits.cpu" => format!("{amount:.2}"),
+        Limit::Memory | Limit::Disk => ByteSize(amount as u64).to_string(),
+        Limit::Cpu => format!("{amount:.2}"),
         _ => amount.to_string(),
     };
     limit.map_or(amount(*used), |limit| format!("{} / {}", amount(*used), amount(limit)))

@@ -33,8 +33,9 @@ impl<T> descriptors::HostWithStore<T> for Host {
     ) -> wasmtime::Result<Result<Vec<Events>, Error>> {
         ensure!(interests.len() <= MAX_DESCRIPTORS, "the guest polls more descriptors than it can have");
         let watched = accessor.with(|mut access| {
-            let State { descriptors: open, grants, .. } = access.get();
-            let charge = grants.memory.take_for(interests.len() as u64 * BYTES_FOR_A_WATCH, &grants.log, "a poll")?;
+            let State { descriptors: open, context, .. } = access.get();
+            let charge =
+                context.quotas.memory.take_for(interests.len() as u64 * BYTES_FOR_A_WATCH, &context.log, "a poll")?;
             let watches = interests.into_iter().map(|(number, events)| (open.get(number).ok().cloned(), events));
             Some((watches.collect::<Vec<Watch>>(), charge))
         });

@@ -7,7 +7,7 @@ use super::OpenFile;
 use crate::capability::wit::Error;
 use crate::capability::wit::files::LockKind;
 use crate::filesystem::modes;
-use crate::limits::quota::Share;
+use crate::limits::quota::Permit;
 use crate::runtime::State;
 use cap_std::fs::{Metadata, MetadataExt};
 use nix::fcntl::{FcntlArg, fcntl};
@@ -26,7 +26,7 @@ const STAND_IN_NAME: &str = "locks";
 /// What an open file's `flock` is taken on.
 pub enum Target {
     Itself,
-    StandIn { file: File, byte: i64, _descriptor: Share },
+    StandIn { file: File, byte: i64, _descriptor: Permit },
 }
 
 impl State {
@@ -52,9 +52,9 @@ impl State {
         if own.is_some_and(|named| (named.dev(), named.ino()) == (opened.dev(), opened.ino())) {
             return Ok(Target::Itself);
         }
-        let descriptor = self.grants.descriptors.take_for(1, &self.grants.log, "to lock a file");
+        let descriptor = self.context.quotas.descriptors.take_for(1, &self.context.log, "to lock a file");
         let descriptor = descriptor.ok_or(Error::TooManyDescriptors)?;
-        let stand_in = self.grants.config.files.tmp.with_file_name(STAND_IN_NAME);
+        let stand_in = self.context.config.files.tmp.with_file_name(STAND_IN_NAME);
         let file = File::options().read(true).write(true).create(true).truncate(false).open(stand_in)?;
         // The server must be able to use one that `kraal run --user root` has made. Its folder is private.
         modes::lift_umask(&file, &Metadata::from_file(&file)?, 0o666);

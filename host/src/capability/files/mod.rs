@@ -16,7 +16,7 @@ use super::wit::files::{self, LockKind, Metadata, OpenFlags, Origin, Permissions
 use crate::filesystem::disk::{self, Adds};
 use crate::filesystem::namespace::Place;
 use crate::filesystem::{How, Listing, Namespace, Node, TrackedFile, modes};
-use crate::limits::quota::Share;
+use crate::limits::quota::Permit;
 use crate::runtime::State;
 use cap_fs_ext::{AccessType, DirExt, SystemTimeSpec};
 use cap_primitives::fs::AccessModes;
@@ -56,7 +56,7 @@ pub struct OpenFile {
     path_if_shared: Option<PathBuf>,
     /// Chosen at its first `flock`.
     lock_target: OnceLock<locks::Target>,
-    _open_file: Share,
+    _open_file: Permit,
 }
 
 impl OpenFile {
@@ -137,8 +137,8 @@ fn time(seconds: i64) -> Result<Option<SystemTimeSpec>> {
 }
 
 impl State {
-    fn take_open_file(&self) -> Result<Share> {
-        self.grants.open_files.take_for(1, &self.grants.log, "to open a file").ok_or(Error::TooManyDescriptors)
+    fn take_open_file(&self) -> Result<Permit> {
+        self.context.quotas.open_files.take_for(1, &self.context.log, "to open a file").ok_or(Error::TooManyDescriptors)
     }
 
     fn real(&self, number: u32) -> Result<BorrowedFd<'_>> {
@@ -398,7 +398,7 @@ impl<T> files::HostWithStore<T> for Host {
     async fn sync(accessor: &Accessor<T, Self>, number: u32) -> wasmtime::Result<Result<()>> {
         let (descriptor, syncs) = accessor.with(|mut access| {
             let state = access.get();
-            (state.descriptors.get(number).cloned(), state.grants.syncs.clone())
+            (state.descriptors.get(number).cloned(), state.context.syncs.clone())
         });
         wait(accessor, false, async {
             let (descriptor, permit) = (descriptor?, syncs.acquire_owned().await);

@@ -1,6 +1,6 @@
 //! The body of a request or of a response.
 
-use crate::limits::quota::Share;
+use crate::limits::quota::Permit;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use std::fs::File;
@@ -27,7 +27,7 @@ impl Default for Body {
 /// Bytes that are charged to their tenant until the last who holds them is done.
 pub struct Charged {
     pub bytes: Vec<u8>,
-    pub charge: Share,
+    pub charge: Permit,
 }
 
 impl AsRef<[u8]> for Charged {

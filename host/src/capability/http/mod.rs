@@ -13,9 +13,9 @@ use super::profiles::{Profiling, Subject};
 use super::spans::{Trace, Tracing};
 use super::tasks::{wait, wait_off_the_clock};
 use super::wit::{self, Error};
-use crate::context::Grants;
+use crate::context::TenantContext;
 use crate::filesystem::Spool;
-use crate::limits::quota::Share;
+use crate::limits::quota::Permit;
 use crate::runtime::State;
 use crate::telemetry::tenant_log;
 use body::{Charged, first_part, read_range};
@@ -85,13 +85,13 @@ pub struct Exchange {
     pub profiling: Option<Profiling>,
     pub on_slow_client: Option<OnSlowClient>,
     /// What admitted the request, held until its task ends.
-    _admission: [Share; 2],
+    _admission: [Permit; 2],
 }
 
 impl Exchange {
-    pub fn new(request: Request, grants: &Grants, admission: [Share; 2]) -> (Self, oneshot::Receiver<Reply>) {
+    pub fn new(request: Request, context: &TenantContext, admission: [Permit; 2]) -> (Self, oneshot::Receiver<Reply>) {
         let Request { id, variables, body, is_head, trace, subject } = request;
-        let (response, reply) = Response::new(is_head, grants.buffers.empty_share());
+        let (response, reply) = Response::new(is_head, context.quotas.buffers.empty_permit());
         let (tracing, profiling) = (trace.map(Tracing::new), subject.map(Profiling::new));
         (Self { id, variables, body, response, tracing, profiling, on_slow_client: None, _admission: admission }, reply)
     }
@@ -122,10 +122,10 @@ impl wit::http::Host for State {
     fn respond(&mut self, status: u16, lines: Vec<Vec<u8>>) -> Result<()> {
         let response = &mut self.tasks.exchange()?.response;
         match head::parse(status, &lines) {
-            Ok(head) => response.set_head(head, &self.grants),
+            Ok(head) => response.set_head(head, &self.context),
             Err(problem) => {
                 response.refuse(StatusCode::INTERNAL_SERVER_ERROR);
-                tenant_log!(self.grants.log, ERROR, event = "bad_response", "{problem}");
+                tenant_log!(self.context.log, ERROR, event = "bad_response", "{problem}");
             }
         }
         Ok(())
@@ -140,10 +140,10 @@ impl wit::http::Host for State {
 impl<T> wit::http::HostWithStore<T> for Host {
     async fn write(accessor: &Accessor<T, Self>, data: Vec<u8>, flush: bool, share: bool) -> Result<Result<(), Error>> {
         let written = accessor.with(|mut access| -> Result<_> {
-            let State { tasks, grants, .. } = access.get();
-            let written = tasks.exchange()?.response.write(data, flush, grants);
+            let State { tasks, context, .. } = access.get();
+            let written = tasks.exchange()?.response.write(data, flush, context);
             if matches!(written, Ok(Written::Last | Written::Sent(_))) {
-                tasks.extend_for_stream(&grants.config.limits)?;
+                tasks.extend_for_stream(&context.config.limits)?;
             }
             Ok(written)
         })?;

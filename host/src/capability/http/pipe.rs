@@ -5,7 +5,7 @@
 
 use super::body::{Body, Charged, first_part, read_elsewhere};
 use crate::capability::wit::Error;
-use crate::context::Grants;
+use crate::context::TenantContext;
 use crate::filesystem::Spool;
 use bytes::Bytes;
 use futures_util::future::poll_fn;
@@ -71,9 +71,9 @@ impl Pipe {
         [self.reader.take(), self.writer.take()].into_iter().flatten().for_each(Waker::wake);
     }
 
-    fn poll_part(&mut self, context: &Context) -> Poll<io::Result<Option<Part>>> {
+    fn poll_part(&mut self, cx: &Context) -> Poll<io::Result<Option<Part>>> {
         let Some(mut part) = self.parts.pop_front() else {
-            self.reader = Some(context.waker().clone());
+            self.reader = Some(cx.waker().clone());
             return match self.stage {
                 Stage::Open => Poll::Pending,
                 Stage::Complete => Poll::Ready(Ok(None)),
@@ -124,34 +124,34 @@ pub struct Room {
 impl Future for Room {
     type Output = Result<(), Error>;
 
-    fn poll(self: Pin<&mut Self>, context: &mut Context) -> Poll<Self::Output> {
+    fn poll(self: Pin<&mut Self>, cx: &mut Context) -> Poll<Self::Output> {
         let pipe = &mut *self.pipe.lock();
         if pipe.stage != Stage::Open {
             return Poll::Ready(Err(Error::BrokenPipe));
         } else if !self.keeps_pace || pipe.places_taken < WINDOW {
             return Poll::Ready(Ok(()));
         }
-        pipe.writer = Some(context.waker().clone());
+        pipe.writer = Some(cx.waker().clone());
         Poll::Pending
     }
 }
 
 impl Writer {
     /// Gives what PHP must then wait for.
-    pub fn write(&mut self, bytes: Vec<u8>, grants: &Grants) -> Room {
-        Room { keeps_pace: !self.put(bytes, grants), pipe: self.pipe.clone() }
+    pub fn write(&mut self, bytes: Vec<u8>, context: &TenantContext) -> Room {
+        Room { keeps_pace: !self.put(bytes, context), pipe: self.pipe.clone() }
     }
 
     /// True if PHP need not wait for the client, however slow.
-    fn put(&mut self, bytes: Vec<u8>, grants: &Grants) -> bool {
+    fn put(&mut self, bytes: Vec<u8>, context: &TenantContext) -> bool {
         let (size, has_place) = ((bytes.len() + BYTES_FOR_A_WRITE) as u64, self.pipe.lock().places_taken < WINDOW);
-        let mut charge = has_place.then(|| grants.buffers.take(size).ok()).flatten();
+        let mut charge = has_place.then(|| context.quotas.buffers.take(size).ok()).flatten();
         if charge.is_none() {
-            if let Some(part) = self.spooled(&bytes, grants) {
+            if let Some(part) = self.spooled(&bytes, context) {
                 self.pipe.lock().push(part);
                 return true;
             }
-            charge = grants.memory.take_for(size, &grants.log, "a part of a response");
+            charge = context.quotas.memory.take_for(size, &context.log, "a part of a response");
         }
         match charge {
             Some(charge) => self.pipe.lock().push(Part::Held(Charged { bytes, charge }.into())),
@@ -160,9 +160,9 @@ impl Writer {
         self.spool.is_some()
     }
 
-    fn spooled(&mut self, bytes: &[u8], grants: &Grants) -> Option<Part> {
-        let spool = self.spool.take()?.upgrade().or_else(|| Spool::for_response(grants).map(Arc::new))?;
-        let range = spool.append(bytes, grants)?;
+    fn spooled(&mut self, bytes: &[u8], context: &TenantContext) -> Option<Part> {
+        let spool = self.spool.take()?.upgrade().or_else(|| Spool::for_response(context).map(Arc::new))?;
+        let range = spool.append(bytes, context)?;
         self.spool = Some(Arc::downgrade(&spool));
         Some(Part::Spooled(spool, range))
     }
@@ -184,7 +184,7 @@ struct Reader {
 
 impl Reader {
     async fn next(&self) -> io::Result<Option<Bytes>> {
-        Ok(match poll_fn(|context| self.pipe.lock().poll_part(context)).await? {
+        Ok(match poll_fn(|cx| self.pipe.lock().poll_part(cx)).await? {
             Some(Part::Held(bytes)) => Some(bytes),
             Some(Part::Spooled(spool, range)) => Some(read_elsewhere(spool, range).await?.into()),
             None => None,

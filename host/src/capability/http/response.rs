@@ -8,8 +8,8 @@
 use super::body::{Body, Charged};
 use super::pipe::{self, Room};
 use crate::capability::wit::Error;
-use crate::context::Grants;
-use crate::limits::quota::Share;
+use crate::context::TenantContext;
+use crate::limits::quota::Permit;
 use hyper::StatusCode;
 use hyper::header::{self, HeaderValue};
 use std::mem;
@@ -76,19 +76,20 @@ pub enum Written {
 }
 
 impl Response {
-    pub fn new(is_head: bool, charge: Share) -> (Self, oneshot::Receiver<Reply>) {
+    pub fn new(is_head: bool, charge: Permit) -> (Self, oneshot::Receiver<Reply>) {
         let (reply, receiver) = oneshot::channel();
         let output = Charged { bytes: Vec::new(), charge };
         let held = Held { reply, head: None, length: None, output, outcome: Outcome::Fine, is_head };
         (Self::Held(Box::new(held)), receiver)
     }
 
-    pub fn set_head(&mut self, mut head: hyper::Response<()>, grants: &Grants) {
+    pub fn set_head(&mut self, mut head: hyper::Response<()>, context: &TenantContext) {
         let Self::Held(held) = self else { return };
         if held.head.is_none() {
             let bytes =
                 head.headers().iter().map(|(name, value)| name.as_str().len() + value.len() + BYTES_FOR_A_HEADER);
-            let Some(charge) = grants.memory.take_for(bytes.sum::<usize>() as u64, &grants.log, "a response") else {
+            let Some(charge) = context.quotas.memory.take_for(bytes.sum::<usize>() as u64, &context.log, "a response")
+            else {
                 return self.refuse(StatusCode::INTERNAL_SERVER_ERROR);
             };
             head.extensions_mut().insert(Arc::new(charge));
@@ -130,7 +131,7 @@ impl Response {
         }
     }
 
-    pub fn write(&mut self, mut data: Vec<u8>, flush: bool, grants: &Grants) -> Result<Written, Error> {
+    pub fn write(&mut self, mut data: Vec<u8>, flush: bool, context: &TenantContext) -> Result<Written, Error> {
         if let Self::Held(held) = self {
             let Charged { bytes, charge } = &mut held.output;
             let total = bytes.len() + data.len();
@@ -143,7 +144,7 @@ impl Response {
                 }
                 return Ok(Written::Unsent);
             }
-            self.start_streaming(grants.config.spool_limit() > 0);
+            self.start_streaming(context.config.spool_limit() > 0);
         }
         let mut dropped = data.len() as u64;
         let mut written = Written::Unsent;
@@ -153,7 +154,7 @@ impl Response {
                 data.truncate(usize::try_from(*owed).unwrap_or(usize::MAX));
                 *owed -= data.len() as u64;
             }
-            let room = pipe.write(data, grants);
+            let room = pipe.write(data, context);
             if *owed != Some(0) {
                 return Ok(Written::Sent(room));
             }

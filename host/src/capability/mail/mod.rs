@@ -33,7 +33,7 @@ impl Sent {
 
 impl State {
     fn sendmail(&self) -> Sendmail {
-        Sendmail { grants: self.grants.clone(), request_id: request_id().unwrap_or_default() }
+        Sendmail { context: self.context.clone(), request_id: request_id().unwrap_or_default() }
     }
 }
 

@@ -3,8 +3,9 @@
 use super::message::Message;
 use super::submission;
 use crate::capability::descriptors::Descriptor;
-use crate::context::Grants;
-use crate::limits::quota::Share;
+use crate::config::Limit;
+use crate::context::TenantContext;
+use crate::limits::quota::Permit;
 use crate::telemetry::{in_request, tenant_log, text};
 use anyhow::{Context, Result, ensure};
 use rustix::net::{SocketType, sockopt};
@@ -64,7 +65,7 @@ impl Options {
 /// A message that is being read, and is charged to its tenant.
 pub struct Draft {
     text: Vec<u8>,
-    memory: Share,
+    memory: Permit,
 }
 
 impl Draft {
@@ -89,7 +90,7 @@ impl Draft {
 
 /// One run of the command.
 pub struct Sendmail {
-    pub grants: Arc<Grants>,
+    pub context: Arc<TenantContext>,
     /// Of the request that has started it. Another may have the turn by the time that it logs.
     pub request_id: String,
 }
@@ -113,7 +114,8 @@ impl Sendmail {
         input: Option<&Descriptor>,
         output: Option<&Descriptor>,
     ) -> Result<()> {
-        let Grants { descriptors, log, .. } = &*self.grants;
+        let log = &self.context.log;
+        let descriptors = &self.context.quotas.descriptors;
         let _copies = descriptors.take_for(2, log, "to start sendmail").context("there is no descriptor for it")?;
         let mut input = BufReader::new(reader(input)?);
         if options.speaks_smtp {
@@ -127,7 +129,7 @@ impl Sendmail {
     }
 
     pub fn draft(&self) -> Draft {
-        Draft { text: Vec::new(), memory: self.grants.memory.empty_share() }
+        Draft { text: Vec::new(), memory: self.context.quotas.memory.empty_permit() }
     }
 
     async fn read_to_end(&self, input: &mut (impl AsyncBufRead + Unpin)) -> Result<Draft> {
@@ -142,13 +144,14 @@ impl Sendmail {
 
     /// Succeeds if the relay has taken the message for any recipient. The others are logged.
     pub async fn deliver(&self, draft: Draft, addressing: Addressing) -> Result<()> {
-        let Grants { config, log, connections, network, mail_sent, .. } = &*self.grants;
+        let TenantContext { config, log, network, mail_sent, .. } = &*self.context;
+        let connections = &self.context.quotas.connections;
         let relay = config.smtp.as_ref().context("the tenant has no `smtp` relay")?;
         let _connection =
             connections.take_for(1, log, "a connection to the relay").context("there is no connection for it")?;
         // Before it is parsed, since that takes time whether it is sound or not.
         if !config.limits.mail_rate.is_none_or(|limit| mail_sent.lock().add_one(Instant::now(), limit)) {
-            log.limit_reached("limits.mail_rate", "refused a message");
+            log.limit_reached(Limit::MailRate, "refused a message");
             anyhow::bail!("the tenant has sent all that it may in an hour");
         }
         let message = Message::parse(&draft.text, addressing, config)?;
@@ -166,7 +169,7 @@ impl Sendmail {
     pub fn log_failure(&self, fault: &anyhow::Error) {
         let fault = text(format!("{fault:#}").as_bytes());
         in_request(&self.request_id, || {
-            tenant_log!(self.grants.log, WARN, event = "mail_failed", "cannot send mail: {fault}")
+            tenant_log!(self.context.log, WARN, event = "mail_failed", "cannot send mail: {fault}")
         });
     }
 }

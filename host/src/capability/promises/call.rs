@@ -2,7 +2,7 @@
 
 use crate::capability::shared::Value;
 use crate::capability::tasks::Allowance;
-use crate::limits::quota::Share;
+use crate::limits::quota::Permit;
 use crate::telemetry::{Account, Counter};
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -37,8 +37,8 @@ pub struct Call {
     pub account: Arc<Account>,
     pub slot: Arc<Slot>,
     /// Its place among the calls in flight, until it has settled.
-    pub admission: Option<Share>,
-    pub _stack: Share,
+    pub admission: Option<Permit>,
+    pub _stack: Permit,
     pub knows_of_cancellation: bool,
 }
 

@@ -11,8 +11,9 @@ use super::tasks::wait_at_most;
 use super::wit::process::ExitReason;
 use super::wit::promises::{self, Refusal};
 use super::wit::{Error, shared};
-use crate::context::Grants;
-use crate::limits::quota::Share;
+use crate::config::Limit;
+use crate::context::TenantContext;
+use crate::limits::quota::Permit;
 use crate::runtime::State;
 use crate::telemetry::{Counter, request_id};
 use call::{Outcome, Slot};
@@ -38,14 +39,14 @@ pub struct Promises {
 struct Promise {
     id: u64,
     slot: Arc<Slot>,
-    grants: Arc<Grants>,
-    _charge: Share,
+    context: Arc<TenantContext>,
+    _charge: Permit,
 }
 
 impl Drop for Promise {
     fn drop(&mut self) {
         self.slot.cancelled.cancel();
-        self.grants.calls.withdraw(self.id);
+        self.context.calls.withdraw(self.id);
     }
 }
 
@@ -67,14 +68,16 @@ impl Promises {
 
 impl State {
     fn queue_call(&self, call: Call, capacity: usize) -> Result<(), Box<Call>> {
-        let start = |index| self.launcher.start_async_worker(self.grants.clone(), self.files.clone(), index);
-        self.grants.calls.push(call, capacity, start)
+        let start = |index| self.launcher.start_async_worker(self.context.clone(), self.files.clone(), index);
+        self.context.calls.push(call, capacity, start)
     }
 
     fn try_dispatch(&mut self, request: shared::Value, bell: Arc<Notify>) -> Result<Promise, Refusal> {
         // A cancelled task could otherwise start its own successor, for ever.
         let cancelled = self.tasks.own_call().map(|own| own.slot.cancelled.child_token()).unwrap_or_default();
-        let Grants { calls, memory, fibers, log, config, .. } = &*self.grants;
+        let TenantContext { calls, log, config, .. } = &*self.context;
+        let memory = &self.context.quotas.memory;
+        let fibers = &self.context.quotas.fibers;
         let request = self.holdings.accept(request, u64::MAX, memory).map_err(|_| Refusal::NoRoom)?;
         if config.pool.async_workers == 0 {
             return Err(Refusal::Disabled);
@@ -87,8 +90,8 @@ impl State {
         let charge = memory.take_for(BYTES_FOR_A_PROMISE, log, "an async task").ok_or(Refusal::NoRoom)?;
         let (id, allowance) = (calls.last_id.fetch_add(1, Relaxed) + 1, self.allowance_to_pass_on());
         let slot = Arc::new(Slot { outcome: None.into(), cancelled, awaited_until: None.into(), bell });
-        let promise = Promise { id, slot: slot.clone(), grants: self.grants.clone(), _charge: charge };
-        let (request_id, account) = (request_id(), self.grants.account.clone());
+        let promise = Promise { id, slot: slot.clone(), context: self.context.clone(), _charge: charge };
+        let (request_id, account) = (request_id(), self.context.account.clone());
         let call = Call {
             id,
             request,
@@ -103,7 +106,7 @@ impl State {
         if let Err(mut refused) = self.queue_call(call, config.pool.async_queue()) {
             // It is counted as rejected, and not as failed too.
             refused.admission = None;
-            log.limit_reached("async_queue_capacity", "refused an async task");
+            log.limit_reached(Limit::AsyncQueueCapacity, "refused an async task");
             return Err(Refusal::Full);
         }
         Ok(promise)
@@ -114,7 +117,7 @@ impl promises::Host for State {
     fn dispatch(&mut self, request: shared::Value) -> Result<Result<u64, Refusal>> {
         let bell = self.tasks.promises()?.bell.get_or_insert_default().clone();
         let (promise, all) = (self.try_dispatch(request, bell), &mut self.tasks.promises()?.all);
-        self.grants.account.count(if promise.is_ok() { Counter::TasksDispatched } else { Counter::TasksRejected });
+        self.context.account.count(if promise.is_ok() { Counter::TasksDispatched } else { Counter::TasksRejected });
         Ok(promise.map(|promise| all.entry(promise.id).or_insert(promise).id))
     }
 
@@ -132,7 +135,7 @@ impl promises::Host for State {
     }
 
     fn settle(&mut self, value: shared::Value, has_failed: bool) -> Result<()> {
-        self.tasks.call()?.settle(match self.holdings.accept(value, u64::MAX, &self.grants.memory) {
+        self.tasks.call()?.settle(match self.holdings.accept(value, u64::MAX, &self.context.quotas.memory) {
             Ok(text) if has_failed => Outcome::Failed(text),
             Ok(value) => Outcome::Returned(value),
             Err(_) => Outcome::Lost("there is no memory left for its result".into()),
@@ -141,7 +144,7 @@ impl promises::Host for State {
     }
 
     fn note_output(&mut self, length: u32) -> Result<()> {
-        self.grants.account.add(Counter::TaskOutput, "", length.into());
+        self.context.account.add(Counter::TaskOutput, "", length.into());
         Ok(())
     }
 
@@ -165,8 +168,8 @@ impl<T> promises::HostWithStore<T> for Host {
     ) -> Result<Result<u32, Error>> {
         let until = timeout.and_then(|timeout| Instant::now().checked_add(Duration::from_nanos(timeout)));
         let (task, bell, charge) = accessor.with(|mut access| -> Result<_> {
-            let State { tasks, grants, .. } = access.get();
-            let charge = grants.memory.take_for(size_of_val(&*ids) as u64, &grants.log, "to await promises");
+            let State { tasks, context, .. } = access.get();
+            let charge = context.quotas.memory.take_for(size_of_val(&*ids) as u64, &context.log, "to await promises");
             tasks.promises()?.note_awaited(&ids, until);
             Ok((tasks.current_id()?, tasks.promises()?.bell.get_or_insert_default().clone(), charge))
         })?;

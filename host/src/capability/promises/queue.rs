@@ -3,7 +3,7 @@
 //! Workers pull, as the instances that serve requests do, and are started as calls find none free.
 
 use super::call::{Call, Outcome};
-use crate::config;
+use crate::config::{self, Limit};
 use crate::limits::quota::Quota;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -50,7 +50,7 @@ impl Queue {
         Self {
             state: Mutex::default(),
             last_id: AtomicU64::new(0),
-            in_flight: Quota::new("async_max_fibers", Some(pool.async_in_flight())).into(),
+            in_flight: Quota::new(Limit::AsyncMaxFibers, Some(pool.async_in_flight())).into(),
             max_workers: pool.async_workers as usize,
         }
     }

@@ -5,7 +5,8 @@ use super::object::{BYTES_FOR_A_VALUE, Chance, Eviction, Purpose, Value};
 use super::space::{Id, Reference, Space, Table};
 use crate::capability::tasks::TaskId;
 use crate::capability::wit::shared::{self, Fault, SlotStep, Usage};
-use crate::limits::quota::{Quota, Share};
+use crate::config::Limit;
+use crate::limits::quota::{Permit, Quota};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -29,7 +30,7 @@ pub struct Holdings {
     slots: BTreeMap<Id, u64>,
     staged: Vec<u8>,
     memory: Arc<Quota>,
-    charge: Share,
+    charge: Permit,
     is_used: bool,
 }
 
@@ -43,7 +44,7 @@ impl Holdings {
             locks: BTreeSet::new(),
             slots: BTreeMap::new(),
             staged: Vec::new(),
-            charge: memory.empty_share(),
+            charge: memory.empty_permit(),
             memory,
             is_used: false,
         }
@@ -102,7 +103,7 @@ impl Holdings {
         &mut self,
         value: shared::Value,
         max_size: u64,
-        charge: impl FnOnce(u64) -> Option<Share>,
+        charge: impl FnOnce(u64) -> Option<Permit>,
     ) -> Result<Value, Fault> {
         let shared::Value { mut data, objects } = value;
         if !self.staged.is_empty() {
@@ -112,7 +113,7 @@ impl Holdings {
             self.update_charge();
         }
         if data.len() as u64 > max_size {
-            self.space.log.limit_reached("shared_max_value_size", format_args!("refused {} bytes", data.len()));
+            self.space.log.limit_reached(Limit::SharedMaxValueSize, format_args!("refused {} bytes", data.len()));
             return Err(Fault::TooLarge);
         }
         let bytes = BYTES_FOR_A_VALUE + data.len() + objects.len() * BYTES_FOR_A_REFERENCE;

@@ -2,7 +2,7 @@
 
 use super::object::{Body, Kind};
 use super::space::{Id, Object, Space, Table};
-use crate::telemetry::Sheet;
+use crate::telemetry::Scrape;
 
 /// Of each type, so many of the oldest objects have series of their own.
 const MAX_OBJECTS_SHOWN: u64 = 20;
@@ -28,37 +28,37 @@ impl Table {
 }
 
 impl Space {
-    pub fn report(&self, sheet: &mut Sheet) {
+    pub fn report(&self, scrape: &mut Scrape) {
         let Some(census) = self.with(|table| table.has_been_used().then(|| table.census())) else { return };
-        sheet.gauge("oxphp_shared_total_bytes", "The size of its shared objects.", &[], self.memory.used() as f64);
+        scrape.gauge("oxphp_shared_total_bytes", "The size of its shared objects.", &[], self.memory.used() as f64);
         for (kind, (used, limit)) in ["entries", "bytes"].into_iter().zip(self.usage()) {
             let part = used as f64 / limit as f64;
-            sheet.gauge("oxphp_shared_capacity_saturation", "The part of the limit in use.", &[("kind", kind)], part);
+            scrape.gauge("oxphp_shared_capacity_saturation", "The part of the limit in use.", &[("kind", kind)], part);
         }
         for (Census { objects, bytes, operations }, kind) in census.into_iter().zip(Kind::ALL) {
             let labels = &[("type", kind.name())];
-            sheet.gauge("oxphp_shared_objects_total", "Its shared objects.", labels, objects as f64);
-            sheet.gauge("oxphp_shared_bytes", "Their size.", labels, bytes as f64);
-            sheet.counter("oxphp_shared_operations_total", "Operations on them.", labels, operations as f64);
+            scrape.gauge("oxphp_shared_objects_total", "Its shared objects.", labels, objects as f64);
+            scrape.gauge("oxphp_shared_bytes", "Their size.", labels, bytes as f64);
+            scrape.counter("oxphp_shared_operations_total", "Operations on them.", labels, operations as f64);
         }
         self.with(|table| {
             let mut shown = [0; Kind::ALL.len()];
             for (id, object) in table.listed() {
                 shown[object.kind as usize] += 1;
                 if shown[object.kind as usize] <= MAX_OBJECTS_SHOWN {
-                    report_object(id, object, table.line.counts(id), sheet);
+                    report_object(id, object, table.line.counts(id), scrape);
                 }
             }
         });
     }
 }
 
-fn report_object(id: Id, object: &Object, (senders, others): (u64, u64), sheet: &mut Sheet) {
+fn report_object(id: Id, object: &Object, (senders, others): (u64, u64), scrape: &mut Scrape) {
     let (kind, id) = (object.kind.name().to_lowercase(), id.to_string());
     let own = (&*format!("{kind}_id"), &*id);
     let mut add = |name: &str, help, reason, value: f64| {
-        let add = if name.ends_with("_total") { Sheet::counter } else { Sheet::gauge };
-        add(sheet, &format!("oxphp_shared_{kind}_{name}"), help, &[own, ("reason", reason)], value);
+        let add = if name.ends_with("_total") { Scrape::counter } else { Scrape::gauge };
+        add(scrape, &format!("oxphp_shared_{kind}_{name}"), help, &[own, ("reason", reason)], value);
     };
     match &object.body {
         Body::Number(_) | Body::Cell(_) => {}
@@ -83,7 +83,7 @@ fn report_object(id: Id, object: &Object, (senders, others): (u64, u64), sheet: 
             for (reason, count) in ["idle_timeout", "evict", "shutdown"].into_iter().zip(pool.evicted) {
                 add("evicted_total", "Idle ones that were let go.", reason, count as f64);
             }
-            pool.waits.iter().for_each(|waits| sheet.histogram(waits, &[own]));
+            pool.waits.iter().for_each(|waits| scrape.histogram(waits, &[own]));
         }
     }
 }

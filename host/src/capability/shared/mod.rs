@@ -18,8 +18,9 @@ use super::Host;
 use super::tasks::wait_at_most;
 use super::wit::Error;
 use super::wit::shared::{self, Design, Entry, Extent, Fault, Operation, SlotStep, Usage};
+use crate::config::Limit;
 use crate::config::LockDiagnostics;
-use crate::context::Grants;
+use crate::context::TenantContext;
 use crate::runtime::State;
 use crate::telemetry::{Counter, tenant_log};
 use cycles::Bounds;
@@ -37,12 +38,12 @@ const KEY_BYTES_AT_ONCE: usize = 64 << 10;
 
 impl State {
     fn accept_shared(&mut self, value: shared::Value) -> Result<Value, Fault> {
-        self.holdings.accept(value, self.grants.config.shared.shared_max_value_size, &self.grants.space.memory)
+        self.holdings.accept(value, self.context.config.shared.shared_max_value_size, &self.context.space.memory)
     }
 
     /// For a cell, or for a key of a dictionary. One that is no larger than what is there always has room.
     fn accept_replacement(&mut self, value: shared::Value, id: Id, key: &[u8]) -> Result<Value, Fault> {
-        let Grants { space, config, log, .. } = &*self.grants;
+        let TenantContext { space, config, log, .. } = &*self.context;
         let old_bytes = |table: &mut space::Table| match table.look(id)? {
             Body::Cell(cell) => Some(cell.value.as_ref()?.charge.amount()),
             Body::Dictionary(dictionary) => Some(dictionary.entries().get(key)?.1.charge.amount()),
@@ -53,14 +54,14 @@ impl State {
             if space.memory.has_room(bytes).is_ok() || space.with(old_bytes) < Some(bytes) {
                 return space.memory.take_for(bytes, log, "to keep a value");
             }
-            let mut charge = space.memory.empty_share();
+            let mut charge = space.memory.empty_permit();
             charge.set(bytes);
             Some(charge)
         })
     }
 
     fn check_key(&self, key: &[u8]) -> Result<(), Fault> {
-        if key.len() as u64 <= self.grants.config.shared.shared_max_value_size { Ok(()) } else { Err(Fault::TooLarge) }
+        if key.len() as u64 <= self.context.config.shared.shared_max_value_size { Ok(()) } else { Err(Fault::TooLarge) }
     }
 
     fn entry(holdings: &mut Holdings, entry: Option<&(u64, Value)>, wants_data: bool) -> Entry {
@@ -89,7 +90,7 @@ impl shared::Host for State {
     }
 
     fn create(&mut self, design: Design) -> Result<Id, Fault> {
-        let max_channel_bytes = self.grants.config.shared.shared_max_channel_bytes;
+        let max_channel_bytes = self.context.config.shared.shared_max_channel_bytes;
         let (kind, body) = match design {
             Design::Counter(number) => (Kind::Counter, Body::Number(number)),
             Design::Atomic(number) => (Kind::Atomic, Body::Number(number)),
@@ -99,7 +100,7 @@ impl shared::Host for State {
             }
             Design::Mutex(value) => (Kind::Mutex, cell(Purpose::Mutex, Some(self.accept_shared(value)?))),
             Design::Channel(limit) if limit > max_channel_bytes / LEAST_BYTES_FOR_A_PLACE => {
-                self.grants.log.limit_reached("shared_max_channel_bytes", "refused a channel");
+                self.context.log.limit_reached(Limit::SharedMaxChannelBytes, "refused a channel");
                 return Err(Fault::NoRoom);
             }
             Design::Channel(limit) => (Kind::Channel, Body::Channel(Channel::new(limit, max_channel_bytes))),
@@ -108,19 +109,19 @@ impl shared::Host for State {
                 (Kind::Pool, Body::Pool(Pool::new(limit, self.accept_shared(recipe)?).into()))
             }
         };
-        let space = &self.grants.space;
+        let space = &self.context.space;
         Ok(self.holdings.hold(space.with(|table| space.add(table, kind, body))?))
     }
 
     fn release(&mut self, id: Id) -> bool {
-        self.grants.space.with(|table| {
+        self.context.space.with(|table| {
             self.holdings.release(id);
             table.reference(id).is_some()
         })
     }
 
     fn calculate(&mut self, id: Id, operation: Operation, operand: i64, expected: i64) -> Result<i64, Fault> {
-        self.grants.space.with(|table| {
+        self.context.space.with(|table| {
             let number = table.operate(id)?.number()?;
             let new = match operation {
                 Operation::Swap => operand,
@@ -137,7 +138,7 @@ impl shared::Host for State {
 
     fn lock(&mut self, id: Id, queues: bool) -> wasmtime::Result<Result<Option<Vec<u8>>, Fault>> {
         let task = self.tasks.current_id()?;
-        Ok(self.grants.space.change(id, |table| self.holdings.lock(table, task, id, queues)))
+        Ok(self.context.space.change(id, |table| self.holdings.lock(table, task, id, queues)))
     }
 
     fn unlock(&mut self, id: Id, value: Option<shared::Value>, failed: bool) -> wasmtime::Result<Result<(), Fault>> {
@@ -147,7 +148,7 @@ impl shared::Host for State {
     }
 
     fn peek(&mut self, id: Id) -> Result<Option<Vec<u8>>, Fault> {
-        self.grants.space.with(|table| match table.operate(id)? {
+        self.context.space.with(|table| match table.operate(id)? {
             Body::Cell(Cell { purpose: Purpose::Poisoned, .. }) => Err(Fault::Poisoned),
             Body::Cell(Cell { holder: Some(_), .. }) => Err(Fault::Again),
             Body::Cell(cell) => Ok(cell.value.as_ref().map(|value| self.holdings.hand_over(value))),
@@ -158,20 +159,22 @@ impl shared::Host for State {
     fn send(&mut self, id: Id, value: shared::Value) -> Result<(), Fault> {
         let value = self.accept_shared(value);
         // Even a refusal passes the turn on to the next who waits.
-        self.grants.space.change(id, |table| table.operate(id)?.channel()?.send(value?))
+        self.context.space.change(id, |table| table.operate(id)?.channel()?.send(value?))
     }
 
     fn receive(&mut self, id: Id) -> Result<Vec<u8>, Fault> {
-        let value = self.grants.space.change(id, |table| table.operate(id)?.channel()?.receive())?;
+        let value = self.context.space.change(id, |table| table.operate(id)?.channel()?.receive())?;
         Ok(self.holdings.hand_over(&value))
     }
 
     fn close(&mut self, id: Id) -> Result<bool, Fault> {
-        self.grants.space.change(id, |table| Ok(!std::mem::replace(&mut table.operate(id)?.channel()?.is_closed, true)))
+        self.context
+            .space
+            .change(id, |table| Ok(!std::mem::replace(&mut table.operate(id)?.channel()?.is_closed, true)))
     }
 
     fn measure(&mut self, id: Id) -> Result<Extent, Fault> {
-        self.grants.space.with(|table| match table.operate(id)? {
+        self.context.space.with(|table| match table.operate(id)? {
             Body::Channel(it) => Ok(Extent { count: it.count(), limit: it.limit, is_closed: it.is_closed }),
             Body::Dictionary(it) => Ok(Extent { count: it.entries().len() as u64, limit: it.limit, is_closed: false }),
             _ => Err(Fault::Stale),
@@ -179,12 +182,12 @@ impl shared::Host for State {
     }
 
     fn max_value_size(&mut self) -> u64 {
-        self.grants.config.shared.shared_max_value_size
+        self.context.config.shared.shared_max_value_size
     }
 
     fn get(&mut self, id: Id, key: Vec<u8>) -> Result<Entry, Fault> {
         let holdings = &mut self.holdings;
-        self.grants
+        self.context
             .space
             .with(|table| Ok(Self::entry(holdings, table.operate(id)?.dictionary()?.entries().get(&key), true)))
     }
@@ -201,9 +204,9 @@ impl shared::Host for State {
         if value.is_some() {
             self.check_key(&key)?;
         }
-        let config = &self.grants.config.shared;
+        let config = &self.context.config.shared;
         let bounds = Bounds { depth: config.shared_cycle_detect_depth, edges: config.shared_cycle_detect_edges };
-        self.grants.space.with(|table| {
+        self.context.space.with(|table| {
             let old = table.operate(id)?.dictionary()?.entries().get(&key);
             if expected.is_some_and(|expected| expected != old.map_or(0, |(version, _)| *version)) {
                 return Ok(Self::entry(&mut self.holdings, old, wants_data));
@@ -219,7 +222,7 @@ impl shared::Host for State {
     }
 
     fn clear(&mut self, id: Id) -> Result<u64, Fault> {
-        let old = self.grants.space.with(|table| {
+        let old = self.context.space.with(|table| {
             let dictionary = table.operate(id)?.dictionary()?;
             Ok(std::mem::replace(dictionary, Dictionary::new(dictionary.limit)))
         });
@@ -227,7 +230,7 @@ impl shared::Host for State {
     }
 
     fn keys(&mut self, id: Option<Id>, after: Vec<u8>) -> Result<Vec<Vec<u8>>, Fault> {
-        self.grants.space.with(|table| match id {
+        self.context.space.with(|table| match id {
             Some(id) => Ok(some_keys(table.operate(id)?.dictionary()?.entries(), after, |_| true)),
             None => Ok(some_keys(&table.registry, after, |(_, bound)| bound.is_some())),
         })
@@ -235,12 +238,12 @@ impl shared::Host for State {
 
     fn use_slot(&mut self, id: Id, step: SlotStep) -> wasmtime::Result<Result<Usage, Fault>> {
         let task = self.tasks.current_id()?;
-        Ok(self.grants.space.change(id, |table| self.holdings.use_slot(table, task, id, step)))
+        Ok(self.context.space.change(id, |table| self.holdings.use_slot(table, task, id, step)))
     }
 
     fn find_key(&mut self, key: Vec<u8>) -> Result<Id, Fault> {
         self.check_key(&key)?;
-        let space = &self.grants.space;
+        let space = &self.context.space;
         let once = space.with(|table| {
             if let Some(once) = table.registry.get(&key).and_then(|(id, _)| table.reference(*id)) {
                 return Ok(once);
@@ -253,13 +256,13 @@ impl shared::Host for State {
     }
 
     fn remove_key(&mut self, key: Vec<u8>) -> bool {
-        self.grants.space.with(|table| {
+        self.context.space.with(|table| {
             table.registry.get(&key).is_some_and(|(_, bound)| bound.is_some()) && table.registry.remove(&key).is_some()
         })
     }
 
     fn totals(&mut self) -> (u64, u64) {
-        self.grants.space.totals()
+        self.context.space.totals()
     }
 }
 
@@ -272,14 +275,14 @@ impl<T> shared::HostWithStore<T> for Host {
         share: bool,
     ) -> wasmtime::Result<Result<(), Error>> {
         let ticket = accessor.with(|mut access| -> wasmtime::Result<_> {
-            let State { grants, tasks, holdings, .. } = access.get();
+            let State { context, tasks, holdings, .. } = access.get();
             let caller = holdings.caller(tasks.current_id()?);
-            let (ticket, is_deadlock) = Ticket::take(grants.space.clone(), caller, id, to_send, share);
-            let diagnostics = grants.config.shared.shared_lock_diagnostics;
+            let (ticket, is_deadlock) = Ticket::take(context.space.clone(), caller, id, to_send, share);
+            let diagnostics = context.config.shared.shared_lock_diagnostics;
             if is_deadlock && diagnostics != LockDiagnostics::Off {
-                grants.account.count(Counter::Deadlocks);
+                context.account.count(Counter::Deadlocks);
                 let event = "shared.deadlock_detected";
-                tenant_log!(grants.log, WARN, event, object = id, "locks are waiting for each other");
+                tenant_log!(context.log, WARN, event, object = id, "locks are waiting for each other");
             }
             Ok((!is_deadlock || diagnostics != LockDiagnostics::Strict).then_some(ticket))
         })?;

@@ -3,7 +3,7 @@
 use super::line::Caller;
 use super::space::{Id, Reference};
 use crate::capability::wit::shared::Fault;
-use crate::limits::quota::Share;
+use crate::limits::quota::Permit;
 use prometheus::{Histogram, HistogramOpts};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 pub struct Value {
     pub data: Vec<u8>,
     pub objects: Vec<Arc<Reference>>,
-    pub charge: Share,
+    pub charge: Permit,
 }
 
 /// What the host holds for a value, beside its data and with its place in a channel or a dictionary.

@@ -5,8 +5,8 @@
 use super::line::{Caller, Line};
 use super::object::{Body, Cell, Chance, Kind, Purpose};
 use crate::capability::wit::shared::Fault;
-use crate::config;
-use crate::limits::quota::{Quota, Share};
+use crate::config::{self, Limit};
+use crate::limits::quota::{Permit, Quota};
 use crate::telemetry::TenantLog;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -69,7 +69,7 @@ pub struct Object {
     pub operations: u64,
     reference: Weak<Reference>,
     kept_for: Option<(Caller, Instant)>,
-    _charges: [Share; 2],
+    _charges: [Permit; 2],
 }
 
 impl Object {
@@ -85,13 +85,13 @@ impl Object {
 impl Space {
     /// Half of the tenant's memory is left for instances, or none could start that might empty it.
     pub fn new(config: &config::Tenant, memory: &Arc<Quota>, log: Arc<TenantLog>) -> Arc<Self> {
-        let own = ("shared_max_bytes", config.shared.shared_max_bytes);
-        let half = config.limits.memory.map(|all| ("limits.memory", all / 2));
+        let own = (Limit::SharedMaxBytes, config.shared.shared_max_bytes);
+        let half = config.limits.memory.map(|all| (Limit::Memory, all / 2));
         let (setting, bytes) = half.filter(|half| half.1 < own.1).unwrap_or(own);
         let objects = if config.shared.shared_enabled {
-            Quota::new("shared_max_entries", Some(config.shared.shared_max_entries))
+            Quota::new(Limit::SharedMaxEntries, Some(config.shared.shared_max_entries))
         } else {
-            Quota::new("shared_enabled", Some(0u64))
+            Quota::new(Limit::SharedEnabled, Some(0u64))
         };
         Arc::new(Self {
             table: Mutex::default(),
@@ -132,7 +132,7 @@ impl Space {
         }
     }
 
-    pub fn charge(&self, bytes: usize) -> Result<Share, Fault> {
+    pub fn charge(&self, bytes: usize) -> Result<Permit, Fault> {
         self.memory.take_for(bytes as u64, &self.log, "to keep shared state").ok_or(Fault::NoRoom)
     }
 

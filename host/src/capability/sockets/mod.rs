@@ -8,9 +8,9 @@ pub use own_hosts::{ADDRESS as OWN_ADDRESS, OwnCall, OwnCalls};
 use super::descriptors::{Descriptor, count, read_buffer, transferable};
 use super::wit::Error;
 use super::wit::sockets::{self, Address, Direction, Endpoint, Family, Kind, Setting};
-use crate::context::Grants;
-use crate::limits::quota::Share;
-use crate::network::{policy};
+use crate::context::TenantContext;
+use crate::limits::quota::Permit;
+use crate::network::policy;
 use crate::runtime::State;
 use crate::telemetry::{Counter, tenant_log, text};
 use rustix::net::{
@@ -28,7 +28,7 @@ const FLAGS: SocketFlags = SocketFlags::NONBLOCK.union(SocketFlags::CLOEXEC);
 
 pub struct Socket {
     real: OwnedFd,
-    _connection: Share,
+    _connection: Permit,
 }
 
 impl Socket {
@@ -70,11 +70,11 @@ impl From<SocketAddrAny> for Address {
     }
 }
 
-fn refuse(grants: &Grants, rule: impl Display) -> Error {
-    grants.account.add(Counter::Refusals, "allow_outbound", 1);
+fn refuse(context: &TenantContext, rule: impl Display) -> Error {
+    context.account.add(Counter::Refusals, "allow_outbound", 1);
     let rule = text(rule.to_string().as_bytes());
     tenant_log!(
-        grants.log,
+        context.log,
         WARN,
         event = "outbound_refused",
         rule,
@@ -86,7 +86,7 @@ fn refuse(grants: &Grants, rule: impl Display) -> Error {
 impl State {
     /// Gives the number of bytes back.
     pub fn count_traffic(&self, flow: &'static str, bytes: usize) -> u32 {
-        self.grants.account.add(Counter::Network, flow, bytes as u64);
+        self.context.account.add(Counter::Network, flow, bytes as u64);
         count(bytes)
     }
 
@@ -99,28 +99,32 @@ impl State {
     }
 
     fn add_socket(&mut self, real: OwnedFd) -> Result<u32> {
-        let connection =
-            self.grants.connections.take_for(1, &self.grants.log, "a socket").ok_or(Error::TooManyDescriptors)?;
+        let connection = self
+            .context
+            .quotas
+            .connections
+            .take_for(1, &self.context.log, "a socket")
+            .ok_or(Error::TooManyDescriptors)?;
         self.descriptors.insert(Descriptor::Socket(Socket { real, _connection: connection }))
     }
 
     /// The only source of addresses to connect or send to.
     fn permitted(&self, address: Address) -> Result<SocketAddrAny> {
-        let outbound = &self.grants.config.outbound;
+        let outbound = &self.context.config.outbound;
         match address {
             Address::Unix(path) if outbound.allows_path(OsStr::from_bytes(&path).as_ref()) => {
                 Ok(SocketAddrUnix::new(path)?.into())
             }
-            Address::Unix(path) => Err(refuse(&self.grants, format_args!("unix:{}", text(&path)))),
+            Address::Unix(path) => Err(refuse(&self.context, format_args!("unix:{}", text(&path)))),
             Address::Internet(Endpoint { ip, port }) => {
                 let ip =
                     <[u8; 4]>::try_from(ip).map(IpAddr::from).or_else(|ip| <[u8; 16]>::try_from(ip).map(IpAddr::from));
                 let ip = ip.map_err(|_| Error::Invalid)?;
                 let judged = SocketAddr::new(policy::effective(ip), port);
                 let names = self.resolved.names_of(judged.ip());
-                if self.grants.network.is_internal_listener(judged) {
+                if self.context.network.is_internal_listener(judged) {
                     tenant_log!(
-                        self.grants.log,
+                        self.context.log,
                         WARN,
                         event = "outbound_refused",
                         "refused a connection to the internal listener"
@@ -131,8 +135,8 @@ impl State {
                     _ if outbound.allows_address(judged.ip(), Some(port), &names) => {
                         Ok(SocketAddr::new(ip, port).into())
                     }
-                    Some(name) => Err(refuse(&self.grants, format_args!("{name}:{port}"))),
-                    None => Err(refuse(&self.grants, judged)),
+                    Some(name) => Err(refuse(&self.context, format_args!("{name}:{port}"))),
+                    None => Err(refuse(&self.context, judged)),
                 }
             }
         }

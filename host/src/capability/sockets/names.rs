@@ -4,7 +4,7 @@ use super::{Result, octets, own_hosts, refuse};
 use crate::capability::Host;
 use crate::capability::tasks::wait;
 use crate::capability::wit::{Error, sockets};
-use crate::context::Grants;
+use crate::context::TenantContext;
 use crate::network::policy;
 use hickory_resolver::proto::rr::{Name, Record};
 use std::net::IpAddr;
@@ -19,14 +19,14 @@ impl<T> sockets::HostWithStore<T> for Host {
         name: Vec<u8>,
         share: bool,
     ) -> wasmtime::Result<Result<Vec<Vec<u8>>>> {
-        let grants = accessor.with(|mut access| access.get().grants.clone());
+        let context = accessor.with(|mut access| access.get().context.clone());
         let Some(name) = plain_name(name) else { return Ok(Err(Error::NotFound)) };
         wait(accessor, share, async {
-            let own = own_hosts::is_own(&name, &grants).then_some(IpAddr::V4(own_hosts::ADDRESS));
+            let own = own_hosts::is_own(&name, &context).then_some(IpAddr::V4(own_hosts::ADDRESS));
             let found =
-                allowed_addresses(&name, &grants).await.or_else(|error| own.map(|_| Vec::new()).ok_or(error))?;
+                allowed_addresses(&name, &context).await.or_else(|error| own.map(|_| Vec::new()).ok_or(error))?;
             if found.is_empty() && own.is_none() {
-                return Err(refuse(&grants, format_args!("{name}:PORT")));
+                return Err(refuse(&context, format_args!("{name}:PORT")));
             }
             accessor.with(|mut access| {
                 found.iter().for_each(|ip| access.get().resolved.remember(policy::effective(*ip), &name))
@@ -42,20 +42,20 @@ impl<T> sockets::HostWithStore<T> for Host {
         kind: u16,
         share: bool,
     ) -> wasmtime::Result<Result<Vec<u8>>> {
-        let grants = accessor.with(|mut access| access.get().grants.clone());
+        let context = accessor.with(|mut access| access.get().context.clone());
         let Some(name) = plain_name(name) else { return Ok(Err(Error::NotFound)) };
         wait(accessor, share, async {
-            let is_allowed = |ip| grants.config.outbound.allows_address(policy::effective(ip), None, &[&name]);
+            let is_allowed = |ip| context.config.outbound.allows_address(policy::effective(ip), None, &[&name]);
             let reversed =
                 Name::from_ascii(format!("{}.", name.trim_end_matches('.'))).and_then(|name| name.parse_arpa_name());
             match reversed.map(|network| network.addr()) {
-                Ok(ip) if !is_allowed(ip) => return Err(refuse(&grants, format_args!("{ip}:PORT"))),
-                Err(_) if !grants.config.outbound.allows_lookup(&name) => {
-                    return Err(refuse(&grants, format_args!("{name}:PORT")));
+                Ok(ip) if !is_allowed(ip) => return Err(refuse(&context, format_args!("{ip}:PORT"))),
+                Err(_) if !context.config.outbound.allows_lookup(&name) => {
+                    return Err(refuse(&context, format_args!("{name}:PORT")));
                 }
                 _ => {}
             }
-            let mut message = grants.network.query(&name, kind.into()).await?;
+            let mut message = context.network.query(&name, kind.into()).await?;
             for records in [&mut message.answers, &mut message.authorities, &mut message.additionals] {
                 records.retain(|record: &Record| record.data.ip_addr().is_none_or(is_allowed));
             }
@@ -65,9 +65,9 @@ impl<T> sockets::HostWithStore<T> for Host {
     }
 }
 
-async fn allowed_addresses(name: &str, grants: &Grants) -> Result<Vec<IpAddr>> {
-    let outbound = &grants.config.outbound;
-    let mut found = if outbound.allows_lookup(name) { grants.network.look_up(name).await? } else { Vec::new() };
+async fn allowed_addresses(name: &str, context: &TenantContext) -> Result<Vec<IpAddr>> {
+    let outbound = &context.config.outbound;
+    let mut found = if outbound.allows_lookup(name) { context.network.look_up(name).await? } else { Vec::new() };
     found.retain(|ip| outbound.allows_address(policy::effective(*ip), None, &[name]));
     // IPv4 first, which works on more machines.
     found.sort_by_key(IpAddr::is_ipv6);

@@ -6,8 +6,8 @@ use super::{FLAGS, Result, Socket};
 use crate::capability::descriptors::Descriptor;
 use crate::capability::wit::Error;
 use crate::config::HostPattern;
-use crate::context::Grants;
-use crate::limits::quota::Share;
+use crate::context::TenantContext;
+use crate::limits::quota::Permit;
 use crate::runtime::State;
 use rustix::net::{self, AddressFamily, SocketType};
 use std::net::Ipv4Addr;
@@ -29,18 +29,19 @@ pub struct OwnCall {
     pub tenant: String,
     pub is_tls: bool,
     /// The server's end is one of the tenant's connections too, which bounds the channel.
-    pub connection: Share,
+    pub connection: Permit,
 }
 
-pub fn is_own(name: &str, grants: &Grants) -> bool {
-    let is_named = |pattern: HostPattern| pattern != HostPattern::Any && grants.config.hosts.contains(&pattern);
-    grants.network.own_calls.get().is_some() && HostPattern::matching(name).any(is_named)
+pub fn is_own(name: &str, context: &TenantContext) -> bool {
+    let is_named = |pattern: HostPattern| pattern != HostPattern::Any && context.config.hosts.contains(&pattern);
+    context.network.own_calls.get().is_some() && HostPattern::matching(name).any(is_named)
 }
 
 impl State {
     /// Puts one end of a pair in the socket's place. On any other port a client goes on to the host's real addresses.
     pub fn call_own_host(&mut self, number: u32, port: u16) -> Result<()> {
-        let Grants { network, connections, log, config, .. } = &*self.grants;
+        let TenantContext { network, log, config, .. } = &*self.context;
+        let connections = &self.context.quotas.connections;
         let OwnCalls { ports, calls } = network.own_calls.get().ok_or(Error::ConnectionRefused)?;
         let (_, is_tls) = *ports.iter().find(|(served, _)| *served == port).ok_or(Error::ConnectionRefused)?;
         self.socket(number)?;

@@ -14,7 +14,7 @@ pub use rewrites::Rewrites;
 
 use super::descriptors::KeptDescriptor;
 use super::files::Reopening;
-use crate::context::Grants;
+use crate::context::TenantContext;
 use crate::filesystem::{How, Namespace, Node};
 use crate::runtime::State;
 use cap_std::fs::MetadataExt;
@@ -112,14 +112,14 @@ pub enum Freshness {
 }
 
 impl Sources {
-    pub fn freshness(&self, files: &Namespace, grants: &Grants) -> Freshness {
+    pub fn freshness(&self, files: &Namespace, context: &TenantContext) -> Freshness {
         let mut freshness = Freshness::Fresh;
         for (path, source) in &self.0 {
             if stamp(files, path, source.look) == source.stamp {
                 continue;
             }
             match source.kind {
-                Kind::Data { hash, .. } if grants.scripts.lock().rewrites.is_busy(hash) => {
+                Kind::Data { hash, .. } if context.scripts.lock().rewrites.is_busy(hash) => {
                     freshness = Freshness::Behind
                 }
                 _ => return Freshness::Stale,
@@ -129,12 +129,12 @@ impl Sources {
     }
 
     /// From now on, counts how often the tenant rewrites those that it can.
-    pub fn watch(&self, grants: &Grants) {
+    pub fn watch(&self, context: &TenantContext) {
         let data = self.0.values().filter_map(|source| match source.kind {
             Kind::Data { hash, is_database } => Some((hash, is_database)),
             Kind::Script { .. } | Kind::ReadOnly => None,
         });
-        grants.scripts.lock().rewrites.watch(data);
+        context.scripts.lock().rewrites.watch(data);
     }
 
     fn reusable(&self) -> impl Iterator<Item = (&Vec<u8>, &Source)> {
@@ -190,9 +190,9 @@ impl State {
     fn note_write(&mut self, path: &[u8], is_database: bool) {
         if let Some(recording) = &mut self.recording {
             recording.note_write(hashes(&self.files, path), is_database);
-        } else if !self.grants.scripts.lock().rewrites.is_empty() {
+        } else if !self.context.scripts.lock().rewrites.is_empty() {
             let [own, folder] = hashes(&self.files, path);
-            let rewrites = &mut self.grants.scripts.lock().rewrites;
+            let rewrites = &mut self.context.scripts.lock().rewrites;
             rewrites.count(own, is_database);
             rewrites.count(folder, false);
         }

@@ -2,7 +2,7 @@
 
 use super::{BYTES_FOR_A_PATH, Kind, Look, MAX_SOURCES, PathHash, Preloading, Source, Sources, as_path, hashes, stamp};
 use crate::filesystem::{Namespace, Node};
-use crate::limits::quota::Share;
+use crate::limits::quota::Permit;
 use std::collections::BTreeMap;
 
 pub struct Recording {
@@ -10,12 +10,12 @@ pub struct Recording {
     seen: Option<Sources>,
     /// What the instance has itself changed, each with whether it is a database.
     written: BTreeMap<PathHash, bool>,
-    charge: Share,
+    charge: Permit,
     pub preloading: Preloading,
 }
 
 impl Recording {
-    pub fn new(charge: Share) -> Self {
+    pub fn new(charge: Permit) -> Self {
         Self { seen: Some(Sources::default()), written: BTreeMap::new(), charge, preloading: Preloading::default() }
     }
 

@@ -1,5 +1,6 @@
 //! A task's time limit, as a ladder: ask PHP to stop, allow a grace for shutdown functions, and only then end it.
 
+use crate::config::Limit;
 use crate::config::Limits;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -20,22 +21,17 @@ const PHPS_TIME_LIMIT: Duration = Duration::from_secs(30);
 /// How long an async task may go on once it is cancelled, for its `finally` blocks.
 pub const TIME_TO_UNWIND: Duration = Duration::from_secs(5);
 
-/// What the log calls that limit, which no setting raises.
-pub const CANCELLATION: &str = "cancellation";
-
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Limit {
+pub struct TimeLimit {
     pub at: Instant,
     pub length: Duration,
     /// The setting to raise.
-    pub setting: &'static str,
+    pub setting: Limit,
 }
 
-const SHUTDOWN: &str = "drain_timeout_seconds";
-
-impl Limit {
+impl TimeLimit {
     pub fn is_shutdown(&self) -> bool {
-        self.setting == SHUTDOWN
+        self.setting == Limit::DrainTimeoutSeconds
     }
 }
 
@@ -47,8 +43,8 @@ pub enum Verdict {
 }
 
 enum Stage {
-    Running { own: Option<Limit> },
-    Grace { passed: Limit, until: Instant, left: u8 },
+    Running { own: Option<TimeLimit> },
+    Grace { passed: TimeLimit, until: Instant, left: u8 },
 }
 
 /// A wait for a slow client, during which the clock stands still.
@@ -75,13 +71,13 @@ impl Allowance {
 
 pub struct Deadline {
     started: Instant,
-    tenants: Option<Limit>,
+    tenants: Option<TimeLimit>,
     cpu_allowed: Option<Duration>,
     cpu_used: Duration,
     /// From the moment at which it was used up.
-    cpu: Option<Limit>,
-    shutdown: Option<Limit>,
-    unwinding: Option<Limit>,
+    cpu: Option<TimeLimit>,
+    shutdown: Option<TimeLimit>,
+    unwinding: Option<TimeLimit>,
     stage: Stage,
     pause: Option<Pause>,
     run_while_overdue: Duration,
@@ -101,7 +97,7 @@ impl Deadline {
             pause: None,
             run_while_overdue: Duration::ZERO,
         };
-        deadline.set_tenants("limits.request_time", allowance.time);
+        deadline.set_tenants(Limit::RequestTime, allowance.time);
         deadline
     }
 
@@ -109,21 +105,21 @@ impl Deadline {
         self.cpu_used
     }
 
-    fn set_tenants(&mut self, setting: &'static str, length: Option<Duration>) {
-        self.tenants = length.map(|length| Limit { at: self.started + length, length, setting });
+    fn set_tenants(&mut self, setting: Limit, length: Option<Duration>) {
+        self.tenants = length.map(|length| TimeLimit { at: self.started + length, length, setting });
     }
 
     /// Restarts PHP's own limit, which may end the task sooner than the tenant's but never later.
     pub fn set_own(&mut self, now: Instant, length: Option<Duration>) {
         if let Stage::Running { own } = &mut self.stage {
-            *own = length.map(|length| Limit { at: now + length, length, setting: "max_execution_time" });
+            *own = length.map(|length| TimeLimit { at: now + length, length, setting: Limit::MaxExecutionTime });
         }
     }
 
     /// For each write to a response that is on its way, which may take longer than a request. Unless the script has
     /// chosen a time limit, PHP's own now only bounds the time between two writes.
     pub fn extend_for_stream(&mut self, now: Instant, limits: &Limits) {
-        self.set_tenants("limits.stream_time", limits.stream_time);
+        self.set_tenants(Limit::StreamTime, limits.stream_time);
         let default_seconds = limits.request_time.unwrap_or(PHPS_TIME_LIMIT).as_millis().div_ceil(1000);
         if let Stage::Running { own: Some(own) } = &mut self.stage
             && u128::from(own.length.as_secs()) == default_seconds
@@ -163,35 +159,36 @@ impl Deadline {
     /// Ends its time now, because the server is stopping. False if it is ending already.
     pub fn cancel(&mut self, now: Instant) -> bool {
         let is_running = matches!(self.stage, Stage::Running { .. }) && self.shutdown.is_none();
-        self.shutdown.get_or_insert(Limit { at: now, length: Duration::ZERO, setting: SHUTDOWN });
+        self.shutdown.get_or_insert(TimeLimit { at: now, length: Duration::ZERO, setting: Limit::DrainTimeoutSeconds });
         is_running
     }
 
     /// For an async task that has been told that it is cancelled.
     pub fn leave_time_to_unwind(&mut self, now: Instant) {
-        self.unwinding = Some(Limit { at: now + TIME_TO_UNWIND, length: TIME_TO_UNWIND, setting: CANCELLATION });
+        self.unwinding =
+            Some(TimeLimit { at: now + TIME_TO_UNWIND, length: TIME_TO_UNWIND, setting: Limit::Cancellation });
     }
 
     /// The limit that comes next.
-    pub fn next(&self) -> Option<Limit> {
+    pub fn next(&self) -> Option<TimeLimit> {
         match self.stage {
             Stage::Running { .. } if self.is_paused() => self.shutdown.or(self.cpu),
             Stage::Running { own } => [self.tenants, own, self.cpu, self.shutdown, self.unwinding]
                 .into_iter()
                 .flatten()
                 .min_by_key(|limit| limit.at),
-            Stage::Grace { passed, until, .. } => Some(Limit { at: until, ..passed }),
+            Stage::Grace { passed, until, .. } => Some(TimeLimit { at: until, ..passed }),
         }
     }
 
-    pub fn overdue(&self, now: Instant) -> Option<Limit> {
+    pub fn overdue(&self, now: Instant) -> Option<TimeLimit> {
         self.next().filter(|limit| limit.at <= now)
     }
 
     pub fn charge(&mut self, now: Instant, cpu: Duration) {
         self.cpu_used += cpu;
         if let Some(length) = self.cpu_allowed.filter(|allowed| self.cpu_used > *allowed) {
-            self.cpu.get_or_insert(Limit { at: now, length, setting: "limits.request_cpu" });
+            self.cpu.get_or_insert(TimeLimit { at: now, length, setting: Limit::RequestCpu });
         }
     }
 
@@ -205,7 +202,7 @@ impl Deadline {
     }
 
     /// Tells the task which limit it has passed, and starts a grace if one is left.
-    pub fn acknowledge(&mut self, now: Instant) -> Option<Limit> {
+    pub fn acknowledge(&mut self, now: Instant) -> Option<TimeLimit> {
         let passed = self.overdue(now)?;
         let left = if let Stage::Grace { left, .. } = self.stage { left } else { GRACES };
         if let Some(left) = left.checked_sub(1) {

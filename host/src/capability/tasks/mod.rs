@@ -12,12 +12,13 @@ use super::Host;
 use super::http::Exchange;
 use super::process::Role;
 use super::promises::{Call, Promises};
-use super::vitals::Vitals;
+use super::vitals::InstanceStats;
 use super::wit::tasks::Cause;
 use super::wit::{self, Error};
+use crate::config::Limit;
 use crate::config::Limits;
 use crate::limits::meter::Meter;
-use crate::limits::quota::Share;
+use crate::limits::quota::Permit;
 use crate::runtime::State;
 use crate::telemetry::{Counter, TenantLog, enter_request, in_request, tenant_log};
 use deadline::Deadline;
@@ -87,17 +88,17 @@ pub struct Tasks {
     /// Who to tell when the turn comes free or a task gets ready.
     scheduler: Option<Waker>,
     /// For each fiber, its share of the tenant's.
-    fiber_stacks: Vec<Share>,
+    fiber_stacks: Vec<Permit>,
     /// Stacks that the guest says it has given back, each with the latest task at that time. They are believed once a
     /// later task has ended: that one could not have got a thread if theirs were still there.
-    released_stacks: Vec<(TaskId, Share)>,
+    released_stacks: Vec<(TaskId, Permit)>,
     /// How long the guest has run with the turn free, which only a hostile one does for more than a moment.
     run_out_of_turn: Duration,
     next_look_for_stuck: Option<Instant>,
     meter: Arc<Meter>,
     /// How much of the meter's CPU time has been put down to someone.
     cpu_charged: Duration,
-    pub vitals: Option<Arc<Vitals>>,
+    pub vitals: Option<Arc<InstanceStats>>,
 }
 
 const MAX_RUN_OUT_OF_TURN: Duration = Duration::from_secs(1);
@@ -144,8 +145,8 @@ impl Tasks {
     }
 
     /// Gives a free turn to the next ready task. True if it is still free.
-    pub fn pass_turn(&mut self, context: &Context) -> bool {
-        self.scheduler = Some(context.waker().clone());
+    pub fn pass_turn(&mut self, cx: &Context) -> bool {
+        self.scheduler = Some(cx.waker().clone());
         if self.turn.is_none()
             && let Some((id, resume)) = self.ready.pop_front()
         {
@@ -221,7 +222,7 @@ impl Tasks {
     }
 
     /// The setting whose limit the task that has the turn is past.
-    pub fn passed_limit(&mut self) -> Option<&'static str> {
+    pub fn passed_limit(&mut self) -> Option<Limit> {
         Some(self.current().ok()?.deadline.overdue(Instant::now())?.setting)
     }
 
@@ -286,8 +287,8 @@ impl State {
         if self.process.is_told_to_stop() {
             self.memory.interrupt();
         }
-        self.tasks.report_stuck(now, &self.grants.log);
-        self.tasks.heed(&self.grants.stopping, now);
+        self.tasks.report_stuck(now, &self.context.log);
+        self.tasks.heed(&self.context.stopping, now);
         self.tasks.judge(now, held_up)
     }
 }
@@ -305,10 +306,10 @@ impl wit::tasks::Host for State {
             let is_cancelled = call.as_mut().is_some_and(Call::acknowledge_cancellation);
             return Ok(is_cancelled.then(|| deadline.leave_time_to_unwind(now)).map(|()| Cause::Cancelled));
         };
-        let account = &self.grants.account;
+        let account = &self.context.account;
         if self.tasks.exchange().is_ok() {
             account.add(Counter::Cancelled, if passed.is_shutdown() { "shutdown" } else { "timeout" }, 1);
-        } else if passed.setting == deadline::CANCELLATION {
+        } else if passed.setting == Limit::Cancellation {
             account.count(Counter::TasksStranded);
         }
         if passed.is_shutdown() {
@@ -319,7 +320,7 @@ impl wit::tasks::Host for State {
             exchange.response.mark_timed_out();
         }
         if let Role::Server { .. } | Role::AsyncWorker { .. } = self.process.role {
-            self.grants.log.limit_reached(passed.setting, format_args!("interrupted PHP after {:?}", passed.length));
+            self.context.log.limit_reached(passed.setting, format_args!("interrupted PHP after {:?}", passed.length));
         }
         Ok(Some(Cause::TimeLimit(passed.length.as_millis().div_ceil(1000).try_into().unwrap_or(u32::MAX))))
     }
@@ -341,8 +342,8 @@ impl<T> wit::tasks::HostWithStore<T> for Host {
     }
 
     fn claim_stack(mut access: Access<T, Self>) -> bool {
-        let State { grants, tasks, .. } = access.get();
-        let take_new = || grants.fibers.take_for(1, &grants.log, "a Fiber");
+        let State { context, tasks, .. } = access.get();
+        let take_new = || context.quotas.fibers.take_for(1, &context.log, "a Fiber");
         let Some(share) = tasks.released_stacks.pop().map(|(_, share)| share).or_else(take_new) else {
             return false;
         };

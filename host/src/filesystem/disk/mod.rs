@@ -11,7 +11,7 @@ pub mod tracked;
 pub use links::Intent;
 pub use tracked::TrackedFile;
 
-use crate::config::Limits;
+use crate::config::{Limit, Limits};
 use crate::limits::quota::Reading;
 use crate::telemetry::{TenantLog, tenant_log};
 use cap_std::fs::{Dir, Metadata, MetadataExt};
@@ -176,14 +176,14 @@ impl Disk {
         let ledger = self.ledger.lock();
         let limit = ledger.counted.and(self.limit)?;
         let used = ledger.used;
-        Some([("limits.disk", used.bytes, Some(limit.bytes)), ("limits.files", used.names, Some(limit.names))])
+        Some([(Limit::Disk, used.bytes, Some(limit.bytes)), (Limit::Files, used.names, Some(limit.names))])
     }
 
     fn check_room(&self, more: Usage) -> Result<()> {
         let ledger = &mut *self.ledger.lock();
         let setting = match self.limit {
-            Some(limit) if more.names > 0 && ledger.used.names + more.names > limit.names => "limits.files",
-            Some(limit) if ledger.used.bytes.saturating_add(more.bytes) > limit.bytes => "limits.disk",
+            Some(limit) if more.names > 0 && ledger.used.names + more.names > limit.names => Limit::Files,
+            Some(limit) if ledger.used.bytes.saturating_add(more.bytes) > limit.bytes => Limit::Disk,
             _ => return Ok(()),
         };
         let Usage { bytes, names } = ledger.used;

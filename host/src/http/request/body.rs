@@ -2,7 +2,8 @@
 
 use crate::capability::http::RequestBody;
 use crate::capability::http::body::Charged;
-use crate::context::Grants;
+use crate::config::Limit;
+use crate::context::TenantContext;
 use crate::filesystem::{Namespace, Spool};
 use crate::http::transport::activity::Receiving;
 use bytes::Bytes;
@@ -48,7 +49,7 @@ impl Upload {
     pub async fn read(
         &mut self,
         head: &Parts,
-        grants: &Arc<Grants>,
+        context: &Arc<TenantContext>,
         files: &Arc<Namespace>,
     ) -> Result<Option<RequestBody>, StatusCode> {
         if head.method == "QUERY" && !head.headers.contains_key(header::CONTENT_TYPE) {
@@ -58,27 +59,27 @@ impl Upload {
             return Ok(head.headers.contains_key(header::CONTENT_LENGTH).then_some(RequestBody::Empty));
         };
         let declared = incoming.size_hint().lower();
-        check_length(declared, head, grants)?;
-        if declared > MAX_HELD_BYTES as u64 && !Spool::could_take(declared, grants) {
+        check_length(declared, head, context)?;
+        if declared > MAX_HELD_BYTES as u64 && !Spool::could_take(declared, context) {
             return Err(StatusCode::INSUFFICIENT_STORAGE);
         }
         // Few requests have a body, and all would carry the room for this.
-        let body = Box::pin(receive(incoming, self.patience, head, grants, files)).await?;
+        let body = Box::pin(receive(incoming, self.patience, head, context, files)).await?;
         self.incoming = None;
         Ok(Some(body))
     }
 }
 
-fn check_length(length: u64, head: &Parts, grants: &Grants) -> Result<(), StatusCode> {
-    let config = &grants.config;
+fn check_length(length: u64, head: &Parts, context: &TenantContext) -> Result<(), StatusCode> {
+    let config = &context.config;
     let limits = [
-        ("limits.body", config.limits.body),
-        ("max_query_body", (head.method == "QUERY").then_some(config.web.max_query_body)),
+        (Limit::Body, config.limits.body),
+        (Limit::MaxQueryBody, (head.method == "QUERY").then_some(config.web.max_query_body)),
         (config.spool_setting(), Some(config.spool_limit().max(MAX_HELD_BYTES as u64))),
     ];
     for (setting, limit) in limits {
         if let Some(limit) = limit.filter(|limit| length > *limit) {
-            grants.log.limit_reached(setting, format_args!("refused a body of more than {limit} bytes"));
+            context.log.limit_reached(setting, format_args!("refused a body of more than {limit} bytes"));
             return Err(StatusCode::PAYLOAD_TOO_LARGE);
         }
     }
@@ -89,10 +90,10 @@ async fn receive(
     incoming: &mut Incoming,
     patience: Duration,
     head: &Parts,
-    grants: &Arc<Grants>,
+    context: &Arc<TenantContext>,
     files: &Arc<Namespace>,
 ) -> Result<RequestBody, StatusCode> {
-    let mut held = Charged { bytes: Vec::new(), charge: grants.buffers.empty_share() };
+    let mut held = Charged { bytes: Vec::new(), charge: context.quotas.buffers.empty_permit() };
     let (mut spool, mut length, mut time_left) = (None, 0, patience);
     loop {
         let deadline = Instant::now() + time_left;
@@ -100,7 +101,7 @@ async fn receive(
         let frame = timeout_at(deadline, incoming.frame()).await;
         drop(wait);
         let frame = frame.map_err(|_| {
-            grants.log.limit_reached("body_timeout_seconds", "refused a body that came too slowly");
+            context.log.limit_reached(Limit::BodyTimeoutSeconds, "refused a body that came too slowly");
             StatusCode::REQUEST_TIMEOUT
         })?;
         let Some(frame) = frame else { break };
@@ -108,31 +109,31 @@ async fn receive(
         let earned = Duration::from_secs(part.len() as u64) / LEAST_BYTES_A_SECOND;
         time_left = (deadline.saturating_duration_since(Instant::now()) + earned).min(patience);
         length += part.len() as u64;
-        check_length(length, head, grants)?;
+        check_length(length, head, context)?;
 
         let has_room = held.charge.grow(part.len() as u64).is_ok();
         held.bytes.extend_from_slice(&part);
         if !has_room || held.bytes.len() > MAX_HELD_BYTES {
-            spool = Some(put_on_disk(spool, &mut held, grants, files).await?);
+            spool = Some(put_on_disk(spool, &mut held, context, files).await?);
         }
     }
     Ok(match spool {
         None => RequestBody::Held(held),
-        spool => RequestBody::Spooled(put_on_disk(spool, &mut held, grants, files).await?, 0..length),
+        spool => RequestBody::Spooled(put_on_disk(spool, &mut held, context, files).await?, 0..length),
     })
 }
 
 async fn put_on_disk(
     spool: Option<Box<Spool>>,
     held: &mut Charged,
-    grants: &Arc<Grants>,
+    context: &Arc<TenantContext>,
     files: &Arc<Namespace>,
 ) -> Result<Box<Spool>, StatusCode> {
-    grants.disk.await_count(files).await;
-    let (bytes, grants) = (std::mem::take(&mut held.bytes), grants.clone());
+    context.disk.await_count(files).await;
+    let (bytes, context) = (std::mem::take(&mut held.bytes), context.clone());
     let written = tokio::task::spawn_blocking(move || {
-        let spool = spool.or_else(|| Spool::for_request(&grants).map(Box::new))?;
-        spool.append(&bytes, &grants).map(|_| spool)
+        let spool = spool.or_else(|| Spool::for_request(&context).map(Box::new))?;
+        spool.append(&bytes, &context).map(|_| spool)
     });
     let spool = written.await.ok().flatten().ok_or(StatusCode::INSUFFICIENT_STORAGE)?;
     held.charge.set(0);

@@ -2,7 +2,7 @@
 
 use super::client::Client;
 use crate::capability::spans::Trace;
-use crate::http::transport::connection::Link;
+use crate::http::transport::connection::ConnectionInfo;
 use crate::telemetry::profiles::Source;
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
@@ -10,18 +10,18 @@ use hyper::{Method, StatusCode};
 use std::sync::Arc;
 
 #[derive(Clone)]
-pub struct Call {
+pub struct RequestContext {
     pub head: Parts,
     pub id: String,
     pub authority: Option<Authority>,
     pub client: Client,
-    pub link: Arc<Link>,
+    pub link: Arc<ConnectionInfo>,
     pub https_port: Option<u16>,
     pub trace: Option<Arc<Trace>>,
     pub wants_profile: Option<Source>,
 }
 
-impl Call {
+impl RequestContext {
     /// A client that names no port comes through the usual one, and so will reach the usual one for HTTPS.
     pub fn to_https(&self) -> Option<(StatusCode, String)> {
         let host = self.client.host.as_ref().or(self.authority.as_ref()).filter(|_| !self.client.is_secure)?;

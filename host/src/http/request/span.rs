@@ -1,11 +1,11 @@
 //! A request's place in a W3C trace, and its span, which ends when its head leaves or its client goes.
 
-use super::context::Call;
+use super::context::RequestContext;
 use crate::capability::http::Body;
 use crate::capability::spans::{Trace, new_span_id};
 use crate::http::Response;
 use crate::telemetry::shortened;
-use crate::telemetry::traces::{Post, Span, attribute};
+use crate::telemetry::traces::{Span, TenantSpans, attribute};
 use hyper::HeaderMap;
 use hyper::header::{self, HeaderValue};
 use opentelemetry::propagation::TextMapPropagator;
@@ -42,7 +42,7 @@ impl RequestSpan {
         format!("{:.16}-{:.8}", context.trace_id().to_string(), context.span_id().to_string())
     }
 
-    pub fn record(&self, call: &Call, post: &Arc<Post>) {
+    pub fn record(&self, call: &RequestContext, post: &Arc<TenantSpans>) {
         let (Trace { context, parent, root }, short) = (&*self.0, |text| shortened(text, MAX_TEXT_BYTES));
         let (method, place) = (short(call.head.method.as_str()), (context.span_id(), *parent));
         let Some(mut span) = Span::begin(post, context, place, otlp::span::SpanKind::Server, method.clone()) else {

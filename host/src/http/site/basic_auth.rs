@@ -25,7 +25,7 @@ fn is_same(one: &str, other: &str) -> bool {
 impl Gate {
     /// `path` is relative. Applications and some file systems ignore its case, and so this does.
     pub async fn check(&self, tenant: &Tenant, path: &Path, headers: &HeaderMap) -> Result<(), StatusCode> {
-        let Some(auth) = &tenant.grants.config.site.basic_auth else { return Ok(()) };
+        let Some(auth) = &tenant.context.config.site.basic_auth else { return Ok(()) };
         let path = PathBuf::from(path.as_os_str().to_ascii_lowercase());
         if !auth.paths.iter().any(|guarded| path.starts_with(guarded)) {
             return Ok(());
@@ -41,7 +41,7 @@ impl Gate {
             Some(Password::Bcrypt(hash)) => {
                 let (_admission, password, hash) = (tenant.admit()?, password.to_owned(), hash.clone());
                 tenant
-                    .lane()
+                    .run_queue()
                     .spawn(async move { bcrypt::verify(password, &hash) })
                     .fallible()
                     .await

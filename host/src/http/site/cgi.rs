@@ -1,7 +1,7 @@
 //! Describes a request in CGI's variables, which become `$_SERVER`.
 
 use super::route::Script;
-use crate::http::request::context::Call;
+use crate::http::request::context::RequestContext;
 use hyper::header::{self, HeaderName};
 use hyper::http::uri::Authority;
 use hyper::{HeaderMap, Version};
@@ -38,13 +38,13 @@ fn is_passed_on(name: &HeaderName) -> bool {
 
 /// `query` is the request's, or what a rewrite has made of it.
 pub fn variables(
-    call: &Call,
+    call: &RequestContext,
     (target, query): (&str, &str),
     body_length: Option<u64>,
     script: &Script,
     document_root: &Path,
 ) -> Vec<u8> {
-    let Call { head, authority, client, link, .. } = call;
+    let RequestContext { head, authority, client, link, .. } = call;
     let mut variables = Variables(Vec::with_capacity(1024));
     // The guest looks these up in order, so those that it needs for each request come first.
     variables.add("REQUEST_METHOD", head.method.as_str());

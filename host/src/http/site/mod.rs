@@ -17,9 +17,9 @@ mod target;
 mod warmup;
 
 use super::request::body::Upload;
-use super::request::context::Call;
+use super::request::context::RequestContext;
 use super::request::url_path::UrlPath;
-use super::transport::fairness::Turns;
+use super::transport::fairness::Fairness;
 use super::{Response, redirect, refusal};
 use crate::capability::http;
 use crate::config::{self, Certificate, HostPattern, Redirect};
@@ -27,7 +27,7 @@ use crate::filesystem::Namespace;
 use crate::limits::quota::Quota;
 use crate::telemetry::profiles::export;
 use crate::telemetry::{Counter, in_request, tenant_log, text};
-use crate::tenant::{OVERLOADED, Shared, Tenant};
+use crate::tenant::{OVERLOADED, ProcessContext, Tenant};
 use basic_auth::Gate;
 use compression::{Accepted, Compressor};
 use disk::{DiskThreads, Stop};
@@ -47,7 +47,7 @@ pub struct Site {
     pub tenant: Tenant,
     /// Its part of the server's connections.
     pub clients: Arc<Quota>,
-    pub turns: Arc<Turns>,
+    pub turns: Arc<Fairness>,
     pub certificate: RwLock<Option<Certificate>>,
     /// The last that could be read.
     layout: RwLock<Option<Arc<Layout>>>,
@@ -67,7 +67,7 @@ struct Folders {
 }
 
 impl Site {
-    pub fn start(config: config::Tenant, shared: &Arc<Shared>, all_clients: &Arc<Quota>) -> Arc<Self> {
+    pub fn start(config: config::Tenant, shared: &Arc<ProcessContext>, all_clients: &Arc<Quota>) -> Arc<Self> {
         // Until the first request, a layout serves only to say how many deny rules there are.
         let (layout, fault) = match config.is_served().then(|| Layout::inspect(&config)).transpose() {
             Ok(layout) => (layout.filter(|layout| layout.denials.rule_count() > 0), None),
@@ -77,13 +77,13 @@ impl Site {
         let tenant = Tenant::start(config, shared, warmup::requests);
         let site = Self {
             clients: tenant.part_of(all_clients),
-            turns: Turns::new(),
+            turns: Fairness::new(),
             certificate: RwLock::default(),
             layout: RwLock::new(layout.map(Arc::new)),
-            static_files: StaticFiles::new(&tenant.grants, disk_threads.clone()),
+            static_files: StaticFiles::new(&tenant.context, disk_threads.clone()),
             disk_threads,
-            htaccess: htaccess::Cache::new(&tenant.grants),
-            rate_limit: RateLimit::new(&tenant.grants),
+            htaccess: htaccess::Cache::new(&tenant.context),
+            rate_limit: RateLimit::new(&tenant.context),
             gate: Gate::default(),
             compressor: Compressor::new(),
             pace: Pace::default(),
@@ -94,11 +94,11 @@ impl Site {
     }
 
     pub fn config(&self) -> &config::Tenant {
-        &self.tenant.grants.config
+        &self.tenant.context.config
     }
 
     fn disabled_by(&self, fault: anyhow::Error) -> StatusCode {
-        tenant_log!(self.tenant.grants.log, ERROR, event = "tenant_disabled", "this tenant answers 503: {fault:#}");
+        tenant_log!(self.tenant.context.log, ERROR, event = "tenant_disabled", "this tenant answers 503: {fault:#}");
         StatusCode::SERVICE_UNAVAILABLE
     }
 
@@ -122,11 +122,11 @@ impl Site {
         self.layout.read().as_ref().map_or(0, |layout| layout.denials.rule_count())
     }
 
-    pub async fn answer(self: &Arc<Self>, call: &Call, upload: Upload) -> Response {
+    pub async fn answer(self: &Arc<Self>, call: &RequestContext, upload: Upload) -> Response {
         let (config, arrived) = (self.config(), tokio::time::Instant::now());
-        let limited = |limit: &RateLimit| limit.refusal(call.client.address.ip(), &self.tenant.grants);
+        let limited = |limit: &RateLimit| limit.refusal(call.client.address.ip(), &self.tenant.context);
         if let Some(mut response) = self.rate_limit.as_ref().and_then(limited) {
-            self.tenant.grants.account.count(Counter::RateLimited);
+            self.tenant.context.account.count(Counter::RateLimited);
             response_headers::add_security_headers(response.headers_mut(), config.web.frame_options);
             self.pace.hold_refusal(arrived).await;
             return response;
@@ -150,12 +150,12 @@ impl Site {
 
     async fn respond(
         self: &Arc<Self>,
-        call: &Call,
+        call: &RequestContext,
         upload: Upload,
         accepted: Accepted,
     ) -> Result<Response, StatusCode> {
-        let (grants, head) = (&*self.tenant.grants, &call.head);
-        if !grants.config.is_served() {
+        let (context, head) = (&*self.tenant.context, &call.head);
+        if !context.config.is_served() {
             return Err(StatusCode::SERVICE_UNAVAILABLE);
         }
         let path = UrlPath::parse(head.uri.path())?;
@@ -172,7 +172,9 @@ impl Site {
             self.gate.check(&self.tenant, alias, &head.headers).await?;
         }
         match target? {
-            Target::File(content) => Asking { head, accepted, files: &self.static_files, grants }.answer(content).await,
+            Target::File(content) => {
+                Asking { head, accepted, files: &self.static_files, context }.answer(content).await
+            }
             Target::Script(script) => {
                 let query = query.as_deref().or(head.uri.query()).unwrap_or_default();
                 self.run(call, upload, query, &script, folders).await
@@ -187,18 +189,18 @@ impl Site {
 
     fn resolve(
         &self,
-        call: &Call,
+        call: &RequestContext,
         path: &UrlPath,
         may_wait: bool,
         budget: Budget,
     ) -> Result<(Resolution, Folders), Stop> {
         let Self { static_files, htaccess, .. } = self;
-        let grants = &*self.tenant.grants;
-        let changes = grants.disk.changes();
+        let context = &*self.tenant.context;
+        let changes = context.disk.changes();
         let folders = self.folders(changes, may_wait)?;
         let layout = &*folders.layout;
         let view = layout.view(&folders.files, changes, may_wait);
-        let resolution = Resolver { call, grants, layout, view, static_files, htaccess, budget }.resolve(path)?;
+        let resolution = Resolver { call, context, layout, view, static_files, htaccess, budget }.resolve(path)?;
         Ok((resolution, folders))
     }
 
@@ -206,7 +208,7 @@ impl Site {
     /// tenant's share of PHP's threads.
     async fn resolve_elsewhere(
         self: &Arc<Self>,
-        call: &Call,
+        call: &RequestContext,
         path: UrlPath,
         stop: Stop,
     ) -> Result<(Resolution, Folders), StatusCode> {
@@ -222,7 +224,7 @@ impl Site {
         if matches!(outcome, Err(Stop::TooCostly)) {
             let _admission = self.tenant.admit()?;
             let work = attempt(Budget::large());
-            let task = self.tenant.lane().spawn(async move { work() });
+            let task = self.tenant.run_queue().spawn(async move { work() });
             outcome = task.fallible().await.ok_or(StatusCode::INTERNAL_SERVER_ERROR)?;
         }
         outcome.map_err(|stop| {
@@ -231,12 +233,12 @@ impl Site {
             }
             let (event, url) = ("htaccess_too_costly", path.absolute());
             let message = "a request is denied, since its .htaccess files take too long: simplify their patterns";
-            tenant_log!(self.tenant.grants.log, WARN, event, path = text(&url), "{message}");
+            tenant_log!(self.tenant.context.log, WARN, event, path = text(&url), "{message}");
             StatusCode::FORBIDDEN
         })
     }
 
-    fn redirection(&self, call: &Call, path: &UrlPath) -> Option<(StatusCode, String)> {
+    fn redirection(&self, call: &RequestContext, path: &UrlPath) -> Option<(StatusCode, String)> {
         let config = self.config();
         let by_rule = |Redirect { host, mapping, status }: &Redirect| {
             let asked = call.authority.as_ref().map_or("", Authority::host);
@@ -252,16 +254,16 @@ impl Site {
 
     async fn run(
         &self,
-        call: &Call,
+        call: &RequestContext,
         mut upload: Upload,
         query: &str,
         script: &Script,
         Folders { layout, files }: Folders,
     ) -> Result<Response, StatusCode> {
-        let body = upload.read(&call.head, &self.tenant.grants, &files).await?;
+        let body = upload.read(&call.head, &self.tenant.context, &files).await?;
         let length = body.as_ref().map(http::RequestBody::length);
         if let Some(length) = length {
-            self.tenant.grants.account.add(Counter::Network, "requests", length);
+            self.tenant.context.account.add(Counter::Network, "requests", length);
         }
         let Layout { router, denials, .. } = &*layout;
         let site = &self.config().site;
@@ -272,7 +274,7 @@ impl Site {
         }
         let variables = cgi::variables(call, (target, query), length, script, router.root());
         let (id, is_head) = (call.id.clone(), call.head.method == Method::HEAD);
-        let subject = self.tenant.grants.profiles.as_ref().map(|allotment| export::subject(call, allotment));
+        let subject = self.tenant.context.profiles.as_ref().map(|allotment| export::subject(call, allotment));
         let (body, trace) = (body.unwrap_or_default(), call.trace.clone());
         let reply =
             self.tenant.serve(http::Request { id, variables, body, is_head, trace, subject: subject.clone() }).await;

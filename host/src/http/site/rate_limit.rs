@@ -1,8 +1,9 @@
 //! Counts a tenant's requests from each address, in fixed windows.
 
-use crate::context::Grants;
+use crate::config::Limit;
+use crate::context::TenantContext;
 use crate::http::{Response, refusal};
-use crate::limits::quota::Share;
+use crate::limits::quota::Permit;
 use hyper::StatusCode;
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -18,18 +19,18 @@ pub struct RateLimit(Mutex<Windows>);
 struct Windows {
     /// When each began, which is also their order, and its requests so far.
     by_address: LruCache<IpAddr, (Instant, u32)>,
-    charge: Share,
+    charge: Permit,
 }
 
 impl RateLimit {
-    pub fn new(grants: &Grants) -> Option<Self> {
-        let windows = || Windows { by_address: LruCache::unbounded(), charge: grants.buffers.empty_share() };
-        (grants.config.web.rate_limit > 0).then(|| Self(Mutex::new(windows())))
+    pub fn new(context: &TenantContext) -> Option<Self> {
+        let windows = || Windows { by_address: LruCache::unbounded(), charge: context.quotas.buffers.empty_permit() };
+        (context.config.web.rate_limit > 0).then(|| Self(Mutex::new(windows())))
     }
 
     /// Counts a request, and gives its answer if it is one too many.
-    pub fn refusal(&self, client: IpAddr, grants: &Grants) -> Option<Response> {
-        let (limit, length) = (grants.config.web.rate_limit, grants.config.web.rate_window_seconds);
+    pub fn refusal(&self, client: IpAddr, context: &TenantContext) -> Option<Response> {
+        let (limit, length) = (context.config.web.rate_limit, context.config.web.rate_window_seconds);
         let (start, requests) = {
             let Windows { by_address, charge } = &mut *self.0.lock();
             while by_address.peek_lru().is_some_and(|(_, (start, _))| start.elapsed() >= length) {
@@ -49,7 +50,7 @@ impl RateLimit {
         if requests <= limit {
             return None;
         }
-        grants.log.limit_reached("rate_limit", format_args!("refused a request from {client}"));
+        context.log.limit_reached(Limit::RateLimit, format_args!("refused a request from {client}"));
         let seconds_left = length.as_secs().saturating_sub(start.elapsed().as_secs()).max(1);
         let mut response = refusal(StatusCode::TOO_MANY_REQUESTS);
         for (name, number) in [

@@ -10,8 +10,8 @@ use super::layout::Layout;
 use super::route::{Route, Script};
 use super::static_file::{Content, StaticFiles};
 use crate::config::{Mode, Rewrite};
-use crate::context::Grants;
-use crate::http::request::context::Call;
+use crate::context::TenantContext;
+use crate::http::request::context::RequestContext;
 use crate::http::request::url_path::UrlPath;
 use crate::telemetry::{Counter, tenant_log, text};
 use hyper::{Method, StatusCode};
@@ -47,8 +47,8 @@ enum Decision {
 
 /// One attempt, for one request.
 pub struct Resolver<'a> {
-    pub call: &'a Call,
-    pub grants: &'a Grants,
+    pub call: &'a RequestContext,
+    pub context: &'a TenantContext,
     pub layout: &'a Layout,
     pub view: View<'a>,
     pub static_files: &'a StaticFiles,
@@ -78,7 +78,7 @@ impl Resolver<'_> {
     }
 
     fn follow(&self, progress: &mut Progress) -> Result<Target, Stop> {
-        let Grants { config, log, .. } = self.grants;
+        let TenantContext { config, log, .. } = self.context;
         let denials = &self.layout.denials;
         let mut verdict = denials.judge(&progress.path, config, log)?;
         if matches!(verdict, Verdict::Pass)
@@ -114,17 +114,17 @@ impl Resolver<'_> {
         self.note_aliases(&[&path.segments], progress);
         progress.path = Cow::Owned(path);
         progress.query = Some(query);
-        self.layout.denials.judge(&progress.path, &self.grants.config, &self.grants.log)
+        self.layout.denials.judge(&progress.path, &self.context.config, &self.context.log)
     }
 
     fn note_aliases(&self, names: &[&Path], progress: &mut Progress) {
-        if self.grants.config.site.basic_auth.is_some() {
+        if self.context.config.site.basic_auth.is_some() {
             progress.aliases.extend(names.iter().map(PathBuf::from));
         }
     }
 
     fn rewritten_by_manifest(&self, path: &UrlPath) -> Result<Option<String>, Stop> {
-        for Rewrite { mapping, if_missing } in &self.grants.config.site.rewrites {
+        for Rewrite { mapping, if_missing } in &self.context.config.site.rewrites {
             if let Some(url) = mapping.apply(&String::from_utf8_lossy(&path.absolute()), self.call.head.uri.query())
                 && (!if_missing || self.view.find(&path.segments)?.is_err())
             {
@@ -163,7 +163,7 @@ impl Resolver<'_> {
         }
 
         let only_reads = self.call.head.method == Method::GET || self.call.head.method == Method::HEAD;
-        let adds_slashes = self.grants.config.site.adds_slashes;
+        let adds_slashes = self.context.config.site.adds_slashes;
         if adds_slashes && only_reads && progress.query.is_none() && route.is_index_of(&progress.path) {
             return Ok(Decision::Granted(Target::Folder));
         }
@@ -171,7 +171,7 @@ impl Resolver<'_> {
             Route::Script(script) => return Ok(Decision::Granted(Target::Script(script))),
             _ if !only_reads => return Err(StatusCode::METHOD_NOT_ALLOWED.into()),
             Route::Cached(ref file) => Content::Cached { file: file.clone(), is_hit: true },
-            Route::File { .. } => self.static_files.load(&self.view, name, resolved, self.grants)?,
+            Route::File { .. } => self.static_files.load(&self.view, name, resolved, self.context)?,
         };
         if content.is_database() {
             self.refuse_unless_allowed(name)?;
@@ -182,7 +182,7 @@ impl Resolver<'_> {
     /// The deny rule or glob that the path has passed, but not what it leads to. `names` are the target's own name and
     /// that of the file behind it.
     fn rule_against(&self, route: &Route, names: [&Path; 2], progress: &mut Progress) -> Option<String> {
-        let Grants { config, log, .. } = self.grants;
+        let TenantContext { config, log, .. } = self.context;
         let denials = &self.layout.denials;
         let (name, resolved) = route.names();
         let is_entry = self.layout.router.is_entry(resolved);
@@ -210,7 +210,7 @@ impl Resolver<'_> {
 
     /// For a private file.
     fn refuse_unless_allowed(&self, name: &Path) -> Result<(), StatusCode> {
-        let Grants { config, log, account, .. } = self.grants;
+        let TenantContext { config, log, account, .. } = self.context;
         if self.layout.denials.allows_by_name(name, config) {
             return Ok(());
         }
@@ -230,7 +230,7 @@ impl Resolver<'_> {
     /// Judges the path and, if that does not name what it leads to, then that too, as Apache does after it has found an
     /// index or rewritten a path. Gives what the rules put in its place, if they do.
     fn check_htaccess_for(&self, route: &Route, progress: &Progress) -> Result<Option<Rewritten>, Stop> {
-        let site = &self.grants.config.site;
+        let site = &self.context.config.site;
         let path = &*progress.path;
         let (name, resolved) = route.names();
         let is_script = matches!(route, Route::Script(_));
@@ -268,7 +268,7 @@ impl Resolver<'_> {
         origin: Origin,
         progress: &Progress,
     ) -> Result<Option<Rewritten>, Stop> {
-        if !self.grants.config.web.htaccess {
+        if !self.context.config.web.htaccess {
             return Ok(None);
         }
         let chain =
@@ -276,7 +276,7 @@ impl Resolver<'_> {
         if chain.is_empty() {
             return Ok(None);
         }
-        let Call { head, client, link, .. } = self.call;
+        let RequestContext { head, client, link, .. } = self.call;
         let url = path.absolute();
         let request = htaccess::Request {
             head,
@@ -292,7 +292,7 @@ impl Resolver<'_> {
             budget: &self.budget,
         };
         chain.judge(&request, &self.view)?.map_err(|denial| {
-            denial.report(&url, &self.grants.log);
+            denial.report(&url, &self.context.log);
             denial.status.into()
         })
     }

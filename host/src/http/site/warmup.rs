@@ -6,9 +6,9 @@ use crate::capability::http::{Request, RequestBody};
 use crate::config::{self, HostPattern};
 use crate::filesystem::Namespace;
 use crate::http::request::client::Client;
-use crate::http::request::context::Call;
+use crate::http::request::context::RequestContext;
 use crate::http::request::url_path::UrlPath;
-use crate::http::transport::connection::Link;
+use crate::http::transport::connection::ConnectionInfo;
 use anyhow::{Result, bail};
 use hyper::Uri;
 use hyper::http::uri::{Authority, Scheme};
@@ -24,12 +24,12 @@ pub fn requests(tenant: &config::Tenant, files: &Namespace) -> Result<Vec<Reques
             bail!("{url} leads to no script")
         };
         let (here, is_secure) = (SocketAddr::from((Ipv4Addr::LOCALHOST, 0)), url.scheme() == Some(&Scheme::HTTPS));
-        let call = Call {
+        let call = RequestContext {
             head: hyper::Request::get(url).header("user-agent", "kraal-warmup").body(())?.into_parts().0,
             id: "warmup".to_owned(),
             authority: Some(url.authority().unwrap_or(&first_host).clone()),
             client: Client { address: here, is_secure, host: None, port: None },
-            link: Link::new(here, here, None).into(),
+            link: ConnectionInfo::new(here, here, None).into(),
             https_port: None,
             trace: None,
             wants_profile: None,

@@ -139,9 +139,9 @@ impl Flight {
     }
 
     /// Ready when hyper has written all the parts that it was given.
-    fn poll_sent(&self, context: &Context) -> Poll<()> {
+    fn poll_sent(&self, cx: &Context) -> Poll<()> {
         let unsent = self.activity.change(self.number, |progress| {
-            progress.flusher = Some(context.waker().clone());
+            progress.flusher = Some(cx.waker().clone());
             progress.unsent
         });
         if unsent > Some(0) { Poll::Pending } else { Poll::Ready(()) }
@@ -235,19 +235,19 @@ impl hyper::body::Body for Outgoing {
     type Data = Bytes;
     type Error = io::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         if self.failure.is_some() {
-            ready!(self.flight.poll_sent(context));
+            ready!(self.flight.poll_sent(cx));
             return Poll::Ready(self.failure.take().map(Err));
         }
         while self.ready.is_empty() {
             let Some(rest) = &mut self.rest else { return Poll::Ready(None) };
-            match ready!(rest.poll_next_unpin(context)) {
+            match ready!(rest.poll_next_unpin(cx)) {
                 Some(Ok(bytes)) => self.ready = bytes,
                 Some(Err(error)) => {
                     // The head is not among the parts, so hyper gets a turn to send it even if there are none.
                     self.failure = Some(error);
-                    context.waker().wake_by_ref();
+                    cx.waker().wake_by_ref();
                     return Poll::Pending;
                 }
                 None => self.rest = None,

@@ -15,12 +15,12 @@ use tokio_util::sync::PollSemaphore;
 const POLLS_IN_A_ROUND: usize = 16;
 
 /// One tenant's.
-pub struct Turns {
+pub struct Fairness {
     left: Arc<Semaphore>,
     is_refilling: AtomicBool,
 }
 
-impl Turns {
+impl Fairness {
     pub fn new() -> Arc<Self> {
         Arc::new(Self { left: Semaphore::new(POLLS_IN_A_ROUND).into(), is_refilling: false.into() })
     }
@@ -40,15 +40,15 @@ impl Turns {
 
 /// One connection's place in line.
 #[derive(Default)]
-pub struct Waiting(Option<(Arc<Turns>, PollSemaphore)>);
+pub struct Waiting(Option<(Arc<Fairness>, PollSemaphore)>);
 
 impl Waiting {
     /// A connection that has yet to name a tenant has no `turns`, and does not wait.
-    pub fn poll_turn(&mut self, turns: Option<Arc<Turns>>, context: &mut Context) -> Poll<()> {
+    pub fn poll_turn(&mut self, turns: Option<Arc<Fairness>>, cx: &mut Context) -> Poll<()> {
         let Some(turns) = turns else { return Poll::Ready(()) };
         self.0.take_if(|(known, _)| !Arc::ptr_eq(known, &turns));
         let (_, line) = self.0.get_or_insert_with(|| (turns.clone(), PollSemaphore::new(turns.left.clone())));
-        let turn = line.poll_acquire(context).map(|turn| turn.into_iter().for_each(OwnedSemaphorePermit::forget));
+        let turn = line.poll_acquire(cx).map(|turn| turn.into_iter().for_each(OwnedSemaphorePermit::forget));
         turns.refill_if_used_up();
         turn
     }

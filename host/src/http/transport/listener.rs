@@ -1,7 +1,7 @@
 //! Binds the server's sockets, and accepts connections while there is room for them, or room can be made.
 
 use super::connection::Occupants;
-use crate::config;
+use crate::config::{self, Limit};
 use crate::telemetry::PerSecond;
 use anyhow::{Context, Result};
 use futures_util::future::poll_fn;
@@ -94,7 +94,7 @@ pub struct Entrance {
     first_in_line: Option<(TcpStream, SocketAddr, Protocol)>,
     evictions: PerSecond,
     /// The setting that raises the limit.
-    setting: &'static str,
+    setting: Limit,
     quiet_until: Instant,
     stalls: Arc<Stalls>,
 }
@@ -116,7 +116,7 @@ impl Entrance {
     pub fn new(
         listeners: Vec<(TcpListener, Protocol)>,
         limit: u32,
-        setting: &'static str,
+        setting: Limit,
         occupants: Arc<Occupants>,
         stalls: Arc<Stalls>,
     ) -> Self {
@@ -145,18 +145,17 @@ impl Entrance {
     async fn accept(&mut self) -> (TcpStream, SocketAddr, Protocol) {
         loop {
             self.listeners.rotate_left(1);
-            let accepted = poll_fn(|context| {
-                let ready =
-                    self.listeners.iter().find_map(|(listener, protocol)| match listener.poll_accept(context) {
-                        Poll::Ready(accepted) => Some(accepted.map(|accepted| (accepted, protocol.clone()))),
-                        Poll::Pending => None,
-                    });
+            let accepted = poll_fn(|cx| {
+                let ready = self.listeners.iter().find_map(|(listener, protocol)| match listener.poll_accept(cx) {
+                    Poll::Ready(accepted) => Some(accepted.map(|accepted| (accepted, protocol.clone()))),
+                    Poll::Pending => None,
+                });
                 ready.map_or(Poll::Pending, Poll::Ready)
             });
             match accepted.await {
                 Ok(((stream, peer), protocol)) => return (stream, peer, protocol),
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-                Err(error) if error.raw_os_error() == Some(libc::EMFILE) && self.evict("ulimit -n") => {
+                Err(error) if error.raw_os_error() == Some(libc::EMFILE) && self.evict(Limit::ProcessOpenFiles) => {
                     tokio::time::sleep(Duration::from_millis(1)).await;
                 }
                 Err(error) => {
@@ -168,10 +167,14 @@ impl Entrance {
     }
 
     /// Asks an idle connection to close. False if there is none.
-    fn evict(&self, limit: &'static str) -> bool {
+    fn evict(&self, limit: Limit) -> bool {
         let has_evicted = self.occupants.evict_any();
         if has_evicted && self.evictions.count() == 1 {
-            tracing::warn!(event = "connection_evicted", limit, "all connections are in use: idle ones are closed");
+            tracing::warn!(
+                event = "connection_evicted",
+                limit = limit.key(),
+                "all connections are in use: idle ones are closed"
+            );
         }
         has_evicted
     }
@@ -204,7 +207,11 @@ impl Entrance {
         if let Ok(permit) = tokio::time::timeout_at(self.quiet_until, self.freed_permit()).await {
             return permit;
         }
-        tracing::warn!(event = "accept_stalled", limit = self.setting, "all connections are in use: new clients wait");
+        tracing::warn!(
+            event = "accept_stalled",
+            limit = self.setting.key(),
+            "all connections are in use: new clients wait"
+        );
         let permit = self.freed_permit().await;
         let duration_ms = u64::try_from(start.elapsed().as_millis()).unwrap_or(u64::MAX);
         tracing::info!(event = "accept_resumed", duration_ms, "accepting connections again");

@@ -53,7 +53,7 @@ pub fn wasm_frames(error: &wasmtime::Error) -> Vec<&str> {
 
 /// Logs it, and writes a core dump if that is wanted.
 pub fn report(error: &wasmtime::Error, store: &mut Store<State>, layout: &FrameLayout) {
-    let (Some(dump), grants) = (error.downcast_ref::<WasmCoreDump>(), store.data().grants.clone()) else { return };
+    let (Some(dump), context) = (error.downcast_ref::<WasmCoreDump>(), store.data().context.clone()) else { return };
     let frames = dump.memories().first().map(|memory| php_frames(memory.data(&*store), layout)).unwrap_or_default();
     let describe = |PhpFrame { function, place }: &PhpFrame| {
         let (function, place) = (function.as_ref(), place.as_ref().map(|(file, line)| format!("{file}:{line}")));
@@ -61,11 +61,11 @@ pub fn report(error: &wasmtime::Error, store: &mut Store<State>, layout: &FrameL
     };
     let php_stack = Vec::from_iter(frames.iter().map(describe)).join(" < ");
     let (php_file, php_line) = frames.into_iter().find_map(|frame| frame.place).unzip();
-    let name = grants.log.name();
-    let dumps = grants.core_dumps.as_ref().filter(|_| !error.is::<super::Failure>());
+    let name = context.log.name();
+    let dumps = context.core_dumps.as_ref().filter(|_| !error.is::<super::Failure>());
     let written = dumps.and_then(|dumps| dumps.write(name, || dump.serialize(&mut *store, name)));
     let (core_dump, wasm_stack) = (written.map(tracing::field::display), wasm_frames(error).join(" < "));
     let place =
         if php_stack.is_empty() { "no PHP code was running".to_owned() } else { format!("PHP was in {php_stack}") };
-    tenant_log!(grants.log, ERROR, event = "backtrace", php_file, php_line, wasm_stack, core_dump, "{place}");
+    tenant_log!(context.log, ERROR, event = "backtrace", php_file, php_line, wasm_stack, core_dump, "{place}");
 }

@@ -35,7 +35,7 @@ impl Instance {
     /// From now on, notes what an image of the instance would depend on.
     pub fn record(&mut self) {
         let state = self.store.data_mut();
-        state.recording = Some(Recording::new(state.grants.memory.empty_share()));
+        state.recording = Some(Recording::new(state.context.quotas.memory.empty_permit()));
     }
 
     /// Says what the instance is to do about a warm-up's code, and gives what it has done so far.

@@ -1,6 +1,7 @@
 //! The ways in which an instance can end badly.
 
 use crate::capability::process::Exit;
+use crate::config::Limit;
 use crate::runtime::State;
 use std::fmt;
 
@@ -8,11 +9,11 @@ use std::fmt;
 #[derive(Debug)]
 pub enum Failure {
     /// It went on past a time limit, which this setting raises.
-    Overdue(&'static str),
+    Overdue(Limit),
     /// It has met the limit on memory that this setting raises.
-    OutOfMemory(&'static str),
+    OutOfMemory(Limit),
     /// This setting leaves no room for another instance.
-    NoRoom(&'static str),
+    NoRoom(Limit),
     /// The tenant's settings change what the base image has already done.
     NeedsBlankImage,
     /// PHP did not start, or the worker script ended before its loop.

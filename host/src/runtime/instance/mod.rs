@@ -13,10 +13,11 @@ use crate::capability::process::{Exit, Role};
 use crate::capability::tasks::{Allowance, Verdict};
 use crate::capability::wit::process::ExitReason;
 use crate::capability::wit::{FrameLayout, Guest, Readiness};
+use crate::config::Limit;
 use crate::config::Mode;
-use crate::context::Grants;
+use crate::context::TenantContext;
 use crate::filesystem::Namespace;
-use crate::limits::quota::Share;
+use crate::limits::quota::Permit;
 use crate::memory::{self, Image, WASM_PAGE};
 use crate::telemetry::Counter;
 use futures_util::future::{join, poll_fn};
@@ -50,19 +51,19 @@ pub struct Instance {
     frames: FrameLayout,
     /// The size of its memory, once it is ready to become an image.
     final_size: usize,
-    _room: [Share; 3],
+    _room: [Permit; 3],
 }
 
 impl Instance {
     pub async fn new(
         launcher: &Launcher,
         image: &Arc<Image>,
-        grants: Arc<Grants>,
+        context: Arc<TenantContext>,
         files: Arc<Namespace>,
         role: Role,
     ) -> Result<Self, Failure> {
-        let (room, disk, runtime) = (Self::take_room(&grants)?, grants.disk.clone(), launcher.runtime.clone());
-        let state = State::new(grants, files.clone(), role, image, Box::new(launcher.clone()));
+        let (room, disk, runtime) = (Self::take_room(&context)?, context.disk.clone(), launcher.runtime.clone());
+        let state = State::new(context, files.clone(), role, image, Box::new(launcher.clone()));
         let mut store = Store::new(runtime.guest.engine(), state);
         store.limiter(|state| &mut state.memory);
         store.call_hook(on_call);
@@ -78,22 +79,24 @@ impl Instance {
     pub(super) async fn adopt(
         mut self,
         launcher: &Launcher,
-        grants: Arc<Grants>,
+        context: Arc<TenantContext>,
         files: Arc<Namespace>,
         role: Role,
-        room: [Share; 3],
+        room: [Permit; 3],
     ) -> Self {
         self._room = room;
-        grants.disk.await_count(&files).await;
+        context.disk.await_count(&files).await;
         let image = self.store.data().memory.image().clone();
-        let state = State::new(grants, files, role, &image, Box::new(launcher.clone()));
+        let state = State::new(context, files, role, &image, Box::new(launcher.clone()));
         let old = std::mem::replace(self.store.data_mut(), state);
         self.store.data_mut().memory.take_over(old.memory);
         self
     }
 
-    pub(super) fn take_room(grants: &Grants) -> Result<[Share; 3], Failure> {
-        let Grants { instances, stacks, memory, .. } = grants;
+    pub(super) fn take_room(context: &TenantContext) -> Result<[Permit; 3], Failure> {
+        let instances = &context.quotas.instances;
+        let stacks = &context.quotas.stacks;
+        let memory = &context.quotas.memory;
         let room =
             || Ok([instances.take(1)?, stacks.take(STACKS_OF_AN_INSTANCE)?, memory.take(HOST_BYTES_OF_AN_INSTANCE)?]);
         room().map_err(Failure::NoRoom)
@@ -108,7 +111,7 @@ impl Instance {
     }
 
     fn allowance(&self) -> Allowance {
-        Allowance::of_request(&self.store.data().grants.config.limits)
+        Allowance::of_request(&self.store.data().context.config.limits)
     }
 
     /// Starts PHP, and in worker mode the application. Returns how many requests the instance can serve at once.
@@ -120,15 +123,15 @@ impl Instance {
     }
 
     fn capacity(&self, readiness: Readiness) -> Result<usize, Failure> {
-        let State { memory, process, grants, .. } = self.store.data();
+        let State { memory, process, context, .. } = self.store.data();
         match readiness {
             Readiness::Failed => Err(memory.exhausted().map_or(Failure::NotReady, Failure::OutOfMemory)),
             Readiness::NeedsBlankImage => Err(Failure::NeedsBlankImage),
             // It would be replaced at once, again and again.
             _ if process.exit_reason.is_some() => Err(Failure::NotReady),
-            _ if matches!(process.role, Role::AsyncWorker { .. }) => Ok(grants.config.pool.async_fibers() as usize),
-            Readiness::ManyRequests if grants.config.site.mode == Mode::Worker => {
-                Ok(grants.config.pool.worker_max_fibers as usize)
+            _ if matches!(process.role, Role::AsyncWorker { .. }) => Ok(context.config.pool.async_fibers() as usize),
+            Readiness::ManyRequests if context.config.site.mode == Mode::Worker => {
+                Ok(context.config.pool.worker_max_fibers as usize)
             }
             Readiness::OneRequestAtATime | Readiness::ManyRequests => Ok(1),
         }
@@ -173,12 +176,12 @@ impl Instance {
             // An instance yields at each tick. Tokio's own budget would only make it poll its waits again and again.
             let mut running =
                 pin!(tokio::task::unconstrained(store.run_concurrent(async |store| work(store, guest).await)));
-            let mut step = |context: &mut Context| {
+            let mut step = |cx: &mut Context| {
                 // A bug of ours, or a library's, costs one instance like any trap. The store is not run again.
-                catch_unwind(AssertUnwindSafe(|| running.as_mut().poll(context)))
+                catch_unwind(AssertUnwindSafe(|| running.as_mut().poll(cx)))
                     .unwrap_or_else(|_| Poll::Ready(Err(wasmtime::format_err!("the host panicked"))))
             };
-            poll_fn(|context| runtime.ticker.during(|| meter.run(|| step(context)))).await
+            poll_fn(|cx| runtime.ticker.during(|| meter.run(|| step(cx)))).await
         };
         result.flatten().map_err(|error| {
             if !error.is::<Exit>() {
@@ -190,9 +193,9 @@ impl Instance {
                 Failure::OutOfMemory(_) => ("memory", StatusCode::INTERNAL_SERVER_ERROR),
                 _ => ("crash", StatusCode::INTERNAL_SERVER_ERROR),
             };
-            let State { tasks, grants, .. } = store.data_mut();
-            grants.account.add(Counter::Dropped, "", tasks.abandon(status));
-            grants.account.add(Counter::Traps, cause, (!matches!(failure, Failure::Exited(_))).into());
+            let State { tasks, context, .. } = store.data_mut();
+            context.account.add(Counter::Dropped, "", tasks.abandon(status));
+            context.account.add(Counter::Traps, cause, (!matches!(failure, Failure::Exited(_))).into());
             failure
         })
     }
@@ -236,7 +239,7 @@ pub(super) fn judge(state: &mut State, now: Instant, held_up: Duration) -> Resul
     match state.judge(now, held_up) {
         Verdict::Continue => {}
         Verdict::Interrupt => state.memory.interrupt(),
-        Verdict::Kill => return Err(Failure::Overdue(state.tasks.passed_limit().unwrap_or("limits.request_time"))),
+        Verdict::Kill => return Err(Failure::Overdue(state.tasks.passed_limit().unwrap_or(Limit::RequestTime))),
     }
     Ok(())
 }

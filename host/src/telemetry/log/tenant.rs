@@ -1,5 +1,6 @@
 //! The lines that a tenant can cause, held to its rate.
 
+use crate::config::Limit;
 use crate::telemetry::{Account, Counter, PerSecond, request_id};
 use std::fmt::Display;
 use std::sync::Arc;
@@ -50,9 +51,9 @@ impl TenantLog {
         let Some(rate) = self.lines_a_second.or(least).map(u64::from) else { return true };
         let offered = self.offered[kind as usize].count();
         if offered > rate && self.lines_a_second.is_some() {
-            self.account.add(Counter::Refusals, "limits.log_rate", 1);
+            self.account.add(Counter::Refusals, Limit::LogRate.key(), 1);
             if offered == rate + 1 {
-                let (event, limit) = ("limit_reached", "limits.log_rate");
+                let (event, limit) = ("limit_reached", Limit::LogRate.key());
                 tracing::warn!(tenant = self.name(), event, limit, "dropping log lines for the rest of this second");
             }
         }
@@ -60,7 +61,8 @@ impl TenantLog {
     }
 
     /// Reports a refusal. `limit` is the setting to raise.
-    pub fn limit_reached(&self, limit: &'static str, consequence: impl Display) {
+    pub fn limit_reached(&self, limit: Limit, consequence: impl Display) {
+        let limit = limit.key();
         self.account.add(Counter::Refusals, limit, 1);
         if self.admit(Kind::Refusal) {
             tracing::warn!(

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 /// Those with an empty value are left out.
 type Labels<'a> = &'a [(&'a str, &'a str)];
 
-pub struct Sheet {
+pub struct Scrape {
     families: BTreeMap<String, MetricFamily>,
     /// Whose the next samples are.
     pub tenant: String,
@@ -16,7 +16,7 @@ pub struct Sheet {
     has_manifest: bool,
 }
 
-impl Sheet {
+impl Scrape {
     pub fn new(has_manifest: bool) -> Self {
         Self { families: BTreeMap::new(), tenant: String::new(), has_manifest }
     }

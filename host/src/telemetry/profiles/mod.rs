@@ -7,4 +7,4 @@ mod store;
 
 pub use recorder::Recorder;
 pub use run::{Cost, Function, Recording, Run, Source, Summary};
-pub use store::{Reader, Shelf, least_wanted};
+pub use store::{ProfileStore, Reader, least_wanted};

@@ -1,7 +1,8 @@
 //! Builds a profile from what the guest says of its calls, within its limits and charged to its tenant.
 
 use super::run::{Call, Cost, Function, Note, Recording};
-use crate::limits::quota::Share;
+use crate::config::Limit;
+use crate::limits::quota::Permit;
 use std::collections::HashMap;
 
 /// Whatever the setting says.
@@ -19,11 +20,11 @@ pub struct Recorder {
     /// The latest readings.
     latest: Cost,
     /// The setting that has kept something out, if any.
-    pub truncated_by: Option<&'static str>,
+    pub truncated_by: Option<Limit>,
 }
 
 impl Recorder {
-    pub fn new(max_calls: u32, max_depth: u32, charge: Share, now: Cost) -> Self {
+    pub fn new(max_calls: u32, max_depth: u32, charge: Permit, now: Cost) -> Self {
         let functions = vec![Function { name: "main()".to_owned(), file: String::new(), line: 0 }];
         let calls = vec![Call { caller: 0, function: 0, cost: now, depth: 0, is_open: true, has_failed: false }];
         Self {
@@ -47,7 +48,7 @@ impl Recorder {
             return Some(0);
         }
         if self.recording.calls.len() > self.max_calls {
-            self.truncated_by = Some("profiler_max_spans");
+            self.truncated_by = Some(Limit::ProfilerMaxSpans);
             return None;
         }
         self.make_room(size_of::<Call>())?;

@@ -1,6 +1,6 @@
 //! The profile of one request.
 
-use crate::limits::quota::Share;
+use crate::limits::quota::Permit;
 use crate::telemetry::Account;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -66,7 +66,7 @@ pub struct Recording {
     /// In the order of their starts. The first is the request as a whole, and is its own caller.
     pub calls: Vec<Call>,
     pub notes: Vec<Note>,
-    pub charge: Share,
+    pub charge: Permit,
 }
 
 #[derive(Clone, Eq, Hash, PartialEq)]

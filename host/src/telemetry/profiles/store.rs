@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 /// How many may wait to be written, and as many to be posted. Half of the places are for what the operator has asked for.
 const MAX_WAITING: usize = 32;
 
-pub struct Shelf {
+pub struct ProfileStore {
     pub settings: config::Profiler,
     runs: Mutex<VecDeque<Arc<Run>>>,
     /// Each with what to count when it is full.
@@ -48,7 +48,7 @@ pub fn least_wanted<'a>(all: impl Iterator<Item = &'a Summary>) -> Option<usize>
     tenants.into_values().max().map(|(_, oldest)| oldest.0)
 }
 
-impl Shelf {
+impl ProfileStore {
     pub fn new(settings: config::Profiler) -> Arc<Self> {
         Arc::new(Self { settings, runs: Mutex::default(), readers: Mutex::default() })
     }

@@ -5,5 +5,5 @@ mod queue;
 pub mod span;
 pub mod statement;
 
-pub use queue::{Outbox, Parcel, Post};
+pub use queue::{Parcel, SpanQueue, TenantSpans};
 pub use span::{Span, attribute};

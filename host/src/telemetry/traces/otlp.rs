@@ -1,10 +1,10 @@
 //! Takes spans from the outbox to the collector, a batch at a time. Nothing waits for it but a server that stops.
 
-use super::{Outbox, Parcel, attribute};
+use super::{Parcel, SpanQueue, attribute};
 use crate::config::OtlpProtocol;
 use crate::network::Network;
 use crate::network::dial::Dialler;
-use crate::telemetry::Sheet;
+use crate::telemetry::Scrape;
 use anyhow::{Result, anyhow, ensure};
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -35,7 +35,7 @@ const BYTES_IN_A_BATCH: usize = 3 << 20;
 const QUICK_FAILURE: Duration = Duration::from_secs(1);
 
 pub struct Exporter {
-    pub outbox: Arc<Outbox>,
+    pub span_queue: Arc<SpanQueue>,
     dialler: Dialler,
     url: Uri,
     /// Held while a batch is on its way.
@@ -57,24 +57,24 @@ impl std::fmt::Display for Refusal {
 }
 
 impl Exporter {
-    pub fn start(outbox: Arc<Outbox>, network: Arc<Network>) -> Result<Arc<Self>> {
-        let (usual, path, protocol) = match outbox.settings.otel_exporter_otlp_protocol {
+    pub fn start(span_queue: Arc<SpanQueue>, network: Arc<Network>) -> Result<Arc<Self>> {
+        let (usual, path, protocol) = match span_queue.settings.otel_exporter_otlp_protocol {
             OtlpProtocol::Grpc => ("http://localhost:4317", "", "h2"),
             OtlpProtocol::Http => ("http://localhost:4318", "/v1/traces", "http/1.1"),
         };
-        let base = outbox.settings.otel_exporter_otlp_endpoint.as_ref().map_or(usual.to_owned(), Uri::to_string);
+        let base = span_queue.settings.otel_exporter_otlp_endpoint.as_ref().map_or(usual.to_owned(), Uri::to_string);
         let url: Uri = format!("{}{path}", base.trim_end_matches('/')).parse()?;
         let dialler = Dialler::for_url(&url, network, protocol)?;
         let (turn, is_failing, failures, failed_spans, retries) = Default::default();
-        let exporter = Arc::new(Self { outbox, dialler, url, turn, is_failing, failures, failed_spans, retries });
+        let exporter = Arc::new(Self { span_queue, dialler, url, turn, is_failing, failures, failed_spans, retries });
         tokio::spawn(exporter.clone().run());
         Ok(exporter)
     }
 
     async fn run(self: Arc<Self>) {
         loop {
-            self.outbox.news.notified().await;
-            if self.outbox.waiting.lock().len() < SPANS_IN_A_BATCH || self.is_failing.load(Relaxed) {
+            self.span_queue.news.notified().await;
+            if self.span_queue.waiting.lock().len() < SPANS_IN_A_BATCH || self.is_failing.load(Relaxed) {
                 sleep(PAUSE).await;
             }
             self.flush().await;
@@ -84,7 +84,7 @@ impl Exporter {
     /// Sends those that wait now.
     pub async fn flush(&self) {
         let _turn = self.turn.lock().await;
-        let mut parcels = std::mem::take(&mut *self.outbox.waiting.lock());
+        let mut parcels = std::mem::take(&mut *self.span_queue.waiting.lock());
         while !parcels.is_empty() {
             let mut bytes = 0;
             let fits = |parcel: &&Parcel| {
@@ -109,7 +109,7 @@ impl Exporter {
     }
 
     fn batch(&self, spans: Vec<Span>) -> Batch {
-        let settings = &self.outbox.settings;
+        let settings = &self.span_queue.settings;
         let service =
             [("service.name", &settings.otel_service_name), ("service.version", &settings.otel_service_version)];
         let others = settings.otel_resource_attributes.iter().map(|(key, value)| (key.as_str(), value));
@@ -125,7 +125,7 @@ impl Exporter {
 
     async fn deliver(&self, batch: &Batch) -> Result<()> {
         let (start, most) =
-            (Instant::now(), Duration::from_millis(self.outbox.settings.otel_exporter_otlp_timeout.into()));
+            (Instant::now(), Duration::from_millis(self.span_queue.settings.otel_exporter_otlp_timeout.into()));
         let attempt =
             async || timeout(most, self.send(batch)).await.unwrap_or_else(|_| Err(anyhow!("it does not answer")));
         match attempt().await {
@@ -139,8 +139,8 @@ impl Exporter {
     }
 
     async fn send(&self, batch: &Batch) -> Result<()> {
-        let headers = self.outbox.settings.otel_exporter_otlp_headers.clone();
-        if self.outbox.settings.otel_exporter_otlp_protocol == OtlpProtocol::Http {
+        let headers = self.span_queue.settings.otel_exporter_otlp_headers.clone();
+        if self.span_queue.settings.otel_exporter_otlp_protocol == OtlpProtocol::Http {
             let request = Request::post(&self.url).header(header::CONTENT_TYPE, "application/x-protobuf");
             let mut request = request.body(Full::new(Bytes::from(batch.encode_to_vec())))?;
             request.headers_mut().extend(headers);
@@ -165,13 +165,13 @@ impl Exporter {
         self.is_failing.load(Relaxed)
     }
 
-    pub fn report(&self, sheet: &mut Sheet) {
+    pub fn report(&self, scrape: &mut Scrape) {
         for (name, help, count) in [
             ("oxphp_otel_export_failures_total", "Batches that the collector did not take.", &self.failures),
             ("oxphp_otel_export_failed_spans_total", "The spans in them.", &self.failed_spans),
             ("oxphp_otel_export_retries_total", "Batches that were tried a second time.", &self.retries),
         ] {
-            sheet.counter(name, help, &[], count.load(Relaxed) as f64);
+            scrape.counter(name, help, &[], count.load(Relaxed) as f64);
         }
     }
 }

@@ -2,8 +2,8 @@
 
 pub use opentelemetry_proto::tonic::common::v1::KeyValue;
 
-use super::Post;
-use crate::limits::quota::Share;
+use super::TenantSpans;
+use crate::limits::quota::Permit;
 use crate::telemetry::shortened;
 use opentelemetry::trace::{SpanContext, SpanId};
 use opentelemetry_proto::tonic::trace::v1::span::{Event, SpanKind};
@@ -24,8 +24,8 @@ pub struct Span {
     pub id: SpanId,
     data: otlp::Span,
     start: Instant,
-    charge: Share,
-    post: Arc<Post>,
+    charge: Permit,
+    post: Arc<TenantSpans>,
 }
 
 pub fn attribute(key: impl Into<String>, value: impl Into<opentelemetry::Value>) -> KeyValue {
@@ -43,7 +43,7 @@ fn nanoseconds(time: Duration) -> u64 {
 impl Span {
     /// None if the trace is not sampled, or its tenant has no room.
     pub fn begin(
-        post: &Arc<Post>,
+        post: &Arc<TenantSpans>,
         trace: &SpanContext,
         (id, parent): (SpanId, SpanId),
         kind: SpanKind,

@@ -2,9 +2,9 @@
 
 mod watcher;
 
-use crate::context::Grants;
+use crate::context::TenantContext;
 use crate::filesystem::Namespace;
-use crate::limits::quota::Share;
+use crate::limits::quota::Permit;
 use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
 use std::path::PathBuf;
@@ -15,7 +15,7 @@ use watcher::Watcher;
 pub struct Folders(Arc<Inner>);
 
 struct Inner {
-    grants: Arc<Grants>,
+    context: Arc<TenantContext>,
     /// Never held during a call to the disk.
     open: Mutex<Option<Open>>,
     /// Held while they are being opened.
@@ -26,12 +26,12 @@ struct Open {
     files: Arc<Namespace>,
     /// A folder that has been deleted or moved away since, and whose successor is not served yet.
     missing: Option<PathBuf>,
-    _descriptors: Share,
+    _descriptors: Permit,
 }
 
 impl Folders {
-    pub fn new(grants: Arc<Grants>) -> Self {
-        Self(Arc::new(Inner { grants, open: Mutex::default(), opening: Mutex::default() }))
+    pub fn new(context: Arc<TenantContext>) -> Self {
+        Self(Arc::new(Inner { context, open: Mutex::default(), opening: Mutex::default() }))
     }
 
     /// May wait for the disk.
@@ -72,7 +72,8 @@ impl Inner {
         if let Some(files) = self.already_open()? {
             return Ok(files);
         }
-        let Grants { config, disk, descriptors, log, .. } = &*self.grants;
+        let TenantContext { config, disk, log, .. } = &*self.context;
+        let descriptors = &self.context.quotas.descriptors;
         let files = Arc::new(Namespace::open(&config.files, disk.clone())?);
         let share = descriptors.take_for(files.descriptors(), log, "to open the tenant's folders");
         let share = share.context("the server has no descriptors left")?;

@@ -96,7 +96,7 @@ impl Watcher {
             let Err(fault) = start_anew(self.folders()?).await else { return Some(true) };
             let fault = format!("{fault:#}");
             if fault != last_fault {
-                let log = &self.folders()?.grants.log;
+                let log = &self.folders()?.context.log;
                 tenant_log!(log, ERROR, event = "folders_not_served", "cannot serve its new folders: {fault}");
                 last_fault = fault;
             }
@@ -115,10 +115,15 @@ impl Watcher {
 
 /// A tenant whose new folders cannot be opened is better left with the old.
 async fn start_anew(folders: Arc<Inner>) -> Result<()> {
-    let grants = folders.grants.clone();
-    spawn_blocking(move || Namespace::open(&folders.grants.config.files, folders.grants.disk.clone()).map(drop))
+    let context = folders.context.clone();
+    spawn_blocking(move || Namespace::open(&folders.context.config.files, folders.context.disk.clone()).map(drop))
         .await??;
-    ReplacedFolders::report(grants.clone()).await?;
-    tenant_log!(grants.log, INFO, event = "folders_replaced", "its folders have been replaced, and the new are served");
+    ReplacedFolders::report(context.clone()).await?;
+    tenant_log!(
+        context.log,
+        INFO,
+        event = "folders_replaced",
+        "its folders have been replaced, and the new are served"
+    );
     Ok(())
 }

@@ -70,7 +70,7 @@ pub fn write(mut file: &File, memory: &[u8], header: &Header) -> io::Result<u32>
 
 /// Puts the image in the tenant's place in the state folder. It is not synced: a torn one fails its checksum.
 pub fn store(pool: &Pool, memory: &[u8], header: &Header) -> Result<()> {
-    let config = &pool.grants.config;
+    let config = &pool.context.config;
     // A tenant that has gone leaves the place to its successor.
     if pool.shared.image_budget == 0 || pool.closed.is_cancelled() {
         return Ok(());

@@ -5,7 +5,7 @@ use super::private::PrivateCopy;
 use super::renewal;
 use crate::capability::shared::Pinned;
 use crate::capability::sources::{Freshness, Sources};
-use crate::limits::quota::Share;
+use crate::limits::quota::Permit;
 use crate::memory::Image;
 use crate::runtime::Failure;
 use crate::tenant::pool::Pool;
@@ -27,7 +27,7 @@ pub struct Loaded {
     pub(super) number: u64,
     last_look: Mutex<Look>,
     looking: tokio::sync::Mutex<()>,
-    _held: [Share; 2],
+    _held: [Permit; 2],
 }
 
 enum Look {
@@ -49,9 +49,9 @@ impl Loaded {
         number: u64,
         pinned: Option<Pinned>,
     ) -> Result<Arc<Self>> {
-        let (Header { begun, size, common_size, extents, lasting, descriptors, resolved, sources, .. }, grants) =
-            (header, &pool.grants);
-        let held = || Ok([grants.descriptors.take(1)?, grants.memory.take(sources.bytes())?]);
+        let (Header { begun, size, common_size, extents, lasting, descriptors, resolved, sources, .. }, context) =
+            (header, &pool.context);
+        let held = || Ok([context.quotas.descriptors.take(1)?, context.quotas.memory.take(sources.bytes())?]);
         let held = held().map_err(Failure::NoRoom)?;
         let mut image = pool.shared.runtime.image_in(copy.file.try_clone()?, size, &extents)?;
         (image.common_size, image.resolved) = (common_size, resolved);
@@ -77,7 +77,7 @@ impl Loaded {
     pub(super) fn known_freshness(&self, pool: &Pool) -> Option<bool> {
         match *self.last_look.lock() {
             Look::Usable { at, announced, .. } => {
-                (at.elapsed() < LOOK_HOLDS && announced == pool.grants.announcements()).then_some(true)
+                (at.elapsed() < LOOK_HOLDS && announced == pool.context.announcements()).then_some(true)
             }
             Look::Stale => Some(false),
             Look::None => None,
@@ -92,20 +92,20 @@ impl Loaded {
         }
         let (this, for_look) = (self.clone(), pool.clone());
         let look = move || {
-            let Pool { grants, folders, lane, .. } = &*for_look;
-            let (start, announced) = (Instant::now(), grants.announcements());
-            let freshness = folders.open().map_or(Freshness::Stale, |files| this.sources.freshness(&files, grants));
+            let Pool { context, folders, run_queue, .. } = &*for_look;
+            let (start, announced) = (Instant::now(), context.announcements());
+            let freshness = folders.open().map_or(Freshness::Stale, |files| this.sources.freshness(&files, context));
             let last_look = &mut *this.last_look.lock();
             if freshness == Freshness::Stale {
                 *last_look = Look::Stale;
             } else {
                 // Not before the first look: a change while no server ran is not known to be the application's own.
                 if matches!(last_look, Look::None) {
-                    this.sources.watch(grants);
+                    this.sources.watch(context);
                 }
                 *last_look = Look::Usable { at: Instant::now(), announced, is_behind: freshness == Freshness::Behind };
             }
-            lane.charge(start);
+            run_queue.charge(start);
             freshness
         };
         let freshness = tokio::task::spawn_blocking(look).await.unwrap_or(Freshness::Stale);

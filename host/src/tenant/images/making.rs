@@ -7,7 +7,7 @@ use super::{key, warmup, warn_of_lost};
 use crate::capability::process::Role;
 use crate::capability::sources::{Code, MAX_SOURCES, Preloading, changed_at};
 use crate::config::Mode;
-use crate::context::Grants;
+use crate::context::TenantContext;
 use crate::runtime::Instance;
 use crate::telemetry::tenant_log;
 use crate::tenant::pool::Pool;
@@ -36,15 +36,15 @@ pub type Scripts = BTreeSet<Vec<u8>>;
 pub async fn make(pool: &Arc<Pool>, mut scripts: Scripts) -> Result<Arc<Loaded>> {
     let start = Instant::now();
     let begun = Utc::now().timestamp();
-    let site = &pool.grants.config.site;
+    let site = &pool.context.config.site;
     let mut code = Vec::new();
     if !site.warmup.is_empty() {
-        let warned = |fault| tenant_log!(pool.grants.log, WARN, event = "warmup_failed", "no warm-up: {fault:#}");
+        let warned = |fault| tenant_log!(pool.context.log, WARN, event = "warmup_failed", "no warm-up: {fault:#}");
         code = warmup::run(pool, &mut scripts).await.map_err(warned).unwrap_or_default();
     }
     let instance = match site.mode {
         Mode::Snapshot => booted(pool, &scripts, code).await?,
-        _ => started(pool, &pool.grants, &scripts, Preloading::default()).await?,
+        _ => started(pool, &pool.context, &scripts, Preloading::default()).await?,
     };
     let image = store(pool, instance, begun).await?;
     for path in image.sources.reusable_scripts() {
@@ -52,20 +52,20 @@ pub async fn make(pool: &Arc<Pool>, mut scripts: Scripts) -> Result<Arc<Loaded>>
     }
     *pool.images.declined.lock() = scripts.iter().map(|path| crc32fast::hash(path)).collect();
     let (bytes, scripts, took) = (image.bytes(), image.sources.reusable_scripts().count(), start.elapsed());
-    tenant_log!(pool.grants.log, INFO, event = "image_made", bytes, scripts, ?took, "made an image");
+    tenant_log!(pool.context.log, INFO, event = "image_made", bytes, scripts, ?took, "made an image");
     Ok(image)
 }
 
 /// An instance that records its sources, with `scripts` compiled.
 pub async fn started(
     pool: &Arc<Pool>,
-    grants: &Arc<Grants>,
+    context: &Arc<TenantContext>,
     scripts: &Scripts,
     preloading: Preloading,
 ) -> Result<Instance> {
     let (launcher, files) = (pool.launcher(), pool.folders.open()?);
     let started = launcher.start(
-        grants,
+        context,
         &files,
         || Role::Server { index: 0 },
         |instance| {
@@ -75,15 +75,15 @@ pub async fn started(
     );
     let (mut instance, (), _) = started.await?;
     instance.replace_preloading(preloading);
-    let is_snapshot = grants.config.site.mode == Mode::Snapshot;
+    let is_snapshot = context.config.site.mode == Mode::Snapshot;
     // A cache that requests rewrite would have the application booted again each time.
     let is_wanted = |path: &&Vec<u8>| !is_snapshot || files.is_read_only(OsStr::from_bytes(path).as_ref());
-    let (mut wanted, lane) = (Vec::from_iter(scripts.iter().filter(is_wanted).cloned()), pool.lane.clone());
+    let (mut wanted, run_queue) = (Vec::from_iter(scripts.iter().filter(is_wanted).cloned()), pool.run_queue.clone());
     // If there is no room for all, it is an old release that is left out.
     let newest_first = move || {
         let start = Instant::now();
         wanted.sort_by_cached_key(|path| Reverse(changed_at(&files, path)));
-        lane.charge(start);
+        run_queue.charge(start);
         wanted
     };
     for batch in tokio::task::spawn_blocking(newest_first).await?.chunks(SCRIPTS_IN_A_CALL) {
@@ -99,7 +99,7 @@ pub async fn started(
 async fn booted(pool: &Arc<Pool>, scripts: &Scripts, mut code: Vec<Code>) -> Result<Instance> {
     let mut attempts = 0;
     loop {
-        let mut instance = started(pool, &pool.grants, scripts, Preloading::of(code)).await?;
+        let mut instance = started(pool, &pool.context, scripts, Preloading::of(code)).await?;
         let boot = instance.boot().await;
         let tried = instance.replace_preloading(Preloading::default());
         attempts += 1;
@@ -121,7 +121,7 @@ async fn store(pool: &Arc<Pool>, mut instance: Instance, begun: i64) -> Result<A
     warn_of_lost(pool, &frozen.lost);
     let pool = pool.clone();
     let write = move || {
-        let (start, config, files) = (Instant::now(), &pool.grants.config, pool.folders.open()?);
+        let (start, config, files) = (Instant::now(), &pool.context.config, pool.folders.open()?);
         let has_booted = config.site.mode == Mode::Snapshot;
         let sources = instance.end_recording().and_then(|recording| recording.finish(&files, begun, has_booted));
         let sources = sources.with_context(|| format!("it has looked at over {MAX_SOURCES} paths"))?;
@@ -142,13 +142,13 @@ async fn store(pool: &Arc<Pool>, mut instance: Instance, begun: i64) -> Result<A
             resolved: frozen.resolved,
             sources,
         };
-        let copy = PrivateCopy::new(&pool.grants, bytes, |file| file::write(file, memory, &header))?;
+        let copy = PrivateCopy::new(&pool.context, bytes, |file| file::write(file, memory, &header))?;
         if let Err(fault) = file::store(&pool, memory, &header) {
             let cause = "cannot store its image in the state folder, so it will be made again";
-            tenant_log!(pool.grants.log, WARN, event = "image_not_stored", "{cause}: {fault:#}");
+            tenant_log!(pool.context.log, WARN, event = "image_not_stored", "{cause}: {fault:#}");
         }
-        pool.lane.charge(start);
-        header.sources.watch(&pool.grants);
+        pool.run_queue.charge(start);
+        header.sources.watch(&pool.context);
         let number = pool.images.publish(&pool, &copy, frozen.pinned.clone());
         Loaded::new(&pool, copy, header, number, frozen.pinned)
     };

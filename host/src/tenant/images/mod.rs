@@ -17,6 +17,7 @@ use super::pool::Pool;
 use crate::capability::http::Request;
 use crate::capability::process;
 use crate::capability::shared::Pinned;
+use crate::config::Limit;
 use crate::config::{self, Mode};
 use crate::filesystem::Namespace;
 use crate::limits::quota::Quota;
@@ -65,7 +66,7 @@ impl Images {
     pub fn new(warmup_requests: WarmupRequests) -> Self {
         Self {
             warmup_requests,
-            warmups: Quota::new("warmup", None::<u64>).into(),
+            warmups: Quota::new(Limit::Warmup, None::<u64>).into(),
             in_use: Weak::new().into(),
             copy: Mutex::default(),
             pinned: Mutex::default(),
@@ -117,7 +118,7 @@ pub struct Origin {
 impl Origin {
     /// For the next instance.
     pub async fn choose(pool: &Arc<Pool>) -> Result<Self> {
-        let (mut in_use, site) = (pool.images.in_use.lock().await, &pool.grants.config.site);
+        let (mut in_use, site) = (pool.images.in_use.lock().await, &pool.context.config.site);
         let number = pool.images.made.load(Relaxed);
         let own = match latest(pool, &mut in_use).await? {
             (own, true) => own,
@@ -137,12 +138,12 @@ impl Origin {
     }
 
     /// Whether the instance is better replaced. A worker is not, since that would lose its state.
-    pub fn poll_is_outdated(&mut self, pool: &Arc<Pool>, context: &mut Context) -> Poll<bool> {
+    pub fn poll_is_outdated(&mut self, pool: &Arc<Pool>, cx: &mut Context) -> Poll<bool> {
         if std::mem::take(&mut self.is_owed_a_request) {
             return Poll::Ready(false);
         }
         let has_successor = self.number != pool.images.made.load(Relaxed);
-        let own = match (pool.grants.config.site.mode, &self.own) {
+        let own = match (pool.context.config.site.mode, &self.own) {
             (Mode::Snapshot, Some(own)) if !has_successor => own,
             (mode, _) => return Poll::Ready(has_successor && mode != Mode::Worker),
         };
@@ -150,9 +151,8 @@ impl Origin {
             return Poll::Ready(!is_fresh);
         }
         let (own, pool) = (own.clone(), pool.clone());
-        let is_fresh = ready!(
-            self.look.get_or_insert_with(|| async move { own.is_fresh(&pool).await }.boxed()).poll_unpin(context)
-        );
+        let is_fresh =
+            ready!(self.look.get_or_insert_with(|| async move { own.is_fresh(&pool).await }.boxed()).poll_unpin(cx));
         self.look = None;
         Poll::Ready(!is_fresh)
     }
@@ -160,9 +160,9 @@ impl Origin {
 
 /// An image that has used shared objects is of no use without them, as in another process.
 fn key(pool: &Pool, has_shared: bool) -> [u8; 32] {
-    let space = has_shared.then_some(pool.grants.space.identity);
-    let made_of = (env!("CARGO_PKG_VERSION"), &pool.shared.runtime.build, process::fingerprint(&pool.grants.config));
-    Sha256::digest(format!("{made_of:?}{space:?}{:?}", pool.grants.instruments())).into()
+    let space = has_shared.then_some(pool.context.space.identity);
+    let made_of = (env!("CARGO_PKG_VERSION"), &pool.shared.runtime.build, process::fingerprint(&pool.context.config));
+    Sha256::digest(format!("{made_of:?}{space:?}{:?}", pool.context.instruments())).into()
 }
 
 /// The image that is in use, or else the one that is kept or stored; and whether there is one and it is fresh.
@@ -171,7 +171,7 @@ async fn latest(pool: &Arc<Pool>, in_use: &mut Weak<Loaded>) -> Result<(Option<A
     let mut own = in_use.upgrade().filter(|own| own.number == number);
     if own.is_none() {
         let kept = pool.images.copy.lock().upgrade();
-        let stored = File::open(&pool.grants.config.files.image).ok();
+        let stored = File::open(&pool.context.config.files.image).ok();
         if kept.is_some() || stored.is_some() {
             let pool = pool.clone();
             own = tokio::task::spawn_blocking(move || load(&pool, kept, stored.as_ref(), number)).await??;
@@ -197,7 +197,7 @@ fn load(
         let copy = match (kept, stored) {
             (Some(kept), _) => kept,
             (None, Some(stored)) => {
-                PrivateCopy::new(&pool.grants, stored.metadata()?.len(), |target| file::copy(stored, target))?
+                PrivateCopy::new(&pool.context, stored.metadata()?.len(), |target| file::copy(stored, target))?
             }
             (None, None) => return Ok(None),
         };
@@ -210,13 +210,13 @@ fn load(
         Ok(found) => found,
         Err(fault) if fault.is::<Failure>() => return Err(fault),
         Err(fault) => {
-            tenant_log!(pool.grants.log, WARN, event = "image_damaged", "its image is unusable: {fault:#}");
+            tenant_log!(pool.context.log, WARN, event = "image_damaged", "its image is unusable: {fault:#}");
             None
         }
     };
     let Some((copy, header, pinned)) = found else {
         // It may hold secrets that are no longer the tenant's. A tenant that has gone would remove its successor's.
-        (!pool.closed.is_cancelled()).then(|| remove(&pool.grants.config));
+        (!pool.closed.is_cancelled()).then(|| remove(&pool.context.config));
         return Ok(None);
     };
     if is_first_load {
@@ -232,7 +232,7 @@ fn load(
 fn warn_of_lost(pool: &Pool, lost: &[String]) {
     for what in lost {
         let advice = "open it in the request, or be ready to open it again";
-        tenant_log!(pool.grants.log, WARN, event = "closed_in_image", "{what} reads as closed in the image: {advice}");
+        tenant_log!(pool.context.log, WARN, event = "closed_in_image", "{what} reads as closed in the image: {advice}");
     }
 }
 
@@ -243,7 +243,7 @@ async fn make(pool: &Arc<Pool>, old: Option<Arc<Loaded>>) -> Result<Arc<Loaded>>
         sleep_until(last + LEAST_SPACING).await;
     }
     *pool.images.last_begun.lock() = Some(Instant::now());
-    let mut scripts = pool.grants.compiled.lock().take();
+    let mut scripts = pool.context.compiled.lock().take();
     scripts.extend(old.into_iter().flat_map(|old| Vec::from_iter(old.sources.reusable_scripts().cloned())));
     making::make(pool, scripts).await
 }

@@ -4,8 +4,8 @@
 //! process with SIGBUS, or change the memory of running instances.
 
 use super::file;
-use crate::context::Grants;
-use crate::limits::quota::Share;
+use crate::context::TenantContext;
+use crate::limits::quota::Permit;
 use crate::runtime::Failure;
 use anyhow::Result;
 use parking_lot::Mutex;
@@ -30,23 +30,23 @@ pub struct PrivateCopy {
     pub bytes: u64,
     pub checksum: u32,
     /// What the tenant is charged if the file is in memory.
-    memory: Option<Share>,
+    memory: Option<Permit>,
 }
 
 impl PrivateCopy {
     /// It is on the state folder's disk, where its pages are the page cache's, or in memory if that disk is full.
     /// `fill` writes about so many `bytes`, and gives their checksum. It fails with `InvalidData` if they are damaged.
-    pub fn new(grants: &Grants, bytes: u64, fill: impl Fn(&File) -> io::Result<u32>) -> Result<Arc<Self>> {
+    pub fn new(context: &TenantContext, bytes: u64, fill: impl Fn(&File) -> io::Result<u32>) -> Result<Arc<Self>> {
         let filled = |file: File, memory| -> io::Result<Arc<Self>> {
             let checksum = fill(&file)?;
             Ok(Arc::new(Self { bytes: file.metadata()?.len(), file, checksum, memory }))
         };
-        let on_disk = file::unfinished_folder(&grants.config).and_then(tempfile::tempfile_in);
+        let on_disk = file::unfinished_folder(&context.config).and_then(tempfile::tempfile_in);
         match on_disk.and_then(|file| filled(file, None)) {
             Err(error) if error.kind() != io::ErrorKind::InvalidData => {}
             result => return Ok(result?),
         }
-        let memory = grants.memory.take(bytes).map_err(Failure::NoRoom)?;
+        let memory = context.quotas.memory.take(bytes).map_err(Failure::NoRoom)?;
         Ok(filled(memfd_create("image", MemfdFlags::CLOEXEC)?.into(), Some(memory))?)
     }
 

@@ -32,7 +32,7 @@ pub struct Renewal {
 
 /// A tenant that names a `warmup` has its image before its first visitor.
 pub fn prepare(pool: &Arc<Pool>) {
-    let config = &pool.grants.config;
+    let config = &pool.context.config;
     if config.is_served() && !config.site.warmup.is_empty() && pool.shared.image_budget > 0 {
         let for_task = pool.clone();
         pool.spawn_until_closed(async move {
@@ -47,7 +47,7 @@ pub fn prepare(pool: &Arc<Pool>) {
 
 /// Call it between requests.
 pub fn heed_news(pool: &Arc<Pool>) {
-    let compiled = pool.grants.compiled.lock();
+    let compiled = pool.context.compiled.lock();
     if compiled.has_news && compiled.paths.len() >= LEAST_NEW_SCRIPTS {
         drop(compiled);
         renew_soon(pool);
@@ -57,7 +57,7 @@ pub fn heed_news(pool: &Arc<Pool>) {
 /// Call it when the tenant has no instance left.
 pub fn rest(pool: &Pool) {
     if !pool.images.renewal.is_under_way.load(Relaxed) {
-        pool.grants.compiled.lock().take();
+        pool.context.compiled.lock().take();
     }
 }
 
@@ -82,7 +82,7 @@ pub(super) fn renew_even_if_not_stored(pool: &Arc<Pool>) {
 }
 
 async fn attempt(pool: &Arc<Pool>) -> Option<Arc<Loaded>> {
-    let failed = |fault| tenant_log!(pool.grants.log, WARN, event = "image_failed", "cannot make an image: {fault:#}");
+    let failed = |fault| tenant_log!(pool.context.log, WARN, event = "image_failed", "cannot make an image: {fault:#}");
     make_if_worth_it(pool).await.map_err(failed).ok()?
 }
 
@@ -94,10 +94,10 @@ async fn make_if_worth_it(pool: &Arc<Pool>) -> Result<Option<Arc<Loaded>>> {
     }
     pool.images.renewal.attempts.fetch_add(1, Relaxed);
     // Its arena may take a quarter of the tenant's memory, and must not cost an instance that is serving.
-    let room = pool.grants.memory.has_room(pool.grants.config.limits.memory.unwrap_or(0) / 3);
+    let room = pool.context.quotas.memory.has_room(pool.context.config.limits.memory.unwrap_or(0) / 3);
     room.map_err(|setting| anyhow!("there is no room to make it ({setting})"))?;
     // Visitors wait only where they have nothing else to start from.
-    let waited_for = (!is_fresh && pool.grants.config.site.mode == Mode::Snapshot).then_some(in_use);
+    let waited_for = (!is_fresh && pool.context.config.site.mode == Mode::Snapshot).then_some(in_use);
     let new = make(pool, old).await?;
     let mut in_use = if let Some(in_use) = waited_for { in_use } else { pool.images.in_use.lock().await };
     if in_use.upgrade().is_none_or(|other| other.number < new.number) {
@@ -108,7 +108,7 @@ async fn make_if_worth_it(pool: &Arc<Pool>) -> Result<Option<Arc<Loaded>>> {
 }
 
 fn lacks_much(pool: &Pool, image: &Loaded) -> bool {
-    let (has, compiled) = (image.cached_scripts(), &mut *pool.grants.compiled.lock());
+    let (has, compiled) = (image.cached_scripts(), &mut *pool.context.compiled.lock());
     compiled.has_news = false;
     let declined = pool.images.declined.lock();
     compiled.paths.iter().filter(|path| !has.contains(path) && !declined.contains(&crc32fast::hash(path))).count()

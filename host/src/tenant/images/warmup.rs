@@ -6,7 +6,7 @@ use super::making::{Scripts, started};
 use crate::capability::http::{Body, Exchange, Reply};
 use crate::capability::sources::{Code, Preloading};
 use crate::config::Mode;
-use crate::context::Grants;
+use crate::context::TenantContext;
 use crate::runtime::{Instance, Intake};
 use crate::tenant::admit;
 use crate::tenant::pool::Pool;
@@ -21,9 +21,9 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 /// Lets the warm-up's async workers go, however it ends.
-struct OwnGrants(Arc<Grants>);
+struct OwnContext(Arc<TenantContext>);
 
-impl Drop for OwnGrants {
+impl Drop for OwnContext {
     fn drop(&mut self) {
         self.0.calls.dismiss(true);
     }
@@ -31,10 +31,10 @@ impl Drop for OwnGrants {
 
 /// Adds to `scripts` those that it has compiled, even if it fails. Gives what a snapshot can load ahead of its requests.
 pub async fn run(pool: &Arc<Pool>, scripts: &mut Scripts) -> Result<Vec<Code>> {
-    let grants = OwnGrants(pool.grants.for_warmup());
-    let mut instance = started(pool, &grants.0, scripts, Preloading::for_warm_up()).await?;
-    let mut served = serve_all(pool, &grants.0, &mut instance).await;
-    if served.is_ok() && pool.grants.config.site.mode == Mode::Snapshot {
+    let context = OwnContext(pool.context.for_warmup());
+    let mut instance = started(pool, &context.0, scripts, Preloading::for_warm_up()).await?;
+    let mut served = serve_all(pool, &context.0, &mut instance).await;
+    if served.is_ok() && pool.context.config.site.mode == Mode::Snapshot {
         served = instance.report_code().await.map_err(Into::into);
     }
     let Some(recording) = instance.end_recording() else { return served.map(|()| Vec::new()) };
@@ -56,13 +56,13 @@ impl Intake for Listed {
     fn leave(&mut self) {}
 }
 
-async fn serve_all(pool: &Arc<Pool>, grants: &Arc<Grants>, instance: &mut Instance) -> Result<()> {
-    let config = &grants.config;
+async fn serve_all(pool: &Arc<Pool>, context: &Arc<TenantContext>, instance: &mut Instance) -> Result<()> {
+    let config = &context.config;
     instance.boot().await?;
     let requests = (pool.images.warmup_requests)(config, &*pool.folders.open()?)?;
     for (url, request) in config.site.warmup.iter().zip(requests) {
-        let admission = admit(grants, &pool.images.warmups).map_err(|_| anyhow!("no room for {url}"))?;
-        let (exchange, reply) = Exchange::new(request, grants, admission.0);
+        let admission = admit(context, &pool.images.warmups).map_err(|_| anyhow!("no room for {url}"))?;
+        let (exchange, reply) = Exchange::new(request, context, admission.0);
         let serve = async { instance.serve(&mut Listed(vec![exchange].into_iter()), 1).await };
         let read = timeout(config.limits.request_time.unwrap_or(Duration::MAX), read_whole(reply));
         match join(serve, read).await {

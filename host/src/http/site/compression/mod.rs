@@ -80,22 +80,22 @@ impl Compressor {
         }
         let (plain, length) = (plain.clone(), plain.len());
         if let Some(encoded) = Box::pin(self.encode_for(tenant, plain, coding)).await {
-            replace_body(response, encoded, coding, (length, &tenant.grants.account));
+            replace_body(response, encoded, coding, (length, &tenant.context.account));
         }
     }
 
     async fn encode_for(&self, tenant: &Tenant, plain: Bytes, coding: Coding) -> Option<Bytes> {
-        let level = tenant.grants.config.web.level(coding);
+        let level = tenant.context.config.web.level(coding);
         let is_quick = plain.len() <= MAX_INLINE_BYTES && level <= MAX_INLINE_LEVEL;
         let _turn = if is_quick { None } else { self.0.acquire().await.ok() };
-        let mut charge = tenant.grants.buffers.take(plain.len() as u64 * WORKING_BYTES_RATIO).ok()?;
+        let mut charge = tenant.context.quotas.buffers.take(plain.len() as u64 * WORKING_BYTES_RATIO).ok()?;
         let bytes = if is_quick {
             let start = Instant::now();
             let encoded = encode(plain, coding, level).await;
-            tenant.lane().charge(start);
+            tenant.run_queue().charge(start);
             encoded?
         } else {
-            tenant.lane().spawn(encode(plain, coding, level)).fallible().await??
+            tenant.run_queue().spawn(encode(plain, coding, level)).fallible().await??
         };
         charge.set(bytes.len() as u64);
         Some(Charged { bytes, charge }.into())

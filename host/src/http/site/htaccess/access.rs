@@ -219,7 +219,7 @@ impl<'a> Judge<'a> {
     }
 
     /// `sections` are those that apply, in the order in which Apache merges them.
-    pub fn grants<'s>(&mut self, sections: impl Iterator<Item = &'s Access> + Clone) -> Result<bool, Exhausted> {
+    pub fn context<'s>(&mut self, sections: impl Iterator<Item = &'s Access> + Clone) -> Result<bool, Exhausted> {
         if !self.request.client.is_secure && sections.clone().any(|section| section.needs_tls) {
             return Ok(false);
         }

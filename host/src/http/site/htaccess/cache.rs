@@ -3,9 +3,9 @@
 use super::Chain;
 use super::budget::Budget;
 use super::rules::Rules;
-use crate::context::Grants;
+use crate::context::TenantContext;
 use crate::http::site::disk::{Epoch, Kind, Stamp, Stop, View, open_regular};
-use crate::limits::quota::{Quota, Share};
+use crate::limits::quota::{Permit, Quota};
 use hyper::StatusCode;
 use lru::LruCache;
 use parking_lot::{Mutex, MutexGuard};
@@ -53,7 +53,7 @@ struct Folders {
 struct Entry {
     folder: Folder,
     checked: Epoch,
-    _charge: Share,
+    _charge: Permit,
 }
 
 #[derive(Clone)]
@@ -75,9 +75,9 @@ struct File {
 }
 
 impl Cache {
-    pub fn new(grants: &Grants) -> Arc<Self> {
+    pub fn new(context: &TenantContext) -> Arc<Self> {
         let folders = Mutex::new(Folders { by_path: LruCache::unbounded(), has_sweeper: false });
-        Arc::new(Self { folders, quota: Quota::fraction(&grants.memory, 8, MAX_BYTES) })
+        Arc::new(Self { folders, quota: Quota::fraction(&context.quotas.memory, 8, MAX_BYTES) })
     }
 
     /// `path` is relative, with no empty segment. If it `is_file`, then all but its last segment are folders.

@@ -176,12 +176,12 @@ fn check_access(
         return Ok(Some(Denial::forbidden(Some(doubt))));
     }
     let mut judge = Judge::new(request, environment);
-    if !judge.grants(sections.iter().filter(|section| section.doubt.is_none()).map(|section| &section.scope.access))? {
+    if !judge.context(sections.iter().filter(|section| section.doubt.is_none()).map(|section| &section.scope.access))? {
         let may_grant = |section: &Applied| section.doubt.clone().filter(|_| section.scope.access.has_rules());
         return Ok(Some(Denial::forbidden(judge.doubt.or_else(|| sections.iter().find_map(may_grant)))));
     }
     for section in sections.iter().filter(|section| section.doubt.is_some()) {
-        if !judge.grants([&section.scope.access].into_iter())? {
+        if !judge.context([&section.scope.access].into_iter())? {
             return Ok(Some(Denial::forbidden(section.doubt.clone())));
         }
     }

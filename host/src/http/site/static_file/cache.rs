@@ -3,10 +3,11 @@
 use super::version::Version;
 use crate::capability::http::body::Charged;
 use crate::config::Coding;
-use crate::context::Grants;
+use crate::config::Limit;
+use crate::context::TenantContext;
 use crate::http::site::compression::encode;
 use crate::http::site::disk::{Epoch, Stamp};
-use crate::limits::quota::{Quota, Share};
+use crate::limits::quota::{Permit, Quota};
 use bytes::Bytes;
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -68,12 +69,12 @@ struct Files {
 }
 
 impl Cache {
-    pub fn new(grants: &Grants) -> Arc<Self> {
-        let limit = grants.config.limits.memory.map_or(MAX_BYTES, |all| MAX_BYTES.min(all / 8));
+    pub fn new(context: &TenantContext) -> Arc<Self> {
+        let limit = context.config.limits.memory.map_or(MAX_BYTES, |all| MAX_BYTES.min(all / 8));
         Arc::new(Self {
             files: Mutex::new(Files { by_name: LruCache::unbounded(), last_used: Instant::now(), has_sweeper: false }),
-            quota: Quota::new("limits.memory", Some(limit)).within(&grants.memory).into(),
-            revalidates: grants.config.web.static_revalidate,
+            quota: Quota::new(Limit::Memory, Some(limit)).within(&context.quotas.memory).into(),
+            revalidates: context.config.web.static_revalidate,
             is_packing: AtomicBool::new(false),
         })
     }
@@ -95,12 +96,12 @@ impl Cache {
         self.files.lock().by_name.pop(name.as_os_str());
     }
 
-    pub fn room_for_file(&self, name: &Path, resolved: &Path, length: u64) -> Option<Share> {
+    pub fn room_for_file(&self, name: &Path, resolved: &Path, length: u64) -> Option<Permit> {
         self.make_room(length + (2 * name.as_os_str().len() + resolved.as_os_str().len()) as u64 + BYTES_FOR_A_FILE)
     }
 
     /// What a client is still being sent stays charged, so even an empty cache may have no room.
-    fn make_room(&self, bytes: u64) -> Option<Share> {
+    fn make_room(&self, bytes: u64) -> Option<Permit> {
         loop {
             if let Ok(share) = self.quota.take(bytes) {
                 return Some(share);

@@ -3,11 +3,11 @@
 use super::cache::{Cache, CachedFile, Entry, MAX_FILE_BYTES};
 use super::version::Version;
 use crate::capability::http::body::{Charged, read_range};
-use crate::context::Grants;
+use crate::context::TenantContext;
 use crate::filesystem::{How, TrackedFile};
 use crate::http::site::disk::{DiskThreads, Epoch, Stamp, Stop, View};
 use crate::http::site::private_files::SQLITE_HEADER;
-use crate::limits::quota::Share;
+use crate::limits::quota::Permit;
 use crate::telemetry::Counter;
 use crate::tenant::OVERLOADED;
 use cap_std::fs::Metadata;
@@ -42,7 +42,7 @@ impl Content {
 /// A file that is not cached. It stays charged to the tenant's disk, even if it is removed, until the client has it.
 pub struct Open {
     /// With the descriptor that it counts as. None only while it is dropped.
-    file: Option<(TrackedFile, Share)>,
+    file: Option<(TrackedFile, Permit)>,
     pub version: Version,
     is_database: bool,
     threads: DiskThreads,
@@ -74,8 +74,8 @@ pub fn status_of(error: io::Error) -> StatusCode {
 }
 
 impl StaticFiles {
-    pub fn new(grants: &Grants, threads: DiskThreads) -> Self {
-        Self { cache: Cache::new(grants), threads }
+    pub fn new(context: &TenantContext, threads: DiskThreads) -> Self {
+        Self { cache: Cache::new(context), threads }
     }
 
     /// The file that has this name below the document root, if it may be served without a look at the disk.
@@ -84,7 +84,7 @@ impl StaticFiles {
     }
 
     /// `name` is what was asked for, and gives the type.
-    pub fn load(&self, view: &View, name: &Path, resolved: &Path, grants: &Grants) -> Result<Content, Stop> {
+    pub fn load(&self, view: &View, name: &Path, resolved: &Path, context: &TenantContext) -> Result<Content, Stop> {
         let is_same_file = |file: &CachedFile| file.resolved.as_os_str() == resolved;
         if let Some(file) = self.current(name, view.epoch).filter(|file| is_same_file(file)) {
             return Ok(Content::Cached { file, is_hit: true });
@@ -98,7 +98,7 @@ impl StaticFiles {
 
         let files = view.wait_for_files()?;
         let descriptor =
-            grants.descriptors.take_for(1, &grants.log, "to open a file for a client").ok_or(OVERLOADED)?;
+            context.quotas.descriptors.take_for(1, &context.log, "to open a file for a client").ok_or(OVERLOADED)?;
         let open = files.open_file(resolved, &How { read: true, ..How::default() }).map_err(status_of)?;
         let metadata = Metadata::from_file(&open.file).map_err(status_of)?;
         let stamp = Stamp::of(&metadata);
@@ -111,8 +111,8 @@ impl StaticFiles {
         }
 
         self.cache.forget(name);
-        grants.account.count(Counter::CacheMisses);
-        let version = Version::new(name, &metadata, grants.config.web.static_max_age);
+        context.account.count(Counter::CacheMisses);
+        let version = Version::new(name, &metadata, context.config.web.static_max_age);
         let length = stamp.length;
         if let Some(charge) =
             (length <= MAX_FILE_BYTES).then(|| self.cache.room_for_file(name, resolved, length)).flatten()

@@ -11,9 +11,9 @@ use super::compression::{self, Accepted};
 use crate::capability::http::Body;
 use crate::capability::http::body::{Charged, PART_BYTES, first_part};
 use crate::config::Coding;
-use crate::context::Grants;
+use crate::context::TenantContext;
 use crate::http::{Response, refusal};
-use crate::limits::quota::Share;
+use crate::limits::quota::Permit;
 use crate::telemetry::Counter;
 use crate::tenant::OVERLOADED;
 use futures_util::stream::{self, StreamExt};
@@ -33,7 +33,7 @@ pub struct Asking<'a> {
     pub head: &'a Parts,
     pub accepted: Accepted,
     pub files: &'a StaticFiles,
-    pub grants: &'a Grants,
+    pub context: &'a TenantContext,
 }
 
 impl Asking<'_> {
@@ -46,7 +46,8 @@ impl Asking<'_> {
     }
 
     async fn uncached(&self, open: Arc<Open>) -> Result<Response, StatusCode> {
-        let Grants { buffers, log, .. } = self.grants;
+        let log = &self.context.log;
+        let buffers = &self.context.quotas.buffers;
         let length = open.version.length;
         let (mut response, range) = self.head_for(&open.version);
         let Some(range) = range else { return Ok(response) };
@@ -64,7 +65,7 @@ impl Asking<'_> {
     }
 
     fn cached(&self, file: &Arc<CachedFile>, is_hit: bool) -> Response {
-        let account = &*self.grants.account;
+        let account = &*self.context.account;
         account.add(Counter::CacheHits, "", is_hit.into());
         let (mut response, range) = self.head_for(&file.version);
         let Some(range) = range else { return response };
@@ -113,7 +114,7 @@ impl Asking<'_> {
     }
 }
 
-fn streamed(open: Arc<Open>, range: Range<u64>, charge: Share) -> Body {
+fn streamed(open: Arc<Open>, range: Range<u64>, charge: Permit) -> Body {
     let parts =
         stream::try_unfold((open, range, charge), async |(open, mut rest, charge): (Arc<Open>, Range<u64>, _)| {
             if rest.is_empty() {

@@ -51,10 +51,10 @@ pub struct Protected {
 impl Future for Protected {
     type Output = Response;
 
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Response> {
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Response> {
         // It is taken out for the poll, so that an answer that has panicked is not run again.
         let Some(mut answer) = self.answer.take() else { return Poll::Pending };
-        let progress = answer.as_mut().poll(context);
+        let progress = answer.as_mut().poll(cx);
         if progress.is_pending() {
             self.answer = Some(answer);
         }

@@ -4,8 +4,8 @@
 //! a flood of silent connections pushes out its own kind first. Nothing is ranked until room is needed.
 
 use crate::http::transport::activity::{Activity, Awaiting};
-use crate::http::transport::fairness::Turns;
-use crate::limits::quota::Share;
+use crate::http::transport::fairness::Fairness;
+use crate::limits::quota::Permit;
 use parking_lot::Mutex;
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -33,7 +33,7 @@ pub struct Occupant {
     network: IpAddr,
     pub activity: Arc<Activity>,
     /// The connection counts against the tenant of its latest request.
-    pub seat: Mutex<Option<(Share, Arc<Turns>)>>,
+    pub seat: Mutex<Option<(Permit, Arc<Fairness>)>>,
     /// Told when the connection is to close, unless it has become busy.
     pub evicted: Notify,
 }

@@ -1,14 +1,15 @@
 //! What a request knows of its connection, and which tenant that connection counts against.
 
 use super::eviction::{Occupant, Occupants};
-use crate::http::transport::fairness::Turns;
+use crate::config::Limit;
+use crate::http::transport::fairness::Fairness;
 use crate::limits::quota::Quota;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub struct Link {
+pub struct ConnectionInfo {
     pub peer: SocketAddr,
     pub local: SocketAddr,
     pub is_tls: bool,
@@ -23,7 +24,7 @@ pub struct Link {
     pub is_dismissed: AtomicBool,
 }
 
-impl Link {
+impl ConnectionInfo {
     /// A connection that has been refused, and counts against no tenant, may not stay. True if it is such a one.
     pub fn dismiss_if_uncounted(&self) -> bool {
         let is_uncounted = self.occupant.seat.lock().is_none();
@@ -47,7 +48,7 @@ impl Link {
     }
 
     /// Idle connections give way if there is no room. The error is the setting to raise.
-    pub fn count_against(&self, clients: &Arc<Quota>, turns: &Arc<Turns>) -> Result<(), &'static str> {
+    pub fn count_against(&self, clients: &Arc<Quota>, turns: &Arc<Fairness>) -> Result<(), Limit> {
         if self.occupant.seat.lock().as_ref().is_some_and(|(_, known)| Arc::ptr_eq(known, turns)) {
             return Ok(());
         }

@@ -6,7 +6,7 @@ mod info;
 mod socket;
 
 pub use eviction::Occupants;
-pub use info::Link;
+pub use info::ConnectionInfo;
 
 use super::activity::{Activity, Outgoing, Standing};
 use super::fairness::Waiting;
@@ -53,7 +53,7 @@ const LAST_CALL: Duration = Duration::from_millis(250);
 const LEAST_PAUSE: Duration = Duration::from_millis(500);
 
 /// What the connections of one entrance have in common.
-pub struct Terms {
+pub struct ConnectionSettings {
     http: Builder<TokioExecutor>,
     header_timeout: Duration,
     write_timeout: Duration,
@@ -67,7 +67,7 @@ pub struct Terms {
     started: Instant,
 }
 
-impl Terms {
+impl ConnectionSettings {
     pub fn new(config: &config::Server) -> Arc<Self> {
         Self::with(config, Arc::default(), Detached::new(config.max_connections))
     }
@@ -106,13 +106,13 @@ impl Terms {
     pub async fn serve<F>(
         self: Arc<Self>,
         accepted: Accepted,
-        answer: impl Fn(Request<Incoming>, Arc<Link>) -> F + Send + 'static,
+        answer: impl Fn(Request<Incoming>, Arc<ConnectionInfo>) -> F + Send + 'static,
     ) where
         F: Future<Output = Response> + Send + 'static,
     {
         let Accepted { stream, peer, protocol, permit } = accepted;
         let Ok(local) = stream.local_addr() else { return };
-        let link = Link::new(peer, local, None);
+        let link = ConnectionInfo::new(peer, local, None);
         let _listing = self.occupants.list(&link.occupant);
         let socket = Socket::new(stream, link.occupant.activity.clone());
         self.serve_stream(socket, link, protocol, permit.semaphore(), answer).await;
@@ -122,15 +122,15 @@ impl Terms {
     pub async fn serve_stream<F>(
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        link: Link,
+        link: ConnectionInfo,
         protocol: Protocol,
         room: &Semaphore,
-        answer: impl Fn(Request<Incoming>, Arc<Link>) -> F + Send + 'static,
+        answer: impl Fn(Request<Incoming>, Arc<ConnectionInfo>) -> F + Send + 'static,
     ) where
         F: Future<Output = Response> + Send + 'static,
     {
         let peer = link.peer;
-        let link = Link { rivals: Some(self.occupants.clone()), ..link };
+        let link = ConnectionInfo { rivals: Some(self.occupants.clone()), ..link };
         let Protocol::Tls(acceptor) = protocol else { return self.speak(stream, link, room, answer).await };
         // Boxed, so that a plain connection does not carry the room for all this.
         let secured = async {
@@ -143,7 +143,8 @@ impl Terms {
                 Ok(Ok(stream)) => {
                     link.occupant.activity.note_handshake();
                     let server_name = stream.get_ref().1.server_name().map(str::to_owned);
-                    self.speak(Box::new(stream), Link { is_tls: true, server_name, ..link }, room, answer).await;
+                    self.speak(Box::new(stream), ConnectionInfo { is_tls: true, server_name, ..link }, room, answer)
+                        .await;
                 }
                 Ok(Err(error)) => tracing::debug!(client = %peer, "a TLS handshake failed: {error}"),
                 Err(_) => self.complain(peer, "header_timeout_seconds", "a TLS handshake took too long"),
@@ -155,9 +156,9 @@ impl Terms {
     async fn speak<F>(
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        link: Link,
+        link: ConnectionInfo,
         room: &Semaphore,
-        answer: impl Fn(Request<Incoming>, Arc<Link>) -> F + Send + 'static,
+        answer: impl Fn(Request<Incoming>, Arc<ConnectionInfo>) -> F + Send + 'static,
     ) where
         F: Future<Output = Response> + Send + 'static,
     {
@@ -192,10 +193,10 @@ impl Terms {
         let (mut closing_since, mut waiting) = (None, Waiting::default());
         let mut has_had_turn = false;
         loop {
-            let in_turn = poll_fn(|context| {
+            let in_turn = poll_fn(|cx| {
                 let turns = seat.lock().as_ref().map(|(_, turns)| turns.clone());
-                has_had_turn = waiting.poll_turn(turns, context).is_ready();
-                if has_had_turn { connection.as_mut().poll(context) } else { Poll::Pending }
+                has_had_turn = waiting.poll_turn(turns, cx).is_ready();
+                if has_had_turn { connection.as_mut().poll(cx) } else { Poll::Pending }
             });
             let verdict = tokio::select! {
                 biased;
@@ -220,7 +221,13 @@ impl Terms {
         }
     }
 
-    fn judge(&self, activity: &Activity, link: &Link, room: &Semaphore, closing_since: Option<Instant>) -> Verdict {
+    fn judge(
+        &self,
+        activity: &Activity,
+        link: &ConnectionInfo,
+        room: &Semaphore,
+        closing_since: Option<Instant>,
+    ) -> Verdict {
         let now = Instant::now();
         let next_look = now + self.header_timeout.min(self.write_timeout).max(LEAST_PAUSE);
         if link.is_dismissed.load(Relaxed) {

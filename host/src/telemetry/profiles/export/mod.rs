@@ -4,9 +4,9 @@ mod archive;
 pub mod formats;
 mod push;
 
-use super::{Reader, Run, Shelf, Summary};
-use crate::capability::profiles::{Allotment, Subject};
-use crate::http::request::context::Call;
+use super::{ProfileStore, Reader, Run, Summary};
+use crate::capability::profiles::{Subject, TenantProfiles};
+use crate::http::request::context::RequestContext;
 use crate::http::request::profiling;
 use crate::limits::meter::Reading;
 use crate::network::Network;
@@ -26,7 +26,7 @@ const REST_FOR_EACH_WORK: u32 = 3;
 const MAX_TEXT_BYTES: usize = 512;
 
 pub struct Profiler {
-    pub shelf: Arc<Shelf>,
+    pub profile_store: Arc<ProfileStore>,
     pub triggers: profiling::Triggers,
     pub archive: Archive,
     is_disk_failing: AtomicBool,
@@ -34,14 +34,21 @@ pub struct Profiler {
 }
 
 impl Profiler {
-    pub fn start(shelf: Arc<Shelf>, has_manifest: bool, network: Arc<Network>) -> Result<Arc<Self>> {
-        let (archive, (is_disk_failing, is_push_failing)) = (Archive::open(&shelf.settings)?, Default::default());
-        let triggers = profiling::Triggers::new(&shelf.settings, has_manifest)?;
-        let profiler = Arc::new(Self { shelf: shelf.clone(), triggers, archive, is_disk_failing, is_push_failing });
-        tokio::spawn(profiler.clone().write_each(shelf.follow(Counter::ProfilesNotWritten)));
-        if let Some(url) = shelf.settings.profiler_export_url.clone() {
+    pub fn start(profile_store: Arc<ProfileStore>, has_manifest: bool, network: Arc<Network>) -> Result<Arc<Self>> {
+        let (archive, (is_disk_failing, is_push_failing)) =
+            (Archive::open(&profile_store.settings)?, Default::default());
+        let triggers = profiling::Triggers::new(&profile_store.settings, has_manifest)?;
+        let profiler = Arc::new(Self {
+            profile_store: profile_store.clone(),
+            triggers,
+            archive,
+            is_disk_failing,
+            is_push_failing,
+        });
+        tokio::spawn(profiler.clone().write_each(profile_store.follow(Counter::ProfilesNotWritten)));
+        if let Some(url) = profile_store.settings.profiler_export_url.clone() {
             let dialler = Dialler::for_url(&url, network, "http/1.1")?;
-            tokio::spawn(profiler.clone().post_each(shelf.follow(Counter::ProfilesNotPosted), dialler, url));
+            tokio::spawn(profiler.clone().post_each(profile_store.follow(Counter::ProfilesNotPosted), dialler, url));
         }
         Ok(profiler)
     }
@@ -83,11 +90,13 @@ impl Profiler {
 
     async fn post_each(self: Arc<Self>, mut runs: Reader, dialler: Dialler, url: Uri) {
         while let Some(run) = runs.next().await {
-            let (account, token) = (run.account.clone(), self.shelf.settings.profiler_export_auth_token.as_deref());
-            let posted = match self.work_on(run, |profiler, run| push::body(run, &profiler.shelf.settings)).await {
-                Ok(body) => push::post(&dialler, &url, token, body).await,
-                Err(fault) => Err(fault),
-            };
+            let (account, token) =
+                (run.account.clone(), self.profile_store.settings.profiler_export_auth_token.as_deref());
+            let posted =
+                match self.work_on(run, |profiler, run| push::body(run, &profiler.profile_store.settings)).await {
+                    Ok(body) => push::post(&dialler, &url, token, body).await,
+                    Err(fault) => Err(fault),
+                };
             account.add(Counter::ProfilesNotPosted, "", posted.is_err().into());
             report_first(&self.is_push_failing, posted.err(), "profiles cannot be posted");
         }
@@ -101,7 +110,7 @@ fn report_first(is_failing: &AtomicBool, fault: Option<anyhow::Error>, what: &st
 }
 
 /// What a profile would say of this request.
-pub fn subject(call: &Call, allotment: &Arc<Allotment>) -> Arc<Subject> {
+pub fn subject(call: &RequestContext, allotment: &Arc<TenantProfiles>) -> Arc<Subject> {
     let short = |text: &str| shortened(text, MAX_TEXT_BYTES);
     let summary = Summary {
         request_id: call.id.clone(),

@@ -9,7 +9,7 @@ mod renewal;
 use crate::config::{self, Certificate, Config, Tls};
 use crate::http::site::Site;
 use crate::network::Network;
-use crate::telemetry::Sheet;
+use crate::telemetry::Scrape;
 use anyhow::{Context, Result};
 use leaf::Leaf;
 use parking_lot::Mutex;
@@ -111,12 +111,12 @@ impl Acme {
     }
 
     /// Reports idle tenants too, unless `only` names one tenant.
-    pub fn report(&self, sheet: &mut Sheet, only: Option<&str>) {
+    pub fn report(&self, scrape: &mut Scrape, only: Option<&str>) {
         for (tenant, hosts) in self.failing.lock().values().filter(|(name, _)| only.is_none_or(|only| only == name)) {
-            tenant.clone_into(&mut sheet.tenant);
+            tenant.clone_into(&mut scrape.tenant);
             for host in hosts {
                 let help = "1 for each host that the last order got no certificate for.";
-                sheet.gauge("kraal_certificate_failing", help, &[("host", host)], 1.0);
+                scrape.gauge("kraal_certificate_failing", help, &[("host", host)], 1.0);
             }
         }
     }
