@@ -50,7 +50,7 @@ impl RateLimit {
         if requests <= limit {
             return None;
         }
-        context.log.limit_reached(Limit::RateLimit, format_args!("refused a request from {client}"));
+        context.log.limit_reached(Limit::RequestRate, format_args!("refused a request from {client}"));
         let seconds_left = length.as_secs().saturating_sub(start.elapsed().as_secs()).max(1);
         let mut response = refusal(StatusCode::TOO_MANY_REQUESTS);
         for (name, number) in [
