@@ -1,4 +1,4 @@
-# For Prometheus's `rule_files`. The scrape job is taken to be named `kraal`.
+# Alert rules for Prometheus's `rule_files`. They assume that the scrape job is named `kraal`.
 groups:
   - name: kraal
     rules:

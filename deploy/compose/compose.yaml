@@ -27,7 +27,7 @@ services:
       database: { condition: service_healthy }
       unpack-wordpress: { condition: service_completed_successfully }
 
-  # It only copies WordPress's files out of its image, once.
+  # This service only copies WordPress's files out of its image, once.
   unpack-wordpress:
     image: docker.io/library/wordpress:fpm-alpine
     entrypoint: [sh, -c]

@@ -1,4 +1,4 @@
-# By CPU alone: idle instances hold memory until something else wants it.
+# Scale on CPU only. Memory use says little about load, because idle instances keep theirs until it is needed elsewhere.
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata:

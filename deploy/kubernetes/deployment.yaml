@@ -14,7 +14,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      # The pause below, `drain_timeout_seconds`, and a little more.
+      # Long enough for the `preStop` pause below and `drain_timeout_seconds`, with a margin.
       terminationGracePeriodSeconds: 40
       securityContext:
         runAsNonRoot: true
@@ -46,7 +46,7 @@ spec:
           livenessProbe:
             httpGet: { path: /healthz, port: 9090 }
             timeoutSeconds: 5
-          # Balancers learn that a pod is going only after it has been told.
+          # Load balancers learn late that a pod is terminating, so it keeps serving for a moment.
           lifecycle:
             preStop:
               sleep: { seconds: 5 }
@@ -57,7 +57,7 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: { drop: [ALL] }
-          # With a `subPath`, a change would never reach the pod.
+          # Do not use `subPath`: Kubernetes does not update a file that is mounted that way.
           volumeMounts:
             - { name: manifest, mountPath: /etc/kraal, readOnly: true }
             - { name: secrets, mountPath: /run/kraal-secrets, readOnly: true }

@@ -15,6 +15,6 @@ secretGenerator:
   - name: kraal-secrets
     literals: [welcome-key=change-me]
 
-# With a name that stays, a change reaches the pods that are running, and they reload.
+# The ConfigMap keeps its name, so a change reaches the running pods, which then reload.
 generatorOptions:
   disableNameSuffixHash: true
