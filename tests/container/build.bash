@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2154 # `run` sets the variables.
 
-# Debian 12, which gets this machine's packages and certificates and is lent its Rust.
+# Builds a Debian 12 base image with this machine's apt sources and certificates. Rust is mounted into it later.
 make_base() {
   local root=$work/base mirror
   # shellcheck disable=SC2016 # The field is for apt to fill in.
@@ -14,14 +14,14 @@ make_base() {
 }
 
 build_image() {
-  local base=localhost/kraal-test-base lent=()
+  local base=localhost/kraal-test-base rust_volume=()
   "${podman[@]}" image exists $base || make_base $base
   if [ "$source" = release ]; then
     deploy/release >/dev/null
   else
-    lent=(--volume "$(rustc --print sysroot):/rust:ro")
+    rust_volume=(--volume "$(rustc --print sysroot):/rust:ro")
   fi
-  "${podman[@]}" build --format docker --network host "${limits[@]}" "${lent[@]}" --tag "$image" \
+  "${podman[@]}" build --format docker --network host "${limits[@]}" "${rust_volume[@]}" --tag "$image" \
     --build-arg BUILD_IMAGE=$base --build-arg "SOURCE=$source" . >"$work/build.log" 2>&1 || { cat "$work/build.log" && false; }
   "${podman[@]}" image prune --force >/dev/null
 }

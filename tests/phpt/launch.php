@@ -1,6 +1,6 @@
 <?php
 
-// In the guest, these stand for proc_open() and its kin where a test starts its server. See launcher.php.
+// In the guest, this replaces proc_open() and its related functions where a test starts its server. See launcher.php.
 
 declare(strict_types=1);
 
@@ -13,7 +13,7 @@ return new class () {
      */
     public function open(array|string $command, array $streams, ?array &$pipes, ?string $folder = null)
     {
-        // The last is only to tell when the process has ended.
+        // Descriptor 3 carries no data. It closes when the process exits, which is what close() waits for.
         $piped = [...array_keys(array_filter($streams, is_array(...))), 3];
         $launcher = stream_socket_client('unix://' . __DIR__ . '/launcher.sock', context: stream_context_create());
         fwrite($launcher, json_encode([$command, $folder ?? getcwd(), $piped, (int) getenv('KRAAL_PID')]) . "\n");
@@ -40,7 +40,7 @@ return new class () {
 
     /**
      * @param resource $process
-     * @return array{running: bool} Whether it has not been told to end.
+     * @return array{running: bool} The process counts as running until it is closed or terminated.
      */
     public function status($process): array
     {

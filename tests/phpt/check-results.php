@@ -1,12 +1,13 @@
 <?php
 
-// Judges a run of run-tests.php: no failure may be new or a crash, no known one stale, and enough must pass.
+// Checks the results of run-tests.php. It fails on a new failure, a crash, a stale entry in the list of known failures,
+// or too low a pass rate.
 
 declare(strict_types=1);
 
-const LEAST_PASS_RATE = 0.985;
+const MIN_PASS_RATE = 0.985;
 // A run in which most are skipped proves little.
-const MOST_SKIPPED = 0.25;
+const MAX_SKIPPED = 0.25;
 
 /** @return list<string> */
 function lines(string $file): array
@@ -14,10 +15,11 @@ function lines(string $file): array
     return file($file, FILE_IGNORE_NEW_LINES | FILE_SKIP_EMPTY_LINES) ?: [];
 }
 
-/** @return array<string, bool> For each test, whether it is counted apart. */
+/** @return array<string, bool> For each test, whether it is left out of the pass rate ("Counted apart"). */
 function known_failures(string $file): array
 {
-    [$known, $isApart] = [[], false];
+    $known = [];
+    $isApart = false;
     foreach (lines($file) as $line) {
         if (str_starts_with($line, '## ')) {
             $isApart = $line === '## Counted apart';
@@ -36,13 +38,16 @@ function pass_rate(array $counts): float
 
 /** @var list<string> $argv */
 [, $tree, $knownFile] = $argv;
-[$known, $mayPass] = [known_failures($knownFile), array_flip(lines($knownFile))];
+$known = known_failures($knownFile);
+$mayPass = array_flip(lines($knownFile));
 $none = ['pass' => 0, 'fail' => 0, 'apart' => 0, 'skip' => 0];
-[$suites, $all, $problems] = [[], $none, []];
+$suites = [];
+$all = $none;
+$problems = [];
 
 foreach (lines("$tree/results.txt") as $line) {
     [$result, $path] = explode("\t", $line, 2);
-    // A test that another has redirected to is named after that one.
+    // The name of a redirected test starts with that of the test that redirected to it.
     $test = str_replace("$tree/", '', preg_replace('/^# .*: /', '', $path));
     $outcome = match ($result) {
         // The last two are what PHP itself expects to fail, and what passed on a second try.
@@ -73,10 +78,10 @@ foreach (array_keys($known) as $test) {
 $paths = implode(' ', array_map(escapeshellarg(...), array_slice($argv, 3)));
 $present = (int) shell_exec('cd ' . escapeshellarg($tree) . " && find $paths -name '*.phpt' | wc -l");
 $ran = array_sum($all);
-if ($ran < $present || $all['skip'] > MOST_SKIPPED * $ran) {
+if ($ran < $present || $all['skip'] > MAX_SKIPPED * $ran) {
     $problems[] = "of $present tests, $ran were tried and {$all['skip']} of those skipped: see $tree/run-tests.log";
 }
-if (pass_rate($all) < LEAST_PASS_RATE) {
+if (pass_rate($all) < MIN_PASS_RATE) {
     $problems[] = "too few tests pass: see $tree/run-tests.log";
 }
 
