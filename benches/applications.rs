@@ -1,11 +1,11 @@
 //! WordPress, Laravel and Symfony, from Debian's packages.
 
-use crate::comparison::{Contender, compare, own_kraal};
+use crate::comparison::{Candidate, compare, serve_this_build};
 use crate::load::{Target, median};
 use crate::peer::Fpm;
 use crate::support::process::{copy_folder, output_of};
 use crate::support::services::Service;
-use crate::support::{Server, checkout, packaged};
+use crate::support::{Server, checkout, debian_path, kraal_in, write};
 use crate::{CHILDREN, chart, footprint};
 use std::process::Command;
 use std::thread::sleep;
@@ -14,11 +14,11 @@ use tempfile::TempDir;
 
 const HOST: &str = "site.example";
 
-/// A folder with the application as `site`.
+/// Copies an application into a temporary folder, as `site`.
 fn unpacked(name: &str) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     if name == "wordpress" {
-        output_of(Command::new("cp").arg("-RL").arg(packaged("usr/share/wordpress")).arg(folder.path()));
+        output_of(Command::new("cp").arg("-RL").arg(debian_path("usr/share/wordpress")).arg(folder.path()));
     }
     copy_folder(&checkout().join("tests/fixtures").join(name), folder.path());
     std::fs::rename(folder.path().join(name), folder.path().join("site")).unwrap();
@@ -26,21 +26,22 @@ fn unpacked(name: &str) -> TempDir {
 }
 
 fn kraal(name: &str, workers: usize, keys: &str) -> Server {
-    let libraries = packaged("usr/share/php");
+    let libraries = debian_path("usr/share/php");
     let manifest = format!(
         "[tenants.site]\nhosts = ['{HOST}']\ndir = 'site'\nworkers = '0:{workers}'\nlimits.cpu = 64\n{keys}
         mounts = [{{ host = '{}', guest = '/usr/share/php' }}]\nini.'opcache.file_update_protection' = 0",
         libraries.display()
     );
-    let server = own_kraal(unpacked(name), &manifest);
+    let server = serve_this_build(unpacked(name), &manifest);
     server.await_line("event", "image_made");
     server
 }
 
-/// Debian's libraries name each other by their absolute paths, which only a tenant can have mounted.
+/// Copies Debian's libraries, and rewrites the absolute paths by which they load each other. A tenant can mount them at
+/// those paths, but PHP-FPM cannot.
 fn relocated_libraries() -> TempDir {
     let folder = tempfile::tempdir().unwrap();
-    copy_folder(&packaged("usr/share/php/."), folder.path());
+    copy_folder(&debian_path("usr/share/php/."), folder.path());
     let edit = format!("s|/usr/share/php|{}|g", folder.path().display());
     output_of(Command::new("find").arg(folder.path()).args([
         "-name",
@@ -63,20 +64,21 @@ pub fn frameworks() {
     {
         let folder = unpacked(name);
         for needed in ["storage/", "bootstrap/cache/"] {
-            crate::support::write(&folder.path().join("site"), needed, "");
+            write(&folder.path().join("site"), needed, "");
         }
         let fpm = Fpm::of_application(folder, "/public", &[("include_path", libraries.path().into())]);
         let keys = format!("document_root = 'public'\nentry = 'index.php'\nwritable = {writable}\nwarmup = ['{PATH}']");
         let modes = ["classic", "worker", "snapshot"];
         let servers = modes.map(|mode| kraal(name, CHILDREN, &format!("{keys}\nmode = '{mode}'")));
-        let ours = modes.iter().zip(&servers).map(|(mode, server)| Contender::kraal(mode, server, HOST, PATH));
-        compare(title, &Vec::from_iter([fpm.contender(HOST, PATH)].into_iter().chain(ours)), 16);
+        let ours = modes.iter().zip(&servers).map(|(mode, server)| Candidate::kraal(mode, server, HOST, PATH));
+        compare(title, &Vec::from_iter([fpm.candidate(HOST, PATH)].into_iter().chain(ours)), 16);
     }
 }
 
-/// Installs it, with the one post that it comes with.
+/// Starts MariaDB, and installs WordPress in it with the default post.
 fn database() -> Service {
-    let (mariadb, folder) = (Service::mariadb(), unpacked("wordpress"));
+    let mariadb = Service::mariadb();
+    let folder = unpacked("wordpress");
     let install = format!(
         "(new mysqli('localhost'))->query('CREATE DATABASE wordpress'); define('WP_INSTALLING', true);
         define('WP_SITEURL', 'http://{HOST}'); function wp_new_blog_notification() {{}} require 'wp-load.php';
@@ -84,7 +86,7 @@ fn database() -> Service {
     );
     let rule = format!("unix:{}", mariadb.file("socket").display());
     let (is_installed, output) =
-        crate::support::kraal_in(&folder.path().join("site"), &["run", "--allow-outbound", &rule, "-r", &install]);
+        kraal_in(&folder.path().join("site"), &["run", "--allow-outbound", &rule, "-r", &install]);
     assert!(is_installed, "{output}");
     mariadb
 }
@@ -94,21 +96,23 @@ pub fn wordpress() {
     let socket = mariadb.file("socket");
     let peer = || Fpm::of_application(unpacked("wordpress"), "", &[("mysqli.default_socket", socket.clone())]);
     let keys = format!("writable = ['wp-content']\nwarmup = ['/']\nallow_outbound = ['unix:{}']", socket.display());
-    // Its first page fills caches in the database.
-    peer().contender(HOST, "/").target.fetch();
-    let (fpm, server) = (peer(), kraal("wordpress", CHILDREN, &keys));
-    compare("WordPress", &[fpm.contender(HOST, "/"), Contender::kraal("classic", &server, HOST, "/")], 16);
+    // WordPress's first page fills caches in the database.
+    peer().candidate(HOST, "/").target.fetch();
+    let fpm = peer();
+    let server = kraal("wordpress", CHILDREN, &keys);
+    compare("WordPress", &[fpm.candidate(HOST, "/"), Candidate::kraal("classic", &server, HOST, "/")], 16);
     drop(fpm);
     first_pages(server, peer);
 
     let [one, eight] = [1, 8].map(|workers| {
         let mut server = kraal("wordpress", workers, &keys);
-        // Making the image has brought in code that serving does not need.
-        server.start_again();
+        // Building the image has paged in code that serving does not need, so the measurement starts from a new
+        // process.
+        server.restart_process();
         sleep(Duration::from_secs(1));
         let idle = footprint::mebibytes(&[server.process.0.id()]);
         Target { address: server.address, host: HOST, path: "/" }.load(16, Duration::from_secs(3));
-        assert_eq!(server.lines("event", "instance_started").len(), workers);
+        assert_eq!(server.log_lines("event", "instance_started").len(), workers);
         footprint::mebibytes(&[server.process.0.id()]) - idle
     });
     println!(
@@ -117,7 +121,8 @@ pub fn wordpress() {
     );
 }
 
-/// Each server has just been started, and so has no PHP that has seen WordPress. Their files are in the page cache.
+/// Measures the first page of servers that have just started, so that no PHP has compiled WordPress yet. The files are
+/// in the page cache.
 fn first_pages(mut server: Server, peer: impl Fn() -> Fpm) {
     let time = |target: Target| {
         sleep(Duration::from_secs(1));
@@ -126,12 +131,13 @@ fn first_pages(mut server: Server, peer: impl Fn() -> Fpm) {
         start.elapsed().as_secs_f64() * 1e3
     };
     let round = |_| {
-        server.start_again();
+        server.restart_process();
         let ours = time(Target { address: server.address, host: HOST, path: "/" });
-        (time(peer().contender(HOST, "/").target), ours)
+        (time(peer().candidate(HOST, "/").target), ours)
     };
     let rounds: Vec<_> = (0..5).map(round).collect();
-    let (theirs, ours) = (median(rounds.iter().map(|round| round.0)), median(rounds.iter().map(|round| round.1)));
+    let theirs = median(rounds.iter().map(|round| round.0));
+    let ours = median(rounds.iter().map(|round| round.1));
     println!(
         "\nA cold WordPress answers in {ours:.0} ms, and in {theirs:.0} under PHP-FPM: {:.1} times sooner",
         theirs / ours

@@ -1,22 +1,22 @@
-//! This build beside another of Kraal, which `BASELINE` names. A machine's speed varies by more than the 2% that this is
-//! to show, so both are loaded at once on one core, and compared by their requests for each second of CPU.
+//! Compares this build with the build of Kraal that `BASELINE` names. A machine's speed varies by more than the 2% that
+//! this must detect, so both run under load at the same time on one core, and are compared by requests per CPU second.
 
 use crate::load::{Target, median};
 use crate::support::process::output_of;
-use crate::support::{KRAAL, Server, at_once};
+use crate::support::{KRAAL, Server, in_parallel};
 use std::process::Command;
 use std::time::Duration;
 
 const ROUNDS: usize = 21;
 
-/// In clock ticks, of all its threads.
+/// The CPU time of all the server's threads, in clock ticks.
 fn cpu_time(server: &Server) -> f64 {
     let stat = std::fs::read_to_string(format!("/proc/{}/stat", server.process.0.id())).unwrap();
     let user_and_system = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
     user_and_system.map(|ticks| ticks.parse::<f64>().unwrap()).sum()
 }
 
-/// The servers are new in each round, since where a process's memory lies has a part in its speed.
+/// Runs one round. Each round starts new servers, because a process's memory layout affects its speed.
 fn ratio(programs: [&str; 2], path: &'static str) -> f64 {
     let servers = programs.map(|program| crate::build_of_kraal(program, crate::CHILDREN, ""));
     for server in &servers {
@@ -24,9 +24,10 @@ fn ratio(programs: [&str; 2], path: &'static str) -> f64 {
         output_of(Command::new("taskset").args(["--all-tasks", "--cpu-list", "--pid", "0", &pid]));
     }
     let efficiency = |seconds| {
-        at_once(2, |index| {
+        in_parallel(2, |index| {
             let server = &servers[index];
-            let (target, before) = (Target { address: server.address, host: "classic", path }, cpu_time(server));
+            let target = Target { address: server.address, host: "classic", path };
+            let before = cpu_time(server);
             target.load(16, Duration::from_secs(seconds)).requests as f64 / (cpu_time(server) - before)
         })
     };
@@ -42,7 +43,8 @@ pub fn run() {
     for path in ["/hello.php", "/twig.php"] {
         let mut ratios = Vec::from_iter((0..ROUNDS).map(|_| ratio([KRAAL, &other], path)));
         ratios.sort_by(f64::total_cmp);
-        let (low, high) = (ratios[ROUNDS / 4], ratios[ROUNDS * 3 / 4]);
+        let low = ratios[ROUNDS / 4];
+        let high = ratios[ROUNDS * 3 / 4];
         println!("| {path} | {:.3} | {low:.3} to {high:.3} |", median(ratios.into_iter()));
     }
 }

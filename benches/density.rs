@@ -1,4 +1,4 @@
-//! Many small tenants in one server, beside PHP-FPM with a pool for each.
+//! Many small tenants in one server, compared with PHP-FPM with a pool for each.
 
 use crate::footprint;
 use crate::load::median;
@@ -13,41 +13,45 @@ use tempfile::TempDir;
 /// `server.memory` for the crawl. It holds the instances of about a tenth of the tenants.
 const CRAWL_MEMORY_MIB: u32 = 1024;
 
-/// To read the process's memory takes far longer than a page does.
+/// Reading the process's memory usage takes far longer than serving a page.
 const PAGES_BETWEEN_READINGS: usize = 100;
 
 struct Running {
     name: String,
     address: SocketAddr,
     processes: Vec<u32>,
-    took: Duration,
+    elapsed: Duration,
     _kept: Box<dyn std::any::Any>,
 }
 
-/// A folder for each tenant, named as its host.
+/// Creates a folder for each tenant, named after its host.
 fn sites(count: usize) -> (TempDir, Vec<String>) {
-    let (folder, page) =
-        (tempfile::tempdir().unwrap(), fs::read_to_string(checkout().join("benches/site/hello.php")).unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let page = fs::read_to_string(checkout().join("benches/site/hello.php")).unwrap();
     let names: Vec<_> = (0..count).map(|number| format!("t{number}")).collect();
-    names.iter().for_each(|name| write(folder.path(), &format!("{name}/hello.php"), &page));
+    for name in &names {
+        write(folder.path(), &format!("{name}/hello.php"), &page);
+    }
     (folder, names)
 }
 
-/// `top` starts the manifest.
-fn sites_with_manifest(count: usize, top: &str) -> TempDir {
+/// Also writes a manifest, which starts with `preamble`.
+fn sites_with_manifest(count: usize, preamble: &str) -> TempDir {
     let (folder, names) = sites(count);
     let tables: String =
         names.iter().map(|name| format!("[tenants.{name}]\nhosts = ['{name}']\ndir = '{name}'\n")).collect();
     let defaults = "defaults.php_workers_idle_seconds = 600\ndefaults.ini.'opcache.file_update_protection' = 0\n";
-    write(folder.path(), "kraal.toml", &format!("{top}\n{defaults}{tables}"));
+    write(folder.path(), "kraal.toml", &format!("{preamble}\n{defaults}{tables}"));
     folder
 }
 
 fn kraal(count: usize) -> Running {
-    let (folder, start) = (sites_with_manifest(count, ""), Instant::now());
+    let folder = sites_with_manifest(count, "");
+    let start = Instant::now();
     let server = Server::start(folder, &["kraal.toml"], &[("RUST_LOG", "kraal=info")]);
-    let (address, processes) = (server.address, vec![server.process.0.id()]);
-    Running { name: "Kraal".into(), address, processes, took: start.elapsed(), _kept: Box::new(server) }
+    let address = server.address;
+    let processes = vec![server.process.0.id()];
+    Running { name: "Kraal".into(), address, processes, elapsed: start.elapsed(), _kept: Box::new(server) }
 }
 
 fn fpm(count: usize) -> Running {
@@ -59,8 +63,10 @@ fn fpm(count: usize) -> Running {
         "pm = ondemand\npm.max_children = 8\npm.process_idle_timeout = 600",
         ("$host", ""),
     );
-    let (name, address, processes) = (fpm.name.clone(), fpm.target("").address, fpm.processes());
-    Running { name, address, processes, took: start.elapsed(), _kept: Box::new(fpm) }
+    let name = fpm.name.clone();
+    let address = fpm.target("").address;
+    let processes = fpm.processes();
+    Running { name, address, processes, elapsed: start.elapsed(), _kept: Box::new(fpm) }
 }
 
 impl Running {
@@ -79,10 +85,11 @@ impl Running {
     }
 }
 
-/// Asks each tenant for its page once, as a crawler does. It fails at a refusal, or if the process outgrows its limit.
+/// Requests each tenant's page once, as a crawler does. It fails if a request is refused or the process exceeds its
+/// limit.
 fn crawl(count: usize, workers: &str, limit_mib: u32) {
-    let top = format!("server.memory = '{limit_mib}MiB'\ndefaults.workers = '{workers}'");
-    let server = Server::start(sites_with_manifest(count, &top), &["kraal.toml"], &[("RUST_LOG", "kraal=info")]);
+    let preamble = format!("server.memory = '{limit_mib}MiB'\ndefaults.workers = '{workers}'");
+    let server = Server::start(sites_with_manifest(count, &preamble), &["kraal.toml"], &[("RUST_LOG", "kraal=info")]);
     let mut times_ms = Vec::new();
     let mut peak_mib = 0.0_f64;
     for number in 0..count {
@@ -114,7 +121,7 @@ fn seconds_to_load(count: usize) -> f64 {
 }
 
 pub fn run() {
-    beside_fpm();
+    compare_with_fpm();
 
     println!("\n| Tenants crawled | `workers` | p50, ms | Slowest, ms | Peak, MiB | `server.memory`, MiB |");
     println!("|--:|---|--:|--:|--:|--:|");
@@ -128,31 +135,36 @@ pub fn run() {
     assert!(ratio <= 12.0, "loading is not in proportion to the tenants");
 }
 
-fn beside_fpm() {
+fn compare_with_fpm() {
     println!(
         "\n| Server | First page of a cold tenant, ms | 1,000 just served, MiB | 10,000 idle, KiB each | Start with 10,000, s |"
     );
     println!("|---|--:|--:|--:|--:|");
     for start in [fpm, kraal] {
         let served = start(1000);
-        let (first_page, served_mib) = (served.first_pages_ms(1000), served.kibibytes() / 1024.0);
+        let first_page = served.first_pages_ms(1000);
+        let served_mib = served.kibibytes() / 1024.0;
         drop(served);
         let one = start(1).kibibytes();
         let idle = start(10_000);
-        let (name, each, took) = (&idle.name, (idle.kibibytes() - one) / 1e4, idle.took.as_secs_f64());
-        println!("| {name} | {first_page:.1} | {served_mib:.0} | {each:.1} | {took:.1} |");
+        let name = &idle.name;
+        let each = (idle.kibibytes() - one) / 1e4;
+        let elapsed = idle.elapsed.as_secs_f64();
+        println!("| {name} | {first_page:.1} | {served_mib:.0} | {each:.1} | {elapsed:.1} |");
     }
 }
 
 pub fn scrape() {
     let variables = [("RUST_LOG", "kraal=info"), ("INTERNAL_ADDR", "0")];
     let server = Server::start(sites_with_manifest(10_000, ""), &["kraal.toml"], &variables);
-    (0..100).for_each(|number| drop(server.request_to(&format!("t{number}"), "/hello.php").send().text()));
-    let took = median((0..21).map(|_| {
+    for number in 0..100 {
+        server.request_to(&format!("t{number}"), "/hello.php").send().text();
+    }
+    let elapsed = median((0..21).map(|_| {
         let start = Instant::now();
         server.internal("/metrics").text();
         start.elapsed().as_secs_f64() * 1e3
     }));
     let samples = server.internal("/metrics").text().lines().filter(|line| !line.starts_with('#')).count();
-    println!("\nWith 100 of 10,000 tenants active, a scrape has {samples} samples and takes {took:.0} ms");
+    println!("\nWith 100 of 10,000 tenants active, a scrape has {samples} samples and takes {elapsed:.0} ms");
 }

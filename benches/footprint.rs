@@ -1,8 +1,8 @@
-//! How much memory servers take. A page that is shared counts once, and page tables count too.
+//! Measures the memory that servers use. A shared page counts once, and page tables count too.
 
 use std::fs;
 
-/// With their children's.
+/// The memory of these processes and their children.
 pub fn mebibytes(processes: &[u32]) -> f64 {
     processes.iter().copied().map(kibibytes).sum::<f64>() / 1024.0
 }

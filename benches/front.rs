@@ -1,11 +1,11 @@
-//! The HTTP front: files beside nginx, overload, and a stop under load.
+//! The HTTP server: static files compared with nginx, overload, and shutdown under load.
 
-use crate::comparison::Contender;
+use crate::comparison::Candidate;
 use crate::load::Target;
 use crate::support::client::Connection;
 use crate::support::process::free_address;
 use crate::support::services::Service;
-use crate::support::{Server, at_once, folder_with};
+use crate::support::{Server, folder_with, in_parallel};
 use crate::{compare, kraal};
 use std::io::{BufRead, Write};
 use std::sync::atomic::AtomicU32;
@@ -15,7 +15,8 @@ use std::time::{Duration, Instant};
 
 pub fn files() {
     const PATH: &str = "/small.css";
-    let (contents, address) = ("a { color: red }".repeat(64), free_address());
+    let contents = "a { color: red }".repeat(64);
+    let address = free_address();
     let tuning = "sendfile on; tcp_nopush on; open_file_cache max=100; include /etc/nginx/mime.types;";
     let nginx = Service::nginx(
         folder_with(&[("small.css", &contents)]),
@@ -26,8 +27,8 @@ pub fn files() {
     let kraal = kraal(1, "");
     kraal.write("site/small.css", &contents);
     let target = Target { address, host: "classic", path: PATH };
-    let theirs = Contender { name: "nginx".into(), target, processes: vec![nginx.process.0.id()] };
-    compare("A file of 1 KiB", &[theirs, Contender::kraal("from memory", &kraal, "classic", PATH)], 64);
+    let theirs = Candidate { name: "nginx".into(), target, processes: vec![nginx.process.0.id()] };
+    compare("A file of 1 KiB", &[theirs, Candidate::kraal("from memory", &kraal, "classic", PATH)], 64);
 }
 
 const BUDGET_MS: u32 = 250;
@@ -50,9 +51,11 @@ pub fn overload() {
     }
 }
 
-/// Sends at a steady rate, whatever the answers do. Gives the status and the time of each.
+/// Sends requests at a fixed rate, however slow the responses are. Returns the status and the latency of each.
 fn offer(server: &Server, rate: f64) -> Vec<(u16, Duration)> {
-    let (request, sent, start) = (server.request_to("classic", "/work.php"), AtomicU32::new(0), Instant::now());
+    let request = server.request_to("classic", "/work.php");
+    let sent = AtomicU32::new(0);
+    let start = Instant::now();
     let next_time = || {
         Some(Duration::from_secs_f64(f64::from(sent.fetch_add(1, Relaxed)) / rate)).filter(|time| time.as_secs() < 10)
     };
@@ -60,29 +63,31 @@ fn offer(server: &Server, rate: f64) -> Vec<(u16, Duration)> {
         let mut connection = None;
         let send = |time: Duration| {
             sleep(time.saturating_sub(start.elapsed()));
-            let (connection, sent) =
-                (connection.get_or_insert_with(|| Connection::open(server.address)), Instant::now());
+            let connection = connection.get_or_insert_with(|| Connection::open(server.address));
+            let sent = Instant::now();
             connection.write(&request);
             (connection.response().status, sent.elapsed())
         };
         std::iter::from_fn(next_time).map(send).collect::<Vec<_>>()
     };
-    at_once(400, client).concat()
+    in_parallel(400, client).concat()
 }
 
 /// Each client sends until the server tells it to close. A request that gets no 200 before that is lost.
 pub fn stop() {
-    let (mut answered, mut lost) = (0, 0);
+    let mut answered = 0;
+    let mut lost = 0;
     for host in ["classic", "worker"].repeat(5) {
         let mut kraal = kraal(4, "");
         let request = kraal.request_to(host, "/hello.php").bytes();
         let client = |number| {
             if number == 0 {
                 sleep(Duration::from_secs(1));
-                kraal.process.ask_to_stop();
+                kraal.process.terminate();
                 return (0, 0);
             }
-            let (mut connection, mut answered) = (Connection::open(kraal.address), 0);
+            let mut connection = Connection::open(kraal.address);
+            let mut answered = 0;
             while connection.stream.get_mut().write_all(&request).is_ok()
                 && connection.stream.fill_buf().is_ok_and(|bytes| !bytes.is_empty())
             {
@@ -94,8 +99,9 @@ pub fn stop() {
             }
             (answered, 1)
         };
-        for counts in at_once(65, client) {
-            (answered, lost) = (answered + counts.0, lost + counts.1);
+        for counts in in_parallel(65, client) {
+            answered += counts.0;
+            lost += counts.1;
         }
         assert!(kraal.process.wait().success());
     }

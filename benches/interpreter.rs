@@ -1,4 +1,4 @@
-//! The interpreter alone, beside native PHP. Both have opcache, and neither has a JIT.
+//! The interpreter alone, compared with native PHP. Both have opcache, and neither has a JIT.
 
 use crate::load::median;
 use crate::support::process::output_of;
@@ -6,7 +6,7 @@ use crate::support::{KRAAL, checkout};
 use std::path::Path;
 use std::process::Command;
 
-/// The script's last word is the time that it has taken.
+/// Runs a script, whose last word of output is the time that it took.
 fn seconds(php: &mut Command, script: &Path) -> f64 {
     php.args(["-d", "opcache.enable_cli=1", "-d", "opcache.file_update_protection=0"]);
     php.args(["-d", "error_reporting=E_ALL&~E_DEPRECATED"]).current_dir(script.parent().unwrap());
@@ -27,8 +27,10 @@ pub fn run() {
         };
         let rounds: Vec<_> = (0..5).map(round).collect();
         let ratios = || rounds.iter().map(|(native, ours)| ours / native);
-        let (native, ours) = (median(rounds.iter().map(|round| round.0)), median(rounds.iter().map(|round| round.1)));
-        let (least, most) = (ratios().fold(f64::MAX, f64::min), ratios().fold(0.0, f64::max));
-        println!("| {name} | {native:.2} | {ours:.2} | {:.2} | {least:.2} to {most:.2} |", median(ratios()));
+        let native = median(rounds.iter().map(|round| round.0));
+        let ours = median(rounds.iter().map(|round| round.1));
+        let min = ratios().fold(f64::MAX, f64::min);
+        let max = ratios().fold(0.0, f64::max);
+        println!("| {name} | {native:.2} | {ours:.2} | {:.2} | {min:.2} to {max:.2} |", median(ratios()));
     }
 }

@@ -24,7 +24,7 @@ impl Target {
         Request::new(self.address, self.host, self.path).send().text()
     }
 
-    /// Every request must succeed.
+    /// Runs wrk, and asserts that every request succeeded.
     pub fn load(&self, connections: usize, time: Duration) -> Load {
         let mut wrk = Command::new("wrk");
         wrk.args(["--threads=1", "--timeout=30s", "--header", &format!("Host: {}", self.host)]);
@@ -35,7 +35,7 @@ impl Target {
         let report: serde_json::Value = serde_json::from_str(output_of(&mut wrk).lines().last().unwrap()).unwrap();
         assert_eq!(report["errors"], 0, "requests to {} failed", self.host);
         let figure = |name: &str| report[name].as_f64().unwrap();
-        // A server that is still busy with the last requests would take from the next one's time.
+        // This waits for the last requests, which would otherwise take CPU time from the next server's run.
         self.fetch();
         Load {
             requests: report["requests"].as_u64().unwrap(),

@@ -1,4 +1,4 @@
-//! Measures Kraal beside nginx + PHP-FPM, in one run on the same cores. `benches/run` starts this.
+//! Compares Kraal with nginx + PHP-FPM, in one run on the same cores. `benches/run` starts this.
 //!
 //! Arguments choose among the benchmarks by name; with none, all run.
 
@@ -20,13 +20,13 @@ mod peer;
 mod support;
 mod tasks;
 
-use comparison::{Contender, compare, serve_copy};
+use comparison::{Candidate, compare, serve_copy};
 use load::Target;
 use peer::Fpm;
 use std::time::{Duration, Instant};
 use support::process::copy_folder;
 use support::services::keys_for;
-use support::{Server, checkout, eventually, mocks};
+use support::{Server, checkout, mocks, wait_until};
 
 const BENCHMARKS: [(&str, fn()); 15] = [
     ("pages", pages),
@@ -46,7 +46,7 @@ const BENCHMARKS: [(&str, fn()); 15] = [
     ("stop", front::stop),
 ];
 
-/// Both servers get this many processes or instances, but for a worker that is to overlap its requests.
+/// Both servers get this many processes or instances, except where one worker is meant to overlap its requests.
 const CHILDREN: usize = 4;
 
 fn main() {
@@ -80,11 +80,12 @@ fn build_of_kraal(program: &str, workers: usize, keys: &str) -> Server {
 }
 
 fn pages() {
-    let (fpm, modes) = (Fpm::start(CHILDREN, &[]), ["classic", "worker"]);
+    let fpm = Fpm::start(CHILDREN, &[]);
+    let modes = ["classic", "worker"];
     for (title, path) in [("Hello", "/hello.php"), ("Twig", "/twig.php")] {
         let servers = modes.map(|_| kraal(CHILDREN, ""));
-        let ours = modes.iter().zip(&servers).map(|(mode, server)| Contender::kraal(mode, server, mode, path));
-        compare(title, &Vec::from_iter([fpm.contender("fpm", path)].into_iter().chain(ours)), 16);
+        let ours = modes.iter().zip(&servers).map(|(mode, server)| Candidate::kraal(mode, server, mode, path));
+        compare(title, &Vec::from_iter([fpm.candidate("fpm", path)].into_iter().chain(ours)), 16);
     }
 }
 
@@ -95,13 +96,13 @@ fn backend() {
     let kraal = kraal(1, &format!("limits.connections = 256\nlimits.concurrent_requests = 512\n{}", keys_for(backend)));
     compare(
         "A backend of 50 ms",
-        &[fpm.contender("fpm", PATH), Contender::kraal("one worker", &kraal, "worker", PATH)],
+        &[fpm.candidate("fpm", PATH), Candidate::kraal("one worker", &kraal, "worker", PATH)],
         128,
     );
 }
 
 fn resident_kib(server: &Server) -> f64 {
-    server.process.kibibytes("VmRSS").into()
+    server.process.status_kib("VmRSS").into()
 }
 
 fn parked() {
@@ -110,10 +111,12 @@ fn parked() {
         queue_capacity = 20000";
     let kraal = kraal(10, keys);
     kraal.request_to("worker", "/hello.php").send().text();
-    let (before, start) = (resident_kib(&kraal), Instant::now());
+    let before = resident_kib(&kraal);
+    let start = Instant::now();
     let connections: Vec<_> = (0..REQUESTS).map(|_| kraal.request_to("worker", "/park.php").begin()).collect();
-    eventually("all to be parked", || (kraal.lines("message", "parked").len() == connections.len()).then_some(()));
-    let (after, took) = (resident_kib(&kraal), start.elapsed());
+    wait_until("all to be parked", || kraal.log_lines("message", "parked").len() == connections.len());
+    let after = resident_kib(&kraal);
+    let took = start.elapsed();
     let each = (after - before) / f64::from(REQUESTS);
     println!("\n{REQUESTS} parked requests: {each:.0} KiB resident each, instances included; parked in {took:.1?}");
 }
@@ -134,5 +137,5 @@ fn memory() {
         let heap: f64 = kraal.request_to("worker", "/heap.php").send().text().parse().unwrap();
         println!("| {served} | {:.1} | {:.0} |", resident_kib(&kraal) / 1024.0, heap / 1024.0);
     }
-    assert!(kraal.lines("event", "recycled").is_empty() && kraal.lines("event", "instance_lost").is_empty());
+    assert!(kraal.log_lines("event", "recycled").is_empty() && kraal.log_lines("event", "instance_lost").is_empty());
 }

@@ -1,7 +1,7 @@
 //! nginx + PHP-FPM, tuned as an operator would: opcache, a static pool, a Unix socket, and no access log.
 
 use crate::CHILDREN;
-use crate::comparison::Contender;
+use crate::comparison::Candidate;
 use crate::load::Target;
 use crate::support::process::{Process, copy_folder, free_address, output_of};
 use crate::support::services::Service;
@@ -32,7 +32,7 @@ impl Fpm {
         )
     }
 
-    /// `folder` has it as `site`.
+    /// Serves the application in `folder/site`, with `root` as its document root below that.
     pub fn of_application(folder: tempfile::TempDir, root: &str, ini: &[(&str, PathBuf)]) -> Self {
         let ini: String = ini.iter().map(|(name, path)| format!("php_value[{name}] = {}\n", path.display())).collect();
         Self::with_pools(
@@ -43,14 +43,16 @@ impl Fpm {
         )
     }
 
-    /// Each pool serves the subfolder of its name. `choice` is how nginx picks one, and `root` follows it.
+    /// Starts a pool for each name, which serves the subfolder of that name. `choice` is the nginx expression that
+    /// picks the pool, and `root` is the document root below its folder.
     pub fn with_pools(
         folder: tempfile::TempDir,
         names: &[String],
         settings: &str,
         (choice, root): (&str, &str),
     ) -> Self {
-        let (at, address) = (folder.path().display().to_string(), free_address());
+        let at = folder.path().display().to_string();
+        let address = free_address();
         let pools: String =
             names.iter().map(|name| format!("[{name}]\nlisten = {at}/{name}.sock\n{settings}\n")).collect();
         let config = format!("[global]\nerror_log = {at}/fpm.log\n{pools}");
@@ -79,8 +81,8 @@ impl Fpm {
         vec![self.fpm.0.id(), self.nginx.process.0.id()]
     }
 
-    pub fn contender(&self, host: &'static str, path: &'static str) -> Contender {
-        Contender { name: self.name.clone(), target: Target { host, ..self.target(path) }, processes: self.processes() }
+    pub fn candidate(&self, host: &'static str, path: &'static str) -> Candidate {
+        Candidate { name: self.name.clone(), target: Target { host, ..self.target(path) }, processes: self.processes() }
     }
 
     pub fn target(&self, path: &'static str) -> Target {

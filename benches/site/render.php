@@ -1,6 +1,6 @@
 <?php
 
-// Renders the Twig page again and again, and prints the seconds that it takes.
+// Renders the Twig page 2,000 times, and prints how many seconds that took.
 
 declare(strict_types=1);
 

@@ -1,6 +1,6 @@
 <?php
 
-// Prints the microseconds that each of several things takes.
+// Prints how many microseconds each operation on tasks, shared objects and Redis takes.
 
 use OxPHP\Shared\{Counter, Map};
 
@@ -18,7 +18,9 @@ $compute = function (): int {
     }
     return $sum;
 };
-[$counter, $map, $redis] = [new Counter(), new Map(), new Redis()];
+$counter = new Counter();
+$map = new Map();
+$redis = new Redis();
 $redis->connect(getenv('HOST'), (int) getenv('PORT'));
 $redis->setOption(Redis::OPT_SERIALIZER, Redis::SERIALIZER_PHP);
 $user = ['id' => 42, 'name' => 'Ada', 'roles' => ['admin']];

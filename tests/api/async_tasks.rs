@@ -1,13 +1,15 @@
-//! `oxphp_async()` under a server: its limits, its failures, and what runs beside it.
+//! `oxphp_async()` in a server: its limits, its failures, and what runs concurrently with a task.
 
-use crate::support::{Server, Tenant, at_once, eventually};
+use crate::support::{Server, Tenant, in_parallel, wait_until};
 use serde_json::json;
 
-/// Gives the message of what `$call` throws.
-const WHY: &str = "$why = function ($call) { try { $call(); } catch (Exception $e) { return $e->getMessage(); } };";
+/// PHP that defines `$why($call)`, which returns the message of the exception that `$call` throws.
+const CATCH_MESSAGE: &str =
+    "$why = function ($call) { try { $call(); } catch (Exception $e) { return $e->getMessage(); } };";
 
 fn failure_of(server: &Server, task: &str) -> String {
-    let code = format!("{WHY} return $why(fn () => oxphp_async_await(oxphp_async(function () {{ {task} }})));");
+    let code =
+        format!("{CATCH_MESSAGE} return $why(fn () => oxphp_async_await(oxphp_async(function () {{ {task} }})));");
     server.run(&code).as_str().unwrap().to_owned()
 }
 
@@ -15,12 +17,12 @@ fn failure_of(server: &Server, task: &str) -> String {
 fn with_no_workers_each_function_says_what_to_set() {
     let calls = "[fn () => oxphp_async(fn () => 1), fn () => oxphp_async_await(1), fn () => oxphp_async_await_all([1]),
         fn () => oxphp_async_await_race([1]), fn () => oxphp_async_await_any([1])]";
-    let messages = Tenant::classic().serve().run(&format!("{WHY} return array_map($why, {calls});"));
+    let messages = Tenant::classic().serve().run(&format!("{CATCH_MESSAGE} return array_map($why, {calls});"));
     assert_eq!(messages, json!(vec!["Async pool is disabled. Set ASYNC_WORKERS > 0 to enable."; 5]));
 }
 
 #[test]
-fn tasks_that_never_wait_run_side_by_side() {
+fn cpu_bound_tasks_run_in_parallel() {
     let code = "$here = new Counter(); $meet = function () use ($here) { for ($here->add(); $here->get() < 3;); };
         return count(oxphp_async_await_all([oxphp_async($meet), oxphp_async($meet), oxphp_async($meet)]));";
     assert_eq!(Tenant::classic().with("async_workers = 3").serve().run(code), 3);
@@ -42,16 +44,21 @@ fn each_kind_of_await_lets_a_workers_other_requests_run() {
 }
 
 #[test]
-fn a_promise_is_its_requests_alone_and_ends_with_it() {
+fn a_promise_belongs_to_its_request_and_is_cancelled_when_that_ends() {
     let server = Tenant::worker().with("workers = 1\nasync_workers = 1").serve();
     let code = "$begun = new Flag();
         $promise = oxphp_async(function () use ($begun) { try { for ($begun->store(true);;); } finally { error_log('unwound'); } });
         until($begun->load(...)); error_log(\"promise $promise\"); until(fn () => file_exists('/app/data/go'));";
     let mut owner = server.script(code).begin();
     server.await_line("message", "promise 1");
-    assert!(server.run(&format!("{WHY} return $why(fn () => oxphp_async_await(1));")).to_string().contains("Unknown"));
-    assert!(server.lines("message", "unwound").is_empty());
-    server.give_sign();
+    assert!(
+        server
+            .run(&format!("{CATCH_MESSAGE} return $why(fn () => oxphp_async_await(1));"))
+            .to_string()
+            .contains("Unknown")
+    );
+    assert!(server.log_lines("message", "unwound").is_empty());
+    server.release_scripts();
     assert_eq!(owner.response().status, 200);
     server.await_line("message", "unwound");
 }
@@ -64,8 +71,8 @@ fn a_trap_fails_only_the_promises_of_its_worker() {
         $results = array_map(fn ($promise) => $why(fn () => oxphp_async_await($promise)), [oxphp_async(fn () => require 'faults/trap.php'), $beside]);
         $state->add(); return [...$results, oxphp_async_await($busy), oxphp_async_await(oxphp_async(fn () => 'again'))];";
     let lost = "Async task failed: its worker was lost; the log says why";
-    assert_eq!(server.run(&format!("{WHY} {code}")), json!([lost, lost, "fine", "again"]));
-    assert_eq!(server.lines("event", "instance_lost").len(), 1);
+    assert_eq!(server.run(&format!("{CATCH_MESSAGE} {code}")), json!([lost, lost, "fine", "again"]));
+    assert_eq!(server.log_lines("event", "instance_lost").len(), 1);
 }
 
 #[test]
@@ -97,18 +104,18 @@ fn a_full_pool_refuses_and_then_has_room_again() {
     let server = Tenant::classic().with("async_workers = 2\nasync_max_fibers = 3").serve();
     for _ in 0..2 {
         let full = json!([6, "Failed to dispatch async task (pool full)"]);
-        eventually("the pool to empty", || (server.run(&format!("{WHY} {fill}")) == full).then_some(()));
+        wait_until("the pool to empty", || server.run(&format!("{CATCH_MESSAGE} {fill}")) == full);
     }
     server.await_line("limit", "async_max_fibers");
 
     let server = Tenant::classic().with("async_workers = 1\nasync_queue_capacity = 4").serve();
     let occupy = "$begun = new Flag(); oxphp_async(function () use ($begun) { for (;;) $begun->store(true); }); until($begun->load(...));";
-    assert_eq!(server.run(&format!("{WHY} {occupy} {fill}"))[0], 4);
+    assert_eq!(server.run(&format!("{CATCH_MESSAGE} {occupy} {fill}"))[0], 4);
     server.await_line("limit", "async_queue_capacity");
 }
 
 #[test]
-fn idle_workers_go_and_changed_code_is_run() {
+fn idle_workers_are_retired_and_changed_code_is_run() {
     let server = Tenant::classic().with("async_workers = 2\nphp_workers_idle_seconds = 1").serve();
     let code = "return oxphp_async_await(oxphp_async(fn () => (require_once 'library.php') ? version() : 0));";
     server.write("classic/library.php", "<?php function version() { return 1; }");
@@ -116,9 +123,13 @@ fn idle_workers_go_and_changed_code_is_run() {
     server.await_line("event", "async_worker_retired");
 
     let request = server.script(code);
-    at_once(4, |_| (0..20).for_each(|_| assert_eq!(request.send().json(), 1)));
+    in_parallel(4, |_| {
+        for _ in 0..20 {
+            assert_eq!(request.send().json(), 1);
+        }
+    });
     server.write("classic/library.php", "<?php function version() { return 2; }");
-    eventually("the new code", || (request.send().json() == 2).then_some(()));
+    wait_until("the new code", || request.send().json() == 2);
 }
 
 #[test]
@@ -144,6 +155,6 @@ fn a_cancelled_task_cannot_start_a_successor() {
 fn tasks_count_as_fibers() {
     let server = Tenant::classic().with("async_workers = 1\nlimits.fibers = 5").serve();
     let fill = "for ($count = 0; !$why(fn () => oxphp_async(fn () => oxphp_sleep(600))); $count++); return $count;";
-    assert_eq!(server.run(&format!("{WHY} {fill}")), 5);
+    assert_eq!(server.run(&format!("{CATCH_MESSAGE} {fill}")), 5);
     server.await_line("limit", "limits.fibers");
 }

@@ -1,4 +1,5 @@
-//! OxPHP's functions and classes, one by one: the scripts in `fixtures/site/api`, the stub file, and the manual.
+//! Checks that the scripts in `fixtures/site/api`, the stub file and the manual all agree with the real functions and
+//! classes.
 
 use crate::support::process::output_of;
 use crate::support::server::in_every_mode;
@@ -50,7 +51,7 @@ fn each_class_behaves_on_the_command_line() {
     }
 }
 
-/// One line for each class, method and so on.
+/// Returns a line for each function, class and method. `of` is `stub` or `real`.
 fn signatures(of: &str) -> Vec<String> {
     let server = Tenant::classic().serve();
     let answer = server.request("/api/signatures.php").post("text/plain", read("stubs/oxphp.stub.php"));
@@ -58,11 +59,13 @@ fn signatures(of: &str) -> Vec<String> {
 }
 
 #[test]
-fn the_stub_file_says_what_reflection_does() {
-    let (stub, real) = (signatures("stub"), signatures("real"));
+fn the_stub_file_matches_reflection() {
+    let stub = signatures("stub");
+    let real = signatures("real");
     assert!(real.contains(&"oxphp_async_await(int promise_id required, ?float timeout 0.0): mixed".to_owned()));
-    let odd = stub.iter().filter(|line| !real.contains(line)).chain(real.iter().filter(|line| !stub.contains(line)));
-    assert_eq!(Vec::from_iter(odd), [""; 0]);
+    let mismatches =
+        stub.iter().filter(|line| !real.contains(line)).chain(real.iter().filter(|line| !stub.contains(line)));
+    assert_eq!(Vec::from_iter(mismatches), [""; 0]);
 }
 
 #[test]
@@ -73,11 +76,11 @@ fn each_method_is_called_by_the_tests_of_its_class() {
     assert!(methods.len() > 200);
     for (line, [part, name]) in methods {
         let own = format!("tests/fixtures/site/api/{part}.php");
-        let is_called_for_us =
+        let is_called_implicitly =
             ["__construct", "cases", "from", "tryFrom"].contains(&name) || line.contains("AttributeInterface::");
         assert!(
-            is_called_for_us || {
-                let tests = read(if part == "Http" { "tests/request_object.rs" } else { &own });
+            is_called_implicitly || {
+                let tests = read(if part == "Http" { "tests/api/request_object.rs" } else { &own });
                 tests.contains(&format!("->{name}(")) || tests.contains(&format!("::{name}("))
             },
             "{line}"
@@ -87,7 +90,8 @@ fn each_method_is_called_by_the_tests_of_its_class() {
 
 #[test]
 fn the_examples_in_the_manual_print_what_it_says() {
-    let (manual, server) = (read("docs/php-api.md"), Tenant::classic().with("async_workers = 2").serve());
+    let manual = read("docs/php-api.md");
+    let server = Tenant::classic().with("async_workers = 2").serve();
     let examples = Vec::from_iter(manual.split("```php\n").skip(1).map(|rest| rest.split("```").next().unwrap()));
     assert!(examples.len() > 4);
     for (number, code) in examples.iter().enumerate() {

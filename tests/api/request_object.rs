@@ -1,31 +1,32 @@
-//! `oxphp_http_request()`, and the objects that it gives.
+//! `oxphp_http_request()`, and the objects that it returns.
 
 use crate::support::server::in_every_mode;
-use crate::support::{Request, Server, Tenant, at_once};
+use crate::support::{Request, Server, Tenant, in_parallel};
 use serde_json::{Value, json};
 
 const PNG: &[u8] = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01\0\0\0\x01\x08\x02\0\0\0\x90wS\xde";
 
-/// What `code` returns, with the request in `$request`.
+/// Sends the request, and returns the result of `code`, which finds the request object in `$request`.
 #[track_caller]
-fn ask(request: Request, code: &str) -> Value {
+fn evaluate_with(request: Request, code: &str) -> Value {
     request.header("X-Code", code.replace('\n', " ")).send().json()
 }
 
-fn plain(server: &Server) -> Request {
+fn plain_request(server: &Server) -> Request {
     server.request("/api/ask.php")
 }
 
 #[test]
-fn it_describes_the_request() {
+fn the_request_object_describes_the_request() {
     let code = "return [$request->method(), $request->isMethod('put'), $request->isMethod('GET'), $request->path(),
         $request->queryString(), $request->fullUri(), $request->scheme(), $request->isSecure(), $request->host(), $request->port(),
         $request->ip(), $request->httpProtocol(), $request->httpProtocolVersion(), $request->contentType(),
         $request->startTime() === $_SERVER['REQUEST_TIME'], $request->startTime(asFloat: true) === $_SERVER['REQUEST_TIME_FLOAT']];";
-    let server = Server::with_top("server.trusted_proxies = ['127.0.0.1']", &[Tenant::classic()], &[]);
-    let (path, uri) = ("/api/ask.php", "http://classic:81/api/ask.php?a=%20");
+    let server = Server::with_preamble("server.trusted_proxies = ['127.0.0.1']", &[Tenant::classic()], &[]);
+    let path = "/api/ask.php";
+    let uri = "http://classic:81/api/ask.php?a=%20";
     assert_eq!(
-        ask(server.request_to("classic:81", "/api/ask.php?a=%20").post("text/x", "").method("PUT"), code),
+        evaluate_with(server.request_to("classic:81", "/api/ask.php?a=%20").post("text/x", "").method("PUT"), code),
         json!([
             "PUT",
             true,
@@ -47,7 +48,10 @@ fn it_describes_the_request() {
     );
     let uri = "https://classic/api/ask.php";
     assert_eq!(
-        ask(plain(&server).header("X-Forwarded-For", "192.0.2.7").header("X-Forwarded-Proto", "https"), code),
+        evaluate_with(
+            plain_request(&server).header("X-Forwarded-For", "192.0.2.7").header("X-Forwarded-Proto", "https"),
+            code
+        ),
         json!([
             "GET",
             false,
@@ -70,20 +74,23 @@ fn it_describes_the_request() {
 }
 
 #[test]
-fn it_reads_fields_headers_and_bodies_with_superglobals_off() {
-    // The workers' fixture needs `$_SERVER` to find its script.
+fn fields_headers_and_bodies_can_be_read_with_superglobals_off() {
+    // These modes have their own entry script, because `worker.php` needs `$_SERVER` to find the script to run.
     for mode in ["", "mode = 'worker'\nentry = 'api/worker.php'", "mode = 'snapshot'\nentry = 'api/worker.php'"] {
-        let server = Tenant::of_site("site").with("superglobals_enabled = false").with(mode).serve();
+        let server = Tenant::site("site").with("superglobals_enabled = false").with(mode).serve();
         let code = "return [$request->query(), $request->query('a.b'), $request->query('none', 5), $_GET];";
         assert_eq!(
-            ask(server.request("/api/ask.php?a.b=1+2&bare&l[]=1&l[]=%26&twice=1&twice=2"), code),
+            evaluate_with(server.request("/api/ask.php?a.b=1+2&bare&l[]=1&l[]=%26&twice=1&twice=2"), code),
             json!([{ "a.b": "1 2", "bare": "", "l": ["1", "&"], "twice": "2" }, "1 2", 5, []])
         );
         let code = "return [$request->cookies(), $request->cookie('a.b'), $request->cookie('none', 'd'), $request->header('x-NAME'),
             $request->header('none', 'd'), $request->header('none'), $request->hasHeader('X-name'), $request->hasHeader('none'),
             array_keys($request->headers())];";
         assert_eq!(
-            ask(plain(&server).header("Cookie", "a.b=1+%32; c=; a.b=3").header("X-Name", "Ada"), code),
+            evaluate_with(
+                plain_request(&server).header("Cookie", "a.b=1+%32; c=; a.b=3").header("X-Name", "Ada"),
+                code
+            ),
             json!([{ "a.b": "1+2", "c": "" }, "1+2", "d", "Ada", "d", null, true, false, ["host", "cookie", "x-name", "x-code"]])
         );
         let code = "return [$request->payload(), $request->payload('a', 'none'), $request->body()];";
@@ -98,27 +105,32 @@ fn it_reads_fields_headers_and_bodies_with_superglobals_off() {
             .map(|case| (method, case))
         }) {
             let item = payload.get("a").cloned().unwrap_or(json!("none"));
-            assert_eq!(ask(plain(&server).post(kind, body).method(method), code), json!([payload, item, body]));
+            assert_eq!(
+                evaluate_with(plain_request(&server).post(kind, body).method(method), code),
+                json!([payload, item, body])
+            );
         }
     }
 }
 
 #[test]
-fn a_query_is_read_as_php_reads_it_where_php_keeps_the_names() {
-    let (server, mut random) = (Tenant::classic().serve(), fastrand::Rng::with_seed(8));
+fn a_query_is_parsed_as_php_parses_it_for_names_that_php_does_not_mangle() {
+    let server = Tenant::classic().serve();
+    let mut random = fastrand::Rng::with_seed(8);
     let mut pick = |choices: &[&'static str]| choices[random.usize(..choices.len())];
     for _ in 0..200 {
-        let (names, brackets) = (["a", "b", "0", "%61"], ["", "", "", "[]", "[a]", "[0]", "[7]", "%5B-1%5D"]);
+        let names = ["a", "b", "0", "%61"];
+        let brackets = ["", "", "", "[]", "[a]", "[0]", "[7]", "%5B-1%5D"];
         let field = |_| {
             [pick(&names), pick(&brackets), pick(&brackets), pick(&["", "=", "=x+%2", "=%3D=%00"]), pick(&["&", "&&"])]
                 .concat()
         };
         let target = format!("/api/ask.php?{}", String::from_iter((0..5).map(field)));
-        let both = ask(server.request(&target), "return [serialize($request->query()), serialize($_GET)];");
+        let both = evaluate_with(server.request(&target), "return [serialize($request->query()), serialize($_GET)];");
         assert_eq!(both[0], both[1], "{target}");
     }
     let many = format!("/api/ask.php?{}", "a[]&".repeat(1001));
-    assert_eq!(ask(server.request(&many), "return count($request->query('a'));"), 1000);
+    assert_eq!(evaluate_with(server.request(&many), "return count($request->query('a'));"), 1000);
 }
 
 #[test]
@@ -131,9 +143,10 @@ fn uploads_are_files_with_any_method() {
         $file->moveTo('/app/data/moved'), $file->moveTo('/app/data/again'), $file->type(), $request->files()[1]->tmpPath()];";
     in_every_mode("", |server| {
         for method in ["POST", "PUT"] {
-            let mut answer = ask(plain(server).multipart(&parts).method(method), code);
+            let mut answer = evaluate_with(plain_request(server).multipart(&parts).method(method), code);
             let left_over = answer.as_array_mut().unwrap().pop().unwrap();
-            let (all, photos) = (["a.txt", "b.txt", "c"], ["a.txt", "b.txt"]);
+            let all = ["a.txt", "b.txt", "c"];
+            let photos = ["a.txt", "b.txt"];
             let size = PNG.len();
             assert_eq!(
                 answer,
@@ -145,27 +158,36 @@ fn uploads_are_files_with_any_method() {
     });
     let server = Tenant::classic().with("ini.upload_max_filesize = 4").serve();
     let code = "$file = $request->file('photos'); return [$file->error(), $file->isValid(), $file->type(), $file->moveTo('/tmp/a')];";
-    assert_eq!(ask(plain(&server).multipart(&parts), code), json!([1, false, "application/octet-stream", false]));
+    assert_eq!(
+        evaluate_with(plain_request(&server).multipart(&parts), code),
+        json!([1, false, "application/octet-stream", false])
+    );
 }
 
 #[test]
-fn attributes_are_the_objects_and_the_session_is_live() {
+fn attributes_belong_to_one_request_object_and_the_session_is_a_live_view() {
     in_every_mode("", |server| {
         let code = "$request->attributes()->set('a', null); $bag = $request->attributes(); $bag->set('b', [1]); $bag->set('c', 2);
             $bag->remove('c'); return [$bag->all(), $bag->has('a'), $bag->has('c'), $bag->get('b'), $bag->get('c', 3),
             oxphp_http_request()->attributes()->all()];";
-        assert_eq!(ask(plain(server), code), json!([{ "a": null, "b": [1] }, true, false, [1], 3, []]));
+        assert_eq!(
+            evaluate_with(plain_request(server), code),
+            json!([{ "a": null, "b": [1] }, true, false, [1], 3, []])
+        );
         let code = "$before = $request->session(); session_start(); $session = $request->session(); $_SESSION['a'] = 1;
             return [$before, $session->id() === session_id(), $session->name(), $session->all(), $session->get('a'),
             $session->get('b', 2), $session->has('a'), $session->has('b')];";
-        (0..2).for_each(|_| {
-            assert_eq!(ask(plain(server), code), json!([null, true, "PHPSESSID", { "a": 1 }, 1, 2, true, false]))
-        });
+        for _ in 0..2 {
+            assert_eq!(
+                evaluate_with(plain_request(server), code),
+                json!([null, true, "PHPSESSID", { "a": 1 }, 1, 2, true, false])
+            );
+        }
     });
 }
 
 #[test]
-fn requests_that_overlap_each_have_their_own() {
+fn concurrent_requests_each_have_their_own_request_object() {
     let server = Tenant::worker().with("workers = 1").serve();
     let code = "$here = Kept::$values['here'] ??= new ArrayObject(); $here[] = $request;
         while (count($here) < 8) oxphp_usleep(1000);
@@ -174,17 +196,17 @@ fn requests_that_overlap_each_have_their_own() {
         });
         $own = [$request->query('n'), $request->payload('n'), $request->cookie('n')]; oxphp_usleep(1000);
         return [...$own, file_get_contents($request->file('f')->tmpPath()), count($usable)];";
-    at_once(8, |number| {
+    in_parallel(8, |number| {
         let n = number.to_string();
         let request = server.request(&format!("/api/ask.php?n={n}")).header("Cookie", format!("n={n}"));
         let request = request.multipart(&[("n", "", n.as_bytes()), ("f", "f", n.as_bytes())]);
-        assert_eq!(ask(request.method(["POST", "PUT"][number % 2]), code), json!([n, n, n, n, 1]));
+        assert_eq!(evaluate_with(request.method(["POST", "PUT"][number % 2]), code), json!([n, n, n, n, 1]));
     });
 }
 
 #[test]
-fn there_is_none_outside_a_request() {
-    let server = Tenant::of_site("site").with("mode = 'worker'\nentry = 'api/worker.php'\nworkers = 1").serve();
+fn there_is_no_request_object_outside_a_request() {
+    let server = Tenant::site("site").with("mode = 'worker'\nentry = 'api/worker.php'\nworkers = 1").serve();
     server.await_line("message", "at boot: OxPHP\\Http\\Exception\\WorkerIdleException");
     let (succeeded, output) = server.kraal(&["run", "-r", "oxphp_http_request();"]);
     assert!(!succeeded && output.contains("NoActiveRequestException"), "{output}");

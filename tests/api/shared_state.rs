@@ -1,6 +1,6 @@
 //! `OxPHP\Shared` between instances, between tenants, and over time.
 
-use crate::support::{Server, Tenant, at_once, eventually};
+use crate::support::{Server, Tenant, in_parallel, wait_until};
 use serde_json::json;
 
 const COUNTER: &str = "Registry::counter('counter', fn () => new Counter())";
@@ -12,13 +12,13 @@ fn with_several_instances(test: impl Fn(&Server)) {
     }
 }
 
-/// Runs `code` in so many requests, once they have all begun.
-fn together(server: &Server, count: usize, code: &str) -> Vec<serde_json::Value> {
+/// Runs `code` in `count` requests, once all of them have started. `$number` numbers them from 1.
+fn run_concurrently(server: &Server, count: usize, code: &str) -> Vec<serde_json::Value> {
     let key = fastrand::u64(..);
     let request = server.script(&format!(
         "$here = Registry::counter('{key}', fn () => new Counter()); $number = $here->add(); while ($here->get() < {count}); {code}"
     ));
-    at_once(count, |_| request.send().json())
+    in_parallel(count, |_| request.send().json())
 }
 
 #[test]
@@ -33,7 +33,7 @@ fn no_update_is_lost() {
                 while (!$map->compareAndSet('n', $old = $map->get('n'), $old + 1));
             }
         }; $task = oxphp_async($work); $work(); oxphp_async_await($task);";
-        together(server, 4, &format!("{objects} {work}"));
+        run_concurrently(server, 4, &format!("{objects} {work}"));
         let totals = "return [$counter->get(), $mutex->withLock(fn ($value) => $value), $map->get('n')];";
         assert_eq!(server.run(&format!("{objects} {totals}")), json!([16000, 16000, 16000]));
     });
@@ -53,7 +53,7 @@ fn a_channel_loses_repeats_and_reorders_nothing() {
             }}
             return $got;"
         );
-        let received: Vec<Vec<u32>> = serde_json::from_value(together(server, 6, &code).into()).unwrap();
+        let received: Vec<Vec<u32>> = serde_json::from_value(run_concurrently(server, 6, &code).into()).unwrap();
         for (items, sender) in received.iter().flat_map(|items| (1..=3).map(move |sender| (items, sender))) {
             assert!(items.iter().filter(|item| *item / 1000 == sender).is_sorted());
         }
@@ -70,7 +70,7 @@ fn a_factory_runs_once() {
             "$slowly = function ($value) {{ {COUNTER}->add(); usleep(50000); return $value; }};
             return Registry::once('once', fn () => $slowly(new Once()))->getOrInit(fn () => $slowly($number));"
         );
-        let values = together(server, 6, &code);
+        let values = run_concurrently(server, 6, &code);
         assert!(values.iter().all(|value| *value == values[0]));
         assert_eq!(server.run(&format!("return {COUNTER}->get();")), 2);
     });
@@ -84,12 +84,12 @@ fn a_pool_lends_no_more_than_its_size() {
             $use = function () {{ $users = {COUNTER}->add(); usleep(100); {COUNTER}->add(-1); return $users; }};
             return max(array_map(fn () => $pool->with($use), range(1, 30)));"
         );
-        assert_eq!(together(server, 6, &code).iter().map(|most| most.as_u64()).max(), Some(Some(2)));
+        assert_eq!(run_concurrently(server, 6, &code).iter().map(|most| most.as_u64()).max(), Some(Some(2)));
     });
 }
 
 #[test]
-fn a_deadlock_is_logged_and_if_strict_broken() {
+fn a_deadlock_is_logged_and_in_strict_mode_throws() {
     let code = format!(
         "$lock = fn ($name) => Registry::mutex(\"lock $name\", fn () => new Mutex());
         try {{
@@ -101,14 +101,14 @@ fn a_deadlock_is_logged_and_if_strict_broken() {
     );
     for (diagnostics, exception, lines) in [("strict", "Deadlock", 1), ("warn", "Timeout", 1), ("off", "Timeout", 0)] {
         let server = Tenant::classic().with(&format!("shared_lock_diagnostics = '{diagnostics}'")).serve();
-        let outcomes = together(&server, 3, &code);
+        let outcomes = run_concurrently(&server, 3, &code);
         assert!(outcomes.iter().any(|outcome| outcome.to_string().contains(exception)), "{outcomes:?}");
-        assert_eq!(server.lines("event", "shared.deadlock_detected").len(), lines);
+        assert_eq!(server.log_lines("event", "shared.deadlock_detected").len(), lines);
     }
 }
 
 #[test]
-fn whatever_ends_a_holder_frees_its_locks_its_slots_and_its_objects() {
+fn locks_pool_slots_and_objects_are_freed_however_their_request_ends() {
     let objects = "$mutex = Registry::mutex('mutex', fn () => new Mutex('old')); $once = Registry::once('once', fn () => new Once());
         $pool = Registry::pool('pool', fn () => new Pool(fn () => new stdClass(), maxSize: 1));";
     for tenant in [Tenant::classic(), Tenant::worker(), Tenant::snapshot()] {
@@ -122,25 +122,26 @@ fn whatever_ends_a_holder_frees_its_locks_its_slots_and_its_objects() {
             let mut holder = server.script(&format!("global $pool; {holder}")).begin();
             server.await_line("message", &format!("holds: {ending}"));
             let next = "return $pool->with(fn () => [$mutex->withLock(fn ($value) => $value), $once->status()->name]);";
-            let (next, count) = (server.run(&format!("{objects} {next}")), server.script("return Registry::count();"));
+            let next = server.run(&format!("{objects} {next}"));
+            let count = server.script("return Registry::count();");
             assert!(next[1] == "Uninitialized" && holder.response().status >= 500, "{ending}");
             assert_eq!(next[0], "old", "{ending}");
-            // A worker frees what a fatal error has left when it is recycled.
+            // After a fatal error, a worker frees the request's objects only when it is recycled.
             if !ending.starts_with("str_repeat") {
-                eventually("its own object to go", || (count.send().json() == 3).then_some(()));
+                wait_until("the holder's object to be freed", || count.send().json() == 3);
             }
         }
     }
 }
 
 #[test]
-fn it_outlives_instances_but_not_a_restart() {
+fn shared_state_outlives_instances_but_not_a_restart() {
     let server = Tenant::worker().with("php_workers_idle_seconds = 1").serve();
     assert_eq!(server.run(&format!("OxPHP\\Server\\Worker::current()->scheduleExit(); return {COUNTER}->add();")), 1);
     server.await_line("event", "recycled");
     assert_eq!(server.run(&format!("return {COUNTER}->add();")), 2);
-    let ended = || server.lines("event", "retired").len() + server.lines("event", "recycled").len();
-    eventually("no instance", || (ended() == server.lines("event", "instance_started").len()).then_some(()));
+    let ended = || server.log_lines("event", "retired").len() + server.log_lines("event", "recycled").len();
+    wait_until("no instance", || ended() == server.log_lines("event", "instance_started").len());
     assert!(server.kraal(&["reload"]).0);
     assert_eq!(server.run(&format!("return {COUNTER}->add();")), 3);
     assert!(server.kraal(&["restart", "worker"]).0);
@@ -151,18 +152,22 @@ fn it_outlives_instances_but_not_a_restart() {
 fn a_snapshots_handles_are_valid_in_each_copy_and_in_no_other_process() {
     let mut server = Tenant::snapshot().with("env.BOOT = 'api/boot.php'\nphp_workers_idle_seconds = 1").serve();
     let count_and_drop = "$count = Kept::$values['counter']->add(); Kept::$values = []; return $count;";
-    at_once(3, |_| (0..10).for_each(|_| _ = server.evaluate(count_and_drop)));
-    eventually("no instance", || {
-        (server.lines("event", "retired").len() == server.lines("event", "instance_started").len()).then_some(())
+    in_parallel(3, |_| {
+        for _ in 0..10 {
+            server.evaluate(count_and_drop);
+        }
+    });
+    wait_until("no instance", || {
+        server.log_lines("event", "retired").len() == server.log_lines("event", "instance_started").len()
     });
     assert_eq!(server.evaluate(count_and_drop), 31);
-    server.start_again();
+    server.restart_process();
     assert_eq!(server.evaluate(count_and_drop), 1);
 }
 
 #[test]
 fn a_tenant_can_neither_see_nor_exhaust_anothers() {
-    let small = |name| Tenant::of_site(name).with("limits.memory = '32MiB'\nshared_max_entries = 100");
+    let small = |name| Tenant::site(name).with("limits.memory = '32MiB'\nshared_max_entries = 100");
     let server = Server::of(&[small("greedy"), small("other")]);
     let until_full = |step: &str| {
         let attempt = format!("for ($count = 0;; $count++) {step};");
@@ -201,7 +206,7 @@ fn each_setting_takes_effect() {
 }
 
 #[test]
-fn a_registered_pool_outlasts_a_change_to_its_factorys_file() {
+fn a_registered_pool_survives_a_change_to_its_factorys_file() {
     let server = Tenant::classic().with("ini.opcache.enable = 0").serve();
     for edition in [1, 2] {
         let pool = format!("new OxPHP\\Shared\\Pool(fn () => (object) ['edition' => {edition}])");
@@ -225,8 +230,10 @@ fn a_resource_of_a_snapshots_boot_is_destroyed_once() {
     let script = "<?php $pool = new OxPHP\\Shared\\Pool(fn () => new stdClass(), fn () => error_log('destroyed'));
         $pool->with(fn () => 1); oxphp_worker(fn () => error_log('served'));";
     server.write("classic/pooled.php", script);
-    eventually("the application", || (server.get("/").status == 200).then_some(()));
-    (0..3).for_each(|_| assert_eq!(server.get("/").status, 200));
+    wait_until("the application", || server.get("/").status == 200);
+    for _ in 0..3 {
+        assert_eq!(server.get("/").status, 200);
+    }
     server.await_lines(4, "message", "served");
-    assert_eq!(server.lines("message", "destroyed").len(), 1);
+    assert_eq!(server.log_lines("message", "destroyed").len(), 1);
 }

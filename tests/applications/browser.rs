@@ -4,23 +4,24 @@ use crate::support::client::Response;
 use crate::support::{Request, Server};
 use std::collections::BTreeMap;
 
-pub struct Visitor<'a> {
+pub struct Browser<'a> {
     server: &'a Server,
     host: &'static str,
     cookies: BTreeMap<String, String>,
 }
 
-impl<'a> Visitor<'a> {
+impl<'a> Browser<'a> {
     pub fn new(server: &'a Server, host: &'static str) -> Self {
         Self { server, host, cookies: BTreeMap::new() }
     }
 
-    /// It follows redirects.
+    /// Sends the request that `prepare` builds, and follows redirects.
     pub fn send(&mut self, url: &str, prepare: impl FnOnce(Request) -> Request) -> Response {
         let target = url.strip_prefix("http://").map_or(url, |rest| rest.strip_prefix(self.host).unwrap());
         let cookies: Vec<_> = self.cookies.iter().map(|(name, value)| format!("{name}={value}")).collect();
         let response = prepare(self.server.request_to(self.host, target).header("Cookie", cookies.join("; "))).send();
-        let pairs = response.all("set-cookie").into_iter().filter_map(|line| line.split(';').next()?.split_once('='));
+        let pairs =
+            response.header_values("set-cookie").into_iter().filter_map(|line| line.split(';').next()?.split_once('='));
         self.cookies.extend(pairs.map(|(name, value)| (name.to_owned(), value.to_owned())));
         match response.header("location").filter(|_| response.status / 100 == 3) {
             Some(next) => self.get(next),
@@ -39,9 +40,9 @@ impl<'a> Visitor<'a> {
     }
 }
 
-/// The value of a form's input.
+/// Finds the value of the form input with this name.
 #[track_caller]
-pub fn input<'a>(page: &'a str, name: &str) -> &'a str {
+pub fn input_value<'a>(page: &'a str, name: &str) -> &'a str {
     let tag = page
         .split('<')
         .find(|tag| tag.contains(&format!("name=\"{name}\"")))

@@ -1,4 +1,4 @@
-//! Code that nobody here wrote, from Debian's packages, and the examples.
+//! Real applications and libraries from Debian's packages, and the repository's examples.
 
 mod browser;
 mod frameworks;
@@ -11,7 +11,7 @@ use crate::support::mocks::Relay;
 use crate::support::process::{copy_folder, output_of};
 use crate::support::server::in_every_mode;
 use crate::support::services::Service;
-use crate::support::{Server, Tenant, checkout, packaged};
+use crate::support::{Server, Tenant, checkout, current_uid, debian_path};
 use serde_json::json;
 use std::fs;
 use std::process::Command;
@@ -30,7 +30,7 @@ fn twig_renders_a_page() {
 
 #[test]
 fn slim_serves_a_form_and_a_session() {
-    // This version is older than PHP 8.4, which has notices for it.
+    // This version of Slim predates PHP 8.4, which reports deprecations in it.
     let server = Tenant::new("slim", "slim")
         .with(DEBIAN_LIBRARIES)
         .with("entry = 'index.php'\nworkers = 1\nini.error_reporting = 'E_ALL & ~E_DEPRECATED'")
@@ -59,10 +59,10 @@ fn the_examples_serve() {
     }
 }
 
-/// Runs a command as one of the server's tenants, which must succeed.
+/// Runs a PHP command as one of the server's tenants, and asserts that it succeeds.
 #[track_caller]
 fn run_as(server: &Server, tenant: &str, command: &[&str]) -> String {
-    let ours = ["run", "--user", &crate::support::own_user(), "-m", "kraal.toml", "-t", tenant];
+    let ours = ["run", "--user", &current_uid(), "-m", "kraal.toml", "-t", tenant];
     let (succeeded, output) = server.kraal(&[&ours, command].concat());
     assert!(succeeded, "{command:?}: {output}");
     output
@@ -70,11 +70,13 @@ fn run_as(server: &Server, tenant: &str, command: &[&str]) -> String {
 
 #[test]
 fn wordpress_laravel_symfony_and_mediawiki_run_as_tenants_of_one_server() {
-    let (mariadb, postgres, relay, folder) =
-        (Service::mariadb(), Service::postgres(), Relay::start(), tempfile::tempdir().unwrap());
+    let mariadb = Service::mariadb();
+    let postgres = Service::postgres();
+    let relay = Relay::start();
+    let folder = tempfile::tempdir().unwrap();
     copy_folder(&checkout().join("examples/applications/."), folder.path());
     for name in ["wordpress", "mediawiki"] {
-        output_of(Command::new("cp").arg("-RL").arg(packaged("usr/share").join(name)).arg(folder.path()));
+        output_of(Command::new("cp").arg("-RL").arg(debian_path("usr/share").join(name)).arg(folder.path()));
     }
     for name in ["wordpress", "laravel", "symfony"] {
         copy_folder(&checkout().join("tests/fixtures").join(name), folder.path());
@@ -84,11 +86,11 @@ fn wordpress_laravel_symfony_and_mediawiki_run_as_tenants_of_one_server() {
         ("/run/mysqld/mysqld.sock", mariadb.file("socket").display().to_string()),
         ("127.0.0.1:5432", postgres.address.to_string()),
         ("127.0.0.1:25", relay.address.to_string()),
-        ("host = \"/usr/share/php", format!("host = \"{}", packaged("usr/share/php").display())),
+        ("host = \"/usr/share/php", format!("host = \"{}", debian_path("usr/share/php").display())),
         (wordpress::CRON, format!("#{}", wordpress::CRON)),
         // On a busy machine, WordPress's installation takes longer than a request may by default.
         ("smtp = ", "limits = { request_time = '1min', request_cpu = '1min', cpu = 2 }\nsmtp = ".into()),
-        // So that only `opcache_invalidate` can make a change show.
+        // With these settings, a changed file takes effect only through `opcache_invalidate()`.
         (
             "upload_max_filesize",
             "opcache.validate_timestamps = 0, opcache.file_update_protection = 0, upload_max_filesize".into(),
@@ -102,9 +104,9 @@ fn wordpress_laravel_symfony_and_mediawiki_run_as_tenants_of_one_server() {
     }
     let server = Server::start(folder, &["kraal.toml"], &[]);
     std::thread::scope(|scope| {
-        scope.spawn(|| wordpress::is_installed_and_used(&server, &relay));
-        scope.spawn(|| mediawiki::is_installed_and_edited(&server));
+        scope.spawn(|| wordpress::install_and_use(&server, &relay));
+        scope.spawn(|| mediawiki::install_and_edit(&server));
         scope.spawn(|| frameworks::serve_in_every_mode(&server));
     });
-    wordpress::cron_runs_what_is_due(&server, &relay);
+    wordpress::run_cron(&server, &relay);
 }

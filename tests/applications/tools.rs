@@ -1,12 +1,13 @@
 //! Composer and PHPUnit, under `kraal run`.
 
-use super::packaged;
+use super::debian_path;
 use crate::support::{folder_with, kraal_in};
 use std::path::Path;
 
 #[track_caller]
 fn run(folder: &Path, arguments: &[&str]) -> (bool, String) {
-    let usr = ["share/php", "bin"].map(|path| format!("--dir={}::/usr/{path}", packaged("usr").join(path).display()));
+    let usr =
+        ["share/php", "bin"].map(|path| format!("--dir={}::/usr/{path}", debian_path("usr").join(path).display()));
     kraal_in(folder, &[&["run", &usr[0], &usr[1]], arguments].concat())
 }
 

@@ -1,20 +1,20 @@
 //! WordPress on MariaDB.
 
-use super::browser::{Visitor, assert_shows, input};
+use super::browser::{Browser, assert_shows, input_value};
 use super::run_as;
 use crate::support::mocks::Relay;
-use crate::support::{Server, at_once};
+use crate::support::{Server, in_parallel};
 use serde_json::Value;
 
 const HOST: &str = "blog.example";
 
-/// The example's, which is put off until last. WordPress keeps all its events in one option and writes that with no
-/// lock, so a run of its cron can wipe out the event that a request has just added.
+/// The example's cron job, which the test enables last. WordPress keeps all its events in one option and writes it
+/// without a lock, so a cron run can erase an event that a request has just added.
 pub const CRON: &str = r#"cron = [{ schedule = "* * * * *", run = "wp-cron.php" }]"#;
 
-pub fn is_installed_and_used(server: &Server, relay: &Relay) {
+pub fn install_and_use(server: &Server, relay: &Relay) {
     run_as(server, "wordpress", &["-r", "(new mysqli('localhost'))->query('CREATE DATABASE wordpress');"]);
-    let mut admin = Visitor::new(server, HOST);
+    let mut admin = Browser::new(server, HOST);
     assert_shows(admin.get("/"), "Installation");
     let account = [
         ("user_name", "ada"),
@@ -39,7 +39,7 @@ pub fn is_installed_and_used(server: &Server, relay: &Relay) {
     let links = [
         ("selection", "/%postname%/"),
         ("permalink_structure", "/%postname%/"),
-        ("_wpnonce", input(&form, "_wpnonce")),
+        ("_wpnonce", input_value(&form, "_wpnonce")),
     ];
     assert_eq!(admin.post("/wp-admin/options-permalink.php", &links).status, 200);
 
@@ -55,7 +55,7 @@ pub fn is_installed_and_used(server: &Server, relay: &Relay) {
         api("posts", "application/json", br#"{"title": "First light", "content": "On the veld", "status": "publish"}"#);
     let link = post["link"].as_str().unwrap();
     assert!(link.ends_with("/first-light/") && !link.contains("index.php"), "{link}");
-    let mut reader = Visitor::new(server, HOST);
+    let mut reader = Browser::new(server, HOST);
     assert_shows(reader.get(link), "On the veld");
 
     run_as(server, "wordpress", &["-r", "imagejpeg(imagecreatetruecolor(1600, 1200), 'wp-content/photo.jpg');"]);
@@ -65,7 +65,7 @@ pub fn is_installed_and_used(server: &Server, relay: &Relay) {
 
     api("plugins/probe", "application/json", br#"{"status": "active"}"#);
 
-    let every_instance_shows = |text| at_once(3, |_| assert_shows(server.request_to(HOST, "/").send(), text));
+    let every_instance_shows = |text| in_parallel(3, |_| assert_shows(server.request_to(HOST, "/").send(), text));
     every_instance_shows("first edition");
     let editor = admin.get("/wp-admin/plugin-editor.php?plugin=probe.php").text();
     let source = server.read("wordpress/wp-content/plugins/probe.php").replace("first edition", "second edition");
@@ -74,15 +74,16 @@ pub fn is_installed_and_used(server: &Server, relay: &Relay) {
         ("plugin", "probe.php"),
         ("file", "probe.php"),
         ("newcontent", &source),
-        ("nonce", input(&editor, "nonce")),
+        ("nonce", input_value(&editor, "nonce")),
     ];
     assert_shows(admin.post("/wp-admin/admin-ajax.php", &edit), "\"success\":true");
     every_instance_shows("second edition");
 }
 
-/// The plugin added an event when it was activated.
-pub fn cron_runs_what_is_due(server: &Server, relay: &Relay) {
-    let (manifest, each_second) = ("wordpress.tenant.toml", CRON.replace("* * * * *", "* * * * * *"));
+/// Enables the cron job, and waits for the event that the plugin scheduled when it was activated.
+pub fn run_cron(server: &Server, relay: &Relay) {
+    let manifest = "wordpress.tenant.toml";
+    let each_second = CRON.replace("* * * * *", "* * * * * *");
     server.write(manifest, &server.read(manifest).replace(&format!("#{CRON}"), &each_second));
     assert!(server.kraal(&["reload"]).0);
     relay.await_message("Subject: Cron has run");

@@ -1,18 +1,19 @@
-//! Limits on disk, CPU time and what all tenants share: each refuses, says which it is, and is given back.
+//! Quotas on disk, CPU time and the resources that all tenants share. Each is enforced, named in the log, and released.
 
 use crate::support::server::in_every_mode;
-use crate::support::{Server, Tenant, eventually};
+use crate::support::{Server, Tenant, eventually, wait_until};
 use serde_json::json;
 use std::fs;
 
 const FULL: &str = "No space left on device";
 
+/// Writes until the disk quota is reached, and returns how many KiB fitted.
 fn fill(server: &Server, query: &str) -> u32 {
     server.get(&format!("/files/fill.php?{query}")).text().parse().unwrap()
 }
 
 #[test]
-fn writable_folders_and_tmp_share_the_disk_quota_and_removing_gives_it_back() {
+fn writable_folders_and_tmp_share_the_disk_quota_and_deleting_releases_it() {
     let server = Tenant::classic().with("limits.disk = '1MiB'").serve();
     let free = server.call("disk_free_space", &["/app/data"]).as_u64().unwrap();
     assert!(server.call("disk_total_space", &["/app/data"]) == 1 << 20 && free > 1000 << 10);
@@ -25,7 +26,7 @@ fn writable_folders_and_tmp_share_the_disk_quota_and_removing_gives_it_back() {
 }
 
 #[test]
-fn a_hole_counts_and_so_does_a_removed_file_until_its_instance_traps() {
+fn sparse_and_unlinked_files_count_against_the_quota_until_their_instance_traps() {
     let server = Tenant::classic().with("workers = 1\nlimits.disk = '1MiB'").serve();
     assert_eq!(server.get("/files/sparse.php").json(), json!([false, false, 0]));
     let room = fill(&server, "path=/tmp/gone&unlink");
@@ -36,13 +37,13 @@ fn a_hole_counts_and_so_does_a_removed_file_until_its_instance_traps() {
 }
 
 #[test]
-fn the_disk_is_counted_right_after_a_restart_and_again_when_the_operator_makes_room() {
+fn disk_usage_is_rescanned_after_a_restart_and_when_the_operator_frees_space() {
     let mut server = Tenant::classic().with("limits.disk = '1MiB'").serve();
     let room = fill(&server, "path=/app/data/one");
-    server.start_again();
+    server.restart_process();
     assert_eq!(fill(&server, "path=/tmp/other"), 0);
     fs::remove_file(server.path("data/one")).unwrap();
-    eventually("the room to be noticed", || (fill(&server, "path=/tmp/other") == room).then_some(()));
+    wait_until("the free space to be noticed", || fill(&server, "path=/tmp/other") == room);
 }
 
 #[test]
@@ -71,16 +72,16 @@ fn computing_counts_against_request_cpu_and_waiting_does_not() {
 }
 
 #[test]
-fn a_tenant_over_its_cpu_share_is_slowed_and_not_stopped() {
+fn a_tenant_over_its_cpu_share_is_throttled_and_not_killed() {
     let server = Tenant::classic().with("limits = { cpu = 0.1, request_cpu = '200ms', request_time = '1h' }").serve();
     let start = std::time::Instant::now();
     assert_eq!(server.get("/faults/loop.php").outcome(), (504, "status 2"));
-    // A busy machine can only make it slower still.
-    assert!(start.elapsed().as_millis() >= 1500 && server.lines("event", "instance_lost").is_empty());
+    // This is a lower bound, so a busy machine cannot make the test fail.
+    assert!(start.elapsed().as_millis() >= 1500 && server.log_lines("event", "instance_lost").is_empty());
 }
 
 #[test]
-fn sockets_fibers_and_requests_come_back_after_a_trap() {
+fn sockets_fibers_and_request_slots_are_released_after_a_trap() {
     let limits = "workers = 1\nlimits = { connections = 10, fibers = 7, concurrent_requests = 1 }";
     let server = Tenant::classic().with(limits).serve();
     assert_eq!(server.call("touch", &["/app/data/go"]), true);
@@ -98,27 +99,25 @@ fn sockets_fibers_and_requests_come_back_after_a_trap() {
 #[test]
 fn native_stacks_count_as_memory() {
     let server = Tenant::classic().with("limits.memory = '64MiB'").serve();
-    let before = server.process.forget_peak();
+    let before = server.process.reset_peak_rss();
     assert_eq!(server.get("/faults/deep-fibers.php?count=500").status, 500);
     server.await_line("limit", "limits.memory");
-    assert!(server.process.kibibytes("VmHWM") - before < 150 << 10);
+    assert!(server.process.status_kib("VmHWM") - before < 150 << 10);
     assert_eq!(server.get("/faults/deep-fibers.php?count=5").text(), "held");
 }
 
 #[test]
-fn the_servers_memory_refuses_the_largest_and_leaves_room_for_the_small() {
+fn the_server_memory_limit_refuses_the_largest_tenant_and_spares_a_small_one() {
     let tenants = [Tenant::classic(), Tenant::classic().named("small")];
-    let server = Server::with_top("server.memory = '200MiB'", &tenants, &[]);
+    let server = Server::with_preamble("server.memory = '200MiB'", &tenants, &[]);
     let mut holding = server.request("/faults/hold.php?megabytes=120").begin();
     server.await_line("message", "holding");
-    assert_eq!(server.get("/faults/hoard.php?megabytes=60").status, 500);
+    assert_eq!(server.get("/faults/allocate.php?megabytes=60").status, 500);
     assert_eq!(server.await_line("limit", "server.memory")["tenant"], "classic");
-    assert_eq!(server.request_to("small", "/faults/hoard.php?megabytes=10").send().text(), "held");
-    server.give_sign();
+    assert_eq!(server.request_to("small", "/faults/allocate.php?megabytes=10").send().text(), "held");
+    server.release_scripts();
     holding.response().text();
-    eventually("the memory to come back", || {
-        (server.get("/faults/hoard.php?megabytes=60").status == 200).then_some(())
-    });
+    wait_until("the memory to be released", || server.get("/faults/allocate.php?megabytes=60").status == 200);
 }
 
 #[test]
@@ -130,6 +129,6 @@ fn one_tenant_cannot_use_up_the_pools_stacks() {
     server.await_line("message", "holding");
     assert_eq!(server.await_line("limit", "vm.max_map_count")["tenant"], "classic");
     assert_eq!(server.request_to("other", "/faults/fibers.php").send().text(), "50");
-    server.give_sign();
+    server.release_scripts();
     assert!(greedy.response().text().parse::<u32>().unwrap() > 10_000);
 }

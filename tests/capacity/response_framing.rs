@@ -1,4 +1,4 @@
-//! How a response ends: one that is cut never looks whole, and a declared length is binding.
+//! How a response ends: a truncated one never looks complete, and a declared `Content-Length` is enforced.
 
 use crate::support::client::Connection;
 use crate::support::server::in_every_mode;
@@ -6,7 +6,7 @@ use crate::support::{Server, Tenant};
 use std::io::{ErrorKind, Read};
 use std::time::Duration;
 
-/// An export that has sent its first row, and waits for the sign.
+/// Starts an export that has sent its first row, and is blocked until `release_scripts`.
 fn begin_export(server: &Server, then: &str) -> Connection {
     let mut export = server.request(&format!("/capacity/export.php?then={then}")).begin();
     assert_eq!((export.head().status, export.chunk().unwrap()), (200, b"first\n".to_vec()));
@@ -19,28 +19,29 @@ fn a_streamed_export_gets_the_drain_time() {
     let mut export = begin_export(&server, "end");
     let mut events = server.request("/sapi/endless.php?stream").begin();
     events.head();
-    server.process.ask_to_stop();
-    // The event stream is ended early. The export's instance looks twice a second whether it is to end too.
+    server.process.terminate();
+    // The drain ends the event stream early. The export's instance checks twice a second whether to stop too, so after
+    // this pause it has had the chance.
     events.await_close();
     std::thread::sleep(Duration::from_secs(1));
-    server.give_sign();
+    server.release_scripts();
     assert_eq!(export.rest_of_stream().unwrap(), b"last\n");
     assert!(server.process.wait().success());
 }
 
 #[test]
-fn a_stream_that_outlasts_the_drain_time_is_broken_off() {
+fn a_stream_that_outlasts_the_drain_timeout_is_aborted() {
     let mut server = Server::with_variables(&[Tenant::classic()], &[("DRAIN_TIMEOUT_SECONDS", "1")]);
     let mut export = begin_export(&server, "end");
-    server.process.ask_to_stop();
+    server.process.terminate();
     assert!(export.rest_of_stream().is_err());
     assert!(server.process.wait().success());
 }
 
 #[test]
-fn a_stream_whose_script_fails_is_broken_off_after_what_it_has_sent() {
+fn a_stream_whose_script_fails_is_aborted_after_what_it_has_sent() {
     in_every_mode("limits.stream_time = '500ms'", |server| {
-        server.give_sign();
+        server.release_scripts();
         for then in ["throw", "exhaust", "overrun"] {
             assert!(begin_export(server, then).rest_of_stream().is_err(), "{then}");
         }
@@ -48,7 +49,7 @@ fn a_stream_whose_script_fails_is_broken_off_after_what_it_has_sent() {
 }
 
 #[test]
-fn in_http_10_a_stream_that_is_cut_ends_with_a_reset() {
+fn in_http_10_an_aborted_stream_ends_with_a_reset() {
     let server = Tenant::classic().serve();
     let begin = |then: &str| {
         let mut connection = Connection::open(server.address);
@@ -58,7 +59,7 @@ fn in_http_10_a_stream_that_is_cut_ends_with_a_reset() {
         connection
     };
     let exports = ["end", "throw"].map(begin);
-    server.give_sign();
+    server.release_scripts();
     let rest = |mut connection: Connection| {
         let mut body = String::new();
         connection.stream.read_to_string(&mut body).map(|_| body).map_err(|error| error.kind())
@@ -66,9 +67,9 @@ fn in_http_10_a_stream_that_is_cut_ends_with_a_reset() {
     assert_eq!(exports.map(rest), [Ok("first\nlast\n".to_owned()), Err(ErrorKind::ConnectionReset)]);
 }
 
-/// The outcomes are those of PHP-FPM behind nginx.
+/// The expected results are those of PHP-FPM behind nginx.
 #[test]
-fn output_past_the_declared_length_is_dropped_and_only_much_of_it_stops_the_script() {
+fn output_past_the_declared_length_is_dropped_and_only_a_large_excess_aborts_the_script() {
     in_every_mode("", |server| {
         let mut connection = Connection::open(server.address);
         for (name, query, aborted) in [
@@ -87,7 +88,7 @@ fn output_past_the_declared_length_is_dropped_and_only_much_of_it_stops_the_scri
 }
 
 #[test]
-fn output_short_of_the_declared_length_is_sent_and_then_broken_off() {
+fn output_short_of_the_declared_length_is_sent_and_the_connection_closed() {
     in_every_mode("", |server| {
         for (name, query) in [("held", ""), ("flushed", "&rounds=1&flush")] {
             let mut connection = server.request(&format!("/capacity/length.php?name={name}&length=9{query}")).begin();
@@ -100,7 +101,7 @@ fn output_short_of_the_declared_length_is_sent_and_then_broken_off() {
 }
 
 #[test]
-fn a_script_goes_on_after_it_has_flushed_a_response_that_has_no_body() {
+fn a_script_continues_after_flushing_a_response_that_has_no_body() {
     let server = Tenant::classic().serve();
     let response = server.request("/capacity/length.php?name=head&length=2&rounds=5&flush").method("HEAD").send();
     assert_eq!(response.header("content-length"), Some("2"));
@@ -108,7 +109,7 @@ fn a_script_goes_on_after_it_has_flushed_a_response_that_has_no_body() {
 }
 
 #[test]
-fn an_event_stream_that_is_asked_for_with_head_is_told_that_its_client_has_gone() {
+fn a_head_request_for_an_event_stream_aborts_the_script() {
     in_every_mode("", |server| {
         assert_eq!(server.request("/sapi/endless.php?stream").method("HEAD").send().status, 200);
         server.await_line("message", "shutdown function, aborted: 1");

@@ -1,6 +1,6 @@
-//! Instances come from the base image when they are needed, and go when they are not.
+//! Scaling to zero: instances start from the base image on demand, and are retired when idle.
 
-use crate::support::{Server, Tenant, eventually};
+use crate::support::{KRAAL, Server, Tenant, current_uid, folder_with, wait_until};
 use serde_json::json;
 use std::fs;
 
@@ -13,11 +13,11 @@ fn descriptors_in_its_folder(server: &Server) -> usize {
 #[test]
 fn an_idle_tenant_has_no_instance_and_no_descriptor() {
     let server = Tenant::classic().with("php_workers_idle_seconds = 1").serve();
-    assert!(server.lines("event", "instance_started").is_empty() && descriptors_in_its_folder(&server) == 0);
+    assert!(server.log_lines("event", "instance_started").is_empty() && descriptors_in_its_folder(&server) == 0);
     for round in 1..=2 {
         assert!(server.get("/hello.php").status == 200 && descriptors_in_its_folder(&server) > 0);
         server.await_lines(round, "event", "retired");
-        eventually("its folders to be closed", || (descriptors_in_its_folder(&server) == 0).then_some(()));
+        wait_until("its folders to be closed", || descriptors_in_its_folder(&server) == 0);
     }
 }
 
@@ -25,13 +25,13 @@ fn an_idle_tenant_has_no_instance_and_no_descriptor() {
 fn memory_pressure_retires_the_instance_that_has_idled_longest() {
     let tenant = |name| Tenant::worker().named(name).with("php_workers_idle_seconds = 3600");
     let tenants = [tenant("idle"), tenant("fixed").with("workers = 1"), tenant("busy")];
-    let server = Server::with_top("server.memory = '200MiB'", &tenants, &[]);
+    let server = Server::with_preamble("server.memory = '200MiB'", &tenants, &[]);
     assert_eq!(server.get("/hello.php").text(), "hello");
     server.write("busy/data/", "");
     let _holding = server.request_to("busy", "/faults/hold.php?megabytes=148").begin();
     assert_eq!(server.await_line("event", "retired")["tenant"], "idle");
     server.await_line("message", "holding");
-    assert_eq!(server.lines("event", "retired").len(), 1);
+    assert_eq!(server.log_lines("event", "retired").len(), 1);
 }
 
 #[test]
@@ -60,13 +60,8 @@ fn ini_values_mean_the_same_from_the_base_image_and_from_a_blank_one() {
 #[test]
 fn the_soft_limit_on_descriptors_is_raised() {
     let mut shell = std::process::Command::new("/bin/sh");
-    shell.args([
-        "-c",
-        "ulimit -Sn 64 && exec \"$0\" serve --user \"$1\" .",
-        crate::support::KRAAL,
-        &crate::support::own_user(),
-    ]);
+    shell.args(["-c", "ulimit -Sn 64 && exec \"$0\" serve --user \"$1\" .", KRAAL, &current_uid()]);
     let script = "<?php for ($open = []; count($open) < 200; $open[] = fopen(__FILE__, 'r') ?: exit); echo 'opened';";
-    let server = Server::start_as(&mut shell, crate::support::folder_with(&[("index.php", script)]), &[]);
+    let server = Server::start_as(&mut shell, folder_with(&[("index.php", script)]), &[]);
     assert_eq!(server.get("/").text(), "opened");
 }

@@ -1,4 +1,4 @@
-//! Large downloads and uploads, beside a tenant's other visitors.
+//! Large downloads and uploads, and their effect on a tenant's other requests.
 
 use crate::support::client::Connection;
 use crate::support::{Server, Tenant, eventually};
@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::time::Duration;
 
-/// Makes the file that the fixture sends, all of it a hole, and asks for it.
+/// Creates the sparse file that the fixture sends, and starts to download it.
 fn begin_download(server: &Server, length: u64, query: &str) -> Connection {
     File::create(server.path("large.bin")).unwrap().set_len(length).unwrap();
     let mut download = server.request(&format!("/capacity/download.php?{query}")).begin();
@@ -14,7 +14,7 @@ fn begin_download(server: &Server, length: u64, query: &str) -> Connection {
     download
 }
 
-/// Gives how many of so many bytes have come.
+/// Reads up to `length` bytes, and returns how many arrived.
 fn receive(connection: &mut Connection, length: u64) -> u64 {
     io::copy(&mut connection.stream.by_ref().take(length), &mut io::sink()).unwrap()
 }
@@ -24,14 +24,14 @@ fn post(server: &Server, length: usize) -> u16 {
 }
 
 #[test]
-fn a_slow_download_outlasts_the_time_limits_in_flat_memory() {
+fn a_slow_download_outlasts_the_time_limits_in_constant_memory() {
     const LENGTH: u64 = 200 << 20;
     const STEP: u64 = 1 << 20;
     let limits = "limits = { request_time = '1s', memory = '128MiB', disk = '16MiB' }";
     for (tenant, way) in [(Tenant::classic(), "readfile"), (Tenant::worker(), "fpassthru")] {
         let server = tenant.with(limits).serve();
         assert_eq!(server.get("/hello.php").text(), "hello");
-        let before = server.process.forget_peak();
+        let before = server.process.reset_peak_rss();
         let mut download = begin_download(&server, LENGTH, way);
         for _ in 0..2 {
             std::thread::sleep(Duration::from_millis(1200));
@@ -41,12 +41,12 @@ fn a_slow_download_outlasts_the_time_limits_in_flat_memory() {
         assert_eq!(receive(&mut download, LENGTH - 2 * STEP), LENGTH - 2 * STEP);
         server.await_line("message", &format!("sent {LENGTH}"));
         server.await_line("message", "download ended, status 0");
-        assert!(server.process.kibibytes("VmHWM").saturating_sub(before) < 48 << 10);
+        assert!(server.process.status_kib("VmHWM").saturating_sub(before) < 48 << 10);
     }
 }
 
 #[test]
-fn a_client_that_reads_slowly_and_steadily_is_not_taken_for_one_that_has_stopped() {
+fn a_slow_but_steady_reader_does_not_hit_the_write_timeout() {
     const LENGTH: u64 = 20 << 20;
     const STEP: u64 = 32 << 10;
     const STEPS: u64 = 50;
@@ -60,13 +60,13 @@ fn a_client_that_reads_slowly_and_steadily_is_not_taken_for_one_that_has_stopped
 }
 
 #[test]
-fn a_download_that_is_cut_off_piles_up_nothing() {
+fn a_download_that_is_aborted_by_a_stop_buffers_nothing_in_memory() {
     let tenant = Tenant::classic().with("limits = { memory = '256MiB', disk = '16MiB' }");
     let mut server = Server::with_variables(&[tenant], &[("DRAIN_TIMEOUT_SECONDS", "0")]);
-    let before = server.process.forget_peak();
+    let before = server.process.reset_peak_rss();
     let _download = begin_download(&server, 200 << 20, "");
     server.await_line("limit", "limits.disk");
-    server.process.ask_to_stop();
+    server.process.terminate();
     let mut peak = before;
     eventually("the server to stop", || {
         let status = std::fs::read_to_string(format!("/proc/{}/status", server.process.0.id())).unwrap_or_default();
@@ -88,13 +88,13 @@ fn a_stream_may_outlast_request_time_unless_its_script_has_set_a_limit() {
 }
 
 #[test]
-fn slow_downloads_do_not_keep_a_tenants_instances_from_its_other_visitors() {
+fn slow_downloads_do_not_block_a_tenants_other_requests() {
     for tenant in [Tenant::classic(), Tenant::snapshot()] {
         let server = tenant.with("workers = 1\nspool_max_bytes = 0").serve();
         let mut download = begin_download(&server, 50 << 20, "");
         assert_eq!(server.get("/hello.php").text(), "hello");
         assert_eq!(receive(&mut download, 50 << 20), 50 << 20);
-        // The pool is back at its size.
+        // The extra instance is retired, so the pool is back at its configured size.
         server.await_line("event", "retired");
     }
 }
@@ -121,12 +121,12 @@ fn large_bodies_past_the_spool_get_507_and_leave_room_for_a_small_one() {
     let request = server.request("/capacity/note.php").method("PUT").header("Content-Length", LENGTH);
     let mut uploads: Vec<_> = (0..8).map(|_| request.begin()).collect();
     for upload in &mut uploads {
-        // One that has been refused may be closed before all is sent.
+        // The server may close a rejected upload before all of it is sent.
         let _ = upload.stream.get_mut().write_all(&vec![0; LENGTH]);
     }
     server.await_lines(4, "limit", "limits.disk");
     let mut small = server.request("/capacity/note.php").post("text/plain", vec![0; 300_000]).begin();
-    server.give_sign();
+    server.release_scripts();
     assert_eq!([held.response().status, small.response().status], [200; 2]);
     let statuses: Vec<_> = uploads.iter_mut().map(|upload| upload.response().status).collect();
     let served = statuses.iter().filter(|status| **status == 200).count();

@@ -1,6 +1,6 @@
-//! `kraal config`.
+//! `kraal config --check` and `kraal config --schema`.
 
-use crate::support::{KRAAL, checkout, folder_with, kraal_in, own_user};
+use crate::support::{KRAAL, checkout, current_uid, folder_with, kraal_in};
 use serde_json::Value;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -9,7 +9,7 @@ use std::path::Path;
 const SITE: &str = "[tenants.site]\nhosts = ['*']\ndir = 'site'\n";
 
 fn check(folder: &Path) -> (bool, String) {
-    kraal_in(folder, &["config", "--check", "kraal.toml", "--user", &own_user()])
+    kraal_in(folder, &["config", "--check", "kraal.toml", "--user", &current_uid()])
 }
 
 #[track_caller]
@@ -18,11 +18,13 @@ fn assert_invalid((passed, report): (bool, String), problems: &[&str]) {
         !passed && report.starts_with("config: INVALID\n") && report.lines().count() == problems.len() + 1,
         "{report}"
     );
-    problems.iter().for_each(|problem| assert!(report.contains(problem), "{report}"));
+    for problem in problems {
+        assert!(report.contains(problem), "{report}");
+    }
 }
 
 #[test]
-fn a_sound_manifest_passes_and_nothing_is_created() {
+fn a_valid_manifest_passes_and_nothing_is_created() {
     let folder = folder_with(&[("kraal.toml", &format!("{SITE}writable = ['data']")), ("site/", "")]);
     assert_eq!(check(folder.path()), (true, "config: OK\n".into()));
     assert!(!folder.path().join("state").exists() && !folder.path().join("site/data").exists());
@@ -30,7 +32,7 @@ fn a_sound_manifest_passes_and_nothing_is_created() {
 }
 
 #[test]
-fn what_would_cost_only_one_tenant_fails_the_check_too_and_all_is_told_at_once() {
+fn errors_that_affect_one_tenant_fail_the_check_too_and_all_are_reported_together() {
     let manifest = format!("include = 'more.toml'\nservr = 1\n{SITE}entry = 'app.php'");
     let folder = folder_with(&[("kraal.toml", &manifest), ("more.toml", "[tenants.x]\ndir = 'site'"), ("site/", "")]);
     let problems = [
@@ -54,7 +56,7 @@ fn files_that_the_servers_user_cannot_use_are_reported() {
 }
 
 #[test]
-fn what_a_tenant_can_do_to_its_own_files_is_only_a_warning() {
+fn problems_that_a_tenant_could_cause_itself_are_only_warnings() {
     let other = "[tenants.other]\nhosts = ['other']\ndir = 'other'\nwritable = ['.']\nentry = 'removed.php'";
     let manifest = format!("server.state_dir = 'var/state'\n{SITE}writable = ['default', 'files']\n{other}");
     let files =
@@ -73,7 +75,7 @@ fn what_a_tenant_can_do_to_its_own_files_is_only_a_warning() {
 }
 
 #[test]
-fn a_tenant_may_change_neither_the_manifest_nor_the_way_to_anothers_folder() {
+fn a_tenant_may_write_neither_the_manifest_nor_the_path_to_anothers_folder() {
     let folder = folder_with(&[("kraal.toml", "[tenants.site]\nhosts = ['*']\ndir = '.'\nwritable = ['.']")]);
     assert_invalid(check(folder.path()), &["could change the manifest", "could change the state folder"]);
 
@@ -88,7 +90,7 @@ fn with_no_manifest_the_variables_are_checked() {
     let folder = folder_with(&[("public/", "")]);
     let check = |workers: &str| {
         let mut kraal = std::process::Command::new(KRAAL);
-        kraal.args(["config", "--check", "--user", &own_user()]).env_clear().env("PHP_WORKERS", workers);
+        kraal.args(["config", "--check", "--user", &current_uid()]).env_clear().env("PHP_WORKERS", workers);
         let output = kraal.env("DOCUMENT_ROOT", folder.path().join("public")).output().unwrap();
         (output.status.success(), String::from_utf8(output.stdout).unwrap())
     };
@@ -99,15 +101,18 @@ fn with_no_manifest_the_variables_are_checked() {
 #[test]
 fn the_schema_accepts_the_examples_and_refuses_a_misspelt_key() {
     let folder = folder_with(&[("schema.json", &kraal_in(&checkout(), &["config", "--schema"]).1)]);
-    let fits = |manifest: &str| {
+    let validation_errors = |manifest: &str| {
         let code = "import json, sys, tomllib, jsonschema
 jsonschema.validate(tomllib.load(open(sys.argv[1], 'rb')), json.load(open('schema.json')))";
         let mut python = std::process::Command::new("/usr/bin/python3");
         let output = python.current_dir(&folder).args(["-c", code]).arg(checkout().join(manifest)).output().unwrap();
         String::from_utf8(output.stderr).unwrap()
     };
-    assert_eq!(fits("examples/kraal.toml"), "");
-    assert!(fits("tests/fixtures/manifests/misspelt-limit.toml").contains("Additional properties are not allowed"));
+    assert_eq!(validation_errors("examples/kraal.toml"), "");
+    assert!(
+        validation_errors("tests/fixtures/manifests/misspelt-limit.toml")
+            .contains("Additional properties are not allowed")
+    );
 }
 
 #[test]

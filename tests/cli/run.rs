@@ -1,7 +1,7 @@
-//! `kraal run`.
+//! `kraal run`: PHP on the command line.
 
 use crate::support::process::output_of;
-use crate::support::{KRAAL, Tenant, mocks, own_user};
+use crate::support::{KRAAL, Tenant, current_uid, mocks};
 use std::fs;
 use std::io::Write;
 use std::path::Path;
@@ -13,7 +13,7 @@ fn run(folder: &Path, arguments: &[&str]) -> Command {
     kraal
 }
 
-/// The exit status, standard output and standard error.
+/// Runs the command with `input` on stdin, and returns its exit status, stdout and stderr.
 fn outcome(command: &mut Command, input: &str) -> (i32, String, String) {
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
@@ -69,7 +69,8 @@ fn a_fatal_error_goes_to_standard_error_with_status_255() {
 
 #[test]
 fn the_current_folder_is_writable_and_tmp_is_private_and_removed() {
-    let (folder, temporary) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let temporary = tempfile::tempdir().unwrap();
     let code = "file_put_contents('kept', getcwd()); echo file_put_contents(tempnam(sys_get_temp_dir(), ''), 'gone');";
     assert_eq!(output_of(run(folder.path(), &["-r", code]).env("TMPDIR", temporary.path())), "4");
     assert_eq!(
@@ -81,7 +82,8 @@ fn the_current_folder_is_writable_and_tmp_is_private_and_removed() {
 
 #[test]
 fn there_is_no_network_unless_it_is_allowed() {
-    let (folder, echo) = (tempfile::tempdir().unwrap(), mocks::tcp(mocks::echo).to_string());
+    let folder = tempfile::tempdir().unwrap();
+    let echo = mocks::tcp(mocks::echo).to_string();
     let code = format!("echo @stream_socket_client('{echo}', $number, $error) ? 'connected' : $error;");
     let (_, stdout, stderr) = outcome(&mut run(folder.path(), &["-r", &code]), "");
     assert!(stdout == "Permission denied" && stderr.contains(&format!("add `{echo}`")), "{stdout} {stderr}");
@@ -104,7 +106,7 @@ fn a_tenants_command_has_its_files_environment_and_memory_limit() {
     let server = Tenant::classic().with("env.NAME = 'the tenants'\nlimits.memory = '64MiB'").serve();
     let as_tenant = |arguments: &[&str]| {
         outcome(
-            run(server.folder.path(), &["-m", "kraal.toml", "-t", "classic", "--user", &own_user()])
+            run(server.folder.path(), &["-m", "kraal.toml", "-t", "classic", "--user", &current_uid()])
                 .args(arguments)
                 .env("SECRET", "1"),
             "",

@@ -1,7 +1,7 @@
-//! The commands and settings with which a server is set up and kept running.
+//! Setting up a deployment: `kraal init`, `--version`, `completions`, `health` and `watch_manifest`.
 
 use crate::support::process::{free_address, output_of};
-use crate::support::{Server, Tenant, checkout, eventually, folder_with, kraal_in, own_user};
+use crate::support::{Server, Tenant, checkout, current_uid, folder_with, kraal_in, wait_until, write};
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::process::Command;
@@ -19,9 +19,11 @@ fn init_writes_a_manifest_that_passes_the_check_and_serves() {
     ] {
         for site in [".", "Ada's \"Shop\" 2.0"] {
             let folder = tempfile::tempdir().unwrap();
-            files.iter().for_each(|file| crate::support::write(&folder.path().join(site), file, HELLO));
+            for file in files {
+                write(&folder.path().join(site), file, HELLO);
+            }
             assert!(kraal_in(folder.path(), &["init", site]).1.contains(kind));
-            let check = kraal_in(folder.path(), &["config", "--check", "--user", &own_user(), "kraal.toml"]);
+            let check = kraal_in(folder.path(), &["config", "--check", "--user", &current_uid(), "kraal.toml"]);
             assert_eq!(check, (true, "config: OK\n".to_owned()));
             let server = Server::start(folder, &["kraal.toml"], &[]);
             assert_eq!(server.get("/").text(), "hello");
@@ -39,9 +41,9 @@ fn init_leaves_a_manifest_alone_and_needs_a_folder() {
 }
 
 #[test]
-fn the_version_names_those_of_php_and_wasmtime() {
-    let (php, version) =
-        (kraal_in(&checkout(), &["run", "-r", "echo PHP_VERSION;"]).1, kraal_in(&checkout(), &["--version"]).1);
+fn the_version_includes_those_of_php_and_wasmtime() {
+    let php = kraal_in(&checkout(), &["run", "-r", "echo PHP_VERSION;"]).1;
+    let version = kraal_in(&checkout(), &["--version"]).1;
     assert!(version.contains(&format!("\nPHP {php}\n")), "{version}");
     let wasmtime = version.split_once("Wasmtime ").unwrap().1.trim();
     assert!(
@@ -54,17 +56,17 @@ fn the_version_names_those_of_php_and_wasmtime() {
 #[test]
 fn bash_completes_a_command() {
     let script = kraal_in(&checkout(), &["completions", "bash"]).1;
-    let asking = "COMP_WORDS=(kraal rest); COMP_CWORD=1; _kraal kraal rest kraal; echo ${COMPREPLY[@]}";
-    assert_eq!(output_of(Command::new("bash").args(["-c", &format!("{script}\n{asking}")])), "restart\n");
+    let complete = "COMP_WORDS=(kraal rest); COMP_CWORD=1; _kraal kraal rest kraal; echo ${COMPREPLY[@]}";
+    assert_eq!(output_of(Command::new("bash").args(["-c", &format!("{script}\n{complete}")])), "restart\n");
 }
 
 #[test]
 fn health_says_whether_the_server_is_ready() {
     let mut server =
-        Server::with_top(&format!("server.internal_addr = '{}'", free_address()), &[Tenant::classic()], &[]);
+        Server::with_preamble(&format!("server.internal_addr = '{}'", free_address()), &[Tenant::classic()], &[]);
     assert_eq!(server.kraal(&["health", "-m", "kraal.toml"]), (true, "ready\n".to_owned()));
     assert!(server.kraal(&["health"]).1.contains("no internal listener"));
-    server.process.ask_to_stop();
+    server.process.terminate();
     server.process.wait();
     assert!(!server.kraal(&["health", "-m", "kraal.toml"]).0);
 }
@@ -88,6 +90,6 @@ fn a_manifest_that_is_watched_is_reloaded_when_kubernetes_swaps_it() {
         fs::rename(map.join("..next"), map.join("..data")).unwrap();
         server.await_line("event", "reload_failed");
     }
-    eventually("the reload", || (server.request_to("new", "/").send().status == 200).then_some(()));
-    assert_eq!(server.lines("event", "reload_failed").len(), 1);
+    wait_until("the reload", || server.request_to("new", "/").send().status == 200);
+    assert_eq!(server.log_lines("event", "reload_failed").len(), 1);
 }

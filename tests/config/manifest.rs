@@ -1,13 +1,13 @@
-//! How manifests are read, and what is said about a wrong one.
+//! How manifests are parsed, and the error messages for invalid ones.
 
 use crate::support::{KRAAL, Server, Tenant, checkout, folder_with};
 use serde_json::json;
 use std::fs;
 use std::process::Command;
 
-/// Each input is paired with its message. `BLESS=1` writes the messages anew.
+/// A snapshot test: each `.toml` has its expected message in a `.txt`. `BLESS=1` updates the messages.
 #[test]
-fn a_wrong_manifest_is_refused_with_its_line_and_the_fix() {
+fn an_invalid_manifest_is_rejected_with_its_line_and_the_fix() {
     let folder = checkout().join("tests/fixtures/manifests");
     let paths = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path());
     let manifests: Vec<_> = paths.filter(|path| path.extension().unwrap() == "toml").collect();
@@ -15,7 +15,8 @@ fn a_wrong_manifest_is_refused_with_its_line_and_the_fix() {
     for manifest in manifests {
         let mut kraal = Command::new(KRAAL);
         let output = kraal.current_dir(&folder).arg("serve").arg(manifest.file_name().unwrap()).output().unwrap();
-        let (message, expected) = (String::from_utf8(output.stderr).unwrap(), manifest.with_extension("txt"));
+        let message = String::from_utf8(output.stderr).unwrap();
+        let expected = manifest.with_extension("txt");
         if std::env::var_os("BLESS").is_some() {
             fs::write(&expected, &message).unwrap();
         }
@@ -37,10 +38,10 @@ fn a_manifest_from_a_windows_editor_reads_the_same() {
 }
 
 #[test]
-fn a_tenant_takes_from_the_defaults_what_it_does_not_set_key_by_key() {
+fn a_tenant_inherits_the_defaults_key_by_key() {
     let defaults = "[defaults]\nini = { precision = 5, user_agent = 'common' }\nenv.A = 'common'\nlimits.disk = '1MiB'";
     let own = "ini.precision = 7\nenv.B = 'own'\nlimits.request_time = '9s'";
-    let server = Server::with_top(defaults, &[Tenant::classic().with(own)], &[]);
+    let server = Server::with_preamble(defaults, &[Tenant::classic().with(own)], &[]);
     let ini = ["precision", "user_agent", "max_execution_time"].map(|name| server.call("ini_get", &[name]));
     assert_eq!(ini, ["7", "common", "9"]);
     assert_eq!(server.call("getenv", &[]), json!({ "A": "common", "B": "own" }));
@@ -62,7 +63,7 @@ fn a_secret_comes_from_a_file_or_a_variable_and_no_tenant_can_read_the_file() {
 }
 
 #[test]
-fn a_fault_in_an_included_file_or_a_missing_folder_costs_only_those_tenants() {
+fn an_error_in_an_included_file_or_a_missing_folder_affects_only_those_tenants() {
     let tenant = |name: &str, keys: &str| format!("[tenants.{name}]\nhosts = ['{name}']\n{keys}\n");
     let folder = folder_with(&[
         ("kraal.toml", &format!("include = ['tenants.d/*.toml']\n{}", tenant("missing", "dir = 'later'"))),

@@ -1,4 +1,4 @@
-//! How settings are read, and how a wrong one is reported.
+//! How settings are parsed, and how invalid ones are reported.
 
 mod manifest;
 mod settings;

@@ -1,6 +1,7 @@
-//! Settings that PHP or the machine would otherwise have misread.
+//! Settings that are easy to misread: ini values, file encodings and cgroup limits. Also the cost of loading many
+//! tenants.
 
-use crate::support::{KRAAL, Server, Tenant, checkout, folder_with, kraal_in, metrics, own_user, write};
+use crate::support::{KRAAL, Server, Tenant, checkout, current_uid, folder_with, kraal_in, metrics, write};
 use serde_json::json;
 use std::collections::HashMap;
 use std::fs;
@@ -24,7 +25,7 @@ fn ini_sizes_and_times_may_be_written_as_limits_are() {
 fn an_unknown_ini_name_or_extension_is_reported_with_the_nearest_and_stops_nothing() {
     let misspelt = Tenant::classic().with("ini = { upload_max_filesise = '8M', extension = 'imagick.so' }");
     let server = Server::of(&[misspelt, Tenant::worker().with("ini = { extension = 'redis.so', SMTP = 'relay' }")]);
-    let (succeeded, report) = server.kraal(&["config", "--check", "--user", &own_user(), "kraal.toml"]);
+    let (succeeded, report) = server.kraal(&["config", "--check", "--user", &current_uid(), "kraal.toml"]);
     assert!(succeeded && !report.contains("redis.so") && !report.contains("SMTP"), "{report}");
     for warning in ["`upload_max_filesise`; the nearest known one is `upload_max_filesize`", "no extension `imagick`"] {
         assert!(report.contains(warning), "{report}");
@@ -33,7 +34,7 @@ fn an_unknown_ini_name_or_extension_is_reported_with_the_nearest_and_stops_nothi
     assert_eq!(server.get("/hello.php").text(), "hello");
 }
 
-/// `BLESS=1` writes the lists anew.
+/// `BLESS=1` updates the lists.
 #[test]
 fn the_lists_of_ini_names_and_extensions_are_those_of_the_real_php() {
     let server = Tenant::classic().serve();
@@ -67,13 +68,14 @@ fn a_manifest_in_another_encoding_is_refused_with_the_cause() {
     ] {
         fs::write(folder.path().join("kraal.toml"), bytes).unwrap();
         for manifest in ["kraal.toml", "including.toml"] {
-            let (succeeded, report) = kraal_in(folder.path(), &["config", "--check", "--user", &own_user(), manifest]);
+            let (succeeded, report) =
+                kraal_in(folder.path(), &["config", "--check", "--user", &current_uid(), manifest]);
             assert!(!succeeded && report.contains(cause) && report.contains("save it as UTF-8"), "{report}");
         }
     }
 }
 
-/// The CPU time of a start and of a reload, which a busy machine does not change as it does the wall time.
+/// Measures the CPU time of a start and of a reload. Unlike wall time, it does not depend on how busy the machine is.
 fn cost_of_loading(count: usize) -> [u64; 2] {
     let folder = folder_with(&[("kraal.toml", "include = ['tenants.d/*.toml']"), ("key", "secret")]);
     for number in 0..count {
@@ -84,8 +86,8 @@ fn cost_of_loading(count: usize) -> [u64; 2] {
     let process = server.process.0.id();
     let times_by_thread = || {
         let time_of = |thread: fs::DirEntry| {
-            let figures = fs::read_to_string(thread.path().join("schedstat")).ok()?;
-            Some((thread.file_name().into_string().ok()?, figures.split(' ').next()?.parse::<u64>().ok()?))
+            let schedstat = fs::read_to_string(thread.path().join("schedstat")).ok()?;
+            Some((thread.file_name().into_string().ok()?, schedstat.split(' ').next()?.parse::<u64>().ok()?))
         };
         let threads = fs::read_dir(format!("/proc/{process}/task")).unwrap();
         threads.flatten().filter_map(time_of).collect::<HashMap<_, _>>()
@@ -93,7 +95,7 @@ fn cost_of_loading(count: usize) -> [u64; 2] {
     let before = times_by_thread();
     let start = before[&process.to_string()];
     assert!(server.kraal(&["reload"]).0);
-    // The reload runs on one thread, which is the busiest meanwhile.
+    // The reload runs on one thread, which is the busiest during that time.
     let spent = times_by_thread().into_iter().map(|(thread, time)| time - before.get(&thread).unwrap_or(&0));
     let reload = spent.max().unwrap();
     assert_eq!(["/tenants.d/0.toml", "/key"].map(|path| server.request_to("t1", path).send().status), [404; 2]);
@@ -101,9 +103,10 @@ fn cost_of_loading(count: usize) -> [u64; 2] {
 }
 
 #[test]
-fn loading_takes_time_in_proportion_to_the_tenants_even_if_they_share_a_folder_with_their_settings() {
-    let (few, many) = (cost_of_loading(150), cost_of_loading(1500));
-    // The square would be 100 times as much.
+fn loading_time_is_linear_in_the_tenants_even_if_they_share_a_folder_with_their_settings() {
+    let few = cost_of_loading(150);
+    let many = cost_of_loading(1500);
+    // Quadratic growth would make these 100 times as large.
     assert!(many[0] < few[0] * 25 && many[1] < few[1] * 25, "{few:?} {many:?}");
 }
 
@@ -137,6 +140,6 @@ fn the_default_memory_follows_the_tightest_cgroup_on_the_path() {
         let mut unshare = Command::new("/usr/bin/unshare");
         unshare.args(["--map-root-user", "--mount", "/bin/sh", "-c", script, KRAAL]);
         let server = Server::start_as(&mut unshare, folder, &[]);
-        assert_eq!(metrics::now(&server, r#"kraal_server_limit resource="memory""#), Some((LIMIT / 5 * 4).into()));
+        assert_eq!(metrics::current(&server, r#"kraal_server_limit resource="memory""#), Some((LIMIT / 5 * 4).into()));
     }
 }

@@ -1,7 +1,8 @@
 //! What a tenant can do with files, and what it cannot.
 
+use crate::support::process::output_of;
 use crate::support::server::in_every_mode;
-use crate::support::{Server, Tenant};
+use crate::support::{KRAAL, Server, Tenant};
 use serde_json::json;
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -19,12 +20,12 @@ fn the_parents_of_a_mount_show_nothing_of_the_host() {
     fs::create_dir_all(folder.path().join("site/lib")).unwrap();
     fs::write(folder.path().join("beside.txt"), "the host's").unwrap();
     fs::write(folder.path().join("site/lib/part.php"), "<?php echo 'included';").unwrap();
-    let mut kraal = std::process::Command::new(crate::support::KRAAL);
+    let mut kraal = std::process::Command::new(KRAAL);
     kraal.current_dir(folder.path().join("site/lib")).args(["run", "--dir", "..::/app/site", "-r"]);
     let code = "include '/app/site/lib/part.php'; echo ' ', realpath('/app/site/lib/../../site/./lib/part.php'), ' ';
         echo json_encode([scandir('/app'), is_dir('/app'), file_exists('/app/site/../beside.txt'), file_exists('/etc/passwd')]);";
     let expected = r#"included /app/site/lib/part.php [[".","..","site"],true,false,false]"#;
-    assert_eq!(crate::support::process::output_of(kraal.arg(code)), expected);
+    assert_eq!(output_of(kraal.arg(code)), expected);
 }
 
 #[test]
@@ -62,7 +63,7 @@ fn only_the_writable_folders_can_be_changed() {
 }
 
 #[test]
-fn a_link_leads_within_the_tenants_tree_and_never_out() {
+fn a_symlink_resolves_in_the_tenants_tree_and_never_outside_it() {
     let server = Server::of(&[Tenant::classic(), Tenant::classic().named("other")]);
     fs::write(server.folder.path().join("other/data/secret"), "theirs").unwrap();
     symlink("../../other/data/secret", server.path("data/relative")).unwrap();
@@ -87,7 +88,7 @@ fn a_fifo_is_refused_without_blocking() {
 }
 
 #[test]
-fn the_manifest_and_the_state_folder_are_hidden_from_a_tenant_that_holds_them() {
+fn the_manifest_and_the_state_folder_are_hidden_from_a_tenant_whose_folder_contains_them() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("kraal.toml"), "[tenants.site]\nhosts = ['*']\ndir = '.'").unwrap();
     fs::write(
@@ -101,7 +102,7 @@ fn the_manifest_and_the_state_folder_are_hidden_from_a_tenant_that_holds_them() 
 }
 
 #[test]
-fn open_files_are_limited_and_given_back_after_a_trap() {
+fn open_files_are_limited_and_released_after_a_trap() {
     let server = Tenant::classic().with("workers = 1\nlimits.open_files = 20").serve();
     let opened = server.get("/files/open-many.php").text();
     // PHP has the script itself open too.
@@ -113,7 +114,7 @@ fn open_files_are_limited_and_given_back_after_a_trap() {
 }
 
 #[test]
-fn a_mounted_file_that_is_swapped_for_a_link_leads_nowhere_new() {
+fn a_mounted_file_that_is_swapped_for_a_symlink_exposes_nothing() {
     let mounts = "mounts = [{ host = 'classic/workers/park.php', guest = '/etc/settings' }]";
     let server = Tenant::classic().with("workers = 1").with(mounts).serve();
     assert_eq!(server.call("is_file", &["/etc/settings"]), true);

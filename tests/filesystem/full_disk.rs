@@ -1,7 +1,7 @@
-//! What is said of the room on disk, and what happens when there is none.
+//! How disk space is reported, and what happens when it runs out.
 
 use crate::support::process::copy_folder;
-use crate::support::{KRAAL, Server, Tenant, checkout, eventually, folder_with};
+use crate::support::{KRAAL, Server, Tenant, checkout, folder_with, wait_until};
 use serde_json::json;
 use std::fs;
 use std::process::Command;
@@ -24,12 +24,12 @@ fn no_write_is_refused_for_files_that_the_operator_has_removed() {
     server.write("classic/data/large", &"x".repeat(1000 << 10));
     assert_eq!(server.get("/hello.php").text(), "hello");
     fs::remove_file(server.path("data/large")).unwrap();
-    // Longer than the least time between two counts of so few files.
+    // This is longer than the minimum interval between two disk scans of so few files.
     std::thread::sleep(Duration::from_millis(200));
     assert!(server.get("/files/fill.php?path=/app/data/new").text().parse::<u32>().unwrap() > 1000);
 }
 
-/// Its state folder is a small file system of its own, which a file named `ballast` has filled.
+/// Starts a server whose state folder is a small tmpfs, which a file named `ballast` has filled.
 fn serve_with_full_state() -> Server {
     let manifest = "[tenants.classic]\nhosts = ['localhost']\ndir = 'site'
         [tenants.snapshot]\nhosts = ['snapshot']\ndir = 'site'\nmode = 'snapshot'\nentry = 'worker.php'";
@@ -54,12 +54,12 @@ fn a_full_state_disk_is_named_in_the_log_and_all_works_again_once_there_is_room(
     assert_eq!(visit().send().json(), json!([1, null]));
     let line = server.await_line("event", "disk_full");
     assert!(line["level"] == "ERROR" && line["tenant"] == "classic", "{line}");
-    // PHP's UPLOAD_ERR_CANT_WRITE.
+    // 7 is PHP's UPLOAD_ERR_CANT_WRITE.
     assert_eq!(upload(), json!([1, 7]));
     assert_eq!(large_body(), 507);
     assert_eq!(server.request_to("snapshot", "/hello.php").send().text(), "hello");
 
     fs::remove_file(format!("/proc/{}/cwd/state/ballast", server.process.0.id())).unwrap();
     assert_eq!([upload(), upload()], [json!([1, 0]), json!([2, 0])]);
-    eventually("a large body to be taken", || (large_body() == 200).then_some(()));
+    wait_until("a large body to be accepted", || large_body() == 200);
 }

@@ -1,4 +1,4 @@
-//! A file that has a name outside a tenant's writable folders is not changed through one inside them.
+//! A tenant cannot use a hard link in its writable folders to change a file that also has a name outside them.
 
 use super::mode_of;
 use crate::support::{KRAAL, Server, Tenant, folder_with};
@@ -58,7 +58,7 @@ fn a_refused_write_to_a_linked_file_leaves_its_contents() {
     for (path, mode) in [("", 0o755), ("site/data", 0o777)] {
         fs::set_permissions(folder.path().join(path), Permissions::from_mode(mode)).unwrap();
     }
-    // With no `--user` it gives up root, whom no mode would stop.
+    // Without `--user` the server drops root, who would ignore the file's mode.
     let server = Server::start_as(Command::new(KRAAL).args(["serve", "kraal.toml"]), folder, &[]);
     assert_eq!(server.get("/?text=old").text(), r#"[3,true,"old"]"#);
     fs::hard_link(server.folder.path().join("site/data/file"), server.folder.path().join("backup")).unwrap();

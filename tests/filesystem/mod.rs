@@ -13,7 +13,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-/// In order. A folder that does not exist has none.
+/// The sorted names in a folder. A folder that does not exist has none.
 fn names_in(folder: &Path) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten();
     let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
@@ -21,7 +21,7 @@ fn names_in(folder: &Path) -> Vec<String> {
     names
 }
 
-/// In octal.
+/// A file's permission bits, in octal.
 fn mode_of(path: &Path) -> String {
     format!("{:o}", path.symlink_metadata().unwrap().mode() & 0o7777)
 }

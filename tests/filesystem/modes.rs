@@ -1,8 +1,8 @@
-//! What the server makes for itself is private, and what PHP makes has the mode that PHP asks for.
+//! File modes: the server's own files are private, and PHP's files have the mode that PHP asks for.
 
 use super::{mode_of, names_in};
 use crate::support::process::{Process, output_of};
-use crate::support::{KRAAL, Server, Tenant, eventually, folder_with};
+use crate::support::{KRAAL, Server, Tenant, folder_with, wait_until};
 use serde_json::json;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -14,16 +14,16 @@ fn the_state_folder_of_a_command_is_private() {
     let mut command = Command::new(KRAAL);
     command.args(["run", "-r", "touch('started'); sleep(60);"]).current_dir(folder.path().join("work"));
     let _running = Process::start(command.env("TMPDIR", folder.path().join("tmp")));
-    eventually("PHP to start", || folder.path().join("work/started").exists().then_some(()));
+    wait_until("PHP to start", || folder.path().join("work/started").exists());
     let state = names_in(&folder.path().join("tmp")).remove(0);
     assert_eq!(mode_of(&folder.path().join("tmp").join(state)), "700");
 }
 
 #[test]
-fn all_that_the_server_makes_in_its_state_folder_is_private() {
+fn everything_that_the_server_creates_in_its_state_folder_is_private() {
     let server = Tenant::snapshot().serve();
     assert_eq!(server.get("/hello.php").text(), "hello");
-    // The list of sites is left readable, for a server whose state a command has changed as root.
+    // `sites.json` stays readable, so that the server can read it after a command that ran as root has rewritten it.
     let mut find = Command::new("find");
     find.current_dir(&server.folder).args(["state", "-perm", "/077", "-not", "-name", "sites.json"]);
     assert_eq!(output_of(&mut find), "");
@@ -38,7 +38,7 @@ fn phps_own_umask_decides_the_modes_of_its_files() {
 }
 
 #[test]
-fn the_servers_user_can_pass_through_the_folders_that_root_has_made_above_its_state() {
+fn the_servers_user_can_traverse_the_folders_that_root_created_above_its_state() {
     let manifest = "server.state_dir = 'var/lib/state'\n[tenants.site]\nhosts = ['*']\ndir = 'site'";
     let folder = folder_with(&[("kraal.toml", manifest), ("site/index.php", "<?php echo touch('/tmp/file');")]);
     fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();

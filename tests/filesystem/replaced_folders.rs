@@ -1,8 +1,8 @@
-//! A tenant's folders are replaced under a running server. They lie apart from the manifest, whose folder Landlock
-//! grants as a whole.
+//! A tenant's folders are replaced while the server runs. They are outside the manifest's folder, because Landlock
+//! grants access to all of that.
 
 use crate::support::process::copy_folder;
-use crate::support::{KRAAL, Server, Tenant, checkout, eventually, folder_with, write};
+use crate::support::{KRAAL, Server, Tenant, checkout, current_uid, eventually, folder_with, wait_until, write};
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use std::process::Command;
 use std::time::Duration;
 use tempfile::TempDir;
 
-const KINDS: [(&str, &str); 4] = [
+const MODES: [(&str, &str); 4] = [
     ("classic", ""),
     ("worker", "mode = 'worker'\nentry = 'worker.php'"),
     ("frankenphp", "mode = 'worker'\nentry = 'frankenphp.php'"),
@@ -29,19 +29,20 @@ struct Sites {
 }
 
 impl Sites {
-    /// Each has an instance that keeps its folders open. `top` may name the folder of the sites as `SITES`.
-    fn of(kinds: &[(&str, &str)], top: &str) -> Self {
+    /// Starts a tenant for each mode, with an instance that keeps its folders open. In `preamble`, `SITES` stands for
+    /// the folder that holds the sites.
+    fn of(modes: &[(&str, &str)], preamble: &str) -> Self {
         let folder = folder_with(&[]);
-        let mut manifest = top.replace("SITES", folder.path().to_str().unwrap());
+        let mut manifest = preamble.replace("SITES", folder.path().to_str().unwrap());
         manifest += "\n[defaults]\nworkers = 1\nwritable = ['data']\nlimits.disk = '1MiB'\n";
-        for (name, keys) in kinds {
+        for (name, keys) in modes {
             let dir = folder.path().join(name);
             unpack(&dir, "old");
             manifest += &format!("[tenants.{name}]\nhosts = ['{name}']\ndir = '{}'\n{keys}\n", dir.display());
         }
         let sites =
             Self { server: Server::start(folder_with(&[("kraal.toml", &manifest)]), &["kraal.toml"], &[]), folder };
-        for (name, _) in kinds {
+        for (name, _) in modes {
             assert_eq!(sites.release_of(name).as_deref(), Some("old"));
         }
         sites
@@ -51,7 +52,7 @@ impl Sites {
         self.folder.path().join(relative)
     }
 
-    /// None unless PHP runs and can write to its database.
+    /// The release that the tenant serves, or `None` if PHP does not run or cannot write to its database.
     fn release_of(&self, name: &str) -> Option<String> {
         let response = self.server.request_to(name, "/files/release.php").send();
         (response.status == 200).then(|| response.text())
@@ -74,8 +75,8 @@ impl Sites {
 
 #[test]
 fn a_folder_that_is_renamed_into_place_is_served_after_a_restart() {
-    let sites = Sites::of(&KINDS[..2], "");
-    for (name, _) in &KINDS[..2] {
+    let sites = Sites::of(&MODES[..2], "");
+    for (name, _) in &MODES[..2] {
         sites.rename_into_place(name);
         assert_eq!(sites.server.kraal(&["restart", name]), (true, format!("restarted {name}\n")));
         assert_eq!(sites.release_of(name).as_deref(), Some("new"));
@@ -85,7 +86,7 @@ fn a_folder_that_is_renamed_into_place_is_served_after_a_restart() {
 
 #[test]
 fn where_roots_do_not_cover_the_new_folder_the_old_one_is_served_and_the_restart_says_why() {
-    let sites = Sites::of(&KINDS[1..2], "server.roots = ['SITES/worker']");
+    let sites = Sites::of(&MODES[1..2], "server.roots = ['SITES/worker']");
     sites.rename_into_place("worker");
     let (succeeded, message) = sites.server.kraal(&["restart", "worker"]);
     if sites.server.await_line("event", "confined")["landlock"] == "off" {
@@ -99,19 +100,19 @@ fn where_roots_do_not_cover_the_new_folder_the_old_one_is_served_and_the_restart
 
 #[test]
 fn a_folder_that_is_deleted_and_unpacked_again_is_served_with_no_command() {
-    let sites = Sites::of(&KINDS, "");
-    for (name, _) in KINDS {
+    let sites = Sites::of(&MODES, "");
+    for (name, _) in MODES {
         fs::remove_dir_all(sites.path(name)).unwrap();
     }
-    for (name, _) in KINDS {
-        eventually("503", || (sites.server.request_to(name, "/hello.php").send().status == 503).then_some(()));
+    for (name, _) in MODES {
+        wait_until("503", || sites.server.request_to(name, "/hello.php").send().status == 503);
     }
     let (_, status) = sites.server.kraal(&["status"]);
     assert!(!status.contains("running"), "{status}");
-    for (name, _) in KINDS {
+    for (name, _) in MODES {
         unpack(&sites.path(name), "new");
     }
-    for (name, _) in KINDS {
+    for (name, _) in MODES {
         sites.await_release(name, "new");
         assert_eq!(sites.server.request_to(name, "/release.txt").send().text(), "new");
     }
@@ -119,13 +120,13 @@ fn a_folder_that_is_deleted_and_unpacked_again_is_served_with_no_command() {
 
 #[test]
 fn a_writable_folder_that_is_deleted_and_unpacked_again_is_written_to_and_counted() {
-    let sites = Sites::of(&KINDS, "");
-    for (name, _) in KINDS {
+    let sites = Sites::of(&MODES, "");
+    for (name, _) in MODES {
         assert!(sites.free_kibibytes(name) > 900);
         fs::remove_dir_all(sites.path(name).join("data")).unwrap();
         write(&sites.path(name), "data/restored", &"x".repeat(600 << 10));
     }
-    for (name, _) in KINDS {
+    for (name, _) in MODES {
         eventually(name, || sites.release_of(name).filter(|_| sites.path(name).join("data/visits.sqlite").exists()));
         assert!((300..424).contains(&sites.free_kibibytes(name)), "{name}");
     }
@@ -145,24 +146,24 @@ fn with_no_manifest_a_restored_folder_is_served_too() {
 }
 
 #[test]
-fn a_link_that_a_tenant_puts_in_a_writable_folders_place_gains_it_nothing() {
+fn a_tenant_gains_no_access_by_replacing_a_writable_folder_with_a_symlink() {
     let mut server = Tenant::new("site", "site").serve();
     server.write("site/data/public/", "");
     symlink("data/public", server.path("uploads")).unwrap();
     server.edit_manifest(|manifest| manifest + "writable = ['data', 'uploads']");
-    server.start_again();
+    server.restart_process();
     assert_eq!(server.call("file_put_contents", &["/app/uploads/note", "text"]), 4);
     assert_eq!(server.call("rename", &["/app/data/public", "/app/data/moved"]), true);
     assert_eq!(server.call("symlink", &["../files", "/app/data/public"]), true);
 
-    let (passed, report) = server.kraal(&["config", "--check", "kraal.toml", "--user", &crate::support::own_user()]);
+    let (passed, report) = server.kraal(&["config", "--check", "kraal.toml", "--user", &current_uid()]);
     assert!(passed, "{report}");
-    server.start_again();
+    server.restart_process();
     server.assert_refused("file_put_contents", &["/app/uploads/call.php", "text"], "Read-only file system");
 }
 
 #[test]
-fn the_first_write_to_a_containers_file_system_is_no_replacement() {
+fn an_overlayfs_copy_up_is_not_taken_for_a_replaced_folder() {
     let manifest = "[tenants.site]\nhosts = ['*']\ndir = 'site'\nwritable = ['data']
         mode = 'worker'\nentry = 'worker.php'\nworkers = 1";
     let folder = folder_with(&[("kraal.toml", manifest), ("layers/", ""), ("site/", "")]);
@@ -173,7 +174,7 @@ fn the_first_write_to_a_containers_file_system_is_no_replacement() {
     let mut command = Command::new("unshare");
     let server = Server::start_as(command.args(["--map-root-user", "--mount", "sh", "-c", script, KRAAL]), folder, &[]);
     assert_eq!(server.evaluate("return apcu_store('kept', 1) && touch('/app/data/file');"), true);
-    // Nothing is to happen, so there is no sign to wait for. A restart would come within two seconds.
+    // The test expects nothing to happen, so it has no event to wait for. A restart would come within two seconds.
     std::thread::sleep(Duration::from_secs(3));
     assert_eq!(server.evaluate("return apcu_fetch('kept');"), 1);
 }

@@ -1,4 +1,4 @@
-//! SQLite's layer for files does what its own layer for Unix does.
+//! Kraal's SQLite VFS behaves like SQLite's own Unix VFS.
 
 use super::mode_of;
 use crate::support::{Server, Tenant};
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 
-/// A connection that a worker keeps.
+/// A database connection that a worker keeps between requests.
 struct Connection<'a> {
     server: &'a Server,
     target: String,
@@ -17,15 +17,15 @@ impl<'a> Connection<'a> {
         Self { server, target: format!("/files/sqlite.php?file=/app/data/{file}&connection={}", fastrand::u64(..)) }
     }
 
-    /// The first column, or the error.
-    fn ask(&self, sql: &str) -> Value {
+    /// Runs a statement, and returns the first column or the error message.
+    fn query(&self, sql: &str) -> Value {
         self.server.request(&self.target).form(&format!("sql={sql}")).send().json()
     }
 
     #[track_caller]
     fn run(self, statements: &[&str]) -> Self {
         for sql in statements {
-            let result = self.ask(sql);
+            let result = self.query(sql);
             assert!(result.is_array(), "{sql}: {result}");
         }
         self
@@ -41,16 +41,16 @@ fn one_worker() -> Server {
 }
 
 #[test]
-fn a_journal_a_log_and_its_index_have_the_mode_of_their_database() {
+fn the_journal_wal_and_shm_files_have_the_mode_of_their_database() {
     let server = one_worker();
     for mode in [0o600, 0o660] {
-        for (journal, endings) in [("wal", &["-wal", "-shm"][..]), ("persist", &["-journal"])] {
+        for (journal, suffixes) in [("wal", &["-wal", "-shm"][..]), ("persist", &["-journal"])] {
             let name = format!("{journal}{mode:o}.db");
             server.write(&format!("worker/data/{name}"), "");
             fs::set_permissions(server.path(&format!("data/{name}")), Permissions::from_mode(mode)).unwrap();
             Connection::to(&server, &name).run(&[&format!("pragma journal_mode={journal}"), "create table t (a)"]);
-            for ending in endings {
-                assert_eq!(mode_of(&server.path(&format!("data/{name}{ending}"))), format!("{mode:o}"), "{ending}");
+            for suffix in suffixes {
+                assert_eq!(mode_of(&server.path(&format!("data/{name}{suffix}"))), format!("{mode:o}"), "{suffix}");
             }
         }
     }
@@ -66,18 +66,18 @@ fn a_write_to_a_database_that_has_been_replaced_is_an_error() {
         let path = server.path(&format!("data/{name}"));
         fs::copy(&path, server.path("data/copy")).unwrap();
         fs::rename(server.path("data/copy"), &path).unwrap();
-        let refusal = old.ask("insert into t values (2)");
-        assert!(refusal.as_str().is_some_and(|error| error.contains("readonly database")), "{journal}: {refusal}");
-        assert_eq!(old.ask("select a from t"), json!([1]));
+        let result = old.query("insert into t values (2)");
+        assert!(result.as_str().is_some_and(|error| error.contains("readonly database")), "{journal}: {result}");
+        assert_eq!(old.query("select a from t"), json!([1]));
     }
 }
 
 #[test]
-fn a_connection_to_a_replaced_database_leaves_the_new_ones_log_and_journal_alone() {
+fn a_connection_to_a_replaced_database_leaves_the_new_wal_and_journal_alone() {
     let server = one_worker();
     let old = Connection::to(&server, "wal.db").run(&["pragma journal_mode=wal", "create table t (a)"]);
-    for ending in ["", "-wal", "-shm"] {
-        fs::remove_file(server.path(&format!("data/wal.db{ending}"))).unwrap();
+    for suffix in ["", "-wal", "-shm"] {
+        fs::remove_file(server.path(&format!("data/wal.db{suffix}"))).unwrap();
     }
     Connection::to(&server, "wal.db").run(&[
         "pragma journal_mode=wal",
@@ -86,18 +86,18 @@ fn a_connection_to_a_replaced_database_leaves_the_new_ones_log_and_journal_alone
     ]);
     old.close();
     assert!(server.path("data/wal.db-wal").exists());
-    assert_eq!(Connection::to(&server, "wal.db").ask("select a from t"), json!([7]));
+    assert_eq!(Connection::to(&server, "wal.db").query("select a from t"), json!([7]));
 
     let old = Connection::to(&server, "plain.db").run(&["create table old (a)"]);
     fs::remove_file(server.path("data/plain.db")).unwrap();
     Connection::to(&server, "plain.db").run(&["create table t (a)"]);
     server.write("worker/data/plain.db-journal", "of a transaction in the new file");
-    assert_eq!(old.ask("select count(*) from old"), json!([0]));
+    assert_eq!(old.query("select count(*) from old"), json!([0]));
     assert!(server.path("data/plain.db-journal").exists());
 }
 
 #[test]
-fn the_index_of_a_log_has_its_blocks_before_a_commit_needs_them() {
+fn the_shm_file_is_preallocated_before_a_commit_needs_it() {
     let server = one_worker();
     Connection::to(&server, "app.db").run(&["pragma journal_mode=wal", "create table t (a)"]);
     let index = server.path("data/app.db-shm").metadata().unwrap();
@@ -105,12 +105,12 @@ fn the_index_of_a_log_has_its_blocks_before_a_commit_needs_them() {
 }
 
 #[test]
-fn a_database_that_is_made_through_a_link_has_its_log_beside_it() {
+fn a_database_that_is_created_through_a_symlink_has_its_wal_beside_the_target() {
     let server = one_worker();
     symlink("real.db", server.path("data/link.db")).unwrap();
     let statements =
         ["attach '/app/data/link.db' as other", "pragma other.journal_mode=wal", "create table other.t (a)"];
     Connection::to(&server, "main.db").run(&statements);
     assert!(server.path("data/real.db-wal").exists());
-    assert_eq!(Connection::to(&server, "real.db").ask("select count(*) from t"), json!([0]));
+    assert_eq!(Connection::to(&server, "real.db").query("select count(*) from t"), json!([0]));
 }

@@ -1,8 +1,8 @@
-//! PHP's temporary files go even when PHP cannot remove them.
+//! PHP's temporary files are removed even when PHP has no chance to remove them.
 
 use super::names_in;
 use crate::support::server::in_every_mode;
-use crate::support::{Request, Server, Tenant, checkout, eventually, folder_with, own_user, write};
+use crate::support::{Request, Server, Tenant, checkout, current_uid, folder_with, wait_until, write};
 use rustix::process::Signal;
 use std::fs;
 use std::path::Path;
@@ -12,38 +12,38 @@ fn upload(server: &Server, query: &str) -> Request {
     server.request(&format!("/files/temporary.php?{query}")).multipart(&parts)
 }
 
-/// The starts of the names in a tenant's `/tmp`.
-fn left_in(tmp: &Path) -> Vec<String> {
+/// The first nine characters of each name in a tenant's `/tmp`. The rest of a name is random.
+fn name_prefixes(tmp: &Path) -> Vec<String> {
     names_in(tmp).iter().map(|name| name.chars().take(9).collect()).collect()
 }
 
 const KEPT: [&str; 2] = ["kept-name", "kept-uplo"];
 
 #[test]
-fn temporary_files_go_when_their_instance_dies() {
+fn temporary_files_are_removed_when_their_instance_traps() {
     in_every_mode("", |server| {
         assert_eq!(upload(server, "crash").send().status, 500);
         server.await_line("message", "holding 3");
         let tenant = server.await_line("event", "instance_lost")["tenant"].as_str().unwrap().to_owned();
         let tmp = server.folder.path().join(format!("state/tenants/{tenant}/tmp"));
-        eventually("the files to go", || (left_in(&tmp) == KEPT).then_some(()));
+        wait_until("the files to be removed", || name_prefixes(&tmp) == KEPT);
     });
 }
 
 #[test]
-fn temporary_files_go_after_the_server_was_killed_and_not_while_it_uses_them() {
+fn temporary_files_are_removed_after_the_server_was_killed_and_not_while_in_use() {
     let mut server = Tenant::classic().serve();
     let tmp = server.folder.path().join("state/tenants/classic/tmp");
     let _request = upload(&server, "").begin();
     server.await_line("message", "holding 3");
-    let command = ["run", "--user", &own_user(), "-m", "kraal.toml", "-t", "classic", "hello.php"];
-    assert_eq!((server.kraal(&command), left_in(&tmp).len()), ((true, "hello".into()), 5));
+    let command = ["run", "--user", &current_uid(), "-m", "kraal.toml", "-t", "classic", "hello.php"];
+    assert_eq!((server.kraal(&command), name_prefixes(&tmp).len()), ((true, "hello".into()), 5));
 
     server.process.signal(Signal::KILL);
     server.process.wait();
     let next = Server::start(std::mem::replace(&mut server.folder, folder_with(&[])), &["kraal.toml"], &[]);
     assert_eq!(next.request_to("classic", "/hello.php").send().text(), "hello");
-    assert_eq!(left_in(&tmp), KEPT);
+    assert_eq!(name_prefixes(&tmp), KEPT);
 }
 
 #[test]

@@ -1,18 +1,18 @@
-//! Clients that misbehave, each beside one that does not.
+//! Abusive clients: slow, oversized or malformed requests, and floods. Other clients must not notice them.
 
-use super::{classic_with, put};
+use super::{classic_with, write_file};
 use crate::support::client::Connection;
 use crate::support::h2::{self, Frame, Session};
-use crate::support::{Server, at_once, eventually};
+use crate::support::{Server, eventually, in_parallel, wait_until};
 use std::io::Write;
 use std::time::Duration;
 
-/// Another client must be served all the while, and the process may grow by 64 MiB.
-fn beside_another_client(keys: &str, abuse: impl Fn(&Server) + Sync) {
+/// Runs `abuse`, and asserts that another client is served throughout and that the process grows by less than 64 MiB.
+fn with_concurrent_client(keys: &str, abuse: impl Fn(&Server) + Sync) {
     let timeouts = ["HEADER_TIMEOUT_SECONDS", "BODY_TIMEOUT_SECONDS", "WRITE_TIMEOUT_SECONDS"].map(|name| (name, "2"));
     let server = classic_with(keys, &[&timeouts[..], &[("INTERNAL_ADDR", "0")]].concat());
     assert_eq!(server.get("/hello.php").text(), "hello");
-    let before = server.process.forget_peak();
+    let before = server.process.reset_peak_rss();
     std::thread::scope(|scope| {
         let abuser = scope.spawn(|| abuse(&server));
         while !abuser.is_finished() {
@@ -20,7 +20,7 @@ fn beside_another_client(keys: &str, abuse: impl Fn(&Server) + Sync) {
             std::thread::sleep(Duration::from_millis(20));
         }
     });
-    assert!(server.process.kibibytes("VmHWM").saturating_sub(before) < 64 << 10);
+    assert!(server.process.status_kib("VmHWM").saturating_sub(before) < 64 << 10);
 }
 
 fn trickle_until_closed(mut connection: Connection) {
@@ -32,8 +32,8 @@ fn trickle_until_closed(mut connection: Connection) {
 
 #[test]
 fn slow_headers_are_timed_out_also_after_a_request() {
-    beside_another_client("", |server| {
-        at_once(100, |number| {
+    with_concurrent_client("", |server| {
+        in_parallel(100, |number| {
             let mut connection = Connection::open(server.address);
             if number % 2 == 0 {
                 connection.write(&server.request("/.env"));
@@ -48,9 +48,9 @@ fn slow_headers_are_timed_out_also_after_a_request() {
 
 #[test]
 fn slow_bodies_are_timed_out() {
-    beside_another_client("workers = 1", |server| {
+    with_concurrent_client("workers = 1", |server| {
         let request = server.request("/sapi/store-body.php").method("PUT").header("Content-Length", 100_000);
-        at_once(100, |_| trickle_until_closed(request.begin()));
+        in_parallel(100, |_| trickle_until_closed(request.begin()));
         assert_eq!(request.send().status, 408);
         assert!(!server.path("data/stored").exists());
         server.await_line("limit", "body_timeout_seconds");
@@ -59,8 +59,8 @@ fn slow_bodies_are_timed_out() {
 
 #[test]
 fn unread_responses_are_timed_out_in_both_protocols() {
-    beside_another_client("workers = 2", |server| {
-        put(server, "large.bin", vec![0; 30 << 20]);
+    with_concurrent_client("workers = 2", |server| {
+        write_file(server, "large.bin", vec![0; 30 << 20]);
         let paths = ["/large.bin"; 20].into_iter().chain(["/sapi/headers.php?length=6000000"; 2]);
         let _open: Vec<_> = paths
             .map(|path| {
@@ -73,15 +73,13 @@ fn unread_responses_are_timed_out_in_both_protocols() {
             })
             .collect();
         server.await_line("limit", "write_timeout_seconds");
-        eventually("all to be dropped", || {
-            (server.internal("/health").json()["active_connections"] == 0).then_some(())
-        });
+        wait_until("all to be dropped", || server.internal("/health").json()["active_connections"] == 0);
     });
 }
 
 #[test]
 fn oversized_headers_are_refused_in_both_protocols() {
-    beside_another_client("", |server| {
+    with_concurrent_client("", |server| {
         let many = (0..200).fold(server.request("/hello.php"), |request, _| request.header("X-Many", 1));
         for request in [many, server.request("/hello.php").header("X-Large", "a".repeat(70_000))] {
             assert_eq!(request.send().status, 431);
@@ -95,7 +93,7 @@ fn oversized_headers_are_refused_in_both_protocols() {
 
 #[test]
 fn conflicting_lengths_are_refused_and_smuggle_no_request() {
-    beside_another_client("", |server| {
+    with_concurrent_client("", |server| {
         let smuggled = "GET /sapi/store-body.php HTTP/1.1\r\nHost: classic\r\n\r\n";
         for framing in [
             "Content-Length: 5\r\nContent-Length: 6",
@@ -110,7 +108,7 @@ fn conflicting_lengths_are_refused_and_smuggle_no_request() {
             connection.write_bytes(
                 format!("POST /hello.php HTTP/1.1\r\nHost: classic\r\n{framing}\r\n\r\n0\r\n\r\n{smuggled}").as_bytes(),
             );
-            // With both kinds of length, the chunks count, and the connection goes no further.
+            // With both headers, the chunked encoding wins, and the connection is closed after the response.
             let has_both = framing.contains("60");
             assert_eq!(connection.response().status, if has_both { 200 } else { 400 }, "{framing}");
             assert!(connection.await_close().is_empty(), "{framing}");
@@ -121,8 +119,8 @@ fn conflicting_lengths_are_refused_and_smuggle_no_request() {
 
 #[test]
 fn a_flood_of_http2_resets_ends_its_connection() {
-    beside_another_client("", |server| {
-        at_once(4, |_| {
+    with_concurrent_client("", |server| {
+        in_parallel(4, |_| {
             let mut session = Session::open(server.address);
             let burst = |first: u32| {
                 (first..first + 100)

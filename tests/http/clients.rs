@@ -1,4 +1,4 @@
-//! A load generator and a browser, over HTTP/2 and TLS.
+//! Real clients over HTTP/2 and TLS: h2load and Chromium.
 
 use super::classic_with;
 use crate::support::Server;
@@ -15,7 +15,7 @@ fn secure_server() -> (Server, TempDir) {
 }
 
 #[test]
-fn h2load_gets_every_answer() {
+fn h2load_gets_every_response() {
     let (server, _folder) = secure_server();
     let mut h2load = Command::new("h2load");
     h2load.args(["-n", "4000", "-c", "8", "-m", "16", &format!("--connect-to={}", server.address)]);
@@ -24,7 +24,7 @@ fn h2load_gets_every_answer() {
 }
 
 #[test]
-fn chromium_hears_an_event_stream_and_uploads_a_file() {
+fn chromium_receives_an_event_stream_and_uploads_a_file() {
     let (server, folder) = secure_server();
     let mut chromium = chromium(folder.path(), "classic", server.address);
     chromium.args(["--ignore-certificate-errors", "--remote-debugging-port=0"]);

@@ -1,6 +1,6 @@
-//! What is compressed, how, and what that does to the headers.
+//! Which responses are compressed, with which coding, and how that changes their headers.
 
-use super::{assert_headers, classic, classic_with, put};
+use super::{assert_headers, classic, classic_with, write_file};
 use crate::support::client::Response;
 use crate::support::process::output_of;
 use crate::support::tls::curl;
@@ -8,12 +8,12 @@ use crate::support::{Server, eventually};
 
 const PAGE: &str = "/sapi/headers.php?length=1000";
 
-fn ask(server: &Server, path: &str, accepted: &str) -> Response {
+fn get_accepting(server: &Server, path: &str, accepted: &str) -> Response {
     server.request(path).header("Accept-Encoding", accepted).send()
 }
 
 fn coding(server: &Server, path: &str, accepted: &str) -> String {
-    ask(server, path, accepted).all("content-encoding").concat()
+    get_accepting(server, path, accepted).header_values("content-encoding").concat()
 }
 
 fn prose(words: usize) -> String {
@@ -25,8 +25,9 @@ fn prose(words: usize) -> String {
 fn curl_decodes_each_coding_at_each_size() {
     let server = classic("");
     for words in [100, 20_000, 250_000] {
-        let (name, text) = (format!("{words}.txt"), prose(words));
-        put(&server, &name, &text);
+        let name = format!("{words}.txt");
+        let text = prose(words);
+        write_file(&server, &name, &text);
         for coding in ["br", "zstd", "gzip"] {
             let mut curl = curl(server.address, &format!("http://classic/{name}"));
             curl.args([
@@ -58,17 +59,18 @@ fn only_a_whole_body_of_a_listed_type_from_256_bytes_to_3_mib_is_compressed() {
         assert_eq!(coding(&server, &format!("/sapi/headers.php?{query}"), "gzip"), expected, "{query}");
     }
     for name in ["a.js", "a.mjs", "a.svg", "a.wasm", "a.ttf", "a.otf", "a.eot", "a.xml", "a.webmanifest"] {
-        put(&server, name, prose(100));
+        write_file(&server, name, prose(100));
         assert_eq!(coding(&server, &format!("/{name}"), "gzip"), "gzip", "{name}");
     }
 }
 
 #[test]
 fn a_result_that_is_no_smaller_is_discarded() {
-    let (server, mut noise) = (classic(""), [0; 1000]);
+    let server = classic("");
+    let mut noise = [0; 1000];
     fastrand::Rng::with_seed(1).fill(&mut noise);
-    put(&server, "noise.txt", noise);
-    assert_eq!(ask(&server, "/noise.txt", "*").body, noise);
+    write_file(&server, "noise.txt", noise);
+    assert_eq!(get_accepting(&server, "/noise.txt", "*").body, noise);
 }
 
 #[test]
@@ -88,7 +90,7 @@ fn the_highest_weight_wins_and_ties_go_to_zstd_then_brotli() {
 }
 
 #[test]
-fn a_coding_is_withdrawn_by_the_list_or_by_level_0() {
+fn a_coding_is_disabled_by_the_list_or_by_level_0() {
     for (variable, expected) in [
         (("COMPRESSION_ENCODINGS", "GZIP, Brotli"), "br"),
         (("COMPRESSION_ZSTD_LEVEL", "0"), "br"),
@@ -102,24 +104,25 @@ fn a_coding_is_withdrawn_by_the_list_or_by_level_0() {
 #[test]
 fn a_cached_file_gets_a_smaller_copy_and_then_brotli_wins_ties() {
     let server = classic("");
-    put(&server, "page.css", prose(10_000));
-    let first = ask(&server, "/page.css", "*");
+    write_file(&server, "page.css", prose(10_000));
+    let first = get_accepting(&server, "/page.css", "*");
     assert_headers(&first, &[("content-encoding", "zstd")]);
     let is_copy = |response: &Response| response.header("content-encoding") == Some("br");
     assert!(
-        eventually("a copy", || Some(ask(&server, "/page.css", "*")).filter(is_copy)).body.len() < first.body.len()
+        eventually("a copy", || Some(get_accepting(&server, "/page.css", "*")).filter(is_copy)).body.len()
+            < first.body.len()
     );
 }
 
 #[test]
-fn a_compressed_answer_has_a_weak_tag_no_ranges_and_one_vary() {
+fn a_compressed_response_has_a_weak_etag_no_ranges_and_one_vary() {
     let server = classic("");
-    put(&server, "page.css", prose(100));
+    write_file(&server, "page.css", prose(100));
     let plain = server.get("/page.css");
     assert_headers(&plain, &[("vary", "Accept-Encoding")]);
     let tag = format!("W/{}", plain.header("etag").unwrap());
     assert_headers(
-        &ask(&server, "/page.css", "br"),
+        &get_accepting(&server, "/page.css", "br"),
         &[("etag", &tag), ("accept-ranges", ""), ("vary", "Accept-Encoding")],
     );
     assert_headers(
@@ -128,9 +131,12 @@ fn a_compressed_answer_has_a_weak_tag_no_ranges_and_one_vary() {
     );
 
     assert_headers(&server.get(PAGE), &[("vary", "")]);
-    assert_headers(&ask(&server, &format!("{PAGE}&h[]=Vary:Cookie"), "br"), &[("vary", "Cookie | Accept-Encoding")]);
     assert_headers(
-        &ask(&server, &format!("{PAGE}&h[]=Vary:a,accept-encoding"), "br"),
+        &get_accepting(&server, &format!("{PAGE}&h[]=Vary:Cookie"), "br"),
+        &[("vary", "Cookie | Accept-Encoding")],
+    );
+    assert_headers(
+        &get_accepting(&server, &format!("{PAGE}&h[]=Vary:a,accept-encoding"), "br"),
         &[("vary", "a,accept-encoding")],
     );
 }

@@ -1,20 +1,22 @@
 //! `PHP_DENY_PATHS`, `.oxphpdeny` and a manifest's `deny`.
 
-use super::{alone, assert_statuses, refused_start};
-use crate::support::{Server, Tenant};
+use super::{assert_statuses, startup_error, without_manifest};
+use crate::support::{KRAAL, Server, Tenant};
 
 const FALLBACK: (&str, &str) =
     ("denied.php", "<?php echo $_SERVER['OXPHP_DENIED_PATH'], ' by ', $_SERVER['OXPHP_DENIED_PATTERN'];");
 
-/// All that is not denied gets the index.
+/// Serves a site with these rules in `.oxphpdeny`. A denied path gets 403, and any other falls back to the index.
 fn with_rules(rules: &str) -> Server {
-    alone(&[(".oxphpdeny", rules)], &[("PHP_DENY_FALLBACK", "403")])
+    without_manifest(&[(".oxphpdeny", rules)], &[("PHP_DENY_FALLBACK", "403")])
 }
 
 #[test]
 fn php_deny_paths_are_anchored_exact_globs_that_stop_only_scripts() {
-    let server =
-        alone(&[], &[("PHP_DENY_PATHS", "/uploads/**, {api,b?}.php, [x-z]/*.php"), ("PHP_DENY_FALLBACK", "403")]);
+    let server = without_manifest(
+        &[],
+        &[("PHP_DENY_PATHS", "/uploads/**, {api,b?}.php, [x-z]/*.php"), ("PHP_DENY_FALLBACK", "403")],
+    );
     assert_statuses(
         &server,
         403,
@@ -25,7 +27,7 @@ fn php_deny_paths_are_anchored_exact_globs_that_stop_only_scripts() {
 
 #[test]
 fn php_deny_paths_are_tested_again_on_the_resolved_script_and_the_fallback_may_be_a_script() {
-    let server = alone(&[FALLBACK], &[("PHP_DENY_PATHS", "/blog/*"), ("PHP_DENY_FALLBACK", "/denied.php")]);
+    let server = without_manifest(&[FALLBACK], &[("PHP_DENY_PATHS", "/blog/*"), ("PHP_DENY_FALLBACK", "/denied.php")]);
     std::os::unix::fs::symlink("blog/index.php", server.folder.path().join("public/link.php")).unwrap();
     assert_eq!(
         ["/blog/", "/link.php"].map(|path| server.get(path).text()),
@@ -35,23 +37,23 @@ fn php_deny_paths_are_tested_again_on_the_resolved_script_and_the_fallback_may_b
 
 #[test]
 fn php_deny_paths_are_ignored_with_a_warning_where_only_an_entry_runs() {
-    let server = alone(&[], &[("PHP_DENY_PATHS", "**"), ("ENTRY_FILE", "index.php")]);
+    let server = without_manifest(&[], &[("PHP_DENY_PATHS", "**"), ("ENTRY_FILE", "index.php")]);
     assert_statuses(&server, 200, &["/", "/index.php"]);
     assert_eq!(server.await_line("message", "PHP_DENY_PATHS: it is ignored")["level"], "WARN");
 }
 
 #[test]
-fn a_fallback_script_must_exist_not_be_denied_and_not_be_a_workers() {
-    let (files, worker) =
-        ([FALLBACK, (".oxphpdeny", "a")], [("ENTRY_FILE", "../worker.php"), ("WORKER_MODE_ENABLED", "1")]);
+fn a_fallback_script_must_exist_and_not_be_denied_and_is_refused_in_worker_mode() {
+    let files = [FALLBACK, (".oxphpdeny", "a")];
+    let worker = [("ENTRY_FILE", "../worker.php"), ("WORKER_MODE_ENABLED", "1")];
     for (script, more) in
         [("/missing.php", &[][..]), ("/denied.php", &[("PHP_DENY_PATHS", "*.php")]), ("/denied.php", &worker)]
     {
         assert!(
-            refused_start(&files, &[&[("PHP_DENY_FALLBACK", script)], more].concat()).contains("PHP_DENY_FALLBACK")
+            startup_error(&files, &[&[("PHP_DENY_FALLBACK", script)], more].concat()).contains("PHP_DENY_FALLBACK")
         );
     }
-    assert_statuses(&alone(&[], &[("PHP_DENY_FALLBACK", "/missing.php")]), 200, &["/"]);
+    assert_statuses(&without_manifest(&[], &[("PHP_DENY_FALLBACK", "/missing.php")]), 200, &["/"]);
 }
 
 #[test]
@@ -98,11 +100,11 @@ fn a_deny_ignores_case_and_folds_look_alikes_and_an_allow_is_exact() {
 }
 
 #[test]
-fn the_request_path_is_judged_and_so_is_the_script_or_index_that_it_leads_to() {
+fn rules_apply_to_the_request_path_and_to_the_script_or_index_that_it_resolves_to() {
     let server = with_rules("/blog/index.php\n/api.php\ndocs/\n/index.php");
     assert_statuses(&server, 403, &["/blog/index.php", "/api.php/rest", "//api%2ephp", "/blog/", "/blog", "/docs"]);
     assert_statuses(&server, 200, &["/", "/some/page"]);
-    let server = alone(&[(".oxphpdeny", "/admin")], &[("ENTRY_FILE", "index.php")]);
+    let server = without_manifest(&[(".oxphpdeny", "/admin")], &[("ENTRY_FILE", "index.php")]);
     assert_statuses(&server, 404, &["/admin", "/index.php/admin", "/index.phpadmin/users"]);
     assert_statuses(&server, 200, &["/index.php/news"]);
 }
@@ -113,19 +115,22 @@ fn a_route_rule_sends_a_file_to_the_entry_unless_it_is_denied() {
         (".oxphpdeny", "secret.txt\n> uploads/\n!uploads/photo.txt"),
         ("index.php", "<?php echo $_SERVER['REQUEST_URI'];"),
     ];
-    let server = alone(&files, &[("ENTRY_FILE", "index.php")]);
+    let server = without_manifest(&files, &[("ENTRY_FILE", "index.php")]);
     assert_eq!(server.get("/uploads/photo.txt?a").text(), "/uploads/photo.txt?a");
     assert_statuses(&server, 404, &["/uploads/secret.txt"]);
 }
 
 #[test]
-fn the_deny_file_beats_php_deny_paths_and_names_its_rule_as_written() {
+fn the_deny_file_overrides_php_deny_paths_and_reports_its_rule_as_written() {
     let variables = [("PHP_DENY_PATHS", "api.php"), ("PHP_DENY_FALLBACK", "/denied.php")];
-    assert_eq!(alone(&[FALLBACK, (".oxphpdeny", "/API.*")], &variables).get("/api.php").text(), "/api.php by /API.*");
+    assert_eq!(
+        without_manifest(&[FALLBACK, (".oxphpdeny", "/API.*")], &variables).get("/api.php").text(),
+        "/api.php by /API.*"
+    );
 }
 
 #[test]
-fn a_path_too_long_to_judge_is_not_found() {
+fn a_path_too_long_to_match_is_not_found() {
     let server = with_rules("secret");
     assert_statuses(&server, 200, &[&"/a".repeat(64)]);
     assert_statuses(&server, 404, &[&"/a".repeat(65), &format!("/{}", "a".repeat(99)).repeat(40)]);
@@ -152,11 +157,11 @@ fn a_malformed_deny_file_stops_the_start_with_its_line() {
         "> x",
         &long,
     ] {
-        let message = refused_start(&[(".oxphpdeny", &format!("fine\n{rule}\n"))], &[]);
+        let message = startup_error(&[(".oxphpdeny", &format!("fine\n{rule}\n"))], &[]);
         assert!(message.contains("/public/.oxphpdeny: line 2: "), "{rule}: {message}");
     }
     for file in [(".oxphpdeny", &*"a\n".repeat(257)), (".oxphpdeny", &"#".repeat((1 << 20) + 1)), (".oxphpdeny/", "")] {
-        assert!(refused_start(&[file], &[]).contains(".oxphpdeny: "));
+        assert!(startup_error(&[file], &[]).contains(".oxphpdeny: "));
     }
 }
 
@@ -172,7 +177,7 @@ fn a_rule_in_the_syntax_of_another_program_is_refused_with_its_line_and_the_fix(
         ("\"*.key\"", "remove the quotes"),
         ("\\.key$", "not a regular expression"),
     ] {
-        let mut kraal = std::process::Command::new(crate::support::KRAAL);
+        let mut kraal = std::process::Command::new(KRAAL);
         let folder = super::routing_folder(&[(".oxphpdeny", &format!("fine\n{rule}\n"))]);
         kraal.args(["config", "--check"]).current_dir(&folder).env_clear().env("DOCUMENT_ROOT", "public");
         let report = String::from_utf8(kraal.output().unwrap().stdout).unwrap();
@@ -181,7 +186,7 @@ fn a_rule_in_the_syntax_of_another_program_is_refused_with_its_line_and_the_fix(
 }
 
 #[test]
-fn an_edit_to_the_deny_file_counts_at_once_if_php_makes_it_and_otherwise_soon() {
+fn an_edit_to_the_deny_file_applies_at_once_if_php_makes_it_and_otherwise_soon() {
     let server = Tenant::new("classic", "site").with("writable = ['.']").serve();
     assert_statuses(&server, 200, &["/hello.php"]);
     for (rule, status) in [("hello.php", 404), ("other.php", 200), ("a//b", 503)] {
@@ -192,16 +197,16 @@ fn an_edit_to_the_deny_file_counts_at_once_if_php_makes_it_and_otherwise_soon() 
     server.write("classic/.oxphpdeny", "other.php");
     assert_statuses(&server, 200, &["/hello.php"]);
     server.write("classic/.oxphpdeny", "hello.php");
-    super::static_files::await_freshness();
+    super::static_files::await_revalidation();
     assert_statuses(&server, 404, &["/hello.php"]);
 }
 
 #[test]
-fn under_a_manifest_its_rules_beat_the_file_and_a_bad_file_costs_only_its_tenant() {
+fn manifest_rules_override_the_deny_file_and_an_invalid_file_affects_only_its_tenant() {
     let mut server = Server::of(&[Tenant::classic().with("deny = ['hello.php']"), Tenant::worker()]);
     server.write("classic/.oxphpdeny", "!hello.php\n/sapi/");
     server.write("worker/.oxphpdeny", "a//b");
-    server.start_again();
+    server.restart_process();
     assert_statuses(&server, 404, &["/hello.php", "/sapi/headers.php"]);
     assert_eq!(server.call("strlen", &["ab"]), 2);
     assert_eq!(server.request_to("worker", "/hello.php").send().status, 503);

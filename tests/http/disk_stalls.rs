@@ -1,7 +1,7 @@
-//! A disk that stalls holds up only the tenants that are on it.
+//! A stalled disk blocks only the tenants whose files are on it.
 
 use super::stalling_disk::{CONTENTS, StallingDisk};
-use crate::support::{Server, Tenant, eventually};
+use crate::support::{Server, Tenant, wait_until};
 
 const VARIABLES: super::Pairs = &[("TOKIO_WORKERS", "1"), ("INTERNAL_ADDR", ":0")];
 
@@ -18,13 +18,13 @@ fn assert_others_are_served(server: &Server) {
 fn requests_for_a_stalled_disk_hold_a_few_threads_and_no_http_thread() {
     let disk = StallingDisk::mount();
     let slow = format!("[tenants.slow]\nhosts = ['slow']\ndir = '{}'", disk.path().display());
-    let server = Server::with_top(&slow, &[Tenant::classic()], VARIABLES);
-    // First with its folders closed, and then with them open and the file cached.
+    let server = Server::with_preamble(&slow, &[Tenant::classic()], VARIABLES);
+    // In the first round the tenant's folders are not open yet. In the second they are, and the file is cached.
     for _ in 0..2 {
         let stall = disk.stall();
         let paths = (0..40).map(|number| if number % 2 == 0 { "/a.txt".to_owned() } else { format!("/{number}/a") });
         let waiting: Vec<_> = paths.map(|path| server.request_to("slow", &path).begin()).collect();
-        eventually("a thread to wait for the disk", || (stall.waiting() > 0).then_some(()));
+        wait_until("a thread to wait for the disk", || stall.waiting() > 0);
         assert_others_are_served(&server);
         assert!(stall.waiting() <= 8, "{} threads are waiting", stall.waiting());
         drop(stall);
@@ -38,10 +38,10 @@ fn requests_for_a_stalled_disk_hold_a_few_threads_and_no_http_thread() {
 fn scripts_that_wait_for_a_stalled_disk_leave_threads_for_other_tenants() {
     let disk = StallingDisk::mount();
     let keys = format!("workers = 1\nmounts = [{{ host = '{}', guest = '/slow' }}]", disk.path().display());
-    // More than PHP has threads.
+    // There are more stalled tenants than PHP has threads.
     let count = std::thread::available_parallelism().unwrap().get() + 3;
     let names: Vec<&str> = (1..count).map(|number| &*format!("slow{number}").leak()).chain(["slow"]).collect();
-    let slow = names.iter().map(|name| Tenant::of_site(name).with(&keys));
+    let slow = names.iter().map(|name| Tenant::site(name).with(&keys));
     let server = Server::with_variables(&[Tenant::classic()].into_iter().chain(slow).collect::<Vec<_>>(), VARIABLES);
     let read = |name: &&str| server.request_to(name, "/files/call.php?f=file_get_contents&a[]=/slow/a.txt").begin();
     for mut connection in names.iter().map(read) {
@@ -49,7 +49,7 @@ fn scripts_that_wait_for_a_stalled_disk_leave_threads_for_other_tenants() {
     }
     let stall = disk.stall();
     let waiting: Vec<_> = names.iter().map(read).collect();
-    eventually("each script to wait for the disk", || (stall.waiting() >= count).then_some(()));
+    wait_until("each script to wait for the disk", || stall.waiting() >= count);
     assert_others_are_served(&server);
     drop(stall);
     for mut connection in waiting {
@@ -58,18 +58,18 @@ fn scripts_that_wait_for_a_stalled_disk_leave_threads_for_other_tenants() {
 }
 
 #[test]
-fn a_reload_that_waits_for_a_stalled_disk_does_not_hold_up_the_stop() {
+fn a_reload_that_waits_for_a_stalled_disk_does_not_block_shutdown() {
     let disk = StallingDisk::mount();
     let slow = format!("[tenants.slow]\nhosts = ['slow']\ndir = '{}'", disk.path().display());
-    let mut server = Server::with_top(&slow, &[Tenant::classic()], VARIABLES);
+    let mut server = Server::with_preamble(&slow, &[Tenant::classic()], VARIABLES);
     server.edit_manifest(|text| text.replace("['slow']", "['slower']"));
     let stall = disk.stall();
     server.process.signal(rustix::process::Signal::HUP);
-    eventually("the reload to wait for the disk", || (stall.waiting() > 0).then_some(()));
+    wait_until("the reload to wait for the disk", || stall.waiting() > 0);
     assert_others_are_served(&server);
-    server.process.ask_to_stop();
+    server.process.terminate();
     server.await_line("message", "All connections drained");
-    assert!(server.lines("event", "reloaded").is_empty());
+    assert!(server.log_lines("event", "reloaded").is_empty());
     drop(stall);
     assert!(server.process.wait().success());
 }

@@ -1,14 +1,14 @@
-//! What the server adds to a site's answer, or puts in its place: security headers, error pages and the rate limit.
+//! What the server adds to a site's response, or sends in its place: security headers, error pages and the rate limit.
 
-use super::{alone, assert_headers, assert_statuses, classic, classic_with, put};
-use crate::support::{Server, Tenant, eventually, folder_with};
+use super::{assert_headers, assert_statuses, classic, classic_with, without_manifest, write_file};
+use crate::support::{Server, Tenant, folder_with, wait_until};
 
 #[test]
 fn frame_options_choose_both_framing_headers() {
     for (value, option, policy) in
         [("", "SAMEORIGIN", "frame-ancestors 'self'"), ("deny", "DENY", "frame-ancestors 'none'"), ("OFF", "", "")]
     {
-        let server = alone(&[], &[("FRAME_OPTIONS", value)]);
+        let server = without_manifest(&[], &[("FRAME_OPTIONS", value)]);
         for path in ["/", "/style.css", "/.env"] {
             let expected = [
                 ("x-frame-options", option),
@@ -54,11 +54,11 @@ fn the_rate_limit_counts_each_client_of_each_tenant_in_a_fixed_window_before_rou
 
     assert_eq!(server.request("/hello.php").header("X-Forwarded-For", "192.0.2.1").send().status, 200);
     assert_eq!(server.request_to("worker", "/hello.php").send().status, 200);
-    eventually("the window to end", || (server.get("/hello.php").status == 200).then_some(()));
+    wait_until("the window to end", || server.get("/hello.php").status == 200);
 }
 
 #[test]
-fn an_error_page_replaces_any_body_with_its_status_but_the_limiters() {
+fn an_error_page_replaces_the_body_of_every_response_with_its_status_except_the_rate_limiters() {
     let pages = folder_with(&[
         ("404.html", "lost"),
         ("416.html", "beyond"),
@@ -77,7 +77,7 @@ fn an_error_page_replaces_any_body_with_its_status_but_the_limiters() {
         &[("etag", ""), ("last-modified", ""), ("content-encoding", ""), ("retry-after", "9"), ("allow", "GET")],
     );
     assert_headers(&response, &[("content-type", "text/html; charset=utf-8")]);
-    put(&server, "a.txt", "a");
+    write_file(&server, "a.txt", "a");
     let response = server.request("/a.txt").header("Range", "bytes=5-").send();
     assert_eq!((response.outcome(), response.header("content-range")), ((416, "beyond"), Some("bytes */1")));
     assert_eq!(server.get("/sapi/headers.php?status=404&flush").outcome(), (404, "lost"));
@@ -88,7 +88,7 @@ fn an_error_page_replaces_any_body_with_its_status_but_the_limiters() {
 
 #[test]
 fn missing_error_pages_are_a_warning() {
-    let server = alone(&[], &[("ERROR_PAGES_DIR", "missing")]);
+    let server = without_manifest(&[], &[("ERROR_PAGES_DIR", "missing")]);
     assert_eq!(server.await_line("message", "ERROR_PAGES_DIR")["level"], "WARN");
     assert_eq!(server.get("/.env").outcome(), (404, "404 Not Found"));
 }

@@ -1,26 +1,26 @@
 //! What a site's `.htaccess` files deny.
 
-use super::{alone, assert_statuses, classic, classic_with, put};
-use crate::support::{Server, checkout, eventually, packaged};
+use super::{assert_statuses, classic, classic_with, without_manifest, write_file};
+use crate::support::{Server, checkout, debian_path, eventually};
 use std::fs;
 
-/// The files of a case, in its folder and in `sub` and `sub/deep` below that.
+/// The files that each case has in its folder, and in `sub` and `sub/deep` below that.
 const FILES: [(&str, &str); 4] = [("a.txt", "a"), ("b.php", "b"), ("c.css", "c"), ("index.php", "index")];
 
-/// Gives the first tenant a folder with `FILES` and these rules.
+/// Adds a folder with `FILES` and these rules to the first tenant.
 fn add_folder(server: &Server, folder: &str, rules: impl AsRef<[u8]>) {
     for (name, contents) in FILES {
         server.write(&format!("classic/{folder}/{name}"), contents);
     }
-    put(server, &format!("{folder}/.htaccess"), rules);
+    write_file(server, &format!("{folder}/.htaccess"), rules);
 }
 
 #[test]
-fn guards_give_the_statuses_that_apache_does() {
+fn access_rules_return_the_statuses_that_apache_does() {
     let server = classic("");
     let cases = fs::read_to_string(checkout().join("tests/fixtures/htaccess/as-apache.txt")).unwrap();
-    let mut wrong = Vec::new();
-    let mut asked = 0;
+    let mut mismatches = Vec::new();
+    let mut sent = 0;
     for case in cases.split("\n== ").skip(1) {
         let (setup, requests) = case.split_once("\n> ").unwrap();
         let name = setup.lines().next().unwrap();
@@ -35,17 +35,17 @@ fn guards_give_the_statuses_that_apache_does() {
                 request = request.header(header, value);
             }
             let status = request.send().status;
-            asked += 1;
+            sent += 1;
             if status.to_string() != words[0] {
-                wrong.push(format!("{name}: {line}: got {status}"));
+                mismatches.push(format!("{name}: {line}: got {status}"));
             }
         }
     }
-    assert!(asked > 90 && wrong.is_empty(), "{wrong:#?}");
+    assert!(sent > 90 && mismatches.is_empty(), "{mismatches:#?}");
 }
 
 #[test]
-fn a_file_that_php_writes_counts_at_once_and_another_process_s_soon() {
+fn a_file_that_php_writes_applies_at_once_and_one_from_another_process_soon() {
     let server = classic("");
     server.write("classic/data/deep/a.txt", "a");
     for _ in 0..5 {
@@ -57,13 +57,13 @@ fn a_file_that_php_writes_counts_at_once_and_another_process_s_soon() {
         server.evaluate("unlink('/app/data/.htaccess');");
     }
     assert_statuses(&server, 200, &["/data/deep/a.txt"]);
-    put(&server, "data/.htaccess", "Require all denied");
-    super::static_files::await_freshness();
+    write_file(&server, "data/.htaccess", "Require all denied");
+    super::static_files::await_revalidation();
     assert_statuses(&server, 403, &["/data/deep/a.txt"]);
 }
 
 #[test]
-fn a_guard_that_cannot_be_evaluated_denies_and_is_logged_once_with_its_line() {
+fn a_rule_that_cannot_be_evaluated_denies_and_is_logged_once_with_its_line() {
     let server = classic("");
     let utf16: String = "Deny from all".chars().flat_map(|letter| [letter, '\0']).collect();
     for (folder, rules, line, reason) in [
@@ -84,10 +84,10 @@ fn a_guard_that_cannot_be_evaluated_denies_and_is_logged_once_with_its_line() {
         assert_eq!(warning["line"], line, "{warning}");
         assert!(warning["message"].as_str().unwrap().contains(reason), "{warning}");
     }
-    super::static_files::await_freshness();
+    super::static_files::await_revalidation();
     assert_statuses(&server, 403, &["/password/a.txt", "/password/c.css"]);
     server.await_line("path", "/password/c.css");
-    assert_eq!(server.lines("file", "/app/password/").len(), 1);
+    assert_eq!(server.log_lines("file", "/app/password/").len(), 1);
 
     add_folder(&server, "moot", "Require valid-user\nRequire local\n<Files b.php>\nSSLRequireSSL\n</Files>");
     assert_eq!(["/moot/a.txt", "/moot/b.php"].map(|path| server.get(path).status), [200, 403]);
@@ -110,40 +110,40 @@ fn a_folder_in_which_php_is_switched_off_serves_files_but_no_script() {
     .enumerate()
     {
         add_folder(&server, &number.to_string(), rules);
-        put(&server, &format!("{number}/loud.PHP"), "loud");
+        write_file(&server, &format!("{number}/loud.PHP"), "loud");
         let statuses = ["a.txt", "b.php", "loud.PHP", ""].map(|name| server.get(&format!("/{number}/{name}")).status);
         assert_eq!(statuses, [200, status, status, status], "{rules}");
     }
 }
 
 #[test]
-fn a_file_that_the_rules_hand_to_a_script_is_not_served_and_a_redirect_shields_nothing() {
+fn a_file_that_is_rewritten_to_a_script_is_not_served_and_a_redirect_skips_no_rule() {
     let server = classic("");
     let rules = "RewriteEngine on\nRewriteCond %{HTTPS} off\nRewriteRule ^ https://shop.example [R=301,L]\n\
         RewriteRule ^b - [F]\nRewriteRule ^(.*\\.txt)$ ../sapi/describe.php?file=$1 [QSA,L]\n\
         RewriteRule ^c.css$ c.css.gz [L]";
     add_folder(&server, "paid", rules);
-    put(&server, "paid/a&b.txt", "paid for");
+    write_file(&server, "paid/a&b.txt", "paid for");
     assert_eq!(server.get("/paid/a%26b.txt?c=d").json()["get"], serde_json::json!({ "file": "a&b.txt", "c": "d" }));
     assert_statuses(&server, 403, &["/paid/b.php"]);
     assert_eq!(server.get("/paid/c.css").text(), "c");
 }
 
 #[test]
-fn guards_hold_in_each_way_of_routing_unless_they_are_switched_off() {
+fn access_rules_apply_in_every_routing_mode_unless_they_are_switched_off() {
     let files =
         [("docs/.htaccess", "Require all denied"), (".htaccess", "<Files worker.php>\nDeny from all\n</Files>")];
     let worker = [("ENTRY_FILE", "../worker.php"), ("WORKER_MODE_ENABLED", "1")];
     for variables in [&[][..], &[("ENTRY_FILE", "index.php")], &[("ENTRY_FILE", "app.html")], &worker] {
-        let server = alone(&files, variables);
+        let server = without_manifest(&files, variables);
         assert_statuses(&server, 403, &["/docs/index.html", "/docs/", "/docs/route"]);
         assert_statuses(&server, 200, &["/", "/style.css", "/route"]);
     }
-    assert_statuses(&alone(&files, &[("HTACCESS", "off")]), 200, &["/docs/index.html"]);
+    assert_statuses(&without_manifest(&files, &[("HTACCESS", "off")]), 200, &["/docs/index.html"]);
 }
 
 #[test]
-fn an_address_is_that_of_the_client_behind_a_trusted_proxy() {
+fn address_rules_match_the_client_behind_a_trusted_proxy() {
     let server = classic_with("", &[("TRUSTED_PROXIES", "private")]);
     add_folder(&server, "office", "Require ip 192.0.2.0/24");
     let status = |address| server.request("/office/a.txt").header("X-Forwarded-For", address).send().status;
@@ -158,15 +158,15 @@ fn the_files_that_wordpress_and_mediawiki_ship_deny_what_they_mean_to() {
         ("includes", "usr/share/mediawiki/includes"),
         ("images", "var/lib/mediawiki/images"),
     ] {
-        add_folder(&server, folder, fs::read(packaged(shipped).join(".htaccess")).unwrap());
+        add_folder(&server, folder, fs::read(debian_path(shipped).join(".htaccess")).unwrap());
     }
-    put(&server, "akismet/akismet.css", "");
+    write_file(&server, "akismet/akismet.css", "");
     assert_statuses(&server, 403, &["/akismet/b.php", "/akismet/a.txt", "/includes/a.txt", "/images/b.php"]);
     assert_statuses(&server, 200, &["/akismet/akismet.css", "/images/a.txt"]);
 }
 
 #[test]
-fn a_long_list_is_evaluated_and_a_pattern_that_explodes_holds_up_no_http_thread() {
+fn a_long_list_is_evaluated_and_catastrophic_backtracking_blocks_no_http_thread() {
     let server = classic_with("", &[("TOKIO_WORKERS", "1"), ("INTERNAL_ADDR", ":0")]);
     let banned: String =
         (0..20_000).map(|number| format!("Deny from 10.0.{}.{}\n", number / 256, number % 256)).collect();
@@ -175,9 +175,9 @@ fn a_long_list_is_evaluated_and_a_pattern_that_explodes_holds_up_no_http_thread(
 
     add_folder(&server, "slow", "RewriteEngine on\nRewriteCond %{QUERY_STRING} ^(a+)+$\nRewriteRule ^ - [G]");
     let mut slow = server.request(&format!("/slow/a.txt?{}b", "a".repeat(60))).begin();
-    eventually("the request to be given up", || {
+    eventually("the evaluation to be abandoned", || {
         assert_eq!(server.internal("/healthz").status, 200);
-        server.lines("event", "htaccess_too_costly").pop()
+        server.log_lines("event", "htaccess_too_costly").pop()
     });
     assert_eq!(slow.response().status, 403);
     assert_eq!(["/slow/a.txt?aa", "/slow/a.txt?ab"].map(|path| server.get(path).status), [410, 200]);

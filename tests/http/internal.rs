@@ -1,12 +1,13 @@
-//! What an operator sees: the internal listener and the log.
+//! The internal listener's routes, the access log, and the server's own log.
 
-use super::{alone, classic_with, routing_folder};
-use crate::support::{KRAAL, Server, eventually, own_user};
+use super::{classic_with, routing_folder, without_manifest};
+use crate::support::process::{Process, free_address};
+use crate::support::{KRAAL, Request, Server, current_uid, eventually, wait_until};
 use serde_json::json;
 use std::process::Command;
 
 #[test]
-fn probes_answer_anyone_and_the_rest_only_those_allowed() {
+fn probes_are_open_to_anyone_and_other_routes_only_to_allowed_addresses() {
     let server = classic_with("", &[("INTERNAL_ADDR", ":0"), ("INTERNAL_ALLOW_IPS", "192.0.2.0/24, ::1")]);
     assert!(server.listener("internal_address").ip().is_loopback());
     for path in
@@ -20,8 +21,8 @@ fn probes_answer_anyone_and_the_rest_only_those_allowed() {
 #[test]
 fn a_broken_worker_script_fails_readiness_only_with_no_manifest() {
     let variables = [("INTERNAL_ADDR", "0"), ("ENTRY_FILE", "api.php"), ("WORKER_MODE_ENABLED", "1")];
-    let server = alone(&[], &variables);
-    eventually("readiness to fail", || (server.internal("/readyz").status == 503).then_some(()));
+    let server = without_manifest(&[], &variables);
+    wait_until("readiness to fail", || server.internal("/readyz").status == 503);
     assert_eq!([server.internal("/health").status, server.internal("/healthz").status], [503, 200]);
 
     let server = classic_with("mode = 'worker'\nentry = 'hello.php'", &variables[..1]);
@@ -29,7 +30,7 @@ fn a_broken_worker_script_fails_readiness_only_with_no_manifest() {
 }
 
 #[test]
-fn config_gives_a_tenants_settings_and_no_secret() {
+fn config_shows_a_tenants_settings_and_no_secret() {
     let server = classic_with("workers = '0:3'\nenv.PASSWORD = 'hunter2'", &[("INTERNAL_ADDR", "0")]);
     assert_eq!(server.internal("/config").json()["tenants"], json!(["classic"]));
     let response = server.internal("/config?tenant=classic");
@@ -58,22 +59,24 @@ fn the_access_log_has_all_requests_or_the_errors_whatever_the_level() {
 
 #[test]
 fn the_log_level_filters_all_but_the_access_log() {
-    let address = crate::support::process::free_address();
-    let (folder, mut kraal) = (routing_folder(&[]), Command::new(KRAAL));
-    kraal.args(["serve", "public", "--user", &own_user()]).current_dir(&folder).env_clear();
+    let address = free_address();
+    let folder = routing_folder(&[]);
+    let mut kraal = Command::new(KRAAL);
+    kraal.args(["serve", "public", "--user", &current_uid()]).current_dir(&folder).env_clear();
     kraal.envs([("LISTEN_ADDR", &*address.to_string()), ("LOG_LEVEL", "ERROR"), ("ACCESS_LOG", "all")]);
-    let mut process = crate::support::process::Process::start(kraal.stdout(std::process::Stdio::piped()));
+    let mut process = Process::start(kraal.stdout(std::process::Stdio::piped()));
     eventually("the server", || std::net::TcpStream::connect(address).ok());
-    crate::support::Request::new(address, "localhost", "/").send();
-    process.ask_to_stop();
+    Request::new(address, "localhost", "/").send();
+    process.terminate();
     let log = std::io::read_to_string(process.0.stdout.take().unwrap()).unwrap();
     assert!(log.lines().count() == 1 && log.contains("request completed"), "{log}");
 }
 
 #[test]
 fn on_a_terminal_the_log_is_readable() {
-    let command = format!("timeout --foreground 3 {KRAAL} serve public --user {}", own_user());
-    let (folder, mut script) = (routing_folder(&[]), Command::new("script"));
+    let command = format!("timeout --foreground 3 {KRAAL} serve public --user {}", current_uid());
+    let folder = routing_folder(&[]);
+    let mut script = Command::new("script");
     let output =
         script.args(["-qc", &command, "/dev/null"]).current_dir(&folder).env("LISTEN_ADDR", "127.0.0.1:0").output();
     let log = String::from_utf8(output.unwrap().stdout).unwrap();
@@ -85,7 +88,7 @@ fn default_sizes_follow_the_cpus_that_the_process_may_use() {
     let allowed = rustix::thread::sched_getaffinity(None).unwrap();
     let first = (0..).find(|cpu| allowed.is_set(*cpu)).unwrap().to_string();
     let mut command = Command::new("taskset");
-    command.args(["--cpu-list", &first, KRAAL, "serve", "public", "--user", &own_user()]);
+    command.args(["--cpu-list", &first, KRAAL, "serve", "public", "--user", &current_uid()]);
     let server = Server::start_as(&mut command, routing_folder(&[]), &[("TOKIO_WORKERS", "3")]);
     let line = server.await_line("message", "CPU count for default sizing");
     assert_eq!(json!([line["cpus"], line["php_workers"], line["tokio_workers"]]), json!([1, "1:8 (auto)", "3"]));

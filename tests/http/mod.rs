@@ -1,4 +1,4 @@
-//! The HTTP front, rule by rule.
+//! The HTTP server: protocols, TLS, routing, static files, access rules and admission.
 
 mod abuse;
 mod admission;
@@ -23,7 +23,7 @@ mod variables;
 
 use crate::support::client::Response;
 use crate::support::process::copy_folder;
-use crate::support::{KRAAL, Server, Tenant, checkout, own_user, write};
+use crate::support::{KRAAL, Server, Tenant, checkout, current_uid, write};
 use std::fs;
 use std::process::Command;
 use tempfile::TempDir;
@@ -38,32 +38,35 @@ fn classic_with(keys: &str, variables: Pairs) -> Server {
     Server::with_variables(&[Tenant::classic().with(keys)], variables)
 }
 
-/// The fixture `routing`, with more files in its document root.
+/// Copies the fixture `routing`, and adds these files to its document root.
 fn routing_folder(files: Pairs) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     copy_folder(&checkout().join("tests/fixtures/routing/."), folder.path());
-    files.iter().for_each(|(name, contents)| write(&folder.path().join("public"), name, contents));
+    for (name, contents) in files {
+        write(&folder.path().join("public"), name, contents);
+    }
     folder
 }
 
-/// Serves that folder with no manifest.
-fn alone(files: Pairs, variables: Pairs) -> Server {
+/// Serves a `routing_folder`, configured by variables alone.
+fn without_manifest(files: Pairs, variables: Pairs) -> Server {
     Server::start(routing_folder(files), &[], &[&[("DOCUMENT_ROOT", "public")], variables].concat())
 }
 
-/// What the same says when it refuses to start.
+/// Like `without_manifest`, but asserts that the server fails to start, and returns its error message.
 #[track_caller]
-fn refused_start(files: Pairs, variables: Pairs) -> String {
-    let (folder, mut kraal) = (routing_folder(files), Command::new("timeout"));
-    kraal.args(["30", KRAAL, "serve", "--user", &own_user()]).current_dir(&folder).env_clear();
+fn startup_error(files: Pairs, variables: Pairs) -> String {
+    let folder = routing_folder(files);
+    let mut kraal = Command::new("timeout");
+    kraal.args(["30", KRAAL, "serve", "--user", &current_uid()]).current_dir(&folder).env_clear();
     kraal.envs([("DOCUMENT_ROOT", "public"), ("LISTEN_ADDR", "127.0.0.1:0")]).envs(variables.iter().copied());
     let output = kraal.output().unwrap();
     assert_eq!(output.status.code(), Some(1), "{files:?} {variables:?}");
     String::from_utf8(output.stderr).unwrap()
 }
 
-/// Writes a file of the first tenant's.
-fn put(server: &Server, name: &str, contents: impl AsRef<[u8]>) {
+/// Writes a file in the first tenant's folder.
+fn write_file(server: &Server, name: &str, contents: impl AsRef<[u8]>) {
     fs::write(server.path(name), contents).unwrap();
 }
 
@@ -71,7 +74,7 @@ fn put(server: &Server, name: &str, contents: impl AsRef<[u8]>) {
 #[track_caller]
 fn assert_headers(response: &Response, expected: Pairs) {
     for (name, value) in expected {
-        assert_eq!(response.all(name).join(" | "), *value, "{name}");
+        assert_eq!(response.header_values(name).join(" | "), *value, "{name}");
     }
 }
 

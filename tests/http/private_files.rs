@@ -1,7 +1,7 @@
 //! Logs, databases and dumps are not served, unless the operator allows their names.
 
-use super::{alone, assert_statuses, classic, put};
-use crate::support::eventually;
+use super::{assert_statuses, classic, without_manifest, write_file};
+use crate::support::wait_until;
 
 const PRIVATE: [&str; 13] = [
     "/debug.log",
@@ -22,13 +22,13 @@ const PRIVATE: [&str; 13] = [
 const PUBLIC: [&str; 4] = ["/log.txt", "/mode.sql.js", "/java.sql.html", "/release.tar.gz"];
 
 #[test]
-fn private_files_are_withheld_with_or_without_a_manifest() {
+fn private_files_are_not_served_with_or_without_a_manifest() {
     let files: Vec<_> = PRIVATE.iter().chain(&PUBLIC).map(|path| (&path[1..], "contents")).collect();
     let tenant = classic("");
     for (name, contents) in &files {
-        put(&tenant, name, contents);
+        write_file(&tenant, name, contents);
     }
-    for server in [tenant, alone(&files, &[])] {
+    for server in [tenant, without_manifest(&files, &[])] {
         assert_statuses(&server, 404, &PRIVATE);
         assert_statuses(&server, 200, &PUBLIC);
         assert_eq!(server.await_line("event", "private_file")["path"], "debug.log");
@@ -36,7 +36,7 @@ fn private_files_are_withheld_with_or_without_a_manifest() {
 }
 
 #[test]
-fn a_database_or_a_log_is_known_under_any_name() {
+fn a_database_or_a_log_is_recognised_under_any_name() {
     let server = classic("log_file = 'data/kraal.txt'\nini.error_log = '/app/data/errors'");
     server.evaluate(
         "foreach (['small' => 1, 'large.bin' => 2 << 20] as $name => $size) {
@@ -44,9 +44,9 @@ fn a_database_or_a_log_is_known_under_any_name() {
         }
         file_put_contents('php://stderr', \"a line\\n\");",
     );
-    eventually("the log file", || server.path("data/kraal.txt").exists().then_some(()));
+    wait_until("the log file", || server.path("data/kraal.txt").exists());
     for name in ["data/kraal.txt.1", "data/errors", "data/a.log", "data/other.txt"] {
-        put(&server, name, "text");
+        write_file(&server, name, "text");
     }
     std::os::unix::fs::symlink("data/a.log", server.path("link.txt")).unwrap();
     let private =
@@ -64,7 +64,7 @@ fn only_the_operator_can_allow_a_private_file_and_only_by_its_name() {
         tenant.write(&format!("classic/{name}"), contents);
     }
     let rules = (".oxphpdeny", "!files/*.sql\n!*.mbtiles\n!files/**");
-    for server in [tenant, alone(&[&files[..], &[rules]].concat(), &[])] {
+    for server in [tenant, without_manifest(&[&files[..], &[rules]].concat(), &[])] {
         assert_statuses(&server, 200, &["/files/sample.sql", "/map.mbtiles"]);
         assert_statuses(&server, 404, &["/files/a.log", "/own.db"]);
     }

@@ -1,4 +1,4 @@
-//! HTTP/1.1 and HTTP/2 in clear text, and what every response has.
+//! HTTP/1.1 and HTTP/2 without TLS, and the headers that every response has.
 
 use super::{assert_headers, classic, classic_with};
 use crate::support::client::Connection;
@@ -34,21 +34,22 @@ fn http2_announces_its_windows_and_limits() {
 }
 
 #[test]
-fn a_stream_too_many_is_refused() {
+fn a_stream_over_the_limit_is_refused() {
     const REFUSED_STREAM: u32 = 7;
     let server = classic_with("", &[("H2_MAX_CONCURRENT_STREAMS", "1")]);
     let mut session = Session::open(server.address);
     session.send(&[1, 3].map(|stream| Frame::get(stream, "classic", "/faults/hold.php", &[]))).unwrap();
     let reset = session.await_frame(h2::RESET);
     assert_eq!((reset.stream, reset.number_at(0)), (3, REFUSED_STREAM));
-    server.give_sign();
+    server.release_scripts();
     assert_eq!(session.await_frame(h2::DATA).payload, b"0");
 }
 
 #[test]
 fn an_http2_client_that_ignores_pings_is_dropped() {
     let server = classic_with("", &[("H2_KEEPALIVE_INTERVAL_SECS", "1"), ("H2_KEEPALIVE_TIMEOUT_SECS", "1")]);
-    let (mut session, start) = (Session::open(server.address), Instant::now());
+    let mut session = Session::open(server.address);
+    let start = Instant::now();
     session.send(&[Frame::get(1, "classic", "/faults/hold.php", &[])]).unwrap();
     session.await_frame(h2::PING);
     session.0.await_close();
@@ -102,7 +103,7 @@ fn responses_name_the_server_and_the_date_and_errors_are_plain_text() {
 }
 
 #[test]
-fn a_sound_request_id_is_kept_and_another_is_replaced() {
+fn a_valid_request_id_is_kept_and_an_invalid_one_is_replaced() {
     let server = classic("");
     let id = |given: &str| {
         server.request("/hello.php").header("X-Request-ID", given).send().header("x-request-id").unwrap().to_owned()
@@ -110,24 +111,30 @@ fn a_sound_request_id_is_kept_and_another_is_replaced() {
     for given in ["a", "Az09._-", &"x".repeat(64)] {
         assert_eq!(id(given), given);
     }
-    for made in ["", "a b", "é", &"x".repeat(65)].map(id) {
-        assert!(made.len() == 20 && made.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f')), "{made}");
-        assert!(u64::from_str_radix(&made[..8], 16).unwrap().abs_diff(UNIX_EPOCH.elapsed().unwrap().as_secs()) < 60);
+    for generated in ["", "a b", "é", &"x".repeat(65)].map(id) {
+        assert!(
+            generated.len() == 20 && generated.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f')),
+            "{generated}"
+        );
+        assert!(
+            u64::from_str_radix(&generated[..8], 16).unwrap().abs_diff(UNIX_EPOCH.elapsed().unwrap().as_secs()) < 60
+        );
     }
     assert_ne!(id(""), id(""));
 }
 
 #[test]
-fn the_header_timeout_restarts_for_each_request_and_spares_one_under_way() {
+fn the_header_timeout_restarts_for_each_request_and_spares_a_running_one() {
     let server = classic_with("", &[("HEADER_TIMEOUT_SECONDS", "2")]);
-    let (mut held, mut connection) = (server.request("/faults/hold.php").begin(), Connection::open(server.address));
+    let mut held = server.request("/faults/hold.php").begin();
+    let mut connection = Connection::open(server.address);
     for _ in 0..5 {
         std::thread::sleep(Duration::from_millis(500));
         connection.write(&server.request("/hello.php"));
         assert_eq!(connection.response().text(), "hello");
     }
     connection.await_close();
-    server.give_sign();
+    server.release_scripts();
     assert_eq!(held.response().status, 200);
 }
 

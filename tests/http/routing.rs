@@ -1,8 +1,8 @@
-//! From a host and a path to a tenant, and then to a file or a script.
+//! Routing: from a host name to a tenant, and from a path to a file or a script.
 
 use crate::support::client::Connection;
 use crate::support::process::copy_folder;
-use crate::support::{Server, Tenant, checkout};
+use crate::support::{KRAAL, Server, Tenant, checkout, write};
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
@@ -40,7 +40,7 @@ fn traditional_routing_runs_any_script_and_falls_back_to_the_index() {
         ],
     );
     assert_eq!(server.get("//blog?a").header("location"), Some("/blog/?a"));
-    assert_routes(&super::alone(&[], &[]), &[("/blog", "ran /blog/index.php")]);
+    assert_routes(&super::without_manifest(&[], &[]), &[("/blog", "ran /blog/index.php")]);
     fs::remove_file(server.path("public/index.php")).unwrap();
     assert_routes(&server, &[("/some/page", NOT_FOUND)]);
     fs::write(server.path("public/index.html"), "the page").unwrap();
@@ -63,7 +63,7 @@ fn framework_routing_runs_only_the_entry_script() {
 }
 
 #[test]
-fn single_page_routing_gives_the_page_for_all_that_has_no_extension() {
+fn single_page_routing_serves_the_page_for_every_path_without_an_extension() {
     assert_routes(
         &site("entry = 'app.html'"),
         &[
@@ -78,7 +78,7 @@ fn single_page_routing_gives_the_page_for_all_that_has_no_extension() {
 }
 
 #[test]
-fn worker_routing_gives_the_worker_all_but_files() {
+fn worker_routing_sends_everything_but_static_files_to_the_worker() {
     assert_routes(
         &site("entry = '../worker.php'\nmode = 'worker'"),
         &[("/", "worker"), ("/api.php", "worker"), ("/style.css", "file /style.css"), ("/missing.css", "worker")],
@@ -86,7 +86,7 @@ fn worker_routing_gives_the_worker_all_but_files() {
 }
 
 #[test]
-fn dot_paths_are_not_found_but_for_well_known() {
+fn dot_paths_are_not_found_except_for_well_known() {
     for keys in ["", "entry = 'index.php'", "entry = 'app.html'", "entry = '../worker.php'\nmode = 'worker'"] {
         let server = site(keys);
         for path in [
@@ -105,7 +105,7 @@ fn dot_paths_are_not_found_but_for_well_known() {
 }
 
 #[test]
-fn a_link_serves_nothing_outside_the_root_and_no_source() {
+fn a_symlink_serves_nothing_outside_the_root_and_no_php_source() {
     let server = site("");
     for (target, link) in [
         ("style.css", "alias.css"),
@@ -226,20 +226,23 @@ fn variables_describe_a_worker_site_with_no_manifest() {
 }
 
 #[test]
-fn links_may_lead_to_an_allowed_file_exactly_and_to_all_of_an_allowed_folder() {
-    // Nothing below /tmp may be allowed.
+fn symlinks_may_point_to_an_allowed_file_or_into_an_allowed_folder() {
+    // The server refuses to allow any path below /tmp.
     let outside = tempfile::tempdir_in("/var/tmp").unwrap();
     let at = |name: &str| outside.path().join(name).display().to_string();
     let names = ["shared/a.txt", "shared-not/a.txt", "one.txt", "one.txt.txt"];
-    names.iter().for_each(|name| crate::support::write(outside.path(), name, "outside"));
-    let server = super::alone(&[], &[("SYMLINK_ALLOW_PATHS", &format!("{}, {}", at("shared"), at("one.txt")))]);
+    for name in names {
+        write(outside.path(), name, "outside");
+    }
+    let server =
+        super::without_manifest(&[], &[("SYMLINK_ALLOW_PATHS", &format!("{}, {}", at("shared"), at("one.txt")))]);
     fs::remove_file(server.folder.path().join("public/index.php")).unwrap();
     for (number, (name, status)) in names.into_iter().zip([200, 404, 200, 404]).enumerate() {
         symlink(at(name), server.folder.path().join(format!("public/{number}.txt"))).unwrap();
         assert_eq!(server.get(&format!("/{number}.txt")).status, status, "{name}");
     }
     for path in ["/", "/var", "/etc/ssl", "/usr/share", "/no/such/folder"] {
-        assert!(super::refused_start(&[], &[("SYMLINK_ALLOW_PATHS", path)]).contains("SYMLINK_ALLOW_PATHS"));
+        assert!(super::startup_error(&[], &[("SYMLINK_ALLOW_PATHS", path)]).contains("SYMLINK_ALLOW_PATHS"));
     }
 }
 
@@ -249,15 +252,15 @@ fn php_source_is_never_served_as_a_file() {
     for name in
         ["a.inc", "a.phtml", "a.php.bak", "a.php~", "a.PHP.old.1", "a.php_bak", "a.php.txt", "a.php5", "a.module"]
     {
-        super::put(&server, &format!("public/{name}"), "<?php $password = 1;");
+        super::write_file(&server, &format!("public/{name}"), "<?php $password = 1;");
         assert_routes(&server, &[(&format!("/{name}"), NOT_FOUND)]);
     }
-    super::put(&server, "public/prism.php.min.js", "asset");
+    super::write_file(&server, "public/prism.php.min.js", "asset");
     assert_routes(&server, &[("/prism.php.min.js", "asset")]);
 }
 
 #[test]
-fn a_script_that_goes_after_routing_is_not_found_and_one_that_cannot_be_read_is_an_error() {
+fn a_script_that_is_deleted_after_routing_is_not_found_and_an_unreadable_one_is_an_error() {
     let server = super::classic("workers = 1");
     let _held = server.request("/faults/hold.php").begin();
     server.await_line("message", "holding");
@@ -265,14 +268,13 @@ fn a_script_that_goes_after_routing_is_not_found_and_one_that_cannot_be_read_is_
     assert_eq!(late.head().status, 100);
     fs::remove_file(server.path("hello.php")).unwrap();
     late.write_bytes(b"x");
-    server.give_sign();
+    server.release_scripts();
     assert_eq!(late.response().status, 404);
 
     let folder = super::routing_folder(&[]);
     let set_mode = |name, mode| fs::set_permissions(folder.path().join(name), PermissionsExt::from_mode(mode)).unwrap();
     set_mode("", 0o755);
     set_mode("public/api.php", 0);
-    let server =
-        Server::start_as(std::process::Command::new(crate::support::KRAAL).args(["serve", "public"]), folder, &[]);
+    let server = Server::start_as(std::process::Command::new(KRAAL).args(["serve", "public"]), folder, &[]);
     assert_eq!([server.get("/api.php").status, server.get("/index.php").status], [500, 200]);
 }

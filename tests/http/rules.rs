@@ -1,13 +1,13 @@
 //! A tenant's `redirects`, `rewrites` and `basic_auth`.
 
-use super::{assert_headers, assert_statuses, classic, put};
+use super::{assert_headers, assert_statuses, classic, write_file};
 use crate::support::process::output_of;
 use crate::support::tls::curl;
 use crate::support::{Server, Tenant};
 use serde_json::json;
 
 #[test]
-fn the_first_redirect_that_matches_answers() {
+fn the_first_matching_redirect_wins() {
     let server = classic(
         "redirects = [
             { host = 'other', from = '.*', to = '/never' },
@@ -40,7 +40,9 @@ fn a_rewrite_changes_what_is_routed_and_not_the_request_uri() {
         (&seen["get"], &seen["server"]["REQUEST_URI"]),
         (&json!({"n": "a&b", "c": "d"}), &json!("/item/a%26b?c=d"))
     );
-    ["own.txt", "default.txt"].iter().for_each(|name| put(&server, name, name));
+    for name in ["own.txt", "default.txt"] {
+        write_file(&server, name, name);
+    }
     assert_eq!(["/own.txt", "/other.txt"].map(|path| server.get(path).text()), ["own.txt", "default.txt"]);
     assert_statuses(&server, 404, &["/hi"]);
 }
@@ -70,7 +72,7 @@ fn basic_auth_guards_its_paths_however_they_are_reached() {
     let server = classic(
         "basic_auth = { paths = ['/sapi'], users.ada = 'one' }\nrewrites = [{ from = '/in', to = '/sapi/headers.php' }]",
     );
-    put(&server, "sapi/a.txt", "a");
+    write_file(&server, "sapi/a.txt", "a");
     std::os::unix::fs::symlink("sapi/a.txt", server.path("link.txt")).unwrap();
     std::os::unix::fs::symlink("sapi/a.txt", server.path("link.css")).unwrap();
     let response = server.request("/link.css").header("Authorization", "Basic YWRhOm9uZQ==").send();
@@ -85,7 +87,7 @@ fn basic_auth_guards_its_paths_however_they_are_reached() {
 }
 
 #[test]
-fn a_front_controller_is_given_no_other_way_to_a_guarded_route() {
+fn path_info_cannot_bypass_the_rules_on_a_front_controllers_routes() {
     let server = classic(
         "entry = 'sapi/describe.php'\ndeny = ['/internal']\nbasic_auth = { paths = ['/admin'], users.ada = 'one' }",
     );

@@ -1,12 +1,12 @@
-//! Bodies that are larger or slower than PHP should wait for, in either direction.
+//! Request and response bodies that are too large or too slow for PHP to wait for, and so are spooled to disk.
 
 use super::classic;
 use crate::support::server::in_every_mode;
-use crate::support::{Server, eventually};
+use crate::support::{Server, eventually, wait_until};
 use std::fs;
 use std::time::Duration;
 
-/// Waits until the flood has stood still for a while, and gives the megabytes that it has written.
+/// Waits until `sapi/flood.php` has stopped making progress, and returns how many megabytes it has written.
 fn stalled_flood(server: &Server) -> u64 {
     let sent = || fs::metadata(server.path("data/sent")).map_or(0, |file| file.len());
     eventually("the flood to stall", || {
@@ -26,7 +26,7 @@ fn with_no_spool_output_waits_for_a_slow_client() {
 }
 
 #[test]
-fn a_stream_ends_when_its_client_goes() {
+fn a_stream_ends_when_its_client_disconnects() {
     in_every_mode("spool_max_bytes = 0", |server| {
         let connection = server.request("/sapi/flood.php").begin();
         stalled_flood(server);
@@ -47,19 +47,20 @@ fn ignore_user_abort_lets_a_stream_run_to_its_end() {
 }
 
 #[test]
-fn a_slow_reader_holds_neither_an_instance_nor_memory_and_its_disk_comes_back() {
+fn a_slow_reader_holds_neither_an_instance_nor_memory_and_its_spool_is_released() {
     let server = classic("workers = 1");
     let free = || server.call("disk_free_space", &["/tmp"]).as_f64().unwrap();
-    let (before, memory, mut connection) =
-        (free(), server.process.forget_peak(), server.request("/sapi/flood.php").begin());
+    let before = free();
+    let memory = server.process.reset_peak_rss();
+    let mut connection = server.request("/sapi/flood.php").begin();
     server.await_line("message", "flood ended, aborted: 0");
-    assert!(before - free() > 150e6 && server.process.kibibytes("VmHWM").saturating_sub(memory) < 64 << 10);
+    assert!(before - free() > 150e6 && server.process.status_kib("VmHWM").saturating_sub(memory) < 64 << 10);
     assert_eq!(connection.response().body.len(), 200 << 20);
-    eventually("the disk to come back", || (before - free() < 1e5).then_some(()));
+    wait_until("the disk space to be released", || before - free() < 1e5);
 }
 
 #[test]
-fn with_a_full_disk_output_goes_at_the_clients_pace_and_none_is_lost() {
+fn with_a_full_disk_output_is_sent_at_the_clients_pace_and_none_is_lost() {
     let server = classic("limits.disk = '8MiB'");
     let mut connection = server.request("/sapi/headers.php?length=40000000").begin();
     server.await_line("limit", "limits.disk");

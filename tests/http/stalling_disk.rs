@@ -17,11 +17,12 @@ const FILE: u64 = 2;
 pub struct StallingDisk {
     folder: TempDir,
     device: Arc<File>,
-    /// During a stall, the kernel's requests that have not been answered.
-    held: Arc<Mutex<Option<Vec<Vec<u8>>>>>,
+    /// During a stall, the kernel's requests that have had no response yet.
+    pending: Arc<Mutex<Option<Vec<Vec<u8>>>>>,
 }
 
-/// It lasts until it is dropped. That must come before the end of a server, which cannot exit while it waits.
+/// The disk stalls until this is dropped. Drop it before the server, which cannot exit while a thread waits for the
+/// disk.
 pub struct Stall<'a>(&'a StallingDisk);
 
 impl StallingDisk {
@@ -33,14 +34,15 @@ impl StallingDisk {
         mount.args(["--internal-only", "--no-canonicalize", "-t", "fuse", "-o", &options, "stalling"]);
         output_of(mount.arg(folder.path()).stdin(device.try_clone().unwrap()));
 
-        let disk = Self { folder, device: Arc::new(device), held: Arc::default() };
-        let (device, held) = (disk.device.clone(), disk.held.clone());
+        let disk = Self { folder, device: Arc::new(device), pending: Arc::default() };
+        let device = disk.device.clone();
+        let pending = disk.pending.clone();
         std::thread::spawn(move || {
             let mut buffer = vec![0; 1 << 20];
             while let Ok(length) = (&*device).read(&mut buffer) {
-                match &mut *held.lock().unwrap() {
+                match &mut *pending.lock().unwrap() {
                     Some(requests) => requests.push(buffer[..length].to_vec()),
-                    None => answer(&device, &buffer[..length]),
+                    None => respond(&device, &buffer[..length]),
                 }
             }
         });
@@ -52,7 +54,7 @@ impl StallingDisk {
     }
 
     pub fn stall(&self) -> Stall<'_> {
-        *self.held.lock().unwrap() = Some(Vec::new());
+        *self.pending.lock().unwrap() = Some(Vec::new());
         Stall(self)
     }
 }
@@ -66,8 +68,9 @@ impl Drop for StallingDisk {
 impl Stall<'_> {
     /// How many threads are waiting for the disk.
     pub fn waiting(&self) -> usize {
-        let held = self.0.held.lock().unwrap();
-        held.iter()
+        let pending = self.0.pending.lock().unwrap();
+        pending
+            .iter()
             .flatten()
             .filter(|request| matches!(number::<4>(request, 4), LOOKUP | GETATTR | OPEN | READ))
             .count()
@@ -76,8 +79,8 @@ impl Stall<'_> {
 
 impl Drop for Stall<'_> {
     fn drop(&mut self) {
-        for request in self.0.held.lock().unwrap().take().into_iter().flatten() {
-            answer(&self.0.device, &request);
+        for request in self.0.pending.lock().unwrap().take().into_iter().flatten() {
+            respond(&self.0.device, &request);
         }
     }
 }
@@ -104,7 +107,7 @@ fn number<const BYTES: usize>(request: &[u8], offset: usize) -> u64 {
     u64::from_le_bytes(bytes)
 }
 
-/// `struct fuse_attr`.
+/// Encodes a `struct fuse_attr`.
 fn attributes(node: u64) -> Vec<u8> {
     let mode = if node == ROOT { libc::S_IFDIR | 0o555 } else { libc::S_IFREG | 0o444 };
     let wide = [node, CONTENTS.len() as u64, 1, 0, 0, 0].map(u64::to_le_bytes);
@@ -112,8 +115,8 @@ fn attributes(node: u64) -> Vec<u8> {
     [wide.concat(), narrow.concat()].concat()
 }
 
-/// Nothing may be cached, so that each look at the disk comes here.
-fn answer(mut device: &File, request: &[u8]) {
+/// Responds to one FUSE request. No response may be cached, so that every file system call arrives here.
+fn respond(mut device: &File, request: &[u8]) {
     let reply = match number::<4>(request, 4) {
         FORGET | BATCH_FORGET | INTERRUPT => return,
         INIT => Ok([7, 31, 0, PARALLEL_DIROPS, 0, 4096, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0].map(u32::to_le_bytes).concat()),
@@ -130,6 +133,6 @@ fn answer(mut device: &File, request: &[u8]) {
     let error = reply.as_ref().err().map_or(0, |number| -number);
     let body = reply.unwrap_or_default();
     let length = u32::try_from(16 + body.len()).unwrap();
-    // The kernel refuses the answer to a request that has been given up.
+    // The write fails if the request has been interrupted in the meantime.
     let _ = device.write(&[&length.to_le_bytes()[..], &error.to_le_bytes(), &request[8..16], &body].concat());
 }

@@ -1,6 +1,6 @@
 //! Static files: validators, ranges and the cache.
 
-use super::{alone, assert_headers, classic, put};
+use super::{assert_headers, classic, without_manifest, write_file};
 use crate::support::Server;
 use std::fs::File;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -12,14 +12,14 @@ fn set_time(server: &Server, name: &str, time: SystemTime) {
     File::open(server.path(name)).unwrap().set_modified(time).unwrap();
 }
 
-/// Waits for as long as another process's change may take to show.
-pub fn await_freshness() {
+/// Waits for the longest time that a file's cached state may be stale after another process has changed it.
+pub fn await_revalidation() {
     std::thread::sleep(Duration::from_secs(2));
 }
 
 fn with_digits(keys: &str) -> Server {
     let server = classic(keys);
-    put(&server, "digits.css", "0123456789");
+    write_file(&server, "digits.css", "0123456789");
     set_time(&server, "digits.css", UNIX_EPOCH + Duration::from_secs(1_000_000_000));
     server
 }
@@ -37,13 +37,13 @@ fn a_file_has_validators_and_a_lifetime_unless_that_is_off() {
 }
 
 #[test]
-fn documents_are_revalidated_and_the_parts_of_a_page_are_kept() {
+fn documents_are_revalidated_and_assets_are_cached() {
     let documents = ["index.html", "robots.txt", "feed.xml", "feed.rss", "site.webmanifest", "a.json", "terms.pdf"];
     let parts = ["a.css", "a.js", "a.mjs", "a.png", "a.svg", "a.woff", "a.woff2", "a.ttf", "a.mp4", "a.wasm"];
     let server = classic("");
     for (names, control) in [(&documents[..], "no-cache"), (&parts, "public, max-age=2592000")] {
         for name in names {
-            put(&server, name, "contents");
+            write_file(&server, name, "contents");
             let response = server.get(&format!("/{name}"));
             assert_eq!(response.header("cache-control"), Some(control), "{name}");
             let again = server.request(&format!("/{name}")).header("If-None-Match", response.header("etag").unwrap());
@@ -54,7 +54,7 @@ fn documents_are_revalidated_and_the_parts_of_a_page_are_kept() {
 }
 
 #[test]
-fn if_none_match_outranks_if_modified_since() {
+fn if_none_match_overrides_if_modified_since() {
     let server = with_digits("");
     let request = || server.request("/digits.css");
     assert_eq!(request().header("If-None-Match", format!("\"other\", W/{TAG}")).send().outcome(), (304, ""));
@@ -65,7 +65,7 @@ fn if_none_match_outranks_if_modified_since() {
 }
 
 #[test]
-fn one_range_is_a_206_and_several_are_the_whole() {
+fn one_range_gets_a_206_and_several_get_the_whole_file() {
     let server = with_digits("");
     for (range, status, body, part) in [
         ("2-4", 206, "234", "bytes 2-4/10"),
@@ -84,18 +84,18 @@ fn one_range_is_a_206_and_several_are_the_whole() {
             &[("content-range", part), ("content-length", &body.len().to_string())],
         );
     }
-    put(&server, "empty.txt", "");
+    write_file(&server, "empty.txt", "");
     assert_eq!(server.request("/empty.txt").header("Range", "bytes=0-").send().status, 416);
 }
 
 #[test]
-fn a_stale_if_range_gets_the_whole_and_a_date_counts_once_its_second_is_over() {
+fn a_stale_if_range_gets_the_whole_file_and_a_date_is_valid_once_its_second_is_over() {
     let server = with_digits("");
     let status =
         |path, known: &str| server.request(path).header("Range", "bytes=0-0").header("If-Range", known).send().status;
     let known = [TAG, DATE, "\"other\"", &format!("W/{TAG}"), &DATE.replace(":40", ":41")];
     assert_eq!(known.map(|known| status("/digits.css", known)), [206, 206, 200, 200, 200]);
-    put(&server, "new.txt", "new");
+    write_file(&server, "new.txt", "new");
     set_time(&server, "new.txt", SystemTime::now() + Duration::from_secs(600));
     assert_eq!(status("/new.txt", server.get("/new.txt").header("last-modified").unwrap()), 200);
 }
@@ -103,7 +103,7 @@ fn a_stale_if_range_gets_the_whole_and_a_date_counts_once_its_second_is_over() {
 #[test]
 fn a_range_is_ignored_for_php_and_for_what_is_compressed() {
     let server = classic("");
-    put(&server, "page.css", "a".repeat(1000));
+    write_file(&server, "page.css", "a".repeat(1000));
     assert_eq!(server.request("/hello.php").header("Range", "bytes=0-0").send().outcome(), (200, "hello"));
     let request = server.request("/page.css").header("Range", "bytes=0-0");
     assert_eq!([request.send().status, request.header("Accept-Encoding", "gzip").send().status], [206, 200]);
@@ -111,32 +111,33 @@ fn a_range_is_ignored_for_php_and_for_what_is_compressed() {
 
 #[test]
 fn a_large_file_is_streamed_with_its_length_and_in_ranges() {
-    let (server, large) = (classic(""), (0..=250).cycle().take(3 << 20).collect::<Vec<u8>>());
-    put(&server, "large.bin", &large);
+    let server = classic("");
+    let large = (0..=250).cycle().take(3 << 20).collect::<Vec<u8>>();
+    write_file(&server, "large.bin", &large);
     assert_headers(&server.get("/large.bin"), &[("content-length", "3145728"), ("transfer-encoding", "")]);
     assert!(
         server.request("/large.bin").header("Range", "bytes=70000-2000000").send().body == large[70_000..=2_000_000]
     );
-    put(&server, "large.bin", "changed");
+    write_file(&server, "large.bin", "changed");
     assert_eq!(server.get("/large.bin").text(), "changed");
 }
 
 #[test]
 fn a_changed_or_deleted_file_shows_within_two_seconds_unless_that_is_off() {
     let files = [("changed.txt", "old"), ("deleted.txt", "old")];
-    let servers = [alone(&files, &[]), alone(&files, &[("STATIC_REVALIDATE", "Off")])];
+    let servers = [without_manifest(&files, &[]), without_manifest(&files, &[("STATIC_REVALIDATE", "Off")])];
     let texts = |server: &Server| ["/changed.txt", "/deleted.txt"].map(|path| server.get(path).text());
     for server in &servers {
         assert_eq!(texts(server), ["old", "old"]);
         server.write("public/changed.txt", "new");
         std::fs::remove_file(server.folder.path().join("public/deleted.txt")).unwrap();
     }
-    await_freshness();
+    await_revalidation();
     assert_eq!(servers.each_ref().map(texts), [["new", "ran /index.php"], ["old", "old"]]);
 }
 
 #[test]
-fn what_php_writes_is_served_at_once_and_has_a_new_tag() {
+fn a_file_that_php_writes_is_served_at_once_with_a_new_etag() {
     for keys in ["", "static_revalidate = false"] {
         let server = classic(keys);
         let mut tag = "\"none\"".to_owned();
@@ -160,22 +161,22 @@ fn a_link_in_the_path_of_the_document_root_is_followed_when_it_changes() {
         std::fs::rename(server.path("next"), server.path("current")).unwrap();
     };
     deploy(&server, "one");
-    server.start_again();
+    server.restart_process();
     assert_eq!(server.get("/a.txt").text(), "one");
     deploy(&server, "two");
-    await_freshness();
+    await_revalidation();
     assert_eq!(server.get("/a.txt").text(), "two");
 }
 
 #[test]
-fn the_cache_evicts_what_was_used_longest_ago() {
+fn the_cache_evicts_the_least_recently_used_file() {
     // It may have an eighth of the tenant's memory.
     let server = classic("static_revalidate = false\nlimits.memory = '32MiB'");
     let first_byte = |name: &str| server.get(&format!("/{name}.bin")).body[0];
     for name in ["old", "used", "a", "b", "c", "d"] {
-        put(&server, &format!("{name}.bin"), vec![1; 1_000_000]);
+        write_file(&server, &format!("{name}.bin"), vec![1; 1_000_000]);
         assert_eq!(first_byte(name), 1);
-        put(&server, &format!("{name}.bin"), vec![2; 1_000_000]);
+        write_file(&server, &format!("{name}.bin"), vec![2; 1_000_000]);
         assert!(name == "old" || first_byte("used") == 1);
     }
     assert_eq!(first_byte("old"), 2);

@@ -1,15 +1,15 @@
-//! Certificates: the server's, a tenant's, and those from an authority.
+//! TLS, with the server's certificate, a tenant's own, or one from ACME.
 
-use super::{alone, assert_headers, refused_start};
+use super::{assert_headers, startup_error, without_manifest};
 use crate::support::client::Connection;
 use crate::support::mocks::Resolver;
 use crate::support::process::{free_address, output_of};
 use crate::support::services::Service;
 use crate::support::tls::{ECDSA, certificate, curl, handshake};
-use crate::support::{Server, Tenant, eventually};
+use crate::support::{Server, Tenant, eventually, wait_until};
 use tempfile::TempDir;
 
-/// The folder has `own.crt` and `own.key`.
+/// Starts a server with a new certificate. The returned folder holds it as `own.crt` and `own.key`.
 fn with_own_certificate(kind: &str, variables: super::Pairs) -> (Server, TempDir) {
     let folder = tempfile::tempdir().unwrap();
     certificate(folder.path(), "own", "localhost", kind);
@@ -18,7 +18,7 @@ fn with_own_certificate(kind: &str, variables: super::Pairs) -> (Server, TempDir
         "https.php",
         "<?php echo $_SERVER['HTTPS'], ' ', $_SERVER['SERVER_PROTOCOL'], ' ', $_SERVER['SERVER_PORT'];",
     )];
-    (alone(&files, &[&[("TLS_CERT", &*chain), ("TLS_KEY", &key)], variables].concat()), folder)
+    (without_manifest(&files, &[&[("TLS_CERT", &*chain), ("TLS_KEY", &key)], variables].concat()), folder)
 }
 
 #[test]
@@ -50,9 +50,9 @@ fn a_handshake_that_never_comes_is_timed_out() {
 }
 
 #[test]
-fn half_a_certificate_stops_the_start_and_an_empty_one_is_a_warning() {
-    assert!(refused_start(&[], &[("TLS_KEY", "a.key")]).contains("TLS_KEY: it needs TLS_CERT"));
-    let server = alone(&[], &[("TLS_CERT", ""), ("TLS_KEY", ""), ("TLS_MIN_VERSION", "1.3")]);
+fn a_key_without_a_certificate_stops_the_start_and_empty_settings_are_a_warning() {
+    assert!(startup_error(&[], &[("TLS_KEY", "a.key")]).contains("TLS_KEY: it needs TLS_CERT"));
+    let server = without_manifest(&[], &[("TLS_CERT", ""), ("TLS_KEY", ""), ("TLS_MIN_VERSION", "1.3")]);
     assert_eq!((server.await_lines(3, "message", "there is no TLS").len(), server.get("/").status), (3, 200));
 }
 
@@ -61,46 +61,49 @@ fn with_tenants_certificates(keys: &str) -> Server {
     let own = |name| format!("tls = {{ cert = '{name}.crt', key = '{name}.key' }}\n{keys}");
     let tenants =
         [Tenant::classic().with(&own("classic")), Tenant::worker().with(&own("worker")), Tenant::frankenphp()];
-    let mut server = Server::with_top("server.https_addr = 0", &tenants, &[]);
-    ["classic", "worker"].iter().for_each(|name| certificate(server.folder.path(), name, name, ECDSA));
-    server.start_again();
+    let mut server = Server::with_preamble("server.https_addr = 0", &tenants, &[]);
+    for name in ["classic", "worker"] {
+        certificate(server.folder.path(), name, name, ECDSA);
+    }
+    server.restart_process();
     server
 }
 
-fn leaf(server: &Server, name: &str) -> Option<String> {
+fn leaf_certificate(server: &Server, name: &str) -> Option<String> {
     let report = handshake(server.listener("https_address"), &format!("-servername {name}"))?;
     Some(report.split("CERTIFICATE-----").nth(1)?.to_owned())
 }
 
 #[test]
-fn the_server_name_chooses_the_certificate_and_another_tenants_host_gets_421() {
+fn sni_chooses_the_certificate_and_another_tenants_host_gets_421() {
     let server = with_tenants_certificates("");
-    let ask = |name: &str, host: &str| {
+    let get = |name: &str, host: &str| {
         let mut curl = curl(server.listener("https_address"), &format!("https://{name}/hello.php"));
         output_of(
             curl.args(["--cacert", &format!("{name}.crt"), "--header", &format!("Host: {host}")])
                 .current_dir(&server.folder),
         )
     };
-    assert_eq!([ask("classic", "classic"), ask("worker", "worker")], ["hello"; 2]);
-    assert_eq!([ask("classic", "worker"), ask("classic", "frankenphp")], ["421 Misdirected Request"; 2]);
-    assert_eq!([leaf(&server, "frankenphp"), leaf(&server, "nobody")], [None, None]);
+    assert_eq!([get("classic", "classic"), get("worker", "worker")], ["hello"; 2]);
+    assert_eq!([get("classic", "worker"), get("classic", "frankenphp")], ["421 Misdirected Request"; 2]);
+    assert_eq!([leaf_certificate(&server, "frankenphp"), leaf_certificate(&server, "nobody")], [None, None]);
 }
 
 #[test]
 fn a_reload_replaces_a_certificate_keeps_the_instances_and_survives_a_broken_one() {
     let server = with_tenants_certificates("");
     let instance = || server.request_to("worker", "/workers/instance.php").send().text();
-    let (old, before) = (leaf(&server, "worker").unwrap(), instance());
+    let old = leaf_certificate(&server, "worker").unwrap();
+    let before = instance();
     certificate(server.folder.path(), "worker", "worker", ECDSA);
     assert!(server.kraal(&["reload"]).0);
-    let new = leaf(&server, "worker").unwrap();
+    let new = leaf_certificate(&server, "worker").unwrap();
     assert!(new != old && instance() == before);
 
     server.write("worker.key", "half a file");
     server.kraal(&["reload"]);
     server.await_line("message", "cannot use the certificate: there is no key");
-    assert_eq!(leaf(&server, "worker").unwrap(), new);
+    assert_eq!(leaf_certificate(&server, "worker").unwrap(), new);
 }
 
 #[test]
@@ -120,15 +123,19 @@ fn plain_http_can_be_redirected_to_https() {
     );
 }
 
-/// Pebble's name server gives loopback for `known.test`, and knows no other name.
-fn with_authority(host: &str, seconds: u32) -> (Server, Service) {
-    let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
+/// Starts Pebble, and a server that requests a certificate for `host`. Pebble's resolver knows only `known.test`.
+fn with_acme(host: &str, seconds: u32) -> (Server, Service) {
+    let folder = tempfile::tempdir().unwrap();
+    let address = free_address();
     certificate(folder.path(), "own", &address.ip().to_string(), ECDSA);
-    let top =
+    let preamble =
         format!("[server]\nhttps_addr = 0\nacme_directory = 'https://{address}/dir'\nacme_email = 'a@known.test'");
     let trusted = folder.path().join("own.crt").display().to_string();
-    let server =
-        Server::with_top(&top, &[Tenant::classic().with("https_redirect = true")], &[("SSL_CERT_FILE", &trusted)]);
+    let server = Server::with_preamble(
+        &preamble,
+        &[Tenant::classic().with("https_redirect = true")],
+        &[("SSL_CERT_FILE", &trusted)],
+    );
     let pebble = Service::pebble(folder, address, Resolver::start(1).address, server.address.port(), seconds);
     server.edit_manifest(|manifest| manifest.replace("['classic']", &format!("['{host}']\ntls = 'ACME'")));
     assert!(server.kraal(&["reload"]).0);
@@ -137,14 +144,14 @@ fn with_authority(host: &str, seconds: u32) -> (Server, Service) {
 
 #[test]
 fn acme_obtains_a_certificate_and_keeps_it_for_the_next_start() {
-    let (mut server, pebble) = with_authority("known.test", 86400);
+    let (mut server, pebble) = with_acme("known.test", 86400);
     server.await_line("event", "certificate_obtained");
     let report = handshake(server.listener("https_address"), "-servername known.test").unwrap();
     assert!(report.contains("issuer=CN = Pebble Intermediate CA"), "{report}");
-    let obtained = leaf(&server, "known.test");
+    let obtained = leaf_certificate(&server, "known.test");
     drop(pebble);
-    server.start_again();
-    assert_eq!(leaf(&server, "known.test"), obtained);
+    server.restart_process();
+    assert_eq!(leaf_certificate(&server, "known.test"), obtained);
     assert_eq!(
         output_of(curl(server.listener("https_address"), "https://known.test/hello.php").arg("--insecure")),
         "hello"
@@ -153,14 +160,14 @@ fn acme_obtains_a_certificate_and_keeps_it_for_the_next_start() {
 
 #[test]
 fn acme_renews_a_certificate_when_two_thirds_of_its_life_are_over() {
-    let (server, _pebble) = with_authority("known.test", 12);
-    let first = eventually("a certificate", || leaf(&server, "known.test"));
-    eventually("another", || (leaf(&server, "known.test").unwrap() != first).then_some(()));
+    let (server, _pebble) = with_acme("known.test", 12);
+    let first = eventually("a certificate", || leaf_certificate(&server, "known.test"));
+    wait_until("another", || leaf_certificate(&server, "known.test").unwrap() != first);
 }
 
 #[test]
 fn acme_says_which_host_failed_and_backs_off() {
-    let (server, _pebble) = with_authority("stranger.test", 86400);
+    let (server, _pebble) = with_acme("stranger.test", 86400);
     let line = server.await_line("event", "certificate_failed");
     assert!(
         line["message"].as_str().unwrap().contains("stranger.test must lead to") && line["retry_in"] == "120s",

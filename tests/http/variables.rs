@@ -1,13 +1,14 @@
-//! The variables of the reference: each is read, and is also a key.
+//! The environment variables that the manual lists: each is read, and is also a key in the manifest.
 
-use super::{alone, refused_start, routing_folder};
-use crate::support::{KRAAL, Server, Tenant, checkout};
+use super::{routing_folder, startup_error, without_manifest};
+use crate::support::process::output_of;
+use crate::support::{KRAAL, Server, Tenant, checkout, current_uid};
 use serde_json::json;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
-fn reference() -> Vec<String> {
+fn documented_variables() -> Vec<String> {
     let page = std::fs::read_to_string(checkout().join("docs/variables.md")).unwrap();
     let cells = page.lines().filter_map(|line| line.strip_prefix("| `")?.split(" |").next());
     cells.flat_map(|cell| cell.split(['`', ',', ' '])).filter(|name| !name.is_empty()).map(str::to_owned).collect()
@@ -15,16 +16,17 @@ fn reference() -> Vec<String> {
 
 #[test]
 fn each_variable_of_the_reference_is_read_and_a_malformed_value_stops_the_start_with_its_name() {
-    let (names, folder) = (reference(), routing_folder(&[]));
+    let names = documented_variables();
+    let folder = routing_folder(&[]);
     assert!(names.len() > 50);
     for name in &names {
         let mut kraal = Command::new(KRAAL);
         kraal.args(["config", "--check"]).current_dir(&folder).env_clear().env("DOCUMENT_ROOT", "public");
         let report = String::from_utf8(kraal.env(name, OsStr::from_bytes(b"\xff")).output().unwrap().stdout).unwrap();
         assert!(report.contains(&format!("{name}: write it in UTF-8")), "{name}: {report}");
-        // Any text can be an address or a new folder, and pages that are missing are only a warning.
+        // Any text is a valid e-mail address or new folder, and missing error pages are only a warning.
         if !["ACME_EMAIL", "CORE_DUMP_DIR", "ERROR_PAGES_DIR"].contains(&name.as_str()) {
-            let message = refused_start(&[], &[(name, "[")]);
+            let message = startup_error(&[], &[(name, "[")]);
             assert!(message.contains(&format!("{name}: ")), "{name}: {message}");
         }
     }
@@ -64,7 +66,7 @@ fn config_shows_what_each_variable_has_set() {
         ("INTERNAL_ADDR", "0"),
     ];
     let variables: Vec<_> = settings.iter().map(|(name, text, _)| (*name, *text)).chain(levels).collect();
-    let config = alone(&[], &variables).internal("/config").json();
+    let config = without_manifest(&[], &variables).internal("/config").json();
     for (name, _, expected) in &settings {
         assert_eq!(&config[name.to_lowercase()], expected, "{name}");
     }
@@ -73,13 +75,13 @@ fn config_shows_what_each_variable_has_set() {
 
 #[test]
 fn a_deprecated_variable_works_with_a_warning_and_its_successor_wins() {
-    let former = [
+    let deprecated = [
         ("WORKER_FILE", "../worker.php"),
         ("STATIC_CACHE", "off"),
         ("COMPRESSION_LEVEL", "9"),
         ("STATIC_CACHE_TTL", "1h"),
     ];
-    let server = alone(&[], &[&former[..], &[("STATIC_MAX_AGE", "5"), ("INTERNAL_ADDR", "0")]].concat());
+    let server = without_manifest(&[], &[&deprecated[..], &[("STATIC_MAX_AGE", "5"), ("INTERNAL_ADDR", "0")]].concat());
     let config = server.internal("/config").json();
     assert_eq!(
         json!([config["static_revalidate"], config["brotli_level"], config["static_max_age"]]),
@@ -89,7 +91,7 @@ fn a_deprecated_variable_works_with_a_warning_and_its_successor_wins() {
         (server.get("/").text(), server.await_lines(4, "message", "it is deprecated").len()),
         ("worker".into(), 4)
     );
-    let server = alone(&[], &[("INDEX_FILE", "app.html"), ("PHP_DENY_DIRS", "api.php")]);
+    let server = without_manifest(&[], &[("INDEX_FILE", "app.html"), ("PHP_DENY_DIRS", "api.php")]);
     assert_eq!(
         [server.get("/").outcome(), server.get("/api.php").outcome()],
         [(200, "file /app.html"), (404, "404 Not Found")]
@@ -97,10 +99,10 @@ fn a_deprecated_variable_works_with_a_warning_and_its_successor_wins() {
 }
 
 #[test]
-fn a_tenants_key_beats_the_variable_which_beats_the_servers_key() {
-    let top = "[server]\ninternal_addr = 0\nrate_limit = 1\nrate_window_seconds = 1\nmax_query_body = 1";
-    let server = Server::with_top(
-        top,
+fn a_tenants_key_overrides_the_variable_which_overrides_the_servers_key() {
+    let preamble = "[server]\ninternal_addr = 0\nrate_limit = 1\nrate_window_seconds = 1\nmax_query_body = 1";
+    let server = Server::with_preamble(
+        preamble,
         &[Tenant::classic().with("rate_limit = 3")],
         &[("RATE_LIMIT", "2"), ("RATE_WINDOW_SECONDS", "2")],
     );
@@ -113,21 +115,17 @@ fn queues_that_could_take_every_connection_are_a_warning_that_fails_no_check() {
     let folder = routing_folder(&[]);
     let check = |connections| {
         let mut kraal = Command::new(KRAAL);
-        kraal.args(["config", "--check", "--user", &crate::support::own_user()]).current_dir(&folder).env_clear();
-        crate::support::process::output_of(kraal.envs([
-            ("DOCUMENT_ROOT", "public"),
-            ("PHP_WORKERS", "7"),
-            ("MAX_CONNECTIONS", connections),
-        ]))
+        kraal.args(["config", "--check", "--user", &current_uid()]).current_dir(&folder).env_clear();
+        output_of(kraal.envs([("DOCUMENT_ROOT", "public"), ("PHP_WORKERS", "7"), ("MAX_CONNECTIONS", connections)]))
     };
     assert!(check("1000").starts_with("config: OK\n  ! 1403 requests"), "{}", check("1000"));
     assert_eq!(check("1800"), "config: OK\n");
 }
 
 #[test]
-fn with_no_command_it_serves_and_a_first_word_that_is_none_is_a_script() {
+fn the_default_command_is_serve_and_an_unknown_first_word_is_a_script() {
     let server = Server::start_as(
-        Command::new(KRAAL).arg(format!("--user={}", crate::support::own_user())),
+        Command::new(KRAAL).arg(format!("--user={}", current_uid())),
         routing_folder(&[]),
         &[("DOCUMENT_ROOT", "public")],
     );

@@ -1,6 +1,6 @@
-//! Tenants' images: when they are made, what they hold, and that a wrong one is never run.
+//! Tenants' images: when they are built, what they contain, and that a stale or damaged one never runs.
 
-use crate::support::{Server, Tenant, at_once, eventually};
+use crate::support::{Server, Tenant, in_parallel, wait_until};
 use serde_json::json;
 use std::fs;
 use std::os::unix::fs::{FileExt, PermissionsExt};
@@ -8,15 +8,16 @@ use std::path::PathBuf;
 
 const PARTS: usize = 20;
 
-/// With these, only a new image can make a change show.
-const TRUSTING: &str = "ini = { opcache.validate_timestamps = 0, opcache.file_update_protection = 0 }";
+/// With these settings, a changed script takes effect only through a new image.
+const NO_REVALIDATION: &str = "ini = { opcache.validate_timestamps = 0, opcache.file_update_protection = 0 }";
 
-/// Its `/parts.php` says how many of its parts it found compiled, and what the first returns.
-fn serve(top: &str, tenants: &[Tenant], keys: &str) -> Server {
-    let tenants: Vec<_> = tenants.iter().map(|tenant| tenant.clone().with(TRUSTING).with("enabled = false")).collect();
-    let server = Server::with_top(top, &tenants, &[]);
+/// Starts tenants whose `/parts.php` returns how many of its parts were already compiled, and the first part's result.
+fn serve(preamble: &str, tenants: &[Tenant], keys: &str) -> Server {
+    let tenants: Vec<_> =
+        tenants.iter().map(|tenant| tenant.clone().with(NO_REVALIDATION).with("enabled = false")).collect();
+    let server = Server::with_preamble(preamble, &tenants, &[]);
     for name in tenants.iter().map(Tenant::name) {
-        // Each declares the same function, and is about 100 KB in opcache.
+        // Each part declares the same function, and takes about 100 KB in opcache.
         let filler: String = (0..2000).map(|number| format!("$a[{number}] = $b . 'x';")).collect();
         for part in 0..PARTS {
             let code = format!(
@@ -52,9 +53,9 @@ fn in_every_mode_the_first_request_finds_its_scripts_compiled_also_after_a_resta
         for _ in ["made", "stored"] {
             assert_eq!(server.get("/parts.php").json(), json!([PARTS, "old"]));
             assert_eq!(server.await_line("event", "instance_started")["image"], "own");
-            server.start_again();
+            server.restart_process();
         }
-        assert!(server.get("/parts.php").status == 200 && server.lines("event", "image_made").is_empty());
+        assert!(server.get("/parts.php").status == 200 && server.log_lines("event", "image_made").is_empty());
     }
 }
 
@@ -66,20 +67,19 @@ fn each_worker_runs_its_own_bootstrap_on_top_of_the_image() {
 }
 
 #[test]
-fn a_busy_tenant_comes_to_share_one_opcache_that_holds_nothing_of_a_visitors() {
+fn a_busy_tenants_instances_come_to_share_one_opcache_that_holds_no_request_data() {
     let server = serve("", &[Tenant::classic().with("env.KEY = 'the-tenants-secret'")], "");
     let visit = || server.request("/parts.php?sleep=50000").header("Cookie", "a=a-visitors-secret").send().json();
     assert_eq!(visit(), json!([0, "old"]));
     server.await_line("event", "image_made");
-    at_once(4, |_| assert_eq!(visit(), json!([PARTS, "old"])));
+    in_parallel(4, |_| assert_eq!(visit(), json!([PARTS, "old"])));
 
-    let (path, holds) = (image_file(&server, "classic"), |image: &[u8], text: &[u8]| {
-        image.windows(text.len()).any(|part| part == text)
-    });
+    let path = image_file(&server, "classic");
+    let contains = |image: &[u8], text: &[u8]| image.windows(text.len()).any(|part| part == text);
     let image = fs::read(&path).unwrap();
-    assert!(holds(&image, b"the-tenants-secret") && !holds(&image, b"a-visitors-secret"));
+    assert!(contains(&image, b"the-tenants-secret") && !contains(&image, b"a-visitors-secret"));
     assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
-    // ICU's data alone has 30 MB.
+    // The image must leave out the shared read-only data, of which ICU's alone is 30 MB.
     assert!(image.len() < 28 << 20, "{} bytes", image.len());
 
     let used = "foreach (glob('/app/parts/*') as $part) require $part;
@@ -89,12 +89,12 @@ fn a_busy_tenant_comes_to_share_one_opcache_that_holds_nothing_of_a_visitors() {
 }
 
 #[test]
-fn an_image_whose_code_has_changed_is_not_run_and_is_made_again() {
+fn an_image_whose_code_has_changed_is_not_run_and_is_rebuilt() {
     let mut server = warmed(Tenant::classic());
     server.write("classic/parts/0.php", "<?php return 'new';");
     assert_eq!(server.get("/parts.php").json()[1], "new");
     server.await_lines(2, "event", "image_made");
-    server.start_again();
+    server.restart_process();
     assert_eq!(server.get("/parts.php").json(), json!([PARTS, "new"]));
 }
 
@@ -104,11 +104,11 @@ fn an_invalidated_script_is_not_brought_back_by_an_instance_that_starts_later() 
     server.evaluate(
         "file_put_contents('/app/parts/0.php', '<?php return \"new\";'); opcache_invalidate('/app/parts/0.php', true);",
     );
-    at_once(4, |_| assert_eq!(server.get("/parts.php?sleep=100000").json()[1], "new"));
+    in_parallel(4, |_| assert_eq!(server.get("/parts.php?sleep=100000").json()[1], "new"));
 }
 
 #[test]
-fn an_image_goes_with_the_settings_that_it_was_made_with_and_on_a_restart() {
+fn an_image_is_rebuilt_when_the_settings_change_and_on_a_restart() {
     let server = warmed(Tenant::classic().with("env.KEY = 'first'"));
     server.edit_manifest(|text| text.replace("first", "second"));
     assert!(server.kraal(&["reload"]).0);
@@ -119,7 +119,7 @@ fn an_image_goes_with_the_settings_that_it_was_made_with_and_on_a_restart() {
 }
 
 #[test]
-fn a_damaged_image_is_not_run_and_is_made_again() {
+fn a_damaged_image_is_not_run_and_is_rebuilt() {
     let mut server = warmed(Tenant::snapshot());
     let damages: [fn(fs::File); 3] = [
         |file| file.write_all_at(b"damage", 1 << 20).unwrap(),
@@ -128,7 +128,7 @@ fn a_damaged_image_is_not_run_and_is_made_again() {
     ];
     for damage in damages {
         damage(fs::File::options().write(true).open(image_file(&server, "snapshot")).unwrap());
-        server.start_again();
+        server.restart_process();
         assert_eq!(server.get("/parts.php").json(), json!([PARTS, "old"]));
         server.await_line("event", "image_damaged");
         server.await_line("event", "image_made");
@@ -140,10 +140,10 @@ fn images_keep_within_their_budget_and_a_snapshot_works_with_none() {
     let tenants = ["one", "two", "three"].map(|name| Tenant::snapshot().named(name));
     for (budget_mib, fewest) in [(0, 0), (48, 1)] {
         let server = serve(&format!("server.image_budget = '{budget_mib}MiB'"), &tenants, "");
-        tenants
-            .iter()
-            .for_each(|tenant| assert_eq!(server.request_to(tenant.name(), "/hello.php").send().text(), "hello"));
-        eventually("the images to fit", || {
+        for tenant in &tenants {
+            assert_eq!(server.request_to(tenant.name(), "/hello.php").send().text(), "hello");
+        }
+        wait_until("the images to fit", || {
             let images = fs::read_dir(server.folder.path().join("state/images")).unwrap();
             let sizes: Vec<_> = images
                 .flatten()
@@ -151,7 +151,7 @@ fn images_keep_within_their_budget_and_a_snapshot_works_with_none() {
                 .filter(|image| image.is_file())
                 .map(|image| image.len())
                 .collect();
-            (sizes.len() >= fewest && sizes.iter().sum::<u64>() <= budget_mib << 20).then_some(())
+            sizes.len() >= fewest && sizes.iter().sum::<u64>() <= budget_mib << 20
         });
     }
 }
@@ -163,25 +163,25 @@ fn a_script_of_an_image_can_use_a_class_above_its_declaration() {
     server.edit_manifest(|text| format!("{text}warmup = ['/early.php']"));
     assert!(server.kraal(&["reload"]).0);
     server.await_line("event", "image_made");
-    assert!(server.get("/early.php").status == 200 && server.lines("event", "warmup_failed").is_empty());
+    assert!(server.get("/early.php").status == 200 && server.log_lines("event", "warmup_failed").is_empty());
 }
 
 #[test]
 fn a_lower_budget_removes_stored_images_at_the_start() {
     let mut server = warmed(Tenant::classic());
     server.edit_manifest(|text| format!("server.image_budget = 0\n{text}"));
-    server.start_again();
+    server.restart_process();
     assert!(!image_file(&server, "classic").exists());
 }
 
 #[test]
-fn scripts_that_a_snapshot_will_not_hold_do_not_have_it_made_for_ever() {
+fn scripts_that_a_snapshot_cannot_hold_do_not_cause_endless_rebuilds() {
     let server =
         serve("", &[Tenant::new("app", "site").with("writable = ['.']\nmode = 'snapshot'\nentry = 'worker.php'")], "");
-    // A third would begin after 3 s to settle, a pause of 4 s, and 3 s again.
+    // A third build would start after 3 s of settling, a backoff of 4 s, and 3 s of settling again.
     for _ in 0..28 {
         server.get("/parts.php").json();
         std::thread::sleep(std::time::Duration::from_millis(500));
     }
-    assert!(server.lines("event", "image_made").len() <= 2);
+    assert!(server.log_lines("event", "image_made").len() <= 2);
 }

@@ -1,4 +1,4 @@
-//! opcache's sizes, and the limit on memory where the kernel tells little.
+//! The size of opcache's arena, and the memory limit on kernels that report little about pages.
 
 use crate::support::process::output_of;
 use crate::support::{Server, Tenant, checkout};
@@ -12,12 +12,12 @@ fn a_site_runs_whatever_sizes_opcache_is_given() {
     let cases = [
         (Tenant::classic(), "ini.opcache.memory_consumption = 512", 512),
         (Tenant::snapshot(), "ini.opcache.memory_consumption = 512", 512),
-        (Tenant::of_site("huge"), "ini.opcache.memory_consumption = 8192", 1024),
-        (Tenant::of_site("tiny"), "ini.opcache.memory_consumption = 8", 16),
-        (Tenant::of_site("strings"), "limits.memory = '128MiB'\nini.opcache.interned_strings_buffer = 32", 40),
-        (Tenant::of_site("files"), "limits.memory = '64MiB'\nini.opcache.max_accelerated_files = 1000000", 77),
-        (Tenant::of_site("preload"), "ini.opcache = { preload = '/app/boot.php', preload_user = 'www-data' }", 128),
-        (Tenant::of_site("file-cache"), "ini.opcache = { file_cache = '/var/cache/php', file_cache_only = 1 }", 128),
+        (Tenant::site("huge"), "ini.opcache.memory_consumption = 8192", 1024),
+        (Tenant::site("tiny"), "ini.opcache.memory_consumption = 8", 16),
+        (Tenant::site("strings"), "limits.memory = '128MiB'\nini.opcache.interned_strings_buffer = 32", 40),
+        (Tenant::site("files"), "limits.memory = '64MiB'\nini.opcache.max_accelerated_files = 1000000", 77),
+        (Tenant::site("preload"), "ini.opcache = { preload = '/app/boot.php', preload_user = 'www-data' }", 128),
+        (Tenant::site("file-cache"), "ini.opcache = { file_cache = '/var/cache/php', file_cache_only = 1 }", 128),
     ];
     let server = Server::of(&cases.each_ref().map(|(tenant, keys, _)| tenant.clone().with(keys)));
     for (tenant, keys, expected) in &cases {
@@ -25,7 +25,7 @@ fn a_site_runs_whatever_sizes_opcache_is_given() {
     }
 }
 
-/// Runs tenants with 64 MiB on a kernel that `variables` describe to `unreported-pages.c`.
+/// Asserts that a limit of 64 MiB is enforced on the kernel that `unreported-pages.c` simulates with `variables`.
 fn assert_memory_is_limited(variables: &[(&str, &str)]) {
     let folder = tempfile::tempdir().unwrap();
     let library = folder.path().join("unreported-pages.so");
@@ -54,8 +54,8 @@ fn memory_is_limited_by_its_size_on_a_kernel_that_reports_no_pages() {
     }
 }
 
-/// `mincore` says so of pages that are swapped out.
+/// `mincore` reports a page that is swapped out as not resident.
 #[test]
-fn pages_count_though_they_are_said_not_to_be_resident() {
+fn pages_count_even_if_they_are_reported_as_not_resident() {
     assert_memory_is_limited(&[("RESIDENT", "0")]);
 }

@@ -15,9 +15,9 @@ fn snapshot_of(entry: &str) -> Tenant {
         .with(&format!("writable = ['data']\nmode = 'snapshot'\nentry = '{entry}'\nworkers = 1"))
 }
 
-/// For the fixture's `loop.php`.
+/// The manifest keys that select each request loop in the fixture's `loop.php`.
 const LOOPS: [&str; 2] = ["env.LOOP = 'oxphp'", "env.LOOP = 'frankenphp'"];
 
 fn boots(server: &Server) -> usize {
-    server.lines("message", "booting").len()
+    server.log_lines("message", "booting").len()
 }

@@ -17,7 +17,7 @@ fn items(list: &Value) -> &[Value] {
 }
 
 #[test]
-fn an_engine_with_no_seed_differs_in_each_copy_and_agrees_with_its_clones() {
+fn an_unseeded_random_engine_differs_in_each_copy_and_agrees_with_its_clones() {
     for loop_key in LOOPS {
         let server = snapshot_of("engines.php").with(loop_key).serve();
         let answers = [(); 3].map(|()| server.get("/").json());
@@ -30,7 +30,7 @@ fn an_engine_with_no_seed_differs_in_each_copy_and_agrees_with_its_clones() {
 }
 
 #[test]
-fn an_engine_that_was_given_a_seed_keeps_it() {
+fn a_seeded_random_engine_keeps_its_seed() {
     let mut native = Command::new(std::env::var_os("NATIVE_PHP").unwrap());
     native.arg(checkout().join("tests/fixtures/snapshots/engines.php"));
     let native: Value = serde_json::from_str(&output_of(&mut native)).unwrap();
@@ -46,15 +46,15 @@ fn nothing_that_a_warm_up_has_computed_reaches_a_visitor() {
         let keys = format!("mode = '{mode}'\nentry = 'token.php'\nwarmup = ['/']\n{loop_key}");
         let server = Tenant::new("app", "snapshots").with(&keys).serve();
         server.await_line("event", "image_made");
-        assert!(server.lines("message", "served kraal-warmup").len() == 1);
-        assert!(server.lines("event", "warmup_failed").is_empty());
+        assert!(server.log_lines("message", "served kraal-warmup").len() == 1);
+        assert!(server.log_lines("event", "warmup_failed").is_empty());
         let own = json!({"static": "ada", "global": "ada", "apcu": "ada", "shared": "ada", "session": "ada"});
         assert_eq!(server.request("/").header("User-Agent", "ada").send().json(), own, "{mode}");
     }
 }
 
 #[test]
-fn a_snapshot_has_those_classes_of_its_warm_up_whose_loading_only_declares_them() {
+fn a_snapshot_preloads_the_warm_ups_classes_whose_files_have_no_side_effects() {
     for (loop_key, is_cached) in [(LOOPS[0], true), (LOOPS[1], false)] {
         let keys = format!("warmup = ['/']\nini.opcache.file_update_protection = {}", if is_cached { 0 } else { 600 });
         let server = snapshot_of("preloading.php").with(loop_key).with(&keys).serve();
@@ -67,7 +67,7 @@ fn a_snapshot_has_those_classes_of_its_warm_up_whose_loading_only_declares_them(
 }
 
 #[test]
-fn names_that_a_warm_up_has_looked_up_lead_where_they_do_natively() {
+fn names_that_a_warm_up_has_looked_up_resolve_as_they_do_natively() {
     let mut native = Command::new(std::env::var_os("NATIVE_PHP").unwrap());
     let native = output_of(native.arg(checkout().join("tests/fixtures/snapshots/lookups.php")));
     let native: Value = serde_json::from_str(&native).unwrap();
@@ -75,7 +75,7 @@ fn names_that_a_warm_up_has_looked_up_lead_where_they_do_natively() {
         let keys = format!("warmup = ['/']\nini.opcache.file_update_protection = {protection}");
         let server = snapshot_of("lookups.php").with(&keys).serve();
         assert_eq!(server.get("/").json(), native);
-        assert!(server.lines("event", "warmup_failed").is_empty());
+        assert!(server.log_lines("event", "warmup_failed").is_empty());
     }
 }
 

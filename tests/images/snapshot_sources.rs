@@ -1,13 +1,13 @@
-//! A snapshot whose boot has read from a writable folder.
+//! When a snapshot is rebuilt, if its boot has read from a writable folder.
 
 use super::{boots, snapshot_of};
-use crate::support::{Server, eventually};
+use crate::support::{Server, wait_until};
 use serde_json::{Value, json};
 use std::thread::sleep;
 use std::time::Duration;
 
-/// A little longer than a look at an image's sources holds.
-const LOOK_HOLDS: Duration = Duration::from_millis(2100);
+/// A little longer than the interval at which the server checks an image's sources.
+const RECHECK_INTERVAL: Duration = Duration::from_millis(2100);
 
 fn setting(server: &Server, name: &str) -> Value {
     server.get("/").json()[name].take()
@@ -18,7 +18,7 @@ fn a_change_to_settings_in_a_writable_folder_is_seen() {
     let server = snapshot_of("settings.php").serve();
     assert_eq!(server.get("/").json(), json!({"env": false, "is_down": false, "plugins": []}));
     let assert_seen = |name, value: Value| {
-        sleep(LOOK_HOLDS);
+        sleep(RECHECK_INTERVAL);
         assert_eq!(setting(&server, name), value);
     };
     server.write("app/data/.env", "first");
@@ -37,15 +37,15 @@ fn settings_in_a_writable_folder_are_read_again_at_a_restart_only_if_they_have_c
     let mut server = snapshot_of("settings.php").serve();
     assert_eq!(setting(&server, "env"), false);
     server.write("app/data/.env", "new");
-    server.start_again();
+    server.restart_process();
     assert_eq!(setting(&server, "env"), "new");
     server.write("app/data/upload", "no setting");
-    server.start_again();
+    server.restart_process();
     assert_eq!((setting(&server, "env"), boots(&server)), (json!("new"), 0));
 }
 
 #[test]
-fn files_that_each_request_rewrites_renew_a_snapshot_only_now_and_then() {
+fn files_that_each_request_rewrites_rebuild_a_snapshot_only_with_a_backoff() {
     let server = snapshot_of("busy.php").serve();
     let mut visits = 0;
     let mut visit = || {
@@ -55,15 +55,15 @@ fn files_that_each_request_rewrites_renew_a_snapshot_only_now_and_then() {
         sleep(Duration::from_millis(50));
         answer
     };
-    eventually("a snapshot that has read the cache again", || (visit()["cache_at_boot"] != 1).then_some(()));
-    // The next may not begin for 7 s.
-    sleep(LOOK_HOLDS);
+    wait_until("a snapshot that has read the cache again", || visit()["cache_at_boot"] != 1);
+    // The next rebuild may not start for 7 s.
+    sleep(RECHECK_INTERVAL);
     visit();
     assert_eq!(boots(&server), 2);
 
-    // Its settings are still seen at once.
+    // A change to a settings file still takes effect without that delay.
     server.write("app/data/.env", "new");
-    sleep(LOOK_HOLDS);
+    sleep(RECHECK_INTERVAL);
     assert_eq!(visit()["env"], "new");
 }
 
@@ -71,9 +71,9 @@ fn files_that_each_request_rewrites_renew_a_snapshot_only_now_and_then() {
 fn a_file_that_requests_write_through_the_boots_stream_does_not_make_them_wait_for_a_boot() {
     let server = snapshot_of("journal.php").serve();
     assert_eq!(setting(&server, "at_boot"), "");
-    sleep(LOOK_HOLDS);
+    sleep(RECHECK_INTERVAL);
     assert_eq!(setting(&server, "at_boot"), "");
-    eventually("a renewed snapshot", || (setting(&server, "at_boot") != "").then_some(()));
+    wait_until("a renewed snapshot", || setting(&server, "at_boot") != "");
 }
 
 #[test]
@@ -81,6 +81,6 @@ fn a_folder_that_the_boot_has_made_is_made_again_after_it_is_removed() {
     let server = snapshot_of("folders.php").serve();
     assert_eq!(setting(&server, "has_folder"), true);
     assert_eq!(server.get("/?clear").json()["has_folder"], false);
-    sleep(LOOK_HOLDS);
+    sleep(RECHECK_INTERVAL);
     assert_eq!(setting(&server, "has_folder"), true);
 }

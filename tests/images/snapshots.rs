@@ -1,20 +1,17 @@
-//! Snapshot mode: each request has a copy of the booted application to itself.
+//! Snapshot mode: each request runs in its own copy of the booted application.
 
 use crate::support::services::keys_for;
-use crate::support::{Server, Tenant, at_once, eventually, mocks};
+use crate::support::{Server, Tenant, in_parallel, mocks, wait_until};
 use serde_json::{Value, json};
 use std::collections::HashSet;
 
-/// How an application enters each loop, with its handler in `$handle`.
+/// The PHP that enters each kind of request loop, with the handler in `$handle`.
 const LOOPS: [&str; 2] = ["oxphp_worker($handle);", "while (frankenphp_handle_request($handle));"];
 
-/// A tenant whose script runs `boot`, and whose requests evaluate their body among the script's variables.
+/// Starts a tenant whose script runs `boot`. Each request evaluates its body with the script's variables in scope.
 fn booted_by(boot: &str, loop_code: &str, keys: &str) -> Server {
-    let server = Tenant::of_site("app")
-        .with("mode = 'snapshot'\nentry = 'worker.php'")
-        .with(keys)
-        .with("enabled = false")
-        .serve();
+    let server =
+        Tenant::site("app").with("mode = 'snapshot'\nentry = 'worker.php'").with(keys).with("enabled = false").serve();
     let handle = "function () { extract($GLOBALS); echo json_encode(eval(file_get_contents('php://input'))); }";
     server.write("app/worker.php", &format!("<?php {boot} $handle = {handle}; {loop_code}"));
     server.edit_manifest(|text| text.replace("enabled = false", ""));
@@ -23,11 +20,13 @@ fn booted_by(boot: &str, loop_code: &str, keys: &str) -> Server {
 }
 
 fn with_each_loop(boot: &str, keys: &str, test: impl Fn(&mut Server)) {
-    LOOPS.iter().for_each(|loop_code| test(&mut booted_by(boot, loop_code, keys)));
+    for loop_code in LOOPS {
+        test(&mut booted_by(boot, loop_code, keys));
+    }
 }
 
 fn boots(server: &Server) -> usize {
-    server.lines("message", "booting").len()
+    server.log_lines("message", "booting").len()
 }
 
 #[test]
@@ -36,11 +35,16 @@ fn an_application_boots_once_and_no_request_leaves_a_trace() {
         let leak = "static $calls; $seen[] = str_repeat('x', 5 << 20); $was = [getcwd(), getenv('LEFT'), function_exists('left')];
             if (true) { function left() {} } chdir('/tmp'); putenv('LEFT=1'); $GLOBALS['files'][] = fopen('/app/hello.php', 'r');
             return [count($seen), ++$calls, ...$was];";
-        // More than a tenant may have files open, and than go by before all pages are dropped.
-        at_once(3, |_| (0..300).for_each(|_| assert_eq!(server.evaluate(leak), json!([1, 1, "/app", false, false]))));
-        assert!(boots(server) == 1 && server.lines("event", "recycled").is_empty());
+        // This is more requests than a tenant may have open files, and more than run between two resets that drop all
+        // pages.
+        in_parallel(3, |_| {
+            for _ in 0..300 {
+                assert_eq!(server.evaluate(leak), json!([1, 1, "/app", false, false]));
+            }
+        });
+        assert!(boots(server) == 1 && server.log_lines("event", "recycled").is_empty());
 
-        server.start_again();
+        server.restart_process();
         assert!(server.evaluate("return count($seen);") == 0 && boots(server) == 0);
     });
 }
@@ -64,17 +68,19 @@ fn whatever_ends_a_request_the_next_finds_the_application_as_it_booted() {
 }
 
 #[test]
-fn the_script_goes_on_after_frankenphps_call_in_each_copy() {
+fn the_script_continues_after_frankenphps_call_in_each_copy() {
     let script = "function run($handle) { for ($turn = 1; frankenphp_handle_request($handle); $turn++) error_log(\"after $turn\"); }
         try { run($handle); } finally { error_log('the end'); }";
     let server = booted_by("", script, "workers = 1");
-    (0..3).for_each(|_| assert_eq!(server.evaluate("return 1;"), 1));
+    for _ in 0..3 {
+        assert_eq!(server.evaluate("return 1;"), 1);
+    }
     server.await_lines(3, "message", "after 1");
-    assert!(server.lines("message", "after 2").is_empty() && server.lines("message", "the end").is_empty());
+    assert!(server.log_lines("message", "after 2").is_empty() && server.log_lines("message", "the end").is_empty());
 }
 
 #[test]
-fn every_generator_of_random_numbers_differs_in_every_copy() {
+fn every_random_number_generator_differs_in_every_copy() {
     let draw = "function draw() {
         $key = openssl_pkey_new(['private_key_type' => OPENSSL_KEYTYPE_EC, 'curve_name' => 'prime256v1', 'private_key_bits' => 384, 'config' => '/dev/null']);
         return [mt_rand(), @lcg_value(), bin2hex(random_bytes(8)), str_shuffle('abcdefghijklmnopqrstuvwxyz'), session_create_id(),
@@ -89,23 +95,25 @@ fn every_generator_of_random_numbers_differs_in_every_copy() {
 }
 
 #[test]
-fn clocks_go_on_in_a_copy_also_after_a_restart() {
+fn clocks_advance_in_a_copy_also_after_a_restart() {
     let mut server = booted_by("usleep(300_000); $then = [hrtime(true) / 1e9, microtime(true)];", LOOPS[0], "");
     let ages = "return [hrtime(true) / 1e9 - $then[0], microtime(true) - $then[1], $_SERVER['REQUEST_TIME_FLOAT'] - $then[1]];";
     server.evaluate(ages);
-    server.start_again();
+    server.restart_process();
     let ages: Vec<f64> = serde_json::from_value(server.evaluate(ages)).unwrap();
     assert!(ages.iter().all(|age| *age > 0.0 && (age - ages[1]).abs() < 0.25), "{ages:?}");
 }
 
 #[test]
-fn a_file_of_the_boot_is_opened_again_and_a_connection_or_a_lock_reads_as_closed() {
+fn a_file_from_the_boot_is_reopened_and_a_connection_or_a_lock_reads_as_closed() {
     let echo = mocks::tcp(mocks::echo);
     let boot = "$log = fopen('/app/data/log', 'a'); stream_set_read_buffer($text = fopen('/app/worker.php', 'r'), 0);
         fread($text, 2); flock($locked = fopen('/app/data/lock', 'c'), LOCK_EX); $temporary = tmpfile(); $socket = fsockopen(getenv('HOST'), getenv('PORT'));";
     let server = booted_by(boot, LOOPS[0], &keys_for(echo));
     let code = "return [fwrite($log, 'a'), fread($text, 3), @fwrite($locked, 'a'), @fwrite($temporary, 'a'), @fwrite($socket, 'a'), fread($socket, 1), feof($socket)];";
-    (0..2).for_each(|_| assert_eq!(server.evaluate(code), json!([1, "php", false, false, false, "", true])));
+    for _ in 0..2 {
+        assert_eq!(server.evaluate(code), json!([1, "php", false, false, false, "", true]));
+    }
     assert_eq!(std::fs::read_to_string(server.path("data/log")).unwrap(), "aa");
     server.await_line("message", &format!("the connection to {echo} reads as closed"));
     server.await_line("message", "the locked file /app/data/lock reads as closed");
@@ -133,7 +141,7 @@ fn a_change_to_what_the_boot_has_read_or_looked_for_boots_it_again() {
     server.await_line("event", "image_made");
     for setting in ["new", "two"] {
         server.write("app/setting", setting);
-        eventually("the change to show", || (server.evaluate("return $setting ?? 0;") == setting).then_some(()));
+        wait_until("the change to show", || server.evaluate("return $setting ?? 0;") == setting);
     }
     let before = boots(&server);
     server.write("app/data/count", "1");
@@ -156,12 +164,12 @@ fn a_warm_up_makes_its_requests_in_order_until_one_fails() {
             let server = booted_by("", &format!("{script} {loop_code}"), &format!("warmup = {warmup}"));
             assert_eq!(server.get("/last").text(), "fine");
             server.await_line("message", "asked off app/last");
-            let lines = server.lines("message", "asked ");
+            let lines = server.log_lines("message", "asked ");
             assert_eq!(
                 Vec::from_iter(lines.iter().map(|line| &line["message"])),
                 [asked[0], asked[1], "asked off app/last"]
             );
-            assert_eq!(server.lines("event", "warmup_failed").len(), usize::from(warmup.contains("fail")));
+            assert_eq!(server.log_lines("event", "warmup_failed").len(), usize::from(warmup.contains("fail")));
         }
     }
 }
@@ -171,12 +179,12 @@ fn what_the_boot_has_put_in_apcu_is_there_after_a_restart() {
     let mut server = booted_by("apcu_store('routes', 'kept');", LOOPS[0], "");
     for _ in 0..2 {
         assert_eq!(server.evaluate("return apcu_fetch('routes');"), "kept");
-        server.start_again();
+        server.restart_process();
     }
 }
 
 #[test]
-fn a_copys_last_collection_runs_only_for_the_sake_of_a_destructor() {
+fn a_copys_final_garbage_collection_runs_only_if_a_destructor_needs_it() {
     let collecting =
         "while (frankenphp_handle_request($handle)) error_log('collected ' . min(1, gc_collect_cycles()));";
     let server =

@@ -1,4 +1,4 @@
-//! A receiver of OTLP, on the official types and, for gRPC, the server that is generated with them.
+//! An OTLP collector for the tests, built on the official protobuf types and their generated gRPC server.
 
 use crate::support::{eventually, mocks};
 use http_body_util::BodyExt;
@@ -15,7 +15,7 @@ use prost::Message;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
-/// It takes only what comes with this header.
+/// The collector accepts only requests that carry this header.
 pub const KEY: &str = "x-key=open%20sesame";
 
 #[derive(Clone, Default)]
@@ -57,7 +57,7 @@ impl Collector {
         })
     }
 
-    /// Each span gets its resource's attributes too.
+    /// Stores a batch of spans, each with its resource's attributes added to its own.
     fn take(&self, headers: &hyper::HeaderMap, batch: ExportTraceServiceRequest) {
         assert_eq!(headers["x-key"], "open sesame");
         for group in batch.resource_spans {
@@ -72,7 +72,7 @@ impl Collector {
         self.0.lock().unwrap().clone()
     }
 
-    /// The one of this name in the trace that a `traceparent` names.
+    /// Waits for the span with this name in the trace that the `traceparent` header names.
     #[track_caller]
     pub fn await_span(&self, header: &str, name: &str) -> Span {
         eventually(name, || {
@@ -85,12 +85,12 @@ pub fn hex(id: &[u8]) -> String {
     id.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// Empty if there is none.
+/// The value of an attribute as text, or an empty string if it is absent.
 pub fn value(attributes: &[KeyValue], key: &str) -> String {
     match attributes.iter().find(|attribute| attribute.key == key).and_then(|found| found.value.clone()?.value) {
         Some(Value::StringValue(text)) => text,
         Some(Value::IntValue(number)) => number.to_string(),
-        Some(Value::BoolValue(truth)) => truth.to_string(),
+        Some(Value::BoolValue(flag)) => flag.to_string(),
         _ => String::new(),
     }
 }

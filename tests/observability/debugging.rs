@@ -1,4 +1,4 @@
-//! What a trap tells, and the guest outside Kraal.
+//! Debugging aids: backtraces and core dumps after a trap, and running the guest in the stock Wasmtime.
 
 use crate::support::process::output_of;
 use crate::support::{Server, Tenant, folder_with, kraal_in};
@@ -22,7 +22,7 @@ fn the_stock_wasmtime_runs_the_exported_php_by_the_command_that_is_printed() {
     let folder = folder_with(&[("script.php", SCRIPT)]);
     let (is_exported, printed) = kraal_in(folder.path(), &["guest", "export", "it's here"]);
     assert!(is_exported, "{printed}");
-    // The compiler's quickest settings.
+    // These options make Cranelift compile as fast as it can.
     let command = printed
         .lines()
         .last()
@@ -31,15 +31,16 @@ fn the_stock_wasmtime_runs_the_exported_php_by_the_command_that_is_printed() {
     let mut shell = Command::new("/bin/sh");
     shell.env("PATH", std::env::var("WASMTIME_BIN").expect("`run` installs wasmtime"));
     let output = shell.current_dir(&folder).args(["-c", &format!("{command} argument")]).output().unwrap();
-    let (text, complaints) = (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
+    let text = String::from_utf8(output.stdout).unwrap();
+    let stderr_text = String::from_utf8(output.stderr).unwrap();
     let start = "2\nresumed\nwritten[[\".\",\"..\",\"moved\"],[\"script.php\",\"argument\"],8]\nno network\n";
-    assert!(text.starts_with(start) && text.contains("bailout in /script.php on line 11"), "{text}{complaints}");
+    assert!(text.starts_with(start) && text.contains("bailout in /script.php on line 11"), "{text}{stderr_text}");
     assert_eq!(output.status.code(), Some(7));
 }
 
 #[test]
 fn a_trap_is_logged_with_both_stacks_and_leaves_a_core_dump() {
-    let server = Server::with_top("server.core_dump_dir = 'dumps'", &[Tenant::classic()], &[]);
+    let server = Server::with_preamble("server.core_dump_dir = 'dumps'", &[Tenant::classic()], &[]);
     server.write(
         "classic/crash.php",
         "<?php $kept = strrev('dnuof eb ot');\nfunction doomed() {\n require 'faults/trap.php'; }\ndoomed();",
@@ -62,7 +63,7 @@ fn a_trap_is_logged_with_both_stacks_and_leaves_a_core_dump() {
 }
 
 #[test]
-fn an_instance_that_is_ended_at_its_time_limit_says_where_it_was() {
+fn an_instance_that_is_killed_at_its_time_limit_logs_where_it_was() {
     let server = Tenant::classic().with("limits.request_time = '1s'").serve();
     assert_eq!(server.get("/faults/built-in-loop.php").status, 504);
     assert_eq!(server.await_line("event", "backtrace")["php_file"], "/app/faults/built-in-loop.php");

@@ -1,14 +1,14 @@
-//! One tenant's lines, apart from the server's log.
+//! A tenant's own log: `kraal logs` and `log_file`.
 
 use crate::support::process::Process;
 use crate::support::server::in_every_mode;
-use crate::support::{KRAAL, Server, Tenant, eventually};
+use crate::support::{KRAAL, Server, Tenant, eventually, wait_until};
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
 #[test]
-fn a_line_within_a_request_names_it() {
+fn a_line_logged_during_a_request_has_its_request_id() {
     in_every_mode("limits.request_time = '1s'\nasync_workers = 1", |server| {
         let code =
             "oxphp_async_await(oxphp_async(fn () => error_log('in a task'))); @fsockopen('127.0.0.1', 1); for (;;);";
@@ -21,7 +21,7 @@ fn a_line_within_a_request_names_it() {
 }
 
 #[test]
-fn logs_gives_one_tenants_past_and_follows_it_through_a_restart() {
+fn logs_prints_one_tenants_history_and_follows_it_through_a_restart() {
     let server = Server::of(&[Tenant::classic(), Tenant::worker()]);
     server.call("error_log", &["first%0Aforged"]);
     server.call_in("worker", "error_log", &["another's"]);
@@ -40,7 +40,7 @@ fn logs_gives_one_tenants_past_and_follows_it_through_a_restart() {
 }
 
 #[test]
-fn a_log_file_is_bounded_and_has_the_latest() {
+fn a_log_file_is_rotated_and_keeps_the_latest_lines() {
     let server = Tenant::classic().with("log_file = 'data/site.log'\nlimits.log_rate = 100000").serve();
     let read = |name: &str| fs::read_to_string(server.path(name)).unwrap_or_default();
     for round in 0..50 {
@@ -48,7 +48,7 @@ fn a_log_file_is_bounded_and_has_the_latest() {
             "for ($i = 0; $i < 12; $i++) error_log(str_repeat('x', 16000)); error_log('round {round}.');"
         ));
         let has_round = |name| read(name).contains(&format!("round {round}."));
-        eventually("the line", || (has_round("data/site.log") || has_round("data/site.log.1")).then_some(()));
+        wait_until("the line", || has_round("data/site.log") || has_round("data/site.log.1"));
     }
     let kept = read("data/site.log.1") + &read("data/site.log");
     assert!(!kept.contains("round 0.") && (4 << 20..9 << 20).contains(&kept.len()));
@@ -69,7 +69,7 @@ fn a_link_cannot_take_a_log_file_out_of_the_tenants_folders() {
 }
 
 #[test]
-fn what_is_said_of_the_manifest_stays_out_of_a_tenants_lines() {
+fn manifest_errors_stay_out_of_a_tenants_log() {
     let server = Tenant::classic().serve();
     fs::rename(server.path(""), server.folder.path().join("moved")).unwrap();
     assert!(!server.kraal(&["restart", "classic"]).0);

@@ -1,4 +1,4 @@
-//! How an operator finds out which tenant has met which limit.
+//! Observability: logs, metrics, traces, profiles, the status page and debugging aids.
 
 mod collector;
 mod debugging;
@@ -15,6 +15,6 @@ use crate::support::{Server, Tenant};
 
 const INTERNAL: (&str, &str) = ("INTERNAL_ADDR", "0");
 
-fn watched(tenants: &[Tenant]) -> Server {
+fn with_internal_listener(tenants: &[Tenant]) -> Server {
     Server::with_variables(tenants, &[INTERNAL])
 }

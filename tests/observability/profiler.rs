@@ -1,10 +1,10 @@
-//! Which requests are profiled, what a profile has, and where it goes.
+//! The profiler: which requests are profiled, what a profile contains, and where it is stored or sent.
 
 use super::INTERNAL;
-use super::metrics::assert_moved;
+use super::metrics::assert_metrics_change;
 use crate::support::client::Response;
 use crate::support::process::{free_address, output_of};
-use crate::support::{Request, Server, Tenant, at_once, eventually, folder_with, kraal_in, mocks};
+use crate::support::{Request, Server, Tenant, eventually, folder_with, in_parallel, kraal_in, mocks, wait_until};
 use serde_json::{Value, json};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::Command;
@@ -12,10 +12,10 @@ use std::sync::mpsc;
 
 const TOKEN: &str = "s3cret";
 
-/// `keys` are more of `[server]`.
+/// Starts a server with the profiler on. `keys` are added to `[server]`.
 fn profiled(tenants: &[Tenant], keys: &str) -> Server {
-    let top = format!("[server]\nprofiler_enabled = true\nprofiler_auth_token = '{TOKEN}'\n{keys}");
-    Server::with_top(&top, tenants, &[INTERNAL])
+    let preamble = format!("[server]\nprofiler_enabled = true\nprofiler_auth_token = '{TOKEN}'\n{keys}");
+    Server::with_preamble(&preamble, tenants, &[INTERNAL])
 }
 
 fn route(server: &Server, route: &str) -> Request {
@@ -27,10 +27,13 @@ fn runs(server: &Server) -> Vec<Value> {
     serde_json::from_value(route(server, "runs").send().json()["runs"].take()).unwrap()
 }
 
-/// The route of the response's profile.
+/// Waits for the profile of this response, and returns its route.
 fn run_of(server: &Server, response: &Response) -> String {
-    let is_its = |run: &Value| run["request_id"] == response.header("x-request-id").unwrap();
-    format!("runs/{}", eventually("a profile", || runs(server).into_iter().find(is_its))["run_id"].as_str().unwrap())
+    let matches_request = |run: &Value| run["request_id"] == response.header("x-request-id").unwrap();
+    format!(
+        "runs/{}",
+        eventually("a profile", || runs(server).into_iter().find(matches_request))["run_id"].as_str().unwrap()
+    )
 }
 
 fn script(server: &Server, code: &str) -> Request {
@@ -66,7 +69,7 @@ fn with_the_profiler_off_its_functions_do_nothing() {
 }
 
 #[test]
-fn only_the_token_asks_for_a_profile_and_php_never_sees_it() {
+fn only_the_token_triggers_a_profile_and_php_never_sees_it() {
     let server = profiled(&[Tenant::classic()], "");
     server
         .write("classic/seen.php", r"<?php echo json_encode([OxPHP\Profile\is_active(), $_GET, $_COOKIE, $_SERVER]);");
@@ -97,20 +100,20 @@ fn only_the_token_asks_for_a_profile_and_php_never_sees_it() {
 }
 
 #[test]
-fn sampling_spares_the_paths_that_are_excluded() {
+fn sampling_skips_excluded_paths() {
     let server = profiled(&[Tenant::classic()], "profiler_sample_rate = 1\nprofiler_exclude_paths = ['/hel*']");
     server.get("/hello.php").text();
-    assert_moved(&server, r#"oxphp_profiler_runs_total source="sample""#, || server.run("return 1;"));
+    assert_metrics_change(&server, r#"oxphp_profiler_runs_total source="sample""#, || server.run("return 1;"));
     assert_eq!(runs(&server).len(), 1);
 }
 
 #[test]
 fn each_format_has_the_calls_in_every_mode() {
-    for tenant in Tenant::of_each_kind() {
+    for tenant in Tenant::one_per_mode() {
         let server = profiled(&[tenant], "");
-        let moved = r#"oxphp_profiler_runs_total source="header", oxphp_profiler_spans_collected_total,
+        let changed = r#"oxphp_profiler_runs_total source="header", oxphp_profiler_spans_collected_total,
             oxphp_profiler_in_memory_runs, oxphp_profiler_bytes_written_total format="speedscope""#;
-        let run = assert_moved(&server, moved, || profile(&server, "branch(3); return recurse(2);"));
+        let run = assert_metrics_change(&server, changed, || profile(&server, "branch(3); return recurse(2);"));
         let file = |extension| route(&server, &format!("{run}.{extension}")).send();
         let calls = calls(&server, &run);
         assert_eq!([&calls["script==>branch"], &calls["branch==>leaf"], &calls["recurse@1==>recurse@2"]], [1, 3, 1]);
@@ -132,7 +135,7 @@ fn go_tool_pprof_opens_a_profile() {
     let server = profiled(&[Tenant::classic()], "profiler_output_formats = ['pprof']");
     let run = profile(&server, "branch(3);").replace("runs/", "state/profiles/");
     let file = server.folder.path().join(format!("{run}.pprof"));
-    eventually("the file", || file.exists().then_some(()));
+    wait_until("the file", || file.exists());
     let mut go = Command::new("go");
     let top = output_of(go.env("HOME", server.folder.path()).args(["tool", "pprof", "-top", "-lines"]).arg(file));
     let heaviest = top.lines().skip_while(|line| !line.contains("flat%")).nth(1).unwrap();
@@ -147,19 +150,22 @@ fn attributes_and_functions_shape_a_profile() {
     let run = run_of(&server, &script(&server, code).send());
     let expected = json!({ "main()": 1, "main()==>Hidden::shown": 1, "Hidden::shown==>leaf": 1, "main()==>leaf": 1, "main()==>recurse": 1 });
     assert_eq!(calls(&server, &run), expected);
-    let about = route(&server, &run).send().json();
-    let notes = about["notes"].as_array().unwrap();
+    let metadata = route(&server, &run).send().json();
+    let notes = metadata["notes"].as_array().unwrap();
     let kinds = Vec::from_iter(notes.iter().map(|note| note["kind"].as_str().unwrap()));
     assert_eq!(kinds, ["tag", "mark", "tag", "slow", "memory_spike", "mark"]);
     assert_eq!([&notes[0]["attributes"]["layer"], &notes[2]["attributes"]["metric.items"]], ["shop", "1.5"]);
-    assert_eq!([&about["source"], &about["error_count"], &about["event_count"]], [&json!("Sdk"), &json!(1), &json!(4)]);
+    assert_eq!(
+        [&metadata["source"], &metadata["error_count"], &metadata["event_count"]],
+        [&json!("Sdk"), &json!(1), &json!(4)]
+    );
 }
 
 #[test]
 fn overlapping_requests_of_one_worker_keep_their_calls_apart() {
     let server = profiled(&[Tenant::worker().with("workers = 1")], "profiler_internal = true");
     script(&server, "").send().text();
-    at_once(6, |number| {
+    in_parallel(6, |number| {
         if number == 0 {
             return assert_eq!(script(&server, r"branch(9); return OxPHP\Profile\is_active();").send().json(), false);
         }
@@ -169,23 +175,23 @@ fn overlapping_requests_of_one_worker_keep_their_calls_apart() {
 }
 
 #[test]
-fn a_profile_outlasts_a_trap_and_is_cut_at_its_limits() {
+fn a_profile_survives_a_trap_and_is_truncated_at_its_limits() {
     let server = profiled(&[Tenant::classic()], "profiler_max_spans = 50\nprofiler_max_depth = 6");
     let run = profile(&server, "recurse(100); require 'faults/trap.php';");
-    let about = route(&server, &run).send().json();
-    assert!(about["status"] == 500 && about["leaked_count"].as_u64() >= Some(3), "{about}");
+    let metadata = route(&server, &run).send().json();
+    assert!(metadata["status"] == 500 && metadata["leaked_count"].as_u64() >= Some(3), "{metadata}");
     let calls = calls(&server, &run);
     assert!(calls["recurse@2==>recurse@3"] == 1 && calls.get("recurse@3==>recurse@4").is_none(), "{calls}");
 
     let many = "for ($i = 0; $i < 100; $i++) recurse(0);";
-    let run = assert_moved(&server, "oxphp_profiler_truncated_total", || profile(&server, many));
-    let about = route(&server, &run).send().json();
-    assert!(about["truncated"] == true && about["span_count"] == 50);
+    let run = assert_metrics_change(&server, "oxphp_profiler_truncated_total", || profile(&server, many));
+    let metadata = route(&server, &run).send().json();
+    assert!(metadata["truncated"] == true && metadata["span_count"] == 50);
     server.await_line("limit", "profiler_max_spans");
 }
 
 #[test]
-fn the_latest_runs_are_kept_fairly_and_outlast_the_server() {
+fn the_latest_runs_are_retained_fairly_and_survive_a_restart() {
     let keys = "internal_addr = '0'\nprofiler_retention_count = 3\nprofiler_disk_max_per_sec = 99";
     let mut server = profiled(&[Tenant::classic(), Tenant::worker()], keys);
     let others =
@@ -193,8 +199,8 @@ fn the_latest_runs_are_kept_fairly_and_outlast_the_server() {
     let [.., last] = [(); 5].map(|()| profile(&server, ""));
     let folder = server.folder.path().join("state/profiles");
     let index = || std::fs::read_to_string(folder.join("index.json")).unwrap_or_default();
-    eventually("the index", || index().contains(&last["runs/".len()..]).then_some(()));
-    server.start_again();
+    wait_until("the index", || index().contains(&last["runs/".len()..]));
+    server.restart_process();
     assert_eq!((runs(&server).len(), folder.read_dir().unwrap().count()), (3, 7));
     assert!(route(&server, "").send().text().contains("/hello.php?a&amp;lt;"));
     assert_eq!(route(&server, &format!("{others}.xhprof.json")).send().json()["main()"]["ct"], 1);
@@ -208,7 +214,7 @@ fn the_latest_runs_are_kept_fairly_and_outlast_the_server() {
 }
 
 #[test]
-fn a_run_is_posted_in_its_envelope_and_what_is_lost_is_counted() {
+fn a_run_is_exported_in_its_receivers_format_and_losses_are_counted() {
     let (sender, posts) = mpsc::channel();
     let receiver = mocks::tcp(move |mut stream| {
         let mut reader = BufReader::new(&stream);
@@ -230,7 +236,7 @@ fn a_run_is_posted_in_its_envelope_and_what_is_lost_is_counted() {
     }
     let keys = format!("profiler_export_url = 'http://{}/'\nprofiler_disk_max_per_sec = 0", free_address());
     let server = profiled(&[Tenant::classic()], &keys);
-    assert_moved(&server, "oxphp_profiler_http_push_failures_total, oxphp_profiler_disk_drops_total", || {
+    assert_metrics_change(&server, "oxphp_profiler_http_push_failures_total, oxphp_profiler_disk_drops_total", || {
         profile(&server, "")
     });
     server.await_line("event", "profile_lost");

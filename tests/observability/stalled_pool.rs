@@ -1,8 +1,8 @@
-//! A pool whose requests wait while no worker takes them.
+//! Detecting a stalled pool: one whose requests are queued while no worker takes them.
 
 use super::INTERNAL;
-use super::metrics::assert_moved;
-use crate::support::{Server, eventually, folder_with};
+use super::metrics::assert_metrics_change;
+use crate::support::{Server, folder_with, wait_until};
 use std::time::Duration;
 
 const WORKER: &str = r"<?php set_time_limit(0); while (file_exists(__DIR__ . '/block')) { usleep(10_000); clearstatcache(); }
@@ -25,7 +25,7 @@ fn a_stalled_pool_is_not_ready_until_it_serves_again() {
     assert_eq!(server.await_line("event", "pool_stalled")["workers_idle"], 1);
     assert_eq!(server.internal("/readyz").status, 200);
 
-    assert_moved(&server, "oxphp_pool_stalled", || {
+    assert_metrics_change(&server, "oxphp_pool_stalled", || {
         std::thread::sleep(Duration::from_secs(40));
         assert_eq!(server.get("/").status, 529);
     });
@@ -33,7 +33,7 @@ fn a_stalled_pool_is_not_ready_until_it_serves_again() {
     assert_eq!((server.internal("/readyz").status, health.status), (503, 503));
     assert!(String::from_utf8(health.body).unwrap().contains(r#""pool_stalled":true"#));
     std::fs::remove_file(server.folder.path().join("block")).unwrap();
-    eventually("an answer", || (server.get("/").status == 200).then_some(()));
+    wait_until("an answer", || server.get("/").status == 200);
     server.await_line("event", "pool_recovered");
     assert_eq!(server.internal("/readyz").status, 200);
 }

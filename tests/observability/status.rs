@@ -1,15 +1,15 @@
 //! The status page, and `kraal status`.
 
-use super::watched;
+use super::with_internal_listener;
 use crate::support::process::{chromium, output_of};
 use crate::support::{Server, Tenant, eventually};
 
 const MARKUP: &str = "<img/src=x/onerror=document.title=1></samp><h1>hijacked</h1>";
 
 /// `busy` has computed and been refused, `worker` has thrown markup, and `idle` has done nothing.
-fn eventful() -> Server {
-    let busy = Tenant::of_site("busy").with("limits.request_cpu = '1s'");
-    let server = watched(&[Tenant::worker(), busy, Tenant::of_site("idle")]);
+fn server_with_activity() -> Server {
+    let busy = Tenant::site("busy").with("limits.request_cpu = '1s'");
+    let server = with_internal_listener(&[Tenant::worker(), busy, Tenant::site("idle")]);
     assert_eq!(
         server
             .get(&format!("/faults/exception.php?message=%1B{}", MARKUP.replace('<', "%3C").replace('>', "%3E")))
@@ -22,7 +22,8 @@ fn eventful() -> Server {
 
 #[test]
 fn in_chromium_a_tenants_markup_stays_text() {
-    let (server, profile) = (eventful(), tempfile::tempdir().unwrap());
+    let server = server_with_activity();
+    let profile = tempfile::tempdir().unwrap();
     let mut browser = chromium(profile.path(), "status", server.listener("internal_address"));
     let page = output_of(browser.args(["--dump-dom", "http://status/status"]));
     assert!(page.contains(&MARKUP.replace('<', "&lt;").replace('>', "&gt;")), "{page}");
@@ -31,8 +32,8 @@ fn in_chromium_a_tenants_markup_stays_text() {
 }
 
 #[test]
-fn the_busiest_come_first_and_the_idle_are_left_out() {
-    let server = eventful();
+fn the_busiest_tenants_come_first_and_idle_ones_are_left_out() {
+    let server = server_with_activity();
     let status = server.internal("/status.json").json();
     let names = Vec::from_iter(status["tenants"].as_array().unwrap().iter().map(|row| row["name"].as_str().unwrap()));
     assert_eq!((names, &status["all_tenants"]), (vec!["busy", "worker"], &3.into()));

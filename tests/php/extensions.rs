@@ -1,11 +1,11 @@
-//! The extensions that need more of Kraal than a build: shared data, locks, and state between instances.
+//! Extensions that need support from the host: shared data, file locks, and state that instances share.
 
 use crate::support::services::Service;
-use crate::support::{Server, Tenant, at_once, eventually, kraal_in};
+use crate::support::{Server, Tenant, in_parallel, kraal_in, wait_until};
 use serde_json::json;
 
 #[test]
-fn each_library_does_its_job() {
+fn each_bundled_library_works() {
     let server = Tenant::classic().serve();
     for (code, expected) in [
         ("(new NumberFormatter('de_DE', NumberFormatter::DECIMAL))->format(1234.5)", "1.234,5"),
@@ -73,7 +73,7 @@ fn six_instances_write_to_one_sqlite_database_in_each_journal_mode() {
             if (!$db->query('SELECT count(*) = max(n) FROM t')->fetchColumn()) return false;
             usleep(100);
         } return true;";
-        at_once(6, |_| assert_eq!(server.evaluate(&format!("{open} {insert}")), true));
+        in_parallel(6, |_| assert_eq!(server.evaluate(&format!("{open} {insert}")), true));
         let check = "return [$db->query('SELECT max(n) FROM t')->fetchColumn(), $db->query('PRAGMA integrity_check')->fetchColumn()];";
         assert_eq!(server.evaluate(&format!("{open} {check}")), json!([3000, "ok"]), "{mode}");
     }
@@ -102,16 +102,16 @@ fn one_worker_overlaps_queries_to_postgresql() {
         server.evaluate(&format!("{connect} return (bool) pg_query(pg_connect($dsn), 'CREATE TABLE arrivals ()');")),
         true
     );
-    // Each waits until the server has all ten.
+    // Each query waits until the database has received all ten.
     let query = "$db = new PDO(\"pgsql:$dsn\"); $db->exec('INSERT INTO arrivals DEFAULT VALUES');
         return $db->exec(\"DO 'BEGIN WHILE (SELECT count(*) FROM arrivals) < 10 LOOP PERFORM pg_sleep(0.01); END LOOP; END'\");";
-    at_once(10, |_| assert_eq!(server.evaluate(&format!("{connect} {query}")), 0));
+    in_parallel(10, |_| assert_eq!(server.evaluate(&format!("{connect} {query}")), 0));
 }
 
 #[test]
 fn apcu_is_shared_by_a_tenants_instances_and_by_no_other_tenant() {
     let server = Server::of(&[Tenant::classic().with("workers = 4\nlimits.cpu = 4"), Tenant::worker()]);
-    at_once(4, |_| server.evaluate("for ($i = 0; $i < 5000; $i++) apcu_inc('count'); return 0;"));
+    in_parallel(4, |_| server.evaluate("for ($i = 0; $i < 5000; $i++) apcu_inc('count'); return 0;"));
     assert_eq!(server.evaluate("return apcu_fetch('count');"), 20_000);
     assert_eq!(server.evaluate_in("worker", "return apcu_exists('count');"), false);
 }
@@ -143,7 +143,7 @@ fn apcu_has_its_usual_functions() {
     ] {
         assert_eq!(server.evaluate(&format!("return {code};")), expected, "{code}");
     }
-    eventually("a value to expire", || (server.evaluate("return apcu_exists('brief');") == false).then_some(()));
+    wait_until("a value to expire", || server.evaluate("return apcu_exists('brief');") == false);
 }
 
 #[test]
@@ -155,7 +155,7 @@ fn apcu_stays_within_an_eighth_of_the_tenants_memory() {
 }
 
 #[test]
-fn a_stream_goes_past_4_gib() {
+fn a_stream_can_seek_past_4_gib() {
     let server = Tenant::classic().with("limits.disk = '8GiB'").serve();
     let code = "$file = fopen('/app/data/large', 'w+'); fseek($file, 5 << 30); fwrite($file, 'end'); fseek($file, -2, SEEK_END);
         return [ftell($file), fread($file, 9), filesize('/app/data/large'), file_get_contents('/app/data/large', offset: 5 << 30)];";
@@ -164,14 +164,16 @@ fn a_stream_goes_past_4_gib() {
 
 #[test]
 fn phpredis_passes_its_own_tests() {
-    let (redis, cache) = (Service::redis(), php_wasm_build::Cache::open().unwrap());
+    let redis = Service::redis();
+    let cache = php_wasm_build::Cache::open().unwrap();
     let tests = php_wasm_build::php_source(&cache).unwrap().join("ext/redis/tests");
     drop(cache);
-    let (host, port) = (format!("--host={}", redis.address.ip()), format!("--port={}", redis.address.port()));
+    let host = format!("--host={}", redis.address.ip());
+    let port = format!("--port={}", redis.address.port());
     let rule = redis.address.to_string();
     let (_, report) =
         kraal_in(&tests, &["run", "--allow-outbound", &rule, "TestRedis.php", "--nocolors", &host, &port]);
-    // Those of sessions start their scripts in the background of a shell.
+    // The session tests cannot pass, because they start their scripts in the background through a shell.
     let has_failed = |line: &str| line.ends_with("[FAILED]") && !line.starts_with("testSession_");
     assert!(!report.lines().any(has_failed) && report.matches("[PASSED]").count() > 150, "{report}");
 }

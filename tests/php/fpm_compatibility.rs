@@ -1,8 +1,9 @@
-//! What a site that comes from PHP-FPM relies on.
+//! Behaviour that a site relies on when it migrates from PHP-FPM.
 
-use crate::support::mocks::Resolver;
+use crate::support::mocks::{self, Resolver};
 use crate::support::server::in_every_mode;
-use crate::support::{Server, Tenant, at_once};
+use crate::support::services::keys_for;
+use crate::support::{Server, Tenant, in_parallel};
 use serde_json::json;
 
 #[test]
@@ -43,7 +44,8 @@ fn invalidating_or_resetting_opcache_reaches_every_instance() {
     for tenant in [Tenant::classic(), Tenant::worker(), Tenant::frankenphp()] {
         let server =
             tenant.with("workers = 3\nini.opcache = { validate_timestamps = 0, file_update_protection = 0 }").serve();
-        let everywhere = || at_once(3, |_| server.evaluate("usleep(300_000); return require '/app/data/edition.php';"));
+        let everywhere =
+            || in_parallel(3, |_| server.evaluate("usleep(300_000); return require '/app/data/edition.php';"));
         let publish = |edition: u32, then: &str| {
             server.evaluate(&format!(
                 "file_put_contents('/app/data/edition.php', '<?php return {edition};'); return {then};"
@@ -64,7 +66,7 @@ fn invalidating_or_resetting_opcache_reaches_every_instance() {
 }
 
 #[test]
-fn dns_records_come_through_the_host_under_the_rules_for_connects() {
+fn dns_queries_go_through_the_host_and_obey_allow_outbound() {
     let resolver = Resolver::start(1);
     let tenant = Tenant::classic().with("allow_outbound = ['known.test:25', '*.wild.test:25', '127.0.0.1:25']");
     let server = Server::with_variables(&[tenant], &[("RESOLVERS", &resolver.address.to_string())]);
@@ -76,14 +78,14 @@ fn dns_records_come_through_the_host_under_the_rules_for_connects() {
         json!([false, "10.0.0.1"])
     );
     assert!(
-        !resolver.asked.lock().unwrap().iter().any(|name| name.contains("elsewhere") || name.contains("10.in-addr"))
+        !resolver.queries.lock().unwrap().iter().any(|name| name.contains("elsewhere") || name.contains("10.in-addr"))
     );
 }
 
 #[test]
 fn the_sockets_extension_is_a_client_with_timeouts() {
-    let echo = crate::support::mocks::tcp(crate::support::mocks::echo);
-    in_every_mode(&crate::support::services::keys_for(echo), |server| {
+    let echo = mocks::tcp(mocks::echo);
+    in_every_mode(&keys_for(echo), |server| {
         let code = "socket_connect($socket = socket_create(AF_INET, SOCK_STREAM, SOL_TCP), getenv('HOST'), getenv('PORT'));
             socket_set_option($socket, SOL_SOCKET, SO_RCVTIMEO, ['sec' => 1, 'usec' => 0]); socket_write($socket, 'ping');
             return [socket_read($socket, 9), socket_read($socket, 9), socket_last_error($socket) === SOCKET_EAGAIN, @socket_listen($socket)];";

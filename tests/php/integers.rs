@@ -1,9 +1,11 @@
-//! PHP's integers have 64 bits here, and its sizes 32. This compares what comes of that with native PHP.
+//! In the guest, PHP's integers have 64 bits but its sizes only 32. This compares the results at the boundaries with
+//! native PHP.
 
 use crate::support::{KRAAL, checkout};
 use std::process::Command;
 
-/// A fatal error ends a run, and the next starts after it.
+/// Runs `boundaries.php`, and returns a line for each case. After a fatal error, a new process resumes at the next
+/// case.
 fn outcomes(php: impl Fn() -> Command) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
     while lines.last().is_none_or(|line| line != "end") {
@@ -11,7 +13,7 @@ fn outcomes(php: impl Fn() -> Command) -> Vec<String> {
         let run = php().current_dir(checkout().join("tests/fixtures")).args(script).output().unwrap();
         let mut output = String::from_utf8(run.stdout).unwrap();
         if !run.status.success() {
-            // At its hard limit, PHP exits with no shutdown function.
+            // At its hard memory limit, PHP exits without running shutdown functions.
             output += if run.status.code() == Some(137) { "too large" } else { "crashed" };
         }
         assert!(!output.is_empty());

@@ -1,4 +1,4 @@
-//! The libraries under PHP have their distribution's fixes, and current data.
+//! The libraries that PHP links are the pinned versions, with Debian's security patches and current data.
 
 use crate::support::{Tenant, checkout};
 use serde_json::json;

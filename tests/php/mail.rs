@@ -1,7 +1,7 @@
 //! `mail()`, through a tenant's relay.
 
 use crate::support::mocks::Relay;
-use crate::support::{Server, Tenant, packaged};
+use crate::support::{Server, Tenant, debian_path};
 use serde_json::json;
 
 const SIMPLE: &str = "return mail('ada@a.example', 'Hello', 'text');";
@@ -11,12 +11,12 @@ fn sender(relay: &Relay, login: &str, keys: &str) -> Server {
 }
 
 #[test]
-fn a_message_reaches_all_its_addressees_and_hides_its_blind_copies() {
+fn a_message_reaches_all_its_recipients_and_hides_its_bcc() {
     let relay = Relay::start();
     let code = r#"return mail('Ada <ada@a.example>, bob@a.example', 'Hello', "one\n.\rtwo", ['Bcc' => 'eve@a.example', 'From' => 'shop@a.example'], '-f bounce@a.example');"#;
     assert_eq!(sender(&relay, "name:p%40ss@", "").evaluate(code), true);
-    let said = relay.await_message("Subject: Hello");
-    let (envelope, message) = said.split_once("DATA\n").unwrap();
+    let transcript = relay.await_message("Subject: Hello");
+    let (envelope, message) = transcript.split_once("DATA\n").unwrap();
     for line in [
         "AUTH PLAIN AG5hbWUAcEBzcw==",
         "FROM:<bounce@a.example>",
@@ -24,11 +24,11 @@ fn a_message_reaches_all_its_addressees_and_hides_its_blind_copies() {
         "TO:<bob@a.example>",
         "TO:<eve@a.example>",
     ] {
-        assert!(envelope.contains(line), "{said}");
+        assert!(envelope.contains(line), "{transcript}");
     }
     assert!(
         !message.contains("eve@") && message.contains("\nDate: ") && message.ends_with("\n\none\n..\ntwo\n.\n"),
-        "{said}"
+        "{transcript}"
     );
 }
 
@@ -49,19 +49,19 @@ fn a_tenant_sends_no_more_than_its_rate_and_cannot_reach_the_relay_itself() {
     let server = sender(&relay, "", "limits.mail_rate = 2");
     assert_eq!([(); 3].map(|()| server.evaluate(SIMPLE)), [true, true, false]);
     server.await_line("limit", "limits.mail_rate");
-    assert_eq!(relay.heard.lock().unwrap().len(), 2);
+    assert_eq!(relay.transcripts.lock().unwrap().len(), 2);
     assert_eq!(server.evaluate(&format!("return @fsockopen('tcp://{}');", relay.address)), false);
 }
 
 #[test]
-fn a_recipient_that_is_refused_or_misspelt_costs_the_others_nothing() {
+fn a_refused_or_malformed_recipient_does_not_affect_the_others() {
     let relay = Relay::start();
     let server = sender(&relay, "", "");
     for (index, wrong) in ["unknown@a.example", "two@signs@"].into_iter().enumerate() {
         let code = format!("return mail('ada@a.example, {wrong}, bob@a.example', 'Number {index}', 'text');");
         assert_eq!(server.evaluate(&code), true);
-        let said = relay.await_message(&format!("Subject: Number {index}"));
-        assert!(said.contains("TO:<ada@a.example>") && said.contains("TO:<bob@a.example>"), "{said}");
+        let transcript = relay.await_message(&format!("Subject: Number {index}"));
+        assert!(transcript.contains("TO:<ada@a.example>") && transcript.contains("TO:<bob@a.example>"), "{transcript}");
         assert_eq!(server.await_line("recipient", wrong)["event"], "mail_failed");
     }
 }
@@ -81,22 +81,28 @@ fn mail_takes_local_names_and_the_null_sender_as_sendmail_does() {
             server.evaluate(&format!("return mail('{to}', 'Number {index}', 'text', [], \"{options}\");")),
             true
         );
-        let said = relay.await_message(&format!("Subject: Number {index}"));
-        assert!(said.contains(envelope) && said.contains("\nFrom: "), "{said}");
+        let transcript = relay.await_message(&format!("Subject: Number {index}"));
+        assert!(transcript.contains(envelope) && transcript.contains("\nFrom: "), "{transcript}");
     }
 }
 
 #[test]
 fn symfony_mailer_delivers_through_sendmail_on_a_pipe_and_by_smtp() {
-    let libraries = format!("mounts = [{{ host = {:?}, guest = '/usr/share/php' }}]", packaged("usr/share/php"));
+    let libraries = format!("mounts = [{{ host = {:?}, guest = '/usr/share/php' }}]", debian_path("usr/share/php"));
     for dsn in ["native://default", "sendmail://default", "sendmail://default%3Fcommand=sendmail%2520-t"] {
         let relay = Relay::start();
         let server = sender(&relay, "", &libraries);
         assert_eq!(server.get(&format!("/mail/symfony.php?dsn={dsn}")).json(), json!([true, false, true]), "{dsn}");
-        let said = relay.await_message("For ada@a.example");
-        let (envelope, message) = said.split_once("DATA\n").unwrap();
-        assert!(envelope.contains("FROM:<shop@a.example>\nRCPT TO:<ada@a.example>\nRCPT TO:<eve@a.example>"), "{said}");
-        assert!(message.ends_with("\nfirst\n..dotted\n..\nlast\n.\n") && !message.contains("eve@"), "{dsn}: {said}");
+        let transcript = relay.await_message("For ada@a.example");
+        let (envelope, message) = transcript.split_once("DATA\n").unwrap();
+        assert!(
+            envelope.contains("FROM:<shop@a.example>\nRCPT TO:<ada@a.example>\nRCPT TO:<eve@a.example>"),
+            "{transcript}"
+        );
+        assert!(
+            message.ends_with("\nfirst\n..dotted\n..\nlast\n.\n") && !message.contains("eve@"),
+            "{dsn}: {transcript}"
+        );
         relay.await_message("For bob@a.example");
     }
 }

@@ -1,8 +1,8 @@
-//! What PHP sees of a request and what the client sees of its answer, in every mode.
+//! The SAPI: what PHP sees of a request, and what the client sees of the response, in every mode.
 
 use crate::support::client::Connection;
 use crate::support::server::in_every_mode;
-use crate::support::{Server, Tenant, at_once};
+use crate::support::{Server, Tenant, in_parallel};
 use serde_json::json;
 use std::fs;
 use std::io::Write;
@@ -55,9 +55,9 @@ fn a_header_can_neither_pose_as_another_nor_set_the_proxy() {
 }
 
 #[test]
-fn many_requests_at_once_each_get_their_own_answer() {
+fn concurrent_requests_each_get_their_own_response() {
     in_every_mode("", |server| {
-        at_once(100, |n| {
+        in_parallel(100, |n| {
             let request = server.request(&format!("/sapi/numbered.php?n={n}")).header("Cookie", format!("n={n}"));
             let response = request.form(&format!("n={n}")).send();
             assert_eq!((response.text(), response.header("x-number")), (format!("{n} {n} {n}"), Some(&*n.to_string())));
@@ -66,7 +66,7 @@ fn many_requests_at_once_each_get_their_own_answer() {
 }
 
 #[test]
-fn request_is_current_in_a_file_that_is_loaded_late() {
+fn the_request_superglobal_is_current_in_a_file_that_is_loaded_late() {
     in_every_mode("", |server| {
         assert_eq!(server.get("/hello.php?k=0").text(), "hello");
         assert_eq!(server.get("/sapi/request-late.php?k=1").text(), "1");
@@ -94,7 +94,7 @@ fn a_location_with_no_space_redirects() {
 #[test]
 fn each_cookie_has_its_own_header() {
     in_every_mode("", |server| {
-        assert_eq!(server.get("/sapi/cookies.php").all("set-cookie"), ["one=a%20b", "two=2; HttpOnly"])
+        assert_eq!(server.get("/sapi/cookies.php").header_values("set-cookie"), ["one=a%20b", "two=2; HttpOnly"])
     });
 }
 
@@ -112,7 +112,7 @@ fn php_cannot_forge_the_framing() {
 }
 
 #[test]
-fn a_session_is_its_own_clients_alone() {
+fn a_session_is_visible_only_to_its_own_client() {
     in_every_mode("", |server| {
         let first = server.get("/sapi/session.php?name=ada");
         let stranger = server.get("/sapi/session.php").json();
@@ -130,7 +130,7 @@ fn binary_bodies_pass_unchanged_at_any_size() {
     in_every_mode("", |server| {
         for body in [0, 1, 70_000, 12 << 20].map(noise) {
             let request = server.request("/sapi/echo-body.php").method("PUT").header("Content-Length", body.len());
-            // The answer starts before the request is all sent.
+            // The response starts before the request has been sent in full, so another thread must write.
             let mut connection = request.begin();
             let mut upload = connection.stream.get_ref().try_clone().unwrap();
             std::thread::scope(|scope| {
@@ -183,24 +183,25 @@ fn reading_bodies_leaks_nothing_and_spares_the_applications_stream() {
             });
             answers.last().unwrap()
         };
-        let (early, late) = (post(1000), post(9000));
+        let early = post(1000);
+        let late = post(9000);
         assert_eq!((&late["length"], &late["written"]), (&json!(1000), &json!(10_000)));
         assert_eq!((&late["memory"], &late["streams"]), (&early["memory"], &early["streams"]));
     }
 }
 
 #[test]
-fn a_flushed_byte_arrives_before_the_script_goes_on() {
+fn a_flushed_byte_arrives_before_the_script_continues() {
     in_every_mode("", |server| {
         let mut connection = server.request("/sapi/flush.php").begin();
         assert_eq!((connection.head().status, connection.chunk().unwrap()), (200, b"a".to_vec()));
-        server.give_sign();
+        server.release_scripts();
         assert_eq!(connection.rest_of_stream().unwrap(), b"b");
     });
 }
 
 #[test]
-fn a_body_that_breaks_off_or_is_too_large_reaches_no_script() {
+fn a_truncated_or_oversized_body_reaches_no_script() {
     in_every_mode("limits.body = '1MiB'", |server| {
         for method in ["POST", "PUT"] {
             let request = server.request("/sapi/store-body.php").method(method).header("Content-Type", "text/plain");
@@ -222,10 +223,10 @@ fn a_body_that_breaks_off_or_is_too_large_reaches_no_script() {
 }
 
 #[test]
-fn a_finished_response_is_out_while_the_script_goes_on() {
+fn a_finished_response_is_sent_while_the_script_continues() {
     in_every_mode("", |server| {
         assert_eq!(server.get("/sapi/finish.php").text(), "early");
-        server.give_sign();
+        server.release_scripts();
         server.await_line("message", "after the response: [true,false,false]");
     });
 }

@@ -1,4 +1,4 @@
-//! PHP starting PHP, and nothing else.
+//! Subprocesses: PHP can start PHP, and no other program.
 
 use crate::support::server::in_every_mode;
 use crate::support::{Tenant, eventually};
@@ -24,7 +24,7 @@ fn a_command_line_may_have_quotes_assignments_and_redirections() {
 }
 
 #[test]
-fn any_other_command_and_all_that_needs_a_shell_fails_with_the_reason() {
+fn any_other_command_and_any_shell_syntax_fails_with_the_reason() {
     let server = Tenant::classic().serve();
     for call in [
         "exec('id')",
@@ -45,7 +45,7 @@ fn any_other_command_and_all_that_needs_a_shell_fails_with_the_reason() {
 }
 
 #[test]
-fn children_are_limited_can_be_ended_and_go_with_their_parent() {
+fn children_are_limited_can_be_killed_and_end_with_their_parent() {
     let server = Tenant::classic().with("limits.processes = 2").serve();
     let start = "$start = fn () => @proc_open(['php', '-r', 'sleep(100);'], [], $pipes); [$one, $two, $three] = [$start(), $start(), $start()];";
     let code = format!(
@@ -61,8 +61,8 @@ fn children_are_limited_can_be_ended_and_go_with_their_parent() {
             .status,
         500
     );
-    eventually("their places to come back", || server.evaluate(&code).as_array().map(drop));
-    assert!(server.lines("message", "Maximum execution time").is_empty());
+    eventually("their process slots to be released", || server.evaluate(&code).as_array().map(drop));
+    assert!(server.log_lines("message", "Maximum execution time").is_empty());
 }
 
 #[test]

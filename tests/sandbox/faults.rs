@@ -1,27 +1,29 @@
-//! What each kind of failure costs, and that a neighbour pays none of it.
+//! What each kind of failure costs its tenant, and that a neighbouring tenant is unaffected.
 
 use crate::support::server::in_every_mode;
-use crate::support::{Server, Tenant, at_once};
+use crate::support::{Server, Tenant, eventually, in_parallel, wait_until};
 use serde_json::json;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// Runs `trouble` on a tenant of each kind, while a neighbour with one instance is asked without a pause.
-fn beside_a_neighbour(keys: &str, trouble: impl Fn(&Server)) {
+/// Runs `fault` on a classic tenant and on both kinds of worker. Meanwhile a neighbour with one instance gets a stream
+/// of requests, and must keep that instance.
+fn with_neighbour(keys: &str, fault: impl Fn(&Server)) {
     for tenant in [Tenant::classic(), Tenant::worker(), Tenant::frankenphp()] {
         let neighbour = Tenant::worker().named("neighbour").with("workers = 1");
         let server = Server::of(&[tenant.with("workers = 1").with(keys), neighbour]);
         let instance = || server.request_to("neighbour", "/workers/instance.php").send().text();
-        let (first, is_over) = (instance(), AtomicBool::new(false));
+        let first = instance();
+        let is_done = AtomicBool::new(false);
         std::thread::scope(|scope| {
             scope.spawn(|| {
-                while !is_over.load(Relaxed) {
+                while !is_done.load(Relaxed) {
                     assert_eq!(instance(), first);
                     std::thread::sleep(std::time::Duration::from_millis(5));
                 }
             });
-            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| trouble(&server)));
-            is_over.store(true, Relaxed);
+            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| fault(&server)));
+            is_done.store(true, Relaxed);
             outcome.unwrap();
         });
         assert_eq!((server.get("/hello.php").text(), instance()), ("hello".to_owned(), first));
@@ -30,7 +32,7 @@ fn beside_a_neighbour(keys: &str, trouble: impl Fn(&Server)) {
 
 #[test]
 fn each_fatal_error_costs_one_500_and_one_log_line() {
-    beside_a_neighbour("", |server| {
+    with_neighbour("", |server| {
         for _ in 0..20 {
             assert_eq!(server.get("/faults/fatal.php").status, 500);
         }
@@ -55,22 +57,22 @@ fn a_tenants_text_stays_inside_its_log_line() {
 }
 
 #[test]
-fn a_flood_of_log_lines_is_cut_off() {
+fn a_flood_of_log_lines_is_rate_limited() {
     let server = Tenant::classic().with("limits.log_rate = 10").serve();
     server.get("/faults/log-flood.php").text();
     server.await_line("limit", "limits.log_rate");
-    assert!((1..=20).contains(&server.lines("message", "flood").len()));
+    assert!((1..=20).contains(&server.log_lines("message", "flood").len()));
 }
 
 #[test]
 fn an_endless_loop_or_wait_costs_one_504_whatever_php_asks_for() {
-    beside_a_neighbour("limits.request_time = '500ms'", |server| {
+    with_neighbour("limits.request_time = '500ms'", |server| {
         for query in ["", "limit=0", "limit=100&sleep"] {
             assert_eq!(server.get(&format!("/faults/loop.php?{query}")).outcome(), (504, "status 2"), "{query}");
         }
         assert_eq!(server.await_lines(3, "message", "Maximum execution time")[0]["php_file"], "/app/faults/loop.php");
         server.await_lines(3, "limit", "limits.request_time");
-        assert!(server.lines("event", "instance_lost").is_empty());
+        assert!(server.log_lines("event", "instance_lost").is_empty());
     });
 }
 
@@ -84,7 +86,7 @@ fn php_can_lower_its_time_limit() {
 
 #[test]
 fn a_loop_inside_a_built_in_function_costs_a_504_and_the_instance() {
-    beside_a_neighbour("limits.request_time = '500ms'", |server| {
+    with_neighbour("limits.request_time = '500ms'", |server| {
         assert_eq!(server.get("/faults/built-in-loop.php").status, 504);
         server.await_line("message", "lost an instance: PHP did not stop at its time limit");
     });
@@ -92,29 +94,29 @@ fn a_loop_inside_a_built_in_function_costs_a_504_and_the_instance() {
 
 #[test]
 fn a_trap_costs_a_500_and_the_instance() {
-    beside_a_neighbour("", |server| {
+    with_neighbour("", |server| {
         assert_eq!(server.get("/faults/trap.php").status, 500);
         server.await_line("message", "lost an instance: PHP crashed");
     });
 }
 
 #[test]
-fn a_trap_in_a_stream_breaks_it_off() {
+fn a_trap_aborts_a_streamed_response() {
     let server = Tenant::classic().serve();
     let mut connection = server.request("/faults/trap-in-stream.php").begin();
     assert_eq!((connection.head().status, connection.chunk().unwrap()), (200, b"begun".to_vec()));
-    server.give_sign();
+    server.release_scripts();
     assert!(connection.rest_of_stream().is_err());
 }
 
 #[test]
-fn exhausted_memory_costs_a_500_and_the_instance_and_is_given_back() {
-    beside_a_neighbour("limits.memory = '96MiB'", |server| {
+fn exhausted_memory_costs_a_500_and_the_instance_and_is_released() {
+    with_neighbour("limits.memory = '96MiB'", |server| {
         for round in 1..=3 {
-            assert_eq!(server.get("/faults/hoard.php?megabytes=200").status, 500);
+            assert_eq!(server.get("/faults/allocate.php?megabytes=200").status, 500);
             server.await_lines(round, "limit", "limits.memory");
             server.await_lines(round + 1, "event", "instance_started");
-            assert_eq!(server.get("/faults/hoard.php?megabytes=20").text(), "held");
+            assert_eq!(server.get("/faults/allocate.php?megabytes=20").text(), "held");
         }
     });
 }
@@ -122,40 +124,40 @@ fn exhausted_memory_costs_a_500_and_the_instance_and_is_given_back() {
 #[test]
 fn phps_own_memory_limit_is_an_ordinary_fatal_error() {
     in_every_mode("", |server| {
-        assert_eq!(server.get("/faults/hoard.php?megabytes=100&limit=16M").status, 500);
+        assert_eq!(server.get("/faults/allocate.php?megabytes=100&limit=16M").status, 500);
         server.await_line("message", "Allowed memory size of 16777216 bytes exhausted");
-        assert_eq!(server.get("/faults/hoard.php?megabytes=50&limit=128M").text(), "held");
+        assert_eq!(server.get("/faults/allocate.php?megabytes=50&limit=128M").text(), "held");
     });
 }
 
 #[test]
-fn one_fiber_too_many_is_an_error_and_all_are_given_back() {
+fn a_fiber_over_the_limit_is_an_error_and_all_are_released() {
     in_every_mode("limits.fibers = 20", |server| {
         assert_eq!(server.get("/faults/fibers.php").text(), "20");
         server.await_line("limit", "limits.fibers");
         assert_eq!(server.get("/faults/fibers.php?fatal").status, 500);
-        crate::support::eventually("the fibers to come back", || {
-            (server.get("/faults/fibers.php").text() == "20").then_some(())
-        });
+        wait_until("the fibers to be released", || server.get("/faults/fibers.php").text() == "20");
     });
 }
 
 #[test]
-fn a_request_too_many_is_refused_at_once() {
+fn a_request_over_the_limit_is_refused_at_once() {
     let server = Tenant::worker().with("workers = 1\nlimits.concurrent_requests = 3").serve();
     let mut parked: Vec<_> = (0..3).map(|_| server.request("/workers/park.php").begin()).collect();
     server.await_lines(3, "message", "parked");
     let refused = server.get("/hello.php");
     assert_eq!((refused.status, refused.header("retry-after")), (529, Some("3")));
     server.await_line("limit", "limits.concurrent_requests");
-    server.give_sign();
-    parked.iter_mut().for_each(|connection| drop(connection.response().text()));
-    crate::support::eventually("room for a request", || (server.get("/hello.php").status == 200).then_some(()));
+    server.release_scripts();
+    for connection in &mut parked {
+        connection.response().text();
+    }
+    wait_until("room for a request", || server.get("/hello.php").status == 200);
 }
 
 #[test]
-fn endless_recursion_is_an_error_and_honest_recursion_goes_deep() {
-    // How deep the fixture gets on Debian's PHP 8.4 for x86-64, with the usual 8 MiB of stack.
+fn endless_recursion_is_an_error_and_finite_recursion_can_go_deep() {
+    // The depth that the fixture reaches on Debian's PHP 8.4 for x86-64, with the usual 8 MiB of stack.
     for (way, native_depth) in [("map", 11567), ("sort", 8131), ("regex", 6428), ("magic", 10845)] {
         in_every_mode("", |server| {
             for place in ["", "&fiber"] {
@@ -173,7 +175,7 @@ fn endless_recursion_is_an_error_and_honest_recursion_goes_deep() {
             assert_eq!(server.get(&format!("/faults/recurse.php?way=php{place}")).status, 500);
         }
         server.await_lines(2, "message", "Allowed memory size");
-        assert!(server.lines("event", "instance_lost").is_empty());
+        assert!(server.log_lines("event", "instance_lost").is_empty());
     });
 }
 
@@ -186,14 +188,16 @@ fn recursion_that_php_does_not_check_traps_before_it_writes_on_the_heap() {
 }
 
 #[test]
-fn stopping_finishes_the_requests_under_way() {
+fn shutdown_lets_running_requests_finish() {
     let mut server = Tenant::worker().with("workers = 1").serve();
-    let mut parked = at_once(5, |_| server.request("/workers/park.php").begin());
+    let mut parked = in_parallel(5, |_| server.request("/workers/park.php").begin());
     server.await_lines(5, "message", "parked");
-    server.process.ask_to_stop();
+    server.process.terminate();
     server.await_line("message", "draining");
-    server.give_sign();
-    parked.iter_mut().for_each(|connection| drop(connection.response().text()));
+    server.release_scripts();
+    for connection in &mut parked {
+        connection.response().text();
+    }
     assert!(server.process.wait().success());
     server.await_line("message", "the worker script went on after its loop");
 }
@@ -208,10 +212,10 @@ fn a_flood_of_warnings_hides_no_fatal_error() {
 #[test]
 fn one_large_fill_cannot_carry_a_tenant_far_past_its_memory() {
     let server = Tenant::classic().with("limits.memory = '64MiB'").serve();
-    let before = server.process.forget_peak();
+    let before = server.process.reset_peak_rss();
     assert_eq!(server.get("/faults/one-large-fill.php?megabytes=900").status, 500);
     server.await_line("limit", "limits.memory");
-    assert!(server.process.kibibytes("VmHWM") - before < 250 << 10);
+    assert!(server.process.status_kib("VmHWM") - before < 250 << 10);
 }
 
 #[test]
@@ -219,12 +223,12 @@ fn clients_that_read_nothing_leave_room_for_instances_and_are_dropped() {
     let server = Tenant::classic()
         .with("workers = 2\nlimits = { memory = '64MiB', request_time = '1s', stream_time = '1s' }")
         .serve();
-    let mut deaf: Vec<_> = (0..25).map(|_| server.request("/sapi/large-page.php").begin()).collect();
-    crate::support::eventually("an answer", || (server.get("/hello.php").status == 200).then_some(()));
-    assert!(server.lines("limit", "limits.memory").is_empty());
-    // Writing tells a client that its connection has gone, without reading from it.
-    crate::support::eventually("a client to be dropped", || {
+    let mut non_readers: Vec<_> = (0..25).map(|_| server.request("/sapi/large-page.php").begin()).collect();
+    wait_until("an answer", || server.get("/hello.php").status == 200);
+    assert!(server.log_lines("limit", "limits.memory").is_empty());
+    // A failed write shows that the server has closed the connection, without the client reading from it.
+    eventually("a client to be dropped", || {
         std::thread::sleep(std::time::Duration::from_millis(200));
-        std::io::Write::write(deaf[0].stream.get_mut(), b"\r\n").err()
+        std::io::Write::write(non_readers[0].stream.get_mut(), b"\r\n").err()
     });
 }

@@ -1,14 +1,14 @@
-//! What the process gives up, in case a guest breaks out.
+//! Process hardening: the privileges that the server drops, in case a guest escapes its sandbox.
 
 use crate::support::process::copy_folder;
-use crate::support::{KRAAL, Server, Tenant, checkout, folder_with, own_user};
+use crate::support::{KRAAL, Server, Tenant, checkout, current_uid, folder_with, kraal_in, write};
 use serde_json::json;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::process::Command;
 
 #[test]
-fn every_thread_is_inside_the_wall_and_none_is_root() {
+fn every_thread_is_hardened_and_none_is_root() {
     let script =
         "<?php touch('/tmp/made'); chmod('/tmp/made', 0640); touch('/tmp/made', 5); echo filemtime('/tmp/made');";
     let folder =
@@ -33,11 +33,11 @@ fn every_thread_is_inside_the_wall_and_none_is_root() {
 }
 
 #[test]
-fn where_the_log_says_that_landlock_is_on_nothing_else_can_be_opened() {
+fn when_landlock_is_on_no_other_path_can_be_opened() {
     let elsewhere = folder_with(&[]);
     let mount = format!("mounts = [{{ host = '{}/later', guest = '/later' }}]", elsewhere.path().display());
     let server = Tenant::classic().with(&mount).serve();
-    crate::support::write(elsewhere.path(), "later/file", "read");
+    write(elsewhere.path(), "later/file", "read");
     let is_on = server.await_line("event", "confined")["landlock"] != "off";
     let read = server.call("file_get_contents", &["/later/file"]);
     assert!(if is_on { read.as_str().unwrap().contains("Permission denied") } else { read == "read" }, "{read}");
@@ -46,7 +46,7 @@ fn where_the_log_says_that_landlock_is_on_nothing_else_can_be_opened() {
 #[test]
 fn a_user_that_does_not_exist_stops_the_start() {
     let folder = folder_with(&[("kraal.toml", "server.listen_addr = 0\n[tenants.site]\nhosts = ['*']\ndir = '.'")]);
-    let (succeeded, message) = crate::support::kraal_in(folder.path(), &["serve", "--user", "no-one", "kraal.toml"]);
+    let (succeeded, message) = kraal_in(folder.path(), &["serve", "--user", "no-one", "kraal.toml"]);
     assert!(!succeeded && message.contains("there is no user `no-one`"), "{message}");
 }
 
@@ -55,11 +55,12 @@ fn under_landlocks_first_version_files_and_folders_still_move_between_folders() 
     let manifest = "[tenants.site]\nhosts = ['*']\ndir = 'site'\nwritable = ['data']";
     let folder = folder_with(&[("kraal.toml", manifest)]);
     copy_folder(&checkout().join("tests/fixtures/site"), &folder.path().join("site"));
-    // The first call asks for the version. Told 1, the process makes rules that this kernel enforces as that one did.
+    // The first call queries Landlock's ABI version. When it returns 1, the server builds rules that this kernel
+    // enforces as a kernel of that version would.
     let mut command = Command::new("strace");
     command.args(["-D", "-o", "trace", "-e", "trace=landlock_create_ruleset"]);
     command.args(["-e", "inject=landlock_create_ruleset:retval=1:when=1"]);
-    let server = Server::start_as(command.args([KRAAL, "serve", "--user", &own_user(), "kraal.toml"]), folder, &[]);
+    let server = Server::start_as(command.args([KRAAL, "serve", "--user", &current_uid(), "kraal.toml"]), folder, &[]);
     let moves = server.request("/files/move.php").multipart(&[("file", "a.txt", b"text")]).send();
     assert_eq!(moves.json(), json!([true, true, true, true]));
     let line = server.await_line("event", "confined");

@@ -1,7 +1,7 @@
-//! A guest that is not PHP, and keeps to nothing: `fixtures/hostile/guest.c`.
+//! The host must contain a guest that is not PHP and obeys no rule: `fixtures/hostile/guest.c`.
 
 use crate::support::services::keys_for;
-use crate::support::{Server, Tenant, checkout, mocks};
+use crate::support::{Server, Tenant, checkout, mocks, wait_until};
 use std::fs;
 use std::io::Read;
 use std::path::PathBuf;
@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 
 const LIMIT_MIB: u32 = 64;
 
-/// `docs/security.md` states this.
+/// How far the host may grow beyond a tenant's memory limit. `docs/security.md` states this figure.
 const MARGIN_MIB: u32 = 24;
 
 static GUEST: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -20,8 +20,8 @@ static GUEST: LazyLock<PathBuf> = LazyLock::new(|| {
     folder
 });
 
-/// Runs `trouble`, and then sees that the host has kept its memory and both tenants are served.
-fn withstand(trouble: impl FnOnce(&Server)) {
+/// Runs `attack`, and then asserts that the host's memory stayed within bounds and that both tenants are still served.
+fn assert_contained(attack: impl FnOnce(&Server)) {
     let limits =
         format!("limits = {{ memory = '{LIMIT_MIB}MiB', disk = '8MiB', request_time = '1s', stream_time = '1s' }}");
     let echo = mocks::tcp(mocks::echo);
@@ -43,18 +43,18 @@ fn withstand(trouble: impl FnOnce(&Server)) {
     let server = Server::with_variables(&tenants, &variables);
     let is_served = |host| server.request_to(host, "/?hello").send().outcome() == (200, "hello");
     assert!(is_served("neighbour"));
-    let before = server.process.forget_peak();
+    let before = server.process.reset_peak_rss();
 
-    trouble(&server);
-    let grown_mib = server.process.kibibytes("VmHWM").saturating_sub(before) >> 10;
+    attack(&server);
+    let grown_mib = server.process.status_kib("VmHWM").saturating_sub(before) >> 10;
     println!("the host grew by {grown_mib} MiB");
     assert!(grown_mib <= LIMIT_MIB + MARGIN_MIB);
-    assert!(server.lines("message", "panicked").is_empty() && is_served("neighbour"));
-    crate::support::eventually("the tenant to be served again", || is_served("hostile").then_some(()));
+    assert!(server.log_lines("message", "panicked").is_empty() && is_served("neighbour"));
+    wait_until("the tenant to be served again", || is_served("hostile"));
 }
 
-/// The guest may have said anything, or broken off.
-fn provoke(server: &Server, query: &str) {
+/// The response is not parsed, since the guest may send anything or abort.
+fn send_ignoring_response(server: &Server, query: &str) {
     let mut connection = server.request(&format!("/?{query}")).header("Connection", "close").form("body").begin();
     let _ = std::io::copy(&mut connection.stream.by_ref().take(1 << 20), &mut std::io::sink());
 }
@@ -79,10 +79,10 @@ fn the_hostile_guest_calls_every_import() {
 
 #[test]
 fn each_import_withstands_wrong_handles_and_huge_lengths() {
-    withstand(|server| {
+    assert_contained(|server| {
         let count: u32 = server.get("/?count").text().parse().unwrap();
         for (import, seed) in (0..count).flat_map(|import| (1..=4).map(move |seed| (import, seed))) {
-            provoke(server, &format!("one={import}&seed={seed}"));
+            send_ignoring_response(server, &format!("one={import}&seed={seed}"));
         }
         server.await_line("message", "PHP crashed");
     });
@@ -90,12 +90,16 @@ fn each_import_withstands_wrong_handles_and_huge_lengths() {
 
 #[test]
 fn imports_withstand_any_order() {
-    withstand(|server| (1..=60).for_each(|seed| provoke(server, &format!("any&seed={seed}"))));
+    assert_contained(|server| {
+        for seed in 1..=60 {
+            send_ignoring_response(server, &format!("any&seed={seed}"));
+        }
+    });
 }
 
 #[test]
-fn each_flood_meets_its_limit() {
-    for (flood, field, sign) in [
+fn each_flood_hits_its_limit() {
+    for (flood, field, expected) in [
         ("pages", "limit", "limits.memory"),
         ("log", "limit", "limits.log_rate"),
         ("disk", "limit", "limits.disk"),
@@ -121,24 +125,24 @@ fn each_flood_meets_its_limit() {
         ("deep-threads", "limit", "limits.memory"),
     ] {
         println!("{flood}");
-        withstand(|server| {
+        assert_contained(|server| {
             let _held = [(); 4].map(|()| server.request(&format!("/?{flood}")).begin());
-            server.await_line(field, sign);
+            server.await_line(field, expected);
         });
     }
 }
 
 #[test]
 fn output_that_nobody_reads_is_held_within_the_limit() {
-    withstand(|server| {
-        let _deaf = [(); 16].map(|()| server.request("/?output").begin());
+    assert_contained(|server| {
+        let _non_readers = [(); 16].map(|()| server.request("/?output").begin());
         server.await_lines(2, "event", "instance_lost");
     });
 }
 
 #[test]
-fn memory_that_one_tenant_has_used_is_blank_for_the_next() {
-    withstand(|server| {
+fn memory_that_one_tenant_has_used_is_zeroed_for_the_next() {
+    assert_contained(|server| {
         for round in 1..=5 {
             assert_eq!(server.get("/?scribble").status, 500);
             server.await_lines(round, "message", "PHP crashed");

@@ -1,10 +1,10 @@
-//! Nothing of one tenant's reaches another.
+//! No tenant can reach another's files, sessions, scripts, environment or random state.
 
 use crate::support::{Server, Tenant};
 use serde_json::{Value, json};
 use std::collections::HashSet;
 
-/// The first is the one that tries. The other has `data/secret`.
+/// Starts two tenants: `classic`, which tries to get in, and `other`, which has a secret in `data/` and in `/tmp`.
 fn neighbours() -> Server {
     let tenants = [Tenant::classic(), Tenant::classic().named("other").with("env.KEY = 'theirs'")];
     let server = Server::with_variables(&tenants, &[("OF_THE_HOST", "theirs")]);
@@ -52,7 +52,7 @@ fn a_link_that_php_makes_serves_no_neighbours_file() {
 }
 
 #[test]
-fn a_session_id_of_one_tenant_opens_nothing_in_another() {
+fn a_session_id_of_one_tenant_is_unknown_to_another() {
     let server = neighbours();
     let theirs = server.request_to("other", "/sapi/session.php?name=ada").send();
     let name_in = |host| {
@@ -84,7 +84,7 @@ fn the_environment_is_the_tenants_own() {
 fn copies_of_the_base_image_share_no_random_seed() {
     let names = ["a", "b", "c", "d"];
     let server = Server::of(&names.map(|name| Tenant::classic().named(name)));
-    let drawn = names.map(|host| server.request_to(host, "/sapi/chance.php").send().json());
+    let drawn = names.map(|host| server.request_to(host, "/sapi/random.php").send().json());
     let drawn: Vec<&Value> = drawn.iter().flat_map(|values| values.as_array().unwrap()).collect();
     assert_eq!((drawn.len(), drawn.iter().collect::<HashSet<_>>().len()), (32, 32));
     assert_eq!(server.await_lines(4, "image", "base").len(), 4);

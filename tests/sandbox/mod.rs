@@ -1,4 +1,4 @@
-//! What contains a tenant: isolation, network rules, the cost of each fault, and the hardening of the process.
+//! The sandbox: isolation, network rules, containment of faults, and the hardening of the process.
 
 mod faults;
 mod hardening;

@@ -1,4 +1,4 @@
-//! Pebble behind a proxy that can answer in its place, for what Pebble never does.
+//! A proxy in front of Pebble that can respond in its place, to simulate what Pebble never does.
 
 use crate::support::mocks::Resolver;
 use crate::support::process::free_address;
@@ -21,18 +21,19 @@ pub const NEW_ORDER: &str = "/order-plz";
 pub const RENEWAL_INFO: &str = "/renewal-info";
 
 #[derive(Clone)]
-pub struct Asked {
+pub struct RecordedRequest {
     pub path: String,
     pub body: String,
     pub at: Instant,
 }
 
-/// Given a path and how often it has been asked for before, it may give a whole response.
+/// Gets a path and how often it has been requested before. It returns a whole response, or `None` to let Pebble
+/// respond.
 type Intercept = dyn Fn(&str, usize) -> Option<String> + Send + Sync;
 
-pub struct Authority {
+pub struct AcmeProxy {
     pub address: SocketAddr,
-    asked: Arc<Mutex<Vec<Asked>>>,
+    requests: Arc<Mutex<Vec<RecordedRequest>>>,
     _pebble: Service,
 }
 
@@ -41,68 +42,71 @@ pub fn response(status: u16, headers: &str, body: &Value) -> String {
     format!("HTTP/1.1 {status} Mocked\r\nConnection: close\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len())
 }
 
-impl Authority {
-    /// The server's one tenant has no `tls` yet. Only names that start with `known` lead to it.
+impl AcmeProxy {
+    /// Starts Pebble, the proxy, and a server whose only tenant has no `tls` yet. Only names that start with `known`
+    /// resolve to that server.
     pub fn with_server(intercept: impl Fn(&str, usize) -> Option<String> + Send + Sync + 'static) -> (Self, Server) {
         let folder = tempfile::tempdir().unwrap();
-        let behind = free_address();
-        let listener = TcpListener::bind((behind.ip(), behind.port() - 1)).unwrap();
+        let upstream = free_address();
+        let listener = TcpListener::bind((upstream.ip(), upstream.port() - 1)).unwrap();
         let address = listener.local_addr().unwrap();
         certificate(folder.path(), "own", &address.ip().to_string(), ECDSA);
-        let top = format!("[server]\nhttps_addr = 0\ninternal_addr = 0\nacme_directory = 'https://{address}/dir'");
+        let preamble = format!("[server]\nhttps_addr = 0\ninternal_addr = 0\nacme_directory = 'https://{address}/dir'");
         let trusted = folder.path().join("own.crt").display().to_string();
-        let server = Server::with_top(&top, &[Tenant::classic()], &[("SSL_CERT_FILE", &trusted)]);
+        let server = Server::with_preamble(&preamble, &[Tenant::classic()], &[("SSL_CERT_FILE", &trusted)]);
 
-        let proxy = Proxy::new(folder.path(), address, behind, Box::new(intercept));
-        let asked = proxy.asked.clone();
-        let pebble = Service::pebble(folder, behind, Resolver::start(1).address, server.address.port(), 86400);
+        let proxy = Forwarder::new(folder.path(), address, upstream, Box::new(intercept));
+        let requests = proxy.requests.clone();
+        let pebble = Service::pebble(folder, upstream, Resolver::start(1).address, server.address.port(), 86400);
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 proxy.serve(stream);
             }
         });
-        (Self { address, asked, _pebble: pebble }, server)
+        (Self { address, requests, _pebble: pebble }, server)
     }
 
-    pub fn requests(&self, prefix: &str) -> Vec<Asked> {
-        self.asked.lock().unwrap().iter().filter(|asked| asked.path.starts_with(prefix)).cloned().collect()
+    pub fn requests(&self, prefix: &str) -> Vec<RecordedRequest> {
+        self.requests.lock().unwrap().iter().filter(|requests| requests.path.starts_with(prefix)).cloned().collect()
     }
 }
 
-struct Proxy {
+struct Forwarder {
     address: SocketAddr,
-    behind: SocketAddr,
-    as_server: Arc<ServerConfig>,
-    as_client: Arc<ClientConfig>,
+    upstream: SocketAddr,
+    server_config: Arc<ServerConfig>,
+    client_config: Arc<ClientConfig>,
     intercept: Box<Intercept>,
-    asked: Arc<Mutex<Vec<Asked>>>,
+    requests: Arc<Mutex<Vec<RecordedRequest>>>,
 }
 
-impl Proxy {
+impl Forwarder {
     #[expect(deprecated, reason = "the server is built with ring too, and needs no post-quantum key exchange here")]
-    fn new(folder: &Path, address: SocketAddr, behind: SocketAddr, intercept: Box<Intercept>) -> Self {
+    fn new(folder: &Path, address: SocketAddr, upstream: SocketAddr, intercept: Box<Intercept>) -> Self {
         let own = CertificateDer::from_pem_file(folder.join("own.crt")).unwrap();
         let key = PrivateKeyDer::from_pem_file(folder.join("own.key")).unwrap();
         let mut roots = RootCertStore::empty();
         roots.add(own.clone()).unwrap();
-        let as_server = ServerConfig::builder().with_no_client_auth().with_single_cert(vec![own], key).unwrap().into();
-        let as_client = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth().into();
-        Self { address, behind, as_server, as_client, intercept, asked: Arc::default() }
+        let server_config =
+            ServerConfig::builder().with_no_client_auth().with_single_cert(vec![own], key).unwrap().into();
+        let client_config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth().into();
+        Self { address, upstream, server_config, client_config, intercept, requests: Arc::default() }
     }
 
-    /// None if either side has gone.
+    /// Serves one request. Returns `None` if either side has disconnected.
     fn serve(&self, stream: TcpStream) -> Option<()> {
-        let mut client = BufReader::new(StreamOwned::new(ServerConnection::new(self.as_server.clone()).ok()?, stream));
+        let mut client =
+            BufReader::new(StreamOwned::new(ServerConnection::new(self.server_config.clone()).ok()?, stream));
         let head: Vec<_> = client.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
         let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
         let mut body = String::new();
         client.by_ref().take(length.unwrap_or(0)).read_to_string(&mut body).ok()?;
         let path = head.first()?.split(' ').nth(1)?.to_owned();
 
-        let mut asked = self.asked.lock().unwrap();
-        let before = asked.iter().filter(|asked| asked.path == path).count();
-        asked.push(Asked { path: path.clone(), body: body.clone(), at: Instant::now() });
-        drop(asked);
+        let mut requests = self.requests.lock().unwrap();
+        let before = requests.iter().filter(|requests| requests.path == path).count();
+        requests.push(RecordedRequest { path: path.clone(), body: body.clone(), at: Instant::now() });
+        drop(requests);
         let answer = match (self.intercept)(&path, before) {
             Some(answer) => answer.into_bytes(),
             None if path == "/dir" => self.directory().into_bytes(),
@@ -112,7 +116,7 @@ impl Proxy {
         client.get_mut().flush().ok()
     }
 
-    /// Pebble's own lacks `renewalInfo`.
+    /// Builds the ACME directory, because Pebble's own lacks `renewalInfo`.
     fn directory(&self) -> String {
         let url = |path| format!("https://{}{path}", self.address);
         let directory = json!({
@@ -123,8 +127,8 @@ impl Proxy {
     }
 
     fn forward(&self, request: &str) -> Option<Vec<u8>> {
-        let connection = ClientConnection::new(self.as_client.clone(), self.behind.ip().into()).ok()?;
-        let mut pebble = StreamOwned::new(connection, TcpStream::connect(self.behind).ok()?);
+        let connection = ClientConnection::new(self.client_config.clone(), self.upstream.ip().into()).ok()?;
+        let mut pebble = StreamOwned::new(connection, TcpStream::connect(self.upstream).ok()?);
         pebble.write_all(request.as_bytes()).ok()?;
         let mut answer = Vec::new();
         pebble.read_to_end(&mut answer).ok()?;

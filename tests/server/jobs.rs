@@ -1,6 +1,6 @@
-//! `cron` and `daemons`.
+//! Background jobs: `cron` and `daemons`.
 
-use crate::support::{Server, Tenant, eventually, folder_with, packaged};
+use crate::support::{Server, Tenant, debian_path, eventually, folder_with};
 use std::collections::BTreeSet;
 use std::fs;
 
@@ -10,7 +10,7 @@ fn a_scheduled_job_runs_with_its_tenants_files_and_environment_and_is_logged() {
         cron = [{ schedule = '* * * * * *', run = ['-r', 'echo getcwd(), getenv("A"), PHP_SAPI; exit(3);'] }, { schedule = '@yearly', run = 'php hello.php' }]"#).serve();
     assert_eq!(server.await_lines(2, "message", "/appowncli")[0]["tenant"], "classic");
     assert_eq!(server.await_line("event", "job_failed")["status"], 3);
-    assert!(server.lines("message", "hello").is_empty());
+    assert!(server.log_lines("message", "hello").is_empty());
 }
 
 #[test]
@@ -22,11 +22,11 @@ fn a_scheduled_job_never_overlaps_itself_and_has_a_time_limit() {
         .serve();
     server.await_lines(2, "message", "alone");
     server.await_line("message", "Maximum execution time of 2 seconds");
-    assert!(server.lines("message", "overlap").is_empty());
+    assert!(server.log_lines("message", "overlap").is_empty());
 }
 
 #[test]
-fn a_daemon_that_ends_or_passes_its_tenants_memory_is_started_again() {
+fn a_daemon_that_exits_or_exceeds_its_tenants_memory_is_restarted() {
     let hoard = r#"['-d', 'memory_limit=-1', '-r', 'while (true) $all[] = str_repeat("x", 1 << 20);']"#;
     let server = Tenant::classic().with(&format!("limits.memory = '64MiB'\ndaemons = [{{ run = {hoard} }}]")).serve();
     server.await_lines(2, "event", "job_failed");
@@ -34,19 +34,19 @@ fn a_daemon_that_ends_or_passes_its_tenants_memory_is_started_again() {
 }
 
 #[test]
-fn a_daemon_finishes_its_work_before_it_goes_and_a_disabled_tenant_has_none() {
+fn a_daemon_finishes_its_work_before_it_exits_and_a_disabled_tenant_runs_none() {
     let work = r#"['-r', 'while (!connection_aborted()) { echo "working\n"; do sleep(1); while (!file_exists("data/go")); echo "finished\n"; }']"#;
     let mut server = Tenant::classic().with(&format!("daemons = [{{ count = 2, run = {work} }}]")).serve();
     server.await_lines(2, "message", "working");
-    server.process.ask_to_stop();
+    server.process.terminate();
     server.await_line("message", "All connections drained");
-    server.give_sign();
+    server.release_scripts();
     server.await_lines(2, "message", "finished");
-    assert!(server.process.wait().success() && server.lines("message", "Drain timeout").is_empty());
+    assert!(server.process.wait().success() && server.log_lines("message", "Drain timeout").is_empty());
 
     let server = Tenant::classic().with(&format!("enabled = false\ndaemons = [{{ run = {work} }}]")).serve();
     std::thread::sleep(std::time::Duration::from_secs(1));
-    assert!(server.lines("message", "working").is_empty());
+    assert!(server.log_lines("message", "working").is_empty());
 }
 
 #[test]
@@ -86,18 +86,18 @@ fn the_jobs_of_many_tenants_are_spread_over_their_period() {
 
 #[test]
 fn laravels_queue_worker_finishes_its_job_at_a_restart_and_takes_no_other() {
-    let libraries = format!("mounts = [{{ host = {:?}, guest = '/usr/share/php' }}]", packaged("usr/share/php"));
+    let libraries = format!("mounts = [{{ host = {:?}, guest = '/usr/share/php' }}]", debian_path("usr/share/php"));
     let server = Tenant::classic().with(&libraries).with("daemons = [{ run = 'jobs/laravel-queue.php' }]").serve();
     server.await_line("message", "a job has begun");
     assert!(server.kraal(&["restart", "classic"]).0);
-    server.give_sign();
+    server.release_scripts();
     server.await_line("message", "the worker has quit with 0 after finishing 1");
     server.await_lines(2, "message", "a job has begun");
-    assert!(server.lines("event", "job_killed").is_empty());
+    assert!(server.log_lines("event", "job_killed").is_empty());
 }
 
 #[test]
-fn a_daemon_that_does_not_heed_the_notice_is_ended_after_its_grace() {
+fn a_daemon_that_ignores_the_stop_request_is_killed_after_its_grace_period() {
     let work = r#"['-r', 'echo "working\n"; while (true) sleep(1);']"#;
     let server = Tenant::classic().with(&format!("daemons = [{{ grace = '1s', run = {work} }}]")).serve();
     server.await_line("message", "working");
@@ -108,12 +108,12 @@ fn a_daemon_that_does_not_heed_the_notice_is_ended_after_its_grace() {
 
 #[test]
 fn a_command_that_laravels_scheduler_starts_in_the_background_outlives_the_run() {
-    let libraries = format!("mounts = [{{ host = {:?}, guest = '/usr/share/php' }}]", packaged("usr/share/php"));
+    let libraries = format!("mounts = [{{ host = {:?}, guest = '/usr/share/php' }}]", debian_path("usr/share/php"));
     let cron = "cron = [{ schedule = '* * * * * *', run = 'jobs/laravel-background.php' }]";
     let server = Tenant::classic().with(&libraries).with(cron).serve();
     assert_eq!(server.await_line("message", "started with ")["message"], "started with 0");
     server.await_line("event", "job_ended");
-    server.give_sign();
+    server.release_scripts();
     let finish = eventually("schedule:finish", || fs::read_to_string(server.path("data/finish")).ok());
     assert!(finish.starts_with("schedule:finish framework/schedule-") && finish.ends_with(" 3"), "{finish}");
     assert_eq!(server.read("classic/data/output"), "it's; done");

@@ -1,6 +1,6 @@
-//! Changing the tenants of a running server.
+//! `kraal reload`, `kraal restart` and SIGHUP: changing the tenants of a running server.
 
-use crate::support::{Server, Tenant, at_once, eventually, folder_with, metrics};
+use crate::support::{Server, Tenant, folder_with, in_parallel, metrics, wait_until};
 use rustix::process::Signal;
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -21,7 +21,7 @@ fn assert_fails((succeeded, report): (bool, String), reason: &str) {
 }
 
 #[test]
-fn sighup_adds_changes_and_removes_tenants_and_leaves_the_rest_their_instances() {
+fn sighup_adds_changes_and_removes_tenants_and_unchanged_ones_keep_their_instances() {
     let server = Server::of(&[worker("changed").with("env.V = 'old'"), worker("kept"), worker("removed")]);
     let kept = instance(&server, "kept");
     let mut parked = ["changed", "removed"].map(|host| server.request_to(host, "/workers/park.php").begin());
@@ -37,18 +37,22 @@ fn sighup_adds_changes_and_removes_tenants_and_leaves_the_rest_their_instances()
 
     assert_eq!((instance(&server, "kept"), server.call("getenv", &["V"])), (kept, "new".into()));
     assert_eq!(["added", "removed"].map(|host| server.request_to(host, "/").send().status), [200, 404]);
-    ["changed/data/go", "removed/data/go"].iter().for_each(|sign| server.write(sign, ""));
-    parked.iter_mut().for_each(|connection| drop(connection.response().text()));
+    for path in ["changed/data/go", "removed/data/go"] {
+        server.write(path, "");
+    }
+    for connection in &mut parked {
+        connection.response().text();
+    }
     server.await_lines(2, "message", "the worker script went on after its loop");
 }
 
 #[test]
 fn no_request_is_dropped_while_its_tenant_is_replaced_again_and_again() {
     let server = Server::of(&[Tenant::classic().with("env.V = 0"), worker("worker")]);
-    let is_over = AtomicBool::new(false);
-    let served = at_once(9, |number| {
+    let is_done = AtomicBool::new(false);
+    let served = in_parallel(9, |number| {
         let mut served = 0;
-        while number > 0 && !is_over.load(Relaxed) {
+        while number > 0 && !is_done.load(Relaxed) {
             let request = server.request_to(["classic", "worker"][number % 2], "/sapi/echo-body.php");
             assert_eq!(request.post("text/plain", "body").send().text(), "body");
             served += 1;
@@ -58,7 +62,7 @@ fn no_request_is_dropped_while_its_tenant_is_replaced_again_and_again() {
             server.kraal(&["reload"]).0 && server.kraal(&["restart", "worker"]).0
         };
         let is_fine = number > 0 || (0..20).all(replace);
-        is_over.store(true, Relaxed);
+        is_done.store(true, Relaxed);
         assert!(is_fine);
         served
     });
@@ -66,7 +70,7 @@ fn no_request_is_dropped_while_its_tenant_is_replaced_again_and_again() {
 }
 
 #[test]
-fn a_bad_manifest_leaves_the_old_one_serving_and_says_why() {
+fn an_invalid_manifest_leaves_the_old_one_serving_and_says_why() {
     let server = worker("site").serve();
     let before = instance(&server, "site");
     server.edit_manifest(|old| old.replace("workers = 1", "workers = 'many'"));
@@ -77,8 +81,9 @@ fn a_bad_manifest_leaves_the_old_one_serving_and_says_why() {
 }
 
 #[test]
-fn what_only_a_new_process_could_do_says_restart_needed() {
-    let (server, elsewhere) = (worker("site").serve(), folder_with(&[]));
+fn a_change_that_needs_a_new_process_says_restart_needed() {
+    let server = worker("site").serve();
+    let elsewhere = folder_with(&[]);
     server.edit_manifest(|old| format!("[server]\nmemory = '1GiB'\n{old}"));
     let (succeeded, report) = server.kraal(&["reload"]);
     assert!(succeeded && report.contains("[server] has changed, and is not applied: restart needed"), "{report}");
@@ -88,7 +93,7 @@ fn what_only_a_new_process_could_do_says_restart_needed() {
 }
 
 #[test]
-fn a_serving_tenant_whose_included_file_breaks_goes_on_with_its_old_settings() {
+fn a_tenant_whose_included_file_breaks_keeps_its_old_settings() {
     let tenant = |name, value| format!("[tenants.{name}]\nhosts = ['{name}']\ndir = 'site'\nenv.V = '{value}'\n");
     let manifest = "include = ['shop.toml']\n[tenants.rest]\nhosts = ['*']\ndir = 'site'";
     let folder = folder_with(&[
@@ -121,18 +126,18 @@ fn a_serving_tenant_whose_included_file_breaks_goes_on_with_its_old_settings() {
 
 #[test]
 fn a_replaced_tenant_is_freed_once_its_requests_have_ended() {
-    let server = Server::with_top("server.internal_addr = 0", &[Tenant::classic()], &[]);
-    let memory = || metrics::now(&server, r#"kraal_server_usage resource="memory""#).unwrap();
+    let server = Server::with_preamble("server.internal_addr = 0", &[Tenant::classic()], &[]);
+    let memory = || metrics::current(&server, r#"kraal_server_usage resource="memory""#).unwrap();
     let before = memory();
     let stored =
         server.evaluate("return array_map(fn ($key) => apcu_store(\"$key\", random_bytes(100_000)), range(1, 80));");
     assert!(stored[79] == true && memory() > before + 8e6);
     assert!(server.kraal(&["restart", "classic"]).0);
-    eventually("its cache to be freed", || (memory() < before + 4e6).then_some(()));
+    wait_until("its cache to be freed", || memory() < before + 4e6);
 }
 
 #[test]
-fn a_restart_follows_a_swapped_link_and_reads_secrets_anew() {
+fn a_restart_follows_a_swapped_symlink_and_rereads_secrets() {
     let releases = folder_with(&[("1/index.php", "1 <?= getenv('KEY');"), ("2/index.php", "2 <?= getenv('KEY');")]);
     let deploy = |release: &str| {
         symlink(release, releases.path().join("next")).unwrap();
@@ -175,13 +180,13 @@ fn with_no_manifest_sighup_restarts_php() {
     let server = Server::start(folder_with(&[("app.php", script)]), &["."], &variables);
     let before = server.get("/").text();
     server.process.signal(Signal::HUP);
-    eventually("another instance", || (server.get("/").text() != before).then_some(()));
+    wait_until("another instance", || server.get("/").text() != before);
 }
 
 #[test]
 fn a_command_says_when_no_server_is_running() {
     let mut server = Tenant::classic().serve();
-    server.process.ask_to_stop();
+    server.process.terminate();
     server.process.wait();
     assert_fails(server.kraal(&["restart", "classic"]), "cannot reach a server");
 }

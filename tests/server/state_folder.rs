@@ -1,15 +1,15 @@
-//! Whose the state folder is, and whose each tenant's part of it.
+//! The state folder: one server owns it, and a site's state never passes to another site with the same name.
 
 use crate::support::mocks::Resolver;
 use crate::support::process::{Process, copy_folder, output_of};
 use crate::support::tls::{curl, handshake};
-use crate::support::{KRAAL, Server, Tenant, checkout, folder_with, own_user};
+use crate::support::{KRAAL, Server, Tenant, checkout, current_uid, folder_with};
 use rustix::process::Signal;
 use serde_json::json;
 use std::fs;
 use std::process::{Command, Stdio};
 
-/// Gives what `/tmp/note` held, and puts the query there.
+/// A script that prints the old contents of `/tmp/note`, and stores the query string there.
 const NOTE: &str =
     "<?php echo @file_get_contents('/tmp/note'); file_put_contents('/tmp/note', $_SERVER['QUERY_STRING']);
     error_log(\"a line of $_SERVER[QUERY_STRING]\");";
@@ -39,7 +39,7 @@ fn reload(server: &mut Server, manifest: &str) {
 
 fn stop_and_start(server: &mut Server, manifest: &str) {
     server.write("kraal.toml", manifest);
-    server.start_again();
+    server.restart_process();
 }
 
 #[test]
@@ -89,7 +89,7 @@ fn a_command_for_another_site_of_the_same_name_has_that_sites_state() {
     let server = &mut first_site();
     server.write("kraal.toml", &manifest("'second'", "two"));
     let code = "echo @file_get_contents('/tmp/note'); file_put_contents('/tmp/note', 'command');";
-    let ran = server.kraal(&["run", "--user", &own_user(), "-m", "kraal.toml", "-t", "a", "-r", code]);
+    let ran = server.kraal(&["run", "--user", &current_uid(), "-m", "kraal.toml", "-t", "a", "-r", code]);
     assert_eq!(ran, (true, String::new()));
     assert_eq!(swap_note(server, "first", "first"), "first");
     assert!(server.kraal(&["reload"]).0);
@@ -97,7 +97,7 @@ fn a_command_for_another_site_of_the_same_name_has_that_sites_state() {
 }
 
 #[test]
-fn a_lost_or_outdated_record_of_the_sites_gives_none_anothers_state() {
+fn a_lost_or_outdated_sites_json_gives_no_site_anothers_state() {
     for is_lost in [true, false] {
         let server = &mut first_site();
         let backup = server.read("state/sites.json");
@@ -144,26 +144,26 @@ fn on_a_full_disk_a_new_site_under_an_old_name_waits_for_room_and_the_others_are
 fn a_second_server_on_one_state_folder_is_refused() {
     let server = Tenant::classic().serve();
     let mut command = Command::new(KRAAL);
-    command.args(["serve", "--user", &own_user(), "kraal.toml"]).env("LISTEN_ADDR", "127.0.0.1:0");
+    command.args(["serve", "--user", &current_uid(), "kraal.toml"]).env("LISTEN_ADDR", "127.0.0.1:0");
     let mut second = Process::start(command.current_dir(&server.folder).stdout(Stdio::null()).stderr(Stdio::piped()));
     assert!(!second.wait().success());
-    let complaint = std::io::read_to_string(second.0.stderr.take().unwrap()).unwrap();
-    assert!(complaint.contains("another server is using the state folder"), "{complaint}");
+    let stderr = std::io::read_to_string(second.0.stderr.take().unwrap()).unwrap();
+    assert!(stderr.contains("another server is using the state folder"), "{stderr}");
     assert!(server.kraal(&["reload"]).0);
     server.await_line("event", "reloaded");
 }
 
-/// The fixture was written by the first release. It has no images, which are caches.
+/// Serves a manifest and a state folder that the first release wrote. The fixture has no images, which are only caches.
 fn first_release() -> Server {
     let folder = tempfile::tempdir().unwrap();
     copy_folder(&checkout().join("tests/fixtures/first-release/."), folder.path());
-    // This name server never answers, so the authority is never reached.
+    // This resolver never answers, so the server never contacts the certificate authority.
     let resolver = Resolver::start(usize::MAX).address.to_string();
     Server::start(folder, &["kraal.toml"], &[("RESOLVERS", &resolver)])
 }
 
 #[test]
-fn a_manifest_and_a_state_folder_of_the_first_release_open_whole() {
+fn a_manifest_and_a_state_folder_from_the_first_release_still_work() {
     let server = first_release();
     let stored = server.read("state/acme/authority.test%3A14000%2Fdir/shop.pem");
     let presented = handshake(server.listener("https_address"), "-servername shop.test").unwrap();
@@ -175,11 +175,11 @@ fn a_manifest_and_a_state_folder_of_the_first_release_open_whole() {
     assert_eq!(serde_json::from_str::<serde_json::Value>(&page).unwrap(), expected("shop.test"));
     let page = server.request_to("blog.test", "/").header("Cookie", "PHPSESSID=visitor").send();
     assert_eq!(page.json(), expected("blog.test"));
-    assert!(server.kraal(&["reload"]).0 && server.lines("level", "ERROR").is_empty());
+    assert!(server.kraal(&["reload"]).0 && server.log_lines("level", "ERROR").is_empty());
 }
 
 #[test]
-fn the_state_of_a_tenant_that_the_first_release_removed_goes_to_no_new_site() {
+fn no_new_site_inherits_the_state_of_a_tenant_that_the_first_release_removed() {
     let server = first_release();
     server.write("tenants.d/removed.toml", "[tenants.removed]\nhosts = ['new.test']\ndir = 'site'");
     assert!(server.kraal(&["reload"]).0);

@@ -1,9 +1,9 @@
-//! Many visitors, each with a mark, on an application that leaves everything open and often ends badly. In no mode may
-//! a visitor see another's mark, or a write that was acknowledged be lost.
+//! Many visitors use an application that leaves everything open and often fails. Each request carries a unique mark. In
+//! no mode may a visitor see another's mark, or an acknowledged write be lost.
 
 use crate::support::process::output_of;
 use crate::support::services::Service;
-use crate::support::{PATIENCE, Server, Tenant, at_once, mocks};
+use crate::support::{KRAAL, Server, TEST_TIMEOUT, Tenant, in_parallel, mocks};
 use regex_lite::Regex;
 use std::collections::HashSet;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -21,10 +21,10 @@ const TENANTS: [(&str, &str); 6] = [
     ("snapshot", "mode = 'snapshot'\nworkers = 2"),
     ("loop-snapshot", "mode = 'snapshot'\nworkers = 2\nenv.LOOP = 1"),
 ];
-const VISITORS_OF_A_TENANT: usize = 4;
-const REQUESTS_OF_A_VISITOR: usize = 50;
+const VISITORS_PER_TENANT: usize = 4;
+const REQUESTS_PER_VISITOR: usize = 50;
 
-/// What a request does, and on which connection. `fixtures/visitors` has each.
+/// The steps that a request can take, each with the connection that it uses. `fixtures/visitors` implements them.
 const STEPS: [&str; 15] = [
     "ask:persistent-socket",
     "ask:kept-socket",
@@ -56,7 +56,7 @@ const QUICK_ENDS: [&str; 12] = [
     "throw:persistent-socket",
     "stream:persistent-socket",
 ];
-/// Each of these lasts until `request_time` is over.
+/// These ends last until `request_time` expires.
 const TIMEOUTS: [&str; 6] = [
     "hang:persistent-socket",
     "hang:kept-socket",
@@ -66,7 +66,7 @@ const TIMEOUTS: [&str; 6] = [
     "loop",
 ];
 
-/// It sends each line back, after as many milliseconds as the line starts with.
+/// A server that reads lines of the form `DELAY MARK`, and replies with the mark after that many milliseconds.
 fn slow_backend() -> SocketAddr {
     mocks::tcp(|stream| {
         for line in BufReader::new(&stream).lines().map_while(Result::ok) {
@@ -77,16 +77,18 @@ fn slow_backend() -> SocketAddr {
     })
 }
 
-/// Runs PHP outside the server, with `$mysql` connected. It is how the test looks at the databases.
+/// Runs PHP outside the server, with `$mysql` connected, so that the test can inspect the databases.
 fn with_databases(server: &Server, mariadb: &Service, code: &str) -> String {
     let connect = format!("$mysql = new PDO('mysql:host={}', 'app');", mariadb.address);
-    let mut command = Command::new(crate::support::KRAAL);
+    let mut command = Command::new(KRAAL);
     command.args(["run", "--allow-outbound", &mariadb.address.to_string(), "-r", &format!("{connect} {code}")]);
     output_of(command.current_dir(&server.folder))
 }
 
 fn start(mariadb: &Service, redis: &Service) -> Server {
-    let (backend, mysql, redis) = (slow_backend(), mariadb.address, redis.address);
+    let backend = slow_backend();
+    let mysql = mariadb.address;
+    let redis = redis.address;
     let common = format!(
         "entry = 'index.php'\nwritable = ['data']\nlimits.request_time = '1s'\nqueue_wait_timeout_ms = 50000
         allow_outbound = ['{backend}', '{mysql}', '{redis}']\nenv.RELEASE = 'r0'\nenv.BACKEND = 'tcp://{backend}'
@@ -107,10 +109,10 @@ struct Visitor<'a> {
     tenant: &'static str,
     number: usize,
     random: fastrand::Rng,
-    /// Of the requests that were to end well, how many were sent and how many got their whole page.
+    /// How many requests were sent that should succeed, and how many of those got their whole page.
     sent: usize,
     served: usize,
-    /// Each mark with its request and response.
+    /// The mark of each acknowledged write, with its request and response for the failure message.
     acknowledged: Vec<(String, String)>,
 }
 
@@ -121,7 +123,7 @@ impl Visitor<'_> {
         let mut steps = STEPS;
         self.random.shuffle(&mut steps);
         let mut steps = steps[..self.random.usize(1..5)].to_vec();
-        // With one write at most, the mark names it.
+        // A request makes at most one write, so that its mark identifies that write.
         let is_write = |step: &str| step.starts_with("save") || step.starts_with("commit");
         let write = steps.iter().copied().find(|step| is_write(step));
         steps.retain(|step| !is_write(step) || Some(*step) == write);
@@ -137,40 +139,42 @@ impl Visitor<'_> {
         assert!(any_mark.find_iter(&response).all(|found| found.as_str().starts_with(&own)), "{context}");
 
         let is_ok = response.starts_with("HTTP/1.1 200");
-        self.acknowledged.extend((is_ok && write.is_some()).then(|| (mark.clone(), context)));
-        let has_own_answer = |step: &&str| {
+        if is_ok && write.is_some() {
+            self.acknowledged.push((mark.clone(), context));
+        }
+        let has_own_mark = |step: &&str| {
             let answer = response.split_once(&format!("[{step} ")).and_then(|(_, rest)| rest.split_once(']'));
             answer.is_some_and(|(answer, _)| answer.contains(&mark))
         };
         if end.is_empty() {
             self.sent += 1;
-            self.served += usize::from(is_ok && steps.iter().all(has_own_answer));
+            self.served += usize::from(is_ok && steps.iter().all(has_own_mark));
         }
     }
 
-    /// The client closes once it has `most` bytes.
-    fn fetch(&self, target: &str, mark: &str, most: u64) -> String {
+    /// Sends a request, and disconnects after reading at most `max_bytes` of the response.
+    fn fetch(&self, target: &str, mark: &str, max_bytes: u64) -> String {
         let request = self.server.request_to(self.tenant, target).header("Connection", "close");
         let request = request.header("Cookie", format!("PHPSESSID=visitor{}", self.number));
         let mut stream = TcpStream::connect(self.server.address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
         stream.write_all(&request.form(&format!("mark={mark}")).bytes()).unwrap();
         let mut response = Vec::new();
-        if let Err(error) = stream.take(most).read_to_end(&mut response) {
+        if let Err(error) = stream.take(max_bytes).read_to_end(&mut response) {
             assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset, "{} {target}", self.tenant);
         }
         String::from_utf8(response).unwrap()
     }
 }
 
-/// Gives every tenant new settings, again and again.
-fn keep_reloading(server: &Server, is_over: &AtomicBool) {
+/// Keeps changing every tenant's settings and reloading, until `is_done` is set.
+fn keep_reloading(server: &Server, is_done: &AtomicBool) {
     for release in 0.. {
         std::thread::sleep(Duration::from_millis(1500));
         server.edit_manifest(|manifest| manifest.replace(&format!("'r{release}'"), &format!("'r{}'", release + 1)));
         let (is_reloaded, report) = server.kraal(&["reload"]);
         assert!(is_reloaded, "{report}");
-        if is_over.load(Relaxed) {
+        if is_done.load(Relaxed) {
             return;
         }
     }
@@ -178,24 +182,25 @@ fn keep_reloading(server: &Server, is_over: &AtomicBool) {
 
 #[test]
 fn no_visitor_sees_anothers_mark_and_no_acknowledged_write_is_lost() {
-    let (mariadb, redis) = (Service::mariadb(), Service::redis());
+    let mariadb = Service::mariadb();
+    let redis = Service::redis();
     let server = start(&mariadb, &redis);
     let end = Instant::now() + Duration::from_secs(super::minutes().unwrap_or(0).into()) * 60;
     let any_mark = Regex::new("V[0-9]+R[0-9]+E").unwrap();
     let visit = |number: usize| {
-        let tenant = TENANTS[number / VISITORS_OF_A_TENANT].0;
+        let tenant = TENANTS[number / VISITORS_PER_TENANT].0;
         let random = fastrand::Rng::with_seed(number as u64);
         let mut visitor = Visitor { server: &server, tenant, number, random, sent: 0, served: 0, acknowledged: vec![] };
-        for request in (0..).take_while(|request| *request < REQUESTS_OF_A_VISITOR || Instant::now() < end) {
+        for request in (0..).take_while(|request| *request < REQUESTS_PER_VISITOR || Instant::now() < end) {
             visitor.visit(request, &any_mark);
         }
         visitor
     };
-    let is_over = AtomicBool::new(false);
+    let is_done = AtomicBool::new(false);
     let visitors = std::thread::scope(|scope| {
-        scope.spawn(|| keep_reloading(&server, &is_over));
-        let visitors = scope.spawn(|| at_once(TENANTS.len() * VISITORS_OF_A_TENANT, visit)).join();
-        is_over.store(true, Relaxed);
+        scope.spawn(|| keep_reloading(&server, &is_done));
+        let visitors = scope.spawn(|| in_parallel(TENANTS.len() * VISITORS_PER_TENANT, visit)).join();
+        is_done.store(true, Relaxed);
         visitors.unwrap()
     });
 
@@ -204,7 +209,7 @@ fn no_visitor_sees_anothers_mark_and_no_acknowledged_write_is_lost() {
     let stored = with_databases(&server, &mariadb, list);
     let stored: HashSet<_> = stored.lines().collect();
     assert_eq!(stored.iter().find(|mark| mark.starts_with("abandoned")), None);
-    for visitors in visitors.chunks(VISITORS_OF_A_TENANT) {
+    for visitors in visitors.chunks(VISITORS_PER_TENANT) {
         let tenant = visitors[0].tenant;
         let acknowledged: Vec<_> = visitors.iter().flat_map(|visitor| &visitor.acknowledged).collect();
         for (mark, context) in &acknowledged {
@@ -213,7 +218,7 @@ fn no_visitor_sees_anothers_mark_and_no_acknowledged_write_is_lost() {
         let sent: usize = visitors.iter().map(|visitor| visitor.sent).sum();
         let served: usize = visitors.iter().map(|visitor| visitor.served).sum();
         println!("{tenant}: {served} of {sent} sound requests served, {} writes kept", acknowledged.len());
-        // The others met a connection that a neighbour had broken, or a busy machine.
+        // The rest may fail, on a connection that another request has broken or on a busy machine.
         assert!(served * 2 > sent && !acknowledged.is_empty(), "{tenant}");
     }
 }

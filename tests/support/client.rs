@@ -1,6 +1,6 @@
-//! An HTTP client that sends exactly what it is given.
+//! An HTTP/1.1 client that sends exactly the bytes it is given, so that a test can send malformed requests too.
 
-use super::PATIENCE;
+use super::TEST_TIMEOUT;
 use serde_json::Value;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -43,7 +43,7 @@ impl Request {
         self.post("application/x-www-form-urlencoded", fields)
     }
 
-    /// Each part is a field's name, a file's name unless it is empty, and the contents.
+    /// Posts a multipart form. Each part is a field name, a file name (empty for a plain field), and the contents.
     pub fn multipart(self, parts: &[(&str, &str, &[u8])]) -> Self {
         let mut body = Vec::new();
         for (field, file, contents) in parts {
@@ -60,7 +60,7 @@ impl Request {
         [format!("{method} {target} HTTP/1.1\r\n{headers}\r\n").as_bytes(), body].concat()
     }
 
-    /// Sends the request on a new connection, without waiting for the answer.
+    /// Sends the request on a new connection, without waiting for the response.
     pub fn begin(&self) -> Connection {
         let mut connection = Connection::open(self.address);
         connection.write(self);
@@ -80,7 +80,7 @@ pub struct Connection {
 impl Connection {
     pub fn open(address: SocketAddr) -> Self {
         let stream = TcpStream::connect(address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
         stream.set_nodelay(true).unwrap();
         Self { stream: BufReader::new(stream), expects_body: true }
     }
@@ -94,7 +94,7 @@ impl Connection {
         self.stream.get_mut().write_all(bytes).unwrap();
     }
 
-    /// The response with no body yet.
+    /// Reads the status line and the headers, and leaves the body unread.
     pub fn head(&mut self) -> Response {
         let mut bytes = Vec::new();
         while !bytes.ends_with(b"\r\n\r\n") {
@@ -108,7 +108,8 @@ impl Connection {
         Response { status: head.code.unwrap(), headers: head.headers.iter().map(text).collect(), body: Vec::new() }
     }
 
-    /// The next chunk of a streamed body: empty at its end, and an error if it breaks off.
+    /// Reads the next chunk of a streamed body. It is empty at the end of the body, and an error if the stream is
+    /// aborted.
     pub fn chunk(&mut self) -> io::Result<Vec<u8>> {
         let mut size = String::new();
         self.stream.read_line(&mut size)?;
@@ -129,7 +130,7 @@ impl Connection {
         }
     }
 
-    /// Reads until the server has closed the connection, and gives what came.
+    /// Reads until the server closes the connection, and returns what was read.
     #[track_caller]
     pub fn await_close(&mut self) -> Vec<u8> {
         let mut rest = Vec::new();
@@ -158,24 +159,25 @@ pub struct Response {
 }
 
 impl Response {
-    pub fn all(&self, name: &str) -> Vec<&str> {
+    pub fn header_values(&self, name: &str) -> Vec<&str> {
         self.headers.iter().filter(|header| header.0 == name).map(|header| header.1.as_str()).collect()
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.all(name).first().copied()
+        self.header_values(name).first().copied()
     }
 
-    /// The first cookie, as a client sends it back.
+    /// The first cookie that the response sets, as a client would send it back.
     pub fn cookie(&self) -> &str {
         self.header("set-cookie").unwrap().split(';').next().unwrap()
     }
 
+    /// The status and the body.
     pub fn outcome(&self) -> (u16, &str) {
         (self.status, str::from_utf8(&self.body).unwrap())
     }
 
-    /// The body of a 200.
+    /// Asserts that the status is 200, and returns the body.
     #[track_caller]
     pub fn text(&self) -> String {
         assert_eq!(self.status, 200, "{}", self.outcome().1);

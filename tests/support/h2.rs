@@ -1,4 +1,4 @@
-//! An HTTP/2 client that works in frames, so that it can misbehave.
+//! An HTTP/2 client that sends raw frames, so that a test can violate the protocol.
 
 use super::client::Connection;
 use std::io::{self, Read, Write};
@@ -29,8 +29,8 @@ impl Frame {
     }
 
     pub fn get(stream: u32, host: &str, path: &str, more: &[(&str, &str)]) -> Self {
-        let usual = [(":method", "GET"), (":scheme", "http"), (":authority", host), (":path", path)];
-        Self::new(HEADERS, END_STREAM | END_HEADERS, stream, fields(&[&usual, more].concat()))
+        let pseudo_headers = [(":method", "GET"), (":scheme", "http"), (":authority", host), (":path", path)];
+        Self::new(HEADERS, END_STREAM | END_HEADERS, stream, fields(&[&pseudo_headers, more].concat()))
     }
 
     pub fn cancel(stream: u32) -> Self {
@@ -42,10 +42,11 @@ impl Frame {
     }
 }
 
-/// As literals, which need no table.
+/// Encodes header fields as HPACK literals, which need no dynamic table.
 pub fn fields(fields: &[(&str, &str)]) -> Vec<u8> {
     let text = |text: &str| {
-        let (mut bytes, mut rest) = (vec![text.len().min(127).try_into().unwrap()], text.len().checked_sub(127));
+        let mut bytes = vec![text.len().min(127).try_into().unwrap()];
+        let mut rest = text.len().checked_sub(127);
         while let Some(length) = rest {
             rest = Some(length >> 7).filter(|rest| *rest > 0);
             bytes.push(u8::try_from(length & 127).unwrap() | u8::from(rest.is_some()) << 7);
@@ -72,7 +73,7 @@ impl Session {
         self.0.stream.get_mut().write_all(&frames.iter().flat_map(bytes).collect::<Vec<_>>())
     }
 
-    /// The next frame of this kind.
+    /// Reads frames until one of this kind arrives, and returns it.
     #[track_caller]
     pub fn await_frame(&mut self, kind: u8) -> Frame {
         loop {

@@ -1,8 +1,8 @@
-//! Reads figures from a scrape of `/metrics`.
+//! Reads values from a scrape of `/metrics`.
 
 use super::Server;
 
-/// The sum of the samples that a selector like `name label="value"` matches. None if there is none.
+/// Sums the samples that a selector such as `name label="value"` matches. Returns `None` if it matches none.
 pub fn read(scrape: &str, selector: &str) -> Option<f64> {
     let (name, labels) = selector.split_once(' ').unwrap_or((selector, ""));
     let matches =
@@ -11,6 +11,7 @@ pub fn read(scrape: &str, selector: &str) -> Option<f64> {
     samples.map(|(_, value)| value.parse::<f64>().unwrap()).reduce(|sum, value| sum + value)
 }
 
-pub fn now(server: &Server, selector: &str) -> Option<f64> {
+/// Scrapes the server, and reads `selector` from the result.
+pub fn current(server: &Server, selector: &str) -> Option<f64> {
     read(&server.internal("/metrics").text(), selector)
 }

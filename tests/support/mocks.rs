@@ -1,13 +1,13 @@
 //! Small servers on loopback that behave as a test needs.
 
-use super::PATIENCE;
+use super::TEST_TIMEOUT;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
 use std::time::Duration;
 
-/// Gives each connection a thread that runs `serve`.
+/// Listens on loopback, and runs `serve` on a new thread for each connection.
 pub fn tcp(serve: impl Fn(TcpStream) + Clone + Send + 'static) -> SocketAddr {
     let socket = rustix::net::socket(rustix::net::AddressFamily::INET, rustix::net::SocketType::STREAM, None).unwrap();
     rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC).unwrap();
@@ -25,7 +25,7 @@ pub fn tcp(serve: impl Fn(TcpStream) + Clone + Send + 'static) -> SocketAddr {
     address
 }
 
-/// It reads all, and never answers.
+/// A server that reads everything and never responds.
 pub fn silent() -> SocketAddr {
     tcp(|mut stream| drop(std::io::copy(&mut stream, &mut std::io::sink())))
 }
@@ -37,8 +37,9 @@ pub fn echo(mut stream: impl Read + Write) {
     }
 }
 
-/// Answers a request with its path, after `delay`, and not before `crowd` requests are waiting together.
-pub fn http(crowd: usize, delay: Duration) -> SocketAddr {
+/// An HTTP server that echoes each request's path. It responds `delay` after `concurrency` requests have arrived, so a
+/// client that cannot overlap its requests gets an error text in place of the path.
+pub fn http(concurrency: usize, delay: Duration) -> SocketAddr {
     let arrivals = Arc::new((Mutex::new(0), Condvar::new()));
     tcp(move |mut stream| {
         let head: Vec<_> =
@@ -47,38 +48,41 @@ pub fn http(crowd: usize, delay: Duration) -> SocketAddr {
         let mut count = arrivals.0.lock().unwrap();
         *count += 1;
         arrivals.1.notify_all();
-        let is_alone =
-            arrivals.1.wait_timeout_while(count, PATIENCE / 2, |count| *count < crowd).unwrap().1.timed_out();
+        let timed_out =
+            arrivals.1.wait_timeout_while(count, TEST_TIMEOUT / 2, |count| *count < concurrency).unwrap().1.timed_out();
         thread::sleep(delay);
-        let body = if is_alone { "the others never came" } else { path };
+        let body = if timed_out { "the others never came" } else { path };
         let _ = write!(stream, "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len());
     })
 }
 
-/// A name server that gives 127.0.0.1 and a mail server for each name that starts with `known`, and `known.test` for
-/// any address. It keeps the questions.
+/// A DNS server. A name that starts with `known` has the address 127.0.0.1 and a mail server, and every reverse lookup
+/// finds `known.test`. It records the names that were queried.
 pub struct Resolver {
     pub address: SocketAddr,
-    pub asked: Arc<Mutex<Vec<String>>>,
+    pub queries: Arc<Mutex<Vec<String>>>,
 }
 
 impl Resolver {
-    /// It answers nothing until `crowd` names have been asked for.
-    pub fn start(crowd: usize) -> Self {
+    /// Starts a resolver that holds back its answers until `concurrency` different names have been queried.
+    pub fn start(concurrency: usize) -> Self {
         let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-        let resolver = Self { address: socket.local_addr().unwrap(), asked: Arc::default() };
-        let asked = resolver.asked.clone();
+        let resolver = Self { address: socket.local_addr().unwrap(), queries: Arc::default() };
+        let queries = resolver.queries.clone();
         thread::spawn(move || {
-            let (mut packet, mut held) = ([0; 512], Vec::new());
+            let mut packet = [0; 512];
+            let mut pending = Vec::new();
             while let Ok((_, client)) = socket.recv_from(&mut packet) {
                 let (name, answer) = answer(&packet);
-                held.push((answer, client));
-                let mut asked = asked.lock().unwrap();
-                if !asked.contains(&name) {
-                    asked.push(name);
+                pending.push((answer, client));
+                let mut queries = queries.lock().unwrap();
+                if !queries.contains(&name) {
+                    queries.push(name);
                 }
-                if asked.len() >= crowd {
-                    held.drain(..).for_each(|(answer, client)| drop(socket.send_to(&answer, client)));
+                if queries.len() >= concurrency {
+                    for (answer, client) in pending.drain(..) {
+                        let _ = socket.send_to(&answer, client);
+                    }
                 }
             }
         });
@@ -86,8 +90,10 @@ impl Resolver {
     }
 }
 
+/// Returns the name that a DNS query asks for, and the response packet.
 fn answer(query: &[u8]) -> (String, Vec<u8>) {
-    let (mut labels, mut end) = (Vec::new(), 12);
+    let mut labels = Vec::new();
+    let mut end = 12;
     while let length @ 1.. = usize::from(query[end]) {
         labels.push(String::from_utf8_lossy(&query[end + 1..][..length]).to_lowercase());
         end += length + 1;
@@ -106,21 +112,23 @@ fn answer(query: &[u8]) -> (String, Vec<u8>) {
     (name, [&header[..], &query[12..end + 5], if has_answer { &record } else { &[] }].concat())
 }
 
-/// An SMTP server that takes everything, and keeps all that is said to it.
+/// An SMTP server that accepts every recipient but `unknown@`, and records what each client has sent.
 pub struct Relay {
     pub address: SocketAddr,
-    pub heard: Arc<Mutex<Vec<String>>>,
+    pub transcripts: Arc<Mutex<Vec<String>>>,
 }
 
 impl Relay {
     pub fn start() -> Self {
-        let heard = Arc::<Mutex<Vec<String>>>::default();
-        let kept = heard.clone();
+        let transcripts = Arc::<Mutex<Vec<String>>>::default();
+        let finished = transcripts.clone();
         let address = tcp(move |stream| {
-            let (mut said, mut is_in_message, mut answers) = (String::new(), false, &stream);
+            let mut transcript = String::new();
+            let mut is_in_message = false;
+            let mut answers = &stream;
             answers.write_all(b"220 ready\r\n").unwrap();
             for line in BufReader::new(&stream).lines().map_while(Result::ok) {
-                said += &format!("{line}\n");
+                transcript += &format!("{line}\n");
                 let answer = match &*line {
                     "." => "250 taken",
                     _ if is_in_message => continue,
@@ -131,16 +139,20 @@ impl Relay {
                     _ => "250 fine",
                 };
                 is_in_message = line == "DATA";
-                kept.lock().unwrap().extend((line == ".").then(|| said.clone()));
+                if line == "." {
+                    finished.lock().unwrap().push(transcript.clone());
+                }
                 let _ = answers.write_all(format!("{answer}\r\n").as_bytes());
             }
         });
-        Self { address, heard }
+        Self { address, transcripts }
     }
 
-    /// The whole conversation that holds `text`.
+    /// Waits for a message that contains `text`, and returns everything that its client sent.
     #[track_caller]
     pub fn await_message(&self, text: &str) -> String {
-        super::eventually(text, || self.heard.lock().unwrap().iter().find(|said| said.contains(text)).cloned())
+        super::eventually(text, || {
+            self.transcripts.lock().unwrap().iter().find(|transcript| transcript.contains(text)).cloned()
+        })
     }
 }

@@ -1,4 +1,4 @@
-//! Child processes that end with whoever started them.
+//! Child processes that are stopped when their handle is dropped.
 
 use super::eventually;
 use rustix::process::{Pid, Signal, kill_process};
@@ -16,7 +16,7 @@ impl Process {
         Self(child.unwrap_or_else(|error| panic!("cannot start {:?}: {error}; {INSTALL}", command.get_program())))
     }
 
-    /// Starts a server, and waits until it takes connections.
+    /// Starts a server, and waits until it accepts connections.
     pub fn start_listening(command: &mut Command, address: SocketAddr) -> Self {
         let mut process = Self::start(command.stdout(Stdio::null()));
         eventually("a server to listen", || {
@@ -26,24 +26,24 @@ impl Process {
         process
     }
 
-    /// A figure of the kernel's about its memory, such as `VmRSS`.
-    pub fn kibibytes(&self, name: &str) -> u32 {
+    /// Reads a field of `/proc/PID/status`, such as `VmRSS`, in KiB.
+    pub fn status_kib(&self, name: &str) -> u32 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.0.id())).unwrap();
         let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
         line.trim_matches(|character: char| !character.is_ascii_digit()).parse().unwrap()
     }
 
-    /// Lowers `VmHWM` from the peak of the start to what is resident now, and gives that.
-    pub fn forget_peak(&self) -> u32 {
+    /// Resets `VmHWM` to the current resident size, and returns that size in KiB.
+    pub fn reset_peak_rss(&self) -> u32 {
         std::fs::write(format!("/proc/{}/clear_refs", self.0.id()), "5").unwrap();
-        self.kibibytes("VmRSS")
+        self.status_kib("VmRSS")
     }
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.0), signal).unwrap();
     }
 
-    pub fn ask_to_stop(&self) {
+    pub fn terminate(&self) {
         self.signal(Signal::TERM);
     }
 
@@ -53,21 +53,23 @@ impl Process {
 }
 
 impl Drop for Process {
-    /// SIGTERM first, on which a server takes its own children with it.
+    /// Sends SIGTERM first, so that a server stops its own children too, and SIGKILL a second later.
     fn drop(&mut self) {
         if self.0.try_wait().unwrap().is_none() {
-            self.ask_to_stop();
-            let _ = (0..200).find(|_| {
+            self.terminate();
+            for _ in 0..200 {
                 std::thread::sleep(std::time::Duration::from_millis(5));
-                self.0.try_wait().unwrap().is_some()
-            });
+                if self.0.try_wait().unwrap().is_some() {
+                    break;
+                }
+            }
             let _ = self.0.kill();
             let _ = self.0.wait();
         }
     }
 }
 
-/// Runs a command that must succeed, and gives its output.
+/// Runs a command that must succeed, and returns its standard output.
 pub fn output_of(command: &mut Command) -> String {
     let output =
         command.output().unwrap_or_else(|error| panic!("cannot start {:?}: {error}; {INSTALL}", command.get_program()));
@@ -79,8 +81,8 @@ pub fn copy_folder(from: &Path, to: &Path) {
     output_of(Command::new("cp").arg("-R").arg("--preserve=timestamps").arg(from).arg(to));
 }
 
-/// A free address, for a server that cannot pick its own. Each has a loopback address of its own, so that no other
-/// connection takes the port meanwhile.
+/// Finds a free address for a server that cannot pick its own. Each call uses a random loopback IP, so that no other
+/// connection takes the port before the server binds it.
 pub fn free_address() -> SocketAddr {
     let ip = std::net::Ipv4Addr::new(127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
     TcpListener::bind((ip, 0)).unwrap().local_addr().unwrap()

@@ -1,8 +1,8 @@
-//! A running `kraal serve`, in a folder of its own.
+//! Describes tenants, starts `kraal serve` for them in a temporary folder, and collects its log.
 
 use super::client::{Request, Response};
 use super::process::{Process, copy_folder};
-use super::{KRAAL, checkout, eventually, kraal_in, own_user};
+use super::{KRAAL, checkout, current_uid, eventually, kraal_in};
 use serde_json::{Value, json};
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -12,7 +12,7 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 use tempfile::TempDir;
 
-/// A tenant with a copy of a fixture as its folder, and its name as its host.
+/// A tenant for the manifest. Its folder is a copy of a fixture, and its name is also its host name.
 #[derive(Clone)]
 pub struct Tenant {
     name: &'static str,
@@ -25,31 +25,32 @@ impl Tenant {
         Self { name, fixture, keys: String::new() }
     }
 
-    pub fn of_site(name: &'static str) -> Self {
+    /// A tenant that serves `fixtures/site`, with a writable `data` folder.
+    pub fn site(name: &'static str) -> Self {
         Self::new(name, "site").with("writable = ['data']")
     }
 
     pub fn classic() -> Self {
-        Self::of_site("classic")
+        Self::site("classic")
     }
 
     pub fn worker() -> Self {
-        Self::of_site("worker").with("mode = 'worker'\nentry = 'worker.php'")
+        Self::site("worker").with("mode = 'worker'\nentry = 'worker.php'")
     }
 
     pub fn frankenphp() -> Self {
-        Self::of_site("frankenphp").with("mode = 'worker'\nentry = 'frankenphp.php'")
+        Self::site("frankenphp").with("mode = 'worker'\nentry = 'frankenphp.php'")
     }
 
     pub fn snapshot() -> Self {
-        Self::of_site("snapshot").with("mode = 'snapshot'\nentry = 'worker.php'")
+        Self::site("snapshot").with("mode = 'snapshot'\nentry = 'worker.php'")
     }
 
     pub fn frankenphp_snapshot() -> Self {
-        Self::of_site("frankenphp-snapshot").with("mode = 'snapshot'\nentry = 'frankenphp.php'")
+        Self::site("frankenphp-snapshot").with("mode = 'snapshot'\nentry = 'frankenphp.php'")
     }
 
-    pub fn of_each_kind() -> [Self; 5] {
+    pub fn one_per_mode() -> [Self; 5] {
         [Self::classic(), Self::worker(), Self::frankenphp(), Self::snapshot(), Self::frankenphp_snapshot()]
     }
 
@@ -61,7 +62,7 @@ impl Tenant {
         Self { name, ..self }
     }
 
-    /// Adds lines to its table.
+    /// Appends TOML lines to the tenant's table in the manifest.
     pub fn with(self, keys: &str) -> Self {
         Self { keys: format!("{}{keys}\n", self.keys), ..self }
     }
@@ -71,9 +72,9 @@ impl Tenant {
     }
 }
 
-/// Runs a test on a tenant of each kind, with one instance and these keys.
+/// Runs `test` once for each mode, on a tenant that has one instance and these manifest keys.
 pub fn in_every_mode(keys: &str, test: impl Fn(&Server)) {
-    for tenant in Tenant::of_each_kind() {
+    for tenant in Tenant::one_per_mode() {
         println!("as {}", tenant.name);
         test(&tenant.with("workers = 1").with(keys).serve());
     }
@@ -82,7 +83,7 @@ pub fn in_every_mode(keys: &str, test: impl Fn(&Server)) {
 pub struct Server {
     pub process: Process,
     pub address: SocketAddr,
-    /// The host of the first tenant.
+    /// The host name of the first tenant, which `get`, `request` and the like address.
     host: &'static str,
     log: Arc<Mutex<Vec<Value>>>,
     pub folder: TempDir,
@@ -94,13 +95,13 @@ impl Server {
     }
 
     pub fn with_variables(tenants: &[Tenant], variables: &[(&str, &str)]) -> Self {
-        Self::with_top("", tenants, variables)
+        Self::with_preamble("", tenants, variables)
     }
 
-    /// `top` comes before the tenants in the manifest.
-    pub fn with_top(top: &str, tenants: &[Tenant], variables: &[(&str, &str)]) -> Self {
+    /// `preamble` is the TOML that comes before the tenants in the manifest, such as `[server]`.
+    pub fn with_preamble(preamble: &str, tenants: &[Tenant], variables: &[(&str, &str)]) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let mut manifest = format!("{top}\n");
+        let mut manifest = format!("{preamble}\n");
         for Tenant { name, fixture, keys } in tenants {
             copy_folder(&checkout().join("tests/fixtures").join(fixture), &folder.path().join(name));
             fs::create_dir_all(folder.path().join(name).join("data")).unwrap();
@@ -113,9 +114,10 @@ impl Server {
     }
 
     pub fn start(folder: TempDir, arguments: &[&str], variables: &[(&str, &str)]) -> Self {
-        Self::start_as(Command::new(KRAAL).args(["serve", "--user", &own_user()]).args(arguments), folder, variables)
+        Self::start_as(Command::new(KRAAL).args(["serve", "--user", &current_uid()]).args(arguments), folder, variables)
     }
 
+    /// Starts the server with a command of the caller's, and waits until it listens.
     pub fn start_as(command: &mut Command, folder: TempDir, variables: &[(&str, &str)]) -> Self {
         command.current_dir(&folder).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
@@ -126,7 +128,8 @@ impl Server {
         let mut process = Process::start(command);
 
         let log = Arc::<Mutex<Vec<Value>>>::default();
-        let (lines, collected) = (BufReader::new(process.0.stdout.take().unwrap()).lines(), log.clone());
+        let lines = BufReader::new(process.0.stdout.take().unwrap()).lines();
+        let collected = log.clone();
         std::thread::spawn(move || {
             for line in lines.map(Result::unwrap) {
                 let mut entry: Value =
@@ -135,22 +138,26 @@ impl Server {
                 collected.lock().unwrap().push(entry["fields"].take());
             }
         });
-        let (lines, collected) = (BufReader::new(process.0.stderr.take().unwrap()).lines(), log.clone());
-        let complaints = std::thread::spawn(move || {
-            lines.map(Result::unwrap).for_each(|line| collected.lock().unwrap().push(json!({ "stderr": line })));
+        let lines = BufReader::new(process.0.stderr.take().unwrap()).lines();
+        let collected = log.clone();
+        let stderr_reader = std::thread::spawn(move || {
+            for line in lines.map(Result::unwrap) {
+                collected.lock().unwrap().push(json!({ "stderr": line }));
+            }
         });
         let address = eventually("the server to listen", || {
-            assert!(!complaints.is_finished(), "the server has ended: {:?}", log.lock().unwrap());
+            assert!(!stderr_reader.is_finished(), "the server has ended: {:?}", log.lock().unwrap());
             log.lock().unwrap().iter().find_map(|line| line["address"].as_str()?.parse().ok())
         });
         Self { process, address, host: "localhost", log, folder }
     }
 
-    /// Another of its addresses: `https_address` or `internal_address`.
+    /// The address of another listener. `field` is `https_address` or `internal_address`.
     pub fn listener(&self, field: &str) -> SocketAddr {
         self.await_line("event", "listening")[field].as_str().unwrap().parse().unwrap()
     }
 
+    /// Sends a GET request to the internal listener.
     pub fn internal(&self, target: &str) -> Response {
         Request::new(self.listener("internal_address"), "localhost", target).send()
     }
@@ -167,7 +174,7 @@ impl Server {
         self.request(target).send()
     }
 
-    /// The result of a PHP function in a tenant that has the fixture `site`, or its warning.
+    /// Calls a PHP function, and returns its result or its warning. The tenant must serve `fixtures/site`.
     pub fn call_in(&self, host: &str, function: &str, arguments: &[&str]) -> Value {
         let query: String = arguments.iter().map(|argument| format!("&a[]={argument}")).collect();
         self.request_to(host, &format!("/files/call.php?f={function}{query}")).send().json()
@@ -177,7 +184,7 @@ impl Server {
         self.call_in(self.host, function, arguments)
     }
 
-    /// What PHP code returns in a tenant that has the fixture `site`.
+    /// Evaluates PHP code, and returns its result. The tenant must serve `fixtures/site`.
     #[track_caller]
     pub fn evaluate_in(&self, host: &str, code: &str) -> Value {
         self.request_to(host, "/evaluate.php").post("text/plain", code).send().json()
@@ -188,7 +195,8 @@ impl Server {
         self.evaluate_in(self.host, code)
     }
 
-    /// As `evaluate_in`, but the code is in a file, so that its closures can be async tasks. It can use `api/check.php`.
+    /// Builds a request that runs PHP code as `evaluate_in` does, but from a file, so that its closures can be async
+    /// tasks. The code can use the helpers in `api/check.php`.
     pub fn script_in(&self, host: &str, code: &str) -> Request {
         let name = format!("script-{}.php", fastrand::u64(..));
         let shared = "use OxPHP\\Shared\\{Channel, Counter, Flag, Map, Mutex, Once, Pool, Registry};";
@@ -207,6 +215,7 @@ impl Server {
         self.script(code).send().json()
     }
 
+    /// Asserts that a PHP function fails with a warning that contains `reason`.
     #[track_caller]
     pub fn assert_refused(&self, function: &str, arguments: &[&str], reason: &str) {
         let result = self.call(function, arguments);
@@ -216,7 +225,7 @@ impl Server {
         );
     }
 
-    /// Runs a command in the server's folder.
+    /// Runs a `kraal` command in the server's folder.
     pub fn kraal(&self, arguments: &[&str]) -> (bool, String) {
         kraal_in(self.folder.path(), arguments)
     }
@@ -234,8 +243,8 @@ impl Server {
     }
 
     /// Stops the server, and starts another on the same manifest.
-    pub fn start_again(&mut self) {
-        self.process.ask_to_stop();
+    pub fn restart_process(&mut self) {
+        self.process.terminate();
         assert!(self.process.wait().success());
         let folder = std::mem::replace(&mut self.folder, tempfile::tempdir().unwrap());
         let mut next = Self::start(folder, &["kraal.toml"], &[]);
@@ -243,25 +252,26 @@ impl Server {
         *self = next;
     }
 
-    /// A file of the first tenant's.
+    /// The path of a file in the first tenant's folder.
     pub fn path(&self, relative: &str) -> PathBuf {
         self.folder.path().join(self.host).join(relative)
     }
 
-    /// Lets go the fixtures that wait for a sign.
-    pub fn give_sign(&self) {
+    /// Creates `data/go`. Fixtures such as `faults/hold.php` block until that file exists.
+    pub fn release_scripts(&self) {
         fs::write(self.path("data/go"), "").unwrap();
     }
 
-    /// The fields of each log line so far in which `field` holds `text`.
-    pub fn lines(&self, field: &str, text: &str) -> Vec<Value> {
-        let holds = |line: &&Value| line[field].as_str().is_some_and(|value| value.contains(text));
-        self.log.lock().unwrap().iter().filter(holds).cloned().collect()
+    /// The log lines so far in which `field` contains `text`.
+    pub fn log_lines(&self, field: &str, text: &str) -> Vec<Value> {
+        let matches = |line: &&Value| line[field].as_str().is_some_and(|value| value.contains(text));
+        self.log.lock().unwrap().iter().filter(matches).cloned().collect()
     }
 
+    /// Waits until at least `count` log lines have `text` in `field`, and returns all that do.
     #[track_caller]
     pub fn await_lines(&self, count: usize, field: &str, text: &str) -> Vec<Value> {
-        eventually(text, || Some(self.lines(field, text)).filter(|lines| lines.len() >= count))
+        eventually(text, || Some(self.log_lines(field, text)).filter(|lines| lines.len() >= count))
     }
 
     #[track_caller]
@@ -271,15 +281,18 @@ impl Server {
 }
 
 impl Drop for Server {
+    /// Prints the end of the log if the test has failed. Otherwise asserts that the server wrote nothing to stderr.
     fn drop(&mut self) {
         if std::thread::panicking() {
             let mut log = self.log.lock().unwrap();
-            // A long wait fills the end of it with repeats.
+            // A test that polls until it times out fills the end of the log with repeated lines.
             log.dedup();
-            log.iter().rev().take(30).rev().for_each(|line| println!("{line}"));
+            for line in log.iter().rev().take(30).rev() {
+                println!("{line}");
+            }
         } else {
-            let complaints = self.lines("stderr", "");
-            assert!(complaints.is_empty(), "the server has panicked, or complained: {complaints:?}");
+            let stderr_reader = self.log_lines("stderr", "");
+            assert!(stderr_reader.is_empty(), "the server has panicked, or complained: {stderr_reader:?}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Real servers from Debian, each in a folder of its own.
+//! Real servers from Debian's packages, each in its own temporary folder.
 
 use super::process::{Process, free_address, output_of};
 use super::tls;
@@ -21,14 +21,15 @@ impl Service {
         Self { process: Process::start_listening(command.current_dir(&folder), address), address, folder }
     }
 
-    /// Anyone may connect, as any user, and `USER()` tells which.
+    /// Starts MariaDB with no authentication. `USER()` returns the name that the client gave.
     pub fn mariadb() -> Self {
-        let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
+        let folder = tempfile::tempdir().unwrap();
+        let address = free_address();
         Self::start(&mut Self::mariadb_command(&folder, address), address, folder)
     }
 
     pub fn restart_mariadb(&mut self) {
-        self.process.ask_to_stop();
+        self.process.terminate();
         self.process.wait();
         self.process = Process::start_listening(&mut Self::mariadb_command(&self.folder, self.address), self.address);
     }
@@ -50,15 +51,18 @@ impl Service {
         command
     }
 
-    /// The user `app` may connect to the database `postgres`.
+    /// Starts PostgreSQL. The user `app` may connect to the database `postgres`.
     pub fn postgres() -> Self {
-        let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
-        // It refuses to run as root.
+        let folder = tempfile::tempdir().unwrap();
+        let address = free_address();
+        // PostgreSQL refuses to run as root.
         let nobody = rustix::process::geteuid().is_root().then_some(65534);
         std::os::unix::fs::chown(folder.path(), nobody, None).unwrap();
         let program = |name: &str| {
             let mut command = Command::new(format!("/usr/lib/postgresql/15/bin/{name}"));
-            nobody.into_iter().for_each(|user| _ = command.uid(user));
+            if let Some(user) = nobody {
+                command.uid(user);
+            }
             command.current_dir(&folder).arg("-D").arg(folder.path().join("data"));
             command
         };
@@ -83,8 +87,8 @@ impl Service {
         Self::start(command.args(["--protected-mode", "no"]), address, tempfile::tempdir().unwrap())
     }
 
-    /// `server` is the body of nginx's one `server` block, and `beside` goes next to that.
-    pub fn nginx(folder: TempDir, address: SocketAddr, beside: &str, server: &str) -> Self {
+    /// Starts nginx. `server` is the body of its only `server` block, and `http_directives` go in the enclosing block.
+    pub fn nginx(folder: TempDir, address: SocketAddr, http_directives: &str, server: &str) -> Self {
         let user = output_of(Command::new("id").arg("-un"));
         let temporary = ["client_body", "fastcgi", "proxy", "scgi", "uwsgi"]
             .map(|kind| format!("{kind}_temp_path {kind};"))
@@ -92,7 +96,7 @@ impl Service {
         let config = format!(
             "daemon off; user {user}; pid nginx.pid; error_log stderr crit; worker_rlimit_nofile 8192;
              events {{ worker_connections 4096; }}
-             http {{ access_log off; keepalive_requests 1000000; {temporary} {beside} server {{ {server} }} }}"
+             http {{ access_log off; keepalive_requests 1000000; {temporary} {http_directives} server {{ {server} }} }}"
         );
         fs::write(folder.path().join("nginx.conf"), config).unwrap();
         let mut command = Command::new("/usr/sbin/nginx");
@@ -100,18 +104,19 @@ impl Service {
         Self::start(&mut command, address, folder)
     }
 
-    /// nginx, with a certificate that it has signed itself, in front of `backend`.
+    /// Starts nginx with a self-signed certificate, as a TLS proxy for `backend`.
     pub fn tls_proxy(backend: SocketAddr) -> Self {
         Self::tls_front("", &format!("proxy_pass http://{backend}"))
     }
 
-    /// The same for gRPC, which needs HTTP/2.
+    /// Like `tls_proxy`, but for gRPC, which needs HTTP/2.
     pub fn tls_proxy_for_grpc(backend: SocketAddr) -> Self {
         Self::tls_front("http2", &format!("grpc_pass {backend}"))
     }
 
     fn tls_front(options: &str, pass: &str) -> Self {
-        let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
+        let folder = tempfile::tempdir().unwrap();
+        let address = free_address();
         tls::certificate(folder.path(), "own", &address.ip().to_string(), tls::ECDSA);
         let server = format!(
             "listen {address} ssl {options} backlog=1024; ssl_certificate own.crt; ssl_certificate_key own.key;
@@ -120,8 +125,8 @@ impl Service {
         Self::nginx(folder, address, "", &server)
     }
 
-    /// A certificate authority, with `own.crt` for its own HTTPS. It looks for proofs on `http_port` of what
-    /// `resolver` gives, and its certificates last `seconds`.
+    /// Starts Pebble, an ACME server, with the folder's `own.crt` for its own HTTPS. It validates challenges on
+    /// `http_port` of the address that `resolver` returns, and issues certificates that are valid for `seconds`.
     pub fn pebble(folder: TempDir, address: SocketAddr, resolver: SocketAddr, http_port: u16, seconds: u32) -> Self {
         let config = serde_json::json!({ "pebble": {
             "listenAddress": address, "certificate": "own.crt", "privateKey": "own.key",
@@ -133,9 +138,10 @@ impl Service {
         Self::start(command.env("PEBBLE_WFE_NONCEREJECT", "0").stderr(Stdio::null()), address, folder)
     }
 
-    /// It scrapes `target`, and applies `rules`, five times a second.
+    /// Starts Prometheus, which scrapes `target` and evaluates `rules` five times a second.
     pub fn prometheus(target: SocketAddr, rules: &Path) -> Self {
-        let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
+        let folder = tempfile::tempdir().unwrap();
+        let address = free_address();
         let config = serde_json::json!({
             "global": { "scrape_interval": "200ms", "evaluation_interval": "200ms" },
             "rule_files": [rules],
@@ -146,7 +152,7 @@ impl Service {
         command.args(["--config.file=prometheus.yml", "--storage.tsdb.path=data", "--web.listen-address"]);
         let service = Self::start(command.arg(address.to_string()).stderr(Stdio::null()), address, folder);
         let ready = super::Request::new(address, "localhost", "/-/ready");
-        super::eventually("Prometheus", || (ready.send().status == 200).then_some(()));
+        super::wait_until("Prometheus", || ready.send().status == 200);
         service
     }
 
@@ -154,12 +160,13 @@ impl Service {
         self.folder.path().join(name)
     }
 
-    /// A tenant's keys that allow this service, and name it in `HOST` and `PORT`.
+    /// `keys_for` this service's address.
     pub fn keys(&self) -> String {
         keys_for(self.address)
     }
 }
 
+/// The manifest keys that let a tenant connect to `address`, and pass it to PHP as `HOST` and `PORT`.
 pub fn keys_for(address: SocketAddr) -> String {
     format!("allow_outbound = ['{address}']\nenv.HOST = '{}'\nenv.PORT = {}", address.ip(), address.port())
 }

@@ -1,4 +1,4 @@
-//! Certificates, and the clients that people use with them.
+//! Test certificates, and the stock TLS clients: `openssl s_client` and curl.
 
 use super::process::output_of;
 use std::net::{IpAddr, SocketAddr};
@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 pub const ECDSA: &str = "ec -pkeyopt ec_paramgen_curve:P-256";
 
-/// Writes `NAME.crt` and `NAME.key`. The certificate has signed itself, and has `name` as its subject.
+/// Writes a self-signed certificate for `host` to `NAME.crt`, and its key to `NAME.key`. Its subject is `name`.
 pub fn certificate(folder: &Path, name: &str, host: &str, kind: &str) {
     let host = format!("{}:{host}", if host.parse::<IpAddr>().is_ok() { "IP" } else { "DNS" });
     let arguments = format!(
@@ -17,7 +17,7 @@ pub fn certificate(folder: &Path, name: &str, host: &str, kind: &str) {
     output_of(Command::new("openssl").args(arguments.split(' ')).current_dir(folder));
 }
 
-/// What `openssl s_client` reports, if the handshake succeeds.
+/// Returns the output of `openssl s_client`, or `None` if the handshake fails.
 pub fn handshake(address: SocketAddr, options: &str) -> Option<String> {
     let mut openssl = Command::new("openssl");
     openssl.args(["s_client", "-connect", &address.to_string()]).args(options.split_whitespace());
@@ -25,7 +25,7 @@ pub fn handshake(address: SocketAddr, options: &str) -> Option<String> {
     output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into())
 }
 
-/// A curl that goes to `address`, whatever the URL says.
+/// A curl command that connects to `address`, whichever host the URL names.
 pub fn curl(address: SocketAddr, url: &str) -> Command {
     let mut curl = Command::new("curl");
     curl.args(["--disable", "--silent", "--show-error", "--max-time", "60", "--noproxy", "*"]);

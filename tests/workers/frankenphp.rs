@@ -16,7 +16,7 @@ fn exit_restarts_the_script() {
 }
 
 #[test]
-fn settings_last() {
+fn settings_persist_between_requests() {
     let server = one_worker("");
     server.get("/frankenphp/save-path.php?configure").text();
     let answer = server.get("/frankenphp/save-path.php").text();
@@ -25,13 +25,13 @@ fn settings_last() {
 }
 
 #[test]
-fn the_response_is_out_when_the_call_returns_and_the_next_request_waits() {
+fn the_response_is_sent_when_the_call_returns_and_the_next_request_waits() {
     let server = one_worker("runtime_hooks = 'all'");
     assert_eq!(server.get("/frankenphp/afterwards.php").text(), "answered");
     let mut next = server.request("/faults/exception.php").begin();
     std::thread::sleep(std::time::Duration::from_millis(200));
-    assert!(server.lines("event", "php_fatal_error").is_empty());
-    server.give_sign();
+    assert!(server.log_lines("event", "php_fatal_error").is_empty());
+    server.release_scripts();
     assert_eq!(next.response().status, 500);
     server.await_line("message", "the script went on");
 }

@@ -1,6 +1,6 @@
-//! A worker's life: what a request leaves behind, and when the worker is replaced.
+//! A worker's life cycle: what ends only a request, and what recycles the worker.
 
-use crate::support::{Server, Tenant, at_once, eventually};
+use crate::support::{Server, Tenant, in_parallel, wait_until};
 use serde_json::json;
 use std::fs;
 
@@ -13,7 +13,7 @@ fn instance(server: &Server) -> String {
 }
 
 #[test]
-fn a_request_ends_alone_whatever_ends_it() {
+fn the_worker_survives_however_a_request_ends() {
     let server = one_worker("env.BOOT = 'workers/boot-settings.php'");
     let first = instance(&server);
     for (end, outcome) in [
@@ -26,11 +26,11 @@ fn a_request_ends_alone_whatever_ends_it() {
         assert_eq!(server.get(&format!("/workers/end.php?by={end}")).outcome(), outcome, "{end}");
         assert_eq!(instance(&server), first, "{end}");
     }
-    assert!(server.lines("message", "the exception handler ran").is_empty());
+    assert!(server.log_lines("message", "the exception handler ran").is_empty());
 }
 
 #[test]
-fn settings_belong_to_their_request_across_a_suspension_and_go_back_to_the_bootstraps() {
+fn settings_stay_with_their_request_across_a_suspension_and_then_revert_to_the_bootstraps() {
     let server = one_worker("env.BOOT = 'workers/boot-settings.php'");
     let baseline = server.get("/workers/settings.php").json();
     let found = baseline["found"].as_array().unwrap();
@@ -42,7 +42,7 @@ fn settings_belong_to_their_request_across_a_suspension_and_go_back_to_the_boots
     let mut changing = server.request("/workers/settings.php?change").begin();
     server.await_line("message", "parked");
     assert_eq!(server.get("/workers/settings.php").json(), baseline);
-    server.give_sign();
+    server.release_scripts();
     let changed = changing.response().json();
     assert_eq!(changed["after"], changed["changed"]);
     for (old, new) in found.iter().zip(changed["changed"].as_array().unwrap()) {
@@ -52,12 +52,12 @@ fn settings_belong_to_their_request_across_a_suspension_and_go_back_to_the_boots
 }
 
 #[test]
-fn an_error_handler_is_its_requests_own_also_while_that_is_suspended() {
+fn an_error_handler_stays_with_its_request_across_a_suspension() {
     let server = one_worker("env.BOOT = 'workers/boot-settings.php'");
     let mut passing = server.request("/workers/handlers.php?set=passing&park&restore").begin();
     server.await_line("message", "parked");
     assert_eq!(server.get("/workers/handlers.php").text(), "boot handler: warned");
-    server.give_sign();
+    server.release_scripts();
     assert_eq!(passing.response().text(), "passing handler: warned");
     assert_eq!(server.get("/workers/handlers.php").text(), "boot handler: warned");
 }
@@ -87,9 +87,13 @@ fn superglobals_can_be_turned_off() {
 }
 
 #[test]
-fn three_fatal_errors_with_no_completed_request_between_them_recycle() {
+fn three_fatal_errors_with_no_completed_request_between_them_recycle_the_worker() {
     let server = one_worker("");
-    let end = |ends: &[&str]| ends.iter().for_each(|end| drop(server.get(&format!("/workers/end.php?by={end}"))));
+    let end = |ends: &[&str]| {
+        for end in ends {
+            server.get(&format!("/workers/end.php?by={end}"));
+        }
+    };
     let first = instance(&server);
     end(&["fatal", "fatal", "exit", "fatal", "fatal"]);
     assert_eq!(instance(&server), first);
@@ -100,7 +104,7 @@ fn three_fatal_errors_with_no_completed_request_between_them_recycle() {
 }
 
 #[test]
-fn a_heap_that_has_grown_or_leaked_recycles() {
+fn a_heap_that_has_grown_or_leaked_recycles_the_worker() {
     for (keys, end, reason) in [("worker_max_memory_mib = 8", "grow", "max_memory"), ("", "leak", "scheduled")] {
         let server = one_worker(keys);
         let first = instance(&server);
@@ -129,12 +133,12 @@ fn a_recycled_worker_finishes_its_requests_while_the_next_takes_new_ones() {
     server.await_line("message", "parked");
     server.get("/workers/end.php?by=schedule").text();
     assert_ne!(instance(&server), first);
-    server.give_sign();
+    server.release_scripts();
     assert_eq!(parked.response().text(), format!("{first} collected destructed"));
 }
 
 #[test]
-fn a_script_that_does_not_reach_its_loop_gives_503_and_is_tried_again_ever_less_often() {
+fn a_script_that_does_not_reach_its_loop_gives_503_and_is_retried_with_a_backoff() {
     for keys in ["", "env.QUIETLY = 1"] {
         let server = one_worker(&format!("env.BOOT = 'workers/boot-broken.php'\n{keys}"));
         assert_eq!(server.get("/hello.php").status, 503);
@@ -143,10 +147,10 @@ fn a_script_that_does_not_reach_its_loop_gives_503_and_is_tried_again_ever_less_
             failures[..3].iter().map(|line| line["retry_in"].as_str().unwrap()).collect::<Vec<_>>(),
             ["100ms", "200ms", "400ms"]
         );
-        assert_eq!(server.lines("message", "the database is not there").is_empty(), !keys.is_empty());
+        assert_eq!(server.log_lines("message", "the database is not there").is_empty(), !keys.is_empty());
         fs::create_dir_all(server.path("data")).unwrap();
-        server.give_sign();
-        eventually("the worker to start", || (server.get("/hello.php").status == 200).then_some(()));
+        server.release_scripts();
+        wait_until("the worker to start", || server.get("/hello.php").status == 200);
     }
 }
 
@@ -155,14 +159,17 @@ fn a_pool_grows_while_all_are_busy_and_shrinks_to_its_minimum() {
     let server = Tenant::worker().with("workers = '1:3'\nworker_max_fibers = 1\nphp_workers_idle_seconds = 1").serve();
     let parked: Vec<_> = (0..5).map(|_| server.request("/workers/park.php").begin()).collect();
     server.await_lines(3, "message", "parked");
-    server.give_sign();
+    server.release_scripts();
     let instances: std::collections::HashSet<_> =
         parked.into_iter().map(|mut connection| connection.response().text()).collect();
     assert_eq!(instances.len(), 3);
     server.await_lines(2, "message", "the worker script went on after its loop");
     server.get("/hello.php").text();
-    assert_eq!((server.lines("event", "retired").len(), server.lines("event", "instance_started").len()), (2, 3));
-    assert!(server.lines("event", "recycled").is_empty());
+    assert_eq!(
+        (server.log_lines("event", "retired").len(), server.log_lines("event", "instance_started").len()),
+        (2, 3)
+    );
+    assert!(server.log_lines("event", "recycled").is_empty());
 }
 
 #[test]
@@ -184,7 +191,7 @@ fn a_session_lock_is_freed_when_its_holder_runs_out_of_time() {
         let server = tenant.serve();
         let mut overrunning = server.request("/workers/locked-session.php?overrun").begin();
         server.await_line("message", "parked");
-        let mut counts = at_once(2, |_| server.get("/workers/locked-session.php").text().parse::<u32>().unwrap());
+        let mut counts = in_parallel(2, |_| server.get("/workers/locked-session.php").text().parse::<u32>().unwrap());
         counts.sort_unstable();
         assert_eq!((overrunning.response().status, counts[1] - counts[0]), (504, 1));
     }
@@ -203,37 +210,38 @@ fn a_request_that_has_sent_nothing_for_a_minute_is_reported_and_left_alone() {
     let server = one_worker("limits.request_time = '5min'");
     let mut parked = server.request("/workers/park.php").header("X-Request-ID", "slow").begin();
     std::thread::sleep(std::time::Duration::from_secs(55));
-    assert!(server.lines("event", "request_stuck").is_empty());
+    assert!(server.log_lines("event", "request_stuck").is_empty());
     assert_eq!(server.await_line("event", "request_stuck")["request_id"], "slow");
-    server.give_sign();
+    server.release_scripts();
     parked.response().text();
 }
 
 #[test]
-fn a_request_that_dies_at_an_awkward_moment_leaves_the_next_a_whole_application() {
+fn a_request_that_dies_inside_a_callback_leaves_the_application_intact() {
     let places =
         "getter serializer autoloader once generator destructor output-handler error-handler shutdown argument session";
     let places: Vec<_> = places.split(' ').collect();
     for (by, status) in [("fatal", 500), ("timeout", 504)] {
-        at_once(places.len(), |index| {
-            let (server, place) = (one_worker(""), places[index]);
-            let death = server.get(&format!("/workers/awkward.php?in={place}&by={by}"));
-            assert_eq!(death.outcome(), (status, ""), "{by} in {place}");
-            let next = server.get("/workers/awkward.php");
+        in_parallel(places.len(), |index| {
+            let server = one_worker("");
+            let place = places[index];
+            let failure = server.get(&format!("/workers/die-inside.php?in={place}&by={by}"));
+            assert_eq!(failure.outcome(), (status, ""), "{by} in {place}");
+            let next = server.get("/workers/die-inside.php");
             assert_eq!(next.outcome(), (200, r#"["whole","whole",true,"whole",0,true]"#), "{by} in {place}");
-            assert!(server.lines("event", "instance_lost").is_empty(), "{by} in {place}");
+            assert!(server.log_lines("event", "instance_lost").is_empty(), "{by} in {place}");
         });
     }
 }
 
 #[test]
-fn a_client_that_goes_does_not_stop_a_request_that_has_not_flushed() {
+fn a_disconnect_does_not_stop_a_request_that_has_not_flushed() {
     let server = one_worker("");
-    let connection = server.request("/workers/unheard.php").begin();
+    let connection = server.request("/workers/disconnected.php").begin();
     server.await_line("message", "parked");
     drop(connection);
     instance(&server);
-    server.give_sign();
+    server.release_scripts();
     server.await_line("message", "ran to its end");
 }
 
@@ -244,18 +252,18 @@ fn restoring_the_time_limit_restarts_it() {
 }
 
 #[test]
-fn the_memory_limit_holds_again_after_it_was_passed() {
+fn the_memory_limit_is_enforced_again_after_it_was_exceeded() {
     let server = one_worker("ini.memory_limit = '16M'");
     let first = instance(&server);
     assert_eq!(
-        [100, 5, 100, 5].map(|size| server.get(&format!("/faults/hoard.php?limit=16M&megabytes={size}")).status),
+        [100, 5, 100, 5].map(|size| server.get(&format!("/faults/allocate.php?limit=16M&megabytes={size}")).status),
         [500, 200, 500, 200]
     );
     assert_eq!(instance(&server), first);
 }
 
 #[test]
-fn a_decorated_call_in_a_fiber_outlasts_its_request() {
+fn a_decorated_call_in_a_fiber_outlives_its_request() {
     let server = Tenant::worker().with("workers = 1").serve();
     let declarations = r"#[Attribute] class Slow implements OxPHP\Decorator\AttributeInterface {
             public $notes = '';

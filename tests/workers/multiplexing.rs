@@ -1,7 +1,7 @@
-//! Many requests at once on one worker.
+//! Many concurrent requests on one worker.
 
 use crate::support::services::keys_for;
-use crate::support::{Server, Tenant, at_once, mocks};
+use crate::support::{Server, Tenant, in_parallel, mocks, raise_descriptor_limit};
 use std::time::Duration;
 
 fn one_worker(keys: &str) -> Server {
@@ -9,7 +9,7 @@ fn one_worker(keys: &str) -> Server {
 }
 
 #[test]
-fn the_hooks_say_which_waits_let_another_request_run() {
+fn runtime_hooks_decide_which_waits_let_another_request_run() {
     let silent = mocks::tcp(|_connection| std::thread::sleep(Duration::from_secs(5)));
     let waits = ["oxphp", "sleep", "fiber", "read", "select", "pair", "write", "curl"];
     for (hooks, overlapping) in [
@@ -36,15 +36,15 @@ fn the_hooks_say_which_waits_let_another_request_run() {
 
 #[test]
 fn a_worker_takes_as_many_requests_as_its_setting_says() {
-    for (keys, crowd, requests) in [("", 1024, 1100), ("worker_max_fibers = 3", 3, 10)] {
+    for (keys, concurrency, requests) in [("", 1024, 1100), ("worker_max_fibers = 3", 3, 10)] {
         let server = one_worker(&format!(
             "limits.concurrent_requests = 2000\nqueue_capacity = 2000\nqueue_wait_timeout_ms = 0\n{keys}"
         ));
-        crate::support::raise_descriptor_limit();
+        raise_descriptor_limit();
         let connections: Vec<_> =
-            (0..requests).map(|_| server.request(&format!("/workers/crowd.php?of={crowd}")).begin()).collect();
+            (0..requests).map(|_| server.request(&format!("/workers/barrier.php?of={concurrency}")).begin()).collect();
         for mut connection in connections {
-            assert_eq!(connection.response().text(), crowd.to_string());
+            assert_eq!(connection.response().text(), concurrency.to_string());
         }
     }
 }
@@ -52,7 +52,7 @@ fn a_worker_takes_as_many_requests_as_its_setting_says() {
 #[test]
 fn requests_for_one_session_take_turns_and_lose_no_update() {
     let server = one_worker("");
-    let mut counts = at_once(20, |_| server.get("/workers/session-count.php").text().parse::<usize>().unwrap());
+    let mut counts = in_parallel(20, |_| server.get("/workers/session-count.php").text().parse::<usize>().unwrap());
     counts.sort_unstable();
     assert_eq!(counts, (1..=20).collect::<Vec<_>>());
 }
@@ -64,11 +64,11 @@ fn after_a_fatal_error_the_others_destructors_and_cycle_collection_still_run() {
     let mut parked = server.request("/workers/park.php").begin();
     server.await_line("message", "parked");
     for failing in
-        ["workers/end.php?by=fatal", "workers/end.php?by=timeout", "faults/hoard.php?megabytes=100&limit=16M"]
+        ["workers/end.php?by=fatal", "workers/end.php?by=timeout", "faults/allocate.php?megabytes=100&limit=16M"]
     {
         assert!(server.get(&format!("/{failing}")).status >= 500);
     }
-    server.give_sign();
+    server.release_scripts();
     assert_eq!(parked.response().text(), format!("{instance} collected destructed"));
 }
 
@@ -95,7 +95,7 @@ fn no_request_ever_sees_anothers_state() {
         ("disconnect", 0),
     ];
     let server = one_worker("runtime_hooks = 'all'");
-    at_once(CLIENTS, |client| {
+    in_parallel(CLIENTS, |client| {
         let mut random = fastrand::Rng::with_seed(client as u64);
         for n in (0..EACH).map(|index| client * EACH + index) {
             let (end, status) = ENDS[if random.bool() { 0 } else { random.usize(..ENDS.len()) }];
@@ -105,24 +105,24 @@ fn no_request_ever_sees_anothers_state() {
             let mut connection =
                 request.header("Cookie", format!("n={n}")).header("X-N", n).form(&format!("n={n}")).begin();
             if end == "disconnect" {
-                assert_eq!(connection.head().all("x-number"), [n.to_string()]);
+                assert_eq!(connection.head().header_values("x-number"), [n.to_string()]);
                 continue;
             }
             let response = connection.response();
             assert_eq!(response.outcome(), (status, &*format!("output {n}")), "{end}");
-            assert_eq!(response.all("x-number"), [n.to_string()]);
+            assert_eq!(response.header_values("x-number"), [n.to_string()]);
         }
     });
     server.await_lines(CLIENTS * EACH, "message", "checked");
-    assert_eq!(server.lines("message", "crossed"), [(); 0].map(|()| serde_json::Value::Null));
-    assert!(server.lines("event", "instance_lost").is_empty());
+    assert_eq!(server.log_lines("message", "crossed"), [(); 0].map(|()| serde_json::Value::Null));
+    assert!(server.log_lines("event", "instance_lost").is_empty());
 }
 
 #[test]
 fn revolts_event_loop_runs_inside_requests() {
     let revolt = std::env::var("REVOLT").expect("tests/run fetches Revolt, and names its folder in REVOLT");
     let server = one_worker(&format!("runtime_hooks = 'all'\nmounts = [{{ host = '{revolt}', guest = '/revolt' }}]"));
-    at_once(10, |n| assert_eq!(server.get(&format!("/workers/revolt.php?n=n{n}")).text(), format!("n{n} ran")));
+    in_parallel(10, |n| assert_eq!(server.get(&format!("/workers/revolt.php?n=n{n}")).text(), format!("n{n} ran")));
     for n in 0..3 {
         assert_eq!(server.get(&format!("/workers/revolt.php?global&n=n{n}")).text(), format!("n{n} ran"));
     }
@@ -131,21 +131,21 @@ fn revolts_event_loop_runs_inside_requests() {
 #[test]
 fn requests_that_wait_inside_the_compiler_or_a_regular_expression_keep_their_own_results() {
     let server = one_worker("");
-    at_once(9, |n| {
+    in_parallel(9, |n| {
         assert_eq!(server.get(&format!("/workers/compile.php?n={n}")).text(), n.to_string());
         assert_eq!(server.get(&format!("/workers/replace.php?n={n}")).text(), format!("2 {} 4", n + 1));
     });
 }
 
 #[test]
-fn a_stream_ends_when_its_client_goes_though_others_run_in_between() {
+fn a_stream_ends_when_its_client_disconnects_even_if_other_requests_run_in_between() {
     let server = one_worker("limits.request_time = '1h'");
     let mut parked = server.request("/workers/park.php").begin();
     let mut events = server.request("/workers/events.php").begin();
     events.head();
     drop(events);
     server.await_line("message", "the events ended");
-    server.give_sign();
+    server.release_scripts();
     parked.response().text();
 }
 

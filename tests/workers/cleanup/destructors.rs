@@ -1,10 +1,10 @@
-//! Objects that a request leaves for the cycle collector, or that will not go.
+//! Objects that a request leaves to the cycle collector, or whose destructors keep creating more.
 
 use super::{instance, on_each, workers};
 use crate::support::{Server, Tenant};
 
 fn leave(server: &Server, what: &str) -> (u16, String) {
-    let response = server.get(&format!("/leftovers/destructors.php?leave={what}"));
+    let response = server.get(&format!("/cleanup/destructors.php?leave={what}"));
     (response.status, response.outcome().1.to_owned())
 }
 
@@ -20,7 +20,7 @@ fn the_destructor_of_an_object_in_a_cycle_does_not_run_in_the_next_request() {
 
 #[test]
 fn the_destructor_of_an_object_in_a_cycle_runs_in_every_mode() {
-    on_each(&Tenant::of_each_kind(), "", |server, _| {
+    on_each(&Tenant::one_per_mode(), "", |server, _| {
         leave(server, "logging-cycle");
         server.await_line("message", "destructed");
     });
@@ -36,7 +36,7 @@ fn a_destructor_that_throws_and_makes_another_ends_its_request_and_its_worker() 
             assert_ne!(instance(server), first, "{mode}, {what}");
         }
         server.await_lines(2, "event", "recycled");
-        assert!(server.lines("event", "php_fatal_error").len() < 20, "{mode}");
+        assert!(server.log_lines("event", "php_fatal_error").len() < 20, "{mode}");
     });
 }
 
@@ -45,13 +45,13 @@ fn a_destructor_that_throws_and_makes_another_floods_no_log_where_nothing_outliv
     on_each(&[Tenant::classic(), Tenant::snapshot()], "limits.request_time = '10s'", |server, mode| {
         assert_eq!(leave(server, "exception").0, 500, "{mode}");
         assert_eq!(leave(server, "nothing"), (200, String::new()), "{mode}");
-        assert!(server.lines("event", "php_fatal_error").len() < 20, "{mode}");
+        assert!(server.log_lines("event", "php_fatal_error").len() < 20, "{mode}");
     });
 }
 
 #[test]
-fn errors_that_a_script_handles_keep_no_destructor_from_running() {
-    on_each(&Tenant::of_each_kind(), "", |server, mode| {
-        assert_eq!(server.get("/leftovers/handled-errors.php").text(), "saved", "{mode}");
+fn errors_that_a_script_handles_do_not_suppress_destructors() {
+    on_each(&Tenant::one_per_mode(), "", |server, mode| {
+        assert_eq!(server.get("/cleanup/handled-errors.php").text(), "saved", "{mode}");
     });
 }

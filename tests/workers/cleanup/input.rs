@@ -3,7 +3,7 @@
 use super::{on_each, workers};
 use crate::support::Tenant;
 
-const STRICT: &str = "env.BOOT = 'leftovers/boot-strict.php'";
+const STRICT: &str = "env.BOOT = 'cleanup/boot-strict.php'";
 
 fn fields(count: usize, separator: &str) -> String {
     (0..count).map(|number| format!("f{number}=1")).collect::<Vec<_>>().join(separator)
@@ -11,9 +11,9 @@ fn fields(count: usize, separator: &str) -> String {
 
 #[test]
 fn too_much_input_is_logged_and_the_script_runs_whatever_handler_the_boot_has_set() {
-    on_each(&Tenant::of_each_kind()[1..], STRICT, |server, mode| {
-        let post = |body: &str| server.request("/leftovers/fields.php?in=superglobal").form(body).send();
-        // PHP keeps the field at which it notices.
+    on_each(&Tenant::one_per_mode()[1..], STRICT, |server, mode| {
+        let post = |body: &str| server.request("/cleanup/fields.php?in=superglobal").form(body).send();
+        // PHP keeps the first field over the limit, so there are 1001.
         assert_eq!(post(&fields(1100, "&")).outcome(), (200, "1001 strict"), "{mode}");
         server.await_line("message", "Input variables exceeded 1000");
         assert_eq!(post(&format!("a={}", "x".repeat(9 << 20))).outcome(), (200, "0 strict"), "{mode}");
@@ -24,10 +24,11 @@ fn too_much_input_is_logged_and_the_script_runs_whatever_handler_the_boot_has_se
 #[test]
 fn the_request_object_logs_that_it_has_dropped_fields() {
     on_each(&[Tenant::worker()], STRICT, |server, _| {
-        let request = |place: &str| server.request(&format!("/leftovers/fields.php?in={place}"));
+        let request = |place: &str| server.request(&format!("/cleanup/fields.php?in={place}"));
         let names: Vec<_> = (0..1100).map(|number| format!("f{number}")).collect();
         let parts: Vec<_> = names.iter().map(|name| (&**name, "", &b"1"[..])).collect();
-        // PHP parses no PUT by itself. It does parse the query and the cookies, and warns of those too.
+        // PHP does not parse a PUT body by itself. It does parse the query and the cookies, so each of those warns
+        // twice.
         let cases = [
             (request("payload").form(&fields(1100, "&")).method("PUT"), 1),
             (request("payload").multipart(&parts[..1010]).method("PUT"), 2),
@@ -44,30 +45,30 @@ fn the_request_object_logs_that_it_has_dropped_fields() {
 #[test]
 fn max_input_vars_raises_the_request_objects_limit() {
     let server = Tenant::classic().with("ini.max_input_vars = 2000").serve();
-    let response = server.get(&format!("/leftovers/fields.php?in=query&{}", fields(1100, "&")));
+    let response = server.get(&format!("/cleanup/fields.php?in=query&{}", fields(1100, "&")));
     assert_eq!(response.text(), "1101");
 }
 
 #[test]
-fn a_script_that_closes_every_stream_leaves_the_body_and_later_requests_whole() {
+fn a_script_that_closes_every_stream_leaves_the_body_and_later_requests_intact() {
     on_each(&workers(), "", |server, mode| {
-        // The longer one is kept in a file.
+        // PHP buffers the longer body in a file.
         for body in ["a=1".to_owned(), format!("a={}", "x".repeat(100_000))] {
             let digest =
                 server.request("/evaluate.php").post("text/plain", format!("return md5('{body}');")).send().json();
             for _ in 0..3 {
-                let response = server.request("/leftovers/close-streams.php").form(&body).send();
+                let response = server.request("/cleanup/close-streams.php").form(&body).send();
                 assert_eq!(response.outcome(), (200, &*format!("{} 2", digest.as_str().unwrap())), "{mode}");
                 assert_eq!(server.evaluate("return array_map('is_resource', end(Kept::$values['streams']));")[1], true);
             }
         }
-        assert!(server.lines("event", "instance_lost").is_empty(), "{mode}");
+        assert!(server.log_lines("event", "instance_lost").is_empty(), "{mode}");
     });
 }
 
 #[test]
-fn an_uploads_type_is_that_of_its_bytes_whatever_its_name() {
+fn an_uploads_type_is_detected_from_its_contents_and_not_its_name() {
     let server = Tenant::classic().serve();
     let upload = [("file", "data:,GIF89a", &b"<?php echo 'not a picture';"[..])];
-    assert_eq!(server.request("/leftovers/upload-type.php").multipart(&upload).send().text(), "text/x-php");
+    assert_eq!(server.request("/cleanup/upload-type.php").multipart(&upload).send().text(), "text/x-php");
 }

@@ -1,4 +1,4 @@
-//! What a request leaves on an instance, in each way of running. `docs/workers.md` has the rule.
+//! What is cleaned up between two requests on one instance, in each mode. `docs/workers.md` states the rule.
 
 mod destructors;
 mod input;
@@ -6,23 +6,23 @@ mod settings;
 mod sockets;
 mod transactions;
 
-use crate::support::{Server, Tenant, at_once};
+use crate::support::{Server, Tenant, in_parallel};
 
 /// The two kinds of worker that outlive their requests.
 fn workers() -> [Tenant; 2] {
     [Tenant::worker(), Tenant::frankenphp()]
 }
 
-/// Runs a test on each tenant at once, with one instance and these keys.
+/// Runs `test` on all the tenants in parallel, each with one instance and these manifest keys.
 fn on_each(tenants: &[Tenant], keys: &str, test: impl Fn(&Server, &str) + Sync) {
-    at_once(tenants.len(), |index| {
+    in_parallel(tenants.len(), |index| {
         let tenant = tenants[index].clone();
         let name = tenant.name();
         test(&tenant.with("workers = 1\nqueue_wait_timeout_ms = 60000").with(keys).serve(), name);
     });
 }
 
-/// It changes when the worker is replaced.
+/// The worker's random ID, which changes when the worker is replaced.
 fn instance(server: &Server) -> String {
     server.get("/workers/instance.php").text()
 }

@@ -3,11 +3,11 @@
 use super::{instance, on_each, workers};
 use crate::support::client::Response;
 use crate::support::services::Service;
-use crate::support::{Server, Tenant};
+use crate::support::{Server, Tenant, in_parallel, wait_until};
 
-/// Runs statements on a client's lasting connection. `client` may be followed by more of the query.
+/// Runs statements on the connection that `client` keeps between requests. More query parameters may follow `client`.
 fn sql(server: &Server, client: &str, statements: &str) -> Response {
-    server.request(&format!("/leftovers/sql.php?with={client}")).post("text/plain", statements).send()
+    server.request(&format!("/cleanup/sql.php?with={client}")).post("text/plain", statements).send()
 }
 
 /// What another connection sees in a table.
@@ -44,7 +44,7 @@ fn an_open_transaction_is_rolled_back(server: &Server, client: &str, case: &str)
         sql(server, client, &format!("INSERT INTO {table} VALUES ('kept')")).text();
     }
     assert_eq!(committed(server, client, &table), "kept kept", "{case}");
-    assert!(server.lines("event", "recycled").is_empty(), "{case}");
+    assert!(server.log_lines("event", "recycled").is_empty(), "{case}");
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn an_open_mysql_transaction_is_rolled_back_and_the_next_write_stays() {
             sql(server, client, &format!("INSERT INTO {table} VALUES ('kept')")).text();
             assert_eq!(committed(server, client, &table), "kept", "{case}, after autocommit was turned off");
 
-            // Another connection would wait for the row's lock for as long as this one lay idle.
+            // Without the rollback, another connection would wait for the row's lock for as long as this one is idle.
             sql(server, client, &format!("BEGIN; UPDATE {table} SET mark = 'abandoned'")).text();
             let update = format!("SET innodb_lock_wait_timeout = 5; UPDATE {table} SET mark = 'free'");
             assert_eq!(sql(server, &format!("{client}&fresh"), &update).status, 200, "{case}");
@@ -82,8 +82,9 @@ fn an_open_postgres_transaction_is_rolled_back_and_the_next_write_stays() {
 }
 
 #[test]
-fn a_query_that_is_cut_off_gives_the_next_request_its_own_result() {
-    let (mysql, postgres) = (mariadb(), Service::postgres());
+fn an_interrupted_query_gives_the_next_request_its_own_result() {
+    let mysql = mariadb();
+    let postgres = Service::postgres();
     let cases = [
         (&mysql, "mysqli", "SELECT 'secret', SLEEP(30)"),
         (&mysql, "pdo-mysql-pooled", "SELECT 'secret', SLEEP(30)"),
@@ -91,14 +92,14 @@ fn a_query_that_is_cut_off_gives_the_next_request_its_own_result() {
         (&postgres, "pgsql-pooled", "SELECT 'secret', pg_sleep(30)"),
         (&postgres, "pdo-pgsql-pooled", "SELECT 'secret', pg_sleep(30)"),
     ];
-    crate::support::at_once(cases.len(), |index| {
+    in_parallel(cases.len(), |index| {
         let (database, client, slow) = cases[index];
         with_clients(&database.keys(), &[client], |server, client, case| {
             assert_eq!(sql(server, &format!("{client}&overrun"), slow).status, 504, "{case}");
             assert_eq!(sql(server, client, "SELECT 'mine'").outcome(), (200, "mine"), "{case}");
             if !client.ends_with("-pooled") {
                 let send = |ending: &str, query: &str| {
-                    let target = format!("/leftovers/async-query.php?with={client}&by={ending}");
+                    let target = format!("/cleanup/async-query.php?with={client}&by={ending}");
                     server.request(&target).post("text/plain", query).send()
                 };
                 send("exception", slow);
@@ -126,9 +127,9 @@ fn what_a_request_has_queued_or_watched_in_redis_is_dropped() {
         on_each(&[tenant], &redis.keys(), |server, mode| {
             let first = instance(server);
             for left in ["multi", "pipeline", "raw", "watch"] {
-                server.get(&format!("/leftovers/redis.php?do={left}")).text();
-                server.get(&format!("/leftovers/redis.php?do=set&mark=after-{left}")).text();
-                assert_eq!(server.get("/leftovers/redis.php?do=get").text(), format!("after-{left}"), "{mode}");
+                server.get(&format!("/cleanup/redis.php?do={left}")).text();
+                server.get(&format!("/cleanup/redis.php?do=set&mark=after-{left}")).text();
+                assert_eq!(server.get("/cleanup/redis.php?do=get").text(), format!("after-{left}"), "{mode}");
             }
             assert_eq!(instance(server), first, "{mode}");
         });
@@ -139,8 +140,8 @@ fn what_a_request_has_queued_or_watched_in_redis_is_dropped() {
 fn a_layer_that_counts_its_transactions_does_not_lose_the_next_write() {
     on_each(&workers(), "", |server, mode| {
         sql(server, "pdo-sqlite", "CREATE TABLE marks (mark TEXT)").text();
-        server.get("/leftovers/counted.php?mark=abandoned").text();
-        server.get("/leftovers/counted.php?mark=kept&commit").text();
+        server.get("/cleanup/counted.php?mark=abandoned").text();
+        server.get("/cleanup/counted.php?mark=kept&commit").text();
         assert_eq!(committed(server, "pdo-sqlite", "marks"), "kept", "{mode}");
     });
 }
@@ -149,31 +150,31 @@ fn a_layer_that_counts_its_transactions_does_not_lose_the_next_write() {
 fn a_transaction_lasts_until_frankenphps_script_asks_for_the_next_request() {
     on_each(&[Tenant::frankenphp()], "", |server, _| {
         sql(server, "pdo-sqlite", "CREATE TABLE marks (mark TEXT)").text();
-        server.get("/leftovers/afterwards.php?mark=committed&commit=1").text();
-        server.get("/leftovers/afterwards.php?mark=abandoned&commit=0").text();
+        server.get("/cleanup/afterwards.php?mark=committed&commit=1").text();
+        server.get("/cleanup/afterwards.php?mark=abandoned&commit=0").text();
         sql(server, "pdo-sqlite", "INSERT INTO marks VALUES ('kept')").text();
         assert_eq!(committed(server, "pdo-sqlite", "marks"), "committed kept");
     });
 }
 
 #[test]
-fn a_sqlite_statement_with_rows_left_keeps_no_writer_out() {
+fn a_sqlite_statement_with_unread_rows_blocks_no_writer() {
     on_each(&workers(), "", |server, mode| {
         sql(server, "pdo-sqlite", "CREATE TABLE marks (mark TEXT); INSERT INTO marks VALUES ('a'), ('b')").text();
-        assert_eq!(server.get("/leftovers/cursor.php").text(), "a");
+        assert_eq!(server.get("/cleanup/cursor.php").text(), "a");
         let write = sql(server, "pdo-sqlite&fresh", "PRAGMA busy_timeout = 0; DELETE FROM marks");
         assert_eq!(write.status, 200, "{mode}");
     });
 }
 
 #[test]
-fn a_lock_on_a_kept_file_goes_with_a_request_that_does_not_complete() {
+fn a_lock_on_a_kept_file_is_released_if_its_request_does_not_complete() {
     on_each(&workers(), "", |server, mode| {
         for (ending, state) in [("exit", "free"), ("exception", "free"), ("fatal", "free"), ("", "locked")] {
-            server.get(&format!("/leftovers/lock.php?by={ending}"));
-            let probe = || server.get("/leftovers/lock.php?probe").text();
+            server.get(&format!("/cleanup/lock.php?by={ending}"));
+            let probe = || server.get("/cleanup/lock.php?probe").text();
             // A worker that is being replaced may close its files after the next has started.
-            crate::support::eventually(&format!("{mode}: {state} after {ending}"), || (probe() == state).then_some(()));
+            wait_until(&format!("{mode}: {state} after {ending}"), || probe() == state);
         }
     });
 }

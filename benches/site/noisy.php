@@ -4,11 +4,13 @@
 
 ini_set('memory_limit', '-1');
 $seconds = fn (array $usage): float => $usage['ru_utime.tv_sec'] + $usage['ru_utime.tv_usec'] / 1e6;
-[$before, $hoard, $file] = [$seconds(getrusage()), [], tmpfile()];
+$before = $seconds(getrusage());
+$blocks = [];
+$file = tmpfile();
 for ($end = microtime(true) + 5; microtime(true) < $end;) {
     match ($_SERVER['QUERY_STRING']) {
         'cpu' => md5('busy'),
-        'memory' => $hoard[] = str_repeat('x', 1 << 20),
+        'memory' => $blocks[] = str_repeat('x', 1 << 20),
         'disk' => @fwrite($file, str_repeat('x', 1 << 20)) ? fsync($file) : ftruncate($file, 0) && rewind($file),
         'logs' => error_log(str_repeat('x', 10_000)),
     };
