@@ -1,7 +1,8 @@
 //! Fuzz targets for what an operator or a tenant writes.
 
-use super::node::{Line, Node, Origin};
-use super::{Problems, deny, manifest};
+use super::manifest;
+use super::parse::{Line, Node, Origin, Problems};
+use super::settings::site::deny;
 
 /// As the keys of a tenant and of `[server]`. No file is opened.
 pub fn manifest(data: &[u8]) {
@@ -10,7 +11,7 @@ pub fn manifest(data: &[u8]) {
     let mut table = Node::from_toml(&String::from_utf8_lossy(data), origin, problems);
     table.join_dotted_keys("ini");
     manifest::read_alone(&table, problems);
-    assert_eq!(problems.has_faults(), problems.faults().count() > 0);
+    assert_eq!(problems.has_faults(), problems.errors().count() > 0);
 }
 
 /// A path on the first line, and then a `.oxphpdeny`.

@@ -1,23 +1,28 @@
 //! One `[tenants.NAME]` table, and the tenant that it describes.
 
-use super::boundaries::{Claim, Claims};
-use super::front::{Front, Loaded};
-use super::resolved_path::Trail;
-use super::variable::Variable;
-use crate::config::form::{Key, List, Map, Optional, Scalar, Settings, Table, check_keys, settings};
-use crate::config::jobs::{CronJob, Daemon, MAX_JOBS};
-use crate::config::node::{Node, Origin};
-use crate::config::shared_state::SharedState;
-use crate::config::site_registry::TENANTS_FOLDER;
-use crate::config::tenant::{Declared, Pool};
-use crate::config::values::{GuestPath, InsideDir, PageUrl, Switch};
-use crate::config::{
-    Files, HostPattern, Job, Limits, Mode, Mount, Outbound, OutboundRule, Problems, Relay, Server, Site, Tenant, Web,
-    Weight,
+use super::builder::Builder;
+use super::secret::Variable;
+use super::web_server::WebServerKeys;
+use crate::config::IMAGES_FOLDER;
+use crate::config::parse::values::{PageUrl, Switch};
+use crate::config::parse::{
+    Key, List, Map, Node, Optional, Origin, Problems, Scalar, Settings, Table, check_keys, settings,
 };
+use crate::config::settings::host_pattern::HostPattern;
+use crate::config::settings::site::web::Web;
+use crate::config::settings::site::{Mode, Site};
+use crate::config::settings::tenant::files::{Files, GuestPath, InsideDir, Mount};
+use crate::config::settings::tenant::jobs::{CronJob, Daemon, Job, MAX_JOBS};
+use crate::config::settings::tenant::limits::Limits;
+use crate::config::settings::tenant::outbound::{Outbound, OutboundRule};
+use crate::config::settings::tenant::pool::Pool;
+use crate::config::settings::tenant::relay::Relay;
+use crate::config::settings::tenant::shared_state::SharedState;
+use crate::config::settings::tenant::{Declared, Tenant};
+use crate::config::state_folders::TENANTS_FOLDER;
 use anyhow::Result;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 /// The name is also that of a folder.
 const MAX_NAME_BYTES: usize = 128;
@@ -76,7 +81,7 @@ settings! {
     }
 }
 
-pub const KEYS: &[&[Key]] = &[Declaration::KEYS, Pool::KEYS, SharedState::KEYS, Web::KEYS, Front::KEYS];
+pub const KEYS: &[&[Key]] = &[Declaration::KEYS, Pool::KEYS, SharedState::KEYS, Web::KEYS, WebServerKeys::KEYS];
 
 /// A value of php.ini's.
 pub struct Directive;
@@ -95,27 +100,15 @@ impl Scalar for Directive {
 }
 
 /// Reports what is wrong with the keys of `table`, each taken alone.
-pub fn read(table: &Node, problems: &mut Problems) -> (Declaration, Pool, SharedState, Web, Front) {
+pub fn read(table: &Node, problems: &mut Problems) -> (Declaration, Pool, SharedState, Web, WebServerKeys) {
     check_keys(table, KEYS, problems);
     (
         Declaration::read(table, problems),
         Pool::read(table, problems),
         SharedState::read(table, problems),
         Web::read(table, problems),
-        Front::read(table, problems),
+        WebServerKeys::read(table, problems),
     )
-}
-
-/// Makes one tenant of its table, and notes the host paths that it names.
-pub struct Builder<'a> {
-    pub table: &'a Node,
-    /// The manifest's folder.
-    pub folder: &'a Path,
-    pub server: &'a Server,
-    pub state: &'a Path,
-    pub loaded: &'a mut Loaded,
-    pub claims: &'a mut Claims,
-    pub problems: &'a mut Problems,
 }
 
 impl Builder<'_> {
@@ -156,10 +149,6 @@ impl Builder<'_> {
             self.problems
                 .add(&self.table.origin, format_args!("cannot use `{name}`: write up to {MAX_NAME_BYTES} {fix}"));
         }
-    }
-
-    pub(super) fn claim(&self, path: &Path, origin: &Origin) -> Claim {
-        Claim { trail: Trail::follow(&self.folder.join(path)), origin: origin.clone() }
     }
 
     fn mount(&mut self, mut mount: Mount, origin: &Origin, writable_origin: &Origin) -> Mount {
@@ -205,7 +194,7 @@ impl Builder<'_> {
             }
         }
         let tmp = self.state.join(TENANTS_FOLDER).join(name).join("tmp");
-        let image = self.state.join(crate::config::IMAGES_FOLDER).join(name);
+        let image = self.state.join(IMAGES_FOLDER).join(name);
         Files { mounts, tmp, image, hidden: Vec::new(), working_directory: declaration.guest_dir.clone() }
     }
 
@@ -248,13 +237,6 @@ impl Builder<'_> {
             env.extend(self.value(variable, origin).map(|value| (name.into(), value)));
         }
         env
-    }
-
-    pub(super) fn value(&mut self, variable: &Variable, origin: &Origin) -> Option<OsString> {
-        if let Variable::File(path) = variable {
-            self.claims.secrets.push(self.claim(path, origin));
-        }
-        variable.value(self.folder).map_err(|fault| self.problems.report(Weight::CostsTenant, origin, fault)).ok()
     }
 
     fn relay(&mut self, variable: &Variable) -> Option<Relay> {

@@ -1,8 +1,7 @@
 //! Lets a tenant go on with its old settings when a reload finds a fault in its new ones.
 
 use super::Manifest;
-use crate::config::Problems;
-use crate::config::node::Origin;
+use crate::config::parse::{Origin, Problems};
 use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;

@@ -1,6 +1,6 @@
 //! A pattern of `include`.
 
-use super::resolved_path::Trail;
+use crate::config::settings::resolved_path::ResolvedPath;
 use anyhow::{Context, Result, ensure};
 use glob::{MatchOptions, Pattern};
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ const OPTIONS: MatchOptions =
 
 pub struct Include {
     /// The part before the first wildcard.
-    pub fixed: Trail,
+    pub fixed: ResolvedPath,
     /// One for each name after that.
     patterns: Vec<Pattern>,
 }
@@ -23,7 +23,7 @@ impl Include {
         let start = wildcard.map_or(pattern.len(), |at| pattern[..at].rfind('/').map_or(0, |slash| slash + 1));
         let (fixed, rest) = pattern.split_at(start);
         let patterns = rest.split('/').filter(|name| !name.is_empty()).map(Pattern::new).collect::<Result<_, _>>()?;
-        Ok(Self { fixed: Trail::follow(&folder.join(fixed)), patterns })
+        Ok(Self { fixed: ResolvedPath::follow(&folder.join(fixed)), patterns })
     }
 
     /// In order. A folder that is not there has none.

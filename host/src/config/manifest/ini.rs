@@ -1,9 +1,8 @@
 //! A tenant's `ini`. PHP passes over a name that it does not know and misreads a unit, so both are checked here.
 
-use super::declaration::Builder;
-use crate::config::Weight;
-use crate::config::form::Scalar;
-use crate::config::values::{Size, Time};
+use super::builder::Builder;
+use crate::config::parse::values::{Size, Time};
+use crate::config::parse::{Scalar, Weight};
 use anyhow::{Result, ensure};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;

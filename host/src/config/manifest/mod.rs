@@ -1,26 +1,32 @@
 //! Reads a manifest and the files that it includes.
 
-mod boundaries;
+mod builder;
 mod declaration;
-mod draft;
 mod fallback;
-mod front;
 mod include;
 mod ini;
-mod resolved_path;
+mod isolation;
+mod load;
 mod roots;
-pub mod schema;
-mod variable;
+mod schema;
+mod secret;
+mod web_server;
 
 pub use schema::schema;
 
-use super::form::{Form, Key, List, Optional, Settings, is_table, settings};
-use super::node::{Line, Node, Origin};
-use super::tenant::MIN_MEMORY;
-use super::values::Size;
-use super::{Problems, Profiler, Server, Traces, Web, text_file, variables};
+use super::env::variables;
+use super::parse::values::Size;
+use super::parse::{
+    Key, Line, List, Node, Optional, Origin, Problems, Settings, ValueParser, is_table, settings, text_file,
+};
+use super::settings::resolved_path::ResolvedPath;
+use super::settings::server::Server;
+use super::settings::server::profiler::Profiler;
+use super::settings::server::traces::Traces;
+use super::settings::site::web::Web;
+use super::settings::tenant::limits::MIN_MEMORY;
+use super::system::container;
 use include::Include;
-use resolved_path::Trail;
 use serde_json::{Value as Json, json};
 use std::collections::BTreeMap;
 use std::io;
@@ -28,7 +34,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 settings! {
-    pub struct Top {
+    pub struct TopLevelKeys {
         /// Files with more `[tenants.NAME]` tables. `*`, `?` and `[a-z]` match within a name.
         include: List<String> = "",
         /// The settings of the whole process.
@@ -42,7 +48,7 @@ settings! {
 
 settings! {
     /// The keys of `[server]` that are not variables too.
-    pub struct Premises {
+    pub struct ManifestOnlyKeys {
         /// All that the process may ever open for tenants. By default, the manifest's folder and the paths that are
         /// named at the start.
         roots: List<PathBuf> = "",
@@ -55,12 +61,12 @@ settings! {
     }
 }
 
-const SERVER_KEYS: &[&[Key]] = &[Server::KEYS, Traces::KEYS, Profiler::KEYS, Premises::KEYS, Web::KEYS];
+const SERVER_KEYS: &[&[Key]] = &[Server::KEYS, Traces::KEYS, Profiler::KEYS, ManifestOnlyKeys::KEYS, Web::KEYS];
 
 /// A table that is read later, by whoever knows its keys.
 pub struct Section;
 
-impl Form for Section {
+impl ValueParser for Section {
     type Value = ();
 
     fn read(node: &Node, problems: &mut Problems) -> Option<()> {
@@ -110,7 +116,7 @@ impl Manifest {
     /// Whatever else is wrong with the manifest.
     pub fn state(&self) -> PathBuf {
         let problems = &mut Problems::default();
-        self.folder().join(Premises::read(&server_table(&mut self.top(problems)), problems).state_dir)
+        self.folder().join(ManifestOnlyKeys::read(&server_table(&mut self.top(problems)), problems).state_dir)
     }
 
     /// The same.
@@ -136,25 +142,25 @@ impl Manifest {
     /// The patterns, and the files that they match now.
     fn includes(&self, top: &Node, problems: &mut Problems) -> (Vec<Include>, Vec<PathBuf>) {
         let (mut includes, mut files) = (Vec::new(), Vec::new());
-        for (index, pattern) in Top::read(top, problems).include.iter().enumerate() {
+        for (index, pattern) in TopLevelKeys::read(top, problems).include.iter().enumerate() {
             match Include::new(self.folder(), pattern).and_then(|include| Ok((include.files()?, include))) {
                 Ok((matched, include)) => {
                     files.extend(matched);
                     includes.push(include);
                 }
-                Err(fault) => {
-                    problems.add(top.origin_of_item("include", index), format_args!("cannot use `{pattern}`: {fault}"));
+                Err(error) => {
+                    problems.add(top.origin_of_item("include", index), format_args!("cannot use `{pattern}`: {error}"));
                 }
             }
         }
-        let itself = Trail::follow(&self.absolute).end;
+        let itself = ResolvedPath::follow(&self.absolute).end;
         files.retain(|file| *file != itself);
         (includes, files)
     }
 }
 
 fn server_table(top: &mut Node) -> Node {
-    top.take("server").unwrap_or_else(Node::empty).with_defaults(super::container::defaults())
+    top.take("server").unwrap_or_else(Node::empty).with_defaults(container::defaults())
 }
 
 /// Reads a table as each of those that a manifest has.
@@ -162,7 +168,7 @@ fn server_table(top: &mut Node) -> Node {
 pub(super) fn read_alone(table: &Node, problems: &mut Problems) {
     declaration::read(table, problems);
     let _ = (Server::read(table, problems), Traces::read(table, problems), Profiler::read(table, problems));
-    let _ = (Top::read(table, problems), Premises::read(table, problems));
+    let _ = (TopLevelKeys::read(table, problems), ManifestOnlyKeys::read(table, problems));
 }
 
 /// `[server]`, with the variables of a group in place of its keys.

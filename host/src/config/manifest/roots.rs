@@ -1,8 +1,10 @@
 //! Works out what the process needs to reach, and holds tenants to `roots`.
 
-use super::boundaries::{Claims, Own};
-use super::resolved_path::Trail;
-use crate::config::{Problems, Reach, Tenant, Weight};
+use super::isolation::{Claims, Own};
+use crate::config::parse::{Problems, Weight};
+use crate::config::settings::allowed_paths::Reach;
+use crate::config::settings::resolved_path::ResolvedPath;
+use crate::config::settings::tenant::Tenant;
 use std::path::{Path, PathBuf};
 
 /// Disables the tenants that name anything outside `roots`, or outside what a `running` server can still reach.
@@ -16,10 +18,10 @@ pub fn settle(
     problems: &mut Problems,
 ) -> Reach {
     let named = Reach {
-        writable: roots.iter().map(|root| Trail::follow(&folder.join(root)).end).collect(),
+        writable: roots.iter().map(|root| ResolvedPath::follow(&folder.join(root)).end).collect(),
         ..Reach::default()
     };
-    let (folder, mut reach) = (Trail::follow(folder).end, Reach::default());
+    let (folder, mut reach) = (ResolvedPath::follow(folder).end, Reach::default());
     named.writable.iter().for_each(|root| reach.add_exactly(root, true));
     reach.add_exactly(&folder, roots.is_empty());
 

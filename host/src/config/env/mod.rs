@@ -1,0 +1,4 @@
+//! Settings from environment variables.
+
+pub mod standalone;
+pub mod variables;

@@ -1,0 +1,47 @@
+//! What is needed to build one tenant. `declaration`, `web_server` and `ini` each read their part of its keys.
+
+use super::isolation::{Claim, Claims};
+use super::secret::Variable;
+use crate::config::parse::{Node, Origin, Problems, Weight};
+use crate::config::settings::certificate::Certificate;
+use crate::config::settings::resolved_path::ResolvedPath;
+use crate::config::settings::server::Server;
+use crate::config::settings::site::error_pages::ErrorPages;
+use anyhow::Result;
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+/// Makes one tenant of its table, and notes the host paths that it names.
+pub struct Builder<'a> {
+    pub table: &'a Node,
+    /// The manifest's folder.
+    pub folder: &'a Path,
+    pub server: &'a Server,
+    pub state: &'a Path,
+    pub loaded: &'a mut LoadCache,
+    pub claims: &'a mut Claims,
+    pub problems: &'a mut Problems,
+}
+
+/// What thousands of tenants may name is read and kept once. An error is its message.
+#[derive(Default)]
+pub struct LoadCache {
+    pub certificates: HashMap<(PathBuf, PathBuf), Result<Certificate, String>>,
+    pub error_pages: HashMap<PathBuf, Result<ErrorPages, String>>,
+    /// For each unknown name in `ini`.
+    pub nearest_directives: HashMap<String, &'static str>,
+}
+
+impl Builder<'_> {
+    pub fn claim(&self, path: &Path, origin: &Origin) -> Claim {
+        Claim { trail: ResolvedPath::follow(&self.folder.join(path)), origin: origin.clone() }
+    }
+
+    pub fn value(&mut self, variable: &Variable, origin: &Origin) -> Option<OsString> {
+        if let Variable::File(path) = variable {
+            self.claims.secrets.push(self.claim(path, origin));
+        }
+        variable.value(self.folder).map_err(|error| self.problems.report(Weight::CostsTenant, origin, error)).ok()
+    }
+}

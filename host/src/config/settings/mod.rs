@@ -1,0 +1,56 @@
+//! The checked settings, as the rest of the host reads them. They are the same whether a manifest or environment
+//! variables gave them.
+
+pub mod allowed_paths;
+pub mod certificate;
+pub mod host_pattern;
+pub mod resolved_path;
+pub mod server;
+pub mod site;
+pub mod tenant;
+
+use super::parse::Problems;
+use allowed_paths::Reach;
+use certificate::Certificate;
+use server::Server;
+use server::profiler::Profiler;
+use server::traces::Traces;
+use std::path::PathBuf;
+use tenant::Tenant;
+
+pub struct Config {
+    pub server: Server,
+    pub traces: Traces,
+    /// None if it is off.
+    pub profiler: Option<Profiler>,
+    /// For the tenants that have none of their own.
+    pub certificate: Option<Certificate>,
+    pub has_manifest: bool,
+    /// The folder for what the server keeps.
+    pub state: PathBuf,
+    /// The memory of all tenants together.
+    pub memory: Option<u64>,
+    /// The size of all stored images together.
+    pub image_budget: u64,
+    /// As the operator has written them.
+    pub roots: Vec<PathBuf>,
+    pub reach: Reach,
+    pub tenants: Vec<Tenant>,
+    /// Those that do not stop the start.
+    pub problems: Problems,
+    /// False if an included file could not be made out in full, so that tenants may be missing.
+    pub is_complete: bool,
+}
+
+impl Config {
+    /// The folders that the server writes to for the operator, each with its setting.
+    pub fn outputs(&self) -> Vec<(&'static str, &PathBuf)> {
+        outputs(&self.server, self.profiler.as_ref())
+    }
+}
+
+pub(super) fn outputs<'a>(server: &'a Server, profiler: Option<&'a Profiler>) -> Vec<(&'static str, &'a PathBuf)> {
+    let profiles = profiler.and_then(|profiler| profiler.profiler_output_dir.as_ref());
+    let all = [("core_dump_dir", server.core_dump_dir.as_ref()), ("profiler_output_dir", profiles)];
+    all.into_iter().filter_map(|(setting, folder)| Some((setting, folder?))).collect()
+}

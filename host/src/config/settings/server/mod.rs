@@ -1,0 +1,199 @@
+//! The settings of the whole process. Each is a key of `[server]` and, in capitals, a variable that wins over it.
+
+pub mod profiler;
+pub mod proxies;
+pub mod traces;
+
+use super::certificate::Certificate;
+use crate::config::parse::values::{Count, ListenAddress, NameServer, Seconds, Switch, switch};
+use crate::config::parse::{List, Node, Optional, Problems, Scalar, Weight, settings};
+use crate::config::system::{container, cpus};
+use anyhow::{Context, Result, bail};
+use hyper::Uri;
+use ipnet::IpNet;
+use proxies::{ForwardingHeaders, Proxies};
+use std::path::{Path, PathBuf};
+use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::LevelFilter;
+
+settings! {
+    pub struct Server {
+        /// Where to take plain HTTP or, with `tls_cert` and no `https_addr`, TLS. A bare port is one on 127.0.0.1.
+        listen_addr: ListenAddress = "127.0.0.1:8080",
+        /// Where to take TLS, beside plain HTTP.
+        https_addr: Optional<ListenAddress> = "",
+        /// Where to answer probes and `/config`.
+        internal_addr: Optional<ListenAddress> = "",
+        /// Who may ask it for more than probes: addresses or networks. By default, anyone.
+        internal_allow_ips: List<IpNet> = "",
+        /// Whose forwarding headers count: addresses, networks, `private` or `cloudflare`.
+        trusted_proxies: Proxies = "",
+        /// Which headers those proxies write: `x-forwarded` or `forwarded`. The other family is not read.
+        forwarding_headers: ForwardingHeaders = "x-forwarded",
+        /// Name servers for tenants, each `IP` or `IP:PORT`. By default, the system's.
+        resolvers: List<NameServer> = "",
+        /// With this many open, new clients wait.
+        max_connections: Count = "10000",
+        /// The threads for HTTP; 0 for half the CPUs.
+        tokio_workers: Count<0, 1024> = "0",
+        /// How long a client has for a TLS handshake, and for each request's head.
+        header_timeout_seconds: Seconds<0> = "5",
+        /// How long a client may pause in a request's body.
+        body_timeout_seconds: Seconds = "30",
+        /// How long a client may leave a part of a response unread.
+        write_timeout_seconds: Seconds<1, 86400> = "30",
+        /// How long requests have to end when the server stops.
+        drain_timeout_seconds: Seconds<0> = "25",
+        /// A PEM chain, for the tenants that have no `tls`.
+        tls_cert: Optional<PathBuf> = "",
+        /// Its key.
+        tls_key: Optional<PathBuf> = "",
+        /// `1.2` or `1.3`.
+        tls_min_version: TlsVersion = "1.2",
+        /// The authority for `tls = "acme"`.
+        acme_directory: HttpsUrl = "https://acme-v02.api.letsencrypt.org/directory",
+        /// Where that authority can write to you.
+        acme_email: Optional<String> = "",
+        /// Requests at once on an HTTP/2 connection; 0 derives it.
+        h2_max_concurrent_streams: Count<0> = "0",
+        /// How many requests a client may cancel before the server has seen them.
+        h2_max_pending_reset: Count = "20",
+        /// The size of a request's head, decoded.
+        h2_max_header_list_bytes: Count<1024, 1_048_576> = "65536",
+        /// How often to ping a client; 0 for never.
+        h2_keepalive_interval_secs: Seconds<0> = "20",
+        /// How long it has to answer.
+        h2_keepalive_timeout_secs: Seconds = "10",
+        /// Where to write a core dump when PHP crashes.
+        core_dump_dir: Optional<PathBuf> = "",
+        /// Reload when the manifest, or a file that it includes, has changed.
+        watch_manifest: Switch = "false",
+        /// The least level to log.
+        log_level: LevelFilter = "info",
+        /// Directives that replace the level.
+        rust_log: Optional<Directives> = "",
+        /// Which requests to log: `all`, `error` or `off`.
+        access_log: AccessLog = "off",
+    }
+}
+
+impl Server {
+    pub fn http_threads(&self) -> usize {
+        if self.tokio_workers == 0 { (cpus() / 2).max(1) } else { self.tokio_workers as usize }
+    }
+
+    /// Where to listen too, if that is allowed.
+    pub fn second_address(&self) -> Option<std::net::SocketAddr> {
+        container::second_address(self.listen_addr)
+    }
+
+    pub fn has_tls(&self) -> bool {
+        self.https_addr.is_some() || self.tls_cert.is_some()
+    }
+
+    /// Only a directive that names the access log filters it.
+    pub fn log_filter(&self) -> EnvFilter {
+        let directives = self.rust_log.clone().unwrap_or_else(|| self.log_level.to_string());
+        EnvFilter::new(format!("access_log=info,{directives}"))
+    }
+
+    /// Checks the settings against each other, and reads the certificate. `written` is what they were read from.
+    pub(in crate::config) fn review(
+        &self,
+        written: &Node,
+        folder: &Path,
+        problems: &mut Problems,
+    ) -> Option<Certificate> {
+        let mut notice = |key, message| problems.report(Weight::Notice, written.origin_of(key), message);
+        if self.tls_min_version == TlsVersion::V1_3 && !self.has_tls() {
+            notice("tls_min_version", "this has no effect, since there is no TLS");
+        }
+        if self.internal_addr.is_some_and(|address| !address.ip().is_loopback()) && self.internal_allow_ips.is_empty() {
+            notice("internal_addr", "other machines can reach the internal listener: set `internal_allow_ips`");
+        }
+        let silences = |directives: &String| directives.to_ascii_lowercase().contains("access_log=off");
+        if self.access_log != AccessLog::Off && self.rust_log.as_ref().is_some_and(silences) {
+            notice("rust_log", "this silences the access log");
+        }
+        let (key, error) = match (&self.tls_cert, &self.tls_key) {
+            (None, None) => return None,
+            (Some(_), None) => ("tls_cert", "it needs TLS_KEY, or `tls_key`, too".to_owned()),
+            (None, Some(_)) => ("tls_key", "it needs TLS_CERT, or `tls_cert`, too".to_owned()),
+            (Some(chain), Some(key)) => match Certificate::read(&folder.join(chain), &folder.join(key)) {
+                Ok(certificate) => return Some(certificate),
+                Err(error) => ("tls_cert", format!("cannot use this with its key (TLS_KEY, `tls_key`): {error:#}")),
+            },
+        };
+        problems.add(written.origin_of(key), error);
+        None
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum TlsVersion {
+    V1_2,
+    V1_3,
+}
+
+impl Scalar for TlsVersion {
+    type Value = Self;
+    const TYPES: &[&str] = &["number", "string"];
+
+    fn parse(text: &str) -> Result<Self> {
+        match text.trim() {
+            "1.2" => Ok(Self::V1_2),
+            "1.3" => Ok(Self::V1_3),
+            _ => bail!("write `1.2` or `1.3`"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum AccessLog {
+    Off,
+    Error,
+    All,
+}
+
+impl Scalar for AccessLog {
+    type Value = Self;
+    const TYPES: &[&str] = &["boolean", "string"];
+
+    fn parse(text: &str) -> Result<Self> {
+        match (text.trim().to_ascii_lowercase().as_str(), switch(text)) {
+            ("all", _) | (_, Some(true)) => Ok(Self::All),
+            ("error", _) => Ok(Self::Error),
+            (_, Some(false)) => Ok(Self::Off),
+            _ => bail!("write `all`, `error` or `off`"),
+        }
+    }
+}
+
+pub struct HttpsUrl;
+
+impl Scalar for HttpsUrl {
+    type Value = Uri;
+
+    fn parse(text: &str) -> Result<Uri> {
+        let url = text.trim().parse::<Uri>().ok().filter(|url| url.scheme_str() == Some("https"));
+        url.context("write a URL that starts with `https://`")
+    }
+}
+
+impl Scalar for LevelFilter {
+    type Value = Self;
+
+    fn parse(text: &str) -> Result<Self> {
+        text.trim().parse().ok().context("write `trace`, `debug`, `info`, `warn` or `error`")
+    }
+}
+
+pub struct Directives;
+
+impl Scalar for Directives {
+    type Value = String;
+
+    fn parse(text: &str) -> Result<String> {
+        Ok(EnvFilter::try_new(text).map(|_| text.to_owned())?)
+    }
+}

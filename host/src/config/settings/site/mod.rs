@@ -1,0 +1,76 @@
+//! How a tenant answers HTTP: its document root, entry script and rules.
+
+pub mod deny;
+pub mod error_pages;
+pub mod rewriting;
+pub mod web;
+
+use crate::config::parse::Scalar;
+use anyhow::{Result, bail};
+use error_pages::ErrorPages;
+use rewriting::{Redirect, Rewrite};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use web::is_php;
+
+/// Its paths are those that PHP sees.
+#[derive(Clone, Default, PartialEq)]
+pub struct Site {
+    pub document_root: PathBuf,
+    pub entry: Option<PathBuf>,
+    pub mode: Mode,
+    pub warmup: Vec<hyper::Uri>,
+    /// Whether a script in a writable folder below the document root can be requested.
+    pub php_in_writable: bool,
+    /// Whether a manifest declares it. If none does, the site's own files of rules are the operator's too.
+    pub has_manifest: bool,
+    /// Whether a folder that is asked for with no slash is redirected to one, so that its relative links work.
+    pub adds_slashes: bool,
+    /// These come before the tenant's own file of rules.
+    pub deny: Vec<deny::Rule>,
+    pub redirects: Vec<Redirect>,
+    pub rewrites: Vec<Rewrite>,
+    pub basic_auth: Option<BasicAuth>,
+    pub error_pages: ErrorPages,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct BasicAuth {
+    pub realm: String,
+    pub users: BTreeMap<String, Password>,
+    /// Relative to the root, in lower case. Each stands for all below it too.
+    pub paths: Vec<PathBuf>,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Password {
+    Plain(String),
+    Bcrypt(String),
+}
+
+impl Site {
+    pub fn has_entry_script(&self) -> bool {
+        self.entry.as_deref().is_some_and(is_php)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Mode {
+    #[default]
+    Classic,
+    Worker,
+    Snapshot,
+}
+
+impl Scalar for Mode {
+    type Value = Self;
+
+    fn parse(text: &str) -> Result<Self> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "classic" => Ok(Self::Classic),
+            "worker" => Ok(Self::Worker),
+            "snapshot" => Ok(Self::Snapshot),
+            _ => bail!("write `classic`, `worker` or `snapshot`"),
+        }
+    }
+}

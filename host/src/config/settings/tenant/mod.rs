@@ -1,0 +1,104 @@
+//! All that is said about one tenant. A reload replaces a tenant if any of this differs.
+
+pub mod files;
+pub mod jobs;
+pub mod limits;
+pub mod outbound;
+pub mod pool;
+pub mod relay;
+pub mod shared_state;
+
+use super::certificate::Tls;
+use super::host_pattern::HostPattern;
+use super::site::Site;
+use super::site::web::Web;
+use crate::config::parse::{Origin, Settings};
+use files::Files;
+use jobs::Job;
+use limits::{Limit, Limits};
+use outbound::Outbound;
+use pool::Pool;
+use relay::Relay;
+use shared_state::SharedState;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+#[derive(Clone, PartialEq)]
+pub struct Tenant {
+    pub name: String,
+    pub hosts: Vec<HostPattern>,
+    /// Whether its declaration is free of faults.
+    pub is_sound: bool,
+    /// Whether the operator has disabled it, so that what it is running ends at once.
+    pub is_halted: bool,
+    pub files: Files,
+    pub site: Site,
+    pub web: Web,
+    pub tls: Tls,
+    pub pool: Pool,
+    pub shared: SharedState,
+    pub env: Vec<(OsString, OsString)>,
+    pub ini: Vec<(String, String)>,
+    pub outbound: Outbound,
+    pub smtp: Option<Relay>,
+    pub jobs: Vec<Job>,
+    /// As PHP sees it.
+    pub log_file: Option<PathBuf>,
+    pub limits: Limits,
+    pub declared: Declared,
+}
+
+impl Tenant {
+    pub fn is_served(&self) -> bool {
+        self.is_sound && !self.is_halted
+    }
+
+    /// The name of its folder among the tenants' state. It differs between two sites that have had one name.
+    pub fn state_name(&self) -> &str {
+        self.files.tmp.parent().and_then(|folder| folder.file_name()?.to_str()).unwrap_or(&self.name)
+    }
+
+    /// Half of the disk is left for PHP, which makes its own copy of an upload.
+    pub fn spool_limit(&self) -> u64 {
+        self.web.spool_max_bytes.min(self.limits.disk.map_or(u64::MAX, |disk| disk / 2))
+    }
+
+    /// What raises that.
+    pub fn spool_setting(&self) -> Limit {
+        if self.spool_limit() < self.web.spool_max_bytes { Limit::Disk } else { Limit::SpoolMaxBytes }
+    }
+
+    /// One that has no hosts, files, network or limits.
+    pub fn bare(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            hosts: Vec::new(),
+            is_sound: true,
+            is_halted: false,
+            files: Files::default(),
+            site: Site::default(),
+            web: Web::defaults(),
+            tls: Tls::Servers,
+            pool: Pool::defaults(),
+            shared: SharedState::defaults(),
+            env: Vec::new(),
+            ini: Vec::new(),
+            outbound: Outbound::Only(Vec::new()),
+            smtp: None,
+            jobs: Vec::new(),
+            log_file: None,
+            limits: Limits::NONE,
+            declared: Declared(Origin::Default),
+        }
+    }
+}
+
+/// Where a tenant is declared. To move its lines is not to change it.
+#[derive(Clone)]
+pub struct Declared(pub Origin);
+
+impl PartialEq for Declared {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
