@@ -3,7 +3,6 @@
 //! A request is first resolved from what is cached, here and in the kernel. If that is not enough, it is resolved again
 //! on one of the few threads that the tenant may block. So a disk that stalls holds up only the tenants that are on it.
 
-use super::htaccess::FileTests;
 use crate::filesystem::{How, Namespace, Node, TrackedFile};
 use cap_std::fs::{Metadata, MetadataExt};
 use hyper::StatusCode;
@@ -168,20 +167,6 @@ impl<'a> View<'a> {
         let path = self.root.join(name);
         let status = self.files.find_cached(self.root, &path).ok_or(Stop::WouldWait)?;
         Ok(status.map(|status| Found::of_statx(path, &status)))
-    }
-}
-
-impl FileTests for View<'_> {
-    fn kind_of(&self, path: &Path) -> Result<Option<Kind>, Stop> {
-        Ok(if path.is_absolute() { self.find(path)?.ok().map(|found| found.kind) } else { None })
-    }
-
-    fn is_link(&self, path: &Path) -> Result<bool, Stop> {
-        if !self.may_wait || !path.is_absolute() {
-            // The caches answer only for a path that has no link in it.
-            return self.kind_of(path).map(|_| false);
-        }
-        Ok(matches!(self.files.metadata(path, false), Ok(Node::Real(metadata)) if metadata.is_symlink()))
     }
 }
 

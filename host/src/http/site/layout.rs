@@ -1,9 +1,9 @@
 //! What a site reads from its folders ahead of any one request: where its root and its entry are, and its deny rules.
 
-use super::denial::Denials;
+use super::access::deny_rules::Denials;
+use super::access::private_files::PrivateFiles;
 use super::disk::{Epoch, View};
-use super::private_files::PrivateFiles;
-use super::route::Router;
+use super::routing::Router;
 use crate::config;
 use crate::filesystem::Namespace;
 use anyhow::Result;
@@ -60,4 +60,10 @@ impl Layout {
     pub fn view<'a>(&'a self, files: &'a Namespace, changes: u64, may_wait: bool) -> View<'a> {
         View { files, root: self.router.root(), epoch: Epoch { began: self.began, changes }, may_wait }
     }
+}
+
+/// A tenant's open folders, and what was read from them.
+pub struct Folders {
+    pub layout: Arc<Layout>,
+    pub files: Arc<Namespace>,
 }

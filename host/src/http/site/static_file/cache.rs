@@ -2,8 +2,7 @@
 
 use super::version::Version;
 use crate::capability::http::body::Charged;
-use crate::config::Coding;
-use crate::config::Limit;
+use crate::config::{Coding, Limit};
 use crate::context::TenantContext;
 use crate::http::site::compression::encode;
 use crate::http::site::disk::{Epoch, Stamp};

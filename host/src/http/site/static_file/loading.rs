@@ -6,7 +6,6 @@ use crate::capability::http::body::{Charged, read_range};
 use crate::context::TenantContext;
 use crate::filesystem::{How, TrackedFile};
 use crate::http::site::disk::{DiskThreads, Epoch, Stamp, Stop, View};
-use crate::http::site::private_files::SQLITE_HEADER;
 use crate::limits::quota::Permit;
 use crate::telemetry::Counter;
 use crate::tenant::OVERLOADED;
@@ -17,6 +16,9 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use tokio::runtime::Handle;
+
+/// How every SQLite database starts.
+const SQLITE_HEADER: &[u8; 16] = b"SQLite format 3\0";
 
 /// One site's.
 pub struct StaticFiles {

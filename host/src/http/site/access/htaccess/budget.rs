@@ -1,5 +1,6 @@
 //! Bounds the work that a site's `.htaccess` files can cause for one request.
 
+use crate::http::site::disk::Stop;
 use std::cell::Cell;
 
 /// Counts steps, each of a few nanoseconds. Whatever allocates also spends a step for each byte.
@@ -27,5 +28,11 @@ impl Budget {
         let left = self.0.get().checked_sub(steps);
         self.0.set(left.unwrap_or(0));
         left.map(drop).ok_or(Exhausted)
+    }
+}
+
+impl From<Exhausted> for Stop {
+    fn from(_: Exhausted) -> Self {
+        Self::TooCostly
     }
 }

@@ -1,10 +1,10 @@
 //! Who may have something: `Require` and its containers, and the `Order`, `Allow`, `Deny` and `Satisfy` of Apache 2.2.
 
 use super::budget::Exhausted;
-use super::doubt::{Doubt, Known, Source, either};
 use super::environment::Environment;
 use super::request::Request;
 use super::syntax::{Directive, keyword};
+use super::unknown::{Doubt, Known, Source, either};
 use hyper::Method;
 use ipnet::IpNet;
 use std::net::{IpAddr, Ipv4Addr};

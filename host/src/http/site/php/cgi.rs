@@ -1,7 +1,7 @@
 //! Describes a request in CGI's variables, which become `$_SERVER`.
 
-use super::route::Script;
 use crate::http::request::context::RequestContext;
+use crate::http::site::routing::Script;
 use hyper::header::{self, HeaderName};
 use hyper::http::uri::Authority;
 use hyper::{HeaderMap, Version};

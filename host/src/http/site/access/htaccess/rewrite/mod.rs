@@ -8,23 +8,30 @@ mod template;
 
 pub use rule::Rewriting;
 
-use super::doubt::{Doubt, Known, both, either};
+use super::budget::Exhausted;
 use super::environment::Environment;
+use super::file_tests::FileTests;
+use super::outcome::{Denial, Rewritten};
 use super::regex::Groups;
-use super::request::{Request, last_segment};
-use super::{Denial, FileTests, Rewritten};
+use super::request::{Origin, Request, last_segment};
+use super::unknown::{Doubt, Known, both, either};
 use crate::config::is_php;
 use crate::http::site::disk::{Kind, Stop};
 use hyper::StatusCode;
-use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_encode};
 use rule::{Action, Condition, Next, Rule, Test};
+use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
+use template::{Part, Template};
 
 /// What a look at the disk costs for each segment of its path.
 const FILE_TEST_COST: usize = 500;
+
+/// What making the text of a variable costs, beside its length.
+const VARIABLE_COST: usize = 32;
 
 const NOT_IN_QUERY: &AsciiSet = &CONTROLS.add(b' ');
 
@@ -94,7 +101,7 @@ impl<'a> Run<'a> {
             for (name, template) in &rule.assignments {
                 let value = match &doubt {
                     Some(doubt) => Err(doubt.clone()),
-                    None => template.as_ref().map(|template| template.expand(&self)).transpose()?.transpose(),
+                    None => template.as_ref().map(|template| self.expand(template)).transpose()?.transpose(),
                 };
                 self.environment.set(name, value, budget)?;
             }
@@ -162,7 +169,7 @@ impl<'a> Run<'a> {
                 _ => {}
             }
         }
-        let subject = match condition.subject.expand(self)? {
+        let subject = match self.expand(&condition.subject)? {
             Ok(subject) => subject,
             Err(doubt) => return Ok(Err(doubt)),
         };
@@ -201,12 +208,12 @@ impl<'a> Run<'a> {
     fn substitute(&mut self, action: &Action, doubt: Option<Arc<Doubt>>) -> Result<Known<bool>, Stop> {
         let Action::Substitute { path, query, keeps_query } = action else { return Ok(Ok(false)) };
         let request = self.request;
-        let Ok(path) = path.expand(self)? else { return Ok(Ok(false)) };
+        let Ok(path) = self.expand(path)? else { return Ok(Ok(false)) };
         let is_external = path.split(|byte| *byte == b'/').next().is_some_and(|first| first.ends_with(b":"));
         if is_external || request.names_a_file && is_variant(last_segment(&path), request.file_name()) {
             return Ok(Ok(false));
         }
-        let query = query.as_ref().map(|query| query.expand_in_query(self)).transpose()?.transpose();
+        let query = query.as_ref().map(|query| self.expand_in_query(query)).transpose()?.transpose();
         let query = match (doubt, query) {
             (None, Ok(query)) => query.unwrap_or_default(),
             (Some(doubt), _) | (_, Err(doubt)) => {
@@ -221,6 +228,47 @@ impl<'a> Run<'a> {
         self.subject = path;
         self.is_substituted = true;
         Ok(Ok(true))
+    }
+
+    fn expand(&self, template: &Template) -> Result<Known<Vec<u8>>, Exhausted> {
+        self.expand_with(template, Cow::Borrowed)
+    }
+
+    /// The rule's groups come from the decoded path, and are encoded again so that they cannot add a field.
+    fn expand_in_query(&self, template: &Template) -> Result<Known<Vec<u8>>, Exhausted> {
+        const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
+        self.expand_with(template, |group| percent_encode(group, ENCODED).to_string().into_bytes().into())
+    }
+
+    fn expand_with<'r>(
+        &'r self,
+        template: &'r Template,
+        encode: impl Fn(&'r [u8]) -> Cow<'r, [u8]>,
+    ) -> Result<Known<Vec<u8>>, Exhausted> {
+        let request = self.request;
+        let mut text = Vec::new();
+        for part in &template.0 {
+            let value: Cow<[u8]> = match part {
+                Part::Text(text) => text.into(),
+                Part::RuleGroup(group) => encode(self.rule_groups.get(*group, &self.subject)),
+                Part::ConditionGroup(group) => self.condition_groups.get(*group, &self.condition_subject).into(),
+                Part::FileName => self.file_name().into(),
+                Part::Variable(name) if name == "query_string" => self.query.as_bytes().into(),
+                Part::Variable(name) => request.variable(name).unwrap_or_default().into(),
+                Part::Header(name) => request.header(name).unwrap_or_default().into(),
+                Part::Environment(name) if name == "redirect_status" && request.origin != Origin::Client => {
+                    b"200"[..].into()
+                }
+                Part::Environment(name) => match self.environment.get(name, request.budget)? {
+                    Ok(value) => value.unwrap_or_default().into(),
+                    Err(doubt) => return Ok(Err(doubt)),
+                },
+                Part::Unknown(doubt) => return Ok(Err(doubt.clone())),
+            };
+            request.budget.spend(VARIABLE_COST + value.len())?;
+            text.extend_from_slice(&value);
+        }
+        Ok(Ok(text))
     }
 
     /// `REQUEST_FILENAME`.

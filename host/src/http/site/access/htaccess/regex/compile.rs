@@ -1,7 +1,7 @@
 //! Turns the text of a pattern into the matcher's steps.
 
 use super::{ByteSet, GROUPS, Inner, Regex, Step, is_word, moved};
-use crate::http::site::htaccess::budget::{Budget, Exhausted};
+use crate::http::site::access::htaccess::budget::{Budget, Exhausted};
 
 /// Groups within groups. The matcher recurses as deeply as look-arounds are nested.
 const MAX_DEPTH: usize = 32;

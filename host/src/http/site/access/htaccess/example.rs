@@ -1,8 +1,11 @@
 //! A site that exists only in memory, for tests and fuzzing. It has the folder `/sub`, and every name with a dot in it
 //! is a file.
 
+use super::chain::Chain;
+use super::file_tests::FileTests;
+use super::outcome::{Denial, Rewritten};
 use super::rules::Rules;
-use super::{Budget, Chain, Denial, FileTests, Origin, Request, Rewritten};
+use super::{Budget, Origin, Request};
 use crate::http::request::client::Client;
 use crate::http::request::url_path::UrlPath;
 use crate::http::site::disk::{Kind, Stop};

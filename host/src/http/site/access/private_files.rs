@@ -1,13 +1,10 @@
 //! Knows the files that no site means to publish: logs, databases, dumps, and PHP's source under another name.
 
-use super::static_file::version::is_part_of_a_page;
 use crate::config;
 use crate::filesystem::Namespace;
+use crate::http::site::static_file::version::is_part_of_a_page;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-
-/// How every SQLite database starts.
-pub const SQLITE_HEADER: &[u8; 16] = b"SQLite format 3\0";
 
 /// The longest of the extensions that are private.
 const MAX_EXTENSION_BYTES: usize = "sqlitedb".len();

@@ -1,7 +1,7 @@
 //! Remembers for each of a site's folders whether it has a `.htaccess` file, and what that file says.
 
-use super::Chain;
 use super::budget::Budget;
+use super::chain::Chain;
 use super::rules::Rules;
 use crate::context::TenantContext;
 use crate::http::site::disk::{Epoch, Kind, Stamp, Stop, View, open_regular};

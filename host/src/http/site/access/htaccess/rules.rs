@@ -2,13 +2,13 @@
 
 use super::access::{Access, Merging, Methods, Requirement};
 use super::budget::{Budget, Exhausted};
-use super::doubt::{Doubt, Known, Source, both, matches};
 use super::environment::SetEnvIf;
 use super::expression::Expression;
 use super::regex::Regex;
 use super::request::Request;
 use super::rewrite::Rewriting;
-use super::syntax::{self, Directive, Section, keyword};
+use super::syntax::{self, Directive, Section, error_status, keyword};
+use super::unknown::{Doubt, Known, Source, both, matches};
 use hyper::StatusCode;
 use std::path::Path;
 use std::sync::Arc;
@@ -334,10 +334,4 @@ fn refusal(directive: &Directive, source: &Source) -> Result<Option<Refusal>, Ex
         _ => Paths::Matching(source.regex(directive, &path, false)?),
     };
     Ok(Some(Refusal { status, paths }))
-}
-
-/// The status of a redirect that is none, but refuses the request.
-pub fn error_status(word: &str) -> Option<StatusCode> {
-    let status = if word == "gone" { StatusCode::GONE } else { word.parse().ok()? };
-    (status.is_client_error() || status.is_server_error()).then_some(status)
 }

@@ -1,98 +1,22 @@
-//! What a site's `.htaccess` files deny, as Apache 2.4 merges them from the document root down.
-//!
-//! `syntax` makes a tree of a file, `rules` reads the guards from that tree, and `cache` keeps the result for each
-//! folder. A tenant writes these files, so all the work on them is paid from a `Budget`.
+//! Evaluates the files on the way to a path, in the order in which Apache merges and applies them.
 
-mod access;
-mod budget;
-mod cache;
-mod doubt;
-mod environment;
-#[cfg(any(test, feature = "fuzz"))]
-pub mod example;
-mod expression;
-mod regex;
-mod request;
-mod rewrite;
-mod rules;
-mod syntax;
-#[cfg(test)]
-mod tests;
-
-pub use budget::Budget;
-pub use cache::Cache;
-pub use request::{Origin, Request};
-
-use super::disk::{Kind, Stop};
-use crate::telemetry::{Counter, TenantLog, tenant_log, text};
-use access::Judge;
-use budget::Exhausted;
-use doubt::{Doubt, both, matches};
-use environment::Environment;
-use hyper::StatusCode;
-use rewrite::{Rewriting, Run};
-use rules::{Paths, Rules, Scope};
-use std::path::Path;
+use super::access::Judge;
+use super::budget::Exhausted;
+use super::environment::Environment;
+use super::file_tests::FileTests;
+use super::outcome::{Denial, Rewritten};
+use super::request::{Origin, Request};
+use super::rewrite::{Rewriting, Run};
+use super::rules::{Paths, Rules, Scope};
+use super::unknown::{Doubt, both, matches};
+use crate::http::site::disk::Stop;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-
-impl From<Exhausted> for Stop {
-    fn from(_: Exhausted) -> Self {
-        Self::TooCostly
-    }
-}
-
-/// Answers the tests of `RewriteCond`, from the tenant's own files.
-pub trait FileTests {
-    fn kind_of(&self, path: &Path) -> Result<Option<Kind>, Stop>;
-
-    fn is_link(&self, path: &Path) -> Result<bool, Stop>;
-}
-
-pub struct Denial {
-    pub status: StatusCode,
-    /// What could not be evaluated, if that has decided it.
-    doubt: Option<Arc<Doubt>>,
-}
-
-impl Denial {
-    fn forbidden(doubt: Option<Arc<Doubt>>) -> Self {
-        Self { status: StatusCode::FORBIDDEN, doubt }
-    }
-
-    pub fn report(&self, path: &[u8], log: &TenantLog) {
-        log.account.count(Counter::PathDenied);
-        tenant_log!(log, DEBUG, path = text(path), "request denied by .htaccess");
-        if let Some(doubt) = self.doubt.as_ref().filter(|doubt| !doubt.is_logged.swap(true, Relaxed)) {
-            let Doubt { file, line, reason, .. } = &**doubt;
-            let file = file.to_string_lossy();
-            let event = "htaccess_not_evaluated";
-            tenant_log!(
-                log,
-                WARN,
-                event,
-                file = &*file,
-                line,
-                "{file}, line {line}: {reason}; what it guards is denied"
-            );
-        }
-    }
-}
-
-/// What the rules have made of a request's URL.
-pub struct Rewritten {
-    /// Decoded, and with its leading slash.
-    pub path: Vec<u8>,
-    pub query: String,
-    /// Whether the rules are not to be run on it again.
-    pub is_final: bool,
-}
 
 /// The files that lie on the way to a path.
 #[derive(Default)]
 pub struct Chain {
     /// From the root down, each with the length of its folder's URL, which counts a slash at either end.
-    files: Vec<(usize, Arc<Rules>)>,
+    pub(super) files: Vec<(usize, Arc<Rules>)>,
     /// The length of the URL of the deepest folder on the way, counted likewise.
     pub folder_bytes: usize,
 }
@@ -156,13 +80,6 @@ impl Chain {
         }
         applied[self.files.len()..].sort_by_cached_key(|section| section.scope.merge_order());
         Ok(applied)
-    }
-}
-
-impl Rewritten {
-    /// Whether it leads elsewhere than to the file with this path.
-    pub fn replaces(&self, file: &[u8]) -> bool {
-        !self.path.strip_prefix(file).is_some_and(|rest| rest.is_empty() || rest.starts_with(b"/"))
     }
 }
 

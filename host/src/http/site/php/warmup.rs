@@ -1,13 +1,14 @@
 //! The requests that a tenant's `warmup` stands for. They go straight to routing, past its rules for visitors.
 
 use super::cgi;
-use super::route::{Route, Router};
 use crate::capability::http::{Request, RequestBody};
 use crate::config::{self, HostPattern};
 use crate::filesystem::Namespace;
 use crate::http::request::client::Client;
 use crate::http::request::context::RequestContext;
 use crate::http::request::url_path::UrlPath;
+use crate::http::site::disk::View;
+use crate::http::site::routing::{Route, Router};
 use crate::http::transport::connection::ConnectionInfo;
 use anyhow::{Result, bail};
 use hyper::Uri;
@@ -16,10 +17,12 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 pub fn requests(tenant: &config::Tenant, files: &Namespace) -> Result<Vec<Request>> {
     let router = Router::new(tenant, files)?;
+    let view = View::waiting(files, router.root());
     let first_host = tenant.hosts.iter().find(|host| matches!(host, HostPattern::Exact(_)));
     let first_host: Authority = first_host.map_or("localhost".to_owned(), HostPattern::to_string).parse()?;
     let request = |url: &Uri| {
-        let Some(Route::Script(script)) = UrlPath::parse(url.path()).ok().and_then(|path| router.route(files, &path))
+        let Some(Route::Script(script)) =
+            UrlPath::parse(url.path()).ok().and_then(|path| router.route(&view, &path).ok()?)
         else {
             bail!("{url} leads to no script")
         };

@@ -1,10 +1,10 @@
 //! The conditions of `<If>` and `<ElseIf>`: the part of Apache's expressions that compares the request's variables.
 
 use super::budget::{Budget, Exhausted};
-use super::doubt::{Known, Source};
 use super::regex::{Invalid, Regex};
 use super::request::Request;
 use super::syntax::{Directive, keyword};
+use super::unknown::{Known, Source};
 
 /// Parentheses and negations within each other.
 const MAX_DEPTH: usize = 32;

@@ -1,10 +1,10 @@
 //! Apache's variables for a request, which `SetEnvIf` and `RewriteRule` set and the guards test.
 
 use super::budget::{Budget, Exhausted};
-use super::doubt::{Doubt, Known, Source};
 use super::regex::Regex;
 use super::request::Request;
 use super::syntax::{Directive, keyword};
+use super::unknown::{Doubt, Known, Source};
 use std::sync::Arc;
 
 /// None for a variable that is not set.

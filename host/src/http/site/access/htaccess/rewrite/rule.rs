@@ -1,11 +1,10 @@
 //! Reads mod_rewrite's directives.
 
 use super::template::Template;
-use crate::http::site::htaccess::budget::Exhausted;
-use crate::http::site::htaccess::doubt::{Known, Source};
-use crate::http::site::htaccess::regex::Regex;
-use crate::http::site::htaccess::rules::error_status;
-use crate::http::site::htaccess::syntax::{Directive, keyword};
+use crate::http::site::access::htaccess::budget::Exhausted;
+use crate::http::site::access::htaccess::regex::Regex;
+use crate::http::site::access::htaccess::syntax::{Directive, error_status, keyword};
+use crate::http::site::access::htaccess::unknown::{Known, Source};
 use hyper::StatusCode;
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 use std::sync::Arc;

@@ -1,7 +1,7 @@
 //! Properties of the guards. The cases that are compared with Apache's answers are among the black-box tests.
 
 use super::example::judge;
-use super::*;
+use crate::http::site::disk::Stop;
 use crate::property;
 use proptest::prelude::*;
 

@@ -3,16 +3,16 @@
 //! Nothing here is asynchronous, and nothing counts or logs before it is final, so an attempt that stops for want of a
 //! thread or a budget can simply be made again.
 
-use super::denial::Verdict;
-use super::disk::{Stop, View};
-use super::htaccess::{self, Budget, Origin, Rewritten};
-use super::layout::Layout;
-use super::route::{Route, Script};
-use super::static_file::{Content, StaticFiles};
 use crate::config::{Mode, Rewrite};
 use crate::context::TenantContext;
 use crate::http::request::context::RequestContext;
 use crate::http::request::url_path::UrlPath;
+use crate::http::site::access::deny_rules::Verdict;
+use crate::http::site::access::htaccess::{self, Budget, Origin, Rewritten};
+use crate::http::site::disk::{Stop, View};
+use crate::http::site::layout::Layout;
+use crate::http::site::routing::{Route, Script};
+use crate::http::site::static_file::{Content, StaticFiles};
 use crate::telemetry::{Counter, tenant_log, text};
 use hyper::{Method, StatusCode};
 use std::borrow::Cow;
@@ -138,7 +138,7 @@ impl Resolver<'_> {
     fn route(&self, path: &UrlPath) -> Result<Option<Route>, Stop> {
         match path.has_extension().then(|| self.static_files.current(&path.segments, self.view.epoch)).flatten() {
             Some(file) => Ok(Some(Route::Cached(file))),
-            None => self.layout.router.route_in(&self.view, path),
+            None => self.layout.router.route(&self.view, path),
         }
     }
 

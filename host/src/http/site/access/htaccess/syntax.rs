@@ -2,6 +2,8 @@
 //!
 //! The text is bytes, as it is for Apache: comments and patterns may be in any encoding that extends ASCII.
 
+use hyper::StatusCode;
+
 /// Sections within sections. Real files have about four levels.
 const MAX_DEPTH: usize = 32;
 
@@ -146,6 +148,12 @@ impl Directive {
 enum Escape {
     Dropped,
     Kept,
+}
+
+/// The status of a redirect that is none, but refuses the request.
+pub fn error_status(word: &str) -> Option<StatusCode> {
+    let status = if word == "gone" { StatusCode::GONE } else { word.parse().ok()? };
+    (status.is_client_error() || status.is_server_error()).then_some(status)
 }
 
 #[cfg(test)]

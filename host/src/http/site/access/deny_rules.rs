@@ -1,11 +1,11 @@
 //! The paths of a site that may not be had, or may not be run, and what a request for one gets.
 
-use super::disk::{Stamp, Stop, View, open_regular};
-use super::route::{Router, Script};
 use crate::config::deny::{self, Action, MAX_FILE_BYTES, Rule, TooLong};
 use crate::config::{self, DenyFallback, Mode};
 use crate::filesystem::Namespace;
 use crate::http::request::url_path::UrlPath;
+use crate::http::site::disk::{Stamp, Stop, View, open_regular};
+use crate::http::site::routing::{Router, Script};
 use crate::telemetry::{Counter, TenantLog, tenant_log, text};
 use anyhow::{Context, Result, bail, ensure};
 use globset::GlobSet;

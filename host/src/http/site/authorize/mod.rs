@@ -1,0 +1,104 @@
+//! The one step that decides whether a client may have what it asks for.
+//!
+//! Nothing else makes a `Target` for a client's request, and a file is sent or a script is run only for a `Target`. The
+//! checks, in order:
+//!
+//! 1. Basic authentication, for the path as it was requested. It comes before any look at the disk.
+//! 2. In `resolver`: deny rules, `php_deny_paths`, private files and `.htaccess`, for the path and for whatever
+//!    rewrites and routing make of it.
+//! 3. Basic authentication again, for every other name that step 2 has passed through.
+
+mod resolver;
+
+pub use resolver::Target;
+
+use super::access::htaccess::Budget;
+use super::disk::Stop;
+use super::layout::Folders;
+use super::state::Site;
+use crate::http::request::context::RequestContext;
+use crate::http::request::url_path::UrlPath;
+use crate::telemetry::{in_request, tenant_log, text};
+use hyper::StatusCode;
+use resolver::{Resolution, Resolver};
+use std::sync::Arc;
+
+/// A request that has passed every check.
+pub struct Authorized {
+    pub target: Target,
+    /// The query string, if a rewrite has replaced it.
+    pub query: Option<String>,
+    pub folders: Folders,
+}
+
+impl Site {
+    pub(super) async fn authorize(
+        self: &Arc<Self>,
+        call: &RequestContext,
+        path: UrlPath,
+    ) -> Result<Authorized, StatusCode> {
+        let headers = &call.head.headers;
+        self.gate.check(&self.tenant, &path.segments, headers).await?;
+        let (resolution, folders) = match self.resolve(call, &path, false, Budget::small()) {
+            Ok(resolved) => resolved,
+            // Boxed, so that this rare path does not enlarge the future of every request.
+            Err(stop) => Box::pin(self.resolve_off_thread(call, path, stop)).await?,
+        };
+        // A missing password wins over a refusal, which would otherwise reveal what lies behind the password.
+        for alias in &resolution.aliases {
+            self.gate.check(&self.tenant, alias, headers).await?;
+        }
+        Ok(Authorized { target: resolution.target?, query: resolution.query, folders })
+    }
+
+    fn resolve(
+        &self,
+        call: &RequestContext,
+        path: &UrlPath,
+        may_wait: bool,
+        budget: Budget,
+    ) -> Result<(Resolution, Folders), Stop> {
+        let Self { static_files, htaccess, .. } = self;
+        let context = &*self.tenant.context;
+        let changes = context.disk.changes();
+        let folders = self.folders(changes, may_wait)?;
+        let layout = &*folders.layout;
+        let view = layout.view(&folders.files, changes, may_wait);
+        let resolution = Resolver { call, context, layout, view, static_files, htaccess, budget }.resolve(path)?;
+        Ok((resolution, folders))
+    }
+
+    /// Does what an HTTP thread must not: waiting on one of the threads for the tenant's disk, and long work on the
+    /// tenant's share of PHP's threads.
+    async fn resolve_off_thread(
+        self: &Arc<Self>,
+        call: &RequestContext,
+        path: UrlPath,
+        stop: Stop,
+    ) -> Result<(Resolution, Folders), StatusCode> {
+        let attempt = |budget: Budget| {
+            let (site, call, path) = (self.clone(), call.clone(), path.clone());
+            move || in_request(&call.id, || site.resolve(&call, &path, true, budget))
+        };
+        let mut outcome = Err(stop);
+        if matches!(outcome, Err(Stop::WouldWait)) {
+            let work = self.disk_threads.run(attempt(Budget::small()));
+            outcome = work.await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+        }
+        if matches!(outcome, Err(Stop::TooCostly)) {
+            let _admission = self.tenant.admit()?;
+            let work = attempt(Budget::large());
+            let task = self.tenant.run_queue().spawn(async move { work() });
+            outcome = task.fallible().await.ok_or(StatusCode::INTERNAL_SERVER_ERROR)?;
+        }
+        outcome.map_err(|stop| {
+            if let Stop::Refused(status) = stop {
+                return status;
+            }
+            let (event, url) = ("htaccess_too_costly", path.absolute());
+            let message = "a request is denied, since its .htaccess files take too long: simplify their patterns";
+            tenant_log!(self.tenant.context.log, WARN, event, path = text(&url), "{message}");
+            StatusCode::FORBIDDEN
+        })
+    }
+}
