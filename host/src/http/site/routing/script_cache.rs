@@ -1,5 +1,6 @@
 //! Lets overlapping requests for the same script share one look-up on disk.
 
+use crate::config::is_php;
 use parking_lot::Mutex;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
@@ -25,6 +26,10 @@ pub struct ScriptCache(Mutex<Weak<SharedLookup>>);
 impl ScriptCache {
     /// The clock is read only if all else matches.
     pub fn get(&self, name: &Path, changes: u64, now: impl FnOnce() -> Instant) -> Option<Arc<SharedLookup>> {
+        // Only scripts are inserted, so other names need not contend for the lock.
+        if !is_php(name) {
+            return None;
+        }
         let latest = self.0.lock().upgrade()?;
         let is_current =
             latest.name.as_os_str() == name && latest.changes == changes && now() - latest.found_at < MAX_AGE;
@@ -56,5 +61,16 @@ mod tests {
         assert!(!is_shared("b.php", 7, 0), "another script");
         drop(in_flight);
         assert!(!is_shared("a.php", 7, 0), "no request holds it");
+    }
+
+    #[test]
+    fn a_name_that_is_no_script_does_not_wait_for_the_lock() {
+        let cache = ScriptCache::default();
+        let (sender, receiver) = std::sync::mpsc::channel();
+        std::thread::scope(|scope| {
+            let _held = cache.0.lock();
+            scope.spawn(|| sender.send(cache.get("a.css".as_ref(), 0, Instant::now).is_none()));
+            assert_eq!(receiver.recv_timeout(Duration::from_secs(10)), Ok(true));
+        });
     }
 }
