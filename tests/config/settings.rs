@@ -1,11 +1,10 @@
 //! Settings that are easy to misread: ini values, file encodings and cgroup limits. Also the cost of loading many
 //! tenants.
 
-use crate::support::{KRAAL, Server, Tenant, checkout, current_uid, folder_with, kraal_in, metrics, write};
+use crate::support::{Server, Tenant, checkout, current_uid, folder_with, kraal_in, metrics, write};
 use serde_json::json;
 use std::collections::HashMap;
 use std::fs;
-use std::process::Command;
 
 #[test]
 fn ini_sizes_and_times_may_be_written_as_limits_are() {
@@ -135,11 +134,8 @@ fn the_default_memory_follows_the_tightest_cgroup_on_the_path() {
         ]);
         let mount = format!("40 30 0:36 /outer {}/tree rw - {file_system}\n", folder.path().display());
         fs::write(folder.path().join("mountinfo"), mount).unwrap();
-        let script = r#"for name in cgroup mountinfo; do mount --bind $name /proc/$$/$name || exit; done
-            exec "$0" serve --user 0 kraal.toml"#;
-        let mut unshare = Command::new("/usr/bin/unshare");
-        unshare.args(["--map-root-user", "--mount", "/bin/sh", "-c", script, KRAAL]);
-        let server = Server::start_as(&mut unshare, folder, &[]);
+        let mounts = "for name in cgroup mountinfo; do mount --bind $name /proc/$$/$name || exit; done";
+        let server = Server::start_with_mounts(mounts, folder, &[]);
         assert_eq!(metrics::current(&server, r#"kraal_server_limit resource="memory""#), Some((LIMIT / 5 * 4).into()));
     }
 }

@@ -1,10 +1,9 @@
 //! How disk space is reported, and what happens when it runs out.
 
 use crate::support::process::copy_folder;
-use crate::support::{KRAAL, Server, Tenant, checkout, folder_with, wait_until};
+use crate::support::{Server, Tenant, checkout, folder_with, wait_until};
 use serde_json::json;
 use std::fs;
-use std::process::Command;
 use std::time::Duration;
 
 #[test]
@@ -35,13 +34,8 @@ fn serve_with_full_state() -> Server {
         [tenants.snapshot]\nhosts = ['snapshot']\ndir = 'site'\nmode = 'snapshot'\nentry = 'worker.php'";
     let folder = folder_with(&[("kraal.toml", manifest), ("state/", "")]);
     copy_folder(&checkout().join("tests/fixtures/site"), &folder.path().join("site"));
-    let script = "mount -t tmpfs -o size=256m,mode=700 tmpfs state && fallocate -l 256M state/ballast \
-        && exec \"$0\" serve --user 0 kraal.toml";
-    Server::start_as(
-        Command::new("unshare").args(["--map-root-user", "--mount", "sh", "-c", script, KRAAL]),
-        folder,
-        &[],
-    )
+    let mounts = "mount -t tmpfs -o size=256m,mode=700 tmpfs state && fallocate -l 256M state/ballast";
+    Server::start_with_mounts(mounts, folder, &[])
 }
 
 #[test]

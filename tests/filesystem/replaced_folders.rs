@@ -2,11 +2,10 @@
 //! grants access to all of that.
 
 use crate::support::process::copy_folder;
-use crate::support::{KRAAL, Server, Tenant, checkout, current_uid, eventually, folder_with, wait_until, write};
+use crate::support::{Server, Tenant, checkout, current_uid, eventually, folder_with, wait_until, write};
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::Duration;
 use tempfile::TempDir;
 
@@ -168,11 +167,9 @@ fn an_overlayfs_copy_up_is_not_taken_for_a_replaced_folder() {
         mode = 'worker'\nentry = 'worker.php'\nworkers = 1";
     let folder = folder_with(&[("kraal.toml", manifest), ("layers/", ""), ("site/", "")]);
     unpack(&folder.path().join("image"), "old");
-    let script = "mount -t tmpfs tmpfs layers && cp -R image layers && mkdir layers/upper layers/work \
-        && mount -t overlay -o lowerdir=layers/image,upperdir=layers/upper,workdir=layers/work overlay site \
-        && exec \"$0\" serve --user 0 kraal.toml";
-    let mut command = Command::new("unshare");
-    let server = Server::start_as(command.args(["--map-root-user", "--mount", "sh", "-c", script, KRAAL]), folder, &[]);
+    let mounts = "mount -t tmpfs tmpfs layers && cp -R image layers && mkdir layers/upper layers/work \
+        && mount -t overlay -o lowerdir=layers/image,upperdir=layers/upper,workdir=layers/work overlay site";
+    let server = Server::start_with_mounts(mounts, folder, &[]);
     assert_eq!(server.evaluate("return apcu_store('kept', 1) && touch('/app/data/file');"), true);
     // The test expects nothing to happen, so it has no event to wait for. A restart would come within two seconds.
     std::thread::sleep(Duration::from_secs(3));

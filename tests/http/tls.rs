@@ -92,7 +92,7 @@ fn sni_chooses_the_certificate_and_another_tenants_host_gets_421() {
 #[test]
 fn a_reload_replaces_a_certificate_keeps_the_instances_and_survives_a_broken_one() {
     let server = with_tenants_certificates("");
-    let instance = || server.request_to("worker", "/workers/instance.php").send().text();
+    let instance = || server.worker_id_in("worker");
     let old = leaf_certificate(&server, "worker").unwrap();
     let before = instance();
     certificate(server.folder.path(), "worker", "worker", ECDSA);

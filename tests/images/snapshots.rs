@@ -1,5 +1,6 @@
 //! Snapshot mode: each request runs in its own copy of the booted application.
 
+use super::boots;
 use crate::support::services::keys_for;
 use crate::support::{Server, Tenant, in_parallel, mocks, wait_until};
 use serde_json::{Value, json};
@@ -23,10 +24,6 @@ fn with_each_loop(boot: &str, keys: &str, test: impl Fn(&mut Server)) {
     for loop_code in LOOPS {
         test(&mut booted_by(boot, loop_code, keys));
     }
-}
-
-fn boots(server: &Server) -> usize {
-    server.log_lines("message", "booting").len()
 }
 
 #[test]

@@ -6,7 +6,7 @@ use crate::support::client::Response;
 use crate::support::process::{free_address, output_of};
 use crate::support::{Request, Server, Tenant, eventually, folder_with, in_parallel, kraal_in, mocks, wait_until};
 use serde_json::{Value, json};
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufReader, Read, Write};
 use std::process::Command;
 use std::sync::mpsc;
 
@@ -218,7 +218,7 @@ fn a_run_is_exported_in_its_receivers_format_and_losses_are_counted() {
     let (sender, posts) = mpsc::channel();
     let receiver = mocks::tcp(move |mut stream| {
         let mut reader = BufReader::new(&stream);
-        let head: Vec<_> = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+        let head = mocks::read_head(&mut reader);
         let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")).unwrap().parse().unwrap();
         sender.send((head, serde_json::from_reader::<_, Value>(reader.take(length)).unwrap())).unwrap();
         stream.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").unwrap();

@@ -1,7 +1,7 @@
 //! `mail()`, through a tenant's relay.
 
 use crate::support::mocks::Relay;
-use crate::support::{Server, Tenant, debian_path};
+use crate::support::{Server, Tenant, debian_libraries};
 use serde_json::json;
 
 const SIMPLE: &str = "return mail('ada@a.example', 'Hello', 'text');";
@@ -88,10 +88,9 @@ fn mail_takes_local_names_and_the_null_sender_as_sendmail_does() {
 
 #[test]
 fn symfony_mailer_delivers_through_sendmail_on_a_pipe_and_by_smtp() {
-    let libraries = format!("mounts = [{{ host = {:?}, guest = '/usr/share/php' }}]", debian_path("usr/share/php"));
     for dsn in ["native://default", "sendmail://default", "sendmail://default%3Fcommand=sendmail%2520-t"] {
         let relay = Relay::start();
-        let server = sender(&relay, "", &libraries);
+        let server = sender(&relay, "", &debian_libraries());
         assert_eq!(server.get(&format!("/mail/symfony.php?dsn={dsn}")).json(), json!([true, false, true]), "{dsn}");
         let transcript = relay.await_message("For ada@a.example");
         let (envelope, message) = transcript.split_once("DATA\n").unwrap();

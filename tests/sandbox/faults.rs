@@ -12,7 +12,7 @@ fn with_neighbour(keys: &str, fault: impl Fn(&Server)) {
     for tenant in [Tenant::classic(), Tenant::worker(), Tenant::frankenphp()] {
         let neighbour = Tenant::worker().named("neighbour").with("workers = 1");
         let server = Server::of(&[tenant.with("workers = 1").with(keys), neighbour]);
-        let instance = || server.request_to("neighbour", "/workers/instance.php").send().text();
+        let instance = || server.worker_id_in("neighbour");
         let first = instance();
         let is_done = AtomicBool::new(false);
         std::thread::scope(|scope| {

@@ -1,12 +1,12 @@
 //! A proxy in front of Pebble that can respond in its place, to simulate what Pebble never does.
 
-use crate::support::mocks::Resolver;
+use crate::support::mocks::{Resolver, read_head};
 use crate::support::process::free_address;
 use crate::support::services::Service;
 use crate::support::tls::{ECDSA, certificate};
 use crate::support::{Server, Tenant};
 use serde_json::{Value, json};
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -97,7 +97,7 @@ impl Forwarder {
     fn serve(&self, stream: TcpStream) -> Option<()> {
         let mut client =
             BufReader::new(StreamOwned::new(ServerConnection::new(self.server_config.clone()).ok()?, stream));
-        let head: Vec<_> = client.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+        let head = read_head(&mut client);
         let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
         let mut body = String::new();
         client.by_ref().take(length.unwrap_or(0)).read_to_string(&mut body).ok()?;

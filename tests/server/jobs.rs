@@ -1,6 +1,6 @@
 //! Background jobs: `cron` and `daemons`.
 
-use crate::support::{Server, Tenant, debian_path, eventually, folder_with};
+use crate::support::{Server, Tenant, debian_libraries, eventually, folder_with};
 use std::collections::BTreeSet;
 use std::fs;
 
@@ -86,8 +86,8 @@ fn the_jobs_of_many_tenants_are_spread_over_their_period() {
 
 #[test]
 fn laravels_queue_worker_finishes_its_job_at_a_restart_and_takes_no_other() {
-    let libraries = format!("mounts = [{{ host = {:?}, guest = '/usr/share/php' }}]", debian_path("usr/share/php"));
-    let server = Tenant::classic().with(&libraries).with("daemons = [{ run = 'jobs/laravel-queue.php' }]").serve();
+    let server =
+        Tenant::classic().with(&debian_libraries()).with("daemons = [{ run = 'jobs/laravel-queue.php' }]").serve();
     server.await_line("message", "a job has begun");
     assert!(server.kraal(&["restart", "classic"]).0);
     server.release_scripts();
@@ -108,9 +108,8 @@ fn a_daemon_that_ignores_the_stop_request_is_killed_after_its_grace_period() {
 
 #[test]
 fn a_command_that_laravels_scheduler_starts_in_the_background_outlives_the_run() {
-    let libraries = format!("mounts = [{{ host = {:?}, guest = '/usr/share/php' }}]", debian_path("usr/share/php"));
     let cron = "cron = [{ schedule = '* * * * * *', run = 'jobs/laravel-background.php' }]";
-    let server = Tenant::classic().with(&libraries).with(cron).serve();
+    let server = Tenant::classic().with(&debian_libraries()).with(cron).serve();
     assert_eq!(server.await_line("message", "started with ")["message"], "started with 0");
     server.await_line("event", "job_ended");
     server.release_scripts();

@@ -11,10 +11,6 @@ fn worker(name: &'static str) -> Tenant {
     Tenant::worker().named(name).with("workers = 1")
 }
 
-fn instance(server: &Server, host: &str) -> String {
-    server.request_to(host, "/workers/instance.php").send().text()
-}
-
 #[track_caller]
 fn assert_fails((succeeded, report): (bool, String), reason: &str) {
     assert!(!succeeded && report.contains(reason), "{report}");
@@ -23,7 +19,7 @@ fn assert_fails((succeeded, report): (bool, String), reason: &str) {
 #[test]
 fn sighup_adds_changes_and_removes_tenants_and_unchanged_ones_keep_their_instances() {
     let server = Server::of(&[worker("changed").with("env.V = 'old'"), worker("kept"), worker("removed")]);
-    let kept = instance(&server, "kept");
+    let kept = server.worker_id_in("kept");
     let mut parked = ["changed", "removed"].map(|host| server.request_to(host, "/workers/park.php").begin());
     server.await_lines(2, "message", "parked");
     server.edit_manifest(|old| {
@@ -35,7 +31,7 @@ fn sighup_adds_changes_and_removes_tenants_and_unchanged_ones_keep_their_instanc
     let line = server.await_line("event", "reloaded");
     assert_eq!([&line["added"], &line["changed"], &line["removed"]], [1, 1, 1]);
 
-    assert_eq!((instance(&server, "kept"), server.call("getenv", &["V"])), (kept, "new".into()));
+    assert_eq!((server.worker_id_in("kept"), server.call("getenv", &["V"])), (kept, "new".into()));
     assert_eq!(["added", "removed"].map(|host| server.request_to(host, "/").send().status), [200, 404]);
     for path in ["changed/data/go", "removed/data/go"] {
         server.write(path, "");
@@ -72,12 +68,12 @@ fn no_request_is_dropped_while_its_tenant_is_replaced_again_and_again() {
 #[test]
 fn an_invalid_manifest_leaves_the_old_one_serving_and_says_why() {
     let server = worker("site").serve();
-    let before = instance(&server, "site");
+    let before = server.worker_id_in("site");
     server.edit_manifest(|old| old.replace("workers = 1", "workers = 'many'"));
     assert_fails(server.kraal(&["reload"]), "the old manifest stays in force: kraal.toml:8: cannot use `many`");
     server.await_line("event", "reload_failed");
-    assert_eq!(instance(&server, "site"), before);
-    assert!(server.kraal(&["restart", "site"]).0 && instance(&server, "site") != before);
+    assert_eq!(server.worker_id_in("site"), before);
+    assert!(server.kraal(&["restart", "site"]).0 && server.worker_id_in("site") != before);
 }
 
 #[test]

@@ -120,10 +120,7 @@ fn on_a_full_disk_a_new_site_under_an_old_name_waits_for_room_and_the_others_are
     let first = manifest("'first'", "one");
     let folder =
         folder_with(&[("kraal.toml", &first), ("one/index.php", NOTE), ("two/index.php", NOTE), ("state/", "")]);
-    let script = r#"mount -t tmpfs -o size=256m,mode=700 tmpfs state && exec "$0" serve --user 0 kraal.toml"#;
-    let mut unshare = Command::new("unshare");
-    unshare.args(["--map-root-user", "--mount", "sh", "-c", script, KRAAL]);
-    let server = Server::start_as(&mut unshare, folder, &[]);
+    let server = Server::start_with_mounts("mount -t tmpfs -o size=256m,mode=700 tmpfs state", folder, &[]);
     let ballast = format!("/proc/{}/cwd/state/ballast", server.process.0.id());
     assert!(std::io::copy(&mut std::io::repeat(0), &mut fs::File::create(&ballast).unwrap()).is_err());
 

@@ -2,9 +2,8 @@
 
 use super::{MODES, add_tenant, fetch, is_expected_response};
 use crate::support::services::Service;
-use crate::support::{KRAAL, Server, eventually, in_parallel, metrics, raise_descriptor_limit};
+use crate::support::{Server, eventually, in_parallel, metrics, raise_descriptor_limit};
 use std::fs;
-use std::process::Command;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -50,10 +49,8 @@ fn start(database: &Service) -> Server {
         manifest += &add_tenant(&folder, &format!("{fault}-{mode}"), mode, &limits);
     }
     fs::write(folder.path().join("kraal.toml"), manifest).unwrap();
-    let script = r#"for each in full-*/data; do mount -t tmpfs -o size=2m none "$each" || exit; done; exec "$0" serve --user 0 kraal.toml"#;
-    let mut command = Command::new("/usr/bin/unshare");
-    command.args(["--map-root-user", "--mount", "/bin/sh", "-c", script, KRAAL]);
-    Server::start_as(&mut command, folder, &[("RUST_LOG", "kraal=info")])
+    let mounts = r#"for each in full-*/data; do mount -t tmpfs -o size=2m none "$each" || exit; done"#;
+    Server::start_with_mounts(mounts, folder, &[("RUST_LOG", "kraal=info")])
 }
 
 fn send_normal_request(server: &Server, random: &mut fastrand::Rng) {

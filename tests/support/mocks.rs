@@ -37,13 +37,17 @@ pub fn echo(mut stream: impl Read + Write) {
     }
 }
 
+/// Reads the lines of an HTTP request's head, and leaves its body unread.
+pub fn read_head(reader: impl BufRead) -> Vec<String> {
+    reader.lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect()
+}
+
 /// An HTTP server that echoes each request's path. It responds `delay` after `concurrency` requests have arrived, so a
 /// client that cannot overlap its requests gets an error text in place of the path.
 pub fn http(concurrency: usize, delay: Duration) -> SocketAddr {
     let arrivals = Arc::new((Mutex::new(0), Condvar::new()));
     tcp(move |mut stream| {
-        let head: Vec<_> =
-            BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+        let head = read_head(BufReader::new(&stream));
         let Some(path) = head.first().and_then(|line| line.split(' ').nth(1)) else { return };
         let mut count = arrivals.0.lock().unwrap();
         *count += 1;

@@ -31,6 +31,11 @@ pub fn debian_path(path: &str) -> PathBuf {
     PathBuf::from(std::env::var_os("APPLICATIONS").expect("`run` unpacks the applications")).join(path)
 }
 
+/// The manifest key that mounts those packages' PHP libraries at their usual path.
+pub fn debian_libraries() -> String {
+    format!("mounts = [{{ host = {:?}, guest = '/usr/share/php' }}]", debian_path("usr/share/php"))
+}
+
 /// The value for `--user`. Without it, a server that root starts would switch to a user who cannot read the tests'
 /// folders.
 pub fn current_uid() -> String {

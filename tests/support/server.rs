@@ -117,6 +117,14 @@ impl Server {
         Self::start_as(Command::new(KRAAL).args(["serve", "--user", &current_uid()]).args(arguments), folder, variables)
     }
 
+    /// Starts the server as root of a new user and mount namespace. The shell command `mounts` runs there first.
+    pub fn start_with_mounts(mounts: &str, folder: TempDir, variables: &[(&str, &str)]) -> Self {
+        let script = format!(r#"{mounts} && exec "$0" serve --user 0 kraal.toml"#);
+        let mut unshare = Command::new("/usr/bin/unshare");
+        unshare.args(["--map-root-user", "--mount", "/bin/sh", "-c", &script, KRAAL]);
+        Self::start_as(&mut unshare, folder, variables)
+    }
+
     /// Starts the server with a command of the caller's, and waits until it listens.
     pub fn start_as(command: &mut Command, folder: TempDir, variables: &[(&str, &str)]) -> Self {
         command.current_dir(&folder).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -223,6 +231,15 @@ impl Server {
             result.as_str().is_some_and(|warning| warning.contains(reason)),
             "{function}{arguments:?} gave {result}"
         );
+    }
+
+    /// The random ID of the worker that serves the request, which changes when the worker is replaced.
+    pub fn worker_id_in(&self, host: &str) -> String {
+        self.request_to(host, "/workers/instance.php").send().text()
+    }
+
+    pub fn worker_id(&self) -> String {
+        self.worker_id_in(self.host)
     }
 
     /// Runs a `kraal` command in the server's folder.

@@ -8,14 +8,10 @@ fn one_worker(keys: &str) -> Server {
     Tenant::worker().with("workers = 1").with(keys).serve()
 }
 
-fn instance(server: &Server) -> String {
-    server.get("/workers/instance.php").text()
-}
-
 #[test]
 fn the_worker_survives_however_a_request_ends() {
     let server = one_worker("env.BOOT = 'workers/boot-settings.php'");
-    let first = instance(&server);
+    let first = server.worker_id();
     for (end, outcome) in [
         ("return", (200, "shutdown")),
         ("exit", (200, "exit shutdown")),
@@ -24,7 +20,7 @@ fn the_worker_survives_however_a_request_ends() {
         ("timeout", (504, "shutdown")),
     ] {
         assert_eq!(server.get(&format!("/workers/end.php?by={end}")).outcome(), outcome, "{end}");
-        assert_eq!(instance(&server), first, "{end}");
+        assert_eq!(server.worker_id(), first, "{end}");
     }
     assert!(server.log_lines("message", "the exception handler ran").is_empty());
 }
@@ -94,11 +90,11 @@ fn three_fatal_errors_with_no_completed_request_between_them_recycle_the_worker(
             server.get(&format!("/workers/end.php?by={end}"));
         }
     };
-    let first = instance(&server);
+    let first = server.worker_id();
     end(&["fatal", "fatal", "exit", "fatal", "fatal"]);
-    assert_eq!(instance(&server), first);
+    assert_eq!(server.worker_id(), first);
     end(&["fatal", "exception", "fatal", "fatal"]);
-    assert_ne!(instance(&server), first);
+    assert_ne!(server.worker_id(), first);
     assert_eq!(server.await_line("event", "recycled")["reason"], "error");
     assert_eq!(server.await_lines(7, "message", "in a row on this worker")[0]["level"], "WARN");
 }
@@ -107,9 +103,9 @@ fn three_fatal_errors_with_no_completed_request_between_them_recycle_the_worker(
 fn a_heap_that_has_grown_or_leaked_recycles_the_worker() {
     for (keys, end, reason) in [("worker_max_memory_mib = 8", "grow", "max_memory"), ("", "leak", "scheduled")] {
         let server = one_worker(keys);
-        let first = instance(&server);
+        let first = server.worker_id();
         server.get(&format!("/workers/end.php?by={end}"));
-        assert_ne!(instance(&server), first);
+        assert_ne!(server.worker_id(), first);
         assert_eq!(server.await_line("event", "recycled")["reason"], reason);
     }
 }
@@ -117,22 +113,22 @@ fn a_heap_that_has_grown_or_leaked_recycles_the_worker() {
 #[test]
 fn an_edited_bootstrap_takes_effect_after_a_scheduled_exit() {
     let server = one_worker("env.BOOT = 'workers/boot-version.php'");
-    assert_eq!(instance(&server), "first");
+    assert_eq!(server.worker_id(), "first");
     fs::write(server.path("workers/boot-version.php"), "<?php Kept::$values['instance'] = 'second';").unwrap();
-    assert_eq!(instance(&server), "first");
+    assert_eq!(server.worker_id(), "first");
     server.get("/workers/end.php?by=schedule").text();
-    assert_eq!(instance(&server), "second");
+    assert_eq!(server.worker_id(), "second");
     server.await_line("message", "the worker script went on after its loop");
 }
 
 #[test]
 fn a_recycled_worker_finishes_its_requests_while_the_next_takes_new_ones() {
     let server = one_worker("");
-    let first = instance(&server);
+    let first = server.worker_id();
     let mut parked = server.request("/workers/park.php").begin();
     server.await_line("message", "parked");
     server.get("/workers/end.php?by=schedule").text();
-    assert_ne!(instance(&server), first);
+    assert_ne!(server.worker_id(), first);
     server.release_scripts();
     assert_eq!(parked.response().text(), format!("{first} collected destructed"));
 }
@@ -175,10 +171,10 @@ fn a_pool_grows_while_all_are_busy_and_shrinks_to_its_minimum() {
 #[test]
 fn a_time_limit_covers_what_runs_after_the_handler() {
     let server = one_worker("limits.request_time = '500ms'\nenv.BOOT = 'workers/boot-teardown.php'");
-    let first = instance(&server);
+    let first = server.worker_id();
     for place in ["session", "shutdown"] {
         assert_eq!(server.get(&format!("/workers/between.php?in={place}")).status, 504, "{place}");
-        assert_eq!(instance(&server), first);
+        assert_eq!(server.worker_id(), first);
     }
     server.get("/workers/end.php?by=schedule").text();
     let lines = server.await_lines(3, "message", "Maximum execution time");
@@ -200,9 +196,9 @@ fn a_session_lock_is_freed_when_its_holder_runs_out_of_time() {
 #[test]
 fn a_fatal_error_frees_the_locks_of_its_request() {
     let server = one_worker("");
-    let first = instance(&server);
+    let first = server.worker_id();
     assert_eq!(server.get("/workers/lock.php?fatal").status, 500);
-    assert_eq!((server.get("/workers/lock.php").text(), instance(&server)), ("locked".to_owned(), first));
+    assert_eq!((server.get("/workers/lock.php").text(), server.worker_id()), ("locked".to_owned(), first));
 }
 
 #[test]
@@ -240,7 +236,7 @@ fn a_disconnect_does_not_stop_a_request_that_has_not_flushed() {
     let connection = server.request("/workers/disconnected.php").begin();
     server.await_line("message", "parked");
     drop(connection);
-    instance(&server);
+    server.worker_id();
     server.release_scripts();
     server.await_line("message", "ran to its end");
 }
@@ -254,12 +250,12 @@ fn restoring_the_time_limit_restarts_it() {
 #[test]
 fn the_memory_limit_is_enforced_again_after_it_was_exceeded() {
     let server = one_worker("ini.memory_limit = '16M'");
-    let first = instance(&server);
+    let first = server.worker_id();
     assert_eq!(
         [100, 5, 100, 5].map(|size| server.get(&format!("/faults/allocate.php?limit=16M&megabytes={size}")).status),
         [500, 200, 500, 200]
     );
-    assert_eq!(instance(&server), first);
+    assert_eq!(server.worker_id(), first);
 }
 
 #[test]

@@ -60,7 +60,7 @@ fn requests_for_one_session_take_turns_and_lose_no_update() {
 #[test]
 fn after_a_fatal_error_the_others_destructors_and_cycle_collection_still_run() {
     let server = one_worker("");
-    let instance = server.get("/workers/instance.php").text();
+    let instance = server.worker_id();
     let mut parked = server.request("/workers/park.php").begin();
     server.await_line("message", "parked");
     for failing in

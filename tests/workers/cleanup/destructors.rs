@@ -1,6 +1,6 @@
 //! Objects that a request leaves to the cycle collector, or whose destructors keep creating more.
 
-use super::{instance, on_each, workers};
+use super::{on_each, workers};
 use crate::support::{Server, Tenant};
 
 fn leave(server: &Server, what: &str) -> (u16, String) {
@@ -11,10 +11,10 @@ fn leave(server: &Server, what: &str) -> (u16, String) {
 #[test]
 fn the_destructor_of_an_object_in_a_cycle_does_not_run_in_the_next_request() {
     on_each(&workers(), "", |server, mode| {
-        let first = instance(server);
+        let first = server.worker_id();
         leave(server, "cycle");
         assert_eq!(leave(server, "nothing"), (200, String::new()), "{mode}");
-        assert_eq!(instance(server), first, "{mode}");
+        assert_eq!(server.worker_id(), first, "{mode}");
     });
 }
 
@@ -30,10 +30,10 @@ fn the_destructor_of_an_object_in_a_cycle_runs_in_every_mode() {
 fn a_destructor_that_throws_and_makes_another_ends_its_request_and_its_worker() {
     on_each(&workers(), "limits.request_time = '10s'", |server, mode| {
         for what in ["exception", "throwing-cycle"] {
-            let first = instance(server);
+            let first = server.worker_id();
             assert_ne!(leave(server, what).0, 504, "{mode}, {what}");
             assert_eq!(leave(server, "nothing"), (200, String::new()), "{mode}, {what}");
-            assert_ne!(instance(server), first, "{mode}, {what}");
+            assert_ne!(server.worker_id(), first, "{mode}, {what}");
         }
         server.await_lines(2, "event", "recycled");
         assert!(server.log_lines("event", "php_fatal_error").len() < 20, "{mode}");

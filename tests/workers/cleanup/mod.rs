@@ -21,8 +21,3 @@ fn on_each(tenants: &[Tenant], keys: &str, test: impl Fn(&Server, &str) + Sync) 
         test(&tenant.with("workers = 1\nqueue_wait_timeout_ms = 60000").with(keys).serve(), name);
     });
 }
-
-/// The worker's random ID, which changes when the worker is replaced.
-fn instance(server: &Server) -> String {
-    server.get("/workers/instance.php").text()
-}

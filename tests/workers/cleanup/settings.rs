@@ -1,6 +1,6 @@
 //! Handlers, output buffers and the settings of libraries.
 
-use super::{instance, on_each, workers};
+use super::{on_each, workers};
 use crate::support::{Server, Tenant};
 use serde_json::json;
 use std::io::Read;
@@ -88,11 +88,11 @@ fn under_frankenphp_settings_persist_but_errors_do_not() {
 #[test]
 fn a_timeout_ends_frankenphps_script_whose_finally_blocks_have_not_run() {
     on_each(&[Tenant::frankenphp()], "", |server, _| {
-        let first = instance(server);
+        let first = server.worker_id();
         assert_eq!(server.get("/cleanup/end.php?by=exception").status, 500);
-        assert_eq!(instance(server), first);
+        assert_eq!(server.worker_id(), first);
         assert_eq!(server.get("/cleanup/end.php?by=timeout").status, 504);
-        assert_ne!(instance(server), first);
+        assert_ne!(server.worker_id(), first);
     });
 }
 

@@ -1,6 +1,6 @@
 //! Sockets that outlive a request.
 
-use super::{instance, on_each, workers};
+use super::{on_each, workers};
 use crate::support::services::{Service, keys_for};
 use crate::support::{Server, TEST_TIMEOUT, Tenant, mocks};
 use std::io::{BufRead, BufReader, Write};
@@ -121,10 +121,10 @@ fn a_socket_whose_exchanges_are_finished_is_kept() {
 #[test]
 fn a_write_only_socket_recycles_no_worker_and_never_returns_anothers_reply() {
     on_each(&[Tenant::worker()], &backend(), |server, _| {
-        let first = instance(server);
+        let first = server.worker_id();
         exchange(server, "stream", "say=log&lines=0");
         exchange(server, "stream", "say=late&lines=0&by=exception");
-        assert_eq!(instance(server), first);
+        assert_eq!(server.worker_id(), first);
         assert_eq!(exchange(server, "stream", "say=mine"), "");
         assert_eq!(exchange(server, "stream", "say=mine"), "mine\n");
     });
@@ -133,11 +133,11 @@ fn a_write_only_socket_recycles_no_worker_and_never_returns_anothers_reply() {
 #[test]
 fn requests_that_write_to_a_log_and_exit_recycle_no_worker() {
     on_each(&[Tenant::worker()], &backend(), |server, _| {
-        let first = instance(server);
+        let first = server.worker_id();
         for on in ["stream", "socket"] {
             for ending in ["exit", "exit", "exception"] {
                 exchange(server, on, &format!("say=log&lines=0&by={ending}"));
-                assert_eq!(instance(server), first, "{on}, {ending}");
+                assert_eq!(server.worker_id(), first, "{on}, {ending}");
             }
         }
         // The server cannot know that a write expects no reply, so a later read must not get one.
@@ -158,9 +158,9 @@ fn a_reply_that_a_completed_request_never_read_from_a_persistent_socket_reaches_
 #[test]
 fn selecting_on_a_socket_that_has_replied_while_waiting_for_another_recycles_no_worker() {
     on_each(&workers(), &backend(), |server, mode| {
-        let first = instance(server);
+        let first = server.worker_id();
         assert_eq!(server.get("/cleanup/select.php?say=one&lines=1").text(), "one\nother\n", "{mode}");
-        assert_eq!(instance(server), first, "{mode}");
+        assert_eq!(server.worker_id(), first, "{mode}");
         assert_eq!(server.get("/cleanup/select.php?say=late&lines=0").text(), "other\n", "{mode}");
         assert_eq!(exchange(server, "stream", "say=mine"), "mine\n", "{mode}");
     });

@@ -1,6 +1,6 @@
 //! Database connections and locks that outlive a request.
 
-use super::{instance, on_each, workers};
+use super::{on_each, workers};
 use crate::support::client::Response;
 use crate::support::services::Service;
 use crate::support::{Server, Tenant, in_parallel, wait_until};
@@ -125,13 +125,13 @@ fn what_a_request_has_queued_or_watched_in_redis_is_dropped() {
     for tenant in workers() {
         let redis = Service::redis();
         on_each(&[tenant], &redis.keys(), |server, mode| {
-            let first = instance(server);
+            let first = server.worker_id();
             for left in ["multi", "pipeline", "raw", "watch"] {
                 server.get(&format!("/cleanup/redis.php?do={left}")).text();
                 server.get(&format!("/cleanup/redis.php?do=set&mark=after-{left}")).text();
                 assert_eq!(server.get("/cleanup/redis.php?do=get").text(), format!("after-{left}"), "{mode}");
             }
-            assert_eq!(instance(server), first, "{mode}");
+            assert_eq!(server.worker_id(), first, "{mode}");
         });
     }
 }
