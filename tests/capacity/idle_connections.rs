@@ -6,6 +6,16 @@ use rustix::net::{self, AddressFamily, SocketType};
 use std::io::{BufReader, Write};
 use std::net::{Ipv4Addr, SocketAddrV4, TcpStream};
 
+/// The server evicts only a connection that has been idle for 100 ms, and reports nothing when that time has passed.
+fn await_min_idle_time() {
+    std::thread::sleep(std::time::Duration::from_millis(200));
+}
+
+/// Waits until a counter of `/health` has this value.
+fn await_health(server: &Server, counter: &str, value: u32) {
+    wait_until(counter, || server.internal("/health").json()[counter] == value);
+}
+
 /// The timeouts are so long that only eviction closes a connection during a test.
 fn server_with_max_connections(connections: &str, tenants: &[Tenant]) -> Server {
     let timeouts = [("HEADER_TIMEOUT_SECONDS", "600"), ("BODY_TIMEOUT_SECONDS", "600")];
@@ -53,8 +63,8 @@ fn eviction_spares_the_idle_connection_of_another_address() {
     let mut kept = server.request("/hello.php").begin();
     assert_eq!(kept.response().text(), "hello");
     let _silent: Vec<_> = (0..19).map(|_| from_other_address(&server, b"")).collect();
-    // The server evicts only a connection that has been idle for a moment.
-    std::thread::sleep(std::time::Duration::from_millis(500));
+    await_health(&server, "active_connections", 20);
+    await_min_idle_time();
     assert_eq!(server.get("/hello.php").text(), "hello");
     kept.write(&server.request("/hello.php"));
     assert_eq!(kept.response().text(), "hello");
@@ -65,7 +75,7 @@ fn stalled_uploads_from_one_address_are_evicted() {
     let server = server_with_max_connections("20", &[Tenant::classic()]);
     let head = server.request("/hello.php").method("POST").header("Content-Length", 1000).bytes();
     let _stalled: Vec<_> = (0..16).map(|_| from_other_address(&server, &head)).collect();
-    std::thread::sleep(std::time::Duration::from_millis(2500));
+    await_health(&server, "total_requests", 16);
     wait_until("a visitor to be served", || server.get("/hello.php").status == 200);
 }
 
@@ -78,7 +88,7 @@ fn idle_connections_are_evicted_at_their_tenants_share_of_connections() {
         connection.stream
     };
     let idle: Vec<BufReader<TcpStream>> = (0..16).map(served).collect();
-    std::thread::sleep(std::time::Duration::from_millis(200));
+    await_min_idle_time();
     let _more: Vec<_> = (0..10).map(served).collect();
     wait_until("the oldest to be closed", || is_closed(idle[0].get_ref()));
 }
