@@ -5,6 +5,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
 
 const INSTALL: &str = "tests/run installs all that the tests need";
 
@@ -47,25 +48,29 @@ impl Process {
         self.signal(Signal::TERM);
     }
 
+    /// Sends SIGTERM, and then SIGKILL if the process is still running after `grace`.
+    pub fn stop(&mut self, grace: Duration) {
+        if self.0.try_wait().unwrap().is_some() {
+            return;
+        }
+        self.terminate();
+        let deadline = Instant::now() + grace;
+        while Instant::now() < deadline && self.0.try_wait().unwrap().is_none() {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+
     pub fn wait(&mut self) -> ExitStatus {
         eventually("a process to end", || self.0.try_wait().unwrap())
     }
 }
 
 impl Drop for Process {
-    /// Sends SIGTERM first, so that a server stops its own children too, and SIGKILL a second later.
+    /// The grace period lets a server stop its own children.
     fn drop(&mut self) {
-        if self.0.try_wait().unwrap().is_none() {
-            self.terminate();
-            for _ in 0..200 {
-                std::thread::sleep(std::time::Duration::from_millis(5));
-                if self.0.try_wait().unwrap().is_some() {
-                    break;
-                }
-            }
-            let _ = self.0.kill();
-            let _ = self.0.wait();
-        }
+        self.stop(Duration::from_secs(1));
     }
 }
 

@@ -10,6 +10,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 use tempfile::TempDir;
 
 /// A tenant for the manifest. Its folder is a copy of a fixture, and its name is also its host name.
@@ -308,8 +309,10 @@ impl Drop for Server {
                 println!("{line}");
             }
         } else {
-            let stderr_reader = self.log_lines("stderr", "");
-            assert!(stderr_reader.is_empty(), "the server has panicked, or complained: {stderr_reader:?}");
+            let stderr = self.log_lines("stderr", "");
+            assert!(stderr.is_empty(), "the server has panicked, or complained: {stderr:?}");
         }
+        // Many tests end with a request still blocked, and the server would spend all of a longer grace period draining it.
+        self.process.stop(Duration::from_millis(200));
     }
 }
