@@ -2,6 +2,8 @@
 
 // Uses up what the query names, for five seconds or until it is stopped, and prints the CPU seconds that this took.
 
+declare(strict_types=1);
+
 ini_set('memory_limit', '-1');
 $seconds = fn (array $usage): float => $usage['ru_utime.tv_sec'] + $usage['ru_utime.tv_usec'] / 1e6;
 $before = $seconds(getrusage());
