@@ -50,7 +50,7 @@ fn files_that_the_servers_user_cannot_use_are_reported() {
     for (path, mode) in [("", 0o755), ("site/b.php", 0o200), ("site/cache", 0o555)] {
         fs::set_permissions(folder.path().join(path), Permissions::from_mode(mode)).unwrap();
     }
-    // With no --user, root checks as www-data.
+    // Without `--user`, root runs the check as www-data.
     let checked = kraal_in(folder.path(), &["config", "--check", "kraal.toml"]);
     assert_invalid(checked, &["site/b.php: change its owner or its mode", "cannot write to"]);
 }

@@ -105,7 +105,7 @@ fn the_manifest_and_the_state_folder_are_hidden_from_a_tenant_whose_folder_conta
 fn open_files_are_limited_and_released_after_a_trap() {
     let server = Tenant::classic().with("workers = 1\nlimits.open_files = 20").serve();
     let opened = server.get("/files/open-many.php").text();
-    // PHP has the script itself open too.
+    // The script itself counts as an open file too.
     assert!((17..=20).contains(&opened.parse().unwrap()), "{opened}");
     server.await_line("limit", "limits.open_files");
     assert_eq!(server.get("/files/open-many.php?crash").status, 500);

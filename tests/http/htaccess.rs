@@ -1,4 +1,4 @@
-//! What a site's `.htaccess` files deny.
+//! The access rules in a site's `.htaccess` files.
 
 use super::{assert_statuses, classic, classic_with, without_manifest, write_file};
 use crate::support::{Server, checkout, debian_path, eventually};

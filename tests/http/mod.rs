@@ -70,7 +70,7 @@ fn write_file(server: &Server, name: &str, contents: impl AsRef<[u8]>) {
     fs::write(server.path(name), contents).unwrap();
 }
 
-/// An empty value stands for a header that is absent.
+/// Asserts the values of these headers. An empty value means that the header must be absent.
 #[track_caller]
 fn assert_headers(response: &Response, expected: Pairs) {
     for (name, value) in expected {

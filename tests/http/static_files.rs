@@ -170,7 +170,7 @@ fn a_link_in_the_path_of_the_document_root_is_followed_when_it_changes() {
 
 #[test]
 fn the_cache_evicts_the_least_recently_used_file() {
-    // It may have an eighth of the tenant's memory.
+    // The cache may use an eighth of the tenant's memory.
     let server = classic("static_revalidate = false\nlimits.memory = '32MiB'");
     let first_byte = |name: &str| server.get(&format!("/{name}.bin")).body[0];
     for name in ["old", "used", "a", "b", "c", "d"] {

@@ -56,7 +56,7 @@ fn a_key_without_a_certificate_stops_the_start_and_empty_settings_are_a_warning(
     assert_eq!((server.await_lines(3, "message", "there is no TLS").len(), server.get("/").status), (3, 200));
 }
 
-/// `classic` and `worker` each have a certificate, and `frankenphp` has none.
+/// Starts a server in which `classic` and `worker` each have a certificate, and `frankenphp` has none.
 fn with_tenants_certificates(keys: &str) -> Server {
     let own = |name| format!("tls = {{ cert = '{name}.crt', key = '{name}.key' }}\n{keys}");
     let tenants =

@@ -6,7 +6,7 @@ use crate::support::{Server, Tenant, eventually};
 
 const MARKUP: &str = "<img/src=x/onerror=document.title=1></samp><h1>hijacked</h1>";
 
-/// `busy` has computed and been refused, `worker` has thrown markup, and `idle` has done nothing.
+/// In this server `busy` has hit its CPU limit, `worker` has thrown an exception with markup, and `idle` is unused.
 fn server_with_activity() -> Server {
     let busy = Tenant::site("busy").with("limits.request_cpu = '1s'");
     let server = with_internal_listener(&[Tenant::worker(), busy, Tenant::site("idle")]);

@@ -10,7 +10,7 @@ fn sql(server: &Server, client: &str, statements: &str) -> Response {
     server.request(&format!("/cleanup/sql.php?with={client}")).post("text/plain", statements).send()
 }
 
-/// What another connection sees in a table.
+/// Reads a table on a new connection, which sees only committed rows.
 fn committed(server: &Server, client: &str, table: &str) -> String {
     sql(server, &format!("{client}&fresh"), &format!("SELECT mark FROM {table} ORDER BY mark")).text()
 }
