@@ -1,13 +1,18 @@
 // The exports of wit/guest.wit, by hand because wit-bindgen cannot make stackful ones.
 //
 // Each starts on a borrowed stack, so none may have a frame: see task/stack.h.
-#include "extension/apm/apm.h"
-#include "extension/calls/profiler.h"
-#include "extension/extension.h"
+#include "extension/apm/built_ins.h"
+#include "extension/async/worker.h"
+#include "extension/calls/calls.h"
 #include "host.h"
-#include "sapi/sapi.h"
+#include "libc/process.h"
+#include "sapi/classic.h"
+#include "sapi/opcache.h"
+#include "startup/base_image.h"
+#include "startup/cli.h"
+#include "startup/server.h"
+#include "startup/tenant_image.h"
 #include "task/task.h"
-#include "tenant_image.h"
 #include "worker/loop.h"
 #include <stdlib.h>
 
@@ -58,7 +63,7 @@ EXPORT("layout") volatile uintptr_t *export_layout(uint32_t pages) {
 
 EXPORT("[async-lift-stackful]run") void export_run(void) {
     start();
-    settings_load();
+    process_load_settings();
     task_run(0, cli_run);
     abort();
 }
@@ -82,7 +87,7 @@ static enum readiness readiness;
 
 static void take_settings(void) {
     if (readiness == ONE_REQUEST_AT_A_TIME) return tenant_image_resume();
-    settings_load();
+    process_load_settings();
     if (is_serving) {
         readiness = base_image_adopt_settings() ? ONE_REQUEST_AT_A_TIME : NEEDS_BLANK_IMAGE;
     } else {
@@ -90,7 +95,7 @@ static void take_settings(void) {
     }
     if (readiness != ONE_REQUEST_AT_A_TIME) return;
     apm_install();
-    profiler_install();
+    calls_watch_built_ins();
 }
 
 static host_scripts_list_bytes_t scripts;

@@ -1,6 +1,6 @@
-// `APCUIterator`. It lists the entries that match when it is made, and reads each value when it gets there.
-#include "apcu/apcu.h"
-#include "base/signatures.h"
+#include "apcu/iterator.h"
+#include "apcu/cache.h"
+#include "base/arginfo.h"
 #include <ext/pcre/php_pcre.h>
 #include <zend_interfaces.h>
 

@@ -5,8 +5,8 @@
 // All zero while the base image is being made.
 extern host_process_configuration_t settings;
 
-// Fetches the settings, and takes on their environment and working directory.
-void settings_load(void);
+// True under the server's SAPI, and false on the command line.
+extern bool is_serving;
 
 // An async worker is a worker with no script.
 static inline bool settings_have_worker_script(void) {

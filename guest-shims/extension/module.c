@@ -1,22 +1,24 @@
-// The extension `oxphp_sapi`: its classes and functions, with the signatures that the build has made from the stub.
+#include "extension/module.h"
+#include "extension/calls/calls.h"
 #include "extension/calls/decorators.h"
-#include "extension/crossing/handles.h"
-#include "extension/crossing/origins.h"
-#include "extension/crossing/sources.h"
-#include "extension/extension.h"
+#include "extension/marshalling/handles.h"
+#include "extension/marshalling/origins.h"
+#include "extension/marshalling/sources.h"
 #include "extension/record.h"
-#include "extension/shared/depots.h"
+#include "extension/shared/local_pool.h"
+#include "extension/shared/pool.h"
+#include "extension/worker_class.h"
 #include "worker/body_stream.h"
+#include "worker/cleanup.h"
 #include "worker/failure.h"
-#include "worker/leftovers.h"
+#include "worker/serve.h"
 #include <ext/json/php_json.h>
+#include <ext/spl/spl_exceptions.h>
 #include <zend_attributes.h>
 #include <zend_enum.h>
 #include <zend_interfaces.h>
 
 #include <oxphp_arginfo.h>
-
-struct classes classes;
 
 #define REGISTER(space, name, ...) classes.name = register_class_OxPHP_##space##_##name(__VA_ARGS__);
 

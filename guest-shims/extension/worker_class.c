@@ -1,5 +1,6 @@
-// `OxPHP\Server\Worker`.
-#include "extension/extension.h"
+#include "extension/worker_class.h"
+#include "extension/classes.h"
+#include "extension/worker_functions.h"
 #include "worker/recycling.h"
 
 static zval instance;

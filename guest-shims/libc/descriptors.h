@@ -1,6 +1,6 @@
 // What the guest knows about each of the host's descriptors.
 #pragma once
-#include "libc/conversation.h"
+#include "libc/reply_state.h"
 #include "task/task.h"
 #include <sys/select.h>
 
@@ -38,6 +38,3 @@ void descriptor_note_lock(int number, bool is_locked);
 // Whether the current task may use the descriptor. It may not while another is parked on it: that fails as a socket
 // with a timeout does, with EAGAIN.
 bool descriptor_is_free(int number);
-
-// Call after a failure. If it was EAGAIN and the call is a blocking one, waits for `events` and gives true.
-bool descriptor_wait_to_retry(int number, short events, bool dont_wait);

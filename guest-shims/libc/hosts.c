@@ -7,8 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-int h_errno;
-
 struct result {
     struct addrinfo info;
     union {

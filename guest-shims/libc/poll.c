@@ -1,6 +1,8 @@
-// Waiting for descriptors.
-#include "libc/descriptors.h"
+#include "libc/poll.h"
 #include "base/errors.h"
+#include "libc/descriptors.h"
+#include "libc/replies.h"
+#include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
 
@@ -61,6 +63,20 @@ int poll(struct pollfd *watched, nfds_t count, int milliseconds) {
     if (ready < 0 && errno == ECANCELED) conversation_note_interruption(watched->fd);
     if (ready == 0 && milliseconds != 0 && watched->events & POLLIN) conversation_note_silence(watched->fd, true);
     return ready;
+}
+
+bool poll_before_retry(int number, short events, bool dont_wait) {
+    if (errno != EAGAIN) return false;
+    if (current_task->interrupted) {
+        if (!dont_wait) conversation_note_interruption(number);
+        errno = ECANCELED;
+        return false;
+    }
+    if (dont_wait || descriptor_at(number)->flags & O_NONBLOCK) return false;
+    int timeout = descriptor_at(number)->timeouts[events == POLLOUT];
+    int ready = poll(&(struct pollfd){.fd = number, .events = events}, 1, timeout ? timeout : -1);
+    if (ready == 0) errno = EAGAIN;
+    return ready > 0;
 }
 
 static bool has(const fd_set *set, int number) {

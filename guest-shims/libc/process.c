@@ -1,11 +1,18 @@
-// This process, and the calls about it that have no meaning here.
+#include "libc/process.h"
 #include "base/errors.h"
 #include "base/settings.h"
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/times.h>
 #include <time.h>
 #include <unistd.h>
+
+void process_load_settings(void) {
+    host_process_settings(&settings);
+    for (size_t i = 0; i < settings.environment.len; i++) putenv(settings_text(settings.environment.ptr[i]));
+    chdir(settings_text(settings.working_directory));
+}
 
 pid_t getpid(void) {
     return settings.process_id;

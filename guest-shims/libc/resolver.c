@@ -5,6 +5,8 @@
 #include <resolv.h>
 #include <stdio.h>
 
+int h_errno;
+
 int res_search(const char *name, int, int type, unsigned char *answer, int capacity) {
     host_types_bytes_t message;
     if (WAIT(WAIT_NET, host_sockets_query(TEXT(name), type, share, &message, &error))) {

@@ -1,6 +1,8 @@
 // Client sockets.
 #include "libc/descriptors.h"
 #include "libc/paths.h"
+#include "libc/poll.h"
+#include "libc/replies.h"
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -129,7 +131,7 @@ ssize_t recvfrom(int number, void *buffer, size_t capacity, int flags, struct so
     if (descriptor_at(number)->conversation.is_severed) return end_of_file(address, size);
     host_sockets_tuple2_bytes_option_address_t received;
     while (!HOST(host_sockets_receive(number, capacity, flags & MSG_PEEK, &received, &error))) {
-        if (!descriptor_wait_to_retry(number, POLLIN, flags & MSG_DONTWAIT)) return -1;
+        if (!poll_before_retry(number, POLLIN, flags & MSG_DONTWAIT)) return -1;
     }
     if (received.f0.len > 0 && !(flags & MSG_PEEK) && !conversation_accept_received(number)) {
         host_sockets_tuple2_bytes_option_address_free(&received);
@@ -160,6 +162,24 @@ ssize_t sendmsg(int, const struct msghdr *, int) {
     return fail(ENOTSUP);
 }
 
+// The host writes to any descriptor in the same way, so `write` uses this too.
+ssize_t send(int number, const void *data, size_t length, int flags) {
+    if (flags & MSG_OOB) return fail(ENOTSUP);
+    if (!descriptor_is_free(number)) return -1;
+    if (descriptor_at(number)->conversation.is_severed) return fail(EPIPE);
+    size_t total = 0;
+    do {
+        uint32_t written;
+        if (HOST(host_descriptors_write(number, BYTES((char *)data + total, length - total), &written, &error))) {
+            total += written;
+            conversation_note_sent(number);
+        } else if (!poll_before_retry(number, POLLOUT, flags & MSG_DONTWAIT)) {
+            return total > 0 ? (ssize_t)total : -1;
+        }
+    } while (total < length);
+    return total;
+}
+
 ssize_t sendto(int number, const void *data, size_t length, int flags, const struct sockaddr *address, socklen_t size) {
     if (!address) return send(number, data, length, flags);
     char path[PATH_MAX];
@@ -168,7 +188,7 @@ ssize_t sendto(int number, const void *data, size_t length, int flags, const str
     if (descriptor_at(number)->conversation.is_severed) return fail(EPIPE);
     uint32_t sent;
     while (!HOST(host_sockets_send_to(number, BYTES(data, length), &to, &sent, &error))) {
-        if (!descriptor_wait_to_retry(number, POLLOUT, flags & MSG_DONTWAIT)) return -1;
+        if (!poll_before_retry(number, POLLOUT, flags & MSG_DONTWAIT)) return -1;
     }
     conversation_note_sent(number);
     return sent;

@@ -1,6 +1,7 @@
 // `popen`, under PHP's `exec` and its kin, and under `mail`, for which it stands in for sendmail.
 #include "base/errors.h"
 #include "programs/shell.h"
+#include "programs/spawn.h"
 #include "task/task.h"
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,8 +1,10 @@
-// Starting, awaiting and ending other programs. The only ones are PHP and sendmail.
+#include "programs/spawn.h"
+#include "base/settings.h"
 #include "libc/paths.h"
 #include "programs/shell.h"
-#include "sapi/sapi.h"
 #include "task/task.h"
+#include <php.h>
+
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/socket.h>

@@ -1,7 +1,7 @@
-// Classic mode: each request has PHP's full start-up and shutdown, as under PHP-FPM.
 #include "sapi/classic.h"
 #include "libc/paths.h"
 #include "sapi/exchange.h"
+#include "sapi/opcache.h"
 #include <php_main.h>
 
 bool classic_script_has_completed;

@@ -1,6 +1,9 @@
 // One request and its response, between PHP's SAPI layer and the host.
 #pragma once
-#include "sapi/sapi.h"
+#include "base/settings.h"
+#include <php.h>
+
+#include <SAPI.h>
 
 struct exchange {
     // Which of the instance's it is, from 1.

@@ -1,7 +1,8 @@
-// Makes a tenant's instances seem to have one opcache: they hear of each other's changes, and its image has their
-// scripts.
+#include "sapi/opcache.h"
 #include "base/errors.h"
-#include "sapi/sapi.h"
+#include "base/settings.h"
+#include <php.h>
+
 #include <ext/opcache/ZendAccelerator.h>
 #include <ext/opcache/zend_shared_alloc.h>
 #include <php_ini.h>

@@ -1,7 +1,7 @@
-// The SAPI named `kraal`: PHP's callbacks, each a few lines around the current exchange.
-#include "base/modules.h"
+#include "sapi/server.h"
 #include "base/errors.h"
 #include "sapi/exchange.h"
+#include "sapi/user_ini.h"
 #include <php_main.h>
 #include <php_variables.h>
 #include <syslog.h>
@@ -93,7 +93,7 @@ static void report_error(int type, zend_string *file, uint32_t line, zend_string
     php_error_callback(type, file, line, message);
 }
 
-static sapi_module_struct server = {
+sapi_module_struct server_sapi = {
     .name = "kraal",
     .pretty_name = "Kraal",
     .shutdown = php_module_shutdown_wrapper,
@@ -108,16 +108,9 @@ static sapi_module_struct server = {
     .register_server_variables = register_variables,
     .log_message = log_message,
     .php_ini_ignore_cwd = true,
-    .additional_functions = server_functions,
 };
 
-bool is_serving;
-
-bool server_start(void) {
-    is_serving = true;
-    sapi_startup(&server);
-    if (modules_start(&server) != SUCCESS) return false;
+void server_report_fatal_errors(void) {
     php_error_callback = zend_error_cb;
     zend_error_cb = report_error;
-    return true;
 }

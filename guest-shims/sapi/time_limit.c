@@ -1,6 +1,6 @@
-// Ends a script whose time is up. The host sets PHP's interrupt flag, or cuts a wait short, and PHP comes here.
-#include "sapi/sapi.h"
+#include "sapi/time_limit.h"
 #include "task/task.h"
+#include <php.h>
 
 bool time_limit_report(int type) {
     current_task->interrupted = false;

@@ -1,4 +1,4 @@
-// `.user.ini`, in each folder from the document root down to the script's. A worker has no script for each request.
+#include "sapi/user_ini.h"
 #include "sapi/exchange.h"
 #include <php_ini.h>
 

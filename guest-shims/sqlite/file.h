@@ -1,4 +1,4 @@
-// SQLite's layer for files. It uses the locks of SQLite's own layer for Unix, so that other programs respect them.
+// A file that SQLite has open, and the operations on it that the VFS and the WAL index both use.
 #pragma once
 #include "base/errors.h"
 #include <sqlite3.h>
@@ -22,11 +22,3 @@ int lock_bytes(int descriptor, host_files_lock_kind_t kind, uint64_t start, uint
 #define UNLOCKED HOST_FILES_LOCK_KIND_UNLOCKED
 #define SHARED HOST_FILES_LOCK_KIND_SHARED
 #define EXCLUSIVE HOST_FILES_LOCK_KIND_EXCLUSIVE
-
-int wal_index_map(sqlite3_file *file, int region, int size, int may_extend, void volatile **memory);
-int wal_index_lock(sqlite3_file *file, int first, int count, int flags);
-void wal_index_barrier(sqlite3_file *file);
-int wal_index_unmap(sqlite3_file *file, int remove);
-
-// For a copy of an image.
-void sqlite_forget_seed(void);

@@ -1,7 +1,4 @@
-// The index of a write-ahead log, which SQLite expects to be memory that all connections share.
-//
-// Instances share none. So each connection works on a copy of the `-shm` file, and at each lock and barrier writes
-// the words that it has changed and reads the rest. SQLite is written for processors that promise no more than that.
+#include "sqlite/wal_index.h"
 #include "sqlite/file.h"
 #include "task/task.h"
 #include <fcntl.h>

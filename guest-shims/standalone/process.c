@@ -1,8 +1,12 @@
 // `php-cli.wasm` is the guest with this folder in place of Kraal: it answers the imports of wit/ from plain WASI.
 //
 // Those that are left out cannot be reached once absent.c has refused, and are linked as traps.
-#include "sapi/sapi.h"
+#include "libc/process.h"
+#include "startup/cli.h"
 #include "task/task.h"
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <wasi/api.h>
 
 void __wasm_call_ctors(void);
@@ -11,7 +15,7 @@ void __component_type_object_force_link_host(void) {}
 // No frame: see task/stack.h.
 __attribute__((export_name("_start"))) void _start(void) {
     __wasm_call_ctors();
-    settings_load();
+    process_load_settings();
     task_run(0, cli_run);
     abort();
 }

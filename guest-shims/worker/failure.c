@@ -1,5 +1,6 @@
 #include "worker/failure.h"
-#include "worker/abandoned.h"
+#include "sapi/time_limit.h"
+#include "worker/abandoned_frames.h"
 #include <zend_exceptions.h>
 #include <zend_observer.h>
 

@@ -1,11 +1,12 @@
 #include "worker/loop.h"
 #include "task/threads.h"
-#include "worker/claims.h"
+#include "worker/cleanup.h"
+#include "worker/connections/claims.h"
 #include "worker/failure.h"
-#include "worker/leftovers.h"
 #include "worker/recycling.h"
-#include "worker/sharing.h"
+#include "worker/serve.h"
 #include "worker/snapshot.h"
+#include "worker/switching.h"
 #include <php_main.h>
 #include <zend_smart_str.h>
 

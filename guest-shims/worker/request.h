@@ -1,8 +1,8 @@
-// One request of a worker, from its first superglobal to its last destructor.
+// The state of a worker's request, and the table of those in flight. serve.h runs them.
 #pragma once
 #include "sapi/exchange.h"
 #include "task/task.h"
-#include "worker/globals.h"
+#include "worker/globals/globals.h"
 #include <ucontext.h>
 #include <zend_fibers.h>
 
@@ -63,22 +63,14 @@ static inline struct request *responsible_request(void) {
     return current_request ? current_request : finishing_request;
 }
 
+// Makes a request the current one, and counts it as in flight until it is unregistered.
+void request_register(struct request *request);
+void request_unregister(const struct request *request);
+
 // The request of this worker that has the task `id`, if it is still in flight.
 struct request *request_in_flight(uint32_t id);
 uint32_t request_count_in_flight(void);
 bool request_is_suspended_with_body(const php_stream *body);
-
-// The extension sets these.
-extern struct request_hooks {
-    void (*begin)(void);
-    void (*resume)(void);
-    // After the request's shutdown functions, and before a snapshot is taken.
-    void (*tidy_up)(void);
-    // After its output and its session.
-    void (*end)(void);
-} request_hooks;
-
-void request_serve(struct request *request, const struct handler *handler);
 
 static inline void request_worsen(struct request *request, enum outcome outcome) {
     if (outcome > request->outcome) request->outcome = outcome;

@@ -1,7 +1,7 @@
 #include "worker/snapshot.h"
 #include "base/settings.h"
-#include "snapshot/engines.h"
 #include "snapshot/preloading.h"
+#include "snapshot/random_engines.h"
 #include <php.h>
 
 #include <php_main.h>

@@ -38,7 +38,7 @@ const LINK_FLAGS: [&str; 8] = [
 ];
 
 /// `php-cli.wasm` has the files of `standalone/` in place of these.
-const ONLY_FOR_KRAAL: [&str; 3] = ["exports.c", "tenant_image.c", "libc/wasi.c"];
+const ONLY_FOR_KRAAL: [&str; 3] = ["exports.c", "startup/tenant_image.c", "libc/wasi.c"];
 
 /// These flags turn the bindings' imports into plain undefined functions, which `standalone/` can then define.
 const WITHOUT_IMPORTS: [&str; 2] = ["-D__import_module__(name)=unused", "-D__import_name__(name)=unused"];

@@ -1,7 +1,7 @@
-// A span for each call of a built-in function that does I/O.
-#include "extension/apm/apm.h"
+#include "extension/apm/built_ins.h"
 #include "base/settings.h"
-#include "worker/clients.h"
+#include "extension/apm/spans.h"
+#include "worker/connections/clients.h"
 #include <ext/json/php_json.h>
 #include <ext/mysqli/php_mysqli_structs.h>
 #include <ext/pdo/php_pdo_driver.h>

@@ -1,6 +1,6 @@
 #include "extension/async/declarations.h"
 #include "extension/classes.h"
-#include "extension/crossing/sources.h"
+#include "extension/marshalling/sources.h"
 #include <zend_vm.h>
 
 bool declarations_have_clashed;

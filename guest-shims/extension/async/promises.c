@@ -1,7 +1,7 @@
 // `oxphp_async()`, and the ways to await what it has started.
-#include "extension/crossing/closures.h"
-#include "extension/patience.h"
 #include "base/settings.h"
+#include "extension/deadline.h"
+#include "extension/marshalling/closures.h"
 #include <zend_closures.h>
 
 enum { MAX_PROMISES_AT_ONCE = 1 << 16 };

@@ -1,9 +1,9 @@
-// An async worker: a worker whose script is this, and whose requests are calls of closures.
-#include "extension/callback.h"
-#include "extension/async/declarations.h"
-#include "extension/crossing/closures.h"
-#include "extension/extension.h"
+#include "extension/async/worker.h"
 #include "base/errors.h"
+#include "extension/async/declarations.h"
+#include "extension/callback.h"
+#include "extension/marshalling/closures.h"
+#include "worker/loop.h"
 #include "worker/recycling.h"
 #include <sys/stat.h>
 

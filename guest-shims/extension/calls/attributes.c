@@ -1,6 +1,6 @@
 #include "extension/calls/attributes.h"
-#include "extension/calls/decorators.h"
 #include "base/settings.h"
+#include "extension/calls/decorators.h"
 #include <zend_attributes.h>
 
 // NULL unless the attribute means something now.

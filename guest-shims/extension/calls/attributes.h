@@ -1,6 +1,6 @@
 // The attributes of a function that act on its calls.
 #pragma once
-#include "extension/calls/calls.h"
+#include "extension/calls/open_calls.h"
 
 static inline bool attributes_may_matter(const zend_function *function) {
     return function->type == ZEND_USER_FUNCTION && function->common.function_name && !function->common.prop_info &&

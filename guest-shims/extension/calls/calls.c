@@ -1,108 +1,18 @@
 #include "extension/calls/calls.h"
-#include "extension/apm/apm.h"
+#include "base/settings.h"
+#include "extension/apm/spans.h"
 #include "extension/calls/attributes.h"
 #include "extension/calls/decorators.h"
 #include "extension/calls/profiler.h"
-#include "base/settings.h"
-#include <zend_observer.h>
-
-bool calls_are_watched;
-struct calls *calls;
-
-// Stands for `calls` until something is watched.
-static struct calls unwatched;
-
-// Those of all requests, by the address of the frame.
-static HashTable open_calls;
-
-static void free_call(struct call *call) {
-    if (call->context) OBJ_RELEASE(call->context);
-    if (call->attributes) zend_array_destroy(call->attributes);
-    efree(call);
-}
-
-// Only a fatal error leaves any, and no destructor may run here.
-static void forget_those_in(zend_fiber_context *fiber) {
-    ZEND_HASH_FOREACH_NUM_KEY_PTR(&open_calls, zend_ulong key, struct call * call) {
-        if (call->fiber == fiber) zend_hash_index_del(&open_calls, key);
-    }
-    ZEND_HASH_FOREACH_END();
-}
-
-void calls_install(void) {
-    zend_hash_init(&open_calls, 8, NULL, NULL, true);
-    zend_observer_fiber_destroy_register(forget_those_in);
-}
-
-static void release_list(zval *list) {
-    zend_hash_release(Z_PTR_P(list));
-}
-
-bool calls_watch(void) {
-    if (calls == &unwatched) {
-        calls = ecalloc(1, sizeof *calls);
-        zend_hash_init(&calls->attributes, 8, NULL, ZVAL_PTR_DTOR, false);
-        zend_hash_init(&calls->attribute_lists, 8, NULL, release_list, false);
-    }
-    return calls_are_watched = calls;
-}
 
 void calls_resume(void) {
     if (settings.instruments.has_apm || decorators_exist()) calls_watch();
 }
 
 void calls_begin(void) {
-    calls = &unwatched;
-    calls_are_watched = false;
+    calls_reset();
     calls_resume();
     profiler_begin();
-}
-
-void calls_end(void) {
-    struct calls *ended = calls;
-    calls = NULL;
-    calls_are_watched = false;
-    if (!ended || ended == &unwatched) return;
-    // A fatal error leaves some. A decorated one in a Fiber may yet go on, and its frame on C's stack points to it.
-    zend_ptr_stack left;
-    zend_ptr_stack_init(&left);
-    ZEND_HASH_FOREACH_NUM_KEY_PTR(&open_calls, zend_ulong key, struct call * call) {
-        if (call->request != ended) continue;
-        call->request = NULL;
-        if (call->context && call->fiber != EG(main_fiber_context)) continue;
-        zend_hash_index_del(&open_calls, key);
-        zend_ptr_stack_push(&left, call);
-    }
-    ZEND_HASH_FOREACH_END();
-    while (zend_ptr_stack_num_elements(&left) > 0) free_call(zend_ptr_stack_pop(&left));
-    zend_ptr_stack_destroy(&left);
-    zend_hash_destroy(&ended->attributes);
-    zend_hash_destroy(&ended->attribute_lists);
-    efree(ended);
-}
-
-void calls_forget_all(void) {
-    zend_hash_clean(&open_calls);
-}
-
-void calls_forget_profile(void) {
-    ZEND_HASH_FOREACH_PTR(&open_calls, struct call * call) {
-        if (call->request == calls) call->profiled = call->is_profiled = 0;
-    }
-    ZEND_HASH_FOREACH_END();
-}
-
-static zend_ulong key_of(const zend_execute_data *frame) {
-    return (uintptr_t)frame / sizeof(zval);
-}
-
-const struct call *calls_innermost(const zend_execute_data *frame) {
-    static const struct call none;
-    for (; frame && calls_are_watched; frame = frame->prev_execute_data) {
-        const struct call *call = zend_hash_index_find_ptr(&open_calls, key_of(frame));
-        if (call && call->request == calls) return call;
-    }
-    return &none;
 }
 
 static void begin_span(struct call *call, const zend_function *function) {
@@ -119,7 +29,7 @@ static bool is_new_call(const zend_execute_data *frame) {
     if (function->common.fn_flags & ZEND_ACC_CALL_VIA_TRAMPOLINE) return false;
     bool is_at_start = !ZEND_USER_CODE(function->type) || ZEND_CALL_INFO(frame) & ZEND_CALL_GENERATOR ||
                        frame->opline <= function->op_array.opcodes + function->op_array.num_args;
-    return is_at_start && !zend_hash_index_exists(&open_calls, key_of(frame));
+    return is_at_start && !open_calls_find(frame);
 }
 
 bool calls_note_entry(zend_execute_data *frame) {
@@ -139,7 +49,7 @@ bool calls_note_entry(zend_execute_data *frame) {
                           .profiled = caller->profiled,
                           .depth = caller->depth,
                           .attributes = attributes};
-    zend_hash_index_update_ptr(&open_calls, key_of(frame), call);
+    open_calls_add(frame, call);
     begin_span(call, frame->func);
     if (is_recording) profiler_enter(call, frame->func);
     if (!EG(exception)) decorators_enter(call, frame);
@@ -155,13 +65,30 @@ bool calls_note_entry(zend_execute_data *frame) {
 
 // A generator's frame may have been freed. It has no decorators, so only the address is used.
 void calls_note_exit(zend_execute_data *frame) {
-    struct call *call = zend_hash_index_find_ptr(&open_calls, key_of(frame));
+    struct call *call = open_calls_find(frame);
     if (!call) return;
     if (call->context) decorators_leave(call, frame);
-    zend_hash_index_del(&open_calls, key_of(frame));
+    open_calls_remove(frame);
     if (calls && call->request == calls) {
         if (call->is_profiled) profiler_leave(call);
         span_end(call->span);
     }
-    free_call(call);
+    call_free(call);
+}
+
+static typeof(zend_execute_internal) execute_inner;
+
+static void execute_recorded(zend_execute_data *frame, zval *result) {
+    zend_string *name = frame->func->common.function_name;
+    // What those of `OxPHP\Profile` note is their caller's.
+    bool is_recorded = calls_are_watched && name && !zend_string_starts_with_literal(name, "OxPHP\\Profile\\");
+    if (is_recorded) calls_note_entry(frame);
+    execute_inner(frame, result);
+    if (is_recorded && calls_are_watched) calls_note_exit(frame);
+}
+
+void calls_watch_built_ins(void) {
+    if (!settings.instruments.profiles_built_ins || execute_inner) return;
+    execute_inner = zend_execute_internal ? zend_execute_internal : execute_internal;
+    zend_execute_internal = execute_recorded;
 }

@@ -1,7 +1,7 @@
 #include "extension/calls/decorators.h"
-#include "extension/apm/apm.h"
-#include "extension/extension.h"
+#include "extension/apm/spans.h"
 #include "extension/record.h"
+#include "extension/response.h"
 #include <zend_interfaces.h>
 
 enum { MAX_DEPTH = 256 };

@@ -1,6 +1,6 @@
 // Attributes whose `before` and `after` run around a call.
 #pragma once
-#include "extension/calls/calls.h"
+#include "extension/calls/open_calls.h"
 
 // The classes that are registered are the script's, and so all of a worker's requests have them.
 bool decorators_exist(void);

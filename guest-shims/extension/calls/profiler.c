@@ -1,28 +1,11 @@
 #include "extension/calls/profiler.h"
-#include "extension/apm/apm.h"
-#include "extension/calls/attributes.h"
 #include "base/settings.h"
+#include "extension/apm/spans.h"
+#include "extension/calls/attributes.h"
 #include <zend_hrtime.h>
 
 #define FUNCTION(name) \
     void zif_OxPHP_Profile_##name(zend_execute_data *execute_data, [[maybe_unused]] zval *return_value)
-
-static typeof(zend_execute_internal) execute_inner;
-
-static void execute_recorded(zend_execute_data *frame, zval *result) {
-    zend_string *name = frame->func->common.function_name;
-    // What those of `OxPHP\Profile` note is their caller's.
-    bool is_recorded = calls_are_watched && name && !zend_string_starts_with_literal(name, "OxPHP\\Profile\\");
-    if (is_recorded) calls_note_entry(frame);
-    execute_inner(frame, result);
-    if (is_recorded && calls_are_watched) calls_note_exit(frame);
-}
-
-void profiler_install(void) {
-    if (!settings.instruments.profiles_built_ins || execute_inner) return;
-    execute_inner = zend_execute_internal ? zend_execute_internal : execute_internal;
-    zend_execute_internal = execute_recorded;
-}
 
 static bool start(bool insists) {
     if (!settings.instruments.has_profiler || !host_profiles_start(insists) || !calls_watch()) return false;

@@ -1,9 +1,6 @@
 // Tells the host of each call of a request that is profiled. The host has the clocks, and keeps the profile.
 #pragma once
-#include "extension/calls/calls.h"
-
-// Has built-in functions be recorded too, if the settings say so. Call it before any script is compiled.
-void profiler_install(void);
+#include "extension/calls/open_calls.h"
 
 // Starts recording if the request has been chosen.
 void profiler_begin(void);

@@ -1,5 +1,5 @@
-// `Session` and `Attributes`: two views of an array. The second keeps its own, in its first field.
-#include "extension/http/http.h"
+#include "extension/http/bags.h"
+#include "extension/http/context.h"
 #include <ext/session/php_session.h>
 
 void return_item(const zval *array, zend_string *key, zval *otherwise, zval *return_value) {

@@ -1,6 +1,7 @@
-// The running request's body, raw and parsed.
-#include "extension/http/http.h"
-#include "sapi/unhandled.h"
+#include "extension/http/body.h"
+#include "extension/http/fields.h"
+#include "sapi/error_handler.h"
+#include "sapi/exchange.h"
 #include <ext/json/php_json.h>
 
 static bool has_type(const char *ending) {

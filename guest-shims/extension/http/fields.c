@@ -1,6 +1,5 @@
-// Queries, forms and cookies. PHP's own parser would change their names.
-#include "extension/http/http.h"
-#include "sapi/unhandled.h"
+#include "extension/http/fields.h"
+#include "sapi/error_handler.h"
 #include <ext/standard/url.h>
 
 // PHP gives these warnings before a script can have an error handler, and one that throws would fail the request.

@@ -1,24 +1,15 @@
 // `Request`. It reads the exchange's variables, which no script can change or turn off.
-#include "extension/http/http.h"
+#include "extension/http/bags.h"
+#include "extension/http/body.h"
+#include "extension/http/context.h"
+#include "extension/http/fields.h"
+#include "extension/http/uploads.h"
+#include "sapi/exchange.h"
 #include <ext/session/php_session.h>
 #include <ext/standard/php_array.h>
 
 // Each is made when it is first asked for.
 enum { ATTRIBUTES, QUERY, PAYLOAD, UPLOADS };
-
-static bool is_in_request(void) {
-    if (!CURRENT_EXCHANGE) return THROW(NoActiveRequestException, "There is no request on the command line");
-    if (CURRENT_EXCHANGE->state == EXCHANGE_OF_TASK)
-        return THROW(AsyncContextException, "An async task has no request");
-    return exchange_has_client(CURRENT_EXCHANGE) ||
-           THROW(WorkerIdleException, "There is no request outside the worker's handler");
-}
-
-bool is_of_current_request(const struct record *record) {
-    if (!is_in_request()) return false;
-    return record->number == CURRENT_EXCHANGE->number ||
-           THROW(NoActiveRequestException, "The object is another request's");
-}
 
 PHP_FUNCTION(oxphp_http_request) {
     TAKE_NOTHING();

@@ -1,5 +1,6 @@
-// `UploadedFile`: a record whose number is its error.
-#include "extension/http/http.h"
+#include "extension/http/uploads.h"
+#include "extension/http/body.h"
+#include "extension/record.h"
 
 // `DETAILS` is its entry of `$_FILES`, as if it were the only file of its field.
 enum { DETAILS, DETECTED_TYPE, DESTINATION };

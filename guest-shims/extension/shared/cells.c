@@ -1,6 +1,6 @@
-// `Once` and `Mutex`. After a fatal error it is the host that unlocks them, as the task ends.
+#include "extension/shared/cells.h"
 #include "extension/callback.h"
-#include "extension/shared/shared.h"
+#include "extension/shared/common.h"
 #include <zend_enum.h>
 
 // False if it has thrown, or if the time is up.

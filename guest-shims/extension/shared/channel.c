@@ -1,5 +1,5 @@
 // `Channel`, and its results: records whose number is a status, and whose first field is the value.
-#include "extension/shared/shared.h"
+#include "extension/shared/common.h"
 #include <zend_enum.h>
 
 // A full channel, or an empty one, is `BLOCKED`. Whatever the status, there may be an exception.

@@ -1,6 +1,6 @@
 // `Map`, and its cursor. To the host, a key is a letter for its type and then its text.
 #include "extension/callback.h"
-#include "extension/shared/shared.h"
+#include "extension/shared/common.h"
 #include <ext/spl/spl_array.h>
 
 // NULL if it has thrown.

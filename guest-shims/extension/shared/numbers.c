@@ -1,5 +1,5 @@
 // `Counter`, `Atomic` and `Flag`. Each operation is sequentially consistent, which satisfies any ordering.
-#include "extension/shared/shared.h"
+#include "extension/shared/common.h"
 #include <zend_enum.h>
 
 enum { RELAXED, ACQUIRE, RELEASE, ACQUIRE_AND_RELEASE };

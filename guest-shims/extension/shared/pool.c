@@ -1,6 +1,6 @@
-// `Pool`, its handles and its statistics.
+#include "extension/shared/pool.h"
 #include "extension/callback.h"
-#include "extension/shared/depots.h"
+#include "extension/shared/local_pool.h"
 
 // A handle's fields. Its resource is undefined once it is released.
 enum { POOL, RESOURCE };

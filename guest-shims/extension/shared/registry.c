@@ -1,6 +1,7 @@
 // `Registry`. Each of its keys is a once, whose value is the object.
 #include "extension/callback.h"
-#include "extension/shared/depots.h"
+#include "extension/shared/cells.h"
+#include "extension/shared/local_pool.h"
 #include <ext/spl/spl_exceptions.h>
 
 enum { SECONDS_FOR_A_FACTORY = 30 };

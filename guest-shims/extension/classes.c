@@ -1,0 +1,3 @@
+#include "extension/classes.h"
+
+struct classes classes;

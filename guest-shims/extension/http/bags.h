@@ -1,0 +1,6 @@
+// `Session` and `Attributes`: two views of an array. The second keeps its own, in its first field.
+#pragma once
+#include <php.h>
+
+// Returns an array's item or, if there is none, `otherwise`, which may be NULL.
+void return_item(const zval *array, zend_string *key, zval *otherwise, zval *return_value);

@@ -1,0 +1,196 @@
+#include "extension/shared/local_pool.h"
+#include "extension/callback.h"
+#include "extension/marshalling/closures.h"
+#include "worker/request.h"
+#include <zend_closures.h>
+#include <zend_interfaces.h>
+
+// A depot's fields. Its idle resources are keyed by when each was released, the oldest first.
+enum { FACTORY, DESTROY, IDLE };
+
+// By the pool's id.
+static HashTable *depots;
+
+static bool use_slot(host_shared_id_t pool, host_shared_slot_step_t step, host_shared_usage_t *usage) {
+    return host_shared_use_slot(pool, step, usage, &(host_shared_fault_t){0});
+}
+
+void depot_discard(host_shared_id_t pool) {
+    use_slot(pool, HOST_SHARED_SLOT_STEP_DISCARD, &(host_shared_usage_t){0});
+}
+
+static struct record *find(host_shared_id_t pool) {
+    zval *depot = depots ? zend_hash_index_find(depots, pool) : NULL;
+    return depot ? record_of(Z_OBJ_P(depot)) : NULL;
+}
+
+static bool call(zval *closure, zval *result, uint32_t count, zval *arguments) {
+    struct callback callback;
+    zend_fcall_info_init(closure, 0, CALLBACK(callback), NULL, NULL);
+    return callback_call(&callback, result, count, arguments);
+}
+
+// When the oldest or the newest of the idle resources was released; 0 if there is none.
+static zend_ulong idle_since(struct record *depot, bool newest) {
+    HashPosition position;
+    zend_ulong since = 0;
+    (newest ? zend_hash_internal_pointer_end_ex : zend_hash_internal_pointer_reset_ex)(Z_ARRVAL(depot->fields[IDLE]),
+                                                                                       &position);
+    zend_hash_get_current_key_ex(Z_ARRVAL(depot->fields[IDLE]), &(zend_string *){0}, &since, &position);
+    return since;
+}
+
+static void take_idle(struct record *depot, zend_ulong since, zval *resource) {
+    ZVAL_COPY(resource, zend_hash_index_find(Z_ARRVAL(depot->fields[IDLE]), since));
+    zend_hash_index_del(Z_ARRVAL(depot->fields[IDLE]), since);
+}
+
+// Destroys those that have idled too long, or all, and those whose slots have gone to other instances.
+static zend_long thin_out(host_shared_id_t pool, bool wants_all) {
+    zend_long count = 0;
+    // `$destroy` may wait, and another request may do the same meanwhile.
+    for (struct record *depot; !EG(exception) && (depot = find(pool)); count++) {
+        host_shared_usage_t usage = {0};
+        bool lives = use_slot(pool, HOST_SHARED_SLOT_STEP_LOOK, &usage);
+        zend_ulong since = idle_since(depot, false);
+        if (!since && !lives) zend_hash_index_del(depots, pool);
+        if (!since) break;
+        if (zend_array_count(Z_ARRVAL(depot->fields[IDLE])) <= usage.own_idle) {
+            if (!wants_all && (depot->number == 0 || zend_hrtime() < since + depot->number)) break;
+            use_slot(pool, wants_all ? HOST_SHARED_SLOT_STEP_EVICT : HOST_SHARED_SLOT_STEP_EXPIRE, &usage);
+        }
+        zval resource, result = {0};
+        take_idle(depot, since, &resource);
+        if (!Z_ISNULL(depot->fields[DESTROY])) call(&depot->fields[DESTROY], &result, 1, &resource);
+        zval_ptr_dtor(&result);
+        zval_ptr_dtor(&resource);
+    }
+    return count;
+}
+
+zend_long depot_evict(host_shared_id_t pool) {
+    return thin_out(pool, true);
+}
+
+static void thin_out_each(bool wants_all) {
+    if (!depots) return;
+    HashTable *pools = zend_array_dup(depots);
+    ZEND_HASH_FOREACH_NUM_KEY(pools, host_shared_id_t pool) {
+        thin_out(pool, wants_all);
+    }
+    ZEND_HASH_FOREACH_END();
+    zend_array_destroy(pools);
+}
+
+void depots_tidy_up(void) {
+    thin_out_each(settings.worker.val.is_snapshot);
+}
+
+void depots_close(void) {
+    zend_try {
+        thin_out_each(true);
+    }
+    zend_end_try();
+    depots = NULL;
+}
+
+// Takes over the two closures.
+static struct record *add(host_shared_id_t pool, zval closures[2], uint64_t idle_nanoseconds) {
+    if (!depots) zend_hash_real_init_mixed(depots = zend_new_array(0));
+    zval object;
+    struct record *depot = record_new(&object, classes.Stats, idle_nanoseconds);
+    memcpy(depot->fields, closures, 2 * sizeof *closures);
+    array_init(&depot->fields[IDLE]);
+    // Another request may have added one while this loaded the closures' classes.
+    if (!zend_hash_index_add(depots, pool, &object)) zval_ptr_dtor(&object);
+    return find(pool);
+}
+
+// A recipe has the idle time, and then a description of each closure or the reason why they cannot cross.
+static void write_recipe(struct writer *writer, zval closures[2], uint64_t idle_nanoseconds) {
+    zval recipe, description;
+    array_init(&recipe);
+    add_next_index_long(&recipe, idle_nanoseconds);
+    for (int i = 0; i < 2 && !Z_ISNULL(closures[i]) && closure_describe(Z_OBJ(closures[i]), &description); i++)
+        add_next_index_zval(&recipe, &description);
+    if (EG(exception) || !write_value(writer, &recipe)) {
+        writer_free(writer);
+        zend_object *reason = EG(exception);
+        write_value(writer,
+                    zend_read_property_ex(reason->ce, reason, ZSTR_KNOWN(ZEND_STR_MESSAGE), true, &description));
+        zend_clear_exception();
+    }
+    zval_ptr_dtor(&recipe);
+}
+
+bool depot_create(zend_object *pool, zval *factory, zval *destroy, uint64_t max_size, uint64_t idle_nanoseconds) {
+    zval closures[2];
+    zend_call_method_with_1_params(NULL, zend_ce_closure, NULL, "fromcallable", &closures[FACTORY], factory);
+    ZVAL_NULL(&closures[DESTROY]);
+    if (destroy)
+        zend_call_method_with_1_params(NULL, zend_ce_closure, NULL, "fromcallable", &closures[DESTROY], destroy);
+    struct writer writer = writer_for_shared_state();
+    if (!EG(exception)) write_recipe(&writer, closures, idle_nanoseconds);
+    host_shared_value_t *recipe = writer.data.s ? writer_offer(&writer) : NULL;
+    bool is_made =
+        recipe && shared_create(pool, (host_shared_design_t){HOST_SHARED_DESIGN_POOL, {.pool = {max_size, *recipe}}});
+    writer_free(&writer);
+    if (is_made) add(record_of(pool)->number, closures, idle_nanoseconds);
+    for (int i = 0; i < 2 && !is_made; i++) zval_ptr_dtor(&closures[i]);
+    return is_made;
+}
+
+// NULL if it has thrown.
+static struct record *build_from_recipe(host_shared_id_t pool) {
+    host_shared_option_bytes_t given;
+    if (!SHARED(host_shared_peek(pool, &given, &fault))) return NULL;
+    zval recipe, closures[2];
+    take_value(&given.val, &recipe);
+    if (Z_TYPE(recipe) == IS_STRING)
+        THROW(SharedException, "The pool works only in the script that has made it. %s", Z_STRVAL(recipe));
+    for (int i = 0; i < 2; i++) {
+        zval *description = EG(exception) ? NULL : zend_hash_index_find(Z_ARRVAL(recipe), 1 + i);
+        ZVAL_NULL(&closures[i]);
+        if (description) closure_rebuild(description, &closures[i]);
+    }
+    struct record *depot =
+        EG(exception) ? NULL : add(pool, closures, Z_LVAL_P(zend_hash_index_find(Z_ARRVAL(recipe), 0)));
+    if (!depot) zval_ptr_dtor(&closures[FACTORY]);
+    zval_ptr_dtor(&recipe);
+    return depot;
+}
+
+bool depot_is_outdated(host_shared_id_t pool) {
+    host_shared_option_bytes_t given;
+    if (find(pool) || !host_shared_peek(pool, &given, &(host_shared_fault_t){0})) return false;
+    zval recipe;
+    take_value(&given.val, &recipe);
+    bool is_outdated = false;
+    for (uint32_t i = 1; Z_TYPE(recipe) == IS_ARRAY && i < zend_array_count(Z_ARRVAL(recipe)); i++)
+        is_outdated |= closure_is_outdated(zend_hash_index_find(Z_ARRVAL(recipe), i));
+    zval_ptr_dtor(&recipe);
+    return is_outdated;
+}
+
+bool depot_lend(host_shared_id_t pool, bool is_reused, zval *resource) {
+    struct record *depot = find(pool);
+    if (!depot && !(depot = build_from_recipe(pool))) return false;
+    zend_ulong since = is_reused ? idle_since(depot, true) : 0;
+    if (since && (depot->number == 0 || zend_hrtime() < since + depot->number))
+        return take_idle(depot, since, resource), true;
+    thin_out(pool, false);
+    if (EG(exception) || !call(&depot->fields[FACTORY], resource, 0, NULL)) return false;
+    if (Z_TYPE_P(resource) == IS_OBJECT) return true;
+    THROW(TypeException, "A pool's factory must return an object, not %s", zend_zval_value_name(resource));
+    zval_ptr_dtor(resource);
+    return false;
+}
+
+void depot_take_back(host_shared_id_t pool, zval *resource) {
+    struct record *depot = find(pool);
+    // The script has ended, and the resource goes with its heap.
+    if (!depot) return depot_discard(pool);
+    zend_ulong now = zend_hrtime(), newest = idle_since(depot, true);
+    zend_hash_index_add_new(Z_ARRVAL(depot->fields[IDLE]), MAX(now, newest + 1), resource);
+    use_slot(pool, HOST_SHARED_SLOT_STEP_RELEASE, &(host_shared_usage_t){0});
+}

@@ -1,0 +1,7 @@
+// Ends a script whose time is up. The host sets PHP's interrupt flag, or cuts a wait short, and PHP comes here.
+#pragma once
+
+void time_limit_install(void);
+
+// Call it from `zend_interrupt_function`. If the task's time is up, raises an error of this type and returns true.
+bool time_limit_report(int type);

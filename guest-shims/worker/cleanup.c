@@ -1,0 +1,111 @@
+#include "worker/cleanup.h"
+#include "libc/descriptors.h"
+#include "sapi/classic.h"
+#include "sapi/error_handler.h"
+#include "worker/connections/claims.h"
+#include "worker/connections/sockets.h"
+#include "worker/connections/transactions.h"
+#include <sys/file.h>
+#include <syslog.h>
+
+// The linker sends calls of `zend_objects_store_put` here, which PHP makes for each new object.
+void __real_zend_objects_store_put(zend_object *object);
+
+void __wrap_zend_objects_store_put(zend_object *object) {
+    __real_zend_objects_store_put(object);
+    if (EXPECTED(!object->ce->destructor)) return;
+    struct request *request = responsible_request();
+    if (request) zend_hash_index_add_empty_element(&request->destructibles, object->handle);
+}
+
+static bool has_pending_destructors(struct request *request) {
+    ZEND_HASH_FOREACH_NUM_KEY(&request->destructibles, zend_ulong handle) {
+        const zend_object *object = EG(objects_store).object_buckets[handle];
+        if (IS_OBJ_VALID(object) && object->ce->destructor && !(OBJ_FLAGS(object) & IS_OBJ_DESTRUCTOR_CALLED)) {
+            return true;
+        }
+    }
+    ZEND_HASH_FOREACH_END();
+    return false;
+}
+
+// Collecting after every request would cost more than many a request does. One that was cut short has probably left
+// cycles that hold locks and connections.
+void leftovers_collect_garbage(struct request *request) {
+    if (request->outcome < OUTCOME_CUT_SHORT && !has_pending_destructors(request)) return;
+    gc_collect_cycles();
+    // The destructor that has thrown may have left more of its kind.
+    request->damaged_worker |= EG(exception) && has_pending_destructors(request);
+}
+
+// It changes when a stream wrapper is registered, unregistered or restored.
+static uintptr_t digest_of_stream_wrappers(void) {
+    uintptr_t digest = 0;
+    ZEND_HASH_FOREACH_PTR(php_stream_get_url_stream_wrappers_hash(), void *wrapper) {
+        digest += (uintptr_t)wrapper;
+    }
+    ZEND_HASH_FOREACH_END();
+    return digest;
+}
+
+void leftovers_begin(struct request *request) {
+    zend_hash_init(&request->destructibles, 8, NULL, NULL, true);
+    request->stream_wrappers = digest_of_stream_wrappers();
+}
+
+void leftovers_end(struct request *request) {
+    zend_hash_destroy(&request->destructibles);
+}
+
+// No `finally` block has run, and a file that the worker keeps open would stay locked for good.
+static void release_file_locks(void) {
+    for (int number = 0; number < descriptor_limit; number++) {
+        const struct descriptor *descriptor = descriptor_at(number);
+        if (descriptor->is_locked && descriptor->locker == current_task->id) flock(number, LOCK_UN);
+    }
+}
+
+// `request` is NULL in classic mode. False if the instance must be replaced.
+static bool settle(struct request *request, enum ending ending) {
+    if (ending != ENDING_COMPLETED) release_file_locks();
+    // This comes first, so that no rollback waits behind a reply that nobody wants.
+    kept_sockets_sever_unfinished(ending);
+    if (request) claims_reset_connections(request);
+    transactions_reset_pooled();
+
+    bool is_unfit = kept_sockets_any_lost() || (request && claims_any_unfit(request));
+    if (is_unfit && request) {
+        // A connection that only garbage holds is no loss.
+        gc_collect_cycles();
+        is_unfit = kept_sockets_any_lost() || claims_any_unfit(request);
+    }
+    if (request) claims_forget(request);
+    kept_sockets_release();
+    if (is_unfit)
+        syslog(LOG_WARNING, "The request has left a lasting connection unfit for use: replacing the instance");
+    return !is_unfit;
+}
+
+void leftovers_settle(struct request *request) {
+    // The host closes a copy's files and connections as it throws the copy away.
+    if (settings.worker.val.is_snapshot) return;
+    enum ending ending = request->outcome == OUTCOME_COMPLETED ? ENDING_COMPLETED
+                         : request->outcome == OUTCOME_EXITED  ? ENDING_EXITED
+                                                               : ENDING_CUT_OFF;
+    bool was_damaged = request->damaged_worker;
+    // It stays set if a fatal error cuts this short.
+    request->damaged_worker = true;
+    bool is_fit;
+    // A library's notices about a broken connection are not for the application's handler.
+    WITHOUT_ERROR_HANDLER(is_fit = settle(request, ending));
+    bool has_stray_wrappers = ending == ENDING_CUT_OFF && request->stream_wrappers != digest_of_stream_wrappers();
+    request->damaged_worker = was_damaged || !is_fit || has_stray_wrappers || EG(exception);
+}
+
+void leftovers_settle_classic(void) {
+    if (!is_serving || settings.worker.is_some || current_task->id == 0) return;
+    bool has_completed = classic_script_has_completed && !CG(unclean_shutdown);
+    if (!settle(NULL, has_completed ? ENDING_COMPLETED : ENDING_CUT_OFF)) {
+        host_process_schedule_exit(HOST_PROCESS_EXIT_REASON_SCHEDULED);
+    }
+}

@@ -1,0 +1,236 @@
+#include "worker/globals/globals.h"
+#include <locale.h>
+
+#define SAVE_FRESH(name, global) memcpy(&globals->fresh.name, &(global), sizeof(global));
+#define SAVE_INHERITED(name, global) memcpy(&globals->inherited.name, &(global), sizeof(global));
+#define LOAD_FRESH(name, global) memcpy(&(global), &globals->fresh.name, sizeof(global));
+#define LOAD_INHERITED(name, global) memcpy(&(global), &globals->inherited.name, sizeof(global));
+
+#define SWAP(one, other)                        \
+    do {                                        \
+        typeof(one) spare;                      \
+        memcpy(&spare, &(one), sizeof spare);   \
+        memcpy(&(one), &(other), sizeof spare); \
+        memcpy(&(other), &spare, sizeof spare); \
+    } while (0)
+#define SWAP_WITH_SCRIPT(name, global) SWAP(script->inherited.name, global);
+
+enum { SESSION_HANDLER_COUNT = sizeof PS(mod_user_names) / sizeof(zval) };
+
+char locale_name[160];
+
+// `$_ENV` is the worker's.
+static const char *const superglobal_names[SUPERGLOBAL_COUNT] = {
+    "_GET", "_POST", "_COOKIE", "_FILES", "_SERVER", "_REQUEST", "_SESSION",
+};
+static zend_string *superglobal_keys[SUPERGLOBAL_COUNT];
+
+static struct globals *script;
+// Whose globals are in use; NULL once a request has ended.
+static struct globals *loaded;
+
+void globals_adopt_script(struct globals *globals) {
+    loaded = script = globals;
+    surroundings_keep();
+    for (int i = 0; i < SUPERGLOBAL_COUNT; i++) {
+        superglobal_keys[i] = zend_string_init_interned(superglobal_names[i], strlen(superglobal_names[i]), false);
+    }
+}
+
+static void note_locale(void) {
+    if (BG(locale_changed)) strlcpy(locale_name, setlocale(LC_ALL, NULL), sizeof locale_name);
+}
+
+static void save(struct globals *globals) {
+    note_locale();
+    FRESH_PARTS(SAVE_FRESH)
+    INHERITED_PARTS(SAVE_INHERITED)
+    for (int i = 0; i < SUPERGLOBAL_COUNT; i++) {
+        zval *value = zend_hash_find(&EG(symbol_table), superglobal_keys[i]);
+        ZVAL_UNDEF(&globals->superglobals[i]);
+        if (!value) continue;
+        ZVAL_COPY(&globals->superglobals[i], value);
+        zend_hash_del(&EG(symbol_table), superglobal_keys[i]);
+    }
+}
+
+// Between a save and a load the globals are nobody's, and ini handlers must find nothing in them to refuse or free.
+static void make_harmless(void) {
+    PS(session_status) = php_session_none;
+    PS(set_handler) = true;
+    date_globals.timezone = NULL;
+    EG(current_execute_data) = NULL;
+}
+
+static void load(struct globals *globals) {
+    bool other_locale = BG(locale_changed);
+    FRESH_PARTS(LOAD_FRESH)
+    INHERITED_PARTS(LOAD_INHERITED)
+    for (int i = 0; i < SUPERGLOBAL_COUNT; i++) {
+        if (Z_ISUNDEF(globals->superglobals[i])) continue;
+        zend_hash_update(&EG(symbol_table), superglobal_keys[i], &globals->superglobals[i]);
+    }
+    if (BG(locale_changed) || other_locale) {
+        setlocale(LC_ALL, BG(locale_changed) ? locale_name : "C");
+        if (!BG(locale_changed)) zend_reset_lc_ctype_locale();
+        zend_update_current_locale();
+    }
+    // Files may have changed while others ran.
+    php_clear_stat_cache(false, NULL, 0);
+}
+
+void globals_resume(struct globals *owner) {
+    if (loaded == owner) return;
+    if (loaded) save(loaded);
+    make_harmless();
+    if (loaded) ini_take_out(&loaded->ini, loaded->fresh.modified_ini);
+    if (loaded) surroundings_take_out(&loaded->surroundings);
+    ini_put_back(&owner->ini, owner->fresh.modified_ini);
+    surroundings_put_back(&owner->surroundings);
+    load(owner);
+    loaded = owner;
+}
+
+static void *copy_of(const void *bytes, size_t size) {
+    return bytes ? memcpy(emalloc(size), bytes, size) : NULL;
+}
+
+// Most scripts that have a default context have set nothing in it, and PHP makes an empty one when it needs one.
+static php_stream_context *copy_of_context(php_stream_context *original) {
+    if (!original || zend_hash_num_elements(Z_ARRVAL(original->options)) == 0) return NULL;
+    php_stream_context *copy = php_stream_context_alloc();
+    zval_ptr_dtor(&copy->options);
+    ZVAL_COPY(&copy->options, &original->options);
+    return copy;
+}
+
+// A script that collects libxml's errors has a list for them. Each request gets an empty one.
+static zend_llist *empty_list_like(const zend_llist *original) {
+    if (!original) return NULL;
+    zend_llist *list = emalloc(sizeof *list);
+    zend_llist_init(list, original->size, original->dtor, false);
+    return list;
+}
+
+// Makes the request an owner of what it has inherited.
+static void retain_inherited(struct inherited_parts *parts) {
+    Z_TRY_ADDREF(parts->error_handler);
+    Z_TRY_ADDREF(parts->exception_handler);
+    for (int i = 0; i < SESSION_HANDLER_COUNT; i++) Z_TRY_ADDREF(((zval *)&parts->session_handler)[i]);
+    if (parts->session_handler_class) zend_string_addref(parts->session_handler_class);
+    if (parts->ctype_locale) zend_string_addref(parts->ctype_locale);
+    if (parts->time_zone) parts->time_zone = estrdup(parts->time_zone);
+    parts->mb_detect_order = copy_of(parts->mb_detect_order, parts->mb_detect_order_size * sizeof(void *));
+    parts->default_context = copy_of_context(parts->default_context);
+    parts->xml_errors = empty_list_like(parts->xml_errors);
+    Z_TRY_ADDREF(parts->xml_context);
+    if (ZEND_FCC_INITIALIZED(parts->xml_entity_loader)) zend_fcc_addref(&parts->xml_entity_loader);
+    // Of a URL rewriter, only the tags to rewrite are a setting.
+    parts->session_rewriter = (url_adapt_state_ex_t){.type = 1, .tags = parts->session_rewriter.tags};
+    parts->output_rewriter = (url_adapt_state_ex_t){.tags = parts->output_rewriter.tags};
+}
+
+void globals_begin(struct globals *request, bool will_leave_settings) {
+    // The script's own are at rest from here on, and can be copied.
+    if (loaded == script) save(script), loaded = NULL;
+    memset(request, 0, sizeof *request);
+    request->inherited = script->inherited;
+    if (!will_leave_settings) surroundings_begin(&request->surroundings);
+    retain_inherited(&request->inherited);
+    zend_stack_init(&request->fresh.error_handlers, sizeof(zval));
+    zend_stack_init(&request->fresh.error_handler_levels, sizeof(int));
+    zend_stack_init(&request->fresh.exception_handlers, sizeof(zval));
+    globals_resume(request);
+}
+
+static void release_value(zval *value) {
+    zval released = *value;
+    ZVAL_UNDEF(value);
+    zval_ptr_dtor(&released);
+}
+
+static void release_string(zend_string **string) {
+    if (*string) zend_string_release(*string);
+    *string = NULL;
+}
+
+#define RELEASE_MEMORY(pointer) ((pointer) ? efree(pointer), (pointer) = NULL : NULL)
+
+// What the script had goes to the request in exchange, and is freed with it.
+static void hand_down(enum legacy legacy) {
+    if (legacy == LEAVE_NOTHING) return;
+    note_locale();
+    SETTING_PARTS(SWAP_WITH_SCRIPT)
+    if (legacy == LEAVE_SETTINGS_AND_HANDLERS) {
+        HANDLER_PARTS(SWAP_WITH_SCRIPT)
+    }
+    // libc is still in the request's locale, which the next `load` must not take for the default.
+    BG(locale_changed) |= script->inherited.locale_changed;
+    ini_keep();
+}
+
+static void release_handlers(zend_stack *handlers) {
+    for (zval *top; (top = zend_stack_top(handlers));) {
+        zval handler = *top;
+        zend_stack_del_top(handlers);
+        zval_ptr_dtor(&handler);
+    }
+}
+
+void globals_release(enum legacy legacy) {
+    PHP_RSHUTDOWN(url_scanner_ex)(MODULE_PERSISTENT, 0);
+    hand_down(legacy);
+    session_module_entry.request_shutdown_func(MODULE_PERSISTENT, session_module_entry.module_number);
+    filter_module_entry.request_shutdown_func(MODULE_PERSISTENT, filter_module_entry.module_number);
+    php_zlib_module_entry.request_shutdown_func(MODULE_PERSISTENT, php_zlib_module_entry.module_number);
+    libxml_module_entry.request_shutdown_func(MODULE_PERSISTENT, libxml_module_entry.module_number);
+    release_value(&XML_G(stream_context));
+    for (int i = 0; i < SUPERGLOBAL_COUNT; i++) zend_hash_del(&EG(symbol_table), superglobal_keys[i]);
+    for (size_t i = 0; i < sizeof PG(http_globals) / sizeof(zval); i++) release_value(&PG(http_globals)[i]);
+    release_value(&SG(callback_func));
+    release_value(&BG(last_http_headers));
+    release_value(&EG(user_error_handler));
+    release_value(&EG(user_exception_handler));
+    release_handlers(&EG(user_error_handlers));
+    release_handlers(&EG(user_exception_handlers));
+}
+
+static void release_table(HashTable *table) {
+    if (!table) return;
+    zend_hash_destroy(table);
+    FREE_HASHTABLE(table);
+}
+
+void globals_end(struct globals *request) {
+    surroundings_end(&request->surroundings);
+    // Without this, PHP refuses to go back to a save handler that the script has set.
+    PS(set_handler) = true;
+    zend_ini_deactivate();
+    zend_stack_destroy(&EG(user_error_handlers));
+    zend_stack_destroy(&EG(user_error_handlers_error_reporting));
+    zend_stack_destroy(&EG(user_exception_handlers));
+    if (FG(default_context)) zend_list_delete(FG(default_context)->res);
+    release_table(EG(in_autoload));
+    release_table(FG(wrapper_errors));
+    release_string(&PG(last_error_message));
+    release_string(&PG(last_error_file));
+    release_string(&BG(strtok_string));
+    release_string(&BG(ctype_string));
+    RELEASE_MEMORY(date_globals.timezone);
+    RELEASE_MEMORY(MBSTRG(current_detect_order_list));
+    RELEASE_MEMORY(MyG(error_msg));
+    if (XML_G(error_list)) zend_llist_destroy(XML_G(error_list));
+    RELEASE_MEMORY(XML_G(error_list));
+    smart_str_free(&XML_G(error_buffer));
+    xmlResetLastError();
+    intl_error_reset(NULL);
+    if (date_globals.last_errors) timelib_error_container_dtor(date_globals.last_errors);
+    // If a fatal error cut `globals_release` short, these are leaked, not left for the next request to see.
+    for (int i = 0; i < SUPERGLOBAL_COUNT; i++) {
+        zval *value = zend_hash_find(&EG(symbol_table), superglobal_keys[i]);
+        if (!value) continue;
+        ZVAL_NULL(value);
+        zend_hash_del(&EG(symbol_table), superglobal_keys[i]);
+    }
+    loaded = NULL;
+}

@@ -1,0 +1,58 @@
+#include "worker/globals/ini.h"
+
+// The stage of a request's end, at which handlers neither warn nor check: the value has been accepted before.
+static void tell_owner(zend_ini_entry *entry, zend_string *value) {
+    // The host holds each request's timer, and the handler would restart it.
+    if (!entry->on_modify || zend_string_equals_literal(entry->name, "max_execution_time")) return;
+    entry->on_modify(entry, value, entry->mh_arg1, entry->mh_arg2, entry->mh_arg3, ZEND_INI_STAGE_DEACTIVATE);
+}
+
+static void mark_unmodified(zend_ini_entry *entry) {
+    entry->modifiable = entry->orig_modifiable;
+    entry->modified = false;
+    entry->orig_value = NULL;
+}
+
+void ini_take_out(struct ini_changes *changes, HashTable *modified) {
+    if (!modified) return;
+    zend_string **value = changes->values = safe_pemalloc(zend_hash_num_elements(modified), sizeof *value, 1, true);
+    ZEND_HASH_MAP_FOREACH_PTR(modified, zend_ini_entry * entry) {
+        // An entry is listed, with the value that it had, after `@` or a change that was refused.
+        *value = entry->value == entry->orig_value ? NULL : entry->value;
+        // The worker has one heap, and the request's data stays in it.
+        if (*value && !zend_string_equals_literal(entry->name, "memory_limit")) tell_owner(entry, entry->orig_value);
+        entry->value = entry->orig_value;
+        mark_unmodified(entry);
+        value++;
+    }
+    ZEND_HASH_FOREACH_END();
+}
+
+void ini_put_back(struct ini_changes *changes, HashTable *modified) {
+    if (!modified) return;
+    zend_string **value = changes->values;
+    ZEND_HASH_MAP_FOREACH_PTR(modified, zend_ini_entry * entry) {
+        entry->orig_value = entry->value;
+        entry->orig_modifiable = entry->modifiable;
+        entry->modified = true;
+        if (*value) {
+            tell_owner(entry, *value);
+            entry->value = *value;
+        }
+        value++;
+    }
+    ZEND_HASH_FOREACH_END();
+    free(changes->values);
+}
+
+void ini_keep(void) {
+    if (!EG(modified_ini_directives)) return;
+    ZEND_HASH_MAP_FOREACH_PTR(EG(modified_ini_directives), zend_ini_entry * entry) {
+        if (entry->orig_value && entry->orig_value != entry->value) zend_string_release(entry->orig_value);
+        mark_unmodified(entry);
+    }
+    ZEND_HASH_FOREACH_END();
+    zend_hash_destroy(EG(modified_ini_directives));
+    FREE_HASHTABLE(EG(modified_ini_directives));
+    EG(modified_ini_directives) = NULL;
+}
