@@ -121,7 +121,7 @@ static void boot(void) {
     take_settings();
     if (readiness != ONE_REQUEST_AT_A_TIME || !settings.worker.is_some || loop_is_entered()) {
         return_from_boot(readiness);
-    } else if (!loop_run_script(settings_are_of_async_worker() ? async_worker_run : NULL, announce_loop)) {
+    } else if (!loop_run_script(settings_is_async_worker() ? async_worker_run : NULL, announce_loop)) {
         return_from_boot(FAILED);
     }
 }
@@ -138,7 +138,7 @@ static void handle(void) {
 
 EXPORT("[async-lift-stackful]handle") void export_handle(uint32_t task) {
     static host_http_list_bytes_t no_headers;
-    if (!task_run(task, handle) && !settings_are_of_async_worker()) host_http_respond(503, &no_headers);
+    if (!task_run(task, handle) && !settings_is_async_worker()) host_http_respond(503, &no_headers);
     return_from_handle();
 }
 

@@ -51,14 +51,14 @@ bool apcu_delete(const char *key, size_t length) {
 void apcu_walk(const char *first, size_t length, bool (*visit)(const host_cache_entry_t *, void *), void *context) {
     char next[MAX_KEY_BYTES + 1];
     memcpy(next, first, length = MIN(length, MAX_KEY_BYTES));
-    for (bool goes_on = apcu_is_enabled(); goes_on;) {
+    for (bool keep_going = apcu_is_enabled(); keep_going;) {
         host_cache_list_entry_t entries;
         host_cache_entries(RAW(next, length), &entries);
-        goes_on = entries.len > 0;
-        for (size_t i = 0; goes_on && i < entries.len; i++) {
+        keep_going = entries.len > 0;
+        for (size_t i = 0; keep_going && i < entries.len; i++) {
             memcpy(next, entries.ptr[i].key.ptr, length = MIN(entries.ptr[i].key.len, MAX_KEY_BYTES));
             next[length++] = '\0';
-            goes_on = visit(&entries.ptr[i], context);
+            keep_going = visit(&entries.ptr[i], context);
         }
         host_cache_list_entry_free(&entries);
     }

@@ -131,8 +131,8 @@ static PHP_METHOD(APCUIterator, getTotalSize) {
 }
 
 // clang-format off
-SIGNATURE(gives_mixed, IS_MIXED, false)
-ZEND_BEGIN_ARG_INFO_EX(searching, 0, 0, 0)
+SIGNATURE(arginfo_mixed, IS_MIXED, false)
+ZEND_BEGIN_ARG_INFO_EX(arginfo_construct, 0, 0, 0)
     ZEND_ARG_INFO_WITH_DEFAULT_VALUE(0, search, "null")
     ZEND_ARG_TYPE_INFO_WITH_DEFAULT_VALUE(0, format, IS_LONG, 0, "APC_ITER_ALL")
     ZEND_ARG_TYPE_INFO_WITH_DEFAULT_VALUE(0, chunk_size, IS_LONG, 0, "0")
@@ -141,15 +141,15 @@ ZEND_END_ARG_INFO()
 
 #define METHOD(name, signature) ZEND_ME(APCUIterator, name, signature, ZEND_ACC_PUBLIC)
 static const zend_function_entry methods[] = {
-    METHOD(__construct, searching)
-    METHOD(rewind, gives_void)
-    METHOD(next, gives_void)
-    METHOD(valid, gives_bool)
-    METHOD(key, gives_mixed)
-    METHOD(current, gives_mixed)
-    METHOD(getTotalCount, gives_int)
-    METHOD(getTotalHits, gives_int)
-    METHOD(getTotalSize, gives_int)
+    METHOD(__construct, arginfo_construct)
+    METHOD(rewind, arginfo_void)
+    METHOD(next, arginfo_void)
+    METHOD(valid, arginfo_bool)
+    METHOD(key, arginfo_mixed)
+    METHOD(current, arginfo_mixed)
+    METHOD(getTotalCount, arginfo_int)
+    METHOD(getTotalHits, arginfo_int)
+    METHOD(getTotalSize, arginfo_int)
     ZEND_FE_END
 };
 // clang-format on

@@ -5,7 +5,7 @@
 #define SIGNATURE(name, type, nullable) \
     [[maybe_unused]] ZEND_BEGIN_ARG_WITH_RETURN_TYPE_INFO_EX(name, 0, 0, type, nullable) ZEND_END_ARG_INFO()
 
-SIGNATURE(gives_void, IS_VOID, false)
-SIGNATURE(gives_bool, _IS_BOOL, false)
-SIGNATURE(gives_int, IS_LONG, false)
-SIGNATURE(gives_array, IS_ARRAY, false)
+SIGNATURE(arginfo_void, IS_VOID, false)
+SIGNATURE(arginfo_bool, _IS_BOOL, false)
+SIGNATURE(arginfo_int, IS_LONG, false)
+SIGNATURE(arginfo_array, IS_ARRAY, false)

@@ -137,8 +137,8 @@ int munmap(void *address, size_t length) {
     uint64_t start = (uintptr_t)address, end = start + round_up(length, PAGE);
     if (start % PAGE != 0 || length == 0) return fail(EINVAL);
     if (!reserve_ranges()) return fail(ENOMEM);
-    for (uint64_t part = start; part < end; part += CHUNK) {
-        host_pages_discard(&(host_list_u8_t){(uint8_t *)(uintptr_t)part, end - part < CHUNK ? end - part : CHUNK});
+    for (uint64_t chunk = start; chunk < end; chunk += CHUNK) {
+        host_pages_discard(&(host_list_u8_t){(uint8_t *)(uintptr_t)chunk, end - chunk < CHUNK ? end - chunk : CHUNK});
     }
     add_free(start, end);
     return 0;

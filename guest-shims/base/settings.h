@@ -9,12 +9,12 @@ extern host_process_configuration_t settings;
 extern bool is_serving;
 
 // An async worker is a worker with no script.
-static inline bool settings_have_worker_script(void) {
+static inline bool settings_has_worker_script(void) {
     return settings.worker.is_some && settings.worker.val.script.len > 0;
 }
 
-static inline bool settings_are_of_async_worker(void) {
-    return settings.worker.is_some && !settings_have_worker_script();
+static inline bool settings_is_async_worker(void) {
+    return settings.worker.is_some && !settings_has_worker_script();
 }
 
 // A copy with a terminator, which is never freed.

@@ -90,13 +90,13 @@ extern struct classes {
 
 #define PRIVATE_CONSTRUCTOR(class) \
     METHOD(class, __construct) {   \
-        TAKE_NOTHING();            \
+        PARSE_NO_ARGS();           \
     }
 
 // The arguments of a function or method, as `zend_parse_parameters` describes them.
-#define TAKE(format, ...) \
+#define PARSE_ARGS(format, ...) \
     if (zend_parse_parameters(ZEND_NUM_ARGS(), format, __VA_ARGS__) == FAILURE) RETURN_THROWS()
-#define TAKE_NOTHING ZEND_PARSE_PARAMETERS_NONE
+#define PARSE_NO_ARGS ZEND_PARSE_PARAMETERS_NONE
 
 #define THIS Z_OBJ_P(ZEND_THIS)
 

@@ -40,7 +40,7 @@ static zend_result start_module(int, int) {
     failure_watch_scripts();
     worker_class_note_start();
     request_hooks = (struct request_hooks){
-        .begin = calls_begin, .resume = calls_resume, .tidy_up = depots_tidy_up, .end = calls_end};
+        .begin = calls_begin, .resume = calls_resume, .release_resources = local_pools_trim, .end = calls_end};
     return SUCCESS;
 }
 
@@ -51,7 +51,7 @@ static zend_result begin_script(int, int) {
 }
 
 static zend_result end_script(int, int) {
-    depots_close();
+    local_pools_close();
     calls_end();
     calls_forget_all();
     decorators_forget();
@@ -61,7 +61,7 @@ static zend_result end_script(int, int) {
 }
 
 static zend_result after_script(void) {
-    leftovers_settle_classic();
+    cleanup_classic_resources();
     return SUCCESS;
 }
 

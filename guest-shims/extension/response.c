@@ -24,17 +24,17 @@ zend_string *current_request_id(void) {
 }
 
 PHP_FUNCTION(oxphp_request_id) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     RETURN_STR(current_request_id());
 }
 
 PHP_FUNCTION(oxphp_finish_request) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     RETURN_BOOL(finish_response());
 }
 
 PHP_FUNCTION(oxphp_stream_flush) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     if (CURRENT_EXCHANGE && CURRENT_EXCHANGE->state != EXCHANGE_OPEN) RETURN_FALSE;
     php_output_flush_all();
     sapi_flush();
@@ -49,7 +49,7 @@ static bool sets_event_stream(const sapi_header_struct *header) {
 }
 
 PHP_FUNCTION(oxphp_is_streaming) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     if (!has_client()) RETURN_FALSE;
     for (zend_llist_element *item = SG(sapi_headers).headers.head; item; item = item->next) {
         if (sets_event_stream((sapi_header_struct *)item->data)) RETURN_TRUE;

@@ -9,7 +9,7 @@ static double start_time;
 PRIVATE_CONSTRUCTOR(Server_Worker)
 
 METHOD(Server_Worker, current) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     if (Z_ISUNDEF(instance)) object_init_ex(&instance, classes.Worker);
     RETURN_COPY(&instance);
 }
@@ -20,60 +20,60 @@ void worker_class_forget_instance(void) {
 }
 
 METHOD(Server_Worker, isWorkerMode) {
-    TAKE_NOTHING();
-    RETURN_BOOL(settings_have_worker_script());
+    PARSE_NO_ARGS();
+    RETURN_BOOL(settings_has_worker_script());
 }
 
 METHOD(Server_Worker, serve) {
     zend_fcall_info call;
     zend_fcall_info_cache callable;
-    TAKE("F", &call, &callable);
+    PARSE_ARGS("F", &call, &callable);
     if (enter_loop_with(&callable, false) == LOOP_REFUSED) THROW(InvalidServeContextException, NOT_A_WORKER_SCRIPT);
 }
 
 METHOD(Server_Worker, id) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     RETURN_LONG(settings.index);
 }
 
 METHOD(Server_Worker, startTime) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     RETURN_DOUBLE(start_time);
 }
 
 METHOD(Server_Worker, requestCount) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     RETURN_LONG(exchanges_opened);
 }
 
 METHOD(Server_Worker, memoryUsage) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     RETURN_LONG(zend_memory_usage(false));
 }
 
 // The instance's, since the process is shared with other tenants.
 METHOD(Server_Worker, rss) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     RETURN_LONG(host_process_resident_bytes());
 }
 
 METHOD(Server_Worker, maxMemoryBytes) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     RETURN_LONG(settings.worker.is_some ? settings.worker.val.max_heap : 0);
 }
 
 METHOD(Server_Worker, scheduleExit) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     if (settings.worker.is_some) recycling_schedule(HOST_PROCESS_EXIT_REASON_SCHEDULED);
 }
 
 METHOD(Server_Worker, isExitScheduled) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     RETURN_BOOL(recycling_reason() && strcmp(recycling_reason(), "scheduled") == 0);
 }
 
 METHOD(Server_Worker, exitReason) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     if (recycling_reason()) RETURN_STRING(recycling_reason());
 }
 

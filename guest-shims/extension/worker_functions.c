@@ -12,29 +12,29 @@ enum loop_result enter_loop_with(zend_fcall_info_cache *callable, bool is_exclus
 PHP_FUNCTION(oxphp_worker) {
     zend_fcall_info call;
     zend_fcall_info_cache callable;
-    TAKE("F", &call, &callable);
+    PARSE_ARGS("F", &call, &callable);
     bool is_refused = enter_loop_with(&callable, false) == LOOP_REFUSED;
     if (is_refused) php_error_docref(NULL, E_WARNING, NOT_A_WORKER_SCRIPT);
     RETURN_BOOL(!is_refused);
 }
 
 PHP_FUNCTION(oxphp_is_worker) {
-    TAKE_NOTHING();
-    RETURN_BOOL(settings_have_worker_script());
+    PARSE_NO_ARGS();
+    RETURN_BOOL(settings_has_worker_script());
 }
 
 PHP_FUNCTION(oxphp_worker_id) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     RETURN_LONG(settings.index);
 }
 
 PHP_FUNCTION(oxphp_superglobals_enabled) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     RETURN_BOOL(settings.superglobals);
 }
 
 PHP_FUNCTION(oxphp_server_info) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     host_process_hooks_t installed = settings.worker.is_some ? settings.worker.val.hooks : 0;
     zval hooks;
     array_init(&hooks);
@@ -45,7 +45,7 @@ PHP_FUNCTION(oxphp_server_info) {
     add_assoc_string(return_value, "version", KRAAL_VERSION);
     add_assoc_long(return_value, "worker_id", settings.index);
     add_assoc_double(return_value, "request_time", sapi_get_request_time());
-    add_assoc_bool(return_value, "worker_mode", settings_have_worker_script());
+    add_assoc_bool(return_value, "worker_mode", settings_has_worker_script());
     add_assoc_zval(return_value, "runtime_hooks", &hooks);
 }
 
@@ -56,12 +56,12 @@ static void sleep_shared(double seconds) {
 
 PHP_FUNCTION(oxphp_sleep) {
     double seconds;
-    TAKE("d", &seconds);
+    PARSE_ARGS("d", &seconds);
     sleep_shared(seconds);
 }
 
 PHP_FUNCTION(oxphp_usleep) {
     zend_long microseconds;
-    TAKE("l", &microseconds);
+    PARSE_ARGS("l", &microseconds);
     sleep_shared(microseconds / 1e6);
 }

@@ -11,7 +11,7 @@ struct descriptor *descriptor_at(int number) {
 }
 
 int descriptor_add(uint32_t number, struct descriptor descriptor) {
-    descriptor.closings = descriptors[number].closings;
+    descriptor.generation = descriptors[number].generation;
     descriptors[number] = descriptor;
     if ((int)number >= descriptor_limit) descriptor_limit = number + 1;
     return (int)number;

@@ -8,7 +8,7 @@ struct descriptor {
     // The task that has let others run while it waits on this descriptor.
     struct task *parked;
     // How often this number has been closed.
-    unsigned closings;
+    unsigned generation;
     // As `fcntl` reports them. The host's descriptors never block; without O_NONBLOCK, the shims wait.
     int flags;
     // In milliseconds, for receiving and for sending; 0 for none.
@@ -20,7 +20,7 @@ struct descriptor {
     // Whether `flock` has locked the file, and for which task.
     bool is_locked;
     uint32_t locker;
-    struct conversation conversation;
+    struct reply_state replies;
 };
 
 // No descriptor has had this number or a higher one.

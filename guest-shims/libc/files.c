@@ -77,19 +77,19 @@ off_t __wasilibc_tell(int number) {
 
 // PHP takes a short count from these two for an error.
 ssize_t pread(int number, void *buffer, size_t capacity, off_t offset) {
-    size_t total = 0, part;
+    size_t total = 0, chunk;
     do {
         host_types_bytes_t data;
         if (!HOST(host_files_read_at(number, capacity - total, offset + total, &data, &error))) return -1;
-        total += part = take_bytes(&data, (char *)buffer + total, capacity - total);
-    } while (part > 0 && total < capacity);
+        total += chunk = take_bytes(&data, (char *)buffer + total, capacity - total);
+    } while (chunk > 0 && total < capacity);
     return total;
 }
 
 ssize_t pwrite(int number, const void *data, size_t length, off_t offset) {
-    for (uint32_t total = 0, part; total < length; total += part) {
+    for (uint32_t total = 0, chunk; total < length; total += chunk) {
         host_types_bytes_t *rest = BYTES((char *)data + total, length - total);
-        if (!HOST(host_files_write_at(number, rest, offset + total, &part, &error))) return -1;
+        if (!HOST(host_files_write_at(number, rest, offset + total, &chunk, &error))) return -1;
     }
     return length;
 }
@@ -114,9 +114,9 @@ int flock(int number, int operation) {
                                                         : HOST_FILES_LOCK_KIND_SHARED;
     for (uint64_t pause = FIRST_PAUSE; !HOST(host_files_try_lock(number, kind, &error));) {
         if (errno != EAGAIN || operation & LOCK_NB) return -1;
-        unsigned closings = descriptor_at(number)->closings;
+        unsigned generation = descriptor_at(number)->generation;
         bool slept = task_sleep(WAIT_LOCK, pause);
-        if (descriptor_at(number)->closings != closings) {
+        if (descriptor_at(number)->generation != generation) {
             current_task->lost_descriptor = true;
             current_task->resume(current_task);
         }

@@ -25,16 +25,16 @@ ssize_t write(int number, const void *data, size_t length) {
 }
 
 // A short count is allowed, and stdio copes with it.
-ssize_t readv(int number, const struct iovec *parts, int count) {
+ssize_t readv(int number, const struct iovec *vectors, int count) {
     for (int i = 0; i < count; i++) {
-        if (parts[i].iov_len > 0) return read(number, parts[i].iov_base, parts[i].iov_len);
+        if (vectors[i].iov_len > 0) return read(number, vectors[i].iov_base, vectors[i].iov_len);
     }
     return 0;
 }
 
-ssize_t writev(int number, const struct iovec *parts, int count) {
+ssize_t writev(int number, const struct iovec *vectors, int count) {
     for (int i = 0; i < count; i++) {
-        if (parts[i].iov_len > 0) return write(number, parts[i].iov_base, parts[i].iov_len);
+        if (vectors[i].iov_len > 0) return write(number, vectors[i].iov_base, vectors[i].iov_len);
     }
     return 0;
 }
@@ -43,7 +43,7 @@ int close(int number) {
     if (!HOST(host_descriptors_close(number, &error))) return -1;
     struct descriptor *descriptor = descriptor_at(number);
     struct task *parked = descriptor->parked;
-    *descriptor = (struct descriptor){.closings = descriptor->closings + 1};
+    *descriptor = (struct descriptor){.generation = descriptor->generation + 1};
     if (parked) {
         parked->lost_descriptor = true;
         host_tasks_wake(parked->id);

@@ -60,15 +60,15 @@ int poll(struct pollfd *watched, nfds_t count, int milliseconds) {
     int ready =
         wait_for(watched, 1, timeout, only->plain_tcp && !(watched->events & POLLOUT) ? WAIT_STREAMS : WAIT_NET);
     only->parked = NULL;
-    if (ready < 0 && errno == ECANCELED) conversation_note_interruption(watched->fd);
-    if (ready == 0 && milliseconds != 0 && watched->events & POLLIN) conversation_note_silence(watched->fd, true);
+    if (ready < 0 && errno == ECANCELED) replies_note_interruption(watched->fd);
+    if (ready == 0 && milliseconds != 0 && watched->events & POLLIN) replies_note_timeout(watched->fd, true);
     return ready;
 }
 
 bool poll_before_retry(int number, short events, bool dont_wait) {
     if (errno != EAGAIN) return false;
     if (current_task->interrupted) {
-        if (!dont_wait) conversation_note_interruption(number);
+        if (!dont_wait) replies_note_interruption(number);
         errno = ECANCELED;
         return false;
     }
@@ -107,8 +107,8 @@ int select(int limit, fd_set *readable, fd_set *writable, fd_set *exceptional, s
     for (size_t i = 0; has_waited && i < count; i++) {
         if (!(watched[i].events & POLLIN) || watched[i].revents) continue;
         // An event loop goes on watching a socket that has replied, while it waits for another.
-        bool is_awaited = active <= 0 || descriptor_at(watched[i].fd)->conversation.sent_last;
-        if (is_awaited) conversation_note_silence(watched[i].fd, false);
+        bool is_awaited = active <= 0 || descriptor_at(watched[i].fd)->replies.sent_last;
+        if (is_awaited) replies_note_timeout(watched[i].fd, false);
     }
     for (size_t i = 0; ready >= 0 && i < count; i++) {
         short found = watched[i].revents;

@@ -2,82 +2,82 @@
 #include "libc/descriptors.h"
 #include <php.h>
 
-static enum speaker running_speaker(void) {
+static enum socket_owner running_owner(void) {
     const zend_function *function = EG(current_execute_data) ? EG(current_execute_data)->func : NULL;
     if (!function || function->type != ZEND_INTERNAL_FUNCTION || !function->internal_function.module) {
-        return SPEAKER_SCRIPT;
+        return OWNER_SCRIPT;
     }
     const char *extension = function->internal_function.module->name;
     static const char *const databases[] = {"PDO", "mysqli", "pgsql", "redis"};
     for (size_t i = 0; i < sizeof databases / sizeof *databases; i++) {
-        if (strcmp(extension, databases[i]) == 0) return SPEAKER_DATABASE;
+        if (strcmp(extension, databases[i]) == 0) return OWNER_DATABASE;
     }
-    return strcmp(extension, "curl") == 0 ? SPEAKER_CURL : SPEAKER_SCRIPT;
+    return strcmp(extension, "curl") == 0 ? OWNER_CURL : OWNER_SCRIPT;
 }
 
-struct conversation conversation_begin(bool is_datagram) {
-    return (struct conversation){.speaker = running_speaker(), .is_one_way = is_datagram};
+struct reply_state replies_initial_state(bool is_datagram) {
+    return (struct reply_state){.owner = running_owner(), .is_one_way = is_datagram};
 }
 
 // Makes the current request the socket's user. NULL if the descriptor is not followed.
-static struct conversation *join(int number) {
+static struct reply_state *track(int number) {
     struct descriptor *descriptor = descriptor_at(number);
     if (!descriptor || !descriptor->socket_type || current_task->id == 0) return NULL;
-    struct conversation *conversation = &descriptor->conversation;
-    if (conversation->speaker == SPEAKER_CURL) return NULL;
-    if (conversation->request == current_task->id) return conversation;
+    struct reply_state *replies = &descriptor->replies;
+    if (replies->owner == OWNER_CURL) return NULL;
+    if (replies->request == current_task->id) return replies;
 
     // Claims keep the requests of a worker off one another's database connections. Nothing does that for a script's.
-    if (conversation->request != 0 && conversation->speaker == SPEAKER_SCRIPT) {
-        conversation->has_orphans |= conversation->awaits_reply || conversation->is_out_of_step ||
-                                     (conversation->sent_last && !conversation->is_one_way);
+    if (replies->request != 0 && replies->owner == OWNER_SCRIPT) {
+        replies->may_get_stale_reply |=
+            replies->awaits_reply || replies->is_out_of_sync || (replies->sent_last && !replies->is_one_way);
     }
-    conversation->request = current_task->id;
-    conversation->has_sent = conversation->sent_last = false;
-    conversation->awaits_reply = conversation->has_given_up = conversation->is_out_of_step = false;
+    replies->request = current_task->id;
+    replies->has_sent = replies->sent_last = false;
+    replies->awaits_reply = replies->read_timed_out = replies->is_out_of_sync = false;
     current_task->has_used_socket = true;
-    return conversation;
+    return replies;
 }
 
-void conversation_note_sent(int number) {
-    struct conversation *conversation = join(number);
-    if (!conversation) return;
-    conversation->has_sent = conversation->sent_last = true;
-    conversation->is_out_of_step |= conversation->has_given_up;
+void replies_note_sent(int number) {
+    struct reply_state *replies = track(number);
+    if (!replies) return;
+    replies->has_sent = replies->sent_last = true;
+    replies->is_out_of_sync |= replies->read_timed_out;
 }
 
-bool conversation_accept_received(int number) {
-    struct conversation *conversation = join(number);
-    if (!conversation) return true;
-    conversation->sent_last = conversation->awaits_reply = conversation->has_given_up = false;
-    conversation->is_one_way = false;
-    conversation->has_received = true;
-    if (conversation->has_orphans) conversation_sever(number);
-    return !conversation->is_severed;
+bool replies_accept_received(int number) {
+    struct reply_state *replies = track(number);
+    if (!replies) return true;
+    replies->sent_last = replies->awaits_reply = replies->read_timed_out = false;
+    replies->is_one_way = false;
+    replies->has_received = true;
+    if (replies->may_get_stale_reply) replies_disconnect(number);
+    return !replies->is_disconnected;
 }
 
-void conversation_note_silence(int number, bool is_blocking_read) {
+void replies_note_timeout(int number, bool is_blocking_read) {
     struct descriptor *descriptor = descriptor_at(number);
     // A request that only listens is owed nothing.
-    if (!descriptor || descriptor->conversation.request != current_task->id || !descriptor->conversation.has_sent) {
+    if (!descriptor || descriptor->replies.request != current_task->id || !descriptor->replies.has_sent) {
         return;
     }
-    descriptor->conversation.awaits_reply = true;
-    descriptor->conversation.has_given_up |= is_blocking_read;
+    descriptor->replies.awaits_reply = true;
+    descriptor->replies.read_timed_out |= is_blocking_read;
 }
 
-void conversation_note_interruption(int number) {
-    struct conversation *conversation = join(number);
-    if (!conversation) return;
-    conversation->is_out_of_step = true;
+void replies_note_interruption(int number) {
+    struct reply_state *replies = track(number);
+    if (!replies) return;
+    replies->is_out_of_sync = true;
     // libpq would give the late reply to the next query, which a shutdown function may make.
-    if (conversation->speaker == SPEAKER_DATABASE) conversation_sever(number);
+    if (replies->owner == OWNER_DATABASE) replies_disconnect(number);
 }
 
-void conversation_sever(int number) {
+void replies_disconnect(int number) {
     if (!descriptor_at(number)) return;
-    join(number);
-    descriptor_at(number)->conversation.is_severed = true;
+    track(number);
+    descriptor_at(number)->replies.is_disconnected = true;
     // The peer learns of it now, and frees its locks. The number stays taken until its owner closes it.
     host_sockets_shut_down(number, HOST_SOCKETS_DIRECTION_BOTH, &(host_types_error_t){0});
 }

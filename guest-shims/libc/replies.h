@@ -6,17 +6,17 @@
 #include "libc/reply_state.h"
 
 // For a socket that the running built-in function has just opened.
-struct conversation conversation_begin(bool is_datagram);
+struct reply_state replies_initial_state(bool is_datagram);
 
-void conversation_note_sent(int number);
+void replies_note_sent(int number);
 
 // Call it when bytes have been taken from a descriptor. False if the caller must drop them and report the end of file.
-bool conversation_accept_received(int number);
+bool replies_accept_received(int number);
 
 // A wait to read has ended with nothing to read.
-void conversation_note_silence(int number, bool is_blocking_read);
+void replies_note_timeout(int number, bool is_blocking_read);
 
 // The task's time has run out in the middle of a blocking read or write.
-void conversation_note_interruption(int number);
+void replies_note_interruption(int number);
 
-void conversation_sever(int number);
+void replies_disconnect(int number);

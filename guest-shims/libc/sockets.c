@@ -66,7 +66,7 @@ static bool describe(int type, host_sockets_kind_t *kind, struct descriptor *des
     *kind = plain_type == SOCK_STREAM ? HOST_SOCKETS_KIND_BYTE_STREAM : HOST_SOCKETS_KIND_DATAGRAM;
     *descriptor =
         (struct descriptor){.flags = O_RDWR | (type & SOCK_NONBLOCK ? O_NONBLOCK : 0), .socket_type = plain_type};
-    descriptor->conversation = conversation_begin(plain_type == SOCK_DGRAM);
+    descriptor->replies = replies_initial_state(plain_type == SOCK_DGRAM);
     return plain_type == SOCK_STREAM || plain_type == SOCK_DGRAM || fail_with(HOST_TYPES_ERROR_NOT_SUPPORTED);
 }
 
@@ -128,12 +128,12 @@ static ssize_t end_of_file(const struct sockaddr *address, socklen_t *size) {
 ssize_t recvfrom(int number, void *buffer, size_t capacity, int flags, struct sockaddr *address, socklen_t *size) {
     if (flags & ~(MSG_PEEK | MSG_DONTWAIT | MSG_NOSIGNAL)) return fail(ENOTSUP);
     if (!descriptor_is_free(number)) return -1;
-    if (descriptor_at(number)->conversation.is_severed) return end_of_file(address, size);
+    if (descriptor_at(number)->replies.is_disconnected) return end_of_file(address, size);
     host_sockets_tuple2_bytes_option_address_t received;
     while (!HOST(host_sockets_receive(number, capacity, flags & MSG_PEEK, &received, &error))) {
         if (!poll_before_retry(number, POLLIN, flags & MSG_DONTWAIT)) return -1;
     }
-    if (received.f0.len > 0 && !(flags & MSG_PEEK) && !conversation_accept_received(number)) {
+    if (received.f0.len > 0 && !(flags & MSG_PEEK) && !replies_accept_received(number)) {
         host_sockets_tuple2_bytes_option_address_free(&received);
         return end_of_file(address, size);
     }
@@ -147,11 +147,11 @@ ssize_t recvfrom(int number, void *buffer, size_t capacity, int flags, struct so
 
 ssize_t recv(int number, void *buffer, size_t capacity, int flags) {
     size_t total = 0;
-    ssize_t part;
+    ssize_t chunk;
     do {
-        part = recvfrom(number, (char *)buffer + total, capacity - total, flags & ~MSG_WAITALL, NULL, NULL);
-    } while (part > 0 && (total += part) < capacity && (flags & (MSG_WAITALL | MSG_PEEK)) == MSG_WAITALL);
-    return total > 0 ? (ssize_t)total : part;
+        chunk = recvfrom(number, (char *)buffer + total, capacity - total, flags & ~MSG_WAITALL, NULL, NULL);
+    } while (chunk > 0 && (total += chunk) < capacity && (flags & (MSG_WAITALL | MSG_PEEK)) == MSG_WAITALL);
+    return total > 0 ? (ssize_t)total : chunk;
 }
 
 ssize_t recvmsg(int, struct msghdr *, int) {
@@ -166,13 +166,13 @@ ssize_t sendmsg(int, const struct msghdr *, int) {
 ssize_t send(int number, const void *data, size_t length, int flags) {
     if (flags & MSG_OOB) return fail(ENOTSUP);
     if (!descriptor_is_free(number)) return -1;
-    if (descriptor_at(number)->conversation.is_severed) return fail(EPIPE);
+    if (descriptor_at(number)->replies.is_disconnected) return fail(EPIPE);
     size_t total = 0;
     do {
         uint32_t written;
         if (HOST(host_descriptors_write(number, BYTES((char *)data + total, length - total), &written, &error))) {
             total += written;
-            conversation_note_sent(number);
+            replies_note_sent(number);
         } else if (!poll_before_retry(number, POLLOUT, flags & MSG_DONTWAIT)) {
             return total > 0 ? (ssize_t)total : -1;
         }
@@ -185,12 +185,12 @@ ssize_t sendto(int number, const void *data, size_t length, int flags, const str
     char path[PATH_MAX];
     host_sockets_address_t to;
     if (!descriptor_is_free(number) || !to_host(address, size, path, &to)) return -1;
-    if (descriptor_at(number)->conversation.is_severed) return fail(EPIPE);
+    if (descriptor_at(number)->replies.is_disconnected) return fail(EPIPE);
     uint32_t sent;
     while (!HOST(host_sockets_send_to(number, BYTES(data, length), &to, &sent, &error))) {
         if (!poll_before_retry(number, POLLOUT, flags & MSG_DONTWAIT)) return -1;
     }
-    conversation_note_sent(number);
+    replies_note_sent(number);
     return sent;
 }
 

@@ -7,12 +7,12 @@
 
 #define WASI(name) __imported_wasi_snapshot_preview1_##name
 
-int64_t wasi_monotonic_lead;
+int64_t wasi_monotonic_offset;
 bool wasi_has_given_seed;
 
 int32_t WASI(clock_time_get)(int32_t clock, int64_t, __wasi_timestamp_t *time) {
     if (clock == __WASI_CLOCKID_MONOTONIC) {
-        *time = wasi_clocks_monotonic_clock_now() + wasi_monotonic_lead;
+        *time = wasi_clocks_monotonic_clock_now() + wasi_monotonic_offset;
     } else if (clock == __WASI_CLOCKID_REALTIME) {
         wasi_clocks_wall_clock_datetime_t now;
         wasi_clocks_wall_clock_now(&now);

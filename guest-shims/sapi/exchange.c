@@ -84,23 +84,23 @@ size_t exchange_read(struct exchange *exchange, char *buffer, size_t capacity) {
 }
 
 // False if the client has gone.
-static bool hand_over(const char *data, size_t length, bool flush) {
+static bool write_to_host(const char *data, size_t length, bool flush) {
     do {
-        host_types_bytes_t *part = BYTES(data, length);
-        data += part->len;
-        length -= part->len;
-        if (!WAIT(WAIT_STREAMS, host_http_write(part, flush && length == 0, share, &error))) return errno != EPIPE;
+        host_types_bytes_t *chunk = BYTES(data, length);
+        data += chunk->len;
+        length -= chunk->len;
+        if (!WAIT(WAIT_STREAMS, host_http_write(chunk, flush && length == 0, share, &error))) return errno != EPIPE;
     } while (length > 0);
     return true;
 }
 
-static bool hand_over_gathered(struct exchange *exchange, bool flush) {
+static bool write_buffer_to_host(struct exchange *exchange, bool flush) {
     size_t length = exchange->output_length;
     exchange->output_length = 0;
-    return (length == 0 && !flush) || hand_over(exchange->output, length, flush);
+    return (length == 0 && !flush) || write_to_host(exchange->output, length, flush);
 }
 
-static void lose_client(struct exchange *exchange) {
+static void abort_connection(struct exchange *exchange) {
     exchange->state = EXCHANGE_FINISHED;
     PG(connection_status) |= PHP_CONNECTION_ABORTED;
     if (!PG(ignore_user_abort)) exchange->stop();
@@ -112,13 +112,13 @@ void exchange_write(struct exchange *exchange, const char *data, size_t length) 
     if (exchange->state != EXCHANGE_OPEN) return;
     if (!exchange->output) exchange->output = pemalloc(OUTPUT_CAPACITY, true);
 
-    if (length > OUTPUT_CAPACITY - exchange->output_length && !hand_over_gathered(exchange, false)) {
-        lose_client(exchange);
+    if (length > OUTPUT_CAPACITY - exchange->output_length && !write_buffer_to_host(exchange, false)) {
+        abort_connection(exchange);
     } else if (length <= OUTPUT_CAPACITY) {
         memcpy(exchange->output + exchange->output_length, data, length);
         exchange->output_length += length;
-    } else if (!hand_over(data, length, false)) {
-        lose_client(exchange);
+    } else if (!write_to_host(data, length, false)) {
+        abort_connection(exchange);
     }
 }
 
@@ -126,19 +126,19 @@ void exchange_flush(struct exchange *exchange) {
     if (exchange->state != EXCHANGE_OPEN) return;
     sapi_send_headers();
     exchange->flushed = true;
-    if (!hand_over_gathered(exchange, true)) lose_client(exchange);
+    if (!write_buffer_to_host(exchange, true)) abort_connection(exchange);
 }
 
 bool exchange_finish(struct exchange *exchange) {
     if (exchange->state != EXCHANGE_OPEN) return false;
     exchange->state = EXCHANGE_FINISHED;
-    hand_over_gathered(exchange, false);
+    write_buffer_to_host(exchange, false);
     host_http_finish();
     return true;
 }
 
 void exchange_close(struct exchange *exchange) {
-    if (exchange->state == EXCHANGE_OPEN) hand_over_gathered(exchange, false);
+    if (exchange->state == EXCHANGE_OPEN) write_buffer_to_host(exchange, false);
     free(exchange->output);
     host_types_bytes_free(&exchange->body);
     host_types_bytes_free(&exchange->variables);

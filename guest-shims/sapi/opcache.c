@@ -13,13 +13,13 @@
 static zif_handler invalidate_own, reset_own;
 
 // A command has no opcache of its own, and so is always told that it has failed.
-static bool is_worth_announcing(const zval *result) {
+static bool should_announce(const zval *result) {
     return !EG(exception) && (Z_TYPE_P(result) == IS_TRUE || !is_serving);
 }
 
 static ZEND_NAMED_FUNCTION(invalidate_everywhere) {
     invalidate_own(INTERNAL_FUNCTION_PARAM_PASSTHRU);
-    if (!is_worth_announcing(return_value)) return;
+    if (!should_announce(return_value)) return;
     zend_string *given = Z_STR_P(ZEND_CALL_ARG(execute_data, 1)), *resolved = zend_resolve_path(given);
     host_scripts_announce(TEXT(ZSTR_VAL(resolved ? resolved : given)));
     if (resolved) zend_string_release(resolved);
@@ -32,7 +32,7 @@ static ZEND_NAMED_FUNCTION(reset_everywhere) {
     } else {
         reset_own(INTERNAL_FUNCTION_PARAM_PASSTHRU);
     }
-    if (is_worth_announcing(return_value)) host_scripts_announce(TEXT(""));
+    if (should_announce(return_value)) host_scripts_announce(TEXT(""));
 }
 
 static zif_handler replace(const char *name, zif_handler handler) {
@@ -43,10 +43,10 @@ static zif_handler replace(const char *name, zif_handler handler) {
 }
 
 // In MiB. An instance has 4 GiB of addresses for everything, and no application has this much compiled code.
-enum { MAX_ARENA = 1024, MAX_INTERNED_STRINGS = MAX_ARENA / 4, LEAST_FOR_SCRIPTS = 8 };
+enum { MAX_ARENA = 1024, MAX_INTERNED_STRINGS = MAX_ARENA / 4, MIN_FOR_SCRIPTS = 8 };
 
 // opcache's own limit, and more than its table takes for each.
-enum { MAX_FILES = 1000000, BYTES_FOR_A_FILE = 64 };
+enum { MAX_FILES = 1000000, BYTES_PER_FILE = 64 };
 
 static zend_long configured(const char *name, zend_long preset) {
     char *text;
@@ -72,7 +72,7 @@ static zend_long clamp_directive(const char *name, zend_long preset, zend_long l
 void opcache_fit_settings(void) {
     zend_long strings = clamp_directive("opcache.interned_strings_buffer", 8, 0, MAX_INTERNED_STRINGS);
     zend_long files = clamp_directive("opcache.max_accelerated_files", 10000, 0, MAX_FILES);
-    zend_long needed = strings + (files * BYTES_FOR_A_FILE >> 20) + LEAST_FOR_SCRIPTS;
+    zend_long needed = strings + (files * BYTES_PER_FILE >> 20) + MIN_FOR_SCRIPTS;
     clamp_directive("opcache.memory_consumption", 128, needed, MAX_ARENA);
     // There is no file cache, and no other user to preload as.
     zend_hash_str_del(php_ini_get_configuration_hash(), ZEND_STRL("opcache.file_cache_only"));
@@ -108,7 +108,7 @@ void opcache_catch_up(void) {
 static typeof(zend_compile_file) compile_file_inner;
 
 // A folder's `.user.ini` or a stream wrapper of the application's can make another script of the same file.
-static bool compiles_alike_anywhere(const char *path) {
+static bool is_reusable(const char *path) {
     const HashTable *modified = EG(modified_ini_directives);
     return php_stream_locate_url_wrapper(path, NULL, 0) == &php_plain_files_wrapper &&
            !(modified && (zend_hash_str_exists(modified, ZEND_STRL("short_open_tag")) ||
@@ -118,7 +118,7 @@ static bool compiles_alike_anywhere(const char *path) {
 static zend_op_array *compile_and_report(zend_file_handle *file, int type) {
     zend_op_array *script = compile_file_inner(file, type);
     const char *path = script ? ZSTR_VAL(script->filename) : NULL;
-    if (path) host_scripts_compiled(TEXT(path), compiles_alike_anywhere(path));
+    if (path) host_scripts_compiled(TEXT(path), is_reusable(path));
     return script;
 }
 

@@ -20,7 +20,7 @@ static void set_property(zend_object *worker, zend_class_entry *declaring, const
     if (Z_TYPE_P(value) == IS_FALSE) ZVAL_TRUE(value);
 }
 
-static void tell_queue_workers(zend_execute_data *frame) {
+static void stop_queue_workers(zend_execute_data *frame) {
     for (; frame; frame = frame->prev_execute_data) {
         if (!frame->func || !frame->func->common.scope || Z_TYPE(frame->This) != IS_OBJECT) continue;
         for (zend_class_entry *class = Z_OBJCE(frame->This); class; class = class->parent) {
@@ -35,7 +35,7 @@ static void tell_queue_workers(zend_execute_data *frame) {
 static void on_interrupt(zend_execute_data *frame) {
     if (host_programs_is_told_to_stop()) {
         PG(connection_status) |= PHP_CONNECTION_ABORTED;
-        tell_queue_workers(frame);
+        stop_queue_workers(frame);
     }
     next_interrupt_function(frame);
 }

@@ -15,7 +15,7 @@ static typeof(zend_autoload) autoload_inner;
 static uint32_t effects;
 
 // By lowercase name: the classes of the boot, and those that have been autoloaded with no effect, in order.
-static HashTable of_boot, autoloaded;
+static HashTable boot_classes, autoloaded;
 static bool is_warm_up;
 
 // Libraries call these above a class, to name the classes that it needs or to choose between two declarations.
@@ -179,8 +179,8 @@ void preloading_watch(void) {
 
 void preloading_end_boot(void) {
     if (is_warm_up) {
-        zend_hash_init(&of_boot, 0, NULL, NULL, false);
-        zend_hash_copy(&of_boot, EG(class_table), NULL);
+        zend_hash_init(&boot_classes, 0, NULL, NULL, false);
+        zend_hash_copy(&boot_classes, EG(class_table), NULL);
         return;
     }
     host_scripts_list_code_t all;
@@ -192,20 +192,20 @@ void preloading_end_boot(void) {
 // Whether the class, with all that it is built from, is the boot's or can be autoloaded with no effect.
 static bool is_available(zend_string *name) {
     zend_string *lowercase = zend_string_tolower(name);
-    bool is_of_boot = zend_hash_exists(&of_boot, lowercase);
+    bool is_boot_class = zend_hash_exists(&boot_classes, lowercase);
     const zend_class_entry *class =
         zend_hash_exists(&autoloaded, lowercase) ? zend_hash_find_ptr(EG(class_table), lowercase) : NULL;
     zend_string_release(lowercase);
-    if (is_of_boot) return true;
+    if (is_boot_class) return true;
     if (!class || !(class->ce_flags & ZEND_ACC_LINKED)) return false;
-    bool are_parts_available = !class->parent || is_available(class->parent->name);
+    bool are_dependencies_available = !class->parent || is_available(class->parent->name);
     for (uint32_t i = 0; i < class->num_interfaces; i++) {
-        are_parts_available = are_parts_available && is_available(class->interfaces[i]->name);
+        are_dependencies_available = are_dependencies_available && is_available(class->interfaces[i]->name);
     }
     for (uint32_t i = 0; i < class->num_traits; i++) {
-        are_parts_available = are_parts_available && is_available(class->trait_names[i].name);
+        are_dependencies_available = are_dependencies_available && is_available(class->trait_names[i].name);
     }
-    return are_parts_available;
+    return are_dependencies_available;
 }
 
 static host_types_bytes_t bytes_of(const zend_string *text) {

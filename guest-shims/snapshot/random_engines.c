@@ -90,7 +90,7 @@ static zif_handler replace(HashTable *functions, const char *name, zif_handler h
     return own;
 }
 
-void engines_watch(void) {
+void random_engines_watch(void) {
     zend_hash_init(&unseeded, 0, NULL, NULL, true);
     zend_hash_init(&serialized, 0, NULL, NULL, true);
     for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++) {
@@ -106,7 +106,7 @@ static int drop_if_freed(zval *, int, va_list, zend_hash_key *key) {
     return IS_OBJ_VALID(object) && kind_of(object) ? ZEND_HASH_APPLY_KEEP : ZEND_HASH_APPLY_REMOVE;
 }
 
-void engines_freeze(void) {
+void random_engines_freeze(void) {
     if (zend_hash_num_elements(&unseeded) > 0) zend_hash_apply_with_arguments(&unseeded, drop_if_freed, 0);
 }
 
@@ -124,7 +124,7 @@ static void reseed(zend_object *engine, const char salt[DIGEST_BYTES]) {
     }
 }
 
-void engines_reseed(void) {
+void random_engines_reseed(void) {
     RANDOM_G(mt19937_seeded) = RANDOM_G(combined_lcg_seeded) = RANDOM_G(fallback_seed_state).initialized = false;
     if (zend_hash_num_elements(&unseeded) == 0) return;
     char salt[DIGEST_BYTES];

@@ -3,10 +3,10 @@
 #pragma once
 
 // Call it before the worker script runs.
-void engines_watch(void);
+void random_engines_watch(void);
 
 // Call it as the image is made.
-void engines_freeze(void);
+void random_engines_freeze(void);
 
 // Call it in each copy, before any script runs.
-void engines_reseed(void);
+void random_engines_reseed(void);

@@ -7,11 +7,11 @@ int lock_bytes(int descriptor, host_files_lock_kind_t kind, uint64_t start, uint
     return errno == EAGAIN ? SQLITE_BUSY : SQLITE_IOERR_LOCK;
 }
 
-enum whereabouts whereabouts_of(const struct file *file) {
+enum path_status path_status_of(const struct file *file) {
     struct stat opened, named;
-    if (!file->path || fstat(file->descriptor, &opened) != 0) return IN_PLACE;
-    if (stat(file->path, &named) != 0) return REMOVED;
-    return named.st_ino == opened.st_ino && named.st_dev == opened.st_dev ? IN_PLACE : REPLACED;
+    if (!file->path || fstat(file->descriptor, &opened) != 0) return PATH_INTACT;
+    if (stat(file->path, &named) != 0) return PATH_REMOVED;
+    return named.st_ino == opened.st_ino && named.st_dev == opened.st_dev ? PATH_INTACT : PATH_REPLACED;
 }
 
 // The umask does not apply, so that whoever can use the database can use its journal. Nobody else can.

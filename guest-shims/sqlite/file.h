@@ -11,8 +11,8 @@ struct file {
 };
 
 // What has become of the name by which a file was opened.
-enum whereabouts { IN_PLACE, REMOVED, REPLACED };
-enum whereabouts whereabouts_of(const struct file *file);
+enum path_status { PATH_INTACT, PATH_REMOVED, PATH_REPLACED };
+enum path_status path_status_of(const struct file *file);
 
 // As `open`, but a new file gets the permissions of `database`.
 int open_with_mode_of(const char *database, const char *path, int how);

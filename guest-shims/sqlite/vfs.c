@@ -56,7 +56,7 @@ static int lock_file(sqlite3_file *base, int level) {
         lock_bytes(descriptor, UNLOCKED, PENDING_BYTE, 1);
     } else if (level == SQLITE_LOCK_RESERVED) {
         // SQLite asks about a move only when it opens a journal on disk, which some journal modes never do.
-        if (whereabouts_of(file) == REPLACED) return SQLITE_READONLY_DBMOVED;
+        if (path_status_of(file) == PATH_REPLACED) return SQLITE_READONLY_DBMOVED;
         result = lock_bytes(descriptor, EXCLUSIVE, RESERVED_BYTE, 1);
     } else {
         if (file->level == SQLITE_LOCK_RESERVED) {
@@ -84,13 +84,13 @@ static int check_reserved(sqlite3_file *base, int *is_reserved) {
     bool by_another = false;
     bool is_known = HOST(host_files_is_locked(DESCRIPTOR(base), RESERVED_BYTE, &by_another, &error));
     *is_reserved =
-        by_another || FILE_OF(base)->level >= SQLITE_LOCK_RESERVED || whereabouts_of(FILE_OF(base)) == REPLACED;
+        by_another || FILE_OF(base)->level >= SQLITE_LOCK_RESERVED || path_status_of(FILE_OF(base)) == PATH_REPLACED;
     return is_known ? SQLITE_OK : SQLITE_IOERR_CHECKRESERVEDLOCK;
 }
 
 static int control_file(sqlite3_file *base, int question, void *answer) {
     if (question != SQLITE_FCNTL_HAS_MOVED) return SQLITE_NOTFOUND;
-    *(int *)answer = whereabouts_of(FILE_OF(base)) != IN_PLACE;
+    *(int *)answer = path_status_of(FILE_OF(base)) != PATH_INTACT;
     return SQLITE_OK;
 }
 
@@ -227,7 +227,7 @@ static int current_time(sqlite3_vfs *, sqlite3_int64 *julian_milliseconds) {
 }
 
 int sqlite3_os_init(void) {
-    static sqlite3_vfs layer = {
+    static sqlite3_vfs vfs = {
         .iVersion = 2,
         .szOsFile = sizeof(struct file),
         .mxPathname = 1024,
@@ -242,7 +242,7 @@ int sqlite3_os_init(void) {
     };
     methods_until_synced = methods;
     methods_until_synced.xSync = sync_new_file;
-    return sqlite3_vfs_register(&layer, true);
+    return sqlite3_vfs_register(&vfs, true);
 }
 
 int sqlite3_os_end(void) {

@@ -16,7 +16,7 @@ enum {
     FIRST_LOCK = 120,
     IN_USE_BYTE = FIRST_LOCK + SQLITE_SHM_NLOCK,
     // Ours, which makes an exchange with the file atomic.
-    EXCHANGE_BYTE,
+    SYNC_BYTE,
 };
 
 struct region {
@@ -32,8 +32,8 @@ struct wal_index {
 };
 
 // Its holder never waits, but may be stopped for another instance's turn.
-static bool lock_for_exchange(int descriptor, host_files_lock_kind_t kind) {
-    for (int result; (result = lock_bytes(descriptor, kind, EXCHANGE_BYTE, 1)) != SQLITE_OK;) {
+static bool lock_for_sync(int descriptor, host_files_lock_kind_t kind) {
+    for (int result; (result = lock_bytes(descriptor, kind, SYNC_BYTE, 1)) != SQLITE_OK;) {
         if (result != SQLITE_BUSY) return false;
         // Even past its time limit, a task must leave the index whole.
         task_sleep(WAIT_ALONE, 100000);
@@ -50,28 +50,28 @@ static bool write_changes(int descriptor, const struct region *region, off_t off
     return true;
 }
 
-static int exchange(struct wal_index *index) {
-    bool is_fine = !index->is_broken && lock_for_exchange(index->descriptor, EXCLUSIVE);
+static int synchronize(struct wal_index *index) {
+    bool is_ok = !index->is_broken && lock_for_sync(index->descriptor, EXCLUSIVE);
     // The header, in the first region, must not tell of entries that are not there yet.
-    for (int i = index->count - 1; is_fine && i >= 0; i--) {
+    for (int i = index->count - 1; is_ok && i >= 0; i--) {
         struct region *region = index->regions[i];
         off_t offset = (off_t)i * REGION_BYTES;
-        is_fine = write_changes(index->descriptor, region, offset) &&
-                  pread(index->descriptor, region->used, REGION_BYTES, offset) == REGION_BYTES;
+        is_ok = write_changes(index->descriptor, region, offset) &&
+                pread(index->descriptor, region->used, REGION_BYTES, offset) == REGION_BYTES;
         memcpy(region->in_file, region->used, REGION_BYTES);
     }
-    lock_bytes(index->descriptor, UNLOCKED, EXCHANGE_BYTE, 1);
-    index->is_broken = !is_fine;
-    return is_fine ? SQLITE_OK : SQLITE_IOERR_SHMLOCK;
+    lock_bytes(index->descriptor, UNLOCKED, SYNC_BYTE, 1);
+    index->is_broken = !is_ok;
+    return is_ok ? SQLITE_OK : SQLITE_IOERR_SHMLOCK;
 }
 
 // The first to come empties the file, which may be left from a crash.
-static int join(int descriptor) {
-    if (!lock_for_exchange(descriptor, EXCLUSIVE)) return SQLITE_IOERR_SHMOPEN;
+static int attach(int descriptor) {
+    if (!lock_for_sync(descriptor, EXCLUSIVE)) return SQLITE_IOERR_SHMOPEN;
     bool is_first = lock_bytes(descriptor, EXCLUSIVE, IN_USE_BYTE, 1) == SQLITE_OK;
     int result = is_first && ftruncate(descriptor, 0) != 0 ? SQLITE_IOERR_SHMOPEN
                                                            : lock_bytes(descriptor, SHARED, IN_USE_BYTE, 1);
-    lock_bytes(descriptor, UNLOCKED, EXCHANGE_BYTE, 1);
+    lock_bytes(descriptor, UNLOCKED, SYNC_BYTE, 1);
     return result;
 }
 
@@ -81,7 +81,7 @@ static int open_index(struct file *file) {
     index->descriptor = asprintf(&index->path, "%s-shm", file->path) < 0
                             ? -1
                             : open_with_mode_of(file->path, index->path, O_RDWR | O_CREAT);
-    int result = index->descriptor < 0 ? SQLITE_CANTOPEN : join(index->descriptor);
+    int result = index->descriptor < 0 ? SQLITE_CANTOPEN : attach(index->descriptor);
     if (result != SQLITE_OK) wal_index_unmap(&file->base, false);
     return result;
 }
@@ -113,7 +113,7 @@ int wal_index_map(sqlite3_file *base, int wanted, int size, int may_extend, void
         struct region **regions = realloc(index->regions, (index->count + 1) * sizeof *regions);
         if (regions) index->regions = regions;
         if (!regions || !(regions[index->count] = calloc(1, sizeof **regions))) return SQLITE_NOMEM;
-        if (++index->count > wanted) result = exchange(index);
+        if (++index->count > wanted) result = synchronize(index);
     }
     *memory = index->regions[wanted]->used;
     return result;
@@ -124,15 +124,15 @@ int wal_index_lock(sqlite3_file *base, int first, int count, int flags) {
     if (!index) return SQLITE_IOERR_SHMLOCK;
     if (flags & SQLITE_SHM_UNLOCK) {
         // Nothing is written under a shared lock.
-        if (flags & SQLITE_SHM_EXCLUSIVE) exchange(index);
+        if (flags & SQLITE_SHM_EXCLUSIVE) synchronize(index);
         return lock_bytes(index->descriptor, UNLOCKED, FIRST_LOCK + first, count);
     }
     // What is added to the log of a database that has lost its name is lost, or is applied to the file that took it.
-    if (first == WRITE_LOCK && flags & SQLITE_SHM_EXCLUSIVE && whereabouts_of((struct file *)base) != IN_PLACE)
+    if (first == WRITE_LOCK && flags & SQLITE_SHM_EXCLUSIVE && path_status_of((struct file *)base) != PATH_INTACT)
         return SQLITE_READONLY_DBMOVED;
     int result =
         lock_bytes(index->descriptor, flags & SQLITE_SHM_SHARED ? SHARED : EXCLUSIVE, FIRST_LOCK + first, count);
-    if (result == SQLITE_OK && (result = exchange(index)) != SQLITE_OK) {
+    if (result == SQLITE_OK && (result = synchronize(index)) != SQLITE_OK) {
         lock_bytes(index->descriptor, UNLOCKED, FIRST_LOCK + first, count);
     }
     return result;
@@ -140,7 +140,7 @@ int wal_index_lock(sqlite3_file *base, int first, int count, int flags) {
 
 void wal_index_barrier(sqlite3_file *base) {
     struct wal_index *index = ((struct file *)base)->index;
-    if (index) exchange(index);
+    if (index) synchronize(index);
 }
 
 int wal_index_unmap(sqlite3_file *base, int remove) {

@@ -22,7 +22,7 @@ static __wasi_errno_t close_unless_used(__wasi_fd_t file) {
     return __wasi_fd_close(file);
 }
 
-bool adopt(__wasi_fd_t opened, uint32_t *descriptor, host_types_error_t *error) {
+bool allocate_descriptor(__wasi_fd_t opened, uint32_t *descriptor, host_types_error_t *error) {
     for (*descriptor = 0; *descriptor < FD_SETSIZE; ++*descriptor) {
         if (!table[*descriptor]) return table[*descriptor] = opened + 1;
     }
@@ -31,7 +31,7 @@ bool adopt(__wasi_fd_t opened, uint32_t *descriptor, host_types_error_t *error) 
 }
 
 bool host_descriptors_duplicate(uint32_t original, uint32_t *copy, host_types_error_t *error) {
-    return succeeds(to_wasi(original) < 0 ? EBADF : 0, error) && adopt(to_wasi(original), copy, error);
+    return succeeds(to_wasi(original) < 0 ? EBADF : 0, error) && allocate_descriptor(to_wasi(original), copy, error);
 }
 
 bool host_descriptors_close(uint32_t descriptor, host_types_error_t *error) {

@@ -7,7 +7,7 @@
 __wasi_fd_t to_wasi(uint32_t descriptor);
 
 // Closes it if there is no number left.
-bool adopt(__wasi_fd_t opened, uint32_t *descriptor, host_types_error_t *error);
+bool allocate_descriptor(__wasi_fd_t opened, uint32_t *descriptor, host_types_error_t *error);
 
 // Takes the result of one of WASI's calls.
 bool succeeds(__wasi_errno_t result, host_types_error_t *error);

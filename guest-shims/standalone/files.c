@@ -34,7 +34,7 @@ static bool open_path(bytes path, host_files_open_flags_t how, __wasi_oflags_t m
     return succeeds(__wasi_path_open(path_folder, !IF(NO_FOLLOW, true), path_path, flags, rights, 0,
                                      IF(APPEND, __WASI_FDFLAGS_APPEND), &opened),
                     error) &&
-           adopt(opened, file, error);
+           allocate_descriptor(opened, file, error);
 }
 
 bool host_files_open(bytes path, host_files_open_flags_t how, uint32_t, uint32_t *file, error error) {

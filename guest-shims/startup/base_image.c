@@ -57,12 +57,12 @@ bool base_image_prepare(void) {
     return server_start();
 }
 
-static bool is_too_late(void) {
+static bool needs_fresh_start(void) {
     if (settings.lacks_shared_state) return true;
     for (size_t i = 0; i < settings.ini.len; i++) {
         host_string_t name = settings.ini.ptr[i].f0;
-        bool is_of_the_system = directive(name) && directive(name)->modifiable == ZEND_INI_SYSTEM;
-        if (is_of_the_system ? !IS_AMONG(name, read_when_used) : IS_AMONG(name, read_at_start)) return true;
+        bool is_system_only = directive(name) && directive(name)->modifiable == ZEND_INI_SYSTEM;
+        if (is_system_only ? !IS_AMONG(name, read_when_used) : IS_AMONG(name, read_at_start)) return true;
     }
     for (char **variable = environ; variable && *variable; variable++) {
         for (size_t i = 0; i < sizeof variables_read_at_start / sizeof *variables_read_at_start; i++) {
@@ -95,7 +95,7 @@ static bool fit_arena(void) {
 }
 
 bool base_image_adopt_settings(void) {
-    if (is_too_late()) return false;
+    if (needs_fresh_start()) return false;
     // Seeing another process number, PHP's allocator takes a new key.
     virtual_cwd_deactivate();
     shutdown_memory_manager(true, false);

@@ -37,9 +37,9 @@ void tenant_image_resume(void) {
 
     // The host's starts anew with each instance.
     int64_t age = nanoseconds_on(CLOCK_REALTIME) - frozen_at[0];
-    wasi_monotonic_lead += frozen_at[1] + (age > 0 ? age : 0) - nanoseconds_on(CLOCK_MONOTONIC);
+    wasi_monotonic_offset += frozen_at[1] + (age > 0 ? age : 0) - nanoseconds_on(CLOCK_MONOTONIC);
 
-    engines_reseed();
+    random_engines_reseed();
     sqlite_forget_seed();
     if (has_openssl_generator && !RAND_poll()) abort();
 }

@@ -31,7 +31,7 @@ static void take_this(HashTable *abandoned, zend_execute_data *frame) {
     ZEND_DEL_CALL_FLAG(frame, ZEND_CALL_RELEASE_THIS);
 }
 
-bool abandoned_is_loading(void) {
+bool is_loading_code(void) {
     if (EG(in_autoload) && zend_hash_num_elements(EG(in_autoload)) > 0) return true;
     for (const zend_execute_data *frame = EG(current_execute_data); frame; frame = frame->prev_execute_data) {
         if (!frame->func || !ZEND_USER_CODE(frame->func->type) || frame->opline->opcode != ZEND_INCLUDE_OR_EVAL)
@@ -53,15 +53,15 @@ static bool may_hold_a_guard(const zend_execute_data *frame) {
            strcasecmp(name, "__invoke") != 0;
 }
 
-void abandoned_collect(struct request *request) {
+void abandoned_frames_collect(struct request *request) {
     if (!request->abandoned) request->abandoned = zend_new_array(0);
     request->may_have_leaked = true;
-    request->damaged_worker |= abandoned_is_loading();
+    request->corrupted_worker |= is_loading_code();
     // The bottom frame is ours.
     for (zend_execute_data *frame = EG(current_execute_data); frame && frame->prev_execute_data;
          frame = frame->prev_execute_data) {
         if (!frame->func) continue;
-        request->damaged_worker |= may_hold_a_guard(frame);
+        request->corrupted_worker |= may_hold_a_guard(frame);
         if (!ZEND_USER_CODE(frame->func->type)) continue;
         take_variables(request->abandoned, frame);
         take_this(request->abandoned, frame);
@@ -77,7 +77,7 @@ void abandoned_collect(struct request *request) {
     }
 }
 
-void abandoned_release(void) {
+void abandoned_frames_release(void) {
     HashTable *abandoned = current_request->abandoned;
     current_request->abandoned = NULL;
     if (abandoned) zend_array_destroy(abandoned);

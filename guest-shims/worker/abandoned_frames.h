@@ -4,10 +4,10 @@
 #include "worker/request.h"
 
 // Takes them out of the frames, running no PHP code. Call it just before the bailout. Temporaries leak.
-void abandoned_collect(struct request *request);
+void abandoned_frames_collect(struct request *request);
 
 // Whether the current request is halfway through loading a class or a `_once` file, which would never be finished.
-bool abandoned_is_loading(void);
+bool is_loading_code(void);
 
 // Frees those of the current request.
-void abandoned_release(void);
+void abandoned_frames_release(void);

@@ -31,11 +31,11 @@ static bool has_pending_destructors(struct request *request) {
 
 // Collecting after every request would cost more than many a request does. One that was cut short has probably left
 // cycles that hold locks and connections.
-void leftovers_collect_garbage(struct request *request) {
-    if (request->outcome < OUTCOME_CUT_SHORT && !has_pending_destructors(request)) return;
+void cleanup_collect_garbage(struct request *request) {
+    if (request->outcome < OUTCOME_ABORTED && !has_pending_destructors(request)) return;
     gc_collect_cycles();
     // The destructor that has thrown may have left more of its kind.
-    request->damaged_worker |= EG(exception) && has_pending_destructors(request);
+    request->corrupted_worker |= EG(exception) && has_pending_destructors(request);
 }
 
 // It changes when a stream wrapper is registered, unregistered or restored.
@@ -48,12 +48,12 @@ static uintptr_t digest_of_stream_wrappers(void) {
     return digest;
 }
 
-void leftovers_begin(struct request *request) {
+void cleanup_begin(struct request *request) {
     zend_hash_init(&request->destructibles, 8, NULL, NULL, true);
     request->stream_wrappers = digest_of_stream_wrappers();
 }
 
-void leftovers_end(struct request *request) {
+void cleanup_end(struct request *request) {
     zend_hash_destroy(&request->destructibles);
 }
 
@@ -66,46 +66,46 @@ static void release_file_locks(void) {
 }
 
 // `request` is NULL in classic mode. False if the instance must be replaced.
-static bool settle(struct request *request, enum ending ending) {
+static bool clean_up(struct request *request, enum ending ending) {
     if (ending != ENDING_COMPLETED) release_file_locks();
     // This comes first, so that no rollback waits behind a reply that nobody wants.
-    kept_sockets_sever_unfinished(ending);
+    sockets_disconnect_unfinished(ending);
     if (request) claims_reset_connections(request);
     transactions_reset_pooled();
 
-    bool is_unfit = kept_sockets_any_lost() || (request && claims_any_unfit(request));
-    if (is_unfit && request) {
+    bool is_unusable = sockets_any_lost() || (request && claims_any_unusable(request));
+    if (is_unusable && request) {
         // A connection that only garbage holds is no loss.
         gc_collect_cycles();
-        is_unfit = kept_sockets_any_lost() || claims_any_unfit(request);
+        is_unusable = sockets_any_lost() || claims_any_unusable(request);
     }
     if (request) claims_forget(request);
-    kept_sockets_release();
-    if (is_unfit)
+    sockets_release();
+    if (is_unusable)
         syslog(LOG_WARNING, "The request has left a lasting connection unfit for use: replacing the instance");
-    return !is_unfit;
+    return !is_unusable;
 }
 
-void leftovers_settle(struct request *request) {
+void cleanup_resources(struct request *request) {
     // The host closes a copy's files and connections as it throws the copy away.
     if (settings.worker.val.is_snapshot) return;
     enum ending ending = request->outcome == OUTCOME_COMPLETED ? ENDING_COMPLETED
                          : request->outcome == OUTCOME_EXITED  ? ENDING_EXITED
-                                                               : ENDING_CUT_OFF;
-    bool was_damaged = request->damaged_worker;
+                                                               : ENDING_ABORTED;
+    bool was_corrupted = request->corrupted_worker;
     // It stays set if a fatal error cuts this short.
-    request->damaged_worker = true;
-    bool is_fit;
+    request->corrupted_worker = true;
+    bool is_usable;
     // A library's notices about a broken connection are not for the application's handler.
-    WITHOUT_ERROR_HANDLER(is_fit = settle(request, ending));
-    bool has_stray_wrappers = ending == ENDING_CUT_OFF && request->stream_wrappers != digest_of_stream_wrappers();
-    request->damaged_worker = was_damaged || !is_fit || has_stray_wrappers || EG(exception);
+    WITHOUT_ERROR_HANDLER(is_usable = clean_up(request, ending));
+    bool has_changed_wrappers = ending == ENDING_ABORTED && request->stream_wrappers != digest_of_stream_wrappers();
+    request->corrupted_worker = was_corrupted || !is_usable || has_changed_wrappers || EG(exception);
 }
 
-void leftovers_settle_classic(void) {
+void cleanup_classic_resources(void) {
     if (!is_serving || settings.worker.is_some || current_task->id == 0) return;
     bool has_completed = classic_script_has_completed && !CG(unclean_shutdown);
-    if (!settle(NULL, has_completed ? ENDING_COMPLETED : ENDING_CUT_OFF)) {
+    if (!clean_up(NULL, has_completed ? ENDING_COMPLETED : ENDING_ABORTED)) {
         host_process_schedule_exit(HOST_PROCESS_EXIT_REASON_SCHEDULED);
     }
 }

@@ -6,16 +6,16 @@
 #include "worker/request.h"
 
 // Call it as a worker's request starts.
-void leftovers_begin(struct request *request);
+void cleanup_begin(struct request *request);
 
 // Runs the destructors of the request's garbage, which would otherwise run in another visitor's request.
-void leftovers_collect_garbage(struct request *request);
+void cleanup_collect_garbage(struct request *request);
 
 // Call it when no more of the request's code will run.
-void leftovers_settle(struct request *request);
+void cleanup_resources(struct request *request);
 
 // The same in classic mode, after PHP has freed the script's objects and resources.
-void leftovers_settle_classic(void);
+void cleanup_classic_resources(void);
 
 // Frees what was noted about the request.
-void leftovers_end(struct request *request);
+void cleanup_end(struct request *request);

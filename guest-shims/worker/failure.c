@@ -34,8 +34,8 @@ static void on_interrupt(zend_execute_data *frame) {
     if (!time_limit_report(E_ERROR | E_DONT_BAIL) && !request->must_stop) return;
     request->must_stop = false;
     request->was_unwound = true;
-    request_worsen(request, OUTCOME_CUT_SHORT);
-    request->damaged_worker |= abandoned_is_loading();
+    request_raise_outcome(request, OUTCOME_ABORTED);
+    request->corrupted_worker |= is_loading_code();
     unwind();
 }
 
@@ -44,7 +44,7 @@ static void on_error(int type, zend_string *file, uint32_t line, zend_string *me
     struct request *request = current_request;
     if (!request || !(type & E_FATAL_ERRORS) || type & E_DONT_BAIL) return report_error(type, file, line, message);
     report_error(type | E_DONT_BAIL, file, line, message);
-    request_worsen(request, OUTCOME_FATAL);
+    request_raise_outcome(request, OUTCOME_FATAL);
     zend_set_memory_limit(PG(memory_limit));
     if (CG(in_compilation) && type & (E_COMPILE_ERROR | E_PARSE)) {
         shutdown_compiler();
@@ -52,8 +52,8 @@ static void on_error(int type, zend_string *file, uint32_t line, zend_string *me
     }
     // At the memory limit PHP unwinds the frames itself, unless an allocation has failed in the middle of something.
     if (EG(delayed_oom).state != ZEND_OOM_STATE_HANDLING) {
-        request->damaged_worker |= zend_alloc_in_memory_limit_error_reporting();
-        if (!zend_alloc_in_memory_limit_error_reporting()) abandoned_collect(request);
+        request->corrupted_worker |= zend_alloc_in_memory_limit_error_reporting();
+        if (!zend_alloc_in_memory_limit_error_reporting()) abandoned_frames_collect(request);
         // A few functions catch a bailout and return. The frames that it was meant to skip must not run on.
         failure_stop_soon();
     }
@@ -62,16 +62,16 @@ static void on_error(int type, zend_string *file, uint32_t line, zend_string *me
 
 static bool is_stack_overflow(zend_object *exception) {
     if (exception->ce != zend_ce_error) return false;
-    zval spare, *text = zend_read_property_ex(exception->ce, exception, ZSTR_KNOWN(ZEND_STR_MESSAGE), true, &spare);
+    zval scratch, *text = zend_read_property_ex(exception->ce, exception, ZSTR_KNOWN(ZEND_STR_MESSAGE), true, &scratch);
     return Z_TYPE_P(text) == IS_STRING && zend_string_starts_with_literal(Z_STR_P(text), "Maximum call stack size");
 }
 
 static void report_exception(struct request *request) {
     zend_object *exception = EG(exception);
     if (zend_is_unwind_exit(exception) || zend_is_graceful_exit(exception)) {
-        request_worsen(request, OUTCOME_EXITED);
+        request_raise_outcome(request, OUTCOME_EXITED);
     } else {
-        request_worsen(request, is_stack_overflow(exception) ? OUTCOME_FATAL : OUTCOME_CUT_SHORT);
+        request_raise_outcome(request, is_stack_overflow(exception) ? OUTCOME_FATAL : OUTCOME_ABORTED);
     }
     zend_exception_error(exception, E_ERROR);
 }
@@ -81,15 +81,15 @@ static void report_exceptions(struct request *request) {
     if (!EG(exception)) return;
     // The last one is leaked, and goes with the worker.
     EG(exception) = NULL;
-    request->damaged_worker = true;
-    request_worsen(request, OUTCOME_FATAL);
+    request->corrupted_worker = true;
+    request_raise_outcome(request, OUTCOME_FATAL);
 }
 
 // A bailout turns the cycle collector off, and inside the collector leaves it running for ever.
 static void recover_from_bailout(struct request *request, bool gc_was_protected) {
     zend_gc_status collector;
     zend_gc_get_status(&collector);
-    request->damaged_worker |= collector.active || zend_fiber_switch_blocked();
+    request->corrupted_worker |= collector.active || zend_fiber_switch_blocked();
     if (!collector.active) gc_protect(gc_was_protected);
     CG(unclean_shutdown) = false;
     request->engine_calls = 0;

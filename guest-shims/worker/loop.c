@@ -72,7 +72,7 @@ bool loop_run_script(void (*built_in)(void), void (*announce)(bool many_requests
     announce_loop = announce;
     claims_install();
     failure_install();
-    sharing_install();
+    switching_install();
     if (snapshot_run(run_script)) {
         phase = LOOPING;
         announce(false);
@@ -97,12 +97,12 @@ static void prepare_for_requests(void) {
 static enum loop_result enter_snapshot(const struct handler *offered) {
     // It takes over the caller's reference, since the caller is left too.
     static struct handler kept;
-    if (snapshot_has_come_back()) {
+    if (snapshot_has_reentered()) {
         zend_fcc_dtor(&kept.callable);
         return loop_result;
     }
-    if (finishing_request) leftovers_collect_garbage(finishing_request);
-    request_hooks.tidy_up();
+    if (finishing_request) cleanup_collect_garbage(finishing_request);
+    request_hooks.release_resources();
     kept = *offered;
     handler = &kept;
     snapshot_leave(offered->is_exclusive, prepare_for_requests);
@@ -112,10 +112,10 @@ static enum loop_result enter_snapshot(const struct handler *offered) {
 // The script has come back for another request, so the last one is over. False if one of its destructors has thrown.
 static bool finish_request(void) {
     struct request *request = finishing_request;
-    leftovers_collect_garbage(request);
-    if (!EG(exception)) leftovers_settle(request);
+    cleanup_collect_garbage(request);
+    if (!EG(exception)) cleanup_resources(request);
     finishing_request = NULL;
-    request->damaged_worker |= EG(exception) != NULL;
+    request->corrupted_worker |= EG(exception) != NULL;
     return !EG(exception);
 }
 
@@ -144,7 +144,7 @@ static void run_script_on(enum loop_result result) {
     loop_result = result;
     if (settings.worker.val.is_snapshot) {
         globals_resume(&script_globals);
-        if (!snapshot_run(snapshot_come_back)) phase = ENDED;
+        if (!snapshot_run(snapshot_reenter)) phase = ENDED;
         return;
     }
     ucontext_t export_thread = {0};
@@ -164,7 +164,7 @@ void loop_serve(void) {
         finishing_request = NULL;
         if (phase == ENDED) recycling_schedule(HOST_PROCESS_EXIT_REASON_SCHEDULED);
     }
-    leftovers_end(&request);
+    cleanup_end(&request);
     recycling_after(&request);
 }
 

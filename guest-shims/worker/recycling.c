@@ -48,7 +48,7 @@ static void check_idle_heap(void) {
 
 void recycling_after(const struct request *request) {
     count_fatals(request->outcome);
-    if (request->damaged_worker) recycling_schedule(HOST_PROCESS_EXIT_REASON_SCHEDULED);
+    if (request->corrupted_worker) recycling_schedule(HOST_PROCESS_EXIT_REASON_SCHEDULED);
     may_have_leaked |= request->may_have_leaked;
     if (request_count_in_flight() == 0) check_idle_heap();
     host_process_note_heap(zend_memory_usage(false));

@@ -10,7 +10,7 @@
 enum outcome {
     OUTCOME_COMPLETED,
     OUTCOME_EXITED,
-    OUTCOME_CUT_SHORT, // By an uncaught exception, its time limit, or the loss of its client.
+    OUTCOME_ABORTED, // By an uncaught exception, its time limit, or the loss of its client.
     OUTCOME_FATAL,
 };
 
@@ -30,7 +30,7 @@ struct request {
     // It is to be unwound at PHP's next step.
     bool must_stop;
     // It has left the engine in a state that later requests should not meet.
-    bool damaged_worker;
+    bool corrupted_worker;
     // It was stopped in a way that leaks temporaries.
     bool may_have_leaked;
     // How deep it is in the compiler or the cycle collector.
@@ -39,7 +39,7 @@ struct request {
     bool was_unwound;
     // The objects whose connections it has claimed, each with an `enum usage`, and those that it has left unfit for
     // another request. Both are held weakly.
-    HashTable *claimed, *unfit;
+    HashTable *claimed, *unusable;
     // The handles of the objects with a destructor that it has made.
     HashTable destructibles;
     // A digest of the stream wrappers that it started with.
@@ -72,6 +72,6 @@ struct request *request_in_flight(uint32_t id);
 uint32_t request_count_in_flight(void);
 bool request_is_suspended_with_body(const php_stream *body);
 
-static inline void request_worsen(struct request *request, enum outcome outcome) {
+static inline void request_raise_outcome(struct request *request, enum outcome outcome) {
     if (outcome > request->outcome) request->outcome = outcome;
 }

@@ -90,8 +90,8 @@ static void call_shutdown_functions(void) {
     if (!current_request->handler->run_task) php_call_shutdown_functions();
 }
 
-static void tidy_up(void) {
-    request_hooks.tidy_up();
+static void release_resources(void) {
+    request_hooks.release_resources();
 }
 
 static void end_extension(void) {
@@ -100,11 +100,11 @@ static void end_extension(void) {
 
 // FrankenPHP's scripts use the request's objects and connections after the handler, so `loop.c` does these two later.
 static void collect_own_garbage(void) {
-    if (!current_request->handler->is_exclusive) leftovers_collect_garbage(current_request);
+    if (!current_request->handler->is_exclusive) cleanup_collect_garbage(current_request);
 }
 
-static void settle_leftovers(void) {
-    if (!current_request->handler->is_exclusive) leftovers_settle(current_request);
+static void clean_up_resources(void) {
+    if (!current_request->handler->is_exclusive) cleanup_resources(current_request);
 }
 
 static void save_session(void) {
@@ -115,11 +115,11 @@ static void save_session(void) {
 static void release_globals(void) {
     static bool has_booted;
     struct request *request = current_request;
-    enum legacy legacy = !request->handler->is_exclusive ? LEAVE_NOTHING
-                         : has_booted                    ? LEAVE_SETTINGS
-                                                         : LEAVE_SETTINGS_AND_HANDLERS;
+    enum persistence persistence = !request->handler->is_exclusive ? PERSIST_NOTHING
+                                   : has_booted                    ? PERSIST_SETTINGS
+                                                                   : PERSIST_SETTINGS_AND_HANDLERS;
     has_booted |= request->outcome == OUTCOME_COMPLETED && SG(sapi_headers).http_response_code < 500;
-    globals_release(legacy);
+    globals_release(persistence);
 }
 
 // In the order of `php_request_shutdown`. One that fails does not keep the next from running.
@@ -127,17 +127,17 @@ static void release_globals(void) {
 static void (*const shutdown_steps[])(void) = {
     call_shutdown_functions,
     php_free_shutdown_functions,
-    abandoned_release,
+    abandoned_frames_release,
     collect_own_garbage,
-    tidy_up,
+    release_resources,
     php_output_end_all,
     save_session,
     end_extension,
     php_output_deactivate,
     release_globals,
     php_free_shutdown_functions,
-    abandoned_release,
-    settle_leftovers,
+    abandoned_frames_release,
+    clean_up_resources,
     body_stream_close,
     sapi_deactivate_module,
     sapi_deactivate_destroy,
@@ -148,11 +148,11 @@ void request_serve(struct request *request, const struct handler *handler) {
     memset(request, 0, offsetof(struct request, globals));
     request->task = current_task;
     request->handler = handler;
-    current_task->shares = sharing_allows;
+    current_task->shares = switching_is_allowed;
     current_task->resume = resume;
     request_register(request);
 
-    leftovers_begin(request);
+    cleanup_begin(request);
     globals_begin(&request->globals, handler->is_exclusive);
     start_executor(request);
     handler->run_task ? exchange_open_for_task(&request->exchange)

@@ -7,7 +7,7 @@ extern struct request_hooks {
     void (*begin)(void);
     void (*resume)(void);
     // After the request's shutdown functions, and before a snapshot is taken.
-    void (*tidy_up)(void);
+    void (*release_resources)(void);
     // After its output and its session.
     void (*end)(void);
 } request_hooks;

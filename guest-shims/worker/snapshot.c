@@ -8,9 +8,9 @@
 #include <setjmp.h>
 #include <zend_exceptions.h>
 
-static jmp_buf way_out;
+static jmp_buf exit_point;
 static zend_execute_data *call;
-static bool has_booted, is_coming_back, is_ending;
+static bool has_booted, is_reentering, is_ending;
 
 // Until there is an image, no collection is spared.
 static int64_t destructors_in_image = -1;
@@ -28,22 +28,22 @@ static int64_t count_pending_destructors(void) {
 void snapshot_freeze(void) {
     if (call) destructors_in_image = count_pending_destructors();
     is_ending = false;
-    engines_freeze();
+    random_engines_freeze();
     preloading_report();
 }
 
-bool snapshot_spares_collection(void) {
-    bool is_spared = is_ending && count_pending_destructors() <= destructors_in_image;
+bool snapshot_skips_collection(void) {
+    bool is_skipped = is_ending && count_pending_destructors() <= destructors_in_image;
     is_ending = false;
-    return is_spared;
+    return is_skipped;
 }
 
 bool snapshot_run(void (*script)(void)) {
     if (settings.worker.val.is_snapshot && !has_booted) {
-        engines_watch();
+        random_engines_watch();
         preloading_watch();
     }
-    if (setjmp(way_out)) return true;
+    if (setjmp(exit_point)) return true;
     script();
     return false;
 }
@@ -54,9 +54,9 @@ static bool is_all_in_php(const zend_execute_data *frame) {
     return !frame->prev_execute_data && ZEND_CALL_INFO(frame) & ZEND_CALL_CODE;
 }
 
-void snapshot_leave(bool will_come_back, void (*on_leaving)(void)) {
+void snapshot_leave(bool will_reenter, void (*on_leaving)(void)) {
     call = EG(current_execute_data);
-    if (EG(active_fiber) || (will_come_back && !is_all_in_php(call))) {
+    if (EG(active_fiber) || (will_reenter && !is_all_in_php(call))) {
         zend_throw_error(NULL,
                          "A snapshot cannot be taken inside a Fiber, a generator or a built-in function's callback");
         return;
@@ -64,15 +64,15 @@ void snapshot_leave(bool will_come_back, void (*on_leaving)(void)) {
     if (!has_booted) preloading_end_boot();
     has_booted = true;
     on_leaving();
-    longjmp(way_out, 1);
+    longjmp(exit_point, 1);
 }
 
-void snapshot_come_back(void) {
+void snapshot_reenter(void) {
     // The opposite of how a call's opcode begins.
     zend_execute_data *caller = EG(current_execute_data) = call->prev_execute_data;
     call->prev_execute_data = caller->call;
     caller->call = call;
-    is_coming_back = is_ending = true;
+    is_reentering = is_ending = true;
     zend_call_stack_init();
     zend_first_try {
         execute_ex(caller);
@@ -83,8 +83,8 @@ void snapshot_come_back(void) {
     php_request_shutdown(NULL);
 }
 
-bool snapshot_has_come_back(void) {
-    bool has = is_coming_back;
-    is_coming_back = false;
+bool snapshot_has_reentered(void) {
+    bool has = is_reentering;
+    is_reentering = false;
     return has;
 }

@@ -24,10 +24,10 @@ static zend_op_array *compile_string_alone(zend_string *code, const char *name, 
 }
 
 static int collect_alone(void) {
-    return snapshot_spares_collection() ? 0 : IN_ENGINE(collect_inner());
+    return snapshot_skips_collection() ? 0 : IN_ENGINE(collect_inner());
 }
 
-void sharing_install(void) {
+void switching_install(void) {
     compile_file_inner = zend_compile_file;
     zend_compile_file = compile_file_alone;
     compile_string_inner = zend_compile_string;
@@ -43,7 +43,7 @@ static bool is_in(const char *extension) {
     return module && strcmp(module->name, extension) == 0;
 }
 
-bool sharing_allows(enum wait_kind kind) {
+bool switching_is_allowed(enum wait_kind kind) {
     // PHP's own ban on switching is the worker's too.
     if (current_request->handler->is_exclusive || current_request->engine_calls > 0 || CG(current_linking_class) ||
         zend_fiber_switch_blocked()) {

@@ -2,5 +2,5 @@
 #pragma once
 #include "worker/request.h"
 
-void sharing_install(void);
-bool sharing_allows(enum wait_kind kind);
+void switching_install(void);
+bool switching_is_allowed(enum wait_kind kind);

@@ -11,7 +11,7 @@ static zend_string *as_text(zval *value) {
     return Z_TYPE_P(value) == IS_FALSE ? ZSTR_KNOWN(ZEND_STR_FALSE) : zval_get_string(value);
 }
 
-static void attributes_add(struct attributes *all, zend_string *key, zval *value) {
+static void span_attributes_add(struct span_attributes *all, zend_string *key, zval *value) {
     zend_string **texts = all->texts[all->list.len];
     texts[0] = key;
     texts[1] = as_text(value);
@@ -19,17 +19,17 @@ static void attributes_add(struct attributes *all, zend_string *key, zval *value
     all->pairs[all->list.len++].f1 = SPAN_STRING(texts[1]);
 }
 
-void attributes_init(struct attributes *all, HashTable *given) {
+void span_attributes_init(struct span_attributes *all, HashTable *given) {
     all->list = (host_spans_attributes_t){all->pairs, 0};
     if (!given) return;
     ZEND_HASH_FOREACH_KEY_VAL(given, zend_ulong index, zend_string * key, zval * value) {
         if (all->list.len == MAX_ATTRIBUTES) break;
-        attributes_add(all, key ? zend_string_copy(key) : zend_long_to_str(index), value);
+        span_attributes_add(all, key ? zend_string_copy(key) : zend_long_to_str(index), value);
     }
     ZEND_HASH_FOREACH_END();
 }
 
-void attributes_free(struct attributes *all) {
+void span_attributes_free(struct span_attributes *all) {
     for (size_t i = 0; i < all->list.len; i++) {
         zend_string_release(all->texts[i][0]);
         zend_string_release(all->texts[i][1]);
@@ -38,18 +38,18 @@ void attributes_free(struct attributes *all) {
 
 host_spans_span_t span_begin(zend_string *name, HashTable *given, zend_string *statement) {
     if (!settings.instruments.has_apm) return 0;
-    struct attributes attributes;
-    attributes_init(&attributes, given);
+    struct span_attributes attributes;
+    span_attributes_init(&attributes, given);
     host_spans_span_t span =
         host_spans_begin(&SPAN_STRING(name), &attributes.list, statement ? &SPAN_STRING(statement) : NULL);
-    attributes_free(&attributes);
+    span_attributes_free(&attributes);
     return span;
 }
 
 static zend_string *property(zend_object *exception, zend_known_string_id name) {
-    zval spare;
+    zval scratch;
     return as_text(
-        zend_read_property_ex(zend_get_exception_base(exception), exception, ZSTR_KNOWN(name), true, &spare));
+        zend_read_property_ex(zend_get_exception_base(exception), exception, ZSTR_KNOWN(name), true, &scratch));
 }
 
 static void add_exception(host_spans_span_t *span, zend_object *thrown, zend_string *trace) {
@@ -88,7 +88,7 @@ PHP_FUNCTION(oxphp_apm_trace) {
     zend_string *name;
     struct callback body;
     HashTable *attributes = NULL;
-    TAKE("Sf|h!", &name, CALLBACK(body), &attributes);
+    PARSE_ARGS("Sf|h!", &name, CALLBACK(body), &attributes);
     zval span;
     ZVAL_LONG(&span, span_begin(name, attributes, NULL));
     callback_call(&body, return_value, 1, &span);
@@ -98,13 +98,13 @@ PHP_FUNCTION(oxphp_apm_trace) {
 PHP_FUNCTION(oxphp_apm_start) {
     zend_string *name;
     HashTable *attributes = NULL;
-    TAKE("S|h!", &name, &attributes);
+    PARSE_ARGS("S|h!", &name, &attributes);
     RETURN_LONG(span_begin(name, attributes, NULL));
 }
 
 PHP_FUNCTION(oxphp_apm_end) {
     struct target target = {0};
-    TAKE("l", &target.given);
+    PARSE_ARGS("l", &target.given);
     span_end(*span_of(&target));
 }
 
@@ -112,37 +112,37 @@ PHP_FUNCTION(oxphp_apm_attribute) {
     zend_string *key;
     zval *value;
     struct target target = NO_TARGET;
-    TAKE("Sz|l!", &key, &value, TARGET(target));
+    PARSE_ARGS("Sz|l!", &key, &value, TARGET(target));
     if (!settings.instruments.has_apm) return;
-    struct attributes attributes;
-    attributes_init(&attributes, NULL);
-    attributes_add(&attributes, zend_string_copy(key), value);
+    struct span_attributes attributes;
+    span_attributes_init(&attributes, NULL);
+    span_attributes_add(&attributes, zend_string_copy(key), value);
     host_spans_annotate(span_of(&target), &attributes.list);
-    attributes_free(&attributes);
+    span_attributes_free(&attributes);
 }
 
 PHP_FUNCTION(oxphp_apm_event) {
     zend_string *name;
     HashTable *given = NULL;
     struct target target = NO_TARGET;
-    TAKE("S|h!l!", &name, &given, TARGET(target));
+    PARSE_ARGS("S|h!l!", &name, &given, TARGET(target));
     if (!settings.instruments.has_apm) return;
-    struct attributes attributes;
-    attributes_init(&attributes, given);
+    struct span_attributes attributes;
+    span_attributes_init(&attributes, given);
     host_spans_add_event(span_of(&target), &SPAN_STRING(name), &attributes.list);
-    attributes_free(&attributes);
+    span_attributes_free(&attributes);
 }
 
 PHP_FUNCTION(oxphp_apm_error) {
-    zval *error, spare;
+    zval *error, scratch;
     struct target target = NO_TARGET;
-    TAKE("z|l!", &error, TARGET(target));
+    PARSE_ARGS("z|l!", &error, TARGET(target));
     if (!settings.instruments.has_apm) return;
     zend_string *text;
     if (Z_TYPE_P(error) == IS_OBJECT && instanceof_function(Z_OBJCE_P(error), zend_ce_throwable)) {
         zend_object *thrown = Z_OBJ_P(error);
         zval *frames =
-            zend_read_property_ex(zend_get_exception_base(thrown), thrown, ZSTR_KNOWN(ZEND_STR_TRACE), true, &spare);
+            zend_read_property_ex(zend_get_exception_base(thrown), thrown, ZSTR_KNOWN(ZEND_STR_TRACE), true, &scratch);
         text = Z_TYPE_P(frames) == IS_ARRAY ? zend_trace_to_string(Z_ARRVAL_P(frames), true) : ZSTR_EMPTY_ALLOC();
         add_exception(span_of(&target), thrown, text);
     } else {
@@ -156,7 +156,7 @@ PHP_FUNCTION(oxphp_apm_status) {
     zend_long code;
     zend_string *description = NULL;
     struct target target = NO_TARGET;
-    TAKE("l|S!l!", &code, &description, TARGET(target));
+    PARSE_ARGS("l|S!l!", &code, &description, TARGET(target));
     if (!description) description = ZSTR_EMPTY_ALLOC();
     if (settings.instruments.has_apm)
         host_spans_set_status(span_of(&target), code == 1 || code == 2 ? code : 0, &SPAN_STRING(description));
@@ -175,16 +175,16 @@ zend_string *current_trace_id(void) {
 }
 
 PHP_FUNCTION(oxphp_apm_header) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     RETURN_STR(part_of_header(0, 55));
 }
 
 PHP_FUNCTION(oxphp_apm_trace_id) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     RETURN_STR(current_trace_id());
 }
 
 PHP_FUNCTION(oxphp_apm_span_id) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     RETURN_STR(part_of_header(36, 16));
 }

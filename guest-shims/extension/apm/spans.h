@@ -11,15 +11,15 @@ enum { MAX_SPAN_TEXT = (16 << 10) + 1 };
 enum { MAX_ATTRIBUTES = 64 };
 
 // A list for the host, and the texts that it points to.
-struct attributes {
+struct span_attributes {
     host_spans_attributes_t list;
     typeof(*(host_spans_attributes_t){0}.ptr) pairs[MAX_ATTRIBUTES];
     zend_string *texts[MAX_ATTRIBUTES][2];
 };
 
 // `given` may be NULL.
-void attributes_init(struct attributes *all, HashTable *given);
-void attributes_free(struct attributes *all);
+void span_attributes_init(struct span_attributes *all, HashTable *given);
+void span_attributes_free(struct span_attributes *all);
 
 // Empty with APM off.
 zend_string *current_trace_id(void);

@@ -9,29 +9,30 @@ static typeof(zend_autoload) autoload_inner;
 static typeof(zend_compile_file) compile_file_inner;
 
 // By name in lower case: the instruction that would declare each class.
-static HashTable classes_on_offer;
+static HashTable undeclared_classes;
 
 // By path: the scripts whose names are declared, until a task includes them.
-static HashTable scripts_on_offer;
+static HashTable unincluded_scripts;
 
 // The class that an instruction declares, if that is one at the top of its file.
-static zend_class_entry *top_class(const zend_op *step) {
-    if (step->opcode != ZEND_DECLARE_CLASS) return NULL;
-    zend_class_entry *class = zend_hash_find_ptr(EG(class_table), Z_STR_P(RT_CONSTANT(step, step->op1) + 1));
+static zend_class_entry *top_class(const zend_op *opline) {
+    if (opline->opcode != ZEND_DECLARE_CLASS) return NULL;
+    zend_class_entry *class = zend_hash_find_ptr(EG(class_table), Z_STR_P(RT_CONSTANT(opline, opline->op1) + 1));
     return class && class->ce_flags & ZEND_ACC_TOP_LEVEL ? class : NULL;
 }
 
-#define EACH_STEP(step, script) \
-    for (zend_op *step = (script)->opcodes; step < (script)->opcodes + (script)->last; step++)
+#define EACH_OPLINE(opline, script) \
+    for (zend_op *opline = (script)->opcodes; opline < (script)->opcodes + (script)->last; opline++)
 
 static zend_string *taken_name(struct source *source) {
     ZEND_HASH_MAP_FOREACH_STR_KEY(&source->named_functions, zend_string * name) {
         if (zend_hash_exists(EG(function_table), name)) return name;
     }
     ZEND_HASH_FOREACH_END();
-    EACH_STEP(step, source->script) {
-        zend_string *name = top_class(step) ? Z_STR_P(RT_CONSTANT(step, step->op1)) : NULL;
-        if (name && (zend_hash_exists(EG(class_table), name) || zend_hash_exists(&classes_on_offer, name))) return name;
+    EACH_OPLINE(opline, source->script) {
+        zend_string *name = top_class(opline) ? Z_STR_P(RT_CONSTANT(opline, opline->op1)) : NULL;
+        if (name && (zend_hash_exists(EG(class_table), name) || zend_hash_exists(&undeclared_classes, name)))
+            return name;
     }
     return NULL;
 }
@@ -43,16 +44,17 @@ static bool admit(struct source *source) {
     declarations_have_clashed |= name != NULL;
     if (name) return THROW(AsyncException, "%s declares %s, which is taken", ZSTR_VAL(source->path), ZSTR_VAL(name));
     zend_hash_copy(EG(function_table), &source->named_functions, NULL);
-    EACH_STEP(step, source->script) {
-        if (top_class(step)) zend_hash_add_ptr(&classes_on_offer, Z_STR_P(RT_CONSTANT(step, step->op1)), step);
+    EACH_OPLINE(opline, source->script) {
+        if (top_class(opline))
+            zend_hash_add_ptr(&undeclared_classes, Z_STR_P(RT_CONSTANT(opline, opline->op1)), opline);
     }
-    zend_hash_update_ptr(&scripts_on_offer, source->path, source->script);
+    zend_hash_update_ptr(&unincluded_scripts, source->path, source->script);
     return true;
 }
 
 static zend_class_entry *autoload(zend_string *name, zend_string *lower_name) {
-    zend_op *step = zend_hash_find_ptr(&classes_on_offer, lower_name);
-    zend_class_entry *class = step ? top_class(step) : NULL;
+    zend_op *opline = zend_hash_find_ptr(&undeclared_classes, lower_name);
+    zend_class_entry *class = opline ? top_class(opline) : NULL;
     if (!class) return autoload_inner(name, lower_name);
     // For a trait that is missing, PHP's own error is fatal.
     for (uint32_t i = 0; i < class->num_traits; i++) {
@@ -60,20 +62,20 @@ static zend_class_entry *autoload(zend_string *name, zend_string *lower_name) {
         if (!zend_fetch_class_by_name(trait->name, trait->lc_name, ZEND_FETCH_CLASS_TRAIT | ZEND_FETCH_CLASS_EXCEPTION))
             return NULL;
     }
-    zend_string *parent = step->op2_type == IS_CONST ? Z_STR_P(RT_CONSTANT(step, step->op2)) : NULL;
-    if (do_bind_class(RT_CONSTANT(step, step->op1), parent) != SUCCESS) return NULL;
-    MAKE_NOP(step);
-    zend_vm_set_opcode_handler(step);
+    zend_string *parent = opline->op2_type == IS_CONST ? Z_STR_P(RT_CONSTANT(opline, opline->op2)) : NULL;
+    if (do_bind_class(RT_CONSTANT(opline, opline->op1), parent) != SUCCESS) return NULL;
+    MAKE_NOP(opline);
+    zend_vm_set_opcode_handler(opline);
     return zend_hash_find_ptr(EG(class_table), lower_name);
 }
 
 // To compile such a file again would declare its names twice.
-static zend_op_array *compile_unless_on_offer(zend_file_handle *file, int type) {
+static zend_op_array *compile_unless_loaded(zend_file_handle *file, int type) {
     zend_string *path = file->opened_path ? zend_string_copy(file->opened_path) : zend_resolve_path(file->filename);
-    zend_op_array *script = path ? zend_hash_find_ptr(&scripts_on_offer, path) : NULL;
+    zend_op_array *script = path ? zend_hash_find_ptr(&unincluded_scripts, path) : NULL;
     if (script) {
         zend_hash_add_empty_element(&EG(included_files), path);
-        zend_hash_del(&scripts_on_offer, path);
+        zend_hash_del(&unincluded_scripts, path);
         ++*script->refcount;
     }
     if (path) zend_string_release(path);
@@ -81,11 +83,11 @@ static zend_op_array *compile_unless_on_offer(zend_file_handle *file, int type) 
 }
 
 void declarations_install(void) {
-    zend_hash_init(&classes_on_offer, 0, NULL, NULL, false);
-    zend_hash_init(&scripts_on_offer, 0, NULL, NULL, false);
-    source_admit = admit;
+    zend_hash_init(&undeclared_classes, 0, NULL, NULL, false);
+    zend_hash_init(&unincluded_scripts, 0, NULL, NULL, false);
+    source_on_compiled = admit;
     autoload_inner = zend_autoload;
     zend_autoload = autoload;
     compile_file_inner = zend_compile_file;
-    zend_compile_file = compile_unless_on_offer;
+    zend_compile_file = compile_unless_loaded;
 }

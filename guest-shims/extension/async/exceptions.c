@@ -4,22 +4,22 @@
 #define DETAIL(class, name) zend_read_property(classes.class, THIS, ZEND_STRL(name), true, &(zval){0})
 
 METHOD(Async_TimeoutException, getPartialErrors) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     RETURN_COPY_DEREF(DETAIL(TimeoutException, "partialErrors"));
 }
 
 METHOD(Async_TimeoutException, getCancelledPromiseIds) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     RETURN_COPY_DEREF(DETAIL(TimeoutException, "cancelledPromiseIds"));
 }
 
 METHOD(Async_AggregateAsyncException, getErrorMap) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     RETURN_COPY_DEREF(DETAIL(AggregateAsyncException, "errorMap"));
 }
 
 static void list_errors(INTERNAL_FUNCTION_PARAMETERS, bool wants_promises) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     zval *errors = DETAIL(AggregateAsyncException, "errorMap");
     ZVAL_DEREF(errors);
     array_init(return_value);

@@ -7,7 +7,7 @@
 enum { MAX_PROMISES_AT_ONCE = 1 << 16 };
 
 // The timeout that is so long as to be none, in seconds.
-static const double FOR_EVER = 1e9;
+static const double MAX_TIMEOUT_SECONDS = 1e9;
 
 static bool is_enabled(void) {
     return settings.has_async_workers ||
@@ -17,7 +17,7 @@ static bool is_enabled(void) {
 static void dispatch(zval *description, zval *arguments, zval *return_value) {
     struct writer writer = writer_for_task();
     bool is_written = write_value(&writer, description) && write_value(&writer, arguments);
-    host_shared_value_t *call = is_written ? writer_offer(&writer) : NULL;
+    host_shared_value_t *call = is_written ? writer_stage(&writer) : NULL;
     host_promises_promise_t promise;
     host_promises_refusal_t refusal;
     if (call && host_promises_dispatch(call, &promise, &refusal)) {
@@ -52,8 +52,8 @@ PHP_FUNCTION(oxphp_async) {
 // Those that are awaited.
 typedef host_promises_list_promise_t promise_list;
 
-static struct patience patience_of(double seconds) {
-    return seconds > 0 && seconds <= FOR_EVER ? patience_for(seconds * 1e9) : ENDLESS_PATIENCE;
+static struct deadline deadline_of_seconds(double seconds) {
+    return seconds > 0 && seconds <= MAX_TIMEOUT_SECONDS ? deadline_after(seconds * 1e9) : NO_DEADLINE;
 }
 
 // False if it has thrown.
@@ -81,9 +81,9 @@ static void cancel(promise_list promises) {
 }
 
 // Gives the index of the first to settle. With -1 it has thrown, and has cancelled them if that was for its timeout.
-static int first_of(promise_list promises, struct patience patience) {
+static int first_of(promise_list promises, struct deadline deadline) {
     uint32_t index;
-    if (WAIT_WITH(patience, WAIT_SHARED, host_promises_wait(&promises, timeout, share, &index, &error))) return index;
+    if (WAIT_UNTIL(deadline, WAIT_SHARED, host_promises_wait(&promises, timeout, share, &index, &error))) return index;
     if (EG(exception)) return -1;
     if (errno == ETIMEDOUT) {
         cancel(promises);
@@ -110,8 +110,8 @@ static bool collect(host_promises_promise_t promise, zval *result) {
 }
 
 // Gives the first to settle, or NULL if it has thrown.
-static host_promises_promise_t *await(promise_list promises, struct patience patience, zval *result) {
-    int index = first_of(promises, patience);
+static host_promises_promise_t *await(promise_list promises, struct deadline deadline, zval *result) {
+    int index = first_of(promises, deadline);
     if (index < 0) return NULL;
     if (collect(promises.ptr[index], result)) return &promises.ptr[index];
     zend_throw_exception_object(result);
@@ -123,20 +123,20 @@ PHP_FUNCTION(oxphp_async_await) {
     zend_long promise;
     double seconds = 0;
     bool is_null;
-    TAKE("l|d!", &promise, &seconds, &is_null);
-    if (is_enabled()) await((promise_list){&(uint64_t){promise}, 1}, patience_of(seconds), return_value);
+    PARSE_ARGS("l|d!", &promise, &seconds, &is_null);
+    if (is_enabled()) await((promise_list){&(uint64_t){promise}, 1}, deadline_of_seconds(seconds), return_value);
 }
 
 static void await_all(promise_list promises, double seconds, zval *return_value) {
     array_init(return_value);
     for (size_t i = 0; i < promises.len; i++) {
         zval result;
-        if (!await((promise_list){&promises.ptr[i], 1}, patience_of(seconds), &result)) return cancel(promises);
+        if (!await((promise_list){&promises.ptr[i], 1}, deadline_of_seconds(seconds), &result)) return cancel(promises);
         add_index_zval(return_value, promises.ptr[i], &result);
     }
 }
 
-static void name_winner(host_promises_promise_t promise, zval *result, zval *return_value) {
+static void return_winner(host_promises_promise_t promise, zval *result, zval *return_value) {
     array_init(return_value);
     add_assoc_long(return_value, "id", promise);
     add_assoc_zval(return_value, "value", result);
@@ -144,8 +144,8 @@ static void name_winner(host_promises_promise_t promise, zval *result, zval *ret
 
 static void await_race(promise_list promises, double seconds, zval *return_value) {
     zval result;
-    host_promises_promise_t *winner = await(promises, patience_of(seconds), &result);
-    if (winner) name_winner(*winner, &result, return_value);
+    host_promises_promise_t *winner = await(promises, deadline_of_seconds(seconds), &result);
+    if (winner) return_winner(*winner, &result, return_value);
 }
 
 static void set_detail(zend_class_entry *class, const char *name, zval *value) {
@@ -161,14 +161,14 @@ static void drop(promise_list *promises, host_promises_promise_t promise) {
 }
 
 static void await_any(promise_list pending, double seconds, zval *return_value) {
-    struct patience patience = patience_of(seconds);
+    struct deadline deadline = deadline_of_seconds(seconds);
     zval errors, cancelled, result;
     // With their places, they stay in the order that was given.
     array_init(&errors);
     for (size_t i = 0; i < pending.len; i++) add_index_null(&errors, pending.ptr[i]);
-    for (int index; pending.len > 0 && (index = first_of(pending, patience)) >= 0;) {
+    for (int index; pending.len > 0 && (index = first_of(pending, deadline)) >= 0;) {
         host_promises_promise_t promise = pending.ptr[index];
-        if (collect(promise, &result)) return name_winner(promise, &result, return_value), zval_ptr_dtor(&errors);
+        if (collect(promise, &result)) return return_winner(promise, &result, return_value), zval_ptr_dtor(&errors);
         add_index_zval(&errors, promise, &result);
         drop(&pending, promise);
     }
@@ -190,7 +190,7 @@ static void await_several(INTERNAL_FUNCTION_PARAMETERS, typeof(await_all) *how) 
     HashTable *given;
     double seconds = 0;
     bool is_null;
-    TAKE("h|d!", &given, &seconds, &is_null);
+    PARSE_ARGS("h|d!", &given, &seconds, &is_null);
     if (!is_enabled()) RETURN_THROWS();
     if (how != await_all && zend_hash_num_elements(given) == 0)
         RETURN_THROWING(AsyncException, "There is no promise to await");

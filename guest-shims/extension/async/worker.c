@@ -7,10 +7,10 @@
 #include "worker/recycling.h"
 #include <sys/stat.h>
 
-enum { SECONDS_BETWEEN_LOOKS = 2 };
+enum { REVALIDATE_SECONDS = 2 };
 
 static typeof(zend_interrupt_function) interrupt_inner;
-static time_t started_at, looked_at;
+static time_t started_at, revalidated_at;
 
 // An interrupt comes before an instruction. In these places, an exception would free operands that are yet to be made.
 static bool can_throw_here(void) {
@@ -31,8 +31,8 @@ static void on_interrupt(zend_execute_data *frame) {
 // Whether a file that a task has included has changed since. No task could load it again.
 static bool has_stale_code(void) {
     time_t now = time(NULL);
-    if (now < looked_at + SECONDS_BETWEEN_LOOKS || !ZCG(accel_directives).validate_timestamps) return false;
-    looked_at = now;
+    if (now < revalidated_at + REVALIDATE_SECONDS || !ZCG(accel_directives).validate_timestamps) return false;
+    revalidated_at = now;
     ZEND_HASH_MAP_FOREACH_STR_KEY(&EG(included_files), zend_string * path) {
         struct stat file;
         if (stat(ZSTR_VAL(path), &file) == 0 && file.st_ctime >= started_at) return true;
@@ -56,10 +56,10 @@ static void fail_with_last_error(void) {
 // An exception is the awaiter's to report. One that unwinds the task goes on.
 static void fail_with_exception(void) {
     zend_object *exception = EG(exception);
-    if (current_request->outcome >= OUTCOME_CUT_SHORT) return fail_with_last_error();
+    if (current_request->outcome >= OUTCOME_ABORTED) return fail_with_last_error();
     if (zend_is_unwind_exit(exception)) return fail_task("exit", "the task called exit()");
-    zval spare, *text = zend_read_property_ex(zend_get_exception_base(exception), exception,
-                                              ZSTR_KNOWN(ZEND_STR_MESSAGE), true, &spare);
+    zval scratch, *text = zend_read_property_ex(zend_get_exception_base(exception), exception,
+                                                ZSTR_KNOWN(ZEND_STR_MESSAGE), true, &scratch);
     fail_task(ZSTR_VAL(exception->ce->name), Z_TYPE_P(text) == IS_STRING ? Z_STRVAL_P(text) : "");
     zend_clear_exception();
 }
@@ -71,7 +71,7 @@ static void call_and_settle(zval *closure, HashTable *arguments) {
     zval result;
     struct writer writer = writer_for_task();
     bool has_result = callback_call(&callback, &result, 0, NULL) && write_value(&writer, &result);
-    host_shared_value_t *value = has_result ? writer_offer(&writer) : NULL;
+    host_shared_value_t *value = has_result ? writer_stage(&writer) : NULL;
     if (value) host_promises_settle(value, false);
     writer_free(&writer);
     zval_ptr_dtor(&result);
@@ -116,7 +116,7 @@ static void run_task(void) {
 }
 
 void async_worker_run(void) {
-    started_at = looked_at = time(NULL);
+    started_at = revalidated_at = time(NULL);
     interrupt_inner = zend_interrupt_function;
     zend_interrupt_function = on_interrupt;
     declarations_install();

@@ -43,14 +43,14 @@ static void add_objects(const zend_function *function, HashTable *list, HashTabl
     ZEND_HASH_FOREACH_END();
 }
 
-static HashTable *those_of_its_class(const zend_function *function) {
+static HashTable *class_attributes(const zend_function *function) {
     bool is_closure = (function->common.fn_flags & (ZEND_ACC_CLOSURE | ZEND_ACC_FAKE_CLOSURE)) == ZEND_ACC_CLOSURE;
     return function->common.scope && !is_closure ? function->common.scope->attributes : NULL;
 }
 
 HashTable *attributes_of(const zend_function *function) {
     HashTable *objects = NULL;
-    add_objects(function, those_of_its_class(function), &objects);
+    add_objects(function, class_attributes(function), &objects);
     add_objects(function, function->common.attributes, &objects);
     if (!objects || !EG(exception)) return objects;
     zend_array_destroy(objects);
@@ -60,8 +60,8 @@ HashTable *attributes_of(const zend_function *function) {
 bool attributes_exclude(const zend_function *function) {
 #define HAS(list, name) zend_get_attribute_str(list, ZEND_STRL("oxphp\\profile\\" name))
     HashTable *own = function->common.attributes;
-    return attributes_may_matter(function) &&
-           (HAS(own, "exclude") || (HAS(those_of_its_class(function), "exclude") && !HAS(own, "profile")));
+    return function_has_attributes(function) &&
+           (HAS(own, "exclude") || (HAS(class_attributes(function), "exclude") && !HAS(own, "profile")));
 }
 
 zend_string *attribute_text_or_target(zval *property, const zend_function *function) {
@@ -79,7 +79,7 @@ static void set_properties(zend_object *object, zval *values) {
 
 METHOD(Apm_Trace, __construct) {
     zend_string *text = NULL;
-    TAKE("|S!", &text);
+    PARSE_ARGS("|S!", &text);
     zval value;
     ZVAL_NULL(&value);
     if (text) ZVAL_STR(&value, text);
@@ -90,7 +90,7 @@ ALIAS(Profile_Mark, __construct, Apm_Trace, __construct)
 
 METHOD(Profile_Tag, __construct) {
     zend_string *key, *text;
-    TAKE("SS", &key, &text);
+    PARSE_ARGS("SS", &key, &text);
     zval values[2];
     ZVAL_STR(&values[0], key);
     ZVAL_STR(&values[1], text);
@@ -100,14 +100,14 @@ METHOD(Profile_Tag, __construct) {
 METHOD(Profile_Sample, __construct) {
     zval rate;
     ZVAL_DOUBLE(&rate, 0);
-    TAKE("d", &Z_DVAL(rate));
+    PARSE_ARGS("d", &Z_DVAL(rate));
     set_properties(THIS, &rate);
 }
 
 METHOD(Profile_SlowThreshold, __construct) {
     zval threshold;
     ZVAL_LONG(&threshold, 0);
-    TAKE("l", &Z_LVAL(threshold));
+    PARSE_ARGS("l", &Z_LVAL(threshold));
     set_properties(THIS, &threshold);
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 #include "extension/calls/open_calls.h"
 
-static inline bool attributes_may_matter(const zend_function *function) {
+static inline bool function_has_attributes(const zend_function *function) {
     return function->type == ZEND_USER_FUNCTION && function->common.function_name && !function->common.prop_info &&
            (function->common.attributes || (function->common.scope && function->common.scope->attributes));
 }

@@ -36,7 +36,7 @@ bool calls_note_entry(zend_execute_data *frame) {
     bool is_recording = calls->profile == PROFILE_RECORDING;
     // No code of PHP's may run as a generator resumes, since an exception would be thrown at the wrong place.
     bool resumes = ZEND_CALL_INFO(frame) & ZEND_CALL_GENERATOR;
-    bool has_attributes = !resumes && attributes_may_matter(frame->func);
+    bool has_attributes = !resumes && function_has_attributes(frame->func);
     if ((!is_recording && !has_attributes) || EG(exception) || !is_new_call(frame)) return true;
     HashTable *attributes = has_attributes ? attributes_of(frame->func) : NULL;
     is_recording = calls && calls->profile == PROFILE_RECORDING;

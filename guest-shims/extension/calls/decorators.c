@@ -29,7 +29,7 @@ void decorators_forget(void) {
 
 PHP_FUNCTION(oxphp_register_decorator) {
     zend_string *name;
-    TAKE("S", &name);
+    PARSE_ARGS("S", &name);
     zend_class_entry *class = zend_lookup_class(name);
     if (EG(exception)) RETURN_THROWS();
     if (!class || !zend_class_implements_interface(class, classes.AttributeInterface)) {
@@ -132,7 +132,7 @@ void decorators_leave(struct call *call, zend_execute_data *frame) {
 PRIVATE_CONSTRUCTOR(Decorator_Context)
 
 METHOD(Decorator_Context, getParams) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     array_init(return_value);
     ZEND_HASH_FOREACH_STR_KEY_VAL(Z_ARRVAL(RECORD->fields[PARAMETERS]), zend_string * name, zval * given) {
         zval copy;
@@ -144,11 +144,11 @@ METHOD(Decorator_Context, getParams) {
 }
 
 METHOD(Decorator_Context, hasResult) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     RETURN_BOOL(!Z_ISUNDEF(RECORD->fields[RESULT]));
 }
 
 METHOD(Decorator_Context, getResult) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     if (!Z_ISUNDEF(RECORD->fields[RESULT])) RETURN_COPY(&RECORD->fields[RESULT]);
 }

@@ -7,8 +7,8 @@
 #define FUNCTION(name) \
     void zif_OxPHP_Profile_##name(zend_execute_data *execute_data, [[maybe_unused]] zval *return_value)
 
-static bool start(bool insists) {
-    if (!settings.instruments.has_profiler || !host_profiles_start(insists) || !calls_watch()) return false;
+static bool start(bool is_forced) {
+    if (!settings.instruments.has_profiler || !host_profiles_start(is_forced) || !calls_watch()) return false;
     calls->profile = PROFILE_RECORDING;
     return true;
 }
@@ -21,10 +21,10 @@ void profiler_begin(void) {
 
 // Takes over `given`, an array.
 static void add_note(host_profiles_call_t call, host_profiles_note_kind_t kind, host_types_bytes_t name, zval *given) {
-    struct attributes attributes;
-    attributes_init(&attributes, given ? Z_ARRVAL_P(given) : NULL);
+    struct span_attributes attributes;
+    span_attributes_init(&attributes, given ? Z_ARRVAL_P(given) : NULL);
     host_profiles_add_note(call, kind, &name, &attributes.list);
-    attributes_free(&attributes);
+    span_attributes_free(&attributes);
     if (given) zval_ptr_dtor(given);
 }
 
@@ -35,13 +35,13 @@ static void add_tag(host_profiles_call_t call, zend_string *key, zval *value) {
     add_note(call, HOST_PROFILES_NOTE_KIND_TAG, SPAN_STRING(ZSTR_EMPTY_ALLOC()), &tags);
 }
 
-static bool is_passed_over(const struct call *call) {
+static bool is_sampled_out(const struct call *call) {
     FOR_EACH_OF_CLASS(call, classes.Sample, return arc4random() / 0x1p32 >= Z_DVAL_P(PROPERTY(each, 0)))
     return false;
 }
 
 void profiler_enter(struct call *call, const zend_function *function) {
-    if (attributes_exclude(function) || is_passed_over(call)) return;
+    if (attributes_exclude(function) || is_sampled_out(call)) return;
     bool is_script = ZEND_USER_CODE(function->type);
     zend_string *file = is_script ? function->op_array.filename : ZSTR_EMPTY_ALLOC(),
                 *name = function->common.function_name ? get_function_or_method_name(function) : zend_string_copy(file);
@@ -90,7 +90,7 @@ void profiler_leave(struct call *call) {
 }
 
 FUNCTION(start) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     if (start(true)) calls_forget_profile();
 }
 
@@ -99,26 +99,26 @@ static bool is_in_state(typeof(calls->profile) state) {
 }
 
 FUNCTION(pause) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     if (is_in_state(PROFILE_RECORDING)) calls->profile = PROFILE_PAUSED;
 }
 
 [[gnu::alias("zif_OxPHP_Profile_pause")]] FUNCTION(stop);
 
 FUNCTION(resume) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     if (is_in_state(PROFILE_PAUSED)) calls->profile = PROFILE_RECORDING;
 }
 
 FUNCTION(is_active) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     RETURN_BOOL(is_in_state(PROFILE_RECORDING));
 }
 
 FUNCTION(mark) {
     zend_string *label;
     zval *attributes = NULL;
-    TAKE("S|a!", &label, &attributes);
+    PARSE_ARGS("S|a!", &label, &attributes);
     if (!is_in_state(PROFILE_RECORDING)) return;
     if (attributes) Z_TRY_ADDREF_P(attributes);
     add_note(calls_innermost(execute_data)->profiled, HOST_PROFILES_NOTE_KIND_MARK, SPAN_STRING(label), attributes);
@@ -128,7 +128,7 @@ FUNCTION(metric) {
     zend_string *name;
     zval value;
     ZVAL_DOUBLE(&value, 0);
-    TAKE("Sd", &name, &Z_DVAL(value));
+    PARSE_ARGS("Sd", &name, &Z_DVAL(value));
     if (!is_in_state(PROFILE_RECORDING)) return;
     zend_string *key = zend_string_concat2(ZEND_STRL("metric."), ZSTR_VAL(name), ZSTR_LEN(name));
     add_tag(calls_innermost(execute_data)->profiled, key, &value);

@@ -17,20 +17,20 @@ static zval *contents(zend_object *bag) {
 METHOD(Http_Attributes, get) {
     zend_string *key;
     zval *otherwise = NULL;
-    TAKE("S|z", &key, &otherwise);
+    PARSE_ARGS("S|z", &key, &otherwise);
     zval *array = contents(THIS);
     if (array) return_item(array, key, otherwise, return_value);
 }
 
 METHOD(Http_Attributes, has) {
     zend_string *key;
-    TAKE("S", &key);
+    PARSE_ARGS("S", &key);
     zval *array = contents(THIS);
     RETURN_BOOL(array && Z_TYPE_P(array) == IS_ARRAY && zend_symtable_exists(Z_ARRVAL_P(array), key));
 }
 
 METHOD(Http_Attributes, all) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     zval *array = contents(THIS);
     if (array && Z_TYPE_P(array) == IS_ARRAY) RETURN_COPY(array);
     RETURN_EMPTY_ARRAY();
@@ -50,13 +50,13 @@ static void change(zval *array, zend_string *key, zval *value) {
 METHOD(Http_Attributes, set) {
     zend_string *key;
     zval *value;
-    TAKE("Sz", &key, &value);
+    PARSE_ARGS("Sz", &key, &value);
     change(contents(THIS), key, value);
 }
 
 METHOD(Http_Attributes, remove) {
     zend_string *key;
-    TAKE("S", &key);
+    PARSE_ARGS("S", &key);
     change(contents(THIS), key, NULL);
 }
 
@@ -67,11 +67,11 @@ ALIAS(Http_Session, has, Http_Attributes, has)
 ALIAS(Http_Session, all, Http_Attributes, all)
 
 METHOD(Http_Session, id) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     if (is_of_current_request(RECORD)) RETURN_STR_COPY(PS(id) ? PS(id) : ZSTR_EMPTY_ALLOC());
 }
 
 METHOD(Http_Session, name) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     if (is_of_current_request(RECORD)) RETURN_STRING(PS(session_name));
 }

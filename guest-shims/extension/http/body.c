@@ -28,7 +28,7 @@ bool parse_multipart(void) {
     // The parser reads from the client, who may have been read already. So it is given PHP's copy of the body.
     php_stream *input = open_body();
     if (!input) return false;
-    for (char part[8192]; php_stream_read(input, part, sizeof part) > 0;);
+    for (char chunk[8192]; php_stream_read(input, chunk, sizeof chunk) > 0;);
     php_stream_rewind(input);
     if (!SG(request_info).post_entry) sapi_read_post_data();
     zval *const results[] = {&PG(http_globals)[TRACK_VARS_POST], &PG(http_globals)[TRACK_VARS_FILES]};

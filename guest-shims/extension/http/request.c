@@ -12,7 +12,7 @@
 enum { ATTRIBUTES, QUERY, PAYLOAD, UPLOADS };
 
 PHP_FUNCTION(oxphp_http_request) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     if (is_in_request()) record_new(return_value, classes.Request, CURRENT_EXCHANGE->number);
 }
 
@@ -26,7 +26,7 @@ PHP_FUNCTION(oxphp_http_request) {
 
 #define SIMPLE(name, result) \
     OF_REQUEST(name) {       \
-        TAKE_NOTHING();      \
+        PARSE_NO_ARGS();     \
         result;              \
     }
 
@@ -69,21 +69,21 @@ SIMPLE(headers, exchange_list_headers(CURRENT_EXCHANGE, false, return_value))
 SIMPLE(session, if (Z_ISREF(PS(http_session_vars))) record_new(return_value, classes.Session, RECORD->number))
 
 OF_REQUEST(method) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     RETVAL_STRING(variable("REQUEST_METHOD"));
     zend_str_toupper(Z_STRVAL_P(return_value), Z_STRLEN_P(return_value));
 }
 
 OF_REQUEST(isMethod) {
     zend_string *method;
-    TAKE("S", &method);
+    PARSE_ARGS("S", &method);
     const char *actual = variable("REQUEST_METHOD");
     RETURN_BOOL(zend_binary_strcasecmp(ZSTR_VAL(method), ZSTR_LEN(method), actual, strlen(actual)) == 0);
 }
 
 OF_REQUEST(startTime) {
     bool as_float = false;
-    TAKE("|b", &as_float);
+    PARSE_ARGS("|b", &as_float);
     if (as_float) RETURN_DOUBLE(sapi_get_request_time());
     RETURN_LONG(sapi_get_request_time());
 }
@@ -99,14 +99,14 @@ static void return_header(zend_string *name, zval *return_value) {
 
 OF_REQUEST(header) {
     zend_string *name, *otherwise = NULL;
-    TAKE("S|S!", &name, &otherwise);
+    PARSE_ARGS("S|S!", &name, &otherwise);
     return_header(name, return_value);
     if (Z_ISNULL_P(return_value) && otherwise) RETURN_STR_COPY(otherwise);
 }
 
 OF_REQUEST(hasHeader) {
     zend_string *name;
-    TAKE("S", &name);
+    PARSE_ARGS("S", &name);
     zval value = {0};
     return_header(name, &value);
     RETVAL_BOOL(!Z_ISUNDEF(value));
@@ -115,7 +115,7 @@ OF_REQUEST(hasHeader) {
 
 OF_REQUEST(cookie) {
     zend_string *name, *otherwise = NULL;
-    TAKE("S|S!", &name, &otherwise);
+    PARSE_ARGS("S|S!", &name, &otherwise);
     zval cookies;
     parse_cookies(variable("HTTP_COOKIE"), &cookies);
     return_item(&cookies, name, NULL, return_value);
@@ -140,7 +140,7 @@ static void parse_query(zval *query) {
 static void return_all_or_item(INTERNAL_FUNCTION_PARAMETERS, int index, void (*make)(zval *)) {
     zend_string *key = NULL;
     zval *otherwise = NULL;
-    TAKE("|S!z", &key, &otherwise);
+    PARSE_ARGS("|S!z", &key, &otherwise);
     zval *all = field(RECORD, index, make);
     if (key) return return_item(all, key, otherwise, return_value);
     if (!Z_ISUNDEF_P(all)) RETURN_COPY(all);
@@ -165,14 +165,14 @@ static zval *files_of(struct record *request, const zend_string *name) {
 
 OF_REQUEST(file) {
     zend_string *name;
-    TAKE("S", &name);
+    PARSE_ARGS("S", &name);
     zval *files = files_of(RECORD, name);
     if (files) return_item(files, ZSTR_CHAR('0'), NULL, return_value);
 }
 
 OF_REQUEST(files) {
     zend_string *name = NULL;
-    TAKE("|S!", &name);
+    PARSE_ARGS("|S!", &name);
     zval *wanted = name ? files_of(RECORD, name) : NULL;
     array_init(return_value);
     ZEND_HASH_FOREACH_VAL(Z_ARRVAL_P(field(RECORD, UPLOADS, list_uploads)), zval * files) {

@@ -56,7 +56,7 @@ static void call_builtin(const char *name, zval *return_value, uint32_t count, z
 
 #define DETAIL(method, name, RETURN, convert)  \
     METHOD(Http_UploadedFile, method) {        \
-        TAKE_NOTHING();                        \
+        PARSE_NO_ARGS();                       \
         RETURN(convert(detail(RECORD, name))); \
     }
 
@@ -68,7 +68,7 @@ DETAIL(size, "size", RETURN_LONG, zval_get_long)
 DETAIL(error, "error", RETURN_LONG, zval_get_long)
 
 METHOD(Http_UploadedFile, isValid) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     RETURN_BOOL(RECORD->number == 0);
 }
 
@@ -82,7 +82,7 @@ static void detect_type(struct record *file) {
 }
 
 METHOD(Http_UploadedFile, type) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     detect_type(RECORD);
     zval *fields = RECORD->fields;
     if (Z_TYPE(fields[DETECTED_TYPE]) == IS_STRING) RETURN_COPY(&fields[DETECTED_TYPE]);
@@ -91,7 +91,7 @@ METHOD(Http_UploadedFile, type) {
 
 METHOD(Http_UploadedFile, moveTo) {
     zend_string *destination;
-    TAKE("P", &destination);
+    PARSE_ARGS("P", &destination);
     // Only an absolute path is sure to name these bytes later. PHP would read the name `data:,GIF89a` as a URL.
     bool is_absolute = *ZSTR_VAL(destination) == '/';
     if (!is_absolute) detect_type(RECORD);

@@ -16,11 +16,11 @@ static bool uses_this(const zend_op_array *function) {
 // They are in one table with its static variables, which stay behind.
 static void list_bound_variables(const zend_op_array *function, zval *variables) {
     array_init(variables);
-    for (const zend_op *step = function->opcodes; step < function->opcodes + function->last; step++) {
+    for (const zend_op *opline = function->opcodes; opline < function->opcodes + function->last; opline++) {
         enum { IS_BOUND = ZEND_BIND_IMPLICIT | ZEND_BIND_EXPLICIT };
-        if (step->opcode != ZEND_BIND_STATIC || !(step->extended_value & IS_BOUND)) continue;
+        if (opline->opcode != ZEND_BIND_STATIC || !(opline->extended_value & IS_BOUND)) continue;
         const HashTable *table = ZEND_MAP_PTR_GET(function->static_variables_ptr);
-        Bucket *variable = (Bucket *)((char *)table->arData + (step->extended_value & ~(IS_BOUND | ZEND_BIND_REF)));
+        Bucket *variable = (Bucket *)((char *)table->arData + (opline->extended_value & ~(IS_BOUND | ZEND_BIND_REF)));
         if (Z_ISUNDEF(variable->val)) continue;
         Z_TRY_ADDREF(variable->val);
         zend_hash_update(Z_ARRVAL_P(variables), variable->key, &variable->val);

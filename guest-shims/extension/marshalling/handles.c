@@ -69,7 +69,7 @@ void handles_install(void) {
 }
 
 METHOD(Shared_Counter, id) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     RETURN_LONG(SHARED_ID);
 }
 

@@ -4,7 +4,7 @@
 #include <ext/opcache/ZendAccelerator.h>
 #include <php_main.h>
 
-bool (*source_admit)(struct source *source);
+bool (*source_on_compiled)(struct source *source);
 
 // By checksum and path. All of it goes with PHP's heap.
 static HashTable *sources;
@@ -25,7 +25,7 @@ bool source_has_changed(zend_string *path, uint32_t checksum) {
 }
 
 // The compiler declares a file's functions, so it is given another table, which has only the built-in ones.
-static void compile_aside(struct source *source, zend_file_handle *file) {
+static void compile_without_declaring(struct source *source, zend_file_handle *file) {
     HashTable table, *declared = CG(function_table);
     zend_hash_init(&table, EG(persistent_functions_count), NULL, NULL, false);
     ZEND_HASH_MAP_FOREACH_STR_KEY_PTR(declared, zend_string * name, zend_function * function) {
@@ -94,14 +94,14 @@ static struct source *compile(zend_string *path, uint32_t checksum) {
         source->path = zend_string_copy(path);
         source->functions = zend_new_array(0);
         zend_hash_init(&source->named_functions, 0, NULL, NULL, false);
-        compile_aside(source, &file);
+        compile_without_declaring(source, &file);
         if (source->script && ZCG(accelerator_enabled)) optimise(source);
     } else {
         THROW(AsyncException, "The closure's file has changed since it was loaded, or cannot be read: %s",
               ZSTR_VAL(path));
     }
     zend_destroy_file_handle(&file);
-    return source && source->script && (!source_admit || source_admit(source)) ? source : NULL;
+    return source && source->script && (!source_on_compiled || source_on_compiled(source)) ? source : NULL;
 }
 
 struct source *source_load(zend_string *path, uint32_t checksum) {

@@ -15,7 +15,7 @@ struct source {
 struct source *source_load(zend_string *path, uint32_t checksum);
 
 // If it is set, it is asked about each file that has just been compiled. With false, it has thrown.
-extern bool (*source_admit)(struct source *source);
+extern bool (*source_on_compiled)(struct source *source);
 
 void sources_forget(void);
 

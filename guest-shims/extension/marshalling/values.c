@@ -2,10 +2,20 @@
 #include "base/errors.h"
 #include "extension/marshalling/handles.h"
 
-enum { MAX_DEPTH = 128, MAX_OBJECTS = 1 << 16, MAX_BYTES_FOR_A_TASK = 64 << 20 };
+enum { MAX_DEPTH = 128, MAX_OBJECTS = 1 << 16, MAX_TASK_VALUE_BYTES = 64 << 20 };
 
 // A value starts with one of these. A handle's is the last plus its kind.
-enum tag : uint8_t { NOTHING, NO, YES, INTEGER, FLOAT, STRING, LIST, DICTIONARY, HANDLE };
+enum tag : uint8_t {
+    TAG_NULL,
+    TAG_FALSE,
+    TAG_TRUE,
+    TAG_INTEGER,
+    TAG_FLOAT,
+    TAG_STRING,
+    TAG_LIST,
+    TAG_DICTIONARY,
+    TAG_HANDLE
+};
 
 struct writer writer_for_shared_state(void) {
     return (struct writer){.max_size = host_shared_max_value_size(),
@@ -15,7 +25,7 @@ struct writer writer_for_shared_state(void) {
 
 struct writer writer_for_task(void) {
     return (struct writer){
-        .max_size = MAX_BYTES_FOR_A_TASK, .wrong_type = classes.AsyncException, .too_large = classes.AsyncException};
+        .max_size = MAX_TASK_VALUE_BYTES, .wrong_type = classes.AsyncException, .too_large = classes.AsyncException};
 }
 
 void writer_free(struct writer *writer) {
@@ -36,7 +46,7 @@ static bool put(struct writer *writer, const void *bytes, size_t length) {
 #define PUT(writer, tag, type, value) (put(writer, &(uint8_t){tag}, 1) && put(writer, &(type){value}, sizeof(type)))
 
 static bool put_string(struct writer *writer, const zend_string *text) {
-    return PUT(writer, STRING, uint32_t, ZSTR_LEN(text)) && put(writer, ZSTR_VAL(text), ZSTR_LEN(text));
+    return PUT(writer, TAG_STRING, uint32_t, ZSTR_LEN(text)) && put(writer, ZSTR_VAL(text), ZSTR_LEN(text));
 }
 
 static bool put_handle(struct writer *writer, zend_object *object) {
@@ -49,7 +59,7 @@ static bool put_handle(struct writer *writer, zend_object *object) {
     if ((count & (count - 1)) == 0)
         writer->objects.ptr = erealloc(writer->objects.ptr, MAX(2 * count, 1) * sizeof(host_shared_id_t));
     writer->objects.ptr[writer->objects.len++] = record_of(object)->number;
-    return PUT(writer, HANDLE + handle_kind(object), host_shared_id_t, record_of(object)->number);
+    return PUT(writer, TAG_HANDLE + handle_kind(object), host_shared_id_t, record_of(object)->number);
 }
 
 static bool put_value(struct writer *writer, zval *value, int depth);
@@ -60,9 +70,9 @@ static bool put_array(struct writer *writer, HashTable *array, int depth) {
         return false;
     }
     bool is_list = zend_array_is_list(array);
-    if (!PUT(writer, is_list ? LIST : DICTIONARY, uint32_t, zend_hash_num_elements(array))) return false;
+    if (!PUT(writer, is_list ? TAG_LIST : TAG_DICTIONARY, uint32_t, zend_hash_num_elements(array))) return false;
     ZEND_HASH_FOREACH_KEY_VAL(array, zend_long index, zend_string * key, zval * item) {
-        if (!is_list && !(key ? put_string(writer, key) : PUT(writer, INTEGER, zend_long, index))) return false;
+        if (!is_list && !(key ? put_string(writer, key) : PUT(writer, TAG_INTEGER, zend_long, index))) return false;
         if (!put_value(writer, item, depth)) return false;
     }
     ZEND_HASH_FOREACH_END();
@@ -73,14 +83,14 @@ static bool put_value(struct writer *writer, zval *value, int depth) {
     ZVAL_DEREF(value);
     switch (Z_TYPE_P(value)) {
     case IS_NULL:
-        return put(writer, &(uint8_t){NOTHING}, 1);
+        return put(writer, &(uint8_t){TAG_NULL}, 1);
     case IS_FALSE:
     case IS_TRUE:
-        return put(writer, &(uint8_t){Z_TYPE_P(value) == IS_TRUE ? YES : NO}, 1);
+        return put(writer, &(uint8_t){Z_TYPE_P(value) == IS_TRUE ? TAG_TRUE : TAG_FALSE}, 1);
     case IS_LONG:
-        return PUT(writer, INTEGER, zend_long, Z_LVAL_P(value));
+        return PUT(writer, TAG_INTEGER, zend_long, Z_LVAL_P(value));
     case IS_DOUBLE:
-        return PUT(writer, FLOAT, double, Z_DVAL_P(value));
+        return PUT(writer, TAG_FLOAT, double, Z_DVAL_P(value));
     case IS_STRING:
         return put_string(writer, Z_STR_P(value));
     case IS_ARRAY:
@@ -98,15 +108,15 @@ bool write_value(struct writer *writer, zval *value) {
     return put_value(writer, value, 0);
 }
 
-host_shared_value_t *writer_offer(struct writer *writer) {
+host_shared_value_t *writer_stage(struct writer *writer) {
     host_types_bytes_t rest = {(uint8_t *)ZSTR_VAL(writer->data.s), ZSTR_LEN(writer->data.s)};
-    for (host_shared_fault_t fault; rest.len > MAX_TRANSFER; rest.ptr += MAX_TRANSFER, rest.len -= MAX_TRANSFER) {
-        if (host_shared_stage(BYTES(rest.ptr, rest.len), &fault)) continue;
+    for (host_shared_fault_t error; rest.len > MAX_TRANSFER; rest.ptr += MAX_TRANSFER, rest.len -= MAX_TRANSFER) {
+        if (host_shared_stage(BYTES(rest.ptr, rest.len), &error)) continue;
         zend_throw_exception(writer->too_large, "There is no memory left for the value", 0);
         return NULL;
     }
-    writer->last_part = (host_shared_value_t){rest, writer->objects};
-    return &writer->last_part;
+    writer->last_chunk = (host_shared_value_t){rest, writer->objects};
+    return &writer->last_chunk;
 }
 
 static void expect(bool holds) {
@@ -143,24 +153,24 @@ static void get_array(host_types_bytes_t *rest, zval *return_value, bool is_list
 static void get_value(host_types_bytes_t *rest, zval *return_value, int depth) {
     enum tag tag = GET(rest, uint8_t);
     switch (tag) {
-    case NOTHING:
+    case TAG_NULL:
         RETURN_NULL();
-    case NO:
-    case YES:
-        RETURN_BOOL(tag == YES);
-    case INTEGER:
+    case TAG_FALSE:
+    case TAG_TRUE:
+        RETURN_BOOL(tag == TAG_TRUE);
+    case TAG_INTEGER:
         RETURN_LONG(GET(rest, zend_long));
-    case FLOAT:
+    case TAG_FLOAT:
         RETURN_DOUBLE(GET(rest, double));
-    case STRING:
+    case TAG_STRING:
         uint32_t length = GET(rest, uint32_t);
         RETURN_STRINGL(get(rest, length), length);
-    case LIST:
-    case DICTIONARY:
-        return get_array(rest, return_value, tag == LIST, depth + 1);
+    case TAG_LIST:
+    case TAG_DICTIONARY:
+        return get_array(rest, return_value, tag == TAG_LIST, depth + 1);
     default:
-        expect(tag - HANDLE < HANDLE_KINDS && handle_class(tag - HANDLE));
-        handle_new(return_value, handle_class(tag - HANDLE), GET(rest, host_shared_id_t));
+        expect(tag - TAG_HANDLE < HANDLE_KINDS && handle_class(tag - TAG_HANDLE));
+        handle_new(return_value, handle_class(tag - TAG_HANDLE), GET(rest, host_shared_id_t));
     }
 }
 

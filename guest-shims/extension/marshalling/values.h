@@ -13,7 +13,7 @@ struct writer {
     uint64_t max_size;
     // What to throw.
     zend_class_entry *wrong_type, *too_large;
-    host_shared_value_t last_part;
+    host_shared_value_t last_chunk;
 };
 
 struct writer writer_for_shared_state(void);
@@ -24,7 +24,7 @@ void writer_free(struct writer *writer);
 bool write_value(struct writer *writer, zval *value);
 
 // What to give the host's next call, which has been sent the rest. NULL if it has thrown.
-host_shared_value_t *writer_offer(struct writer *writer);
+host_shared_value_t *writer_stage(struct writer *writer);
 
 // Steps `rest` over one value. Read all that the host gives, or the objects that it names are never released.
 void read_value(host_types_bytes_t *rest, zval *result);

@@ -5,5 +5,5 @@
 
 // Gives the value of a once. If it has none, that is what the factory returns, which must be a `class` if one is given.
 // False if it has thrown, or if the time is up.
-bool once_get_or_init(host_shared_id_t id, struct callback *factory, zend_class_entry *class, struct patience patience,
+bool once_get_or_init(host_shared_id_t id, struct callback *factory, zend_class_entry *class, struct deadline deadline,
                       zval *result);

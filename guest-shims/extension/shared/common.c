@@ -4,8 +4,8 @@
 // The host may allow less.
 enum { MAX_KEY_BYTES = 1 << 20 };
 
-bool throw_fault(host_shared_fault_t fault) {
-    switch (fault) {
+bool throw_shared_error(host_shared_fault_t error) {
+    switch (error) {
     case HOST_SHARED_FAULT_AGAIN:
         return THROW(ContentionException, "The lock is held");
     case HOST_SHARED_FAULT_CLOSED:
@@ -27,22 +27,22 @@ bool throw_fault(host_shared_fault_t fault) {
 
 bool shared_create(zend_object *handle, host_shared_design_t design) {
     host_shared_id_t id;
-    if (!SHARED(host_shared_create(&design, &id, &fault))) return false;
+    if (!SHARED(host_shared_create(&design, &id, &error))) return false;
     handle_attach(handle, id);
     return true;
 }
 
-bool patience_of_milliseconds(zend_long milliseconds, struct patience *patience) {
+bool deadline_of_milliseconds(zend_long milliseconds, struct deadline *deadline) {
     if (milliseconds <= 0) return THROW(TypeException, "$ms must be greater than 0");
-    *patience = patience_for(to_nanoseconds(milliseconds / 1000, milliseconds % 1000 * 1000000));
+    *deadline = deadline_after(to_nanoseconds(milliseconds / 1000, milliseconds % 1000 * 1000000));
     return true;
 }
 
-bool shared_wait(host_shared_id_t id, enum want want, struct patience patience) {
-    if (patience.until <= zend_hrtime()) return false;
+bool shared_wait(host_shared_id_t id, enum want want, struct deadline deadline) {
+    if (deadline.until <= zend_hrtime()) return false;
     // A task that waits alone would keep its worker from the queued one that might free the lock.
-    enum wait_kind kind = want == WANT_LOCK && !settings_are_of_async_worker() ? WAIT_LOCK : WAIT_SHARED;
-    if (WAIT_WITH(patience, kind, host_shared_wait(id, want == WANT_ROOM, timeout, share, &error))) return true;
+    enum wait_kind kind = want == WANT_LOCK && !settings_is_async_worker() ? WAIT_LOCK : WAIT_SHARED;
+    if (WAIT_UNTIL(deadline, kind, host_shared_wait(id, want == WANT_ROOM, timeout, share, &error))) return true;
     if (!EG(exception) && errno == EBUSY) THROW(DeadlockException, "Locks are waiting for each other");
     return false;
 }
@@ -53,7 +53,7 @@ bool key_fits(size_t length) {
 
 bool list_keys(host_shared_id_t *map, HashTable *keys) {
     host_types_bytes_t last = {0};
-    for (host_shared_list_bytes_t some; SHARED(host_shared_keys(map, &last, &some, &fault));) {
+    for (host_shared_list_bytes_t some; SHARED(host_shared_keys(map, &last, &some, &error));) {
         if (some.len == 0) return true;
         for (size_t i = 0; i < some.len; i++) {
             zval key;

@@ -4,25 +4,25 @@
 #include "extension/marshalling/handles.h"
 #include "extension/marshalling/values.h"
 
-bool throw_fault(host_shared_fault_t fault);
+bool throw_shared_error(host_shared_fault_t error);
 
 // Calls an import, which must be given `&fault`.
-#define SHARED(call)                  \
-    ({                                \
-        host_shared_fault_t fault;    \
-        (call) || throw_fault(fault); \
+#define SHARED(call)                         \
+    ({                                       \
+        host_shared_fault_t error;           \
+        (call) || throw_shared_error(error); \
     })
 
 // Makes the host's object for a handle that is being constructed.
 bool shared_create(zend_object *handle, host_shared_design_t design);
 
 // Of an `int $ms`.
-bool patience_of_milliseconds(zend_long milliseconds, struct patience *patience);
+bool deadline_of_milliseconds(zend_long milliseconds, struct deadline *deadline);
 
 enum want { WANT_LOCK, WANT_ITEM, WANT_ROOM };
 
 // Waits until it is worth trying again. False if it has thrown, or if the time is up.
-bool shared_wait(host_shared_id_t id, enum want want, struct patience patience);
+bool shared_wait(host_shared_id_t id, enum want want, struct deadline deadline);
 
 #define STRING_BYTES(string) (&(host_types_bytes_t){(uint8_t *)ZSTR_VAL(string), ZSTR_LEN(string)})
 

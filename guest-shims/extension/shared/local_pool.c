@@ -9,19 +9,19 @@
 enum { FACTORY, DESTROY, IDLE };
 
 // By the pool's id.
-static HashTable *depots;
+static HashTable *local_pools;
 
 static bool use_slot(host_shared_id_t pool, host_shared_slot_step_t step, host_shared_usage_t *usage) {
     return host_shared_use_slot(pool, step, usage, &(host_shared_fault_t){0});
 }
 
-void depot_discard(host_shared_id_t pool) {
+void local_pool_discard(host_shared_id_t pool) {
     use_slot(pool, HOST_SHARED_SLOT_STEP_DISCARD, &(host_shared_usage_t){0});
 }
 
 static struct record *find(host_shared_id_t pool) {
-    zval *depot = depots ? zend_hash_index_find(depots, pool) : NULL;
-    return depot ? record_of(Z_OBJ_P(depot)) : NULL;
+    zval *local = local_pools ? zend_hash_index_find(local_pools, pool) : NULL;
+    return local ? record_of(Z_OBJ_P(local)) : NULL;
 }
 
 static bool call(zval *closure, zval *result, uint32_t count, zval *arguments) {
@@ -31,109 +31,109 @@ static bool call(zval *closure, zval *result, uint32_t count, zval *arguments) {
 }
 
 // When the oldest or the newest of the idle resources was released; 0 if there is none.
-static zend_ulong idle_since(struct record *depot, bool newest) {
+static zend_ulong idle_since(struct record *local, bool newest) {
     HashPosition position;
     zend_ulong since = 0;
-    (newest ? zend_hash_internal_pointer_end_ex : zend_hash_internal_pointer_reset_ex)(Z_ARRVAL(depot->fields[IDLE]),
+    (newest ? zend_hash_internal_pointer_end_ex : zend_hash_internal_pointer_reset_ex)(Z_ARRVAL(local->fields[IDLE]),
                                                                                        &position);
-    zend_hash_get_current_key_ex(Z_ARRVAL(depot->fields[IDLE]), &(zend_string *){0}, &since, &position);
+    zend_hash_get_current_key_ex(Z_ARRVAL(local->fields[IDLE]), &(zend_string *){0}, &since, &position);
     return since;
 }
 
-static void take_idle(struct record *depot, zend_ulong since, zval *resource) {
-    ZVAL_COPY(resource, zend_hash_index_find(Z_ARRVAL(depot->fields[IDLE]), since));
-    zend_hash_index_del(Z_ARRVAL(depot->fields[IDLE]), since);
+static void take_idle(struct record *local, zend_ulong since, zval *resource) {
+    ZVAL_COPY(resource, zend_hash_index_find(Z_ARRVAL(local->fields[IDLE]), since));
+    zend_hash_index_del(Z_ARRVAL(local->fields[IDLE]), since);
 }
 
 // Destroys those that have idled too long, or all, and those whose slots have gone to other instances.
-static zend_long thin_out(host_shared_id_t pool, bool wants_all) {
+static zend_long trim(host_shared_id_t pool, bool wants_all) {
     zend_long count = 0;
     // `$destroy` may wait, and another request may do the same meanwhile.
-    for (struct record *depot; !EG(exception) && (depot = find(pool)); count++) {
+    for (struct record *local; !EG(exception) && (local = find(pool)); count++) {
         host_shared_usage_t usage = {0};
         bool lives = use_slot(pool, HOST_SHARED_SLOT_STEP_LOOK, &usage);
-        zend_ulong since = idle_since(depot, false);
-        if (!since && !lives) zend_hash_index_del(depots, pool);
+        zend_ulong since = idle_since(local, false);
+        if (!since && !lives) zend_hash_index_del(local_pools, pool);
         if (!since) break;
-        if (zend_array_count(Z_ARRVAL(depot->fields[IDLE])) <= usage.own_idle) {
-            if (!wants_all && (depot->number == 0 || zend_hrtime() < since + depot->number)) break;
+        if (zend_array_count(Z_ARRVAL(local->fields[IDLE])) <= usage.own_idle) {
+            if (!wants_all && (local->number == 0 || zend_hrtime() < since + local->number)) break;
             use_slot(pool, wants_all ? HOST_SHARED_SLOT_STEP_EVICT : HOST_SHARED_SLOT_STEP_EXPIRE, &usage);
         }
         zval resource, result = {0};
-        take_idle(depot, since, &resource);
-        if (!Z_ISNULL(depot->fields[DESTROY])) call(&depot->fields[DESTROY], &result, 1, &resource);
+        take_idle(local, since, &resource);
+        if (!Z_ISNULL(local->fields[DESTROY])) call(&local->fields[DESTROY], &result, 1, &resource);
         zval_ptr_dtor(&result);
         zval_ptr_dtor(&resource);
     }
     return count;
 }
 
-zend_long depot_evict(host_shared_id_t pool) {
-    return thin_out(pool, true);
+zend_long local_pool_evict(host_shared_id_t pool) {
+    return trim(pool, true);
 }
 
-static void thin_out_each(bool wants_all) {
-    if (!depots) return;
-    HashTable *pools = zend_array_dup(depots);
+static void trim_each(bool wants_all) {
+    if (!local_pools) return;
+    HashTable *pools = zend_array_dup(local_pools);
     ZEND_HASH_FOREACH_NUM_KEY(pools, host_shared_id_t pool) {
-        thin_out(pool, wants_all);
+        trim(pool, wants_all);
     }
     ZEND_HASH_FOREACH_END();
     zend_array_destroy(pools);
 }
 
-void depots_tidy_up(void) {
-    thin_out_each(settings.worker.val.is_snapshot);
+void local_pools_trim(void) {
+    trim_each(settings.worker.val.is_snapshot);
 }
 
-void depots_close(void) {
+void local_pools_close(void) {
     zend_try {
-        thin_out_each(true);
+        trim_each(true);
     }
     zend_end_try();
-    depots = NULL;
+    local_pools = NULL;
 }
 
 // Takes over the two closures.
 static struct record *add(host_shared_id_t pool, zval closures[2], uint64_t idle_nanoseconds) {
-    if (!depots) zend_hash_real_init_mixed(depots = zend_new_array(0));
+    if (!local_pools) zend_hash_real_init_mixed(local_pools = zend_new_array(0));
     zval object;
-    struct record *depot = record_new(&object, classes.Stats, idle_nanoseconds);
-    memcpy(depot->fields, closures, 2 * sizeof *closures);
-    array_init(&depot->fields[IDLE]);
+    struct record *local = record_new(&object, classes.Stats, idle_nanoseconds);
+    memcpy(local->fields, closures, 2 * sizeof *closures);
+    array_init(&local->fields[IDLE]);
     // Another request may have added one while this loaded the closures' classes.
-    if (!zend_hash_index_add(depots, pool, &object)) zval_ptr_dtor(&object);
+    if (!zend_hash_index_add(local_pools, pool, &object)) zval_ptr_dtor(&object);
     return find(pool);
 }
 
 // A recipe has the idle time, and then a description of each closure or the reason why they cannot cross.
-static void write_recipe(struct writer *writer, zval closures[2], uint64_t idle_nanoseconds) {
-    zval recipe, description;
-    array_init(&recipe);
-    add_next_index_long(&recipe, idle_nanoseconds);
+static void write_definition(struct writer *writer, zval closures[2], uint64_t idle_nanoseconds) {
+    zval definition, description;
+    array_init(&definition);
+    add_next_index_long(&definition, idle_nanoseconds);
     for (int i = 0; i < 2 && !Z_ISNULL(closures[i]) && closure_describe(Z_OBJ(closures[i]), &description); i++)
-        add_next_index_zval(&recipe, &description);
-    if (EG(exception) || !write_value(writer, &recipe)) {
+        add_next_index_zval(&definition, &description);
+    if (EG(exception) || !write_value(writer, &definition)) {
         writer_free(writer);
         zend_object *reason = EG(exception);
         write_value(writer,
                     zend_read_property_ex(reason->ce, reason, ZSTR_KNOWN(ZEND_STR_MESSAGE), true, &description));
         zend_clear_exception();
     }
-    zval_ptr_dtor(&recipe);
+    zval_ptr_dtor(&definition);
 }
 
-bool depot_create(zend_object *pool, zval *factory, zval *destroy, uint64_t max_size, uint64_t idle_nanoseconds) {
+bool local_pool_create(zend_object *pool, zval *factory, zval *destroy, uint64_t max_size, uint64_t idle_nanoseconds) {
     zval closures[2];
     zend_call_method_with_1_params(NULL, zend_ce_closure, NULL, "fromcallable", &closures[FACTORY], factory);
     ZVAL_NULL(&closures[DESTROY]);
     if (destroy)
         zend_call_method_with_1_params(NULL, zend_ce_closure, NULL, "fromcallable", &closures[DESTROY], destroy);
     struct writer writer = writer_for_shared_state();
-    if (!EG(exception)) write_recipe(&writer, closures, idle_nanoseconds);
-    host_shared_value_t *recipe = writer.data.s ? writer_offer(&writer) : NULL;
-    bool is_made =
-        recipe && shared_create(pool, (host_shared_design_t){HOST_SHARED_DESIGN_POOL, {.pool = {max_size, *recipe}}});
+    if (!EG(exception)) write_definition(&writer, closures, idle_nanoseconds);
+    host_shared_value_t *definition = writer.data.s ? writer_stage(&writer) : NULL;
+    bool is_made = definition && shared_create(pool, (host_shared_design_t){HOST_SHARED_DESIGN_POOL,
+                                                                            {.pool = {max_size, *definition}}});
     writer_free(&writer);
     if (is_made) add(record_of(pool)->number, closures, idle_nanoseconds);
     for (int i = 0; i < 2 && !is_made; i++) zval_ptr_dtor(&closures[i]);
@@ -141,56 +141,56 @@ bool depot_create(zend_object *pool, zval *factory, zval *destroy, uint64_t max_
 }
 
 // NULL if it has thrown.
-static struct record *build_from_recipe(host_shared_id_t pool) {
+static struct record *build_from_definition(host_shared_id_t pool) {
     host_shared_option_bytes_t given;
-    if (!SHARED(host_shared_peek(pool, &given, &fault))) return NULL;
-    zval recipe, closures[2];
-    take_value(&given.val, &recipe);
-    if (Z_TYPE(recipe) == IS_STRING)
-        THROW(SharedException, "The pool works only in the script that has made it. %s", Z_STRVAL(recipe));
+    if (!SHARED(host_shared_peek(pool, &given, &error))) return NULL;
+    zval definition, closures[2];
+    take_value(&given.val, &definition);
+    if (Z_TYPE(definition) == IS_STRING)
+        THROW(SharedException, "The pool works only in the script that has made it. %s", Z_STRVAL(definition));
     for (int i = 0; i < 2; i++) {
-        zval *description = EG(exception) ? NULL : zend_hash_index_find(Z_ARRVAL(recipe), 1 + i);
+        zval *description = EG(exception) ? NULL : zend_hash_index_find(Z_ARRVAL(definition), 1 + i);
         ZVAL_NULL(&closures[i]);
         if (description) closure_rebuild(description, &closures[i]);
     }
-    struct record *depot =
-        EG(exception) ? NULL : add(pool, closures, Z_LVAL_P(zend_hash_index_find(Z_ARRVAL(recipe), 0)));
-    if (!depot) zval_ptr_dtor(&closures[FACTORY]);
-    zval_ptr_dtor(&recipe);
-    return depot;
+    struct record *local =
+        EG(exception) ? NULL : add(pool, closures, Z_LVAL_P(zend_hash_index_find(Z_ARRVAL(definition), 0)));
+    if (!local) zval_ptr_dtor(&closures[FACTORY]);
+    zval_ptr_dtor(&definition);
+    return local;
 }
 
-bool depot_is_outdated(host_shared_id_t pool) {
+bool local_pool_is_outdated(host_shared_id_t pool) {
     host_shared_option_bytes_t given;
     if (find(pool) || !host_shared_peek(pool, &given, &(host_shared_fault_t){0})) return false;
-    zval recipe;
-    take_value(&given.val, &recipe);
+    zval definition;
+    take_value(&given.val, &definition);
     bool is_outdated = false;
-    for (uint32_t i = 1; Z_TYPE(recipe) == IS_ARRAY && i < zend_array_count(Z_ARRVAL(recipe)); i++)
-        is_outdated |= closure_is_outdated(zend_hash_index_find(Z_ARRVAL(recipe), i));
-    zval_ptr_dtor(&recipe);
+    for (uint32_t i = 1; Z_TYPE(definition) == IS_ARRAY && i < zend_array_count(Z_ARRVAL(definition)); i++)
+        is_outdated |= closure_is_outdated(zend_hash_index_find(Z_ARRVAL(definition), i));
+    zval_ptr_dtor(&definition);
     return is_outdated;
 }
 
-bool depot_lend(host_shared_id_t pool, bool is_reused, zval *resource) {
-    struct record *depot = find(pool);
-    if (!depot && !(depot = build_from_recipe(pool))) return false;
-    zend_ulong since = is_reused ? idle_since(depot, true) : 0;
-    if (since && (depot->number == 0 || zend_hrtime() < since + depot->number))
-        return take_idle(depot, since, resource), true;
-    thin_out(pool, false);
-    if (EG(exception) || !call(&depot->fields[FACTORY], resource, 0, NULL)) return false;
+bool local_pool_acquire(host_shared_id_t pool, bool is_reused, zval *resource) {
+    struct record *local = find(pool);
+    if (!local && !(local = build_from_definition(pool))) return false;
+    zend_ulong since = is_reused ? idle_since(local, true) : 0;
+    if (since && (local->number == 0 || zend_hrtime() < since + local->number))
+        return take_idle(local, since, resource), true;
+    trim(pool, false);
+    if (EG(exception) || !call(&local->fields[FACTORY], resource, 0, NULL)) return false;
     if (Z_TYPE_P(resource) == IS_OBJECT) return true;
     THROW(TypeException, "A pool's factory must return an object, not %s", zend_zval_value_name(resource));
     zval_ptr_dtor(resource);
     return false;
 }
 
-void depot_take_back(host_shared_id_t pool, zval *resource) {
-    struct record *depot = find(pool);
+void local_pool_release(host_shared_id_t pool, zval *resource) {
+    struct record *local = find(pool);
     // The script has ended, and the resource goes with its heap.
-    if (!depot) return depot_discard(pool);
-    zend_ulong now = zend_hrtime(), newest = idle_since(depot, true);
-    zend_hash_index_add_new(Z_ARRVAL(depot->fields[IDLE]), MAX(now, newest + 1), resource);
+    if (!local) return local_pool_discard(pool);
+    zend_ulong now = zend_hrtime(), newest = idle_since(local, true);
+    zend_hash_index_add_new(Z_ARRVAL(local->fields[IDLE]), MAX(now, newest + 1), resource);
     use_slot(pool, HOST_SHARED_SLOT_STEP_RELEASE, &(host_shared_usage_t){0});
 }

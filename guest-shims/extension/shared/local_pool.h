@@ -5,25 +5,25 @@
 #include "extension/shared/common.h"
 
 // Makes the host's pool for a handle that is being constructed, and this instance's depot. False if it has thrown.
-bool depot_create(zend_object *pool, zval *factory, zval *destroy, uint64_t max_size, uint64_t idle_nanoseconds);
+bool local_pool_create(zend_object *pool, zval *factory, zval *destroy, uint64_t max_size, uint64_t idle_nanoseconds);
 
 // Gives the resource for a slot that has just been acquired. False if it has thrown.
-bool depot_lend(host_shared_id_t pool, bool is_reused, zval *resource);
+bool local_pool_acquire(host_shared_id_t pool, bool is_reused, zval *resource);
 
 // Takes over a resource, and releases its slot. It runs no PHP code.
-void depot_take_back(host_shared_id_t pool, zval *resource);
+void local_pool_release(host_shared_id_t pool, zval *resource);
 
 // Destroys the idle resources, and gives their number.
-zend_long depot_evict(host_shared_id_t pool);
+zend_long local_pool_evict(host_shared_id_t pool);
 
 // Gives up a slot whose resource is lost.
-void depot_discard(host_shared_id_t pool);
+void local_pool_discard(host_shared_id_t pool);
 
 // Destroys all idle resources, as the script ends.
-void depots_close(void);
+void local_pools_close(void);
 
 // For a worker, as each request ends.
-void depots_tidy_up(void);
+void local_pools_trim(void);
 
 // Whether a deploy has changed the file of the pool's closures, which this instance has yet to load.
-bool depot_is_outdated(host_shared_id_t pool);
+bool local_pool_is_outdated(host_shared_id_t pool);

@@ -22,7 +22,7 @@ static void read_key(const zend_string *key, zval *return_value) {
 static uint64_t get(host_shared_id_t id, zval *key, zval *value) {
     host_shared_entry_t entry = {0};
     zend_string *written = write_key(key);
-    if (written) (void)SHARED(host_shared_get(id, STRING_BYTES(written), &entry, &fault)), zend_string_release(written);
+    if (written) (void)SHARED(host_shared_get(id, STRING_BYTES(written), &entry, &error)), zend_string_release(written);
     take_value(&entry.data, value);
     return entry.version;
 }
@@ -35,9 +35,9 @@ static uint64_t put(host_shared_id_t id, zval *key, zval *value, uint64_t *expec
     if (!written) return 0;
     host_shared_entry_t entry = {0};
     struct writer writer = writer_for_shared_state();
-    host_shared_value_t *offer = value && write_value(&writer, value) ? writer_offer(&writer) : NULL;
-    if (offer || !value)
-        (void)SHARED(host_shared_put(id, STRING_BYTES(written), offer, expected_version, old, &entry, &fault));
+    host_shared_value_t *staged = value && write_value(&writer, value) ? writer_stage(&writer) : NULL;
+    if (staged || !value)
+        (void)SHARED(host_shared_put(id, STRING_BYTES(written), staged, expected_version, old, &entry, &error));
     writer_free(&writer);
     zend_string_release(written);
     if (old) take_value(&entry.data, old);
@@ -45,7 +45,7 @@ static uint64_t put(host_shared_id_t id, zval *key, zval *value, uint64_t *expec
 }
 
 // Takes `int|string $key` as `key`, and then so many of any type as `values`.
-#define TAKE_KEY_AND(count)                           \
+#define PARSE_KEY_AND(count)                          \
     zend_string *text;                                \
     zend_long number = 0;                             \
     zval key, *values[2];                             \
@@ -64,39 +64,39 @@ static uint64_t put(host_shared_id_t id, zval *key, zval *value, uint64_t *expec
 METHOD(Shared_Map, __construct) {
     zend_long most;
     bool is_null = true;
-    TAKE("|l!", &most, &is_null);
+    PARSE_ARGS("|l!", &most, &is_null);
     if (!is_null && most <= 0) RETURN_THROWING(TypeException, "$maxEntries must be greater than 0, or null");
     shared_create(THIS, (host_shared_design_t){HOST_SHARED_DESIGN_DICTIONARY,
                                                {.dictionary = is_null ? UINT64_MAX : (uint64_t)most}});
 }
 
 METHOD(Shared_Map, get) {
-    TAKE_KEY_AND(0);
+    PARSE_KEY_AND(0);
     get(SHARED_ID, &key, return_value);
 }
 
 METHOD(Shared_Map, set) {
-    TAKE_KEY_AND(1);
+    PARSE_KEY_AND(1);
     put(SHARED_ID, &key, values[0], NULL, NULL);
 }
 
 METHOD(Shared_Map, setIfAbsent) {
-    TAKE_KEY_AND(1);
+    PARSE_KEY_AND(1);
     put(SHARED_ID, &key, values[0], &(uint64_t){0}, return_value);
 }
 
 METHOD(Shared_Map, swap) {
-    TAKE_KEY_AND(1);
+    PARSE_KEY_AND(1);
     put(SHARED_ID, &key, values[0], NULL, return_value);
 }
 
 METHOD(Shared_Map, pop) {
-    TAKE_KEY_AND(0);
+    PARSE_KEY_AND(0);
     put(SHARED_ID, &key, NULL, NULL, return_value);
 }
 
 METHOD(Shared_Map, remove) {
-    TAKE_KEY_AND(0);
+    PARSE_KEY_AND(0);
     RETURN_BOOL(put(SHARED_ID, &key, NULL, NULL, NULL));
 }
 
@@ -110,7 +110,7 @@ static bool is_as_written(zval *value, zval *expected, const struct writer *writ
 }
 
 METHOD(Shared_Map, compareAndSet) {
-    TAKE_KEY_AND(2);
+    PARSE_KEY_AND(2);
     struct writer expected = writer_for_shared_state();
     RETVAL_FALSE;
     for (bool is_same = write_value(&expected, values[0]);
@@ -126,21 +126,21 @@ METHOD(Shared_Map, compareAndSet) {
 }
 
 METHOD(Shared_Map, clear) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     uint64_t count;
-    if (SHARED(host_shared_clear(SHARED_ID, &count, &fault))) RETURN_LONG(count);
+    if (SHARED(host_shared_clear(SHARED_ID, &count, &error))) RETURN_LONG(count);
 }
 
 METHOD(Shared_Map, maxEntries) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     host_shared_extent_t extent;
-    if (SHARED(host_shared_measure(SHARED_ID, &extent, &fault)) && extent.limit != UINT64_MAX)
+    if (SHARED(host_shared_measure(SHARED_ID, &extent, &error)) && extent.limit != UINT64_MAX)
         RETURN_LONG(extent.limit);
 }
 
 METHOD(Shared_Map, forEach) {
     struct callback visit;
-    TAKE("f", CALLBACK(visit));
+    PARSE_ARGS("f", CALLBACK(visit));
     HashTable *keys = zend_new_array(0);
     list_keys(&SHARED_ID, keys);
     ZEND_HASH_FOREACH_VAL(keys, zval * written) {
@@ -158,7 +158,7 @@ METHOD(Shared_Map, forEach) {
 }
 
 // Of a method's only argument. NULL if it has thrown.
-static zend_object_iterator *take_iterable(zend_execute_data *execute_data) {
+static zend_object_iterator *parse_iterable(zend_execute_data *execute_data) {
     zval *iterable, traversable;
     ZEND_PARSE_PARAMETERS_START(1, 1)
     Z_PARAM_ITERABLE(iterable)
@@ -182,7 +182,7 @@ static zval *step(zend_object_iterator *iterator, bool to_first) {
 }
 
 METHOD(Shared_Map, setMany) {
-    zend_object_iterator *entries = take_iterable(execute_data);
+    zend_object_iterator *entries = parse_iterable(execute_data);
     RETVAL_LONG(0);
     for (zval *item = step(entries, true); item; item = step(entries, false), Z_LVAL_P(return_value)++) {
         zval key, value;
@@ -197,7 +197,7 @@ METHOD(Shared_Map, setMany) {
 }
 
 METHOD(Shared_Map, removeMany) {
-    zend_object_iterator *keys = take_iterable(execute_data);
+    zend_object_iterator *keys = parse_iterable(execute_data);
     RETVAL_LONG(0);
     for (zval *key = step(keys, true); key; key = step(keys, false))
         Z_LVAL_P(return_value) += put(SHARED_ID, key, NULL, NULL, NULL) > 0;
@@ -208,7 +208,7 @@ METHOD(Shared_Map, removeMany) {
 enum { MAP, KEYS, KEY, VALUE };
 
 METHOD(Shared_Map, getMany) {
-    zend_object_iterator *keys = take_iterable(execute_data);
+    zend_object_iterator *keys = parse_iterable(execute_data);
     if (!keys) RETURN_THROWS();
     struct record *cursor = record_new(return_value, classes.KeyCursor, false);
     ZVAL_OBJ_COPY(&cursor->fields[MAP], THIS);
@@ -235,26 +235,26 @@ static struct record *started(struct record *cursor) {
 PRIVATE_CONSTRUCTOR(Shared_Map_KeyCursor)
 
 METHOD(Shared_Map_KeyCursor, rewind) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     seek(RECORD, true);
 }
 
 METHOD(Shared_Map_KeyCursor, next) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     seek(started(RECORD), false);
 }
 
 METHOD(Shared_Map_KeyCursor, valid) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     RETURN_BOOL(!Z_ISNULL(started(RECORD)->fields[VALUE]));
 }
 
 METHOD(Shared_Map_KeyCursor, key) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     RETURN_COPY(&started(RECORD)->fields[KEY]);
 }
 
 METHOD(Shared_Map_KeyCursor, current) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     RETURN_COPY(&started(RECORD)->fields[VALUE]);
 }

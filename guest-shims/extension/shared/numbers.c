@@ -16,7 +16,7 @@ static bool is_allowed(zval *ordering, zend_long forbidden) {
 // Gives the number as it was, unless it has thrown.
 static int64_t calculate(zend_object *number, host_shared_operation_t operation, int64_t operand, int64_t expected) {
     int64_t old = 0;
-    (void)SHARED(host_shared_calculate(record_of(number)->number, operation, operand, expected, &old, &fault));
+    (void)SHARED(host_shared_calculate(record_of(number)->number, operation, operand, expected, &old, &error));
     return old;
 }
 
@@ -25,31 +25,31 @@ static int64_t calculate(zend_object *number, host_shared_operation_t operation,
 
 METHOD(Shared_Counter, __construct) {
     zend_long initial = 0;
-    TAKE("|l", &initial);
+    PARSE_ARGS("|l", &initial);
     uint8_t kind = THIS->ce == classes.Atomic ? HOST_SHARED_DESIGN_ATOMIC : HOST_SHARED_DESIGN_COUNTER;
     shared_create(THIS, (host_shared_design_t){kind, {.counter = initial}});
 }
 
 METHOD(Shared_Counter, get) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     RETURN_LONG(APPLY(LOAD, 0));
 }
 
 METHOD(Shared_Counter, set) {
     zend_long value;
-    TAKE("l", &value);
+    PARSE_ARGS("l", &value);
     RETURN_LONG(APPLY(SWAP, value));
 }
 
 METHOD(Shared_Counter, add) {
     zend_long delta = 1;
-    TAKE("|l", &delta);
+    PARSE_ARGS("|l", &delta);
     RETURN_LONG((zend_ulong)APPLY(ADD, delta) + delta);
 }
 
 METHOD(Shared_Counter, compareAndSet) {
     zend_long expected, new;
-    TAKE("ll", &expected, &new);
+    PARSE_ARGS("ll", &expected, &new);
     RETURN_BOOL(SWAP_IF(expected, new));
 }
 
@@ -57,21 +57,21 @@ ALIAS(Shared_Atomic, __construct, Shared_Counter, __construct)
 
 METHOD(Shared_Atomic, load) {
     zval *ordering = NULL;
-    TAKE("|O", ORDERING(ordering));
+    PARSE_ARGS("|O", ORDERING(ordering));
     if (is_allowed(ordering, RELEASE)) RETURN_LONG(APPLY(LOAD, 0));
 }
 
 METHOD(Shared_Atomic, store) {
     zend_long value;
     zval *ordering = NULL;
-    TAKE("l|O", &value, ORDERING(ordering));
+    PARSE_ARGS("l|O", &value, ORDERING(ordering));
     if (is_allowed(ordering, ACQUIRE)) APPLY(SWAP, value);
 }
 
 METHOD(Shared_Atomic, compareAndSet) {
     zend_long expected, new;
     zval *success, *failure = NULL;
-    TAKE("ll|OO", &expected, &new, ORDERING(success), ORDERING(failure));
+    PARSE_ARGS("ll|OO", &expected, &new, ORDERING(success), ORDERING(failure));
     if (is_allowed(failure, RELEASE)) RETURN_BOOL(SWAP_IF(expected, new));
 }
 
@@ -79,7 +79,7 @@ METHOD(Shared_Atomic, compareAndSet) {
     METHOD(Shared_Atomic, name) {                                \
         zend_long operand;                                       \
         zval *ordering;                                          \
-        TAKE("l|O", &operand, ORDERING(ordering));               \
+        PARSE_ARGS("l|O", &operand, ORDERING(ordering));         \
         RETURN_LONG(APPLY(operation, sign(zend_ulong) operand)); \
     }
 
@@ -92,33 +92,33 @@ CHANGE(fetchXor, BIT_XOR, +)
 
 METHOD(Shared_Flag, __construct) {
     bool initial = false;
-    TAKE("|b", &initial);
+    PARSE_ARGS("|b", &initial);
     shared_create(THIS, (host_shared_design_t){HOST_SHARED_DESIGN_FLAG, {.flag = initial}});
 }
 
 METHOD(Shared_Flag, load) {
     zval *ordering = NULL;
-    TAKE("|O", ORDERING(ordering));
+    PARSE_ARGS("|O", ORDERING(ordering));
     if (is_allowed(ordering, RELEASE)) RETURN_BOOL(APPLY(LOAD, 0));
 }
 
 METHOD(Shared_Flag, store) {
     bool value;
     zval *ordering = NULL;
-    TAKE("b|O", &value, ORDERING(ordering));
+    PARSE_ARGS("b|O", &value, ORDERING(ordering));
     if (is_allowed(ordering, ACQUIRE)) APPLY(SWAP, value);
 }
 
 METHOD(Shared_Flag, swap) {
     bool value;
     zval *ordering;
-    TAKE("b|O", &value, ORDERING(ordering));
+    PARSE_ARGS("b|O", &value, ORDERING(ordering));
     RETURN_BOOL(APPLY(SWAP, value));
 }
 
 METHOD(Shared_Flag, compareAndSet) {
     bool expected, new;
     zval *success, *failure = NULL;
-    TAKE("bb|OO", &expected, &new, ORDERING(success), ORDERING(failure));
+    PARSE_ARGS("bb|OO", &expected, &new, ORDERING(success), ORDERING(failure));
     if (is_allowed(failure, RELEASE)) RETURN_BOOL(SWAP_IF(expected, new));
 }

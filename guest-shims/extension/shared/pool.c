@@ -11,99 +11,99 @@ enum { IN_USE, IDLE, WAITING };
 METHOD(Shared_Pool, __construct) {
     struct callback factory, destroy = {0};
     zend_long max_size = 32, idle_milliseconds = 300000;
-    TAKE("f|f!ll", CALLBACK(factory), CALLBACK(destroy), &max_size, &idle_milliseconds);
+    PARSE_ARGS("f|f!ll", CALLBACK(factory), CALLBACK(destroy), &max_size, &idle_milliseconds);
     if (max_size < 1) RETURN_THROWING(TypeException, "$maxSize must be greater than 0");
     if (idle_milliseconds < 0) RETURN_THROWING(TypeException, "$idleTimeoutMs must not be negative");
-    depot_create(THIS, &factory.call.function_name,
-                 ZEND_FCI_INITIALIZED(destroy.call) ? &destroy.call.function_name : NULL, max_size,
-                 to_nanoseconds(idle_milliseconds / 1000, idle_milliseconds % 1000 * 1000000));
+    local_pool_create(THIS, &factory.call.function_name,
+                      ZEND_FCI_INITIALIZED(destroy.call) ? &destroy.call.function_name : NULL, max_size,
+                      to_nanoseconds(idle_milliseconds / 1000, idle_milliseconds % 1000 * 1000000));
 }
 
 // False if it has thrown, or if the time is up.
-static bool take_slot(host_shared_id_t id, struct patience patience, host_shared_usage_t *usage) {
+static bool take_slot(host_shared_id_t id, struct deadline deadline, host_shared_usage_t *usage) {
     host_shared_slot_step_t step =
-        patience.until > 0 ? HOST_SHARED_SLOT_STEP_ACQUIRE_IN_TURN : HOST_SHARED_SLOT_STEP_ACQUIRE;
-    for (host_shared_fault_t fault; !host_shared_use_slot(id, step, usage, &fault);) {
-        if (fault != HOST_SHARED_FAULT_AGAIN) return throw_fault(fault);
-        if (!shared_wait(id, WANT_LOCK, patience)) return false;
+        deadline.until > 0 ? HOST_SHARED_SLOT_STEP_ACQUIRE_IN_TURN : HOST_SHARED_SLOT_STEP_ACQUIRE;
+    for (host_shared_fault_t error; !host_shared_use_slot(id, step, usage, &error);) {
+        if (error != HOST_SHARED_FAULT_AGAIN) return throw_shared_error(error);
+        if (!shared_wait(id, WANT_LOCK, deadline)) return false;
     }
     return true;
 }
 
 // Gives a resource or, with a body, what that returns. A worker outlives a fatal error, which must not cost it the
 // slot.
-static bool use(host_shared_id_t id, struct patience patience, struct callback *body, zval *result) {
+static bool use(host_shared_id_t id, struct deadline deadline, struct callback *body, zval *result) {
     host_shared_usage_t usage;
-    if (!take_slot(id, patience, &usage)) {
-        if (!EG(exception) && patience.until > 0)
+    if (!take_slot(id, deadline, &usage)) {
+        if (!EG(exception) && deadline.until > 0)
             THROW(OperationTimeoutException, "No slot of the pool was free in time");
         return false;
     }
     zval resource;
     bool has_resource = false;
     zend_try {
-        has_resource = depot_lend(id, usage.is_reused, &resource);
+        has_resource = local_pool_acquire(id, usage.is_reused, &resource);
         if (has_resource && body) callback_call(body, result, 1, &resource);
     }
     zend_catch {
-        depot_discard(id);
+        local_pool_discard(id);
         zend_bailout();
     }
     zend_end_try();
-    if (!has_resource) return depot_discard(id), false;
-    if (body) depot_take_back(id, &resource);
+    if (!has_resource) return local_pool_discard(id), false;
+    if (body) local_pool_release(id, &resource);
     if (!body) *result = resource;
     return true;
 }
 
-static void acquire(zend_object *pool, struct patience patience, zval *result) {
+static void acquire(zend_object *pool, struct deadline deadline, zval *result) {
     zval resource;
-    if (!use(record_of(pool)->number, patience, NULL, &resource)) return;
+    if (!use(record_of(pool)->number, deadline, NULL, &resource)) return;
     struct record *handle = record_new(result, classes.Handle, record_of(pool)->number);
     ZVAL_OBJ_COPY(&handle->fields[POOL], pool);
     handle->fields[RESOURCE] = resource;
 }
 
 METHOD(Shared_Pool, acquire) {
-    TAKE_NOTHING();
-    acquire(THIS, ENDLESS_PATIENCE, return_value);
+    PARSE_NO_ARGS();
+    acquire(THIS, NO_DEADLINE, return_value);
 }
 
 METHOD(Shared_Pool, tryAcquire) {
-    TAKE_NOTHING();
-    acquire(THIS, NO_PATIENCE, return_value);
+    PARSE_NO_ARGS();
+    acquire(THIS, NO_WAIT, return_value);
 }
 
 METHOD(Shared_Pool, acquireTimeout) {
     zend_long milliseconds;
-    struct patience patience;
-    TAKE("l", &milliseconds);
-    if (patience_of_milliseconds(milliseconds, &patience)) acquire(THIS, patience, return_value);
+    struct deadline deadline;
+    PARSE_ARGS("l", &milliseconds);
+    if (deadline_of_milliseconds(milliseconds, &deadline)) acquire(THIS, deadline, return_value);
 }
 
 METHOD(Shared_Pool, with) {
     struct callback body;
-    TAKE("f", CALLBACK(body));
-    use(SHARED_ID, ENDLESS_PATIENCE, &body, return_value);
+    PARSE_ARGS("f", CALLBACK(body));
+    use(SHARED_ID, NO_DEADLINE, &body, return_value);
 }
 
 METHOD(Shared_Pool, withTimeout) {
     struct callback body;
     zend_long milliseconds;
-    struct patience patience;
-    TAKE("fl", CALLBACK(body), &milliseconds);
-    if (patience_of_milliseconds(milliseconds, &patience)) use(SHARED_ID, patience, &body, return_value);
+    struct deadline deadline;
+    PARSE_ARGS("fl", CALLBACK(body), &milliseconds);
+    if (deadline_of_milliseconds(milliseconds, &deadline)) use(SHARED_ID, deadline, &body, return_value);
 }
 
 METHOD(Shared_Pool, evict) {
-    TAKE_NOTHING();
-    RETURN_LONG(depot_evict(SHARED_ID));
+    PARSE_NO_ARGS();
+    RETURN_LONG(local_pool_evict(SHARED_ID));
 }
 
 METHOD(Shared_Pool, stats) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     host_shared_usage_t usage;
-    if (!SHARED(host_shared_use_slot(SHARED_ID, HOST_SHARED_SLOT_STEP_LOOK, &usage, &fault))) RETURN_THROWS();
+    if (!SHARED(host_shared_use_slot(SHARED_ID, HOST_SHARED_SLOT_STEP_LOOK, &usage, &error))) RETURN_THROWS();
     zval *fields = record_new(return_value, classes.Stats, usage.limit)->fields;
     ZVAL_LONG(&fields[IN_USE], usage.in_use);
     ZVAL_LONG(&fields[IDLE], usage.idle);
@@ -114,26 +114,26 @@ static void release(zend_object *object) {
     struct record *handle = record_of(object);
     zval resource = handle->fields[RESOURCE];
     ZVAL_UNDEF(&handle->fields[RESOURCE]);
-    if (!Z_ISUNDEF(resource)) depot_take_back(handle->number, &resource);
+    if (!Z_ISUNDEF(resource)) local_pool_release(handle->number, &resource);
 }
 
 PRIVATE_CONSTRUCTOR(Shared_Pool_Handle)
 
 METHOD(Shared_Pool_Handle, get) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     if (Z_ISUNDEF(RECORD->fields[RESOURCE])) RETURN_THROWING(StaleHandleException, "The handle has been released");
     RETURN_COPY(&RECORD->fields[RESOURCE]);
 }
 
 METHOD(Shared_Pool_Handle, release) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     release(THIS);
 }
 
 #define FIELD(name) Z_LVAL(RECORD->fields[name])
 #define STATISTIC(name, RETURN, value) \
     METHOD(Shared_Pool_Stats, name) {  \
-        TAKE_NOTHING();                \
+        PARSE_NO_ARGS();               \
         RETURN(value);                 \
     }
 

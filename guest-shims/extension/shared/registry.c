@@ -4,7 +4,7 @@
 #include "extension/shared/local_pool.h"
 #include <ext/spl/spl_exceptions.h>
 
-enum { SECONDS_FOR_A_FACTORY = 30 };
+enum { FACTORY_TIMEOUT_SECONDS = 30 };
 
 static bool is_key(const zend_string *key) {
     if (ZSTR_LEN(key) == 0) zend_throw_exception(spl_ce_InvalidArgumentException, "The key must not be empty", 0);
@@ -13,23 +13,23 @@ static bool is_key(const zend_string *key) {
 
 static void find_or_make(zend_string *key, struct callback *factory, zend_class_entry *class, zval *return_value) {
     host_shared_id_t id;
-    if (!SHARED(host_shared_find_key(STRING_BYTES(key), &id, &fault))) RETURN_THROWS();
+    if (!SHARED(host_shared_find_key(STRING_BYTES(key), &id, &error))) RETURN_THROWS();
     zval once;
     handle_new(&once, classes.Once, id);
-    struct patience patience = patience_for(to_nanoseconds(SECONDS_FOR_A_FACTORY, 0));
-    if (!once_get_or_init(id, factory, class, patience, return_value) && !EG(exception))
+    struct deadline deadline = deadline_after(to_nanoseconds(FACTORY_TIMEOUT_SECONDS, 0));
+    if (!once_get_or_init(id, factory, class, deadline, return_value) && !EG(exception))
         THROW(DeadlockException, "Another's factory for this key has not returned in %d seconds",
-              SECONDS_FOR_A_FACTORY);
+              FACTORY_TIMEOUT_SECONDS);
     zval_ptr_dtor(&once);
 }
 
 static void get_or_create(INTERNAL_FUNCTION_PARAMETERS, zend_class_entry *class) {
     zend_string *key;
     struct callback factory;
-    TAKE("Sf", &key, CALLBACK(factory));
+    PARSE_ARGS("Sf", &key, CALLBACK(factory));
     if (is_key(key)) find_or_make(key, &factory, class, return_value);
     if (EG(exception) || Z_OBJCE_P(return_value) != classes.Pool) return;
-    if (!depot_is_outdated(record_of(Z_OBJ_P(return_value))->number)) return;
+    if (!local_pool_is_outdated(record_of(Z_OBJ_P(return_value))->number)) return;
     host_shared_remove_key(STRING_BYTES(key));
     zval_ptr_dtor(return_value);
     ZVAL_NULL(return_value);
@@ -52,31 +52,31 @@ GETTER(pool, Pool)
 GETTER(global, Shareable)
 
 METHOD(Shared_Registry, __construct) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     THROW(SharedException, "Registry has only static methods");
 }
 
 METHOD(Shared_Registry, remove) {
     zend_string *key;
-    TAKE("S", &key);
+    PARSE_ARGS("S", &key);
     if (is_key(key)) RETURN_BOOL(host_shared_remove_key(STRING_BYTES(key)));
 }
 
 METHOD(Shared_Registry, keys) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     array_init(return_value);
     list_keys(NULL, Z_ARRVAL_P(return_value));
 }
 
 METHOD(Shared_Registry, count) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     host_tuple2_u64_u64_t totals;
     host_shared_totals(&totals);
     RETURN_LONG(totals.f0);
 }
 
 METHOD(Shared_Registry, memoryUsage) {
-    TAKE_NOTHING();
+    PARSE_NO_ARGS();
     host_tuple2_u64_u64_t totals;
     host_shared_totals(&totals);
     RETURN_LONG(totals.f1);

@@ -39,7 +39,7 @@ static uint64_t longest_wait(void) {
     return to_nanoseconds(EG(timeout_seconds) > 0 ? MIN(seconds, EG(timeout_seconds)) : seconds, 0);
 }
 
-static void wait_in_line(zend_object *object) {
+static void wait_in_queue(zend_object *object) {
     struct waiter me = {current_request, object, NULL}, **place = &waiters;
     while (*place) place = &(*place)->next;
     *place = &me;
@@ -72,7 +72,7 @@ static bool take_claim(zend_object *object) {
         refuse(object, "waiting for it would never end");
         return false;
     }
-    if (holder) wait_in_line(object);
+    if (holder) wait_in_queue(object);
     uint32_t *claim = client_claim(object);
     if (claim_other_holder(claim)) {
         refuse(object, "it was not free in time");
@@ -114,15 +114,15 @@ void claims_reset_connections(struct request *request) {
     for (zend_object *object; (object = first_in(request->claimed));) {
         GC_ADDREF(object);
         if (!transactions_reset(object, Z_LVAL_P(usage_in(request->claimed, object)))) {
-            add_weakly(&request->unfit, object);
+            add_weakly(&request->unusable, object);
         }
         zend_weakrefs_hash_del(request->claimed, object);
         OBJ_RELEASE(object);
     }
 }
 
-bool claims_any_unfit(const struct request *request) {
-    return first_in(request->unfit);
+bool claims_any_unusable(const struct request *request) {
+    return first_in(request->unusable);
 }
 
 static void free_weak_table(HashTable **table) {
@@ -133,7 +133,7 @@ static void free_weak_table(HashTable **table) {
 
 void claims_forget(struct request *request) {
     free_weak_table(&request->claimed);
-    free_weak_table(&request->unfit);
+    free_weak_table(&request->unusable);
 }
 
 // A pool of curl handles passes each from one request to the next, so a claim on one lasts only for the call.

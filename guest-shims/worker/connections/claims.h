@@ -12,7 +12,7 @@ void claims_install(void);
 void claims_reset_connections(struct request *request);
 
 // Whether one that could not be left so is still there.
-bool claims_any_unfit(const struct request *request);
+bool claims_any_unusable(const struct request *request);
 
 // Frees the lists behind those two.
 void claims_forget(struct request *request);

@@ -9,7 +9,7 @@
 // The next socket after `number` that the current request has used last, or -1. Start with -1.
 static int next_socket(int number) {
     while (current_task->has_used_socket && ++number < descriptor_limit) {
-        if (descriptor_at(number)->conversation.request == current_task->id) return number;
+        if (descriptor_at(number)->replies.request == current_task->id) return number;
     }
     return -1;
 }
@@ -48,47 +48,47 @@ static bool has_unread(int number, php_stream *stream) {
 }
 
 // What only OpenSSL has received is a handshake. PHP gives a stream its buffer when a script first reads from it.
-static bool has_ever_replied(const struct conversation *conversation, const php_stream *stream) {
-    return conversation->has_received && (!stream || stream->readbuf || stream->flags & PHP_STREAM_FLAG_NO_BUFFER);
+static bool has_ever_replied(const struct reply_state *replies, const php_stream *stream) {
+    return replies->has_received && (!stream || stream->readbuf || stream->flags & PHP_STREAM_FLAG_NO_BUFFER);
 }
 
 static bool is_unfinished(int number, php_stream *stream, enum ending ending) {
-    const struct conversation *conversation = &descriptor_at(number)->conversation;
-    if (conversation->is_severed || conversation->awaits_reply || conversation->is_out_of_step) return true;
-    if (conversation->speaker == SPEAKER_DATABASE) return false;
+    const struct reply_state *replies = &descriptor_at(number)->replies;
+    if (replies->is_disconnected || replies->awaits_reply || replies->is_out_of_sync) return true;
+    if (replies->owner == OWNER_DATABASE) return false;
     // To lose a pooled stream costs one connect, so any doubt is enough.
     if (ending != ENDING_COMPLETED && pooled_stream(number)) return true;
-    if (conversation->is_one_way) return false;
-    if (ending == ENDING_CUT_OFF) return true;
-    if (conversation->sent_last) {
-        return has_ever_replied(conversation, stream) && (ending == ENDING_EXITED || pooled_stream(number));
+    if (replies->is_one_way) return false;
+    if (ending == ENDING_ABORTED) return true;
+    if (replies->sent_last) {
+        return has_ever_replied(replies, stream) && (ending == ENDING_EXITED || pooled_stream(number));
     }
-    return conversation->has_sent && has_unread(number, stream);
+    return replies->has_sent && has_unread(number, stream);
 }
 
-void kept_sockets_sever_unfinished(enum ending ending) {
+void sockets_disconnect_unfinished(enum ending ending) {
     for (int number = -1; (number = next_socket(number)) >= 0;) {
-        struct conversation *conversation = &descriptor_at(number)->conversation;
+        struct reply_state *replies = &descriptor_at(number)->replies;
         php_stream *stream = held_stream(number);
         if (!stream) stream = pooled_stream(number);
         if (is_unfinished(number, stream, ending)) {
-            conversation_sever(number);
+            replies_disconnect(number);
             while (stream && has_buffered(stream)) stream->readpos = stream->writepos;
-        } else if (conversation->sent_last && conversation->speaker == SPEAKER_SCRIPT) {
-            conversation->is_one_way = true;
+        } else if (replies->sent_last && replies->owner == OWNER_SCRIPT) {
+            replies->is_one_way = true;
             // Only a request that has completed shows that it wanted no reply.
-            conversation->has_orphans |= ending != ENDING_COMPLETED;
+            replies->may_get_stale_reply |= ending != ENDING_COMPLETED;
         }
     }
 }
 
-bool kept_sockets_any_lost(void) {
+bool sockets_any_lost(void) {
     for (int number = -1; (number = next_socket(number)) >= 0;) {
-        if (descriptor_at(number)->conversation.is_severed && !pooled_stream(number)) return true;
+        if (descriptor_at(number)->replies.is_disconnected && !pooled_stream(number)) return true;
     }
     return false;
 }
 
-void kept_sockets_release(void) {
-    for (int number = -1; (number = next_socket(number)) >= 0;) descriptor_at(number)->conversation.request = 0;
+void sockets_release(void) {
+    for (int number = -1; (number = next_socket(number)) >= 0;) descriptor_at(number)->replies.request = 0;
 }

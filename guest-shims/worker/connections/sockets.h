@@ -5,14 +5,14 @@
 enum ending {
     ENDING_COMPLETED,
     ENDING_EXITED,
-    ENDING_CUT_OFF, // By an uncaught exception, a fatal error, its time limit or the loss of its client.
+    ENDING_ABORTED, // By an uncaught exception, a fatal error, its time limit or the loss of its client.
 };
 
 // Severs each that the request has left in the middle of an exchange.
-void kept_sockets_sever_unfinished(enum ending ending);
+void sockets_disconnect_unfinished(enum ending ending);
 
 // Whether one is severed, and nothing would connect again in its place.
-bool kept_sockets_any_lost(void);
+bool sockets_any_lost(void);
 
 // Frees them for the next request.
-void kept_sockets_release(void);
+void sockets_release(void);

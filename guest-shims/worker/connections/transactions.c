@@ -97,14 +97,14 @@ static enum result reset_mysql(MYSQLND_CONN_DATA *mysql, pdo_dbh_t *pdo, enum us
     // An error's packet does not say whether a transaction is open.
     if (is_ready(mysql) && mysql->m->get_error_no(mysql) != 0) mysql->m->ping(mysql);
     bool is_in_transaction = is_ready(mysql) && has_status(mysql, SERVER_STATUS_IN_TRANS);
-    bool is_fit = is_ready(mysql);
-    if (is_in_transaction) is_fit = mysql->m->tx_commit_or_rollback(mysql, false, 0, NULL) == PASS;
+    bool is_usable = is_ready(mysql);
+    if (is_in_transaction) is_usable = mysql->m->tx_commit_or_rollback(mysql, false, 0, NULL) == PASS;
     // Otherwise the next request's writes would begin a transaction that it knows nothing of.
-    if (is_fit && usage & USAGE_HAD_AUTOCOMMIT && !has_status(mysql, SERVER_STATUS_AUTOCOMMIT)) {
-        is_fit = mysql->m->set_autocommit(mysql, true) == PASS;
+    if (is_usable && usage & USAGE_HAD_AUTOCOMMIT && !has_status(mysql, SERVER_STATUS_AUTOCOMMIT)) {
+        is_usable = mysql->m->set_autocommit(mysql, true) == PASS;
         if (pdo) pdo->auto_commit = true;
     }
-    if (is_fit) return is_in_transaction ? ROLLED_BACK : UNCHANGED;
+    if (is_usable) return is_in_transaction ? ROLLED_BACK : UNCHANGED;
     if (GET_CONNECTION_STATE(&mysql->state) != CONN_ALLOCED) mysql->m->send_close(mysql);
     return LOST;
 }
@@ -131,7 +131,7 @@ static enum result reset_postgres(PGconn *postgres, pdo_dbh_t *pdo) {
         current_task->shares = shares;
         if (PQtransactionStatus(postgres) == PQTRANS_IDLE) return ROLLED_BACK;
     }
-    if (PQstatus(postgres) == CONNECTION_OK) conversation_sever(PQsocket(postgres));
+    if (PQstatus(postgres) == CONNECTION_OK) replies_disconnect(PQsocket(postgres));
     return LOST;
 }
 

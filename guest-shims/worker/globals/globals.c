@@ -6,12 +6,12 @@
 #define LOAD_FRESH(name, global) memcpy(&(global), &globals->fresh.name, sizeof(global));
 #define LOAD_INHERITED(name, global) memcpy(&(global), &globals->inherited.name, sizeof(global));
 
-#define SWAP(one, other)                        \
-    do {                                        \
-        typeof(one) spare;                      \
-        memcpy(&spare, &(one), sizeof spare);   \
-        memcpy(&(one), &(other), sizeof spare); \
-        memcpy(&(other), &spare, sizeof spare); \
+#define SWAP(one, other)                            \
+    do {                                            \
+        typeof(one) scratch;                        \
+        memcpy(&scratch, &(one), sizeof scratch);   \
+        memcpy(&(one), &(other), sizeof scratch);   \
+        memcpy(&(other), &scratch, sizeof scratch); \
     } while (0)
 #define SWAP_WITH_SCRIPT(name, global) SWAP(script->inherited.name, global);
 
@@ -31,7 +31,7 @@ static struct globals *loaded;
 
 void globals_adopt_script(struct globals *globals) {
     loaded = script = globals;
-    surroundings_keep();
+    process_state_keep();
     for (int i = 0; i < SUPERGLOBAL_COUNT; i++) {
         superglobal_keys[i] = zend_string_init_interned(superglobal_names[i], strlen(superglobal_names[i]), false);
     }
@@ -43,8 +43,8 @@ static void note_locale(void) {
 
 static void save(struct globals *globals) {
     note_locale();
-    FRESH_PARTS(SAVE_FRESH)
-    INHERITED_PARTS(SAVE_INHERITED)
+    FRESH_GLOBALS(SAVE_FRESH)
+    INHERITED_GLOBALS(SAVE_INHERITED)
     for (int i = 0; i < SUPERGLOBAL_COUNT; i++) {
         zval *value = zend_hash_find(&EG(symbol_table), superglobal_keys[i]);
         ZVAL_UNDEF(&globals->superglobals[i]);
@@ -55,7 +55,7 @@ static void save(struct globals *globals) {
 }
 
 // Between a save and a load the globals are nobody's, and ini handlers must find nothing in them to refuse or free.
-static void make_harmless(void) {
+static void reset_for_ini_handlers(void) {
     PS(session_status) = php_session_none;
     PS(set_handler) = true;
     date_globals.timezone = NULL;
@@ -64,8 +64,8 @@ static void make_harmless(void) {
 
 static void load(struct globals *globals) {
     bool other_locale = BG(locale_changed);
-    FRESH_PARTS(LOAD_FRESH)
-    INHERITED_PARTS(LOAD_INHERITED)
+    FRESH_GLOBALS(LOAD_FRESH)
+    INHERITED_GLOBALS(LOAD_INHERITED)
     for (int i = 0; i < SUPERGLOBAL_COUNT; i++) {
         if (Z_ISUNDEF(globals->superglobals[i])) continue;
         zend_hash_update(&EG(symbol_table), superglobal_keys[i], &globals->superglobals[i]);
@@ -82,11 +82,11 @@ static void load(struct globals *globals) {
 void globals_resume(struct globals *owner) {
     if (loaded == owner) return;
     if (loaded) save(loaded);
-    make_harmless();
-    if (loaded) ini_take_out(&loaded->ini, loaded->fresh.modified_ini);
-    if (loaded) surroundings_take_out(&loaded->surroundings);
-    ini_put_back(&owner->ini, owner->fresh.modified_ini);
-    surroundings_put_back(&owner->surroundings);
+    reset_for_ini_handlers();
+    if (loaded) ini_suspend(&loaded->ini, loaded->fresh.modified_ini);
+    if (loaded) process_state_suspend(&loaded->process_state);
+    ini_resume(&owner->ini, owner->fresh.modified_ini);
+    process_state_resume(&owner->process_state);
     load(owner);
     loaded = owner;
 }
@@ -113,29 +113,29 @@ static zend_llist *empty_list_like(const zend_llist *original) {
 }
 
 // Makes the request an owner of what it has inherited.
-static void retain_inherited(struct inherited_parts *parts) {
-    Z_TRY_ADDREF(parts->error_handler);
-    Z_TRY_ADDREF(parts->exception_handler);
-    for (int i = 0; i < SESSION_HANDLER_COUNT; i++) Z_TRY_ADDREF(((zval *)&parts->session_handler)[i]);
-    if (parts->session_handler_class) zend_string_addref(parts->session_handler_class);
-    if (parts->ctype_locale) zend_string_addref(parts->ctype_locale);
-    if (parts->time_zone) parts->time_zone = estrdup(parts->time_zone);
-    parts->mb_detect_order = copy_of(parts->mb_detect_order, parts->mb_detect_order_size * sizeof(void *));
-    parts->default_context = copy_of_context(parts->default_context);
-    parts->xml_errors = empty_list_like(parts->xml_errors);
-    Z_TRY_ADDREF(parts->xml_context);
-    if (ZEND_FCC_INITIALIZED(parts->xml_entity_loader)) zend_fcc_addref(&parts->xml_entity_loader);
+static void retain_inherited(struct inherited_globals *inherited) {
+    Z_TRY_ADDREF(inherited->error_handler);
+    Z_TRY_ADDREF(inherited->exception_handler);
+    for (int i = 0; i < SESSION_HANDLER_COUNT; i++) Z_TRY_ADDREF(((zval *)&inherited->session_handler)[i]);
+    if (inherited->session_handler_class) zend_string_addref(inherited->session_handler_class);
+    if (inherited->ctype_locale) zend_string_addref(inherited->ctype_locale);
+    if (inherited->time_zone) inherited->time_zone = estrdup(inherited->time_zone);
+    inherited->mb_detect_order = copy_of(inherited->mb_detect_order, inherited->mb_detect_order_size * sizeof(void *));
+    inherited->default_context = copy_of_context(inherited->default_context);
+    inherited->xml_errors = empty_list_like(inherited->xml_errors);
+    Z_TRY_ADDREF(inherited->xml_context);
+    if (ZEND_FCC_INITIALIZED(inherited->xml_entity_loader)) zend_fcc_addref(&inherited->xml_entity_loader);
     // Of a URL rewriter, only the tags to rewrite are a setting.
-    parts->session_rewriter = (url_adapt_state_ex_t){.type = 1, .tags = parts->session_rewriter.tags};
-    parts->output_rewriter = (url_adapt_state_ex_t){.tags = parts->output_rewriter.tags};
+    inherited->session_rewriter = (url_adapt_state_ex_t){.type = 1, .tags = inherited->session_rewriter.tags};
+    inherited->output_rewriter = (url_adapt_state_ex_t){.tags = inherited->output_rewriter.tags};
 }
 
-void globals_begin(struct globals *request, bool will_leave_settings) {
+void globals_begin(struct globals *request, bool settings_persist) {
     // The script's own are at rest from here on, and can be copied.
     if (loaded == script) save(script), loaded = NULL;
     memset(request, 0, sizeof *request);
     request->inherited = script->inherited;
-    if (!will_leave_settings) surroundings_begin(&request->surroundings);
+    if (!settings_persist) process_state_begin(&request->process_state);
     retain_inherited(&request->inherited);
     zend_stack_init(&request->fresh.error_handlers, sizeof(zval));
     zend_stack_init(&request->fresh.error_handler_levels, sizeof(int));
@@ -157,12 +157,12 @@ static void release_string(zend_string **string) {
 #define RELEASE_MEMORY(pointer) ((pointer) ? efree(pointer), (pointer) = NULL : NULL)
 
 // What the script had goes to the request in exchange, and is freed with it.
-static void hand_down(enum legacy legacy) {
-    if (legacy == LEAVE_NOTHING) return;
+static void persist_in_script(enum persistence persistence) {
+    if (persistence == PERSIST_NOTHING) return;
     note_locale();
-    SETTING_PARTS(SWAP_WITH_SCRIPT)
-    if (legacy == LEAVE_SETTINGS_AND_HANDLERS) {
-        HANDLER_PARTS(SWAP_WITH_SCRIPT)
+    SETTING_GLOBALS(SWAP_WITH_SCRIPT)
+    if (persistence == PERSIST_SETTINGS_AND_HANDLERS) {
+        HANDLER_GLOBALS(SWAP_WITH_SCRIPT)
     }
     // libc is still in the request's locale, which the next `load` must not take for the default.
     BG(locale_changed) |= script->inherited.locale_changed;
@@ -177,9 +177,9 @@ static void release_handlers(zend_stack *handlers) {
     }
 }
 
-void globals_release(enum legacy legacy) {
+void globals_release(enum persistence persistence) {
     PHP_RSHUTDOWN(url_scanner_ex)(MODULE_PERSISTENT, 0);
-    hand_down(legacy);
+    persist_in_script(persistence);
     session_module_entry.request_shutdown_func(MODULE_PERSISTENT, session_module_entry.module_number);
     filter_module_entry.request_shutdown_func(MODULE_PERSISTENT, filter_module_entry.module_number);
     php_zlib_module_entry.request_shutdown_func(MODULE_PERSISTENT, php_zlib_module_entry.module_number);
@@ -202,7 +202,7 @@ static void release_table(HashTable *table) {
 }
 
 void globals_end(struct globals *request) {
-    surroundings_end(&request->surroundings);
+    process_state_end(&request->process_state);
     // Without this, PHP refuses to go back to a save handler that the script has set.
     PS(set_handler) = true;
     zend_ini_deactivate();

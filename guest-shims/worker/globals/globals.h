@@ -9,24 +9,24 @@
 enum { SUPERGLOBAL_COUNT = 7 };
 
 struct globals {
-    struct fresh_parts fresh;
-    struct inherited_parts inherited;
+    struct fresh_globals fresh;
+    struct inherited_globals inherited;
     zval superglobals[SUPERGLOBAL_COUNT];
     struct ini_changes ini;
-    struct surroundings surroundings;
+    struct process_state process_state;
 };
 
 // Which of a request's settings become the worker's when it ends.
-enum legacy { LEAVE_NOTHING, LEAVE_SETTINGS, LEAVE_SETTINGS_AND_HANDLERS };
+enum persistence { PERSIST_NOTHING, PERSIST_SETTINGS, PERSIST_SETTINGS_AND_HANDLERS };
 
 // Says that the globals in use are the worker script's, which requests inherit from.
 void globals_adopt_script(struct globals *script);
 
-void globals_begin(struct globals *request, bool will_leave_settings);
+void globals_begin(struct globals *request, bool settings_persist);
 void globals_resume(struct globals *owner);
 
 // Frees what the request's globals own. This can run destructors, so call it while they still can.
-void globals_release(enum legacy legacy);
+void globals_release(enum persistence persistence);
 
 // Says that the request's globals are not needed any more.
 void globals_end(struct globals *request);

@@ -1,7 +1,7 @@
 #include "worker/globals/ini.h"
 
 // The stage of a request's end, at which handlers neither warn nor check: the value has been accepted before.
-static void tell_owner(zend_ini_entry *entry, zend_string *value) {
+static void call_on_modify(zend_ini_entry *entry, zend_string *value) {
     // The host holds each request's timer, and the handler would restart it.
     if (!entry->on_modify || zend_string_equals_literal(entry->name, "max_execution_time")) return;
     entry->on_modify(entry, value, entry->mh_arg1, entry->mh_arg2, entry->mh_arg3, ZEND_INI_STAGE_DEACTIVATE);
@@ -13,14 +13,15 @@ static void mark_unmodified(zend_ini_entry *entry) {
     entry->orig_value = NULL;
 }
 
-void ini_take_out(struct ini_changes *changes, HashTable *modified) {
+void ini_suspend(struct ini_changes *changes, HashTable *modified) {
     if (!modified) return;
     zend_string **value = changes->values = safe_pemalloc(zend_hash_num_elements(modified), sizeof *value, 1, true);
     ZEND_HASH_MAP_FOREACH_PTR(modified, zend_ini_entry * entry) {
         // An entry is listed, with the value that it had, after `@` or a change that was refused.
         *value = entry->value == entry->orig_value ? NULL : entry->value;
         // The worker has one heap, and the request's data stays in it.
-        if (*value && !zend_string_equals_literal(entry->name, "memory_limit")) tell_owner(entry, entry->orig_value);
+        if (*value && !zend_string_equals_literal(entry->name, "memory_limit"))
+            call_on_modify(entry, entry->orig_value);
         entry->value = entry->orig_value;
         mark_unmodified(entry);
         value++;
@@ -28,7 +29,7 @@ void ini_take_out(struct ini_changes *changes, HashTable *modified) {
     ZEND_HASH_FOREACH_END();
 }
 
-void ini_put_back(struct ini_changes *changes, HashTable *modified) {
+void ini_resume(struct ini_changes *changes, HashTable *modified) {
     if (!modified) return;
     zend_string **value = changes->values;
     ZEND_HASH_MAP_FOREACH_PTR(modified, zend_ini_entry * entry) {
@@ -36,7 +37,7 @@ void ini_put_back(struct ini_changes *changes, HashTable *modified) {
         entry->orig_modifiable = entry->modifiable;
         entry->modified = true;
         if (*value) {
-            tell_owner(entry, *value);
+            call_on_modify(entry, *value);
             entry->value = *value;
         }
         value++;

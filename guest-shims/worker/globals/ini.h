@@ -8,8 +8,8 @@ struct ini_changes {
 };
 
 // Puts the worker's own values back for others to see, and later the request's again.
-void ini_take_out(struct ini_changes *changes, HashTable *modified);
-void ini_put_back(struct ini_changes *changes, HashTable *modified);
+void ini_suspend(struct ini_changes *changes, HashTable *modified);
+void ini_resume(struct ini_changes *changes, HashTable *modified);
 
 // Makes the current changes the worker's own values, which later requests start from and go back to.
 void ini_keep(void);

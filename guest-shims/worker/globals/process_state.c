@@ -14,17 +14,17 @@ struct variable {
 static char scripts_directory[PATH_MAX];
 static mode_t scripts_umask;
 
-void surroundings_keep(void) {
+void process_state_keep(void) {
     getcwd(scripts_directory, sizeof scripts_directory);
     umask(scripts_umask = umask(0));
 }
 
-void surroundings_begin(struct surroundings *request) {
-    *request = (struct surroundings){.is_private = true, .umask = scripts_umask};
+void process_state_begin(struct process_state *request) {
+    *request = (struct process_state){.is_private = true, .umask = scripts_umask};
     zend_hash_init(&request->environment, 1, NULL, BG(putenv_ht).pDestructor, false);
 }
 
-static void swap_records(struct surroundings *request) {
+static void swap_records(struct process_state *request) {
     HashTable other = BG(putenv_ht);
     BG(putenv_ht) = request->environment;
     request->environment = other;
@@ -38,7 +38,7 @@ static void apply(const struct variable *variable, char *setting) {
     }
 }
 
-void surroundings_take_out(struct surroundings *request) {
+void process_state_suspend(struct process_state *request) {
     if (!request->is_private) return;
     request->umask = umask(scripts_umask);
     char directory[PATH_MAX];
@@ -53,7 +53,7 @@ void surroundings_take_out(struct surroundings *request) {
     swap_records(request);
 }
 
-void surroundings_put_back(struct surroundings *request) {
+void process_state_resume(struct process_state *request) {
     if (!request->is_private) return;
     umask(request->umask);
     if (request->directory) chdir(request->directory);
@@ -66,9 +66,9 @@ void surroundings_put_back(struct surroundings *request) {
     ZEND_HASH_FOREACH_END();
 }
 
-void surroundings_end(struct surroundings *request) {
+void process_state_end(struct process_state *request) {
     if (!request->is_private) return;
-    surroundings_take_out(request);
+    process_state_suspend(request);
     free(request->directory);
     zend_hash_destroy(&request->environment);
 }

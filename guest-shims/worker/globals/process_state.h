@@ -4,7 +4,7 @@
 #pragma once
 #include <php.h>
 
-struct surroundings {
+struct process_state {
     // False for the worker script, and for a request whose changes last.
     bool is_private;
     // NULL for the worker script's.
@@ -15,11 +15,11 @@ struct surroundings {
 };
 
 // Makes the present values the ones that requests start from.
-void surroundings_keep(void);
+void process_state_keep(void);
 
-void surroundings_begin(struct surroundings *request);
-void surroundings_take_out(struct surroundings *request);
-void surroundings_put_back(struct surroundings *request);
+void process_state_begin(struct process_state *request);
+void process_state_suspend(struct process_state *request);
+void process_state_resume(struct process_state *request);
 
 // Call it while the request's values are in place.
-void surroundings_end(struct surroundings *request);
+void process_state_end(struct process_state *request);
