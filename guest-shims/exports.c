@@ -1,6 +1,6 @@
-// The exports of wit/guest.wit, by hand because wit-bindgen cannot make stackful ones.
+// The exports of wit/guest.wit. They are written by hand because wit-bindgen cannot generate stackful async exports.
 //
-// Each starts on a borrowed stack, so none may have a frame: see task/stack.h.
+// Each export starts on another thread's stack, so none may have a stack frame: see task/stack.h.
 #include "extension/apm/built_ins.h"
 #include "extension/async/worker.h"
 #include "extension/calls/calls.h"
@@ -33,14 +33,14 @@ void __wasm_call_ctors(void);
 // The generated bindings refer to this. The world's description is added after linking.
 void __component_type_object_force_link_host(void) {}
 
-// With this call in the program, wasm-ld does not add one to every export.
+// Runs the constructors once. Because the program calls them itself, wasm-ld does not add a call to every export.
 static void start(void) {
     static bool has_started;
     if (!has_started) __wasm_call_ctors();
     has_started = true;
 }
 
-// The memory has no data yet, so nothing here can come from an initialiser.
+// This runs before any image is mapped, so it cannot use initialised data.
 EXPORT("layout") volatile uintptr_t *export_layout(uint32_t pages) {
     static volatile uintptr_t result[13];
     if (pages > __builtin_wasm_memory_size(0)) __builtin_wasm_memory_grow(0, pages - __builtin_wasm_memory_size(0));
@@ -82,9 +82,11 @@ static void announce_loop(bool many_requests) {
     return_from_boot(many_requests ? MANY_REQUESTS : ONE_REQUEST_AT_A_TIME);
 }
 
-// What PHP is ready for, short of running a worker script.
+// How far PHP has started, not counting a worker script.
 static enum readiness readiness;
 
+// Starts PHP with the tenant's settings. A tenant's image has started already, and a base image has started its
+// modules.
 static void take_settings(void) {
     if (readiness == ONE_REQUEST_AT_A_TIME) return tenant_image_resume();
     process_load_settings();

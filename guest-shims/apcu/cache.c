@@ -3,7 +3,7 @@
 #include <ext/standard/php_var.h>
 #include <zend_smart_str.h>
 
-// A value goes to the host in one call, which takes 4 MiB.
+// A value is passed to the host in one call, and a call may pass at most 4 MiB.
 enum { MAX_VALUE_BYTES = 3 << 20, MAX_KEY_BYTES = 4096 };
 
 #define RAW(text, length) (&(host_types_bytes_t){(uint8_t *)(text), (length)})
@@ -24,7 +24,7 @@ bool apcu_put(zend_string *key, zval *value, const zend_long *seconds, host_cach
     php_var_serialize(&text, value, &seen);
     php_var_serialize_destroy(seen);
     uint32_t lifetime = seconds ? MIN(*seconds, UINT32_MAX) : 0;
-    // With a time that is over, it is stored and gone at once.
+    // A negative lifetime has already expired, so the entry is removed instead.
     bool is_stored = !EG(exception) && text.s && ZSTR_LEN(text.s) <= MAX_VALUE_BYTES &&
                      host_cache_put(KEY(key), seconds && *seconds < 0 ? NULL : RAW(ZSTR_VAL(text.s), ZSTR_LEN(text.s)),
                                     seconds ? &lifetime : NULL, condition);
@@ -35,7 +35,7 @@ bool apcu_put(zend_string *key, zval *value, const zend_long *seconds, host_cach
 bool apcu_fetch(const char *key, size_t length, zval *value) {
     host_types_bytes_t text;
     if (!apcu_is_enabled() || length > MAX_KEY_BYTES || !host_cache_get(RAW(key, length), &text)) return false;
-    // The parser reads up to a zero byte.
+    // PHP's parser needs a null-terminated string.
     char *copy = estrndup((char *)text.ptr, text.len);
     php_unserialize_with_options(value, copy, text.len, NULL, "apcu_fetch");
     host_types_bytes_free(&text);

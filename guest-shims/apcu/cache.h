@@ -18,9 +18,9 @@ bool apcu_fetch(const char *key, size_t length, zval *value);
 bool apcu_exists(const char *key, size_t length, zval *result);
 bool apcu_delete(const char *key, size_t length);
 
-// Calls `visit` for each entry whose key is at least `first`, until it gives false.
+// Calls `visit` for each entry whose key is at least `first`, in order, until it returns false.
 void apcu_walk(const char *first, size_t length, bool (*visit)(const host_cache_entry_t *entry, void *context),
                void *context);
 
-// An entry's fields as an array. The name of the key's differs between APCu's functions.
+// Lists an entry's fields in an array. APCu's functions differ in what they call the key's field.
 void apcu_describe(const host_cache_entry_t *entry, const char *name_of_key, zval *fields);

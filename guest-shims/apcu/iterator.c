@@ -8,7 +8,7 @@ enum { WITH_VALUE = 1 << 2 };
 
 zend_class_entry *apcu_iterator_class;
 
-// Its private properties.
+// The iterator's private properties.
 #define KEYS(object) OBJ_PROP_NUM(object, 0)
 #define ENTRIES(object) OBJ_PROP_NUM(object, 1)
 #define POSITION(object) Z_LVAL_P(OBJ_PROP_NUM(object, 2))

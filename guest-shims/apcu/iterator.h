@@ -1,4 +1,4 @@
-// `APCUIterator`. It lists the entries that match when it is made, and reads each value when it gets there.
+// `APCUIterator`. It lists the matching entries when it is constructed, and fetches each value when it reaches it.
 #pragma once
 #include <php.h>
 

@@ -35,8 +35,8 @@ static PHP_FUNCTION(apcu_add) {
     store(INTERNAL_FUNCTION_PARAM_PASSTHRU, ONLY_IF(ABSENT));
 }
 
-// For one key, the result is what `ask` gives, or false. For many, an array of those that have one. Returns whether
-// there is a result.
+// Sets the result to what `ask` finds for a single key, or to false. For an array of keys, the result is an array of
+// those that were found. Returns false only if a single key was not found.
 static bool for_keys(zval *keys, zval *return_value, bool (*ask)(const char *key, size_t length, zval *result)) {
     RETVAL_FALSE;
     if (Z_TYPE_P(keys) != IS_ARRAY) {
@@ -95,7 +95,7 @@ static void count(INTERNAL_FUNCTION_PARAMETERS, zend_ulong direction) {
     zend_long step = 1, seconds = 0;
     zval *success = NULL, old;
     if (zend_parse_parameters(ZEND_NUM_ARGS(), "S|lzl", &key, &step, &success, &seconds) == FAILURE) RETURN_THROWS();
-    // Each try that fails has lost to another instance's, unless the cache has no room.
+    // A compare-and-swap loop. The tries are limited, because each also fails if the cache has no room.
     bool is_done = false;
     for (int tries = 0; !is_done && tries < 10000; tries++) {
         bool is_there = apcu_fetch(ZSTR_VAL(key), ZSTR_LEN(key), &old);
@@ -119,7 +119,7 @@ static PHP_FUNCTION(apcu_dec) {
     count(INTERNAL_FUNCTION_PARAM_PASSTHRU, -1);
 }
 
-// Nothing is locked meanwhile. If several generate a value at once, all get the one that was stored first.
+// No lock is held while the generator runs. If several callers race, all get the value that was stored first.
 static PHP_FUNCTION(apcu_entry) {
     zend_string *key;
     zend_fcall_info call;
@@ -248,7 +248,7 @@ zend_module_entry apcu_module_entry = {
     .name = "apcu",
     .functions = functions,
     .module_startup_func = start_module,
-    // That of the APCu whose interface this has.
+    // The version of APCu whose interface this implements.
     .version = "5.1.24",
     .build_id = ZEND_MODULE_BUILD_ID,
 };

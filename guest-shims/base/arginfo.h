@@ -1,4 +1,4 @@
-// The signatures of functions that take nothing.
+// Arginfo for functions that have no parameters, by return type.
 #pragma once
 #include <php.h>
 

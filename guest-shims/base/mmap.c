@@ -13,7 +13,7 @@ enum {
     CHUNK = 2 << 20,
 };
 
-// What is free, in order, and with no two ranges touching. 64 bits, since memory may end at 4 GiB.
+// The free ranges, sorted and coalesced. The bounds have 64 bits because memory may end at 4 GiB.
 static struct range {
     uint64_t start, end;
 } *ranges;
@@ -23,7 +23,7 @@ static uint64_t round_up(uint64_t size, uint64_t unit) {
     return (size + unit - 1) / unit * unit;
 }
 
-// How much of the memory is in use. There may be more, since it does not shrink when an instance is rewound.
+// The WebAssembly pages in use. The memory may have more, since it does not shrink when an instance is rewound.
 static uint64_t used_pages;
 extern char __heap_end[];
 
@@ -38,13 +38,13 @@ static bool extend_to(uint64_t end) {
     return true;
 }
 
-// For `malloc`, which asks for whole pages of WebAssembly's.
+// `malloc` grows its heap through this, always by whole WebAssembly pages.
 void *sbrk(intptr_t increment) {
     uint64_t start = memory_end();
     return (void *)(increment >= 0 && extend_to(start + increment) ? (intptr_t)start : fail(ENOMEM));
 }
 
-// Makes room for what one call adds. This may itself grow the memory, so it comes first.
+// Makes room for the two ranges that one call can add. This may itself grow the memory, so call it first.
 static bool reserve_ranges(void) {
     if (count + 2 <= capacity) return true;
     struct range *larger = realloc(ranges, (capacity * 2 + 16) * sizeof *ranges);
@@ -77,7 +77,8 @@ static void add_free(uint64_t start, uint64_t end) {
     }
 }
 
-// Takes `size` bytes at the first fitting multiple of `alignment`, or else at `exactly` alone. Returns 0 if it cannot.
+// Allocates `size` bytes from the free ranges: at `exactly` if that is not 0, and otherwise at the first multiple of
+// `alignment` that fits. Returns 0 on failure.
 static uint64_t take(uint64_t size, uint64_t alignment, uint64_t exactly) {
     for (size_t index = 0; index < count; index++) {
         struct range free = ranges[index];
@@ -103,8 +104,8 @@ static bool grow_to(uint64_t end) {
     return true;
 }
 
-// The host refuses a growth that the tenant could not use in full, and charges only for pages that are touched.
-// opcache's arena, the one shared mapping, is mostly never touched, so its room is asked for in small steps.
+// The host refuses a growth that exceeds the tenant's remaining memory, but charges only for pages that are touched.
+// Most of opcache's arena, the only shared mapping, is never touched, so it grows in small steps.
 static bool grow_in_steps_to(uint64_t end) {
     while (memory_end() + CHUNK < end) {
         if (!grow_to(memory_end() + CHUNK)) return false;

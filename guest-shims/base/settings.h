@@ -1,4 +1,4 @@
-// What the host has said about this instance.
+// The instance's configuration, as the host has given it.
 #pragma once
 #include "host.h"
 
@@ -17,5 +17,5 @@ static inline bool settings_is_async_worker(void) {
     return settings.worker.is_some && !settings_has_worker_script();
 }
 
-// A copy with a terminator, which is never freed.
+// Returns a null-terminated copy from `malloc`. Aborts if there is no memory.
 char *settings_text(host_types_bytes_t bytes);

@@ -1,6 +1,6 @@
-// The searches and comparisons that PHP makes most, many bytes at a time. libc's take one, or four.
+// Faster versions of the string functions that PHP calls most. wasi-libc's handle one or four bytes at a time.
 //
-// A search reads whole aligned blocks. That may be more than it was given, but is never past the end of memory.
+// A search reads whole aligned blocks. So it may read beyond its argument, but never past the end of linear memory.
 #include <stdint.h>
 #include <string.h>
 #include <wasm_simd128.h>
@@ -12,7 +12,7 @@ static uint32_t matches(uintptr_t block, char wanted) {
     return wasm_i8x16_bitmask(wasm_i8x16_eq(*(const volatile v128_t *)block, wasm_i8x16_splat(wanted)));
 }
 
-// How far from `start` the byte is. It is `limit` or more if it is not that near.
+// The offset of the first `wanted` byte from `start`, or at least `limit` if there is none before that.
 static inline size_t distance_to(const void *start, char wanted, size_t limit) {
     size_t skipped = (uintptr_t)start % BLOCK, distance = 0;
     uint32_t found = matches((uintptr_t)start - skipped, wanted) >> skipped;
@@ -33,7 +33,8 @@ void *memchr(const void *bytes, int wanted, size_t length) {
     return distance < length ? (char *)bytes + distance : NULL;
 }
 
-// The difference of the first bytes that differ in two words, of which PHP's `strcmp()` may show more than the sign.
+// The difference between the first bytes that differ in two words. PHP's `strcmp()` may expose the value, not only its
+// sign.
 static int difference(uint64_t one, uint64_t other) {
     int shift = __builtin_ctzll(one ^ other) & ~7;
     return (int)(one >> shift & 0xff) - (int)(other >> shift & 0xff);
@@ -47,7 +48,7 @@ static int difference(uint64_t one, uint64_t other) {
         if (one != other) return difference(one, other);                  \
     } while (0)
 
-// The last word may overlap the one before.
+// Compares a word at a time. The last word may overlap the one before it.
 int memcmp(const void *left, const void *right, size_t length) {
     if (length >= 8) {
         for (size_t offset = 0; offset < length - 8; offset += 8) COMPARE_AT(uint64_t, offset);

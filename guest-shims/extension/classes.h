@@ -1,10 +1,10 @@
-// The classes of `stubs/oxphp.stub.php`, and how their methods are written.
+// The classes of `stubs/oxphp.stub.php`, and the macros for writing their methods.
 #pragma once
 #include <php.h>
 
 #include <zend_exceptions.h>
 
-// Each with its parent and its interfaces, which come before it.
+// Each class's namespace and name, then its parent and its interfaces, which must be listed before it.
 #define CLASSES(CLASS)                                                             \
     CLASS(Server, Worker)                                                          \
     CLASS(Server_Exception, InvalidServeContextException, spl_ce_RuntimeException) \
@@ -38,7 +38,7 @@
     CLASS(Profile, MemoryThreshold)                                                \
     CLASS(Shared, Shareable)
 
-// These are not there if shared state is off.
+// These classes are registered only if shared state is enabled.
 #define SHARED_CLASSES(CLASS)                                        \
     CLASS(Shared, Ordering)                                          \
     CLASS(Shared, Counter, classes.Shareable)                        \
@@ -84,7 +84,7 @@ extern struct classes {
 #define METHOD(class, name) \
     void zim_OxPHP_##class##_##name(zend_execute_data *execute_data, [[maybe_unused]] zval *return_value)
 
-// A method that is the same code as another in its file.
+// Defines a method as an alias of another one in the same file.
 #define ALIAS(class, name, original_class, original) \
     [[gnu::alias("zim_OxPHP_" #original_class "_" #original)]] METHOD(class, name);
 
@@ -93,13 +93,13 @@ extern struct classes {
         PARSE_NO_ARGS();           \
     }
 
-// The arguments of a function or method, as `zend_parse_parameters` describes them.
+// Parses the arguments with a `zend_parse_parameters` format, or returns with an exception.
 #define PARSE_ARGS(format, ...) \
     if (zend_parse_parameters(ZEND_NUM_ARGS(), format, __VA_ARGS__) == FAILURE) RETURN_THROWS()
 #define PARSE_NO_ARGS ZEND_PARSE_PARAMETERS_NONE
 
 #define THIS Z_OBJ_P(ZEND_THIS)
 
-// Gives false.
+// Throws one of the classes above. THROW evaluates to false, for use in a `return`.
 #define THROW(class, ...) (zend_throw_exception_ex(classes.class, 0, __VA_ARGS__), (bool){false})
 #define RETURN_THROWING(class, ...) return (void)zend_throw_exception_ex(classes.class, 0, __VA_ARGS__)

@@ -1,4 +1,4 @@
-// Functions of PHP-FPM and FrankenPHP that applications look for.
+// The functions of PHP-FPM and FrankenPHP that applications look for.
 #pragma once
 #include <php.h>
 

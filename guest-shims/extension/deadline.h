@@ -1,4 +1,4 @@
-// How long a call will wait, over all the waits that it makes.
+// A deadline that spans all the waits of one call.
 #pragma once
 #include "task/task.h"
 #include <errno.h>
@@ -16,7 +16,7 @@ static inline struct deadline deadline_after(uint64_t nanoseconds) {
     return (struct deadline){zend_hrtime() + nanoseconds};
 }
 
-// NULL for no limit.
+// Stores the time that is left in `*nanoseconds` and returns that pointer, or returns NULL if there is no deadline.
 static inline uint64_t *deadline_remaining(struct deadline deadline, uint64_t *nanoseconds) {
     if (deadline.until == NO_DEADLINE.until) return NULL;
     zend_hrtime_t now = zend_hrtime();
@@ -24,14 +24,15 @@ static inline uint64_t *deadline_remaining(struct deadline deadline, uint64_t *n
     return nanoseconds;
 }
 
-// Lets PHP see why a wait was cut short. True if that was for nothing.
+// After a failed wait, lets PHP handle any interruption. Returns true if there was one, but it has not stopped the
+// task.
 static inline bool interruption_was_spurious(void) {
     if (errno != ECANCELED) return false;
     zend_fcall_interrupt(EG(current_execute_data));
     return !EG(exception);
 }
 
-// As `WAIT`, for an import that is also given `timeout`. If the task is stopped or cancelled meanwhile, it throws.
+// Like `WAIT`, for an import that must also be passed `timeout`. Throws if the task is stopped or cancelled meanwhile.
 #define WAIT_UNTIL(deadline, kind, call)                                      \
     ({                                                                        \
         bool is_over;                                                         \

@@ -1,4 +1,5 @@
-// The extension `oxphp_sapi`: its classes and functions, with the signatures that the build has made from the stub.
+// The extension `oxphp_sapi`. It registers the classes and functions, whose arginfo the build generates from the stub,
+// and connects them to the life cycles of scripts and requests.
 #pragma once
 #include <php.h>
 

@@ -51,7 +51,7 @@ METHOD(Server_Worker, memoryUsage) {
     RETURN_LONG(zend_memory_usage(false));
 }
 
-// The instance's, since the process is shared with other tenants.
+// Reports the instance's resident memory, since the process is shared with other tenants.
 METHOD(Server_Worker, rss) {
     PARSE_NO_ARGS();
     RETURN_LONG(host_process_resident_bytes());

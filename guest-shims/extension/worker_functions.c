@@ -49,7 +49,7 @@ PHP_FUNCTION(oxphp_server_info) {
     add_assoc_zval(return_value, "runtime_hooks", &hooks);
 }
 
-// These two let other requests run whatever the hooks are.
+// `oxphp_sleep()` and `oxphp_usleep()` let other requests run, whichever hooks are enabled.
 static void sleep_shared(double seconds) {
     if (seconds > 0) task_sleep(WAIT_SHARED, MIN(MAX(seconds, 0.001), UINT32_MAX) * 1e9);
 }

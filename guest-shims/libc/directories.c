@@ -1,4 +1,4 @@
-// Listing directories, and changing the names in them.
+// Listing directories, and creating, renaming and removing their entries.
 #include "libc/paths.h"
 #include <dirent.h>
 #include <stdio.h>
@@ -50,7 +50,7 @@ struct dirent *readdir(DIR *directory) {
     return &directory->entry;
 }
 
-// A directory that has gone stays at its end.
+// If the directory has been removed, the stream keeps its position.
 void rewinddir(DIR *directory) {
     uint32_t again;
     if (!HOST(host_files_open_directory(TEXT(directory->path), &again, &error))) return;

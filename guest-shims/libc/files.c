@@ -1,4 +1,4 @@
-// Opening files, and what is done to open ones.
+// Opening files, and the operations that only files support: seeking, positioned I/O, syncing and locking.
 #include "libc/descriptors.h"
 #include "libc/paths.h"
 #include <fcntl.h>
@@ -65,17 +65,17 @@ off_t __lseek(int number, off_t offset, int whence) {
     return HOST(host_files_seek(number, offset, origin, &position, &error)) ? (off_t)position : -1;
 }
 
-// In brackets, since wasi-libc has a macro of this name.
+// The name is in parentheses because wasi-libc also defines it as a macro.
 off_t(lseek)(int number, off_t offset, int whence) {
     return __lseek(number, offset, whence);
 }
 
-// And the macro may call this.
+// wasi-libc's `lseek` macro may expand to a call of this.
 off_t __wasilibc_tell(int number) {
     return __lseek(number, 0, SEEK_CUR);
 }
 
-// PHP takes a short count from these two for an error.
+// PHP treats a short count from `pread` or `pwrite` as an error, so both loop.
 ssize_t pread(int number, void *buffer, size_t capacity, off_t offset) {
     size_t total = 0, chunk;
     do {
@@ -106,7 +106,7 @@ int fdatasync(int number) {
     return fsync(number);
 }
 
-// The kernel cannot say when a lock comes free without holding a thread, so a blocked task asks again and again.
+// Waiting for a lock in the kernel would block one of the host's threads, so this polls with exponential backoff.
 int flock(int number, int operation) {
     enum { FIRST_PAUSE = 500000, LONGEST_PAUSE = 16000000 };
     host_files_lock_kind_t kind = operation & LOCK_UN   ? HOST_FILES_LOCK_KIND_UNLOCKED

@@ -1,4 +1,4 @@
-// From names to addresses and back.
+// Resolving host names to addresses, and addresses to names.
 #include "base/errors.h"
 #include "task/task.h"
 #include <arpa/inet.h>
@@ -39,7 +39,7 @@ static void append(struct addrinfo ***last, const struct addrinfo *hints, const 
     *last = &result->info.ai_next;
 }
 
-// Returns -1 for no such service.
+// Returns -1 if the service is unknown.
 static int port_of(const char *service) {
     if (!service) return 0;
     char *end;
@@ -96,7 +96,7 @@ const char *gai_strerror(int error) {
     }
 }
 
-// The result is filled in only after the wait, so it lasts until the caller next waits.
+// The static result is filled in only after the wait, so it stays valid until the caller next waits.
 struct hostent *gethostbyname(const char *name) {
     enum { MAX_ADDRESSES = 32 };
     static struct in_addr addresses[MAX_ADDRESSES];
@@ -135,7 +135,7 @@ static bool find_name(const uint8_t *ip, bool is_v4, char *name, socklen_t capac
     return false;
 }
 
-// A name is looked up only if one is required.
+// Makes a reverse lookup only for NI_NAMEREQD. Otherwise the name is the numeric address.
 int getnameinfo(const struct sockaddr *address, socklen_t, char *name, socklen_t name_size, char *service,
                 socklen_t service_size, int flags) {
     const struct sockaddr_in *v4 = (const void *)address;

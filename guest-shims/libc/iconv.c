@@ -10,19 +10,19 @@
 
 #define FAILURE ((size_t)-1)
 
-// For one character, or what stands in for it, in any encoding.
+// The room for one character, or for its transliteration, in any encoding.
 enum { MAX_UNITS = 24, MAX_BYTES = 128 };
 
 struct conversion {
     UConverter *from, *to;
     bool transliterates, ignores;
-    // Converted, and waiting for room. Its input, of this length, counts as used once it has gone.
+    // Output that is waiting for room in the caller's buffer. Its input is consumed only once it has been delivered.
     char pending[MAX_BYTES];
     size_t pending_length, pending_input;
 };
 
 static UConverter *open_converter(const char *name) {
-    // Where ICU means something else than glibc does, or has no such name.
+    // Names that ICU lacks or interprets differently from glibc, each with ICU's name for glibc's meaning.
     static const char *const meanings[][2] = {
         {"", "UTF-8"},           {"UTF-16", "UTF-16LE,version=1"}, {"UCS-2", "UTF-16LE"},
         {"UCS-2LE", "UTF-16LE"}, {"UCS-2BE", "UTF-16BE"},          {"UCS-4", "UTF-32BE"},
@@ -81,7 +81,7 @@ static void transliterate(struct conversion *conversion, UChar units[MAX_UNITS],
     if (U_FAILURE(error) || !encode(conversion, units, count, false)) encode(conversion, u"?", 1, false);
 }
 
-// Converts the next character to `pending`, or skips what is to be ignored. Returns an error's number.
+// Converts the next character into `pending`, or skips it under `//IGNORE`. Returns 0 or a value for errno.
 static int convert_one(struct conversion *conversion, const char *input, size_t length) {
     UChar units[MAX_UNITS], *end = units;
     UErrorCode error = U_ZERO_ERROR;
@@ -112,7 +112,7 @@ size_t iconv(iconv_t handle, char **restrict input, size_t *restrict left, char 
              size_t *restrict room) {
     struct conversion *conversion = handle;
     if (!input || !*input) {
-        // A character that found no room was not used, and is forgotten.
+        // A pending character's input was never consumed, so a reset drops it.
         if (conversion->pending_input > 0 || conversion->pending_length == 0) encode(conversion, u"", 0, true);
         conversion->pending_input = 0;
         ucnv_resetToUnicode(conversion->from);
@@ -123,7 +123,7 @@ size_t iconv(iconv_t handle, char **restrict input, size_t *restrict left, char 
         bool is_pending = conversion->pending_length > 0 && conversion->pending_input <= *left;
         int error = is_pending ? 0 : convert_one(conversion, *input, *left);
         if (error) {
-            // The caller may come again with the rest of the character.
+            // The caller may call again with the rest of the character.
             ucnv_resetToUnicode(conversion->from);
             errno = error;
             return FAILURE;

@@ -24,7 +24,7 @@ ssize_t write(int number, const void *data, size_t length) {
     return send(number, data, length, 0);
 }
 
-// A short count is allowed, and stdio copes with it.
+// `readv` and `writev` move only the first buffer that is not empty. POSIX allows a short count, and stdio handles it.
 ssize_t readv(int number, const struct iovec *vectors, int count) {
     for (int i = 0; i < count; i++) {
         if (vectors[i].iov_len > 0) return read(number, vectors[i].iov_base, vectors[i].iov_len);

@@ -1,4 +1,4 @@
-// Reading and changing what is known about a file.
+// Reading and changing the metadata of files.
 #include "libc/paths.h"
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -65,7 +65,7 @@ int chmod(const char *path, mode_t mode) {
     return HOST(host_files_set_mode(&absolute, mode, &error)) ? 0 : -1;
 }
 
-// The host changes a mode only by path, which is how it knows that the mount is writable.
+// The host changes a mode only by path, because it needs the path to check that the mount is writable.
 int fchmod(int, mode_t) {
     return fail(ENOTSUP);
 }
@@ -76,7 +76,7 @@ int utime(const char *path, const struct utimbuf *times) {
     return HOST(host_files_set_times(&absolute, chosen.actime, chosen.modtime, &error)) ? 0 : -1;
 }
 
-// As for any user but root, only the owners that a file already has can be set.
+// As for any user but root, setting the owner or the group succeeds only if it changes nothing.
 static int keep_owner(const char *path, bool follow, uid_t user, gid_t group) {
     struct stat status;
     if (stat_path(path, follow, &status) != 0) return -1;

@@ -28,7 +28,7 @@ char *realpath(const char *path, char *resolved) {
 }
 
 int chdir(const char *path) {
-    // The host finds a path that ends in a slash only if it names a folder.
+    // The trailing slash makes the host fail unless the path is a directory.
     char folder[PATH_MAX];
     if (!*path) return fail(ENOENT);
     if (snprintf(folder, sizeof folder, "%s/", path) >= PATH_MAX) return fail(ENAMETOOLONG);

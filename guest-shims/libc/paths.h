@@ -1,10 +1,11 @@
-// The working directory and the umask are the guest's own: the host takes only absolute paths and final modes.
+// The working directory and the umask. Both live in the guest: the host takes only absolute paths and final modes.
 #pragma once
 #include "base/errors.h"
 #include <limits.h>
 #include <sys/types.h>
 
-// Points `result` at `path` made absolute, which may be in `buffer`. On failure it sets errno and gives false.
+// Points `result` at the absolute form of `path`, which it may build in `buffer`. On failure, sets errno and returns
+// false.
 bool make_absolute(const char *path, char buffer[static PATH_MAX], host_types_bytes_t *result);
 
 // Declares `name`, the absolute form of `path` for the host, or returns `failure`.
@@ -13,7 +14,7 @@ bool make_absolute(const char *path, char buffer[static PATH_MAX], host_types_by
     host_types_bytes_t name;             \
     if (!make_absolute((path), name##_buffer, &name)) return (failure)
 
-// As `chdir`, for a folder whose path is known to be absolute and to have no link in it. The host is not asked.
+// Like `chdir` without the call to the host, for a path that is known to be canonical.
 void enter_known_directory(const char *path, size_t length);
 
 mode_t without_umask(mode_t mode);

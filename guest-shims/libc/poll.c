@@ -16,7 +16,7 @@ static const struct {
 };
 enum { EVENT_COUNT = sizeof events / sizeof *events };
 
-// With no `timeout`, waits for ever.
+// Waits without limit if `timeout` is NULL.
 static int wait_for(struct pollfd *watched, size_t count, uint64_t *timeout, enum wait_kind kind) {
     if (count > FD_SETSIZE) return fail(EINVAL);
     host_descriptors_tuple2_descriptor_events_t few[8] = {0};
@@ -49,7 +49,7 @@ static int wait_for(struct pollfd *watched, size_t count, uint64_t *timeout, enu
     return ready;
 }
 
-// A wait on one descriptor is a library in the middle of using it, so other tasks are kept off it meanwhile.
+// A wait on a single descriptor means that a library is in the middle of using it, so other tasks are kept off it.
 int poll(struct pollfd *watched, nfds_t count, int milliseconds) {
     uint64_t nanoseconds = milliseconds * UINT64_C(1000000), *timeout = milliseconds < 0 ? NULL : &nanoseconds;
     struct descriptor *only = count == 1 ? descriptor_at(watched->fd) : NULL;
@@ -83,7 +83,7 @@ static bool has(const fd_set *set, int number) {
     return set && FD_ISSET(number, set);
 }
 
-// Leaves `number` in `set` if it was there and `is_ready`, and tells whether it did.
+// Removes `number` from `set` unless it is ready, and returns whether it is still in the set.
 static bool keep(fd_set *set, int number, bool is_ready) {
     if (set && !is_ready) FD_CLR(number, set);
     return has(set, number);
@@ -106,7 +106,7 @@ int select(int limit, fd_set *readable, fd_set *writable, fd_set *exceptional, s
     bool has_waited = !time || timeout > 0;
     for (size_t i = 0; has_waited && i < count; i++) {
         if (!(watched[i].events & POLLIN) || watched[i].revents) continue;
-        // An event loop goes on watching a socket that has replied, while it waits for another.
+        // An event loop keeps watching a socket that has replied while it waits for another. That is not a timeout.
         bool is_awaited = active <= 0 || descriptor_at(watched[i].fd)->replies.sent_last;
         if (is_awaited) replies_note_timeout(watched[i].fd, false);
     }

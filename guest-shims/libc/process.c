@@ -18,7 +18,7 @@ pid_t getpid(void) {
     return settings.process_id;
 }
 
-// As in a container, whose first process has its parent outside.
+// Returns 0, as for the first process of a container.
 pid_t getppid(void) {
     return 0;
 }
@@ -35,18 +35,18 @@ int setpgid(pid_t, pid_t) {
     return fail(EPERM);
 }
 
-// The machine's own name is none of a tenant's business.
+// The machine's real name is hidden from tenants.
 int gethostname(char *name, size_t capacity) {
     return strlcpy(name, "localhost", capacity) < capacity ? 0 : fail(ENAMETOOLONG);
 }
 
-// A terminal has no file here.
+// A terminal has no device file in the sandbox.
 char *ttyname(int) {
     errno = ENOTTY;
     return NULL;
 }
 
-// The limits are the tenant's, not a process's.
+// Limits apply to the tenant as a whole, so a process has none to report.
 int getrlimit(int, struct rlimit *) {
     return fail(ENOSYS);
 }

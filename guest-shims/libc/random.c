@@ -1,4 +1,5 @@
-// wasi-libc's own keep a generator, which would be the same in every copy of an image.
+// `arc4random`, straight from the host. wasi-libc's keeps a generator, which would be the same in every copy of an
+// image.
 #include "base/errors.h"
 #include <stdlib.h>
 

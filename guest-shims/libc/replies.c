@@ -19,7 +19,7 @@ struct reply_state replies_initial_state(bool is_datagram) {
     return (struct reply_state){.owner = running_owner(), .is_one_way = is_datagram};
 }
 
-// Makes the current request the socket's user. NULL if the descriptor is not followed.
+// Records the current request as the socket's user. Returns NULL if the descriptor is not tracked.
 static struct reply_state *track(int number) {
     struct descriptor *descriptor = descriptor_at(number);
     if (!descriptor || !descriptor->socket_type || current_task->id == 0) return NULL;
@@ -27,7 +27,8 @@ static struct reply_state *track(int number) {
     if (replies->owner == OWNER_CURL) return NULL;
     if (replies->request == current_task->id) return replies;
 
-    // Claims keep the requests of a worker off one another's database connections. Nothing does that for a script's.
+    // Claims stop a worker's requests from interleaving on a database connection, but nothing protects a script's
+    // socket.
     if (replies->request != 0 && replies->owner == OWNER_SCRIPT) {
         replies->may_get_stale_reply |=
             replies->awaits_reply || replies->is_out_of_sync || (replies->sent_last && !replies->is_one_way);
@@ -58,7 +59,7 @@ bool replies_accept_received(int number) {
 
 void replies_note_timeout(int number, bool is_blocking_read) {
     struct descriptor *descriptor = descriptor_at(number);
-    // A request that only listens is owed nothing.
+    // A request that has sent nothing expects no reply.
     if (!descriptor || descriptor->replies.request != current_task->id || !descriptor->replies.has_sent) {
         return;
     }
@@ -78,6 +79,6 @@ void replies_disconnect(int number) {
     if (!descriptor_at(number)) return;
     track(number);
     descriptor_at(number)->replies.is_disconnected = true;
-    // The peer learns of it now, and frees its locks. The number stays taken until its owner closes it.
+    // The peer sees the end at once, and frees its locks. The number stays taken until its owner closes it.
     host_sockets_shut_down(number, HOST_SOCKETS_DIRECTION_BOTH, &(host_types_error_t){0});
 }

@@ -1,22 +1,23 @@
-// Follows each socket's requests and replies, so that a reply that one request leaves unread reaches no other.
+// Tracks the traffic on each socket, so that a reply that one request leaves unread never reaches another request.
 //
-// The protocol is unknown here. All that is seen is who sent, who waited and who received, and in which order. Only
-// requests are followed: the command line and a worker's boot are task 0.
+// The tracking knows no protocol. It sees only which request sent, waited and received, and in what order. The command
+// line and a worker's boot run as task 0, and are not tracked.
 #pragma once
 #include "libc/reply_state.h"
 
-// For a socket that the running built-in function has just opened.
+// The state for a socket that the running built-in function has just opened.
 struct reply_state replies_initial_state(bool is_datagram);
 
 void replies_note_sent(int number);
 
-// Call it when bytes have been taken from a descriptor. False if the caller must drop them and report the end of file.
+// Call it when bytes have been read from a descriptor. If it returns false, drop them and report the end of file.
 bool replies_accept_received(int number);
 
-// A wait to read has ended with nothing to read.
+// Call it when a wait to read has timed out.
 void replies_note_timeout(int number, bool is_blocking_read);
 
-// The task's time has run out in the middle of a blocking read or write.
+// Call it when the task's time limit has interrupted a blocking read or write.
 void replies_note_interruption(int number);
 
+// Shuts a socket down in both directions. It leaves the descriptor open.
 void replies_disconnect(int number);

@@ -2,29 +2,30 @@
 #pragma once
 #include <stdint.h>
 
-// Who speaks on a socket.
+// What kind of code has opened a socket and drives its protocol.
 enum socket_owner {
     OWNER_SCRIPT,   // PHP code, which can be stopped between any two calls.
     OWNER_DATABASE, // A client library that sends a command and reads its whole reply in one call.
-    OWNER_CURL,     // It closes a connection whose transfer has failed, and so is not followed.
+    OWNER_CURL,     // curl closes a connection whose transfer has failed, so it is not tracked.
 };
 
 struct reply_state {
     // The request in flight that used the socket last, or 0.
     uint32_t request;
     uint8_t owner;
-    // About that request: it has sent something, and it has received nothing since.
+    // Whether that request has sent anything, and whether it has received nothing since it last sent.
     bool has_sent : 1, sent_last : 1;
-    // Its last wait for a reply was in vain, and that wait was a blocking read's.
+    // Whether its last wait for a reply timed out, and whether that wait was in a blocking read.
     bool awaits_reply : 1, read_timed_out : 1;
-    // It has sent more after it gave up, so a later reply may have been the late one.
+    // The request sent more after a read timed out, so it may have taken the late reply for a later one.
     bool is_out_of_sync : 1;
-    // A request has completed or exited without asking for a reply, and none has received since, as with a log.
+    // The socket seems to be write-only, like a log's: a request ended without reading a reply, and none has read
+    // since.
     bool is_one_way : 1;
-    // Some request has received something on it.
+    // Whether any request has ever received data on the socket.
     bool has_received : 1;
-    // Whatever arrives may be meant for another request. The socket is severed if anything does.
+    // Data that arrives may be a reply to an earlier request. If any does, the socket is disconnected.
     bool may_get_stale_reply : 1;
-    // It reads as closed, and writes fail.
+    // The shims have shut the socket down: reads report the end of file, and writes fail.
     bool is_disconnected : 1;
 };

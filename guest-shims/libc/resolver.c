@@ -1,4 +1,4 @@
-// DNS records, for `dns_get_record` and its kin.
+// DNS queries and the parsing of their replies, for `dns_get_record()` and related functions.
 #include "base/errors.h"
 #include "task/task.h"
 #include <netdb.h>
@@ -39,7 +39,7 @@ int dn_skipname(const unsigned char *name, const unsigned char *end) {
 int dn_expand(const unsigned char *message, const unsigned char *end, const unsigned char *name, char *text,
               int capacity) {
     int length = 0, size = dn_skipname(name, end);
-    // A message has room for no more steps, unless they go in a circle.
+    // The limit on steps stops a loop of compression pointers. A valid message needs no more steps than it has bytes.
     for (int steps = end - message; size > 0 && steps > 0 && name < end && length < capacity; steps--) {
         if (*name == 0) {
             text[length] = '\0';

@@ -24,7 +24,7 @@ static const struct entry protocols[] = {
 
 static char *no_aliases[1];
 
-// By name, or with none by number.
+// Finds an entry by name or, if `name` is NULL, by number.
 static const struct entry *find(const struct entry *entry, const char *name, int number) {
     while (entry->name && (name ? strcmp(entry->name, name) != 0 : entry->number != number)) entry++;
     return entry->name ? entry : NULL;

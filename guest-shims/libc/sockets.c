@@ -1,4 +1,4 @@
-// Client sockets.
+// The socket API, for clients only.
 #include "libc/descriptors.h"
 #include "libc/paths.h"
 #include "libc/poll.h"
@@ -33,7 +33,7 @@ static bool to_host(const struct sockaddr *address, socklen_t size, char path[st
     return fail_with(HOST_TYPES_ERROR_FAMILY_NOT_SUPPORTED);
 }
 
-// Frees `given`.
+// Converts one of the host's addresses to a `sockaddr`, and frees it.
 static void from_host(host_sockets_address_t *given, struct sockaddr *address, socklen_t *size) {
     union {
         struct sockaddr_in v4;
@@ -83,7 +83,7 @@ int socket(int family, int type, int) {
     return descriptor_add(number, descriptor);
 }
 
-// libpq's `socket`.
+// libpq is compiled to call this in place of `socket`, so that its waits always count as WAIT_NET.
 int socket_for_library(int family, int type, int protocol) {
     int number = socket(family, type, protocol);
     if (number >= 0) descriptor_at(number)->plain_tcp = false;

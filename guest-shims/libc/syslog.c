@@ -1,4 +1,4 @@
-// The system's log is the tenant's.
+// `syslog` writes to the tenant's log.
 #include "base/errors.h"
 #include <stdarg.h>
 #include <stdio.h>

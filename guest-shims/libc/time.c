@@ -1,4 +1,4 @@
-// Sleeping, time limits and time used.
+// Sleeping, the time limit, and CPU time.
 #include "base/errors.h"
 #include "task/task.h"
 #include <limits.h>
@@ -7,7 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
-// Only a time limit cuts a sleep short, so nobody is left to be told what remains.
+// Only a time limit interrupts a sleep, and that ends the script, so the remaining time is not reported.
 int nanosleep(const struct timespec *duration, struct timespec *) {
     if (duration->tv_sec < 0 || duration->tv_nsec < 0 || duration->tv_nsec > 999999999) return fail(EINVAL);
     return task_sleep(WAIT_SLEEP, to_nanoseconds(duration->tv_sec, duration->tv_nsec)) ? 0 : -1;
@@ -28,7 +28,7 @@ int setitimer(int timer, const struct itimerval *value, struct itimerval *previo
     return 0;
 }
 
-// As on Linux, the fields that are not kept are zero.
+// As on Linux, the fields that are not measured are zero.
 int getrusage(int who, struct rusage *usage) {
     *usage = (struct rusage){0};
     if (who == RUSAGE_SELF) {

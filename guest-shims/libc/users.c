@@ -1,4 +1,4 @@
-// Who PHP is. The sandbox has one user and one group, with the server's numbers.
+// Users and groups. The sandbox has one of each, with the server's ids.
 #include "base/errors.h"
 #include "base/settings.h"
 #include <grp.h>

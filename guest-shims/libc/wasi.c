@@ -24,14 +24,14 @@ int32_t WASI(clock_time_get)(int32_t clock, int64_t, __wasi_timestamp_t *time) {
 }
 
 int32_t WASI(random_get)(uint8_t *buffer, size_t length) {
-    // A seed in the base image would be every tenant's.
+    // Refuse while the base image is being made, since all tenants would share the seed.
     if (!settings.process_id) return __WASI_ERRNO_AGAIN;
     wasi_has_given_seed = true;
     arc4random_buf(buffer, length);
     return 0;
 }
 
-// The environment starts empty, and sapi/settings.c fills it.
+// The environment starts empty, and `process_load_settings` fills it.
 int32_t WASI(environ_sizes_get)(size_t *count, size_t *size) {
     *count = *size = 0;
     return 0;

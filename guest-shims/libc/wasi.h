@@ -1,4 +1,4 @@
-// What an image has to know of the calls in wasi.c.
+// The state in wasi.c that each copy of an image must adjust.
 #pragma once
 #include <stdint.h>
 

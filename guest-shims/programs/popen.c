@@ -1,4 +1,4 @@
-// `popen`, under PHP's `exec` and its kin, and under `mail`, for which it stands in for sendmail.
+// `popen`, which PHP uses for `exec()` and related functions, and for `mail()`. A pipe to sendmail goes to the host.
 #include "base/errors.h"
 #include "programs/shell.h"
 #include "programs/spawn.h"
@@ -13,7 +13,7 @@ extern char **environ;
 
 static struct opened {
     FILE *stream;
-    // None for sendmail, whose stream is a file that is sent when it is closed.
+    // 0 for sendmail, whose stream is a temporary file that is sent when it is closed.
     pid_t child;
     struct command command;
     struct opened *next;

@@ -1,12 +1,12 @@
-// As much of the shell's language as it takes to run one program.
+// Parses the small part of the shell's language that is needed to run one program.
 #pragma once
 
 struct command {
-    // Both end with NULL.
+    // Both arrays end with NULL.
     char **words, **environment;
     struct redirection {
         int descriptor;
-        // With no path, it becomes a copy of `source`.
+        // If this is NULL, `descriptor` becomes a duplicate of `source`.
         const char *path;
         int flags, source;
     } redirections[8];
@@ -14,7 +14,7 @@ struct command {
     char *text;
 };
 
-// Takes quotes, `exec`, assignments and redirections. False if the line needs a real shell.
+// Supports quotes, `exec`, assignments and redirections. Returns false if the line needs a real shell.
 bool command_parse(struct command *command, const char *line, char *const environment[]);
 void command_free(struct command *command);
 

@@ -12,7 +12,7 @@
 
 enum { MAX_STREAMS = sizeof(posix_spawn_file_actions_t){}.descriptors / sizeof(int) };
 
-// As Linux has a limit, and far below what one call may hand to the host.
+// The counterpart of Linux's ARG_MAX. It is well below what one call may pass to the host.
 enum { MAX_LIST_BYTES = 1 << 20 };
 
 int posix_spawn_file_actions_init(posix_spawn_file_actions_t *actions) {
@@ -25,7 +25,7 @@ int posix_spawn_file_actions_destroy(posix_spawn_file_actions_t *) {
     return 0;
 }
 
-// A child has only what it is given, so there is nothing to close.
+// A child inherits only the descriptors that it is given, so there is nothing to close.
 int posix_spawn_file_actions_addclose(posix_spawn_file_actions_t *, int) {
     return 0;
 }
@@ -103,8 +103,8 @@ static int redirect(pid_t *child, posix_spawn_file_actions_t actions, const stru
     return result;
 }
 
-// Composer and other tools look for git and the like through the shell. They do without a program that is not found,
-// but give up on a warning. So on the command line the refusal comes as a shell's would.
+// Composer and other tools probe for programs such as git through the shell. They cope with a missing program, but
+// abort on a warning. So on the command line, a child is started that fails as a shell would.
 static int refuse_as_shell(pid_t *child, const posix_spawn_file_actions_t *actions, struct command command,
                            bool is_lookup) {
     static char *lookup[] = {"php", "-n", "-r", "exit(1);", NULL};
@@ -113,7 +113,8 @@ static int refuse_as_shell(pid_t *child, const posix_spawn_file_actions_t *actio
     return redirect(child, *actions, &command, 0);
 }
 
-// A subshell: it runs the commands between the semicolons of its argument, and knows `"$?"`.
+// A PHP script that stands in for a subshell. It runs the semicolon-separated commands in its argument, and expands
+// `"$?"`.
 static char subshell_script[] =
     "preg_match_all('/(?:\\x27[^\\x27]*\\x27|\"(?:\\x5c.|[^\"\\x5c])*\"|\\x5c.|[^;])+/s', trim($argv[1]), $commands);"
     "$status = 0;"
@@ -123,7 +124,7 @@ static char subshell_script[] =
     "}"
     "exit($status);";
 
-// `line` is `(LIST) REDIRECTIONS`, as Laravel's scheduler writes it. It is overwritten.
+// `line` has the form `(LIST) REDIRECTIONS`, as Laravel's scheduler writes it. It is modified in place.
 static int spawn_subshell(pid_t *child, const posix_spawn_file_actions_t *actions, char *line,
                           char *const environment[]) {
     char *end = strrchr(line, ')'), *outer = NULL;
@@ -140,14 +141,14 @@ static int spawn_subshell(pid_t *child, const posix_spawn_file_actions_t *action
     return result;
 }
 
-// How long `line` is before a final `&`, or 0 if it has none.
+// The length of `line` without its final `&`, or 0 if it does not end with one.
 static size_t background_length(const char *line) {
     const char *mark = strrchr(line, '&');
     bool is_last = mark && mark > line && !mark[1 + strspn(mark + 1, " \t")];
     return is_last && !strchr("&<>\\", mark[-1]) ? mark - line : 0;
 }
 
-// Where a child may not outlive this program, it runs in the foreground instead.
+// Only a scheduled job may leave a child running. If the host refuses to detach it, the child runs in the foreground.
 static int spawn_in_background(pid_t *child, const posix_spawn_file_actions_t *actions, const char *whole,
                                char *const environment[]) {
     char *line = strndup(whole, background_length(whole));
@@ -194,14 +195,14 @@ pid_t waitpid(pid_t child, int *status, int options) {
     return errno == EAGAIN ? 0 : fail(errno == ENOENT ? ECHILD : errno);
 }
 
-// A child has no handlers, so each signal but 0 ends it.
+// A child has no signal handlers, so every signal but 0 kills it.
 int kill(pid_t process, int signal) {
     if (signal < 0 || signal > 64) return fail(EINVAL);
     if (process == getpid()) return signal == 0 ? 0 : fail(EPERM);
     return HOST(host_programs_stop(process, signal, &error)) ? 0 : fail(ESRCH);
 }
 
-// One way only. PHPUnit reads its own standard output, which must not wait.
+// A socket pair with one direction shut down. PHPUnit reads from its own standard output, which must not block.
 int pipe(int ends[2]) {
     return socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0 ? shutdown(ends[0], SHUT_WR) : -1;
 }

@@ -10,7 +10,8 @@ static void stop(void) {
     if (EG(bailout)) zend_bailout();
 }
 
-// A script runs in its own folder. PHP would look that up, and then the one before, but the host has just resolved it.
+// Runs a script with its own directory as the working directory. PHP would resolve that path and then the previous one,
+// but the host has only just resolved them.
 static bool execute_in_its_folder(zend_file_handle *script) {
     char before[PATH_MAX];
     const char *path = ZSTR_VAL(script->filename);
@@ -30,7 +31,7 @@ void classic_serve(void) {
     exchange_open(&exchange, stop);
     zend_first_try {
         if (php_request_startup() != SUCCESS) {
-            // PHP is not written to go on from here.
+            // PHP cannot recover from a failed start-up.
             host_process_schedule_exit(HOST_PROCESS_EXIT_REASON_ERROR);
         } else if (!exchange.body_failed) {
             opcache_catch_up();

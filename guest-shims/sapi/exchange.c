@@ -59,7 +59,7 @@ void exchange_open(struct exchange *exchange, void (*stop)(void)) {
     php_handle_auth_data(exchange_variable(exchange, "HTTP_AUTHORIZATION"));
 }
 
-// PHP takes a short count for the end of the body.
+// Fills the buffer if it can, because PHP treats a short count as the end of the body.
 size_t exchange_read(struct exchange *exchange, char *buffer, size_t capacity) {
     if (exchange->replay) {
         ssize_t count = php_stream_read(exchange->replay, buffer, capacity);
@@ -83,7 +83,7 @@ size_t exchange_read(struct exchange *exchange, char *buffer, size_t capacity) {
     return total;
 }
 
-// False if the client has gone.
+// Returns false if the client has disconnected.
 static bool write_to_host(const char *data, size_t length, bool flush) {
     do {
         host_types_bytes_t *chunk = BYTES(data, length);

@@ -6,15 +6,15 @@
 #include <SAPI.h>
 
 struct exchange {
-    // Which of the instance's it is, from 1.
+    // Counts the instance's exchanges, from 1.
     uint64_t number;
     host_types_bytes_t variables;
-    // What is left of the last part of the body that the host gave.
+    // The last chunk of the body that the host has returned, and how much of it has been read.
     host_types_bytes_t body;
     size_t body_read;
-    // If it is set, the body is read from here instead.
+    // If this stream is set, the body is read from it instead of from the host.
     php_stream *replay;
-    // Small writes are gathered here.
+    // A buffer that saves a call to the host for each small write.
     char *output;
     size_t output_length;
     enum {
@@ -24,9 +24,10 @@ struct exchange {
         EXCHANGE_FINISHED, // Output is dropped.
     } state;
     bool flushed;
-    // The body broke off, or was too large. The host has answered, and the script must not go on with a part.
+    // The body was truncated or too large. The host has sent the response, and the script must not run on partial
+    // input.
     bool body_failed;
-    // Stops the script, now or at its next step.
+    // Stops the script, at once or at its next opcode.
     void (*stop)(void);
 };
 
@@ -38,24 +39,24 @@ extern uint64_t exchanges_opened;
 // Fetches the current task's request and describes it in `SG(request_info)`, ready for `sapi_activate`.
 void exchange_open(struct exchange *exchange, void (*stop)(void));
 
-// The same for an async task, which has no request.
+// Opens an exchange for an async task, which has no HTTP request.
 void exchange_open_for_task(struct exchange *exchange);
 
 static inline bool exchange_has_client(const struct exchange *exchange) {
     return exchange->state >= EXCHANGE_OPEN;
 }
 
-// Hands over the rest of the output, and frees what the exchange holds.
+// Writes the buffered output to the host, and frees what the exchange holds.
 void exchange_close(struct exchange *exchange);
 
-// Sends what there is and completes the response, while the script goes on. False if it was not open.
+// Completes the response while the script keeps running. Returns false if the exchange was not open.
 bool exchange_finish(struct exchange *exchange);
 
-// Steps through the variables. Start with `*name` NULL.
+// Iterates over the CGI variables. Start with `*name` NULL. Returns false at the end.
 bool exchange_next_variable(const struct exchange *exchange, char **name, char **value);
 char *exchange_variable(const struct exchange *exchange, const char *name);
 
-// By name: `x-real-ip` or, with capitals, `X-Real-Ip`.
+// Lists the request's headers in an array, under names like `x-real-ip` or, with capitals, `X-Real-Ip`.
 void exchange_list_headers(const struct exchange *exchange, bool with_capitals, zval *headers);
 
 size_t exchange_read(struct exchange *exchange, char *buffer, size_t capacity);

@@ -12,7 +12,7 @@
 
 static zif_handler invalidate_own, reset_own;
 
-// A command has no opcache of its own, and so is always told that it has failed.
+// opcache is off on the command line, so its functions return false there. The servers' instances must still be told.
 static bool should_announce(const zval *result) {
     return !EG(exception) && (Z_TYPE_P(result) == IS_TRUE || !is_serving);
 }
@@ -25,7 +25,7 @@ static ZEND_NAMED_FUNCTION(invalidate_everywhere) {
     if (resolved) zend_string_release(resolved);
 }
 
-// PHP's own waits for the script to end, which a worker's never does.
+// PHP's own reset takes effect when the script ends, which a worker script never does.
 static ZEND_NAMED_FUNCTION(reset_everywhere) {
     if (settings.worker.is_some && ZEND_NUM_ARGS() == 0 && !*ZCG(accel_directives).restrict_api) {
         RETVAL_BOOL(ZCG(accelerator_enabled));
@@ -42,10 +42,10 @@ static zif_handler replace(const char *name, zif_handler handler) {
     return own;
 }
 
-// In MiB. An instance has 4 GiB of addresses for everything, and no application has this much compiled code.
+// In MiB. An instance has only 4 GiB of address space, and no application has this much compiled code.
 enum { MAX_ARENA = 1024, MAX_INTERNED_STRINGS = MAX_ARENA / 4, MIN_FOR_SCRIPTS = 8 };
 
-// opcache's own limit, and more than its table takes for each.
+// opcache's own limit on files, and an upper bound on the size of an entry in its table.
 enum { MAX_FILES = 1000000, BYTES_PER_FILE = 64 };
 
 static zend_long configured(const char *name, zend_long preset) {
@@ -59,7 +59,7 @@ static void configure(const char *name, const char *text) {
     zend_hash_str_update(php_ini_get_configuration_hash(), name, strlen(name), &value);
 }
 
-// Gives the value that the directive then has.
+// Clamps a configured directive to a range, and returns its resulting value.
 static zend_long clamp_directive(const char *name, zend_long preset, zend_long least, zend_long most) {
     zend_long wanted = configured(name, preset), fitted = MIN(MAX(wanted, least), most);
     if (fitted == wanted) return wanted;
@@ -107,7 +107,8 @@ void opcache_catch_up(void) {
 
 static typeof(zend_compile_file) compile_file_inner;
 
-// A folder's `.user.ini` or a stream wrapper of the application's can make another script of the same file.
+// Whether precompiling the file would give the same script. A `.user.ini` or a custom stream wrapper can change the
+// result.
 static bool is_reusable(const char *path) {
     const HashTable *modified = EG(modified_ini_directives);
     return php_stream_locate_url_wrapper(path, NULL, 0) == &php_plain_files_wrapper &&
@@ -132,7 +133,8 @@ host_types_bytes_t opcache_arena(void) {
     return (host_types_bytes_t){ZSMMG(shared_segments)[0]->p, ZSMMG(shared_segments)[0]->size};
 }
 
-// In a request of its own, since two scripts may declare one function. Room is left for those that are not yet known.
+// Each script gets a request of its own, since two may declare the same function. An eighth of the arena is left free
+// for scripts that are compiled later.
 void opcache_precompile(host_types_bytes_t path) {
     if (!smm_shared_globals || zend_shared_alloc_get_free_memory() < opcache_arena().len / 8) return;
     char *name = settings_text(path);

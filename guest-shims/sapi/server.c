@@ -6,7 +6,7 @@
 #include <php_variables.h>
 #include <syslog.h>
 
-// More than the host takes, and less than would trap: so it is the host that refuses, and says why.
+// Above the host's limit on headers, but below the size that would trap. So the host rejects them, and logs the reason.
 enum { MAX_HEADER_BYTES = 1 << 20 };
 
 static size_t write_output(const char *data, size_t length) {
@@ -58,7 +58,7 @@ static void register_variables(zval *server) {
     }
 }
 
-// What PHP logs as an error has been reported by `report_error`, with its place.
+// `report_error` has already reported the messages of level LOG_ERR, with their file and line.
 static void log_message(const char *message, int priority) {
     if (priority != LOG_ERR) syslog(priority, "%s", message);
 }
@@ -82,7 +82,7 @@ static const char *name_of(int type) {
 
 static typeof(zend_error_cb) php_error_callback;
 
-// The operator learns of each fatal error, wherever the tenant has sent PHP's log.
+// Reports each fatal error to the host, so that the operator sees it wherever the tenant has sent PHP's log.
 static void report_error(int type, zend_string *file, uint32_t line, zend_string *message) {
     if (type & E_FATAL_ERRORS) {
         host_string_t kind;

@@ -1,4 +1,5 @@
-// Ends a script whose time is up. The host sets PHP's interrupt flag, or cuts a wait short, and PHP comes here.
+// Ends a script whose time is up. The host sets PHP's interrupt flag or interrupts a wait, and PHP then calls this
+// code.
 #pragma once
 
 void time_limit_install(void);

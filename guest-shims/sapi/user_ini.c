@@ -7,7 +7,7 @@ struct folder {
     time_t expires;
 };
 
-// By path. There is one for each folder from which a script has run.
+// The cached directives of each folder from which a script has run, by path.
 static HashTable folders;
 
 static void read_files(struct folder *folder, char *path, const char *root) {

@@ -1,4 +1,5 @@
-// `.user.ini`, in each folder from the document root down to the script's. A worker has no script for each request.
+// Applies the `.user.ini` of each folder from the document root down to the script's. Only classic mode has a script
+// for each request, so workers do not read these files.
 #pragma once
 
 // The SAPI's `activate` callback.

@@ -8,7 +8,7 @@ enum shape {
     SHAPE_FUNCTION, // The function.
     SHAPE_CLASS,    // The class.
     SHAPE_METHOD,   // A class, and its method.
-    SHAPE_PROPERTY, // A class, the property's offset, and its description if it has a type.
+    SHAPE_PROPERTY, // A class, the property's offset, and its `zend_property_info` if it has a type.
 };
 
 enum { MAX_WORDS = 3 };
@@ -22,7 +22,7 @@ static const size_t bytes_of[] = {
 
 struct site {
     enum shape shape;
-    // In the function's run-time cache.
+    // The entry's byte offset in the function's run-time cache.
     uint32_t offset;
     // The constant that names the class, if the instruction always uses the same one. Its lowercase form follows it.
     const zval *fixed_class;
@@ -65,7 +65,7 @@ static zend_function *function_called_by(const zend_op *instruction) {
     return falls_back ? zend_hash_find_ptr(EG(function_table), Z_STR(name[2])) : function;
 }
 
-// The plain cases only: PHP decides the others when it comes to them.
+// Accepts only the simple cases of visibility. PHP resolves the others at run time.
 static bool is_visible(uint32_t flags, const zend_class_entry *owner, const zend_class_entry *scope) {
     if (owner == scope) return true;
     if (flags & (ZEND_ACC_CHANGED | ZEND_ACC_PRIVATE)) return false;
@@ -89,7 +89,7 @@ static bool resolve_property(const zend_class_entry *class, zend_string *name, c
     return is_visible(property->flags, property->ce, scope);
 }
 
-// Gives the words that PHP would cache if the instruction met the function or the class that is named `target`.
+// Computes the words that PHP would cache if the instruction resolved to the function or the class named `target`.
 static bool resolve(const zend_op_array *function, const zend_op *instruction, zend_string *target, void **words) {
     struct site site = site_of(instruction);
     if (site.shape == SHAPE_NONE) return false;
@@ -100,7 +100,7 @@ static bool resolve(const zend_op_array *function, const zend_op *instruction, z
     const zend_class_entry *class = words[0] =
         zend_lookup_class_ex(site.fixed_class ? Z_STR_P(site.fixed_class) : target, NULL, ZEND_FETCH_CLASS_NO_AUTOLOAD);
     if (!class || site.shape == SHAPE_CLASS) return class;
-    // A class with handlers of its own finds its members in its own way.
+    // A class with custom handlers may resolve its members differently.
     if (class->create_object || class->default_object_handlers != &std_object_handlers || class->get_static_method ||
         class->ce_flags & ZEND_ACC_TRAIT) {
         return false;
@@ -114,7 +114,7 @@ static host_types_bytes_t bytes_of_name(const zend_string *name) {
     return *BYTES(ZSTR_VAL(name), ZSTR_LEN(name));
 }
 
-// `classes` has the address of each class, since an extension's handlers may cache something else in a class's place.
+// `classes` is the set of all classes' addresses. An extension's handlers may cache something else in a class's slot.
 static void report_function(const zend_op_array *function, const zend_string *key, const HashTable *classes) {
     char *cache = function->type == ZEND_USER_FUNCTION ? (char *)RUN_TIME_CACHE(function) : NULL;
     for (uint32_t i = 0; cache && i < function->last; i++) {
@@ -124,7 +124,7 @@ static void report_function(const zend_op_array *function, const zend_string *ke
         if (site.shape != SHAPE_FUNCTION && !zend_hash_index_exists(classes, (uintptr_t)cached[0])) continue;
         zend_string *target = site.shape == SHAPE_FUNCTION ? ((zend_function *)cached[0])->common.function_name
                                                            : ((zend_class_entry *)cached[0])->name;
-        // Where PHP has cached anything else than is worked out here, it is left to PHP.
+        // Skip the entry unless `resolve` reproduces exactly what PHP has cached.
         void *words[MAX_WORDS];
         if (!resolve(function, &function->opcodes[i], target, words)) continue;
         if (memcmp(words, cached, bytes_of[site.shape]) != 0) continue;
@@ -182,7 +182,7 @@ void inline_cache_fill(const host_scripts_inline_cache_t *cache) {
     zend_string_release(target);
     if (!is_resolved) return;
 
-    // PHP takes it that a function which it finds in a cache has a cache of its own.
+    // PHP assumes that a function which it finds in a cache has its own run-time cache initialised.
     struct site site = site_of(instruction);
     zend_function *called = site.shape == SHAPE_FUNCTION ? words[0] : site.shape == SHAPE_METHOD ? words[1] : NULL;
     if (called && called->type == ZEND_USER_FUNCTION) zend_init_func_run_time_cache(&called->op_array);

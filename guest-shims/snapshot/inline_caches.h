@@ -1,13 +1,12 @@
-// PHP remembers at each instruction which function, method, property or class a name has led to. A snapshot starts with
-// those caches empty, and each of its requests would fill them again. So they are filled ahead, as the warm-up had
-// them.
+// Fills PHP's inline caches in a snapshot. Each instruction caches the function, method, property or class that a name
+// resolved to. A snapshot would start with those caches empty, and every request would fill them again.
 //
-// Only names pass from the warm-up, and each is looked up anew. So a cache holds what PHP itself would put there.
+// The warm-up passes on only names, and each is resolved again here. So a cache holds exactly what PHP would put there.
 #pragma once
 #include "host.h"
 
-// In a warm-up's instance, names each cache that can be filled again to the host.
+// In a warm-up's instance, reports to the host each cache entry that can be rebuilt from names.
 void inline_caches_report(void);
 
-// Does nothing if a class or a function that it needs is not loaded.
+// Fills one cache entry. Does nothing if a class or a function that it needs is not loaded.
 void inline_cache_fill(const host_scripts_inline_cache_t *cache);

@@ -11,10 +11,11 @@ static typeof(zend_compile_file) compile_file_inner;
 static typeof(zend_compile_string) compile_string_inner;
 static typeof(zend_autoload) autoload_inner;
 
-// How often loading has done more than declare. What such code computes would be the same for every visitor.
+// Counts the times that loading code has had a side effect. In a snapshot, all requests would share that effect's
+// result.
 static uint32_t effects;
 
-// By lowercase name: the classes of the boot, and those that have been autoloaded with no effect, in order.
+// Sets of lowercase names: the classes that the boot declared, and in order those autoloaded without side effects.
 static HashTable boot_classes, autoloaded;
 static bool is_warm_up;
 
@@ -33,7 +34,7 @@ static bool only_loads(const zend_string *function) {
     return false;
 }
 
-// A file that it includes is examined in its turn.
+// Whether a top-level instruction has no side effect. An include passes, because the included file is examined too.
 static bool only_declares(const zend_op *instruction) {
     switch (instruction->opcode) {
     case ZEND_INIT_FCALL:
@@ -120,7 +121,8 @@ static zend_string *string_of(host_types_bytes_t bytes) {
     return zend_string_init((char *)bytes.ptr, bytes.len, false);
 }
 
-// A class that the boot's autoloaders do not know is left to the request, and is no failure.
+// Returns false if loading the class has a side effect or finds another file. A class that the boot's autoloaders do
+// not know is not a failure: the request loads it.
 static bool load_class(const host_scripts_loaded_class_t *code) {
     uint32_t effects_before = effects;
     zend_string *name = string_of(code->name);
@@ -133,8 +135,8 @@ static bool load_class(const host_scripts_loaded_class_t *code) {
                       zend_string_equals_cstr(class->info.user.filename, (char *)code->file.ptr, code->file.len));
 }
 
-// Evaluates a class's constants and default values, compiles a pattern or fills a cache. A request does what fails
-// here.
+// Evaluates a class's constants and default values, compiles a pattern or fills an inline cache. Failures are ignored,
+// since the request then does the work itself.
 static void finish(const host_scripts_code_t *code) {
     if (code->tag == HOST_SCRIPTS_CODE_INLINE_CACHE) return inline_cache_fill(&code->val.inline_cache);
     bool is_pattern = code->tag == HOST_SCRIPTS_CODE_PATTERN;
@@ -159,7 +161,7 @@ static void preload(const host_scripts_list_code_t *all) {
     }
     swap_hooks(false);
 
-    // No more of the application runs: neither its autoloaders nor its error handler.
+    // From here on no application code may run, so turn off its autoloaders and its error handler.
     int reporting = EG(error_reporting), handling = EG(user_error_handler_error_reporting);
     EG(error_reporting) = EG(user_error_handler_error_reporting) = 0;
     zend_autoload = NULL;
@@ -169,7 +171,7 @@ static void preload(const host_scripts_list_code_t *all) {
     EG(user_error_handler_error_reporting) = handling;
 }
 
-// A warm-up's boot may load more than the next does, as when it builds a cache. So it is watched from its start.
+// The warm-up's boot may load more than later boots do, as when it builds a cache. So it is watched from its start.
 void preloading_watch(void) {
     is_warm_up = host_scripts_is_warm_up();
     if (!is_warm_up) return;
@@ -189,7 +191,7 @@ void preloading_end_boot(void) {
     host_scripts_list_code_free(&all);
 }
 
-// Whether the class, with all that it is built from, is the boot's or can be autoloaded with no effect.
+// Whether the class and all its parents, interfaces and traits come from the boot or autoload without side effects.
 static bool is_available(zend_string *name) {
     zend_string *lowercase = zend_string_tolower(name);
     bool is_boot_class = zend_hash_exists(&boot_classes, lowercase);

@@ -16,10 +16,11 @@ static struct kind {
     {.class = &random_ce_Random_Engine_Xoshiro256StarStar},
 };
 
-// The object handles of the engines that were given no seed. Each way to make an engine sets or clears its handle.
+// The object handles of the engines that were made without a seed. Every way of making an engine adds or removes its
+// handle, so a reused handle is never stale.
 static HashTable unseeded;
 
-// The digests of the states that such engines have been serialized in.
+// Digests of the states in which unseeded engines were serialized, to recognise them when they are unserialized.
 static HashTable serialized;
 
 static const struct kind *kind_of(const zend_object *object) {
@@ -36,7 +37,7 @@ static bool is_unseeded(const zend_object *engine) {
 static zend_object *clone(zend_object *original);
 
 static void set_unseeded(const zend_object *engine, bool is) {
-    // Each kind has a table of handlers of its own, which only its objects lead to.
+    // Each engine class has its own table of handlers, which can be reached only through one of its objects.
     ((zend_object_handlers *)engine->handlers)->clone_obj = clone;
     if (is) {
         zend_hash_index_add_empty_element(&unseeded, engine->handle);

@@ -1,5 +1,5 @@
-// The generators of random numbers that a snapshot's boot has set up. Each copy seeds anew PHP's own, and the
-// engine objects that the script has given no seed.
+// Reseeds the random number generators that a snapshot's boot has set up, so that its copies give different numbers.
+// That covers PHP's global generators, and each `Random\Engine` object that was made without a seed.
 #pragma once
 
 // Call it before the worker script runs.

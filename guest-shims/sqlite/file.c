@@ -14,7 +14,7 @@ enum path_status path_status_of(const struct file *file) {
     return named.st_ino == opened.st_ino && named.st_dev == opened.st_dev ? PATH_INTACT : PATH_REPLACED;
 }
 
-// The umask does not apply, so that whoever can use the database can use its journal. Nobody else can.
+// The umask does not apply, so that exactly the users who can use the database can use its journal.
 int open_with_mode_of(const char *database, const char *path, int how) {
     struct stat status;
     if (stat(database, &status) != 0) return -1;

@@ -10,14 +10,14 @@ struct file {
     struct wal_index *index;
 };
 
-// What has become of the name by which a file was opened.
+// Whether the path that a file was opened by still leads to that file.
 enum path_status { PATH_INTACT, PATH_REMOVED, PATH_REPLACED };
 enum path_status path_status_of(const struct file *file);
 
-// As `open`, but a new file gets the permissions of `database`.
+// Like `open`, but a new file gets the permissions of `database`.
 int open_with_mode_of(const char *database, const char *path, int how);
 
-// Gives SQLITE_OK, SQLITE_BUSY or SQLITE_IOERR_LOCK.
+// Locks or unlocks a byte range without waiting. Returns SQLITE_OK, SQLITE_BUSY or SQLITE_IOERR_LOCK.
 int lock_bytes(int descriptor, host_files_lock_kind_t kind, uint64_t start, uint64_t length);
 #define UNLOCKED HOST_FILES_LOCK_KIND_UNLOCKED
 #define SHARED HOST_FILES_LOCK_KIND_SHARED

@@ -55,7 +55,7 @@ static int lock_file(sqlite3_file *base, int level) {
         result = lock_bytes(descriptor, SHARED, SHARED_FIRST, SHARED_BYTES);
         lock_bytes(descriptor, UNLOCKED, PENDING_BYTE, 1);
     } else if (level == SQLITE_LOCK_RESERVED) {
-        // SQLite asks about a move only when it opens a journal on disk, which some journal modes never do.
+        // SQLite checks for a moved database only when it opens a journal on disk, which some journal modes never do.
         if (path_status_of(file) == PATH_REPLACED) return SQLITE_READONLY_DBMOVED;
         result = lock_bytes(descriptor, EXCLUSIVE, RESERVED_BYTE, 1);
     } else {
@@ -78,8 +78,8 @@ static int unlock_file(sqlite3_file *base, int level) {
     return result ? result : lock_bytes(file->descriptor, UNLOCKED, PENDING_BYTE, 2);
 }
 
-// SQLite asks when it finds a journal, and rolls that back and deletes it unless it is in use. The journal beside a
-// database that has been replaced is the new file's.
+// SQLite calls this when it finds a journal, which it rolls back and deletes unless the lock is held. If the database
+// has been replaced, the journal belongs to the new file, so report the lock as held.
 static int check_reserved(sqlite3_file *base, int *is_reserved) {
     bool by_another = false;
     bool is_known = HOST(host_files_is_locked(DESCRIPTOR(base), RESERVED_BYTE, &by_another, &error));
@@ -122,8 +122,8 @@ static const sqlite3_io_methods methods = {
     .xShmUnmap = wal_index_unmap,
 };
 
-// A new journal's name must reach the disk before the database changes, and so must its removal.
-// A folder that cannot be opened for reading is passed over, as in SQLite's own layer.
+// A journal's creation must reach the disk before the database changes, and its removal must too. As in SQLite's own
+// VFS, a folder that cannot be opened for reading is skipped.
 static bool sync_folder_of(const char *path) {
     char folder[PATH_MAX];
     snprintf(folder, sizeof folder, "%.*s", (int)(strrchr(path, '/') - path + 1), path);
@@ -184,7 +184,7 @@ static int check_access(sqlite3_vfs *, const char *path, int kind, int *result) 
     return SQLITE_OK;
 }
 
-// A database has one journal, by whatever link it is reached, even one that leads to no file yet.
+// Resolves symbolic links, even dangling ones, so that a database has the same journal by whichever path it is opened.
 static int full_path(sqlite3_vfs *, const char *path, int capacity, char *full) {
     enum { MAX_LINKS = 40 };
     char resolved[PATH_MAX];

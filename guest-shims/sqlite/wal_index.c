@@ -10,12 +10,12 @@ enum {
     REGION_BYTES = 32 << 10,
     REGION_WORDS = REGION_BYTES / sizeof(uint32_t),
     DISK_BLOCK_BYTES = 4096,
-    // Which of SQLite's locks a writer takes.
+    // The index of the lock that a writer takes.
     WRITE_LOCK = 0,
-    // SQLite's own: its eight locks, and the byte that each connection holds while it is open.
+    // The bytes that SQLite locks: eight for its locks, and one that each connection holds while it is open.
     FIRST_LOCK = 120,
     IN_USE_BYTE = FIRST_LOCK + SQLITE_SHM_NLOCK,
-    // Ours, which makes an exchange with the file atomic.
+    // An extra lock, which makes a synchronisation with the file atomic.
     SYNC_BYTE,
 };
 
@@ -27,15 +27,15 @@ struct wal_index {
     int descriptor, count;
     struct region **regions;
     char *path;
-    // A barrier cannot fail, so the next lock does.
+    // A synchronisation has failed. A barrier cannot report an error, so the next lock does.
     bool is_broken;
 };
 
-// Its holder never waits, but may be stopped for another instance's turn.
+// Polls for the lock. Its holder never waits, but may have been preempted.
 static bool lock_for_sync(int descriptor, host_files_lock_kind_t kind) {
     for (int result; (result = lock_bytes(descriptor, kind, SYNC_BYTE, 1)) != SQLITE_OK;) {
         if (result != SQLITE_BUSY) return false;
-        // Even past its time limit, a task must leave the index whole.
+        // An interruption is ignored: even past its time limit, a task must leave the index consistent.
         task_sleep(WAIT_ALONE, 100000);
     }
     return true;
@@ -52,7 +52,7 @@ static bool write_changes(int descriptor, const struct region *region, off_t off
 
 static int synchronize(struct wal_index *index) {
     bool is_ok = !index->is_broken && lock_for_sync(index->descriptor, EXCLUSIVE);
-    // The header, in the first region, must not tell of entries that are not there yet.
+    // Go backwards, so that the header in the first region never refers to entries that are not written yet.
     for (int i = index->count - 1; is_ok && i >= 0; i--) {
         struct region *region = index->regions[i];
         off_t offset = (off_t)i * REGION_BYTES;
@@ -65,7 +65,7 @@ static int synchronize(struct wal_index *index) {
     return is_ok ? SQLITE_OK : SQLITE_IOERR_SHMLOCK;
 }
 
-// The first to come empties the file, which may be left from a crash.
+// Registers a connection as a user of the index. The first one empties the file, which may be left from a crash.
 static int attach(int descriptor) {
     if (!lock_for_sync(descriptor, EXCLUSIVE)) return SQLITE_IOERR_SHMOPEN;
     bool is_first = lock_bytes(descriptor, EXCLUSIVE, IN_USE_BYTE, 1) == SQLITE_OK;
@@ -86,8 +86,8 @@ static int open_index(struct file *file) {
     return result;
 }
 
-// A byte is written to each new block, so that a full disk shows now. With holes it would show in the barrier that
-// publishes a commit, which cannot report it.
+// Writes a byte to each new block, so that a full disk is reported now. With a sparse file, the error would come in the
+// barrier that publishes a commit, which cannot report it.
 static bool extend(int descriptor, off_t size, off_t needed) {
     for (off_t end = (size / DISK_BLOCK_BYTES + 1) * DISK_BLOCK_BYTES; end <= needed; end += DISK_BLOCK_BYTES) {
         if (pwrite(descriptor, "", 1, end - 1) < 0) return false;
@@ -106,7 +106,7 @@ int wal_index_map(sqlite3_file *base, int wanted, int size, int may_extend, void
     if (present < 0) return SQLITE_IOERR_SHMSIZE;
     if (present < needed) {
         if (!may_extend) return SQLITE_OK;
-        // Only the holder of the write lock extends it.
+        // Only the holder of the write lock extends the file, so this cannot race.
         if (!extend(index->descriptor, present, needed)) return errno == ENOSPC ? SQLITE_FULL : SQLITE_IOERR_SHMSIZE;
     }
     while (index->count <= wanted) {
@@ -127,7 +127,7 @@ int wal_index_lock(sqlite3_file *base, int first, int count, int flags) {
         if (flags & SQLITE_SHM_EXCLUSIVE) synchronize(index);
         return lock_bytes(index->descriptor, UNLOCKED, FIRST_LOCK + first, count);
     }
-    // What is added to the log of a database that has lost its name is lost, or is applied to the file that took it.
+    // Refuse to write to a database that was removed or replaced. The log would be lost, or applied to the new file.
     if (first == WRITE_LOCK && flags & SQLITE_SHM_EXCLUSIVE && path_status_of((struct file *)base) != PATH_INTACT)
         return SQLITE_READONLY_DBMOVED;
     int result =

@@ -1,7 +1,7 @@
 // The index of a write-ahead log, which SQLite expects to be memory that all connections share.
 //
-// Instances share none. So each connection works on a copy of the `-shm` file, and at each lock and barrier writes
-// the words that it has changed and reads the rest. SQLite is written for processors that promise no more than that.
+// Instances share no memory. So each connection works on a copy of the `-shm` file. At each lock and barrier it writes
+// the words that it has changed, and reads the rest. SQLite supports processors whose memory model is no stronger.
 #pragma once
 #include <sqlite3.h>
 

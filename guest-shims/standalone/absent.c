@@ -1,4 +1,4 @@
-// What plain WASI has nothing for.
+// The imports that plain WASI has no equivalent for. Each fails, or does nothing.
 #include "host.h"
 
 #define REFUSE(import, ...)                                    \
@@ -27,7 +27,7 @@ REFUSE(host_programs_detach, uint32_t)
 REFUSE(host_mail_send, host_mail_list_bytes_t *, uint32_t, bool, uint8_t *)
 REFUSE(host_mail_start, host_mail_list_bytes_t *, host_mail_list_option_descriptor_t *, uint32_t *)
 
-// As on Linux, a field of `getrusage()` that is not kept is zero.
+// As on Linux, a field of `getrusage()` that is not measured is zero.
 uint64_t host_process_cpu_time(void) {
     return 0;
 }
@@ -47,7 +47,7 @@ bool host_programs_is_told_to_stop(void) {
     return false;
 }
 
-// APCu has no room.
+// APCu behaves as a cache with no capacity.
 bool host_cache_get(bytes, bytes) {
     return false;
 }
@@ -66,7 +66,7 @@ uint64_t host_cache_capacity(void) {
     return 0;
 }
 
-// There is no other instance to tell, and no trace.
+// There are no other instances to notify, and there is no tracing.
 void host_scripts_announce(bytes) {}
 
 void host_spans_header(host_string_t *header) {

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <sys/select.h>
 
-// Each is one more than WASI's number, so that 0 is none.
+// Each entry is WASI's number plus one, so that 0 means closed.
 static __wasi_fd_t table[FD_SETSIZE] = {1, 2, 3};
 
 __wasi_fd_t to_wasi(uint32_t descriptor) {
@@ -77,7 +77,7 @@ bool host_files_write_at(uint32_t file, host_types_bytes_t *data, uint64_t offse
     return succeeds(__wasi_fd_pwrite(to_wasi(file), &part, 1, offset, (size_t *)count), error);
 }
 
-// The origins have WASI's numbers.
+// The values of `origin` are the same as those of WASI's `whence`.
 bool host_files_seek(uint32_t file, int64_t offset, host_files_origin_t origin, uint64_t *position,
                      host_types_error_t *error) {
     return succeeds(__wasi_fd_seek(to_wasi(file), offset, origin, position), error);

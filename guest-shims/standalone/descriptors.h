@@ -1,13 +1,13 @@
-// The guest's descriptors, as WASI's. They are numbered apart because WASI cannot duplicate one.
+// Maps the guest's descriptors to WASI's. The guest has its own numbers because WASI cannot duplicate a descriptor.
 #pragma once
 #include "host.h"
 #include <wasi/api.h>
 
-// One that WASI refuses, if the guest's is not open.
+// Returns -1, which WASI rejects, if the descriptor is not open.
 __wasi_fd_t to_wasi(uint32_t descriptor);
 
-// Closes it if there is no number left.
+// Gives a WASI descriptor the lowest free number. If there is none, closes it and fails.
 bool allocate_descriptor(__wasi_fd_t opened, uint32_t *descriptor, host_types_error_t *error);
 
-// Takes the result of one of WASI's calls.
+// Returns whether a WASI call has succeeded, and sets `*error` if it has not.
 bool succeeds(__wasi_errno_t result, host_types_error_t *error);

@@ -1,4 +1,4 @@
-// Paths, as they are below the folders that `wasmtime --dir` has opened.
+// The imports that take a path, on the folders that `wasmtime --dir` has preopened.
 #include "base/errors.h"
 #include "standalone/descriptors.h"
 #include <limits.h>
@@ -11,7 +11,7 @@
 typedef host_types_bytes_t *bytes;
 typedef host_types_error_t *error;
 
-// Declares `name_folder` and `name_path`, or returns.
+// Splits the path `name` into a preopened `name_folder` and a relative `name_path`, or returns ENOENT.
 #define FIND(name)                                                                              \
     char name##_text[PATH_MAX];                                                                 \
     const char *name##_path;                                                                    \
@@ -21,7 +21,7 @@ typedef host_types_error_t *error;
 
 #define AT(name) name##_folder, name##_path
 
-// Where each directory's listing goes on.
+// The position in each open directory's listing.
 static __wasi_dircookie_t cookies[FD_SETSIZE];
 
 static bool open_path(bytes path, host_files_open_flags_t how, __wasi_oflags_t more, uint32_t *file, error error) {
@@ -47,7 +47,7 @@ bool host_files_open_directory(bytes path, uint32_t *directory, error error) {
     return true;
 }
 
-// One name at a time.
+// Returns one name for each call.
 bool host_files_read_directory(uint32_t directory, host_files_list_bytes_t *names, error error) {
     struct {
         __wasi_dirent_t head;
@@ -102,7 +102,7 @@ bool host_files_check_access(bytes path, host_files_permissions_t, error error) 
     return host_files_stat(path, true, &(host_files_metadata_t){0}, error);
 }
 
-// It drops `.` and `..` and leaves links, whose targets WASI follows inside one folder only.
+// Removes `.` and `..`, but does not resolve links, since WASI follows those only within one preopened folder.
 bool host_files_canonicalize(bytes path, bytes found, error error) {
     if (!host_files_check_access(path, 0, error)) return false;
     char *given = strndup((char *)path->ptr, path->len), *end, *plain = end = calloc(path->len + 2, 1);
@@ -143,7 +143,7 @@ bool host_files_remove_file(bytes path, error error) {
     return succeeds(__wasi_path_unlink_file(AT(path)), error);
 }
 
-// Nothing outlives this program to do it.
+// There is no host that could remove the file after this program ends.
 bool host_files_remove_at_exit(bytes, error error) {
     return succeeds(ENOTSUP, error);
 }

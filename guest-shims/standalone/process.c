@@ -1,6 +1,6 @@
-// `php-cli.wasm` is the guest with this folder in place of Kraal: it answers the imports of wit/ from plain WASI.
+// `php-cli.wasm` is the guest with this folder in place of the host: it implements the imports of wit/ on plain WASI.
 //
-// Those that are left out cannot be reached once absent.c has refused, and are linked as traps.
+// An import that is not implemented is unreachable, because one in absent.c fails first. It is linked as a trap.
 #include "libc/process.h"
 #include "startup/cli.h"
 #include "task/task.h"
@@ -12,7 +12,7 @@
 void __wasm_call_ctors(void);
 void __component_type_object_force_link_host(void) {}
 
-// No frame: see task/stack.h.
+// This function must have no stack frame: see task/stack.h.
 __attribute__((export_name("_start"))) void _start(void) {
     __wasm_call_ctors();
     process_load_settings();
@@ -22,7 +22,7 @@ __attribute__((export_name("_start"))) void _start(void) {
 
 __attribute__((import_module("wasi:cli/exit@0.2.12"), import_name("exit-with-code"))) void exit_with_code(uint8_t);
 
-// The adapter's own knows only 0 and 1.
+// Replaces the adapter's `proc_exit`, which can report only the statuses 0 and 1.
 void __imported_wasi_snapshot_preview1_proc_exit(int32_t status) {
     exit_with_code(status);
 }

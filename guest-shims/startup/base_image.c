@@ -8,12 +8,12 @@
 
 extern char **environ;
 
-// More than the modules take from `malloc`.
+// An upper bound on what the modules allocate with `malloc` as they start.
 enum { START_UP_HEAP = 6 << 20 };
 
 #define IS_AMONG(text, list) is_among(text, list, sizeof list / sizeof *list)
 
-// Of the directives that only php.ini can set, these are read each time that they are used.
+// The system-only directives that are read each time they are used, and so can still be changed after start-up.
 static const char *const read_when_used[] = {
     "allow_url_fopen",
     "disable_functions",
@@ -32,10 +32,10 @@ static const char *const read_when_used[] = {
     "user_ini.filename",
 };
 
-// Of the others, these are read as the modules start.
+// The directives that are not system-only, but are read as the modules start.
 static const char *const read_at_start[] = {"auto_globals_jit", "extension", "open_basedir", "zend_extension"};
 
-// So are the variables that begin like this, and these files.
+// Environment variables with these prefixes, and these files, are also read as the modules start.
 static const char *const variables_read_at_start[] = {"OPENSSL_", "PHPRC=", "PHP_INI_SCAN_DIR=", "SSLEAY_",
                                                       "USE_ZEND_"};
 static const char *const files_read_at_start[] = {PHP_CONFIG_FILE_PATH, "/etc/ssl/openssl.cnf"};
@@ -51,12 +51,13 @@ static zend_ini_entry *directive(host_string_t name) {
 }
 
 bool base_image_prepare(void) {
-    // An image is as large as its last used page is far. With this room made first, opcache's arena comes last.
+    // An image extends to its last used page. Growing the heap first puts opcache's mostly unused arena at the end.
     void *volatile room = malloc(START_UP_HEAP);
     free(room);
     return server_start();
 }
 
+// Whether the tenant has a setting that only takes effect if it is known before the modules start.
 static bool needs_fresh_start(void) {
     if (settings.lacks_shared_state) return true;
     for (size_t i = 0; i < settings.ini.len; i++) {
@@ -83,7 +84,7 @@ static void set_directive(host_string_t name, zend_string *value) {
     }
 }
 
-// It can be made smaller, down to what is in it, and no larger.
+// Resizes opcache's arena to the tenant's setting. The arena can shrink, down to what it holds, but cannot grow.
 static bool fit_arena(void) {
     zend_shared_segment *arena = ZSMMG(shared_segments)[0];
     zend_long wanted = ZCG(accel_directives).memory_consumption;
@@ -96,7 +97,7 @@ static bool fit_arena(void) {
 
 bool base_image_adopt_settings(void) {
     if (needs_fresh_start()) return false;
-    // Seeing another process number, PHP's allocator takes a new key.
+    // Restart PHP's allocator. It sees that the process id has changed, and draws a new random key.
     virtual_cwd_deactivate();
     shutdown_memory_manager(true, false);
     virtual_cwd_activate();

@@ -1,4 +1,4 @@
-// The base image: PHP with its modules started, and nothing of any tenant's.
+// The base image: PHP with its modules started, before any tenant's settings are known.
 #pragma once
 
 // Starts the server's modules with no settings, so that the memory can become the base image.

@@ -14,7 +14,7 @@ static zend_result start_modules(sapi_module_struct *sapi) {
 #define php_module_startup(sapi, additional_module) start_modules(sapi)
 #include <sapi/cli/php_cli.c>
 
-// In place of the server behind `-S`.
+// Stubs for PHP's built-in server (`php -S`), which is not compiled in.
 const zend_function_entry server_additional_functions[] = {ZEND_FE_END};
 sapi_module_struct cli_server_sapi_module = {.name = "cli-server", .startup = php_cli_startup};
 

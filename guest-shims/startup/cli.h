@@ -1,4 +1,4 @@
-// `kraal run` is PHP's own command line, started with our modules.
+// `kraal run`: PHP's own command line, started with Kraal's modules.
 #pragma once
 
 // Runs the command line, and exits.

@@ -12,7 +12,7 @@
 extern zend_extension zend_extension_entry; // opcache's.
 extern zend_module_entry redis_module_entry;
 
-// PHP has looked for a file, and found none.
+// Sets `PHP_BINARY`, which PHP has left empty because it found no executable file.
 static void name_binary(void) {
     PG(php_binary) = strdup(PHP_BINARY_PATH);
     ZVAL_INTERNED_STR(zend_get_constant_str(ZEND_STRL("PHP_BINARY")),

@@ -1,4 +1,4 @@
-// Module start-up, with what PHP's own build leaves out: opcache, phpredis, APCu and `oxphp_sapi`.
+// Starts PHP's modules, including those that its own build does not register: opcache, phpredis, APCu and `oxphp_sapi`.
 #pragma once
 #include "host.h"
 #include <php.h>

@@ -18,7 +18,8 @@ static int64_t nanoseconds_on(clockid_t clock) {
 }
 
 void tenant_image_freeze(void) {
-    // If it was another library that took the seed, OpenSSL sets up its generator now, and not in each copy.
+    // The seed may have gone to another library. `RAND_status` then sets up OpenSSL's generator once here, not in each
+    // copy.
     has_openssl_generator = wasi_has_given_seed && RAND_status();
     frozen_at[0] = nanoseconds_on(CLOCK_REALTIME);
     frozen_at[1] = nanoseconds_on(CLOCK_MONOTONIC);
@@ -35,7 +36,7 @@ void tenant_image_resume(void) {
     settings.index = own.index;
     host_process_configuration_free(&own);
 
-    // The host's starts anew with each instance.
+    // The host's monotonic clock restarts with each instance, so offset it to continue from the image's time.
     int64_t age = nanoseconds_on(CLOCK_REALTIME) - frozen_at[0];
     wasi_monotonic_offset += frozen_at[1] + (age > 0 ? age : 0) - nanoseconds_on(CLOCK_MONOTONIC);
 

@@ -1,7 +1,7 @@
 #include "task/stack.h"
 #include <sys/mman.h>
 
-// A few stacks keep their pages, so that a steady flow of requests causes no page faults.
+// Up to this many freed stacks keep their pages, so that a steady flow of requests causes no page faults.
 enum { MAX_SPARE = 64 };
 
 char *volatile stack_floor;

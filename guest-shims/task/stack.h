@@ -22,14 +22,14 @@ __asm__(".globaltype __stack_pointer, i32");
         __asm__ volatile("local.get %0\n global.set __stack_pointer" ::"r"(pointer) : "memory"); \
     } while (0)
 
-// A function that calls no other may use 128 bytes below the pointer unchecked.
+// Switches to a new stack. The floor leaves 128 bytes, which a leaf function may use below the pointer without a check.
 #define STACK_ENTER(bottom, size) STACK_SET((char *)(bottom) + (size), (char *)(bottom) + 128)
 
 // A thread that is about to end moves to the linker's stack, so that its own can be freed.
 extern char __stack_low[], __stack_high[];
 #define STACK_LEAVE() STACK_SET(__stack_high, __stack_low)
 
-// Makes a call during which other threads may run.
+// Makes a call during which other threads may run, and then restores this thread's stack pointer and floor.
 #define SUSPENDING(call)                                 \
     do {                                                 \
         char *saved_pointer, *saved_floor = stack_floor; \

@@ -11,7 +11,7 @@ __attribute__((noinline)) static void run_in_frame(uint32_t id, char *stack, voi
     current_task = NULL;
 }
 
-// No frame: see stack.h.
+// This function must have no stack frame: see stack.h.
 bool task_run(uint32_t id, void (*body)(void)) {
     char *stack = stack_acquire();
     if (!stack) return false;

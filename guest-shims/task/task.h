@@ -1,4 +1,5 @@
-// A task is one call of an export. The host lets one run at a time, and changes over only at a shared wait.
+// A task is one call of an export. The host runs one task at a time, and switches only at a shared wait: one for which
+// the task has said that others may run.
 #pragma once
 #include "host.h"
 #include "task/stack.h"
@@ -7,36 +8,38 @@
 enum wait_kind {
     WAIT_ALONE,
     WAIT_SLEEP,
-    WAIT_STREAMS, // To read from plain TCP, or in `select`.
-    WAIT_NET,     // For anything else on the network.
-    WAIT_LOCK,    // For what another task of this instance may hold.
-    WAIT_CLAIM,   // For a connection that another task of this instance has claimed.
+    WAIT_STREAMS, // Reading from plain TCP, or in `select`.
+    WAIT_NET,     // Anything else on the network.
+    WAIT_LOCK,    // A lock that another task of this instance may hold.
+    WAIT_CLAIM,   // A connection that another task of this instance has claimed.
     WAIT_SHARED,
 };
 
 struct task {
     uint32_t id;
     char *stack;
-    // A wait was cut short, and PHP has yet to ask why. Until it does, a call that would block fails instead, or a
-    // library that retries would never return.
+    // The host has interrupted a wait, and PHP has not yet asked why. Until it does, a call that would block fails
+    // instead. Otherwise a library that retries would never return.
     bool interrupted;
-    // Nobody awaits this async task any more, and its code has yet to be told.
+    // Nothing awaits this async task any more, and the exception that reports this has not been thrown yet.
     bool is_cancelled;
-    // Another task has closed what this one waits on, and may have freed the stream. `resume` then does not return.
+    // Another task has closed the descriptor that this one waits on, and may have freed its stream. `resume` then
+    // raises a fatal error instead of returning.
     bool lost_descriptor;
-    // See libc/conversation.h.
+    // Lets the clean-up after a request skip the descriptor table. See libc/replies.h.
     bool has_used_socket;
-    // A worker's request sets these two. Any other task waits alone.
+    // A worker's request sets these hooks: whether a wait is shared, and how to restore the request's state after one
+    // that was. Any other task keeps the instance to itself while it waits.
     bool (*shares)(enum wait_kind kind);
     void (*resume)(struct task *task);
 };
 
 extern struct task *current_task;
 
-// Runs `body` as a task on a stack of its own. False if there is no memory for one.
+// Runs `body` as a task on a stack of its own. Returns false if there is no memory for the stack.
 bool task_run(uint32_t id, void (*body)(void));
 
-// Calls a waiting import, which must be given `share` and `&error`. On failure it sets errno and gives false.
+// Calls an import that waits. The call must pass `share` and `&error`. On failure, sets errno and yields false.
 #define WAIT(kind, call)                                                  \
     ({                                                                    \
         struct task *waiting = current_task;                              \
@@ -50,7 +53,7 @@ bool task_end_wait(struct task *task, bool shared, bool succeeded, host_types_er
 
 bool task_sleep(enum wait_kind kind, uint64_t nanoseconds);
 
-// Saturates: a wait of centuries is as good as a longer one.
+// Saturates at about 136 years, so that the result cannot overflow.
 static inline uint64_t to_nanoseconds(uint64_t seconds, uint64_t nanoseconds) {
     return (seconds < UINT32_MAX ? seconds : UINT32_MAX) * 1000000000 + nanoseconds;
 }

@@ -1,4 +1,5 @@
-// PHP's fibers, as threads. The task keeps its turn through a switch, so no other request runs in between.
+// `ucontext.h` for PHP's Fibers, on the component model's threads. A switch stays within one task, so no other request
+// runs in between.
 #include "host.h"
 #include "task/stack.h"
 #include "task/threads.h"
@@ -26,7 +27,7 @@ __attribute__((noinline)) static void run_until_freed(ucontext_t *context) {
     abort();
 }
 
-// No frame: see stack.h.
+// This function must have no stack frame: see stack.h.
 static void thread_main(void *argument) {
     ucontext_t *context = argument;
     STACK_ENTER(context->uc_stack.ss_sp, context->uc_stack.ss_size);
@@ -43,7 +44,7 @@ int swapcontext(ucontext_t *from, ucontext_t *to) {
     return 0;
 }
 
-// A thread ends only by returning, and a PHP fiber never returns: it switches away one last time. So wake it to unwind.
+// A thread ends only by returning, but a finished Fiber just switches away for the last time. So wake it to unwind.
 void freecontext(ucontext_t *context) {
     if (!context->entry) {
         context->freed = true;

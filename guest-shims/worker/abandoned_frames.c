@@ -18,7 +18,8 @@ static void take_variables(HashTable *abandoned, zend_execute_data *frame) {
     if (!(ZEND_CALL_INFO(frame) & ZEND_CALL_HAS_SYMBOL_TABLE)) {
         for (int i = 0; i < frame->func->op_array.last_var; i++) take_value(abandoned, ZEND_CALL_VAR_NUM(frame, i));
     } else if (frame->symbol_table != &EG(symbol_table)) {
-        // An included file shares its variables with the frame that included it. Only the table knows who has each.
+        // An included file shares its variables with the frame that included it. Only the symbol table says where each
+        // one is.
         ZEND_HASH_FOREACH_VAL_IND(frame->symbol_table, zval * value) {
             take_value(abandoned, value);
         }
@@ -41,7 +42,8 @@ bool is_loading_code(void) {
     return false;
 }
 
-// Whoever calls these sets a guard against recursion on the object or array, and a bailout leaves it set for good.
+// PHP sets a recursion guard on an object or array while a magic method or a built-in function's callback runs. A
+// bailout leaves that guard set for good.
 static bool may_hold_a_guard(const zend_execute_data *frame) {
     const zend_function *function = frame->func;
     if (!function->common.function_name) return false;
@@ -57,7 +59,7 @@ void abandoned_frames_collect(struct request *request) {
     if (!request->abandoned) request->abandoned = zend_new_array(0);
     request->may_have_leaked = true;
     request->corrupted_worker |= is_loading_code();
-    // The bottom frame is ours.
+    // The bottom frame is the dummy that serve.c has pushed.
     for (zend_execute_data *frame = EG(current_execute_data); frame && frame->prev_execute_data;
          frame = frame->prev_execute_data) {
         if (!frame->func) continue;
@@ -68,7 +70,7 @@ void abandoned_frames_collect(struct request *request) {
         for (zend_execute_data *call = frame->call; call; call = call->prev_execute_data)
             take_this(request->abandoned, call);
         if (ZEND_CALL_INFO(frame) & ZEND_CALL_GENERATOR) {
-            // It owns its closure. If it outlives the request it must find itself finished, not halfway.
+            // A generator owns its closure. It may outlive the request, and must then appear finished.
             ((zend_generator *)frame->return_value)->execute_data = NULL;
         } else if (ZEND_CALL_INFO(frame) & ZEND_CALL_CLOSURE) {
             take_object(request->abandoned, ZEND_CLOSURE_OBJECT(frame->func));

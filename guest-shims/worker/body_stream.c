@@ -3,7 +3,7 @@
 
 static zif_handler list_resources;
 
-// The body's stream keeps its bytes in another, in memory or on disk.
+// The body's stream stores its bytes in an inner stream, in memory or on disk. Both are hidden.
 static int drop_if_body(zval *item) {
     php_stream *stream = Z_RES_TYPE_P(item) == php_file_le_stream() ? Z_RES_VAL_P(item) : NULL;
     if (stream && stream->enclosing_stream) stream = stream->enclosing_stream;

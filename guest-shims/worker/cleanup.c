@@ -8,7 +8,7 @@
 #include <sys/file.h>
 #include <syslog.h>
 
-// The linker sends calls of `zend_objects_store_put` here, which PHP makes for each new object.
+// PHP calls `zend_objects_store_put` for each new object, and the linker redirects those calls here.
 void __real_zend_objects_store_put(zend_object *object);
 
 void __wrap_zend_objects_store_put(zend_object *object) {
@@ -29,16 +29,16 @@ static bool has_pending_destructors(struct request *request) {
     return false;
 }
 
-// Collecting after every request would cost more than many a request does. One that was cut short has probably left
+// A collection after every request would cost more than many requests do. But an aborted request has probably left
 // cycles that hold locks and connections.
 void cleanup_collect_garbage(struct request *request) {
     if (request->outcome < OUTCOME_ABORTED && !has_pending_destructors(request)) return;
     gc_collect_cycles();
-    // The destructor that has thrown may have left more of its kind.
+    // A destructor has thrown, and the ones that it kept from running would run in another request.
     request->corrupted_worker |= EG(exception) && has_pending_destructors(request);
 }
 
-// It changes when a stream wrapper is registered, unregistered or restored.
+// A value that changes when a stream wrapper is registered, unregistered or restored.
 static uintptr_t digest_of_stream_wrappers(void) {
     uintptr_t digest = 0;
     ZEND_HASH_FOREACH_PTR(php_stream_get_url_stream_wrappers_hash(), void *wrapper) {
@@ -57,7 +57,7 @@ void cleanup_end(struct request *request) {
     zend_hash_destroy(&request->destructibles);
 }
 
-// No `finally` block has run, and a file that the worker keeps open would stay locked for good.
+// For a request whose `finally` blocks have not run. A file that the worker keeps open would otherwise stay locked.
 static void release_file_locks(void) {
     for (int number = 0; number < descriptor_limit; number++) {
         const struct descriptor *descriptor = descriptor_at(number);
@@ -65,17 +65,17 @@ static void release_file_locks(void) {
     }
 }
 
-// `request` is NULL in classic mode. False if the instance must be replaced.
+// `request` is NULL in classic mode. Returns false if the instance must be replaced.
 static bool clean_up(struct request *request, enum ending ending) {
     if (ending != ENDING_COMPLETED) release_file_locks();
-    // This comes first, so that no rollback waits behind a reply that nobody wants.
+    // Disconnect first, so that no rollback waits behind a reply that will never be read.
     sockets_disconnect_unfinished(ending);
     if (request) claims_reset_connections(request);
     transactions_reset_pooled();
 
     bool is_unusable = sockets_any_lost() || (request && claims_any_unusable(request));
     if (is_unusable && request) {
-        // A connection that only garbage holds is no loss.
+        // An unusable connection does not matter if only garbage refers to it.
         gc_collect_cycles();
         is_unusable = sockets_any_lost() || claims_any_unusable(request);
     }
@@ -87,13 +87,13 @@ static bool clean_up(struct request *request, enum ending ending) {
 }
 
 void cleanup_resources(struct request *request) {
-    // The host closes a copy's files and connections as it throws the copy away.
+    // In snapshot mode the host closes the instance's files and connections when it rewinds it.
     if (settings.worker.val.is_snapshot) return;
     enum ending ending = request->outcome == OUTCOME_COMPLETED ? ENDING_COMPLETED
                          : request->outcome == OUTCOME_EXITED  ? ENDING_EXITED
                                                                : ENDING_ABORTED;
     bool was_corrupted = request->corrupted_worker;
-    // It stays set if a fatal error cuts this short.
+    // The flag stays set if a fatal error interrupts the clean-up.
     request->corrupted_worker = true;
     bool is_usable;
     // A library's notices about a broken connection are not for the application's handler.

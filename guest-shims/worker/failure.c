@@ -4,18 +4,18 @@
 #include <zend_exceptions.h>
 #include <zend_observer.h>
 
-// To report an exception frees it, which can run a destructor that throws the next, and so on without end.
+// Reporting an exception frees it, which can run a destructor that throws another, and so on without end.
 enum { MAX_REPORTS = 4 };
 
 static typeof(zend_error_cb) report_error;
 static typeof(zend_interrupt_function) interrupt_script;
 
-// Unlike a bailout, this frees each frame on its way out. No `catch` or `finally` sees it.
+// Unwinds the request as `exit` does. Unlike a bailout, this frees each frame. No `catch` or `finally` block runs.
 static void unwind(void) {
     if (!EG(current_execute_data)) zend_bailout();
     zend_clear_exception();
     zend_throw_unwind_exit();
-    // An interrupt comes before an instruction, and PHP would free the operands that it has yet to make.
+    // An interrupt comes before its instruction has run, so PHP must not free that instruction's operands.
     const zend_function *function = EG(current_execute_data)->func;
     if (function && ZEND_USER_CODE(function->type)) {
         EG(opline_before_exception) = NULL;
@@ -39,7 +39,8 @@ static void on_interrupt(zend_execute_data *frame) {
     unwind();
 }
 
-// PHP's own handling would mark every object of the worker as destructed. This does the rest of what it does.
+// PHP's handling of a fatal error would mark every object in the worker as destructed. This does everything else that
+// it does.
 static void on_error(int type, zend_string *file, uint32_t line, zend_string *message) {
     struct request *request = current_request;
     if (!request || !(type & E_FATAL_ERRORS) || type & E_DONT_BAIL) return report_error(type, file, line, message);
@@ -79,13 +80,14 @@ static void report_exception(struct request *request) {
 static void report_exceptions(struct request *request) {
     for (int count = 0; EG(exception) && count < MAX_REPORTS; count++) report_exception(request);
     if (!EG(exception)) return;
-    // The last one is leaked, and goes with the worker.
+    // Leak the last exception. It is freed when the worker is replaced.
     EG(exception) = NULL;
     request->corrupted_worker = true;
     request_raise_outcome(request, OUTCOME_FATAL);
 }
 
-// A bailout turns the cycle collector off, and inside the collector leaves it running for ever.
+// Restores the engine's state after a bailout. A bailout disables the cycle collector, and one from inside the
+// collector leaves it marked as running for good.
 static void recover_from_bailout(struct request *request, bool gc_was_protected) {
     zend_gc_status collector;
     zend_gc_get_status(&collector);
@@ -115,10 +117,10 @@ void failure_run_step(void (*step)(void)) {
     }
     zend_end_try();
     EG(current_execute_data) = bottom;
-    // PHP catches many bailouts itself, so this asks whether there was one.
+    // PHP catches many bailouts itself, so `zend_catch` does not see them all.
     if (CG(unclean_shutdown)) recover_from_bailout(request, gc_was_protected);
     if (EG(delayed_oom).state == ZEND_OOM_STATE_HANDLED) EG(delayed_oom).state = ZEND_OOM_STATE_NONE;
-    // A stop that was asked for is over with the step that it was meant for.
+    // A pending stop applies only to the step during which it was requested.
     request->must_stop = false;
 }
 

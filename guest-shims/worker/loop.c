@@ -15,7 +15,7 @@ static void (*announce_loop)(bool many_requests);
 static enum { BOOTING, LOOPING, RETIRING, ENDED } phase;
 static const struct handler *handler;
 static struct globals script_globals;
-// The script's thread, and that of the export for which it is running.
+// The script's thread, and the thread of the export that has resumed it.
 static ucontext_t script_thread, *waiting_export;
 static enum loop_result loop_result;
 
@@ -52,7 +52,7 @@ static void run_script(void) {
 
     zend_first_try {
         if (php_request_startup() == SUCCESS) {
-            // These two are otherwise made when code that names them is first compiled, which may be in a request.
+            // PHP otherwise creates these when it first compiles code that names them, which may be during a request.
             zend_is_auto_global(ZSTR_KNOWN(ZEND_STR_AUTOGLOBAL_ENV));
             zend_is_auto_global(ZSTR_KNOWN(ZEND_STR_AUTOGLOBAL_SERVER));
             zend_is_auto_global(ZSTR_KNOWN(ZEND_STR_AUTOGLOBAL_REQUEST));
@@ -93,9 +93,9 @@ static void prepare_for_requests(void) {
     globals_adopt_script(&script_globals);
 }
 
-// It returns only when the script has come back, or cannot leave.
+// Leaves the script so that an image can be made. Returns only if the script is re-entering, or cannot be left.
 static enum loop_result enter_snapshot(const struct handler *offered) {
-    // It takes over the caller's reference, since the caller is left too.
+    // `kept` takes over the caller's reference to the handler, since the caller's frame is abandoned too.
     static struct handler kept;
     if (snapshot_has_reentered()) {
         zend_fcc_dtor(&kept.callable);
@@ -109,7 +109,8 @@ static enum loop_result enter_snapshot(const struct handler *offered) {
     return LOOP_OVER;
 }
 
-// The script has come back for another request, so the last one is over. False if one of its destructors has thrown.
+// The script has asked for another request, so the previous one is over. Returns false if one of its destructors has
+// thrown.
 static bool finish_request(void) {
     struct request *request = finishing_request;
     cleanup_collect_garbage(request);
@@ -139,7 +140,7 @@ enum loop_result loop_enter(const struct handler *offered) {
     return loop_result;
 }
 
-// Lets the script run, as part of the current task, until it enters the loop again or ends.
+// Resumes the script as part of the current task, until it enters the loop again or ends.
 static void run_script_on(enum loop_result result) {
     loop_result = result;
     if (settings.worker.val.is_snapshot) {
@@ -156,8 +157,7 @@ void loop_serve(void) {
     struct request request;
     request_serve(&request, handler);
     if (handler->is_exclusive) {
-        // The application's `finally` blocks have not run after any of these, so it may still hold this visitor's
-        // state.
+        // After any of these the application's `finally` blocks have not run, so it may still hold this client's state.
         bool ends_script = request.outcome == OUTCOME_EXITED || request.outcome == OUTCOME_FATAL || request.was_unwound;
         finishing_request = &request;
         run_script_on(ends_script ? LOOP_EXITED : LOOP_SERVED);

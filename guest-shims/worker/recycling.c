@@ -3,7 +3,7 @@
 
 enum {
     MAX_FATALS_IN_A_ROW = 3,
-    // How much requests that were stopped halfway may leave behind.
+    // How much memory aborted requests may leak before the worker is replaced.
     MAX_LEAKED_BYTES = 4 << 20,
 };
 
@@ -41,7 +41,7 @@ static void check_idle_heap(void) {
         syslog(LOG_WARNING, "Requests that were stopped halfway have left %zu bytes in the heap", heap - idle_heap);
         recycling_schedule(HOST_PROCESS_EXIT_REASON_SCHEDULED);
     }
-    // After a possible leak the mark stays, so that many small ones add up.
+    // After a possible leak the baseline stays, so that many small leaks add up.
     if (!may_have_leaked || idle_heap == 0) idle_heap = heap;
     if (heap > (size_t)PG(memory_limit)) recycling_schedule(HOST_PROCESS_EXIT_REASON_SCHEDULED);
 }

@@ -2,7 +2,7 @@
 
 struct request *current_request, *finishing_request;
 
-// By task id.
+// The requests in flight, by task id.
 static HashTable *in_flight;
 
 void request_register(struct request *request) {

@@ -6,7 +6,7 @@
 #include <ucontext.h>
 #include <zend_fibers.h>
 
-// How a request ended, the worst last.
+// How a request ended, in order of severity.
 enum outcome {
     OUTCOME_COMPLETED,
     OUTCOME_EXITED,
@@ -16,9 +16,9 @@ enum outcome {
 
 struct handler {
     zend_fcall_info_cache callable;
-    // In an async worker, this is called instead.
+    // An async worker calls this instead of `callable`.
     void (*run_task)(void);
-    // Under `frankenphp_handle_request`: one request at a time, whose settings last.
+    // Set by `frankenphp_handle_request`: requests run one at a time, and the settings that they change persist.
     bool is_exclusive;
 };
 
@@ -27,26 +27,26 @@ struct request {
     const struct handler *handler;
     struct exchange exchange;
     enum outcome outcome;
-    // It is to be unwound at PHP's next step.
+    // The request is to be unwound at PHP's next interrupt check.
     bool must_stop;
-    // It has left the engine in a state that later requests should not meet.
+    // The request has left the engine in a state that is unsafe for later requests, so the worker must be replaced.
     bool corrupted_worker;
-    // It was stopped in a way that leaks temporaries.
+    // The request was stopped in a way that leaks temporaries.
     bool may_have_leaked;
-    // How deep it is in the compiler or the cycle collector.
+    // How many calls of the compiler or the cycle collector the request is inside.
     int engine_calls;
-    // Its time limit or the loss of its client has stopped it, so its `finally` blocks have not run.
+    // Its time limit or its client's disconnection has stopped the request, so its `finally` blocks have not run.
     bool was_unwound;
-    // The objects whose connections it has claimed, each with an `enum usage`, and those that it has left unfit for
-    // another request. Both are held weakly.
+    // Weak tables of objects: those whose connections the request has claimed, each with an `enum usage`, and those
+    // that it has left unusable.
     HashTable *claimed, *unusable;
-    // The handles of the objects with a destructor that it has made.
+    // The handles of the objects that the request has created and that have a destructor.
     HashTable destructibles;
-    // A digest of the stream wrappers that it started with.
+    // A digest of the stream wrappers that were registered when the request started.
     uintptr_t stream_wrappers;
     // The variables of the frames that a fatal error has abandoned.
     HashTable *abandoned;
-    // What a Fiber that the request starts switches back to.
+    // The request's main context, which its Fibers switch back to.
     zend_fiber_context fiber_context;
     ucontext_t thread;
     struct globals globals;
@@ -58,7 +58,7 @@ extern struct request *current_request;
 // Under `frankenphp_handle_request`, the request whose handler has returned, until the script calls that again.
 extern struct request *finishing_request;
 
-// The request that answers for what PHP does now, if any.
+// The request that the running PHP code works for, if any.
 static inline struct request *responsible_request(void) {
     return current_request ? current_request : finishing_request;
 }
@@ -67,9 +67,10 @@ static inline struct request *responsible_request(void) {
 void request_register(struct request *request);
 void request_unregister(const struct request *request);
 
-// The request of this worker that has the task `id`, if it is still in flight.
+// The request whose task has this id, or NULL if it is no longer in flight.
 struct request *request_in_flight(uint32_t id);
 uint32_t request_count_in_flight(void);
+// Whether this stream is the body of a request other than the current one.
 bool request_is_suspended_with_body(const php_stream *body);
 
 static inline void request_raise_outcome(struct request *request, enum outcome outcome) {

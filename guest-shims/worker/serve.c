@@ -16,7 +16,7 @@ static void resume(struct task *task) {
     current_request = request_in_flight(task->id);
     globals_resume(&current_request->globals);
     request_hooks.resume();
-    // The flag is the worker's, and another request may have cleared it meanwhile.
+    // All requests share the interrupt flag, and another may have cleared it meanwhile.
     if (current_request->must_stop || task->interrupted || task->is_cancelled || ZEND_HAS_OOM())
         zend_atomic_bool_store_ex(&EG(vm_interrupt), true);
     if (task->lost_descriptor) {
@@ -25,7 +25,7 @@ static void resume(struct task *task) {
     }
 }
 
-// To PHP the request is a main script, not a Fiber: an event loop can run in it.
+// Gives the request a VM stack of its own. PHP sees it as a main script, not a Fiber, so an event loop can run in it.
 static void start_executor(struct request *request) {
     static zend_function nameless = {.type = ZEND_INTERNAL_FUNCTION};
     request->fiber_context = (zend_fiber_context){.handle = &request->thread, .status = ZEND_FIBER_STATUS_RUNNING};
@@ -58,7 +58,7 @@ static void open_input_and_output(void) {
     } else if (PG(implicit_flush)) {
         php_output_set_implicit_flush(true);
     }
-    // PHP makes some superglobals only on compiling code that names them, and the handler is compiled already.
+    // PHP creates some superglobals only when it compiles code that names them, but the handler is already compiled.
     ZEND_HASH_MAP_FOREACH_PTR(CG(auto_globals), zend_auto_global * global) {
         if (!global->auto_global_callback || zend_string_equals_literal(global->name, "_ENV")) continue;
         global->auto_global_callback(global->name);
@@ -71,7 +71,7 @@ static void open_input_and_output(void) {
 // The part of `php_request_startup` that is about one request.
 static void start_up(void) {
     PG(during_request_startup) = true;
-    // Under PHP-FPM no handler is set yet when PHP warns that the input is too large, and the script runs all the same.
+    // Under PHP-FPM no error handler is set yet when PHP warns that the input is too large, and the script still runs.
     WITHOUT_ERROR_HANDLER(open_input_and_output());
     session_module_entry.request_startup_func(MODULE_PERSISTENT, session_module_entry.module_number);
     PG(during_request_startup) = false;
@@ -98,7 +98,8 @@ static void end_extension(void) {
     request_hooks.end();
 }
 
-// FrankenPHP's scripts use the request's objects and connections after the handler, so `loop.c` does these two later.
+// FrankenPHP's scripts still use the request's objects and connections after the handler returns. For them, loop.c runs
+// these two steps later.
 static void collect_own_garbage(void) {
     if (!current_request->handler->is_exclusive) cleanup_collect_garbage(current_request);
 }
@@ -122,8 +123,7 @@ static void release_globals(void) {
     globals_release(persistence);
 }
 
-// In the order of `php_request_shutdown`. One that fails does not keep the next from running.
-// clang-format off
+// In the order of `php_request_shutdown`. A step that fails does not stop the later ones.
 static void (*const shutdown_steps[])(void) = {
     call_shutdown_functions,
     php_free_shutdown_functions,
@@ -165,7 +165,7 @@ void request_serve(struct request *request, const struct handler *handler) {
     exchange_close(&request->exchange);
     globals_end(&request->globals);
     zend_vm_stack_destroy();
-    // Nothing waits from here on, so nobody can come to wait for these claims after they are passed on.
+    // The task does not wait again, so no other request can start waiting for these claims after they are released.
     claims_release(request);
     request_unregister(request);
     current_task->shares = NULL;

@@ -2,13 +2,13 @@
 #pragma once
 #include "worker/request.h"
 
-// The extension sets these.
+// How the extension takes part in a request's life cycle. A worker does not call modules' own RINIT and RSHUTDOWN.
 extern struct request_hooks {
     void (*begin)(void);
     void (*resume)(void);
-    // After the request's shutdown functions, and before a snapshot is taken.
+    // Called after the request's shutdown functions, and before a snapshot is taken.
     void (*release_resources)(void);
-    // After its output and its session.
+    // Called once the request's output is flushed and its session is saved.
     void (*end)(void);
 } request_hooks;
 

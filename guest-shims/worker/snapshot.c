@@ -12,7 +12,8 @@ static jmp_buf exit_point;
 static zend_execute_data *call;
 static bool has_booted, is_reentering, is_ending;
 
-// Until there is an image, no collection is spared.
+// How many objects in the image have a pending destructor. Until there is an image it is -1, so no collection is
+// skipped.
 static int64_t destructors_in_image = -1;
 
 static int64_t count_pending_destructors(void) {
@@ -48,7 +49,7 @@ bool snapshot_run(void (*script)(void)) {
     return false;
 }
 
-// A frame that is marked as the top was entered from C, which would have to be returned to.
+// A frame with ZEND_CALL_TOP was called from C, and would return to a C frame that no longer exists.
 static bool is_all_in_php(const zend_execute_data *frame) {
     while (frame->prev_execute_data && !(ZEND_CALL_INFO(frame) & ZEND_CALL_TOP)) frame = frame->prev_execute_data;
     return !frame->prev_execute_data && ZEND_CALL_INFO(frame) & ZEND_CALL_CODE;
@@ -68,7 +69,7 @@ void snapshot_leave(bool will_reenter, void (*on_leaving)(void)) {
 }
 
 void snapshot_reenter(void) {
-    // The opposite of how a call's opcode begins.
+    // Undo the start of the call's opcode, so that the interpreter executes it again.
     zend_execute_data *caller = EG(current_execute_data) = call->prev_execute_data;
     call->prev_execute_data = caller->call;
     caller->call = call;

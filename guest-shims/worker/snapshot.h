@@ -1,22 +1,23 @@
-// In snapshot mode the worker script cannot rest on a thread, since an image holds only memory. So it leaves C's stack
-// behind in the middle of a call, and keeps PHP's frames, from which that call can be made again.
+// Lets the worker script be captured in an image in the middle of a call. An image holds memory but no threads, so the
+// script abandons its C stack and keeps only PHP's frames. The call is later made again from those frames.
 #pragma once
 
-// True if the script has left, and false if it has ended.
+// Runs `script`. Returns true if it has left through `snapshot_leave`, and false if it has ended.
 bool snapshot_run(void (*script)(void));
 
-// Leaves from the built-in function that is running. It returns only if that cannot be, having thrown an Error.
+// Jumps from the running built-in function back to `snapshot_run`. If that is impossible, throws an Error and returns.
 void snapshot_leave(bool will_reenter, void (*on_leaving)(void));
 
-// A script for `snapshot_run`: calls that function again, and goes on to the end of the request.
+// An argument for `snapshot_run`: calls the built-in function that was left again, and runs the script to its end.
 void snapshot_reenter(void);
 
-// Whether the function that is running has been called that way. It says so once.
+// Whether `snapshot_reenter` has made the running call. Returns true only once for each re-entry.
 bool snapshot_has_reentered(void);
 
 // Call it as the image is made.
 void snapshot_freeze(void);
 
-// Scripts collect cycles after each request, but a copy is about to be thrown away. True once then, unless the request
-// has left an object whose destructor would be missed.
+// Whether to skip a cycle collection. Worker scripts collect after each request, which is wasted on an instance that is
+// about to be rewound. Returns true once after a re-entry, unless the request has left an object whose destructor must
+// run.
 bool snapshot_skips_collection(void);

@@ -5,7 +5,7 @@ static typeof(zend_compile_file) compile_file_inner;
 static typeof(zend_compile_string) compile_string_inner;
 static typeof(gc_collect_cycles) collect_inner;
 
-// The worker has one compiler and one cycle collector, and both call back into PHP code, which may wait.
+// Counts a call of the compiler or the cycle collector. Neither is re-entrant, but both can run PHP code that waits.
 #define IN_ENGINE(call)                            \
     ({                                             \
         struct request *request = current_request; \
@@ -44,20 +44,20 @@ static bool is_in(const char *extension) {
 }
 
 bool switching_is_allowed(enum wait_kind kind) {
-    // PHP's own ban on switching is the worker's too.
+    // Where PHP forbids a switch of Fibers, a switch of requests is unsafe too.
     if (current_request->handler->is_exclusive || current_request->engine_calls > 0 || CG(current_linking_class) ||
         zend_fiber_switch_blocked()) {
         return false;
     }
     if (kind == WAIT_CLAIM) return true;
-    // These have state that no claim covers, such as pgsql's default connection or a parser of libxml's.
+    // These extensions have state that no claim covers, such as pgsql's default connection or a libxml parser.
     static const char *const unguarded[] = {"dom", "ftp", "pgsql", "SimpleXML", "soap", "sqlite3", "xmlreader"};
     for (size_t i = 0; i < sizeof unguarded / sizeof *unguarded; i++) {
         if (is_in(unguarded[i])) return false;
     }
-    // The holder may be one of the others, which then must run.
+    // Another request of this worker may hold the lock, and must run to release it.
     if (kind == WAIT_LOCK && request_count_in_flight() > 1) return true;
-    // Another request would find the class missing, and load it a second time.
+    // During an autoload, another request would find the class missing and load it a second time.
     if (EG(in_autoload) && zend_hash_num_elements(EG(in_autoload)) > 0) return false;
     host_process_hooks_t hooks = settings.worker.val.hooks;
     switch (kind) {

@@ -1,4 +1,4 @@
-// Which of a request's waits let another request run.
+// Decides at which of a request's waits the worker may switch to another request.
 #pragma once
 #include "worker/request.h"
 

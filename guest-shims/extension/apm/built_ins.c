@@ -7,10 +7,10 @@
 #include <ext/pdo/php_pdo_driver.h>
 #include <zend_smart_str.h>
 
-// What the first argument is, after the connection.
+// What a traced function's first argument is, not counting the connection.
 enum subject { OTHER, STATEMENT, VALUES };
 
-// Names are spelt as they are declared.
+// The names are matched case-sensitively against their declarations.
 static const struct {
     const char *class, *names;
     enum subject subject;
@@ -30,11 +30,11 @@ static const struct {
     {"", "fopen fread fwrite file_get_contents file_put_contents", OTHER},
 };
 
-// For each name, its subject by the name of each class that has it.
+// The `enum subject` of each traced function, by function name and then by class name.
 static HashTable subjects;
 static typeof(zend_execute_internal) execute_inner;
 
-// A DSN may have a password, so only these are taken from it.
+// A DSN may contain a password, so only these keys are copied from it.
 static void describe_dsn(const char *dsn, zval *attributes) {
     static const char *const keys[][2] = {
         {"host=", "server.address"}, {"port=", "server.port"}, {"dbname=", "db.name"}};
@@ -73,7 +73,7 @@ static void describe_values(HashTable *values, zval *attributes) {
         key ? zend_hash_update(Z_ARRVAL(plain), key, &copy) : zend_hash_index_update(Z_ARRVAL(plain), index, &copy);
     }
     ZEND_HASH_FOREACH_END();
-    // `json_last_error()` is the script's.
+    // Preserve what `json_last_error()` returns to the script.
     php_json_error_code last_error = JSON_G(error_code);
     smart_str text = {0};
     php_json_encode(&text, &plain, PHP_JSON_INVALID_UTF8_SUBSTITUTE | PHP_JSON_PARTIAL_OUTPUT_ON_ERROR);

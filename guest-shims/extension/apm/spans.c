@@ -2,7 +2,7 @@
 #include "base/settings.h"
 #include "extension/callback.h"
 
-// It runs no code of the script's, which tracing must not change.
+// Converts a value to a string without running `__toString()`, since tracing must not change what a script does.
 static zend_string *as_text(zval *value) {
     ZVAL_DEREF(value);
     if (Z_TYPE_P(value) == IS_OBJECT) return zend_string_copy(Z_OBJCE_P(value)->name);
@@ -70,7 +70,7 @@ void span_end(host_spans_span_t span) {
     host_spans_end(span);
 }
 
-// The parameter `?int $span_id`.
+// The parameter `?int $span_id`, which chooses the span that a function acts on.
 struct target {
     zend_long given;
     bool is_absent;

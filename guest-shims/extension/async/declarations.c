@@ -8,13 +8,13 @@ bool declarations_have_clashed;
 static typeof(zend_autoload) autoload_inner;
 static typeof(zend_compile_file) compile_file_inner;
 
-// By name in lower case: the instruction that would declare each class.
+// The opline that would declare each class, by lowercase name. The class is declared when it is first autoloaded.
 static HashTable undeclared_classes;
 
-// By path: the scripts whose names are declared, until a task includes them.
+// The scripts whose declarations are available, by path. An entry is removed when a task includes the script.
 static HashTable unincluded_scripts;
 
-// The class that an instruction declares, if that is one at the top of its file.
+// The class that an opline declares, or NULL unless that is a top-level class.
 static zend_class_entry *top_class(const zend_op *opline) {
     if (opline->opcode != ZEND_DECLARE_CLASS) return NULL;
     zend_class_entry *class = zend_hash_find_ptr(EG(class_table), Z_STR_P(RT_CONSTANT(opline, opline->op1) + 1));
@@ -38,7 +38,7 @@ static zend_string *taken_name(struct source *source) {
 }
 
 static bool admit(struct source *source) {
-    // A task has run it, which has declared all that it does.
+    // A task has already included the file, which has declared everything in it.
     if (zend_hash_exists(&EG(included_files), source->path)) return true;
     zend_string *name = taken_name(source);
     declarations_have_clashed |= name != NULL;
@@ -56,7 +56,7 @@ static zend_class_entry *autoload(zend_string *name, zend_string *lower_name) {
     zend_op *opline = zend_hash_find_ptr(&undeclared_classes, lower_name);
     zend_class_entry *class = opline ? top_class(opline) : NULL;
     if (!class) return autoload_inner(name, lower_name);
-    // For a trait that is missing, PHP's own error is fatal.
+    // Load the traits first, because PHP's own error for a missing trait is fatal.
     for (uint32_t i = 0; i < class->num_traits; i++) {
         zend_class_name *trait = &class->trait_names[i];
         if (!zend_fetch_class_by_name(trait->name, trait->lc_name, ZEND_FETCH_CLASS_TRAIT | ZEND_FETCH_CLASS_EXCEPTION))
@@ -69,7 +69,7 @@ static zend_class_entry *autoload(zend_string *name, zend_string *lower_name) {
     return zend_hash_find_ptr(EG(class_table), lower_name);
 }
 
-// To compile such a file again would declare its names twice.
+// Reuses the compiled script when a task includes such a file. Compiling it again would declare its names twice.
 static zend_op_array *compile_unless_loaded(zend_file_handle *file, int type) {
     zend_string *path = file->opened_path ? zend_string_copy(file->opened_path) : zend_resolve_path(file->filename);
     zend_op_array *script = path ? zend_hash_find_ptr(&unincluded_scripts, path) : NULL;

@@ -1,8 +1,9 @@
-// In an async worker, a closure can use the functions and classes at the top of its file, although that has not run.
+// Lets a closure in an async worker use the top-level functions and classes of its file, although that file has not
+// run.
 #pragma once
 #include <php.h>
 
 void declarations_install(void);
 
-// Whether a file has been refused, since it declares a name that another has.
+// Set when a file is rejected because it declares a name that is already taken.
 extern bool declarations_have_clashed;

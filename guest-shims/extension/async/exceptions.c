@@ -1,4 +1,4 @@
-// The methods of the exceptions in `OxPHP\Async`, and of the class that only throws.
+// The methods of the exceptions in `OxPHP\Async`, and of `BorrowedProxy`, all of whose methods throw.
 #include "extension/classes.h"
 
 #define DETAIL(class, name) zend_read_property(classes.class, THIS, ZEND_STRL(name), true, &(zval){0})

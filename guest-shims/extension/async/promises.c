@@ -1,4 +1,4 @@
-// `oxphp_async()`, and the ways to await what it has started.
+// `oxphp_async()`, and the functions that await its promises.
 #include "base/settings.h"
 #include "extension/deadline.h"
 #include "extension/marshalling/closures.h"
@@ -6,7 +6,7 @@
 
 enum { MAX_PROMISES_AT_ONCE = 1 << 16 };
 
-// The timeout that is so long as to be none, in seconds.
+// A longer timeout than this counts as no timeout.
 static const double MAX_TIMEOUT_SECONDS = 1e9;
 
 static bool is_enabled(void) {
@@ -49,14 +49,13 @@ PHP_FUNCTION(oxphp_async) {
     zval_ptr_dtor(&arguments);
 }
 
-// Those that are awaited.
 typedef host_promises_list_promise_t promise_list;
 
 static struct deadline deadline_of_seconds(double seconds) {
     return seconds > 0 && seconds <= MAX_TIMEOUT_SECONDS ? deadline_after(seconds * 1e9) : NO_DEADLINE;
 }
 
-// False if it has thrown.
+// Copies an array of promise ids into `promises`. Returns false if it has thrown.
 static bool list_promises(HashTable *given, promise_list *promises) {
     if (zend_hash_num_elements(given) > MAX_PROMISES_AT_ONCE)
         return THROW(AsyncException, "At most %d promises can be awaited at once", MAX_PROMISES_AT_ONCE);
@@ -80,7 +79,8 @@ static void cancel(promise_list promises) {
     }
 }
 
-// Gives the index of the first to settle. With -1 it has thrown, and has cancelled them if that was for its timeout.
+// Waits for the first promise to settle, and returns its index. Returns -1 if it has thrown. A timeout also cancels all
+// the promises.
 static int first_of(promise_list promises, struct deadline deadline) {
     uint32_t index;
     if (WAIT_UNTIL(deadline, WAIT_SHARED, host_promises_wait(&promises, timeout, share, &index, &error))) return index;
@@ -95,7 +95,7 @@ static int first_of(promise_list promises, struct deadline deadline) {
     return -1;
 }
 
-// Gives the result of a promise that has settled or, with false, the exception to throw for it.
+// Takes a settled promise's result. If the task has failed, returns false, and `result` is the exception to throw.
 static bool collect(host_promises_promise_t promise, zval *result) {
     host_promises_result_bytes_bytes_t outcome;
     if (!host_promises_take(promise, &outcome)) abort();
@@ -109,7 +109,7 @@ static bool collect(host_promises_promise_t promise, zval *result) {
     return false;
 }
 
-// Gives the first to settle, or NULL if it has thrown.
+// Returns the first promise to settle, and stores its result. Returns NULL if it has thrown.
 static host_promises_promise_t *await(promise_list promises, struct deadline deadline, zval *result) {
     int index = first_of(promises, deadline);
     if (index < 0) return NULL;
@@ -163,7 +163,7 @@ static void drop(promise_list *promises, host_promises_promise_t promise) {
 static void await_any(promise_list pending, double seconds, zval *return_value) {
     struct deadline deadline = deadline_of_seconds(seconds);
     zval errors, cancelled, result;
-    // With their places, they stay in the order that was given.
+    // Insert placeholders, so that the errors keep the order in which the promises were given.
     array_init(&errors);
     for (size_t i = 0; i < pending.len; i++) add_index_null(&errors, pending.ptr[i]);
     for (int index; pending.len > 0 && (index = first_of(pending, deadline)) >= 0;) {

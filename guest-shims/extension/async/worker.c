@@ -12,7 +12,8 @@ enum { REVALIDATE_SECONDS = 2 };
 static typeof(zend_interrupt_function) interrupt_inner;
 static time_t started_at, revalidated_at;
 
-// An interrupt comes before an instruction. In these places, an exception would free operands that are yet to be made.
+// An interrupt comes before an instruction. In the middle of a call's arguments or of a rope, an exception would free
+// operands that do not exist yet.
 static bool can_throw_here(void) {
     const zend_execute_data *frame = EG(current_execute_data);
     if (!frame || !frame->func || EG(exception)) return false;
@@ -28,7 +29,7 @@ static void on_interrupt(zend_execute_data *frame) {
     THROW(AsyncException, "Async task cancelled");
 }
 
-// Whether a file that a task has included has changed since. No task could load it again.
+// Whether a file that a task has included has changed since the worker started. This worker cannot load it again.
 static bool has_stale_code(void) {
     time_t now = time(NULL);
     if (now < revalidated_at + REVALIDATE_SECONDS || !ZCG(accel_directives).validate_timestamps) return false;
@@ -41,7 +42,7 @@ static bool has_stale_code(void) {
     return false;
 }
 
-// It takes nothing from PHP's heap, which may be full.
+// Allocates nothing from PHP's heap, which may be full.
 static void fail_task(const char *kind, const char *message) {
     char *text;
     if (asprintf(&text, "[%s] %.*s", kind, MAX_TRANSFER, message) < 0) abort();
@@ -53,7 +54,7 @@ static void fail_with_last_error(void) {
     fail_task("Fatal error", PG(last_error_message) ? ZSTR_VAL(PG(last_error_message)) : "the task was stopped");
 }
 
-// An exception is the awaiter's to report. One that unwinds the task goes on.
+// Passes a pending exception to the awaiting request, and clears it. One that is unwinding the task stays pending.
 static void fail_with_exception(void) {
     zend_object *exception = EG(exception);
     if (current_request->outcome >= OUTCOME_ABORTED) return fail_with_last_error();
@@ -120,7 +121,7 @@ void async_worker_run(void) {
     interrupt_inner = zend_interrupt_function;
     zend_interrupt_function = on_interrupt;
     declarations_install();
-    // The tenant's limits hold regardless.
+    // A task has no `max_execution_time`. The host still enforces the tenant's limits.
     EG(timeout_seconds) = 0;
     loop_enter(&(struct handler){.run_task = run_task});
 }

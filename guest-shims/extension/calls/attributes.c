@@ -3,7 +3,7 @@
 #include "extension/calls/decorators.h"
 #include <zend_attributes.h>
 
-// NULL unless the attribute means something now.
+// The attribute's class, or NULL if the attribute has no effect in the current request.
 static zend_class_entry *class_of(const zend_attribute *attribute) {
     if (attribute->offset != 0) return NULL;
     bool is_in_use = zend_string_starts_with_literal(attribute->lcname, "oxphp\\profile\\")
@@ -12,7 +12,7 @@ static zend_class_entry *class_of(const zend_attribute *attribute) {
     return is_in_use ? zend_hash_find_ptr(CG(class_table), attribute->lcname) : decorators_find(attribute->lcname);
 }
 
-// False if it has thrown. The constructor may suspend its Fiber, and go on in another request.
+// Returns false if it has thrown. The constructor may suspend its Fiber, and resume in another request.
 static bool get_object(const zend_function *function, HashTable *list, zend_attribute *attribute,
                        zend_class_entry *class, zval *object) {
     zend_string *target = get_function_or_method_name(function),

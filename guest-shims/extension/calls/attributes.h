@@ -1,4 +1,4 @@
-// The attributes of a function that act on its calls.
+// Finds and instantiates the attributes that act on a function's calls: decorators, `#[Trace]` and the profiler's.
 #pragma once
 #include "extension/calls/open_calls.h"
 
@@ -7,11 +7,13 @@ static inline bool function_has_attributes(const zend_function *function) {
            (function->common.attributes || (function->common.scope && function->common.scope->attributes));
 }
 
-// Their objects, each made once in a request. NULL if there are none, or if making one has thrown.
+// The instances of a function's attributes, each created once for a request. Returns NULL if there are none, or if a
+// constructor has thrown.
 HashTable *attributes_of(const zend_function *function);
 
-// By `#[Exclude]`, which a function's own `#[Profile]` undoes. It runs no code.
+// Whether `#[Exclude]` keeps a function out of the profile. Its own `#[Profile]` overrides its class's. Runs no PHP
+// code.
 bool attributes_exclude(const zend_function *function);
 
-// A property of the type `?string`, or else the function's name.
+// The value of a `?string` property or, if that is null, the function's name.
 zend_string *attribute_text_or_target(zval *property, const zend_function *function);

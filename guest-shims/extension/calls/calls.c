@@ -23,7 +23,7 @@ static void begin_span(struct call *call, const zend_function *function) {
     })
 }
 
-// The loop also comes here after an interrupt, in the middle of a function.
+// The interpreter's loop also reports an entry after an interrupt, in the middle of a function.
 static bool is_new_call(const zend_execute_data *frame) {
     const zend_function *function = frame->func;
     if (function->common.fn_flags & ZEND_ACC_CALL_VIA_TRAMPOLINE) return false;
@@ -34,7 +34,7 @@ static bool is_new_call(const zend_execute_data *frame) {
 
 bool calls_note_entry(zend_execute_data *frame) {
     bool is_recording = calls->profile == PROFILE_RECORDING;
-    // No code of PHP's may run as a generator resumes, since an exception would be thrown at the wrong place.
+    // No PHP code may run as a generator resumes, since an exception would be thrown at the wrong place.
     bool resumes = ZEND_CALL_INFO(frame) & ZEND_CALL_GENERATOR;
     bool has_attributes = !resumes && function_has_attributes(frame->func);
     if ((!is_recording && !has_attributes) || EG(exception) || !is_new_call(frame)) return true;
@@ -54,7 +54,7 @@ bool calls_note_entry(zend_execute_data *frame) {
     if (is_recording) profiler_enter(call, frame->func);
     if (!EG(exception)) decorators_enter(call, frame);
 
-    // This call only makes the generator, and its frame is gone by the time that the loop says so.
+    // This call only creates the generator, and its frame is freed before the loop reports its exit. So end it now.
     bool makes_generator = !resumes && frame->func->common.fn_flags & ZEND_ACC_GENERATOR;
     if (makes_generator || EG(exception)) {
         if (frame->return_value) ZVAL_UNDEF(frame->return_value);
@@ -63,7 +63,7 @@ bool calls_note_entry(zend_execute_data *frame) {
     return !EG(exception);
 }
 
-// A generator's frame may have been freed. It has no decorators, so only the address is used.
+// A generator's frame may already be freed. Such a call has no decorators, so only the frame's address is used.
 void calls_note_exit(zend_execute_data *frame) {
     struct call *call = open_calls_find(frame);
     if (!call) return;
@@ -80,7 +80,7 @@ static typeof(zend_execute_internal) execute_inner;
 
 static void execute_recorded(zend_execute_data *frame, zval *result) {
     zend_string *name = frame->func->common.function_name;
-    // What those of `OxPHP\Profile` note is their caller's.
+    // The functions of `OxPHP\Profile` are not recorded, so that their marks and metrics attach to their caller.
     bool is_recorded = calls_are_watched && name && !zend_string_starts_with_literal(name, "OxPHP\\Profile\\");
     if (is_recorded) calls_note_entry(frame);
     execute_inner(frame, result);

@@ -11,7 +11,7 @@ enum { PARAMETERS, RESULT };
 
 static HashTable *registered;
 
-// Where a function puts a result that its caller has no use for. Nothing runs between that and `decorators_leave`.
+// Receives a result that the caller discards. No code runs between that store and `decorators_leave`, so one is enough.
 static zval unwanted_result;
 
 bool decorators_exist(void) {
@@ -45,8 +45,8 @@ PHP_FUNCTION(oxphp_register_decorator) {
     RETURN_TRUE;
 }
 
-// As `func_get_args()` gives them, and then those that a variadic function has been given by name. A reference stays
-// one, or the function would have to copy an array that it adds to.
+// Lists the arguments as `func_get_args()` does, followed by a variadic function's named ones. References are kept as
+// references, or the function would have to copy an array that it modifies.
 static void list_parameters(zend_execute_data *frame, zval *list) {
     const zend_op_array *function = &frame->func->op_array;
     array_init(list);
@@ -101,7 +101,8 @@ void decorators_enter(struct call *call, zend_execute_data *frame) {
     if (call->context && !frame->return_value) frame->return_value = &unwanted_result;
 }
 
-// As for a destructor, an exception that is pending is put aside, and becomes the cause of any new one.
+// Calls `after()`. As for a destructor, a pending exception is set aside, and becomes the previous one of any new
+// exception.
 static void call_after(zend_object *decorator, zend_object *context) {
     zend_object *pending = EG(exception);
     if (pending && !instanceof_function(pending->ce, zend_ce_throwable)) return;

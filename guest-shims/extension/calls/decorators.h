@@ -1,8 +1,8 @@
-// Attributes whose `before` and `after` run around a call.
+// Decorators: attributes whose `before()` and `after()` methods run around a call.
 #pragma once
 #include "extension/calls/open_calls.h"
 
-// The classes that are registered are the script's, and so all of a worker's requests have them.
+// Registered classes belong to the script, so all requests of a worker share them.
 bool decorators_exist(void);
 zend_class_entry *decorators_find(zend_string *lower_case_name);
 void decorators_forget(void);

@@ -1,10 +1,10 @@
 #include "extension/calls/open_calls.h"
 #include <zend_observer.h>
 
-// Stands for `calls` until something is watched.
+// `calls` points here until something is watched, which saves an allocation in most requests.
 static struct calls unwatched;
 
-// Those of all requests, by the address of the frame.
+// The open calls of all requests, by the address of their frame.
 static HashTable open_calls;
 
 void call_free(struct call *call) {
@@ -13,7 +13,8 @@ void call_free(struct call *call) {
     efree(call);
 }
 
-// Only a fatal error leaves any, and no destructor may run here.
+// Drops the calls that a fatal error has left open in a destroyed Fiber. They are leaked, since no destructor may run
+// here.
 static void forget_those_in(zend_fiber_context *fiber) {
     ZEND_HASH_FOREACH_NUM_KEY_PTR(&open_calls, zend_ulong key, struct call * call) {
         if (call->fiber == fiber) zend_hash_index_del(&open_calls, key);
@@ -49,7 +50,8 @@ void calls_end(void) {
     calls = NULL;
     calls_are_watched = false;
     if (!ended || ended == &unwatched) return;
-    // A fatal error leaves some. A decorated one in a Fiber may yet go on, and its frame on C's stack points to it.
+    // Free the calls that a fatal error has left open. A decorated call in a Fiber is kept, because it may still resume
+    // and its C frame points to it.
     zend_ptr_stack left;
     zend_ptr_stack_init(&left);
     ZEND_HASH_FOREACH_NUM_KEY_PTR(&open_calls, zend_ulong key, struct call * call) {

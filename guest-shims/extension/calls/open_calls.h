@@ -4,13 +4,14 @@
 #include "host.h"
 #include "worker/globals/watched_calls.h"
 
-// What is kept from a call's start to its end.
+// The state of one watched call, from its entry to its return.
 struct call {
-    // Null once that request has ended, which a call in a Fiber can outlast. Its numbers mean nothing in any other.
+    // The state of the call's request. It is NULL once that request has ended, which a call in a Fiber can outlive. The
+    // ids below are valid only in that request.
     struct calls *request;
     zend_fiber_context *fiber;
 
-    // The innermost call that is in the profile: this one, or one that it is beneath.
+    // The innermost call that is in the profile: this one, or one of its callers.
     host_profiles_call_t profiled;
     bool is_profiled;
     uint64_t started_at;
@@ -18,20 +19,21 @@ struct call {
 
     host_spans_span_t span;
 
-    // How many decorated calls it is beneath, with itself.
+    // How many decorated calls are open, counting this one.
     uint32_t depth;
-    // The decorators among the first `decorated` of its attributes have been entered.
+    // The decorators among the first `decorated` entries of `attributes` have had `before()` called.
     uint32_t decorated;
     zend_object *context;
 
-    // The objects of those attributes, of its class and then its own, that mean something here. NULL for none.
+    // The instances of the attributes that apply to the call: its class's, then its own. NULL if there are none.
     HashTable *attributes;
 };
 
 struct calls {
-    // The objects of attributes, by function and attribute.
+    // A cache of attribute instances, by function and attribute.
     HashTable attributes;
-    // Those that the attributes are in, which are kept so that no other gets the address of one.
+    // References to the lists that contain those attributes, so that their addresses, which are cache keys, are not
+    // reused.
     HashTable attribute_lists;
     enum { PROFILE_OFF, PROFILE_RECORDING, PROFILE_PAUSED, PROFILE_FULL } profile;
 };
@@ -58,10 +60,10 @@ struct call *open_calls_find(const zend_execute_data *frame);
 void open_calls_remove(const zend_execute_data *frame);
 void call_free(struct call *call);
 
-// The innermost open call at or above this frame, or one that is all zeroes.
+// The open call of this frame or of its nearest watched caller. If there is none, returns a call that is all zeroes.
 const struct call *calls_innermost(const zend_execute_data *frame);
 
-// Runs the statement for each of a call's attributes, with the object as `each` and its place as `i`.
+// Runs the statement for each of a call's attributes, with the instance as `each` and its index as `i`.
 #define FOR_EACH_ATTRIBUTE(call, ...)                                                           \
     for (uint32_t i = 0; (call)->attributes && i < zend_array_count((call)->attributes); i++) { \
         zend_object *each = Z_OBJ((call)->attributes->arPacked[i]);                             \
@@ -71,5 +73,5 @@ const struct call *calls_innermost(const zend_execute_data *frame);
 #define FOR_EACH_OF_CLASS(call, class, ...) \
     FOR_EACH_ATTRIBUTE(call, if (instanceof_function(each->ce, class)) __VA_ARGS__)
 
-// A property of one of our attributes, by its place in the class.
+// A property of a built-in class's object, by its index in the class.
 #define PROPERTY(object, place) OBJ_PROP_NUM(object, place)

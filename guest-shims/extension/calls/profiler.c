@@ -19,7 +19,7 @@ void profiler_begin(void) {
 
 #define HEAP (&(host_profiles_heap_t){zend_memory_usage(false), zend_memory_peak_usage(false)})
 
-// Takes over `given`, an array.
+// Takes ownership of `given`, which is an array of attributes or NULL.
 static void add_note(host_profiles_call_t call, host_profiles_note_kind_t kind, host_types_bytes_t name, zval *given) {
     struct span_attributes attributes;
     span_attributes_init(&attributes, given ? Z_ARRVAL_P(given) : NULL);

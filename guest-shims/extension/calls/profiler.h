@@ -1,8 +1,8 @@
-// Tells the host of each call of a request that is profiled. The host has the clocks, and keeps the profile.
+// Reports each call of a profiled request to the host, which reads the clocks and stores the profile.
 #pragma once
 #include "extension/calls/open_calls.h"
 
-// Starts recording if the request has been chosen.
+// Starts recording if the host has selected the request for profiling.
 void profiler_begin(void);
 
 void profiler_enter(struct call *call, const zend_function *function);

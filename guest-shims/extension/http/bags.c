@@ -7,7 +7,7 @@ void return_item(const zval *array, zend_string *key, zval *otherwise, zval *ret
     if (item || otherwise) RETURN_COPY_DEREF(item ? item : otherwise);
 }
 
-// It need not be an array. NULL if it has thrown.
+// The wrapped value, which may not be an array. Returns NULL if it has thrown.
 static zval *contents(zend_object *bag) {
     if (bag->ce == classes.Attributes) return &record_of(bag)->fields[0];
     if (!is_of_current_request(record_of(bag))) return NULL;

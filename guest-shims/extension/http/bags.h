@@ -1,4 +1,4 @@
-// `Session` and `Attributes`: two views of an array. The second keeps its own, in its first field.
+// `Session` and `Attributes`, which both wrap an array: `$_SESSION`, or the record's first field.
 #pragma once
 #include <php.h>
 

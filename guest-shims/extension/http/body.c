@@ -25,7 +25,7 @@ zend_string *read_body(void) {
 bool parse_multipart(void) {
     if (!has_type("multipart/form-data")) return false;
     if (SG(request_info).post_entry && !SG(request_info).content_type_dup) return true;
-    // The parser reads from the client, who may have been read already. So it is given PHP's copy of the body.
+    // PHP's parser reads from the SAPI, whose input may be consumed already. So replay PHP's copy of the body to it.
     php_stream *input = open_body();
     if (!input) return false;
     for (char chunk[8192]; php_stream_read(input, chunk, sizeof chunk) > 0;);

@@ -1,4 +1,4 @@
-// The running request's body, raw and parsed.
+// Reads and parses the current request's body.
 #pragma once
 #include <php.h>
 

@@ -2,7 +2,7 @@
 #include "sapi/error_handler.h"
 #include <ext/standard/url.h>
 
-// PHP gives these warnings before a script can have an error handler, and one that throws would fail the request.
+// Bypasses the error handler. PHP gives these warnings before a script can set one, so applications do not expect them.
 static void warn_of_limit(const char *what, zend_long limit, const char *setting) {
     WITHOUT_ERROR_HANDLER(php_error_docref(NULL, E_WARNING,
                                            "%s exceeded " ZEND_LONG_FMT ". To increase the limit change %s in php.ini.",
@@ -24,7 +24,7 @@ static const char *find(const char *start, const char *end, char wanted) {
     return found ? found : end;
 }
 
-// How many `[...]` there are from here, if there is nothing else; or else 0.
+// Counts the `[...]` groups from `start` to `end`. Returns 0 if there is anything else.
 static zend_long count_brackets(const char *start, const char *end) {
     zend_long count = 0;
     for (; start < end; start++, count++) {
@@ -33,7 +33,7 @@ static zend_long count_brackets(const char *start, const char *end) {
     return count;
 }
 
-// NULL if the array has no next index.
+// Finds or adds the element with this key, where `[]` appends. Returns NULL if the array has no next index.
 static zval *place_in(zval *array, const char *start, const char *end, bool is_in_brackets) {
     if (Z_TYPE_P(array) != IS_ARRAY) {
         zval_ptr_dtor(array);
@@ -81,7 +81,7 @@ void parse_fields(const char *text, size_t length, zval *fields) {
         warn_of_limit("Input variable nesting level", PG(max_input_nesting_level), "max_input_nesting_level");
 }
 
-// Of two with one name, a browser sends the more specific first.
+// The first of two cookies with the same name wins, since a browser sends the more specific one first.
 void parse_cookies(const char *header, zval *cookies) {
     array_init(cookies);
     for (const char *end = header + strlen(header), *next; header < end; header = next + 1) {

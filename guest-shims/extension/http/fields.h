@@ -1,4 +1,4 @@
-// Queries, forms and cookies. PHP's own parser would change their names.
+// Parses query strings, forms and cookies. PHP's own parser would mangle their names.
 #pragma once
 #include <php.h>
 

@@ -8,7 +8,7 @@
 #include <ext/session/php_session.h>
 #include <ext/standard/php_array.h>
 
-// Each is made when it is first asked for.
+// The fields of a `Request`. Each is computed on first use.
 enum { ATTRIBUTES, QUERY, PAYLOAD, UPLOADS };
 
 PHP_FUNCTION(oxphp_http_request) {
@@ -16,7 +16,7 @@ PHP_FUNCTION(oxphp_http_request) {
     if (is_in_request()) record_new(return_value, classes.Request, CURRENT_EXCHANGE->number);
 }
 
-// As `METHOD`, for one that runs only in its object's request.
+// Like `METHOD`, but the method throws unless its object belongs to the current request.
 #define OF_REQUEST(name)                                                                  \
     static void name##_of_request(zend_execute_data *execute_data, zval *return_value);   \
     METHOD(Http_Request, name) {                                                          \
@@ -30,7 +30,7 @@ PHP_FUNCTION(oxphp_http_request) {
         result;              \
     }
 
-// Empty if there is none.
+// Returns the empty string if the variable is not set.
 static const char *variable(const char *name) {
     const char *value = exchange_variable(CURRENT_EXCHANGE, name);
     return value ? value : "";
@@ -156,7 +156,7 @@ OF_REQUEST(payload) {
     return_all_or_item(INTERNAL_FUNCTION_PARAM_PASSTHRU, PAYLOAD, parse_payload);
 }
 
-// The field `photos[]` is also `photos`. NULL if it has no files.
+// The files of a form field, or NULL if it has none. The names `photos[]` and `photos` are equivalent.
 static zval *files_of(struct record *request, const zend_string *name) {
     size_t length = ZSTR_LEN(name);
     if (length > 2 && strcmp(ZSTR_VAL(name) + length - 2, "[]") == 0) length -= 2;

@@ -2,10 +2,11 @@
 #include "extension/http/body.h"
 #include "extension/record.h"
 
-// `DETAILS` is its entry of `$_FILES`, as if it were the only file of its field.
+// The record's fields. `DETAILS` is the file's entry in `$_FILES`, in the form for a field with a single file.
 enum { DETAILS, DETECTED_TYPE, DESTINATION };
 
-// Where a field has several files, each of the details is a tree of the same shape.
+// Adds an `UploadedFile` for each file. If a field has several, `name`, `error` and the rest are trees of the same
+// shape.
 static void add_files(zval *list, HashTable *details) {
     zval *error = zend_hash_str_find(details, ZEND_STRL("error")), file;
     if (!error) return;
@@ -47,7 +48,7 @@ static zval *detail(struct record *file, const char *name) {
     return found && Z_TYPE_P(found) != IS_ARRAY ? found : &EG(uninitialized_zval);
 }
 
-// Gives false if php.ini has disabled the function.
+// The result is false if php.ini has disabled the function.
 static void call_builtin(const char *name, zval *return_value, uint32_t count, zval *arguments) {
     zend_function *function = zend_hash_str_find_ptr(EG(function_table), name, strlen(name));
     if (!function) RETURN_FALSE;

@@ -1,4 +1,4 @@
-// `UploadedFile`: a record whose number is its error.
+// `UploadedFile`: a record whose number is the upload's error code.
 #pragma once
 #include <php.h>
 

@@ -13,7 +13,7 @@ static bool uses_this(const zend_op_array *function) {
     return function->fn_flags & ZEND_ACC_USES_THIS;
 }
 
-// They are in one table with its static variables, which stay behind.
+// Bound variables share a table with the closure's static variables, which are not marshalled.
 static void list_bound_variables(const zend_op_array *function, zval *variables) {
     array_init(variables);
     for (const zend_op *opline = function->opcodes; opline < function->opcodes + function->last; opline++) {
@@ -68,7 +68,7 @@ bool closure_is_outdated(const zval *description) {
                               Z_LVAL_P(item(description, CHECKSUM, IS_LONG)));
 }
 
-// Its parents may need an autoloader that this instance does not have.
+// Returns NULL instead of throwing an Error, since the class's parents may need an autoloader that this instance lacks.
 static zend_class_entry *find_class(const zval *name) {
     zend_class_entry *class = EG(exception) ? NULL : zend_lookup_class(Z_STR_P(name));
     if (EG(exception) && instanceof_function(EG(exception)->ce, zend_ce_error)) zend_clear_exception();
@@ -84,7 +84,7 @@ bool closure_rebuild(const zval *description, zval *closure) {
     if (!function)
         return THROW(AsyncException, "%s compiles differently here, so its closure was not found", ZSTR_VAL(path));
 
-    // Most closures in a class make no use of it, and can run without.
+    // If the class is missing, go on without it: most closures in a class never use it.
     zend_class_entry *called_scope = find_class(item(description, CALLED_SCOPE, IS_STRING));
     zend_class_entry *scope = called_scope ? find_class(item(description, SCOPE, IS_STRING)) : NULL;
     if (EG(exception)) return false;

@@ -7,7 +7,7 @@ static zend_class_entry **const kinds[HANDLE_KINDS] = {
 
 static zend_object_handlers handlers;
 
-// How many handles there are, by id.
+// The number of handles to each shared object, by id.
 static HashTable counts;
 
 int handle_kind(const zend_object *object) {

@@ -4,7 +4,7 @@
 
 static typeof(zend_compile_file) compile_file_inner;
 
-// Where a function keeps its origin.
+// The reserved slots in which a function keeps its origin.
 static int checksum_slot, place_slot;
 
 struct origin origin_of(const zend_op_array *function) {
@@ -21,7 +21,7 @@ zend_op_array *origins_find(const HashTable *functions, uint32_t line, uint32_t 
     return function && origin_of(function).place == place ? function : NULL;
 }
 
-// An error handler may have compiled other files meanwhile.
+// Skips the functions of other files, which an error handler may have compiled meanwhile.
 static void list_function(HashTable *functions, const zend_op_array *script, zend_op_array *function) {
     if (function->type != ZEND_USER_FUNCTION || !zend_string_equals(function->filename, script->filename)) return;
     if (function != script) {

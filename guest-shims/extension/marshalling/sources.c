@@ -6,7 +6,7 @@
 
 bool (*source_on_compiled)(struct source *source);
 
-// By checksum and path. All of it goes with PHP's heap.
+// The compiled files, by checksum and path. They are freed only with PHP's heap.
 static HashTable *sources;
 
 static bool has_checksum(zend_file_handle *file, uint32_t checksum) {
@@ -24,7 +24,7 @@ bool source_has_changed(zend_string *path, uint32_t checksum) {
     return !is_same;
 }
 
-// The compiler declares a file's functions, so it is given another table, which has only the built-in ones.
+// The compiler declares a file's functions, so it is given a temporary table that has only the built-in ones.
 static void compile_without_declaring(struct source *source, zend_file_handle *file) {
     HashTable table, *declared = CG(function_table);
     zend_hash_init(&table, EG(persistent_functions_count), NULL, NULL, false);
@@ -34,7 +34,7 @@ static void compile_without_declaring(struct source *source, zend_file_handle *f
     ZEND_HASH_FOREACH_END();
     uint32_t options = CG(compiler_options);
     bool skipped_shebang = CG(skip_shebang), has_failed = false;
-    // No handler may run, and find the wrong table.
+    // An error handler must not run, since it would see the temporary table.
     int handled_errors = EG(user_error_handler_error_reporting);
     EG(user_error_handler_error_reporting) = 0;
     CG(compiler_options) |= ZEND_COMPILE_WITHOUT_EXECUTION | ZEND_COMPILE_IGNORE_USER_FUNCTIONS;
@@ -59,8 +59,9 @@ static void compile_without_declaring(struct source *source, zend_file_handle *f
     zend_hash_destroy(&table);
 }
 
-// opcache has not seen this copy of the file, and without its optimiser a loop takes half as long again. It takes a
-// function together with those inside it. A method stays as it is, since inheritance may have copied it.
+// Runs opcache's optimiser, which has not seen this copy of the file. Without it a loop takes half as long again. The
+// optimiser handles a function together with those nested in it, so the first pass marks those as done. Methods are
+// skipped, since inheritance may have copied them.
 static void optimise(struct source *source) {
     HashTable done;
     zend_hash_init(&done, 8, NULL, NULL, false);

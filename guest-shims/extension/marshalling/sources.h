@@ -1,20 +1,21 @@
-// Files that are compiled for the closures in them, and not run.
+// Compiles source files without running them, to find the closures in them.
 #pragma once
 #include "extension/marshalling/origins.h"
 
 struct source {
     zend_string *path;
     zend_op_array *script;
-    // For `origins_find`.
+    // All of the file's functions, in the form that `origins_find` searches.
     HashTable *functions;
-    // Those at the top of the file, by their names in lower case. They are not declared, and nor are its classes.
+    // The top-level functions, by lowercase name. Neither they nor the file's classes are declared.
     HashTable named_functions;
 };
 
-// The file, if it has this checksum. It lasts as long as the script does. NULL if it has thrown.
+// Compiles a file, or returns the cached result, which lasts until the script ends. Throws and returns NULL if the file
+// does not have this checksum.
 struct source *source_load(zend_string *path, uint32_t checksum);
 
-// If it is set, it is asked about each file that has just been compiled. With false, it has thrown.
+// An optional hook that is called for each newly compiled file. To reject the file, it throws and returns false.
 extern bool (*source_on_compiled)(struct source *source);
 
 void sources_forget(void);

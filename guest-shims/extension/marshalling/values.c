@@ -4,7 +4,7 @@
 
 enum { MAX_DEPTH = 128, MAX_OBJECTS = 1 << 16, MAX_TASK_VALUE_BYTES = 64 << 20 };
 
-// A value starts with one of these. A handle's is the last plus its kind.
+// Each value starts with a tag. A handle's tag is TAG_HANDLE plus its kind.
 enum tag : uint8_t {
     TAG_NULL,
     TAG_FALSE,
@@ -55,7 +55,7 @@ static bool put_handle(struct writer *writer, zend_object *object) {
         zend_throw_exception_ex(writer->too_large, 0, "The value holds more than %d shared objects", MAX_OBJECTS);
         return false;
     }
-    // The room doubles at each power of two.
+    // The capacity doubles whenever the count reaches a power of two.
     if ((count & (count - 1)) == 0)
         writer->objects.ptr = erealloc(writer->objects.ptr, MAX(2 * count, 1) * sizeof(host_shared_id_t));
     writer->objects.ptr[writer->objects.len++] = record_of(object)->number;

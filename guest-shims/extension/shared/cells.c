@@ -3,7 +3,7 @@
 #include "extension/shared/common.h"
 #include <zend_enum.h>
 
-// False if it has thrown, or if the time is up.
+// Returns false if it has thrown, or if the deadline has passed.
 static bool lock(host_shared_id_t id, struct deadline deadline, host_shared_option_bytes_t *value) {
     for (host_shared_fault_t error; !host_shared_lock(id, deadline.until > 0, value, &error);) {
         if (error != HOST_SHARED_FAULT_AGAIN) return throw_shared_error(error);
@@ -12,12 +12,12 @@ static bool lock(host_shared_id_t id, struct deadline deadline, host_shared_opti
     return true;
 }
 
-// By a limit, by its client's leaving or by `exit`, as opposed to an exception.
+// Whether the request is being unwound by a limit, a disconnection or `exit`, as opposed to an exception.
 static bool is_being_stopped(void) {
     return EG(exception) && zend_is_unwind_exit(EG(exception));
 }
 
-// Stores the value if there is one and it can be stored. False if it has not.
+// Unlocks, and stores `value` unless it is NULL or cannot be marshalled. Returns whether it was stored.
 static bool unlock(host_shared_id_t id, zval *value) {
     struct writer writer = writer_for_shared_state();
     host_shared_value_t *staged = value && write_value(&writer, value) ? writer_stage(&writer) : NULL;
@@ -71,7 +71,7 @@ static void discard(host_types_bytes_t *given) {
 METHOD(Shared_Once, trySet) {
     zval *new;
     PARSE_ARGS("z", &new);
-    // A value that cannot be stored must not poison it.
+    // Check the value before locking, so that one that cannot be stored does not poison the `Once`.
     struct writer trial = writer_for_shared_state();
     bool can_be_stored = write_value(&trial, new);
     writer_free(&trial);
@@ -108,7 +108,7 @@ METHOD(Shared_Mutex, __construct) {
     writer_free(&writer);
 }
 
-// False if the time is up.
+// Returns false, without throwing, if the deadline has passed.
 static bool with_lock(host_shared_id_t id, struct callback *edit, struct deadline deadline, zval *result) {
     host_shared_option_bytes_t given;
     if (!lock(id, deadline, &given)) return EG(exception);

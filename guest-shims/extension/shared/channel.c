@@ -5,7 +5,7 @@
 // A full channel, or an empty one, is `BLOCKED`. Whatever the status, there may be an exception.
 enum status { OK, BLOCKED, TIMEOUT, CLOSED };
 
-// After a fault: `OK` if it is worth trying again.
+// Waits after a failed send or receive. Returns `OK` if the operation is worth retrying.
 static enum status wait_after(host_shared_fault_t error, host_shared_id_t id, enum want want,
                               struct deadline deadline) {
     if (error == HOST_SHARED_FAULT_CLOSED) return CLOSED;
@@ -77,7 +77,7 @@ METHOD(Shared_Channel, sendMany) {
     struct deadline deadline;
     PARSE_ARGS("hl", &values, &milliseconds);
     if (!deadline_of_milliseconds(milliseconds, &deadline)) RETURN_THROWS();
-    // The first round only sees that all can be sent.
+    // The first round only checks that all the values can be marshalled.
     for (int round = 0; round < 2 && !EG(exception); round++) {
         ZEND_HASH_FOREACH_VAL(values, zval * value) {
             struct writer writer = writer_for_shared_state();
@@ -116,7 +116,7 @@ METHOD(Shared_Channel, recvMany) {
     if (most < 0) RETURN_THROWING(TypeException, "$max must not be negative");
     if (!deadline_of_milliseconds(milliseconds, &deadline)) RETURN_THROWS();
     array_init(return_value);
-    // It waits only for the first: a cancellation in a later wait would lose those that it has taken.
+    // Wait only for the first item. A cancellation during a later wait would lose those already received.
     for (zval value; most > 0 && receive(SHARED_ID, deadline, &value) == OK; most--, deadline = NO_WAIT)
         add_next_index_zval(return_value, &value);
 }

@@ -1,7 +1,7 @@
 #include "extension/shared/common.h"
 #include "base/settings.h"
 
-// The host may allow less.
+// This keeps a key within one call to the host, whose own limit may be lower.
 enum { MAX_KEY_BYTES = 1 << 20 };
 
 bool throw_shared_error(host_shared_fault_t error) {
@@ -40,7 +40,8 @@ bool deadline_of_milliseconds(zend_long milliseconds, struct deadline *deadline)
 
 bool shared_wait(host_shared_id_t id, enum want want, struct deadline deadline) {
     if (deadline.until <= zend_hrtime()) return false;
-    // A task that waits alone would keep its worker from the queued one that might free the lock.
+    // An async task always shares its wait. Otherwise it could keep its worker from the queued task that would free the
+    // lock.
     enum wait_kind kind = want == WANT_LOCK && !settings_is_async_worker() ? WAIT_LOCK : WAIT_SHARED;
     if (WAIT_UNTIL(deadline, kind, host_shared_wait(id, want == WANT_ROOM, timeout, share, &error))) return true;
     if (!EG(exception) && errno == EBUSY) THROW(DeadlockException, "Locks are waiting for each other");

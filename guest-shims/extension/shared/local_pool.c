@@ -5,10 +5,10 @@
 #include <zend_closures.h>
 #include <zend_interfaces.h>
 
-// A depot's fields. Its idle resources are keyed by when each was released, the oldest first.
+// The fields of a local pool. The idle resources are keyed by their time of release, oldest first.
 enum { FACTORY, DESTROY, IDLE };
 
-// By the pool's id.
+// The local pools, by the id of the host's pool.
 static HashTable *local_pools;
 
 static bool use_slot(host_shared_id_t pool, host_shared_slot_step_t step, host_shared_usage_t *usage) {
@@ -45,10 +45,11 @@ static void take_idle(struct record *local, zend_ulong since, zval *resource) {
     zend_hash_index_del(Z_ARRVAL(local->fields[IDLE]), since);
 }
 
-// Destroys those that have idled too long, or all, and those whose slots have gone to other instances.
+// Destroys the idle resources that have expired, or whose slots other instances have taken. With `wants_all`, destroys
+// them all. Returns how many it has destroyed.
 static zend_long trim(host_shared_id_t pool, bool wants_all) {
     zend_long count = 0;
-    // `$destroy` may wait, and another request may do the same meanwhile.
+    // Look the pool up again each time: `$destroy` may wait, and another request may trim it meanwhile.
     for (struct record *local; !EG(exception) && (local = find(pool)); count++) {
         host_shared_usage_t usage = {0};
         bool lives = use_slot(pool, HOST_SHARED_SLOT_STEP_LOOK, &usage);
@@ -94,7 +95,7 @@ void local_pools_close(void) {
     local_pools = NULL;
 }
 
-// Takes over the two closures.
+// Takes ownership of the two closures.
 static struct record *add(host_shared_id_t pool, zval closures[2], uint64_t idle_nanoseconds) {
     if (!local_pools) zend_hash_real_init_mixed(local_pools = zend_new_array(0));
     zval object;
@@ -106,7 +107,8 @@ static struct record *add(host_shared_id_t pool, zval closures[2], uint64_t idle
     return find(pool);
 }
 
-// A recipe has the idle time, and then a description of each closure or the reason why they cannot cross.
+// Writes the definition from which other instances build their local pools: the idle timeout, and a description of each
+// closure. If a closure cannot be marshalled, writes the reason instead.
 static void write_definition(struct writer *writer, zval closures[2], uint64_t idle_nanoseconds) {
     zval definition, description;
     array_init(&definition);
@@ -140,7 +142,7 @@ bool local_pool_create(zend_object *pool, zval *factory, zval *destroy, uint64_t
     return is_made;
 }
 
-// NULL if it has thrown.
+// Returns NULL if it has thrown.
 static struct record *build_from_definition(host_shared_id_t pool) {
     host_shared_option_bytes_t given;
     if (!SHARED(host_shared_peek(pool, &given, &error))) return NULL;
@@ -188,7 +190,7 @@ bool local_pool_acquire(host_shared_id_t pool, bool is_reused, zval *resource) {
 
 void local_pool_release(host_shared_id_t pool, zval *resource) {
     struct record *local = find(pool);
-    // The script has ended, and the resource goes with its heap.
+    // The script has ended, and the resource is freed with its heap.
     if (!local) return local_pool_discard(pool);
     zend_ulong now = zend_hrtime(), newest = idle_since(local, true);
     zend_hash_index_add_new(Z_ARRVAL(local->fields[IDLE]), MAX(now, newest + 1), resource);

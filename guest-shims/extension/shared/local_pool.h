@@ -1,19 +1,20 @@
-// What one instance has of a pool: its callables, and its idle resources. The host only counts slots.
+// One instance's part of a shared `Pool`: the factory, the destructor and the idle resources. Resources cannot move
+// between instances, so the host only counts slots.
 //
-// A depot is a record, whose number is how long a resource may idle, in nanoseconds.
+// A local pool is a record whose number is the idle timeout, in nanoseconds.
 #pragma once
 #include "extension/shared/common.h"
 
-// Makes the host's pool for a handle that is being constructed, and this instance's depot. False if it has thrown.
+// Creates the host's pool for a handle that is being constructed, and the local pool. Returns false if it has thrown.
 bool local_pool_create(zend_object *pool, zval *factory, zval *destroy, uint64_t max_size, uint64_t idle_nanoseconds);
 
-// Gives the resource for a slot that has just been acquired. False if it has thrown.
+// Gets an idle or a new resource for a slot that has just been acquired. Returns false if it has thrown.
 bool local_pool_acquire(host_shared_id_t pool, bool is_reused, zval *resource);
 
-// Takes over a resource, and releases its slot. It runs no PHP code.
+// Takes ownership of a resource, and releases its slot. Runs no PHP code.
 void local_pool_release(host_shared_id_t pool, zval *resource);
 
-// Destroys the idle resources, and gives their number.
+// Destroys the idle resources, and returns how many there were.
 zend_long local_pool_evict(host_shared_id_t pool);
 
 // Gives up a slot whose resource is lost.
@@ -22,8 +23,8 @@ void local_pool_discard(host_shared_id_t pool);
 // Destroys all idle resources, as the script ends.
 void local_pools_close(void);
 
-// For a worker, as each request ends.
+// Destroys the expired resources, or in snapshot mode all idle ones. Call it as each of a worker's requests ends.
 void local_pools_trim(void);
 
-// Whether a deploy has changed the file of the pool's closures, which this instance has yet to load.
+// Whether the file of the pool's closures has changed before this instance could load them.
 bool local_pool_is_outdated(host_shared_id_t pool);

@@ -1,9 +1,9 @@
-// `Map`, and its cursor. To the host, a key is a letter for its type and then its text.
+// `Map`, and its cursor. A key is stored as a letter for its type, followed by its text.
 #include "extension/callback.h"
 #include "extension/shared/common.h"
 #include <ext/spl/spl_array.h>
 
-// NULL if it has thrown.
+// Returns NULL if it has thrown.
 static zend_string *write_key(zval *key) {
     ZVAL_DEREF(key);
     if (Z_TYPE_P(key) == IS_LONG) return zend_strpprintf(0, "i" ZEND_LONG_FMT, Z_LVAL_P(key));
@@ -18,7 +18,7 @@ static void read_key(const zend_string *key, zval *return_value) {
     RETURN_STRINGL(ZSTR_VAL(key) + 1, ZSTR_LEN(key) - 1);
 }
 
-// Gives the entry's version, which is 0 if there is none or it has thrown.
+// Returns the entry's version, which is 0 if there is no entry or if it has thrown.
 static uint64_t get(host_shared_id_t id, zval *key, zval *value) {
     host_shared_entry_t entry = {0};
     zend_string *written = write_key(key);
@@ -27,7 +27,8 @@ static uint64_t get(host_shared_id_t id, zval *key, zval *value) {
     return entry.version;
 }
 
-// With no value, removes the entry. Gives the version that it had, as `get` does, and its value if that is wanted.
+// Stores `value` or, if it is NULL, removes the entry. Returns the previous version, as `get` does, and stores the
+// previous value in `old` unless that is NULL.
 static uint64_t put(host_shared_id_t id, zval *key, zval *value, uint64_t *expected_version, zval *old) {
     if (value) ZVAL_DEREF(value);
     if (value && Z_ISNULL_P(value)) return THROW(TypeException, "A map cannot hold null, which stands for no entry");
@@ -44,7 +45,7 @@ static uint64_t put(host_shared_id_t id, zval *key, zval *value, uint64_t *expec
     return entry.version;
 }
 
-// Takes `int|string $key` as `key`, and then so many of any type as `values`.
+// Parses `int|string $key` into `key`, and `count` more arguments of any type into `values`.
 #define PARSE_KEY_AND(count)                          \
     zend_string *text;                                \
     zend_long number = 0;                             \
@@ -100,7 +101,7 @@ METHOD(Shared_Map, remove) {
     RETURN_BOOL(put(SHARED_ID, &key, NULL, NULL, NULL));
 }
 
-// As `===`, except that two handles of one shared object are the same.
+// Compares as `===` does, except that two handles to the same shared object are equal.
 static bool is_as_written(zval *value, zval *expected, const struct writer *written) {
     if (!written->objects.ptr) return zend_is_identical(value, expected);
     struct writer writer = writer_for_shared_state();
@@ -157,7 +158,7 @@ METHOD(Shared_Map, forEach) {
     zend_array_destroy(keys);
 }
 
-// Of a method's only argument. NULL if it has thrown.
+// Returns an iterator over a method's only argument, or NULL if it has thrown.
 static zend_object_iterator *parse_iterable(zend_execute_data *execute_data) {
     zval *iterable, traversable;
     ZEND_PARSE_PARAMETERS_START(1, 1)
@@ -170,7 +171,7 @@ static zend_object_iterator *parse_iterable(zend_execute_data *execute_data) {
     return iterator;
 }
 
-// Goes to the first item or to the next. NULL at the end, or if it has thrown.
+// Moves to the first item or to the next, and returns it. Returns NULL at the end, or if it has thrown.
 static zval *step(zend_object_iterator *iterator, bool to_first) {
     if (!iterator || EG(exception)) return NULL;
     iterator->index = to_first ? 0 : iterator->index + 1;

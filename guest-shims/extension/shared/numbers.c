@@ -13,7 +13,7 @@ static bool is_allowed(zval *ordering, zend_long forbidden) {
                  Z_STRVAL_P(zend_enum_fetch_case_name(Z_OBJ_P(ordering))));
 }
 
-// Gives the number as it was, unless it has thrown.
+// Applies an atomic operation, and returns the previous value. Returns 0 if it has thrown.
 static int64_t calculate(zend_object *number, host_shared_operation_t operation, int64_t operand, int64_t expected) {
     int64_t old = 0;
     (void)SHARED(host_shared_calculate(record_of(number)->number, operation, operand, expected, &old, &error));

@@ -5,7 +5,7 @@
 // A handle's fields. Its resource is undefined once it is released.
 enum { POOL, RESOURCE };
 
-// The fields of statistics, whose number is the pool's limit.
+// The fields of a `Stats`, whose number is the pool's maximum size.
 enum { IN_USE, IDLE, WAITING };
 
 METHOD(Shared_Pool, __construct) {
@@ -19,7 +19,7 @@ METHOD(Shared_Pool, __construct) {
                       to_nanoseconds(idle_milliseconds / 1000, idle_milliseconds % 1000 * 1000000));
 }
 
-// False if it has thrown, or if the time is up.
+// Returns false if it has thrown, or if the deadline has passed.
 static bool take_slot(host_shared_id_t id, struct deadline deadline, host_shared_usage_t *usage) {
     host_shared_slot_step_t step =
         deadline.until > 0 ? HOST_SHARED_SLOT_STEP_ACQUIRE_IN_TURN : HOST_SHARED_SLOT_STEP_ACQUIRE;
@@ -30,8 +30,8 @@ static bool take_slot(host_shared_id_t id, struct deadline deadline, host_shared
     return true;
 }
 
-// Gives a resource or, with a body, what that returns. A worker outlives a fatal error, which must not cost it the
-// slot.
+// Acquires a resource, and stores it in `result`. With a `body`, calls that with the resource, stores its result
+// instead, and releases the resource. A bailout gives up the slot, because a worker outlives a fatal error.
 static bool use(host_shared_id_t id, struct deadline deadline, struct callback *body, zval *result) {
     host_shared_usage_t usage;
     if (!take_slot(id, deadline, &usage)) {

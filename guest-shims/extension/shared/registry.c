@@ -1,4 +1,4 @@
-// `Registry`. Each of its keys is a once, whose value is the object.
+// `Registry`. Each key names a `Once`, whose value is the registered object.
 #include "extension/callback.h"
 #include "extension/shared/cells.h"
 #include "extension/shared/local_pool.h"

@@ -14,12 +14,13 @@ struct waiter {
     struct waiter *next;
 };
 
-// In order of arrival.
+// The requests that are waiting for a claim, in order of arrival.
 static struct waiter *waiters;
 
-// Where a guarded function keeps its own handler.
+// The reserved slot in which a wrapped function keeps its original handler.
 static int handler_slot;
-// By key: who has chosen a persistent PDO connection, which may still be connecting.
+// The task that has chosen each persistent PDO connection, by its key. This covers a connection that is still being
+// made.
 static HashTable persistent_claims;
 static zend_long socket_timeout;
 
@@ -46,7 +47,8 @@ static void wait_in_queue(zend_object *object) {
     task_sleep(WAIT_CLAIM, longest_wait());
     for (place = &waiters; *place != &me;) place = &(*place)->next;
     *place = me.next;
-    // Being woken is no interruption. If the time is up too, the host says so when PHP next asks.
+    // A wake-up looks like an interruption, but is not one. If the time limit has also passed, the host reports it
+    // again.
     current_task->interrupted = false;
 }
 
@@ -65,7 +67,7 @@ static void refuse(const zend_object *object, const char *reason) {
                             reason);
 }
 
-// False if it has thrown.
+// Claims the object's connection, waiting for it if necessary. Returns false if it has thrown.
 static bool take_claim(zend_object *object) {
     struct request *holder = claim_other_holder(client_claim(object));
     if (holder && (would_deadlock(holder) || !current_task->shares(WAIT_CLAIM))) {
@@ -82,14 +84,14 @@ static bool take_claim(zend_object *object) {
     return true;
 }
 
-// The transaction on a persistent connection that another request holds is not this one's to roll back.
+// Whether this call would roll back another request's transaction, on a persistent connection that both can reach.
 static bool rolls_back_for_another(const zend_function *function, zend_object *object) {
     return function->common.scope == php_pdo_get_dbh_ce() && php_pdo_dbh_fetch_inner(object)->is_persistent &&
            zend_string_equals_literal(function->common.function_name, "rollBack") &&
            claim_other_holder(client_claim(object));
 }
 
-// NULL if the object is not in the table, which may itself be NULL.
+// Returns NULL if the object is not in the table, or if `table` is NULL.
 static zval *usage_in(const HashTable *table, const zend_object *object) {
     return table ? zend_hash_index_find(table, zend_object_to_weakref_key(object)) : NULL;
 }
@@ -193,7 +195,7 @@ static void choose_persistent_key(char **key) {
 }
 
 static void guard(zend_internal_function *function) {
-    // Whoever destroys an object is the last that has it.
+    // A destructor needs no claim, since no other request can still refer to its object.
     if (zend_string_equals_literal(function->function_name, "__destruct") || function->handler == guarded_call) return;
     function->reserved[handler_slot] = (void *)function->handler;
     function->handler = guarded_call;

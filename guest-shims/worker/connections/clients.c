@@ -13,9 +13,9 @@ static zend_class_entry *pdo_statement, *redis, *redis_cluster, *redis_exception
 static zend_class_entry *pgsql_link, *sqlite_database, *sqlite_statement, *sqlite_result, *sqlite_exception;
 static const zend_module_entry *pgsql_module;
 static unsigned mysqlnd_slot;
-// For objects that have no room for a claim. Each goes with its object.
+// The claims of objects that have no room for one. The keys are weak, so an entry is removed with its object.
 static HashTable claims_by_object;
-// By address. These connections last as long as the worker.
+// The claims of persistent pgsql connections, by address. These connections last as long as the worker.
 static HashTable claims_of_pooled_pgsql;
 
 static zend_class_entry *class_named(const char *lower_case) {

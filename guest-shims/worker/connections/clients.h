@@ -1,4 +1,4 @@
-// What claims need to know about each client library.
+// What the worker knows about each client library: which objects have a connection, and where its claim is stored.
 #pragma once
 #include "worker/request.h"
 
@@ -9,13 +9,14 @@ void clients_install(void);
 enum client client_of(const zend_class_entry *class);
 zend_class_entry *client_exception(const zend_class_entry *class);
 
-// NULL if the object has no connection. Ask again after any wait: it may have been closed or replaced.
+// Where the claim on an object's connection is stored, or NULL if it has no connection. Look it up again after any
+// wait, during which the connection may have been closed or replaced.
 uint32_t *client_claim(zend_object *object);
 
-// The claim on a connection of `pg_pconnect`, for which each call makes another object.
+// The claim on a connection of `pg_pconnect()`, which returns a new object for the same connection at each call.
 uint32_t *client_pooled_pgsql_claim(const void *connection);
 
-// Whoever holds a claim, unless that is nobody or the current request.
+// The request that holds a claim, or NULL if none does or the current one does.
 static inline struct request *claim_other_holder(const uint32_t *claim) {
     return claim && *claim != current_task->id ? request_in_flight(*claim) : NULL;
 }
@@ -28,7 +29,7 @@ zend_object *client_of_call(zend_execute_data *call);
 
 bool client_is_single_redis(const zend_class_entry *class);
 
-// For an object of that client. NULL if it has no connection.
+// The library's connection behind an object of the matching client, or NULL if it has none.
 struct _pdo_dbh_t *client_pdo_connection(zend_object *object);
 struct st_mysqlnd_connection_data *client_mysqli_connection(zend_object *object);
 struct pg_conn *client_pgsql_connection(zend_object *object);

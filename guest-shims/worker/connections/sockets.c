@@ -6,7 +6,7 @@
 #include <php_network.h>
 #include <sys/socket.h>
 
-// The next socket after `number` that the current request has used last, or -1. Start with -1.
+// The next socket after `number` whose last user is the current request, or -1. Start with -1.
 static int next_socket(int number) {
     while (current_task->has_used_socket && ++number < descriptor_limit) {
         if (descriptor_at(number)->replies.request == current_task->id) return number;
@@ -25,12 +25,12 @@ static php_stream *stream_in(HashTable *resources, int number) {
     return NULL;
 }
 
-// In classic mode the script's resources are gone by now.
+// The stream of a socket that the script holds. In classic mode its resources have been freed by now.
 static php_stream *held_stream(int number) {
     return EG(active) ? stream_in(&EG(regular_list), number) : NULL;
 }
 
-// The next `pfsockopen` finds such a stream closed, and connects again.
+// The stream of a persistent socket that no script holds. If it is closed, the next `pfsockopen()` reconnects.
 static php_stream *pooled_stream(int number) {
     return held_stream(number) ? NULL : stream_in(&EG(persistent_list), number);
 }
@@ -47,7 +47,8 @@ static bool has_unread(int number, php_stream *stream) {
     return (stream && has_buffered(stream)) || recv(number, &byte, 1, MSG_PEEK | MSG_DONTWAIT) > 0;
 }
 
-// What only OpenSSL has received is a handshake. PHP gives a stream its buffer when a script first reads from it.
+// Whether a script has ever read from the socket, as opposed to only OpenSSL's handshake. PHP allocates a stream's
+// buffer at the first read.
 static bool has_ever_replied(const struct reply_state *replies, const php_stream *stream) {
     return replies->has_received && (!stream || stream->readbuf || stream->flags & PHP_STREAM_FLAG_NO_BUFFER);
 }
@@ -56,7 +57,7 @@ static bool is_unfinished(int number, php_stream *stream, enum ending ending) {
     const struct reply_state *replies = &descriptor_at(number)->replies;
     if (replies->is_disconnected || replies->awaits_reply || replies->is_out_of_sync) return true;
     if (replies->owner == OWNER_DATABASE) return false;
-    // To lose a pooled stream costs one connect, so any doubt is enough.
+    // Disconnecting a persistent stream costs only a reconnect, so do it after any abnormal ending.
     if (ending != ENDING_COMPLETED && pooled_stream(number)) return true;
     if (replies->is_one_way) return false;
     if (ending == ENDING_ABORTED) return true;

@@ -1,18 +1,18 @@
-// The sockets that the current request has used, and that are still open when it ends.
+// Cleans up the sockets that the current request has used, and that are still open when it ends.
 #pragma once
 
-// How a request ended, as far as what it leaves behind is concerned.
+// How a request ended, which decides how far its sockets can be trusted.
 enum ending {
     ENDING_COMPLETED,
     ENDING_EXITED,
     ENDING_ABORTED, // By an uncaught exception, a fatal error, its time limit or the loss of its client.
 };
 
-// Severs each that the request has left in the middle of an exchange.
+// Disconnects each socket that the request has left in the middle of an exchange with its peer.
 void sockets_disconnect_unfinished(enum ending ending);
 
-// Whether one is severed, and nothing would connect again in its place.
+// Whether the application holds a disconnected socket, which nothing would reconnect.
 bool sockets_any_lost(void);
 
-// Frees them for the next request.
+// Marks the sockets as no longer used by the current request.
 void sockets_release(void);

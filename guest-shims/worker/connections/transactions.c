@@ -16,7 +16,7 @@
 
 enum result { UNCHANGED, ROLLED_BACK, LOST };
 
-// At most one of the last four is set.
+// A connection as its library's handle. At most one of the last four fields is set.
 struct connection {
     pdo_dbh_t *pdo;
     MYSQLND_CONN_DATA *mysql;
@@ -86,7 +86,8 @@ enum usage transactions_observe(zend_object *object, zend_execute_data *call, en
     if (known & USAGE_WAS_OPEN) return usage;
     struct connection connection = connection_of(object);
     if (!is_open(&connection)) return usage;
-    // How the request that makes a connection sets it up is deliberate.
+    // Restore autocommit only if it was on before the request's first call. A request that opens a connection may turn
+    // it off on purpose.
     if (is_first && connection.mysql && has_status(connection.mysql, SERVER_STATUS_AUTOCOMMIT)) {
         usage |= USAGE_HAD_AUTOCOMMIT;
     }
@@ -94,12 +95,12 @@ enum usage transactions_observe(zend_object *object, zend_execute_data *call, en
 }
 
 static enum result reset_mysql(MYSQLND_CONN_DATA *mysql, pdo_dbh_t *pdo, enum usage usage) {
-    // An error's packet does not say whether a transaction is open.
+    // An error packet does not say whether a transaction is open, so ping to refresh the status.
     if (is_ready(mysql) && mysql->m->get_error_no(mysql) != 0) mysql->m->ping(mysql);
     bool is_in_transaction = is_ready(mysql) && has_status(mysql, SERVER_STATUS_IN_TRANS);
     bool is_usable = is_ready(mysql);
     if (is_in_transaction) is_usable = mysql->m->tx_commit_or_rollback(mysql, false, 0, NULL) == PASS;
-    // Otherwise the next request's writes would begin a transaction that it knows nothing of.
+    // With autocommit left off, the next request's writes would begin a transaction without its knowledge.
     if (is_usable && usage & USAGE_HAD_AUTOCOMMIT && !has_status(mysql, SERVER_STATUS_AUTOCOMMIT)) {
         is_usable = mysql->m->set_autocommit(mysql, true) == PASS;
         if (pdo) pdo->auto_commit = true;
@@ -136,7 +137,7 @@ static enum result reset_postgres(PGconn *postgres, pdo_dbh_t *pdo) {
 }
 
 static enum result reset_sqlite(sqlite3 *sqlite) {
-    // A statement that has rows left holds a lock, an old view of the data, or its own uncommitted write.
+    // An unfinished statement holds a lock, an old view of the data, or an uncommitted write.
     for (sqlite3_stmt *statement = NULL; (statement = sqlite3_next_stmt(sqlite, statement));) {
         bool is_blob = !sqlite3_sql(statement);
         if (!is_blob && sqlite3_stmt_busy(statement)) sqlite3_reset(statement);
@@ -145,7 +146,8 @@ static enum result reset_sqlite(sqlite3 *sqlite) {
     return sqlite3_exec(sqlite, "ROLLBACK", NULL, NULL, NULL) == SQLITE_OK ? ROLLED_BACK : LOST;
 }
 
-// Outside MULTI or a pipeline the mode is 0, and with no connection false. Asking sends nothing.
+// Discards a pending MULTI or pipeline, and returns whether there was one. `getMode()` sends nothing to the server. It
+// returns ATOMIC if there is no queue, and false if there is no connection.
 static bool discard_redis_queue(zend_object *object) {
     zval mode;
     zend_call_method_with_0_params(object, object->ce, NULL, "getmode", &mode);
@@ -180,7 +182,7 @@ static enum result reset(zend_object *object, enum usage usage) {
 }
 
 bool transactions_reset(zend_object *object, enum usage usage) {
-    // Another worker would do no better with a server that cannot be reached.
+    // The connection was never open. A new worker could not reach the server either.
     if (!(usage & USAGE_WAS_OPEN) && client_of(object->ce) != CLIENT_REDIS) return true;
     enum result result = reset(object, usage);
     if (result == ROLLED_BACK) {
@@ -191,7 +193,8 @@ bool transactions_reset(zend_object *object, enum usage usage) {
     return !(usage & USAGE_IN_CALL) && (result == UNCHANGED || !(usage & USAGE_WAS_OPEN));
 }
 
-// Closing takes no wait, in which another request could pick the connection. Its next user connects again.
+// Closes instead of rolling back, because a rollback waits and another request could take the connection meanwhile. The
+// connection's next user reconnects.
 static void close_unless_clean(MYSQLND_CONN_DATA *mysql) {
     if (GET_CONNECTION_STATE(&mysql->state) == CONN_QUIT_SENT) return;
     if (!is_ready(mysql) || has_status(mysql, SERVER_STATUS_IN_TRANS) || !has_status(mysql, SERVER_STATUS_AUTOCOMMIT)) {

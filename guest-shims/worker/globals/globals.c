@@ -19,7 +19,7 @@ enum { SESSION_HANDLER_COUNT = sizeof PS(mod_user_names) / sizeof(zval) };
 
 char locale_name[160];
 
-// `$_ENV` is the worker's.
+// `$_ENV` is not listed, because all requests share it.
 static const char *const superglobal_names[SUPERGLOBAL_COUNT] = {
     "_GET", "_POST", "_COOKIE", "_FILES", "_SERVER", "_REQUEST", "_SESSION",
 };
@@ -54,7 +54,8 @@ static void save(struct globals *globals) {
     }
 }
 
-// Between a save and a load the globals are nobody's, and ini handlers must find nothing in them to refuse or free.
+// Between a save and a load, the globals still hold the saved request's values. Clear those that would make an ini
+// handler refuse a change or free something.
 static void reset_for_ini_handlers(void) {
     PS(session_status) = php_session_none;
     PS(set_handler) = true;
@@ -95,7 +96,7 @@ static void *copy_of(const void *bytes, size_t size) {
     return bytes ? memcpy(emalloc(size), bytes, size) : NULL;
 }
 
-// Most scripts that have a default context have set nothing in it, and PHP makes an empty one when it needs one.
+// Returns NULL for a context with no options, which is the usual case. PHP creates an empty one on demand.
 static php_stream_context *copy_of_context(php_stream_context *original) {
     if (!original || zend_hash_num_elements(Z_ARRVAL(original->options)) == 0) return NULL;
     php_stream_context *copy = php_stream_context_alloc();
@@ -112,7 +113,7 @@ static zend_llist *empty_list_like(const zend_llist *original) {
     return list;
 }
 
-// Makes the request an owner of what it has inherited.
+// Takes references to, or copies of, the inherited values that own memory.
 static void retain_inherited(struct inherited_globals *inherited) {
     Z_TRY_ADDREF(inherited->error_handler);
     Z_TRY_ADDREF(inherited->exception_handler);
@@ -125,13 +126,13 @@ static void retain_inherited(struct inherited_globals *inherited) {
     inherited->xml_errors = empty_list_like(inherited->xml_errors);
     Z_TRY_ADDREF(inherited->xml_context);
     if (ZEND_FCC_INITIALIZED(inherited->xml_entity_loader)) zend_fcc_addref(&inherited->xml_entity_loader);
-    // Of a URL rewriter, only the tags to rewrite are a setting.
+    // A URL rewriter's list of tags is a setting. The rest of it is per-request state.
     inherited->session_rewriter = (url_adapt_state_ex_t){.type = 1, .tags = inherited->session_rewriter.tags};
     inherited->output_rewriter = (url_adapt_state_ex_t){.tags = inherited->output_rewriter.tags};
 }
 
 void globals_begin(struct globals *request, bool settings_persist) {
-    // The script's own are at rest from here on, and can be copied.
+    // The script does not run during a request, so its saved globals can be copied.
     if (loaded == script) save(script), loaded = NULL;
     memset(request, 0, sizeof *request);
     request->inherited = script->inherited;
@@ -156,7 +157,7 @@ static void release_string(zend_string **string) {
 
 #define RELEASE_MEMORY(pointer) ((pointer) ? efree(pointer), (pointer) = NULL : NULL)
 
-// What the script had goes to the request in exchange, and is freed with it.
+// Makes the request's settings the script's. The request gets the script's old values in exchange, and frees them.
 static void persist_in_script(enum persistence persistence) {
     if (persistence == PERSIST_NOTHING) return;
     note_locale();
@@ -164,7 +165,7 @@ static void persist_in_script(enum persistence persistence) {
     if (persistence == PERSIST_SETTINGS_AND_HANDLERS) {
         HANDLER_GLOBALS(SWAP_WITH_SCRIPT)
     }
-    // libc is still in the request's locale, which the next `load` must not take for the default.
+    // libc still has the request's locale, so the next `load` must not assume that it has the default.
     BG(locale_changed) |= script->inherited.locale_changed;
     ini_keep();
 }
@@ -225,7 +226,7 @@ void globals_end(struct globals *request) {
     xmlResetLastError();
     intl_error_reset(NULL);
     if (date_globals.last_errors) timelib_error_container_dtor(date_globals.last_errors);
-    // If a fatal error cut `globals_release` short, these are leaked, not left for the next request to see.
+    // If a fatal error interrupted `globals_release`, leak these values so that the next request cannot see them.
     for (int i = 0; i < SUPERGLOBAL_COUNT; i++) {
         zval *value = zend_hash_find(&EG(symbol_table), superglobal_keys[i]);
         if (!value) continue;

@@ -1,6 +1,6 @@
-// Gives each request, and the worker script, its own copy of the globals in parts.h.
+// Gives each request, and the worker script, its own copy of the globals in list.h.
 //
-// They are moved lazily: only when somebody else is about to run.
+// The globals are swapped lazily: only when a different request is about to run.
 #pragma once
 #include "worker/globals/ini.h"
 #include "worker/globals/list.h"
@@ -19,14 +19,15 @@ struct globals {
 // Which of a request's settings become the worker's when it ends.
 enum persistence { PERSIST_NOTHING, PERSIST_SETTINGS, PERSIST_SETTINGS_AND_HANDLERS };
 
-// Says that the globals in use are the worker script's, which requests inherit from.
+// Marks the globals in use as the worker script's, which requests inherit from.
 void globals_adopt_script(struct globals *script);
 
 void globals_begin(struct globals *request, bool settings_persist);
+// Loads a request's or the script's globals, after saving those that are in use.
 void globals_resume(struct globals *owner);
 
 // Frees what the request's globals own. This can run destructors, so call it while they still can.
 void globals_release(enum persistence persistence);
 
-// Says that the request's globals are not needed any more.
+// Frees the rest of the request's globals, without running PHP code. No globals are loaded afterwards.
 void globals_end(struct globals *request);

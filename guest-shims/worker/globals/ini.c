@@ -1,6 +1,6 @@
 #include "worker/globals/ini.h"
 
-// The stage of a request's end, at which handlers neither warn nor check: the value has been accepted before.
+// Uses the deactivation stage, at which handlers neither validate nor warn. The value has been accepted before.
 static void call_on_modify(zend_ini_entry *entry, zend_string *value) {
     // The host holds each request's timer, and the handler would restart it.
     if (!entry->on_modify || zend_string_equals_literal(entry->name, "max_execution_time")) return;
@@ -17,9 +17,9 @@ void ini_suspend(struct ini_changes *changes, HashTable *modified) {
     if (!modified) return;
     zend_string **value = changes->values = safe_pemalloc(zend_hash_num_elements(modified), sizeof *value, 1, true);
     ZEND_HASH_MAP_FOREACH_PTR(modified, zend_ini_entry * entry) {
-        // An entry is listed, with the value that it had, after `@` or a change that was refused.
+        // PHP also lists an unchanged entry, after `@` or a change that was refused.
         *value = entry->value == entry->orig_value ? NULL : entry->value;
-        // The worker has one heap, and the request's data stays in it.
+        // Keep a raised memory limit, since the suspended request's data stays in the worker's one heap.
         if (*value && !zend_string_equals_literal(entry->name, "memory_limit"))
             call_on_modify(entry, entry->orig_value);
         entry->value = entry->orig_value;

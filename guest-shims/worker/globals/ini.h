@@ -1,4 +1,4 @@
-// Ini changes that belong to one request. PHP keeps them in `EG(modified_ini_directives)`.
+// Swaps the ini changes that belong to one request. PHP lists them in `EG(modified_ini_directives)`.
 #pragma once
 #include <php.h>
 
@@ -7,9 +7,9 @@ struct ini_changes {
     zend_string **values;
 };
 
-// Puts the worker's own values back for others to see, and later the request's again.
+// Restores the worker's values while other requests run, and later reapplies the request's.
 void ini_suspend(struct ini_changes *changes, HashTable *modified);
 void ini_resume(struct ini_changes *changes, HashTable *modified);
 
-// Makes the current changes the worker's own values, which later requests start from and go back to.
+// Makes the current values the worker's defaults, which later requests start from.
 void ini_keep(void);

@@ -1,7 +1,8 @@
-// PHP's globals that belong to one request: what its own request shutdown resets, and what a Fiber switch saves.
+// Lists PHP's globals that belong to one request: those that its request shutdown resets, and those that a Fiber switch
+// saves.
 //
-// All else is the worker's: code, classes, variables, resources, stream wrappers and the heap. surroundings.h has
-// the environment, the working directory and the umask.
+// All requests share everything else: code, classes, variables, resources, stream wrappers and the heap.
+// process_state.h covers the environment, the working directory and the umask.
 #pragma once
 #include "worker/globals/watched_calls.h"
 #include <php.h>
@@ -30,10 +31,10 @@ ZEND_EXTERN_MODULE_GLOBALS(filter)
 ZEND_EXTERN_MODULE_GLOBALS(mbstring)
 ZEND_EXTERN_MODULE_GLOBALS(zlib)
 
-// The extension's own name for its globals is static.
+// libxml's globals are static, so they are reached through its module entry.
 #define XML_G(name) (((zend_libxml_globals *)libxml_module_entry.globals_ptr)->name)
 
-// libc's locale by name, once PHP has changed it.
+// The name of libc's locale, once PHP has changed it.
 extern char locale_name[160];
 
 // A request starts with these zeroed.

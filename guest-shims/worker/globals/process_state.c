@@ -6,7 +6,7 @@
 struct variable {
     // `NAME=value`, or only the name if the variable is unset.
     char *setting;
-    // NULL if it was not set.
+    // NULL if the variable was not set before.
     char *previous_setting;
     zend_string *name;
 };
