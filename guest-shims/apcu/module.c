@@ -73,8 +73,11 @@ static PHP_FUNCTION(apcu_delete) {
     if (Z_TYPE_P(keys) != IS_ARRAY && !is_iterator) {
         RETURN_BOOL(try_convert_to_string(keys) && apcu_delete(Z_STRVAL_P(keys), Z_STRLEN_P(keys)));
     }
-    if (is_iterator) RETVAL_TRUE;
-    if (!is_iterator) array_init(return_value);
+    if (is_iterator) {
+        RETVAL_TRUE;
+    } else {
+        array_init(return_value);
+    }
     ZEND_HASH_FOREACH_VAL(is_iterator ? apcu_iterator_keys(Z_OBJ_P(keys)) : Z_ARRVAL_P(keys), zval * item) {
         zend_string *key = zval_get_string(item);
         bool is_left = !apcu_delete(ZSTR_VAL(key), ZSTR_LEN(key)) && !is_iterator;
@@ -128,7 +131,9 @@ static PHP_FUNCTION(apcu_entry) {
     if (zend_parse_parameters(ZEND_NUM_ARGS(), "Sf|l", &key, &call, &generator, &seconds) == FAILURE) RETURN_THROWS();
     if (apcu_fetch(ZSTR_VAL(key), ZSTR_LEN(key), return_value)) return;
     zval first;
-    call.retval = return_value, call.param_count = 1, call.params = ZEND_CALL_ARG(execute_data, 1);
+    call.retval = return_value;
+    call.param_count = 1;
+    call.params = ZEND_CALL_ARG(execute_data, 1);
     zend_call_function(&call, &generator);
     if (!EG(exception) && !apcu_put(key, return_value, &seconds, ONLY_IF(ABSENT)) &&
         apcu_fetch(ZSTR_VAL(key), ZSTR_LEN(key), &first)) {
@@ -155,9 +160,14 @@ struct totals {
 
 static bool add_up(const host_cache_entry_t *entry, void *context) {
     struct totals *totals = context;
-    totals->entries++, totals->hits += entry->hits, totals->size += entry->size;
-    zval fields;
-    if (totals->list) apcu_describe(entry, "info", &fields), add_next_index_zval(totals->list, &fields);
+    totals->entries++;
+    totals->hits += entry->hits;
+    totals->size += entry->size;
+    if (totals->list) {
+        zval fields;
+        apcu_describe(entry, "info", &fields);
+        add_next_index_zval(totals->list, &fields);
+    }
     return true;
 }
 

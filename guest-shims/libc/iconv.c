@@ -103,7 +103,8 @@ static bool deliver(struct conversion *conversion, char **output, size_t *room) 
         return false;
     }
     memcpy(*output, conversion->pending, conversion->pending_length);
-    *output += conversion->pending_length, *room -= conversion->pending_length;
+    *output += conversion->pending_length;
+    *room -= conversion->pending_length;
     conversion->pending_length = 0;
     return true;
 }
@@ -129,7 +130,8 @@ size_t iconv(iconv_t handle, char **restrict input, size_t *restrict left, char 
             return FAILURE;
         }
         if (!deliver(conversion, output, room)) return FAILURE;
-        *input += conversion->pending_input, *left -= conversion->pending_input;
+        *input += conversion->pending_input;
+        *left -= conversion->pending_input;
     }
     return 0;
 }

@@ -26,7 +26,8 @@ static char *take_word(const char **line, char **text) {
     }
     if (in == *line) return NULL;
     *out++ = '\0';
-    *line = in, *text = out;
+    *line = in;
+    *text = out;
     return word;
 }
 

@@ -61,7 +61,10 @@ static bool list_promises(HashTable *given, promise_list *promises) {
         return THROW(AsyncException, "At most %d promises can be awaited at once", MAX_PROMISES_AT_ONCE);
     ZEND_HASH_FOREACH_VAL(given, zval * promise) {
         ZVAL_DEREF(promise);
-        if (Z_TYPE_P(promise) != IS_LONG) return zend_argument_type_error(1, "must contain only integers"), false;
+        if (Z_TYPE_P(promise) != IS_LONG) {
+            zend_argument_type_error(1, "must contain only integers");
+            return false;
+        }
         promises->ptr[promises->len++] = Z_LVAL_P(promise);
     }
     ZEND_HASH_FOREACH_END();
@@ -99,7 +102,10 @@ static int first_of(promise_list promises, struct deadline deadline) {
 static bool collect(host_promises_promise_t promise, zval *result) {
     host_promises_result_bytes_bytes_t outcome;
     if (!host_promises_take(promise, &outcome)) abort();
-    if (!outcome.is_err) return take_value(&outcome.val.ok, result), true;
+    if (!outcome.is_err) {
+        take_value(&outcome.val.ok, result);
+        return true;
+    }
     zval message;
     ZVAL_STR(&message,
              zend_string_concat2(ZEND_STRL("Async task failed: "), (char *)outcome.val.err.ptr, outcome.val.err.len));
@@ -168,7 +174,11 @@ static void await_any(promise_list pending, double seconds, zval *return_value) 
     for (size_t i = 0; i < pending.len; i++) add_index_null(&errors, pending.ptr[i]);
     for (int index; pending.len > 0 && (index = first_of(pending, deadline)) >= 0;) {
         host_promises_promise_t promise = pending.ptr[index];
-        if (collect(promise, &result)) return return_winner(promise, &result, return_value), zval_ptr_dtor(&errors);
+        if (collect(promise, &result)) {
+            return_winner(promise, &result, return_value);
+            zval_ptr_dtor(&errors);
+            return;
+        }
         add_index_zval(&errors, promise, &result);
         drop(&pending, promise);
     }

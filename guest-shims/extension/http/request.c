@@ -124,8 +124,11 @@ OF_REQUEST(cookie) {
 }
 
 static zval *field(struct record *request, int index, void (*make)(zval *)) {
-    zval made = {0};
-    if (Z_ISUNDEF(request->fields[index])) make(&made), record_set(request, index, &made);
+    if (Z_ISUNDEF(request->fields[index])) {
+        zval made = {0};
+        make(&made);
+        record_set(request, index, &made);
+    }
     return &request->fields[index];
 }
 

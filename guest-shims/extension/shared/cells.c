@@ -35,7 +35,10 @@ bool once_get_or_init(host_shared_id_t id, struct callback *factory, zend_class_
                       zval *result) {
     host_shared_option_bytes_t value;
     if (!lock(id, deadline, &value)) return false;
-    if (value.is_some) return take_value(&value.val, result), is_of(result, class);
+    if (value.is_some) {
+        take_value(&value.val, result);
+        return is_of(result, class);
+    }
     return unlock(id, callback_call(factory, result, 0, NULL) && is_of(result, class) ? result : NULL);
 }
 

@@ -9,7 +9,10 @@ enum status { OK, BLOCKED, TIMEOUT, CLOSED };
 static enum status wait_after(host_shared_fault_t error, host_shared_id_t id, enum want want,
                               struct deadline deadline) {
     if (error == HOST_SHARED_FAULT_CLOSED) return CLOSED;
-    if (error != HOST_SHARED_FAULT_AGAIN) return throw_shared_error(error), CLOSED;
+    if (error != HOST_SHARED_FAULT_AGAIN) {
+        throw_shared_error(error);
+        return CLOSED;
+    }
     if (deadline.until == NO_WAIT.until) return BLOCKED;
     return shared_wait(id, want, deadline) ? OK : TIMEOUT;
 }
@@ -28,7 +31,10 @@ static enum status receive(host_shared_id_t id, struct deadline deadline, zval *
     enum status status = OK;
     for (host_shared_fault_t error; status == OK; status = wait_after(error, id, WANT_ITEM, deadline)) {
         host_types_bytes_t given;
-        if (host_shared_receive(id, &given, &error)) return take_value(&given, result), OK;
+        if (host_shared_receive(id, &given, &error)) {
+            take_value(&given, result);
+            return OK;
+        }
     }
     return status;
 }

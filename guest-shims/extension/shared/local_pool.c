@@ -178,8 +178,10 @@ bool local_pool_acquire(host_shared_id_t pool, bool is_reused, zval *resource) {
     struct record *local = find(pool);
     if (!local && !(local = build_from_definition(pool))) return false;
     zend_ulong since = is_reused ? idle_since(local, true) : 0;
-    if (since && (local->number == 0 || zend_hrtime() < since + local->number))
-        return take_idle(local, since, resource), true;
+    if (since && (local->number == 0 || zend_hrtime() < since + local->number)) {
+        take_idle(local, since, resource);
+        return true;
+    }
     trim(pool, false);
     if (EG(exception) || !call(&local->fields[FACTORY], resource, 0, NULL)) return false;
     if (Z_TYPE_P(resource) == IS_OBJECT) return true;

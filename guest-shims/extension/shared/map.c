@@ -22,7 +22,10 @@ static void read_key(const zend_string *key, zval *return_value) {
 static uint64_t get(host_shared_id_t id, zval *key, zval *value) {
     host_shared_entry_t entry = {0};
     zend_string *written = write_key(key);
-    if (written) (void)SHARED(host_shared_get(id, STRING_BYTES(written), &entry, &error)), zend_string_release(written);
+    if (written) {
+        (void)SHARED(host_shared_get(id, STRING_BYTES(written), &entry, &error));
+        zend_string_release(written);
+    }
     take_value(&entry.data, value);
     return entry.version;
 }

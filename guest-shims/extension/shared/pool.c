@@ -50,9 +50,15 @@ static bool use(host_shared_id_t id, struct deadline deadline, struct callback *
         zend_bailout();
     }
     zend_end_try();
-    if (!has_resource) return local_pool_discard(id), false;
-    if (body) local_pool_release(id, &resource);
-    if (!body) *result = resource;
+    if (!has_resource) {
+        local_pool_discard(id);
+        return false;
+    }
+    if (body) {
+        local_pool_release(id, &resource);
+    } else {
+        *result = resource;
+    }
     return true;
 }
 

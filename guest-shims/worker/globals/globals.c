@@ -133,7 +133,10 @@ static void retain_inherited(struct inherited_globals *inherited) {
 
 void globals_begin(struct globals *request, bool settings_persist) {
     // The script does not run during a request, so its saved globals can be copied.
-    if (loaded == script) save(script), loaded = NULL;
+    if (loaded == script) {
+        save(script);
+        loaded = NULL;
+    }
     memset(request, 0, sizeof *request);
     request->inherited = script->inherited;
     if (!settings_persist) process_state_begin(&request->process_state);
