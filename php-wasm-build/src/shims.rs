@@ -113,6 +113,8 @@ impl Build<'_> {
         let object = self.output.join(format!("{name}.o"));
         let mut clang = self.toolchain.clang();
         clang.args(COMPILE_FLAGS).args(flags).args(dwarf_flags());
+        // `zend_bailout()` embeds `__FILE__`, which must not make the guest depend on where the checkout is.
+        clang.arg(format!("-fmacro-prefix-map={}=guest-shims", self.shims.display()));
         clang.arg("-iquote").arg(self.shims).arg("-iquote").arg(self.output);
         clang.arg("-I").arg(self.php.tree.join(php::HEADERS)).arg("-isystem").arg(self.signatures);
         for headers in ["", "main", "Zend", "TSRM", "ext", "ext/mysqlnd", "ext/date/lib", "ext/mbstring/libmbfl"] {
