@@ -1,9 +1,9 @@
 <?php
 
 /**
- * OxPHP's interface, as Kraal has it. Give this file to your IDE or to PHPStan; never include it.
+ * OxPHP's API, as Kraal implements it. Point your IDE or PHPStan at this file, but never include it.
  *
- * Kraal's build makes the real signatures from it.
+ * Kraal's build generates the real signatures from it.
  *
  * @generate-class-entries
  */
@@ -20,7 +20,7 @@ namespace {
     /** Calls $handler for each request, until the worker retires. */
     function oxphp_worker(callable $handler): bool {}
 
-    /** Completes the response. The script goes on. */
+    /** Sends the complete response now, and lets the script continue. */
     function oxphp_finish_request(): bool {}
 
     function oxphp_stream_flush(): bool {}
@@ -29,14 +29,15 @@ namespace {
     function oxphp_usleep(int $microseconds): void {}
     function oxphp_http_request(): OxPHP\Http\Request {}
 
-    /** Runs a copy of the closure in an async worker, and gives a promise. */
+    /** Runs a copy of the closure in an async worker, and returns a promise ID. */
     function oxphp_async(Closure $closure, mixed ...$args): int {}
 
-    /** Gives a promise's result, once. A timeout cancels its task. */
+    /** Waits for a promise's result, which can be taken only once. A timeout cancels the task. */
     function oxphp_async_await(int $promise_id, ?float $timeout = 0.0): mixed {}
 
     /**
-     * The results by promise. The timeout is for each, and a failure cancels the rest.
+     * Waits for all the promises, and returns their results by ID. The timeout applies to each promise, and a
+     * failure cancels the rest.
      *
      * @param int[] $promise_ids
      * @return array<int, mixed>
@@ -44,7 +45,7 @@ namespace {
     function oxphp_async_await_all(array $promise_ids, ?float $timeout = 0.0): array {}
 
     /**
-     * The first to end. The others can still be awaited.
+     * Waits for the first promise to finish. The others can still be awaited.
      *
      * @param int[] $promise_ids
      * @return array{id: int, value: mixed}
@@ -52,17 +53,17 @@ namespace {
     function oxphp_async_await_race(array $promise_ids, ?float $timeout = 0.0): array {}
 
     /**
-     * The first to succeed. Those that have not ended can still be awaited.
+     * Waits for the first promise to succeed. Those that have not finished can still be awaited.
      *
      * @param int[] $promise_ids
      * @return array{id: int, value: mixed}
      */
     function oxphp_async_await_any(array $promise_ids, ?float $timeout = 0.0): array {}
 
-    /** Runs $callback in a span, whose ID it is given. */
+    /** Runs $callback in a new span, and passes it the span's ID. */
     function oxphp_apm_trace(string $name, callable $callback, ?array $attributes = null): mixed {}
 
-    /** Opens a span beneath the innermost. It gives 0 if nothing is recorded. */
+    /** Starts a child of the innermost open span, and returns its ID, or 0 if nothing is being recorded. */
     function oxphp_apm_start(string $name, ?array $attributes = null): int {}
 
     function oxphp_apm_end(int $span_id): void {}
@@ -78,10 +79,10 @@ namespace {
     function oxphp_apm_trace_id(): string {}
     function oxphp_apm_span_id(): string {}
 
-    /** The header `traceparent`, for a call to another service. */
+    /** Returns the value of the `traceparent` header, for a call to another service. */
     function oxphp_apm_header(): string {}
 
-    /** From now on, this attribute runs around the calls of what it is on. */
+    /** Registers an attribute class as a decorator, which then runs around every call of what it is attached to. */
     function oxphp_register_decorator(string $class): bool {}
 }
 
@@ -143,7 +144,7 @@ namespace OxPHP\Async {
     }
 
     /**
-     * Kraal copies values and lends none, so it never makes one. Each use throws BorrowException.
+     * Exists only for compatibility: Kraal copies values, so it never creates one. Every use throws BorrowException.
      *
      * @strict-properties
      * @not-serializable
@@ -160,7 +161,7 @@ namespace OxPHP\Async {
 }
 
 namespace OxPHP\Http {
-    /** It can be used only during its request. */
+    /** An HTTP request. The object can be used only while its request is running. */
     interface RequestInterface
     {
         public function method(): string;
@@ -186,7 +187,7 @@ namespace OxPHP\Http {
         public function attributes(): AttributesInterface;
         public function session(): ?SessionInterface;
 
-        /** A body that is a form or JSON. */
+        /** Returns the parsed form or JSON body, or one of its fields. */
         public function payload(?string $key = null, mixed $default = null): mixed;
 
         /** @return array<string, string> */
@@ -234,7 +235,7 @@ namespace OxPHP\Http {
         public function files(?string $name = null): array {}
     }
 
-    /** Its `type()` comes from its contents, and its `clientType()` from the client. */
+    /** An uploaded file. `type()` is detected from its contents, and `clientType()` is what the client claims. */
     interface UploadedFileInterface
     {
         public function name(): string;
@@ -347,15 +348,15 @@ namespace OxPHP\Shared {
         public function get(): int {}
         public function compareAndSet(int $expect, int $new): bool {}
 
-        /** Gives the old value. */
+        /** Returns the old value. */
         public function set(int $value): int {}
 
-        /** Gives the new value. */
+        /** Returns the new value. */
         public function add(int $delta = 1): int {}
     }
 
     /**
-     * Each change gives the old value.
+     * An atomic integer. `swap()` and the `fetch…()` methods return the old value.
      *
      * @strict-properties
      * @not-serializable
@@ -402,7 +403,7 @@ namespace OxPHP\Shared {
     }
 
     /**
-     * A value that one caller makes, while the others wait for it.
+     * A value that one caller initializes, while the others wait for it.
      *
      * @strict-properties
      * @not-serializable
@@ -460,7 +461,7 @@ namespace OxPHP\Shared {
     }
 
     /**
-     * Null stands for an absent key.
+     * A shared dictionary. Null stands for an absent key.
      *
      * @strict-properties
      * @not-serializable
@@ -486,7 +487,7 @@ namespace OxPHP\Shared {
     }
 
     /**
-     * Lends objects, each of which stays in the instance that has made it.
+     * A pool of reusable objects. Each object stays in the instance that created it.
      *
      * @strict-properties
      * @not-serializable
@@ -511,7 +512,7 @@ namespace OxPHP\Shared {
     }
 
     /**
-     * Shared objects by name. A factory runs only if its key has none.
+     * Shared objects by name. A factory runs only if no object is registered under its key.
      *
      * @strict-properties
      * @not-serializable
@@ -634,7 +635,7 @@ namespace OxPHP\Shared\Map {
 
 namespace OxPHP\Shared\Pool {
     /**
-     * To destroy it releases it.
+     * An object that is borrowed from a pool. Destroying the handle releases the object.
      *
      * @strict-properties
      * @not-serializable
@@ -670,7 +671,7 @@ namespace OxPHP\Decorator {
     }
 
     /**
-     * One call. What does not apply to it is empty, or 0.
+     * Describes one decorated call. A property that does not apply to the call is an empty string, or 0.
      *
      * @strict-properties
      * @not-serializable
@@ -698,10 +699,10 @@ namespace OxPHP\Decorator {
     class StackOverflowException extends \Exception {}
 }
 
-// An attribute's number says what it is for: 6 is functions and methods, 7 classes too, and 71 more than once.
+// The numbers in #[\Attribute] are its flags: 6 allows functions and methods, 7 adds classes, and 71 is also repeatable.
 namespace OxPHP\Apm {
     /**
-     * Makes a span of each call.
+     * Records a span for each call.
      *
      * @strict-properties
      */
@@ -715,7 +716,7 @@ namespace OxPHP\Apm {
 }
 
 namespace OxPHP\Profile {
-    /** Profiles the rest of the request, and drops what has been recorded of it. */
+    /** Profiles the rest of the request, and discards what has been recorded so far. */
     function start(): void {}
 
     function stop(): void {}
@@ -734,7 +735,7 @@ namespace OxPHP\Profile {
     final class Profile {}
 
     /**
-     * What it calls is put down to its caller.
+     * Leaves a function or class out of the profile. The calls that it makes are attributed to its caller.
      *
      * @strict-properties
      */
@@ -756,7 +757,7 @@ namespace OxPHP\Profile {
     }
 
     /**
-     * Records this part of the calls.
+     * Records only this fraction of the calls.
      *
      * @strict-properties
      */
@@ -782,7 +783,7 @@ namespace OxPHP\Profile {
     }
 
     /**
-     * Adds a note to a call that takes this long.
+     * Adds a note to a call that takes at least this long.
      *
      * @strict-properties
      */
@@ -795,7 +796,7 @@ namespace OxPHP\Profile {
     }
 
     /**
-     * Adds a note to a call that leaves the heap this much larger.
+     * Adds a note to a call that grows the heap by at least this much.
      *
      * @strict-properties
      */
