@@ -2,7 +2,7 @@
 
 declare(strict_types=1);
 
-// This part runs once. What it makes stays for all requests.
+// This part runs once. Its variables persist across requests.
 $booted = date(DATE_ATOM);
 $served = $waiting = 0;
 
