@@ -4,10 +4,13 @@
 //! all. `docs/architecture.md` follows a request through them.
 
 mod admin;
+mod async_call;
 mod capability;
 mod cli;
 mod config;
 mod context;
+mod descriptor;
+mod exchange;
 mod filesystem;
 #[cfg(feature = "fuzz")]
 #[doc(hidden)]
@@ -15,12 +18,15 @@ pub mod fuzz;
 mod hardening;
 mod http;
 mod limits;
-pub mod memory;
+mod memory;
 mod network;
 mod runtime;
 mod server;
+mod shared_state;
+mod sources;
 mod telemetry;
 mod tenant;
+mod wit;
 
 pub use crate::cli::main;
 pub use crate::runtime::EmbeddedGuest;

@@ -1,12 +1,15 @@
 //! What a tenant's instances keep for each other, behind APCu's functions. It outlives them.
 
-use super::wit::cache::{self, Condition, Entry};
 use crate::config::Limit;
 use crate::limits::quota::{Permit, Quota};
-use crate::runtime::State;
+use crate::shared_state::Holdings;
+use crate::telemetry::TenantLog;
+use crate::wit::cache::{self, Condition, Entry};
+use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
+use wasmtime::component::HasData;
 
 const MAX_BYTES: u64 = 128 << 20;
 const MAX_KEY_BYTES: usize = 4096;
@@ -57,9 +60,22 @@ impl Cache {
     }
 }
 
-impl cache::Host for State {
+/// The parts of an instance and of its tenant that this interface uses.
+pub struct CacheView<'a> {
+    pub cache: &'a Mutex<Cache>,
+    pub holdings: &'a mut Holdings,
+    pub log: &'a TenantLog,
+}
+
+pub struct HasCache;
+
+impl HasData for HasCache {
+    type Data<'a> = CacheView<'a>;
+}
+
+impl cache::Host for CacheView<'_> {
     fn get(&mut self, key: Vec<u8>) -> Option<Vec<u8>> {
-        let cache = &mut *self.context.cache.lock();
+        let cache = &mut *self.cache.lock();
         let stored = cache.entries.get_mut(&key).filter(|stored| stored.is_alive())?;
         stored.hits += 1;
         Some(stored.value.clone())
@@ -67,7 +83,7 @@ impl cache::Host for State {
 
     fn put(&mut self, key: Vec<u8>, value: Option<Vec<u8>>, lifetime: Option<u32>, only_if: Condition) -> bool {
         self.holdings.tie_to_process();
-        let cache = &mut *self.context.cache.lock();
+        let cache = &mut *self.cache.lock();
         let old = cache.entries.get(&key).filter(|stored| stored.is_alive());
         let holds = match only_if {
             Condition::Always => true,
@@ -85,7 +101,7 @@ impl cache::Host for State {
             return true;
         };
         let Some(charge) = cache.make_room((key.len() + value.len() + BYTES_FOR_AN_ENTRY) as u64) else {
-            self.context.log.limit_reached(Limit::Memory, "refused to keep a value for APCu");
+            self.log.limit_reached(Limit::Memory, "refused to keep a value for APCu");
             return false;
         };
         cache.entries.insert(key, Stored { value, since, lifetime, hits: 0, charge });
@@ -93,7 +109,7 @@ impl cache::Host for State {
     }
 
     fn entries(&mut self, first_key: Vec<u8>) -> Vec<Entry> {
-        let (cache, now) = (self.context.cache.lock(), UNIX_EPOCH.elapsed().unwrap_or_default());
+        let (cache, now) = (self.cache.lock(), UNIX_EPOCH.elapsed().unwrap_or_default());
         let describe = |(key, stored): (&Vec<u8>, &Stored)| Entry {
             key: key.clone(),
             size: stored.charge.amount().try_into().unwrap_or(u32::MAX),
@@ -111,10 +127,10 @@ impl cache::Host for State {
     }
 
     fn clear(&mut self) {
-        self.context.cache.lock().entries.clear();
+        self.cache.lock().entries.clear();
     }
 
     fn capacity(&mut self) -> u64 {
-        self.context.cache.lock().capacity
+        self.cache.lock().capacity
     }
 }

@@ -1,18 +1,22 @@
 //! What a guest is told about itself, how it logs, and how it ends.
 
-use super::descriptors::Descriptors;
-use super::programs::new_process_id;
-use super::tasks::Allowance;
-use super::wit::process::{self, Configuration, ExitReason, Level};
+use super::tasks::Tasks;
 use crate::config::{self, Mode};
-use crate::runtime::State;
-use crate::telemetry::{Counter, tenant_log, text};
+use crate::descriptor::Descriptors;
+use crate::limits::deadline::Allowance;
+use crate::limits::meter::Meter;
+use crate::memory::Memory;
+use crate::telemetry::{Counter, TenantLog, TenantTelemetry, tenant_log, text};
+use crate::wit::process::{self, Configuration, ExitReason, Level};
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use wasmtime::component::HasData;
 
 pub enum Role {
     /// A member of a tenant's pool, with its place there.
@@ -73,12 +77,27 @@ impl Program {
     }
 }
 
+/// One that no process of the machine has.
+pub fn new_process_id() -> u32 {
+    const FIRST: u32 = 1 << 23;
+    static STARTED: AtomicU32 = AtomicU32::new(0);
+    FIRST + STARTED.fetch_add(1, Relaxed) % (1 << 30)
+}
+
 pub struct Process {
     pub role: Role,
     pub exit_reason: Option<ExitReason>,
 }
 
 impl Process {
+    /// The time limits of a program or an async call that the current task starts.
+    pub fn allowance_to_pass_on(&self, tasks: &Tasks, limits: &config::Limits) -> Allowance {
+        match &self.role {
+            Role::CommandLine(program) => program.allowance,
+            _ => tasks.allowance_of_call().unwrap_or_else(|| Allowance::of_request(limits)),
+        }
+    }
+
     pub fn is_told_to_stop(&self) -> bool {
         matches!(&self.role, Role::CommandLine(program) if program.stop.is_cancelled())
     }
@@ -103,6 +122,15 @@ impl ExitReason {
             Self::MaxMemory => "max_memory",
             Self::Error => "error",
         }
+    }
+}
+
+/// Writes a message of the guest's to its tenant's log.
+pub fn log(log: &TenantLog, level: Level, message: &[u8]) {
+    match level {
+        Level::Error => tenant_log!(log, ERROR, "{}", text(message)),
+        Level::Warning => tenant_log!(log, WARN, "{}", text(message)),
+        Level::Info => tenant_log!(log, INFO, "{}", text(message)),
     }
 }
 
@@ -162,9 +190,26 @@ pub fn fingerprint(config: &config::Tenant) -> String {
     format!("{:?}", (ini, worker(config), env, switches, user, files, routing))
 }
 
-impl process::Host for State {
+/// The parts of an instance and of its tenant that this interface uses.
+pub struct ProcessView<'a> {
+    pub process: &'a mut Process,
+    pub tasks: &'a mut Tasks,
+    pub memory: &'a Memory,
+    pub meter: &'a Meter,
+    pub config: &'a config::Tenant,
+    pub telemetry: &'a TenantTelemetry,
+    pub log: &'a TenantLog,
+}
+
+pub struct HasProcess;
+
+impl HasData for HasProcess {
+    type Data<'a> = ProcessView<'a>;
+}
+
+impl process::Host for ProcessView<'_> {
     fn settings(&mut self) -> Configuration {
-        let config = &self.context.config;
+        let config = self.config;
         let (index, worker, program) = match &self.process.role {
             Role::Server { index } => (*index, worker(config), None),
             Role::AsyncWorker { index } => (*index, Some(async_worker(config)), None),
@@ -192,7 +237,7 @@ impl process::Host for State {
             superglobals: config.pool.superglobals_enabled,
             lacks_shared_state: !config.shared.shared_enabled,
             has_async_workers: config.pool.async_workers > 0,
-            instruments: self.context.instruments(),
+            instruments: self.telemetry.instruments(),
             worker,
         }
     }
@@ -202,23 +247,20 @@ impl process::Host for State {
     }
 
     fn log(&mut self, level: Level, message: Vec<u8>) {
-        let log = &self.context.log;
-        match level {
-            Level::Error => tenant_log!(log, ERROR, "{}", text(&message)),
-            Level::Warning => tenant_log!(log, WARN, "{}", text(&message)),
-            Level::Info => tenant_log!(log, INFO, "{}", text(&message)),
-        }
+        log(self.log, level, &message);
     }
 
     fn fatal_error(&mut self, kind: String, message: Vec<u8>, file: Vec<u8>, line: u32) {
-        self.context.account.count(Counter::FatalErrors);
+        self.log.account.count(Counter::FatalErrors);
         let [kind, message, file] = [kind.as_bytes(), &message, &file].map(text);
-        self.trace_fatal_error(&kind, &message, &file, line);
         if let Ok(exchange) = self.tasks.exchange() {
+            if let Some(tracing) = &exchange.tracing {
+                tracing.trace.add_fatal_error(&kind, &message, &file, line);
+            }
             exchange.response.mark_failed();
         }
         tenant_log!(
-            self.context.log,
+            self.log,
             ERROR,
             event = "php_fatal_error",
             php_error_type = kind,

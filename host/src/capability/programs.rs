@@ -1,23 +1,20 @@
 //! The programs that an instance has started, which end when it does: more instances of its tenant, or sendmail.
 
-use super::Host;
-use super::descriptors::{Descriptor, Descriptors};
-use super::process::{Background, Program, Role};
-use super::tasks::wait;
-use super::wit::{Error, programs};
-use crate::context::TenantContext;
-use crate::filesystem::Namespace;
+use super::process::{Background, Process, Program, Role, new_process_id};
+use super::tasks::{CanWait, Tasks, wait};
+use crate::config;
+use crate::descriptor::{Descriptor, Descriptors};
+use crate::limits::TenantQuotas;
 use crate::limits::quota::Permit;
-use crate::runtime::State;
+use crate::telemetry::TenantLog;
+use crate::wit::{Error, programs};
 use futures_util::future::{BoxFuture, FutureExt};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
 use tokio::sync::{oneshot, watch};
-use wasmtime::component::Accessor;
+use wasmtime::component::{Accessor, HasData};
 
 /// Of the children that have ended and have not been asked about, the oldest are forgotten.
 const MAX_CHILDREN: usize = 1024;
@@ -26,13 +23,14 @@ const MAX_STREAMS: usize = 16;
 /// What the host holds for each argument, beside its text.
 const BYTES_FOR_AN_ARGUMENT: usize = 48;
 
-/// How a capability starts an instance, which is the runtime's job.
+/// Starts other instances of the same tenant. The runtime implements it.
 pub trait Launch: Send + Sync {
-    /// Gives its exit status.
-    fn run(&self, context: Arc<TenantContext>, files: Arc<Namespace>, role: Role) -> BoxFuture<'static, u8>;
+    /// Runs PHP's command line, and resolves to its exit status.
+    fn run(&self, role: Role) -> BoxFuture<'static, u8>;
 
-    fn start_async_worker(&self, context: Arc<TenantContext>, files: Arc<Namespace>, index: u32);
+    fn start_async_worker(&self, index: u32);
 
+    /// Runs `task` on the tenant's share of the threads.
     fn spawn(&self, task: BoxFuture<'static, ()>);
 }
 
@@ -46,23 +44,39 @@ struct Child {
     signal: Option<oneshot::Sender<u8>>,
 }
 
-/// One that no process of the machine has.
-pub fn new_process_id() -> u32 {
-    const FIRST: u32 = 1 << 23;
-    static STARTED: AtomicU32 = AtomicU32::new(0);
-    FIRST + STARTED.fetch_add(1, Relaxed) % (1 << 30)
+/// The parts of an instance and of its tenant that this interface uses.
+pub struct ProgramsView<'a> {
+    pub children: &'a mut Children,
+    pub descriptors: &'a Descriptors,
+    pub process: &'a Process,
+    pub tasks: &'a mut Tasks,
+    pub launcher: &'a dyn Launch,
+    pub config: &'a config::Tenant,
+    pub quotas: &'a TenantQuotas,
+    pub log: &'a TenantLog,
 }
 
-impl State {
+pub struct HasPrograms;
+
+impl HasData for HasPrograms {
+    type Data<'a> = ProgramsView<'a>;
+}
+
+impl CanWait for HasPrograms {
+    fn tasks<'a>(view: Self::Data<'a>) -> &'a mut Tasks {
+        view.tasks
+    }
+}
+
+impl ProgramsView<'_> {
     /// Charges for a child's arguments or variables.
     pub fn room_for_texts<'a>(&self, texts: impl Iterator<Item = &'a Vec<u8>>) -> Result<Permit, Error> {
         let bytes: usize = texts.map(|text| text.len() + BYTES_FOR_AN_ARGUMENT).sum();
-        self.context.quotas.memory.take_for(bytes as u64, &self.context.log, "to start a program").ok_or(Error::Again)
+        self.quotas.memory.take_for(bytes as u64, self.log, "to start a program").ok_or(Error::Again)
     }
 
     pub fn room_for_child<'a>(&self, texts: impl Iterator<Item = &'a Vec<u8>>) -> Result<[Permit; 2], Error> {
-        let process =
-            self.context.quotas.processes.take_for(1, &self.context.log, "to start a program").ok_or(Error::Again)?;
+        let process = self.quotas.processes.take_for(1, self.log, "to start a program").ok_or(Error::Again)?;
         Ok([process, self.room_for_texts(texts)?])
     }
 
@@ -91,7 +105,7 @@ impl State {
     }
 }
 
-impl programs::Host for State {
+impl programs::Host for ProgramsView<'_> {
     fn start(
         &mut self,
         arguments: Vec<Vec<u8>>,
@@ -106,12 +120,12 @@ impl programs::Host for State {
             environment: Some(environment),
             directory: Some(OsString::from_vec(directory).into()),
             streams: Descriptors::of(self.streams_for_child(&streams)),
-            allowance: self.allowance_to_pass_on(),
+            allowance: self.process.allowance_to_pass_on(self.tasks, &self.config.limits),
             id,
             stop: Default::default(),
             background: None,
         }));
-        let running = self.launcher.run(self.context.clone(), self.files.clone(), role);
+        let running = self.launcher.run(role);
         self.add_child(id, running, shares);
         Ok(id)
     }
@@ -142,7 +156,7 @@ impl programs::Host for State {
     }
 }
 
-impl<T> programs::HostWithStore<T> for Host {
+impl<T> programs::HostWithStore<T> for HasPrograms {
     async fn await_end(
         accessor: &Accessor<T, Self>,
         id: u32,

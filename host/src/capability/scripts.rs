@@ -1,10 +1,12 @@
 //! What a tenant's instances say about its scripts: which have changed, and which they have had to compile.
 
-use super::sources::{BYTES_FOR_A_PATH, Code, MAX_SOURCES, Rewrites};
-use super::wit::scripts;
+use crate::filesystem::Namespace;
 use crate::limits::quota::Permit;
-use crate::runtime::State;
+use crate::sources::{BYTES_FOR_A_PATH, Code, MAX_SOURCES, Recording};
+use crate::wit::scripts;
+use parking_lot::Mutex;
 use std::collections::{BTreeSet, VecDeque};
+use wasmtime::component::HasData;
 
 /// An instance that has missed more is told that all have changed.
 const MAX_KEPT: usize = 256;
@@ -15,8 +17,6 @@ pub struct Journal {
     latest: VecDeque<Vec<u8>>,
     /// How many there have ever been.
     pub count: u64,
-    /// How the tenant changes the other files that its snapshot has read.
-    pub rewrites: Rewrites,
 }
 
 /// The scripts that the tenant's next image is to have.
@@ -49,9 +49,24 @@ impl Compiled {
     }
 }
 
-impl scripts::Host for State {
+/// The parts of an instance and of its tenant that this interface uses.
+pub struct ScriptsView<'a> {
+    pub journal: &'a Mutex<Journal>,
+    pub changes_seen: &'a mut u64,
+    pub compiled: &'a Mutex<Compiled>,
+    pub recording: Option<&'a mut Recording>,
+    pub files: &'a Namespace,
+}
+
+pub struct HasScripts;
+
+impl HasData for HasScripts {
+    type Data<'a> = ScriptsView<'a>;
+}
+
+impl scripts::Host for ScriptsView<'_> {
     fn announce(&mut self, path: Vec<u8>) {
-        let journal = &mut *self.context.scripts.lock();
+        let journal = &mut *self.journal.lock();
         if journal.latest.len() == MAX_KEPT {
             journal.latest.pop_back();
         }
@@ -60,8 +75,8 @@ impl scripts::Host for State {
     }
 
     fn changes(&mut self) -> Vec<Vec<u8>> {
-        let journal = self.context.scripts.lock();
-        match usize::try_from(journal.count - std::mem::replace(&mut self.scripts_seen, journal.count)) {
+        let journal = self.journal.lock();
+        match usize::try_from(journal.count - std::mem::replace(self.changes_seen, journal.count)) {
             Ok(missed @ ..=MAX_KEPT) => journal.latest.iter().take(missed).cloned().collect(),
             _ => vec![Vec::new()],
         }
@@ -74,8 +89,8 @@ impl scripts::Host for State {
         });
         match &mut self.recording {
             _ if path.len() > MAX_PATH_BYTES || !file.starts_with(b"/") => {}
-            Some(recording) => recording.note_script(&self.files, file, is_reusable),
-            None if is_reusable => self.context.compiled.lock().add(path),
+            Some(recording) => recording.note_script(self.files, file, is_reusable),
+            None if is_reusable => self.compiled.lock().add(path),
             None => {}
         }
     }

@@ -1,73 +1,38 @@
-//! A request's trace: its own span, and those that PHP opens beneath it.
+//! Lets PHP open spans beneath its request's own, and annotate them.
 
-use super::wit::spans;
-use crate::runtime::State;
+pub use crate::telemetry::traces::{Trace, new_span_id}; // moved
+
+use super::tasks::Tasks;
 use crate::telemetry::text;
-use crate::telemetry::traces::{Span, attribute, span, statement};
-use opentelemetry::trace::{SpanContext, SpanId};
+use crate::telemetry::traces::{Span, TenantSpans, Tracing, attribute, span, statement};
+use crate::wit::spans;
 use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
 use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
-use parking_lot::Mutex;
 use std::sync::Arc;
+use wasmtime::component::HasData;
 
 const MAX_OPEN_SPANS: usize = 256;
-
-pub struct Trace {
-    /// That of the request's own span.
-    pub context: SpanContext,
-    /// Invalid if the trace starts here.
-    pub parent: SpanId,
-    /// None if it is not recorded, and once the response's head has left.
-    pub root: Mutex<Option<Span>>,
-}
-
-pub fn new_span_id() -> SpanId {
-    rand::random_range(1..=u64::MAX).into()
-}
-
-impl Trace {
-    /// The header `traceparent`, for what happens beneath `span`.
-    pub fn header(&self, span: SpanId) -> String {
-        format!("00-{}-{span}-{:02x}", self.context.trace_id(), self.context.trace_flags())
-    }
-
-    /// Says why admission has refused the request.
-    pub fn note_shed(&self, reason: &'static str) {
-        self.root.lock().iter_mut().for_each(|root| root.annotate([attribute("oxphp.shed_reason", reason)]));
-    }
-}
-
-/// A task's part in a trace. Spans that are open at its end are closed as leaked.
-pub struct Tracing {
-    pub trace: Arc<Trace>,
-    /// By the number that PHP has for each, the innermost last.
-    open: Vec<(u32, Span)>,
-    last_number: u32,
-}
-
-impl Tracing {
-    pub fn new(trace: Arc<Trace>) -> Self {
-        Self { trace, open: Vec::new(), last_number: 0 }
-    }
-
-    fn innermost(&self) -> SpanId {
-        self.open.last().map_or(self.trace.context.span_id(), |(_, span)| span.id)
-    }
-}
-
-impl Drop for Tracing {
-    fn drop(&mut self) {
-        self.open.iter_mut().for_each(|(_, span)| span.annotate([attribute("oxphp.span.leaked", true)]));
-    }
-}
 
 fn attributes(given: spans::Attributes) -> impl Iterator<Item = span::KeyValue> {
     given.into_iter().take(span::MAX_ITEMS).map(|(key, value)| attribute(text(&key), text(&value)))
 }
 
-impl State {
+/// The parts of an instance and of its tenant that this interface uses.
+pub struct SpansView<'a> {
+    pub tasks: &'a mut Tasks,
+    pub exporter: Option<&'a Arc<TenantSpans>>,
+}
+
+pub struct HasSpans;
+
+impl HasData for HasSpans {
+    type Data<'a> = SpansView<'a>;
+}
+
+impl SpansView<'_> {
     fn tracing(&mut self) -> Option<&mut Tracing> {
-        self.tasks.exchange().ok()?.tracing.as_mut().filter(|_| self.context.instruments().has_apm)
+        let has_apm = self.exporter.is_some_and(|exporter| exporter.settings().otel_apm_enabled);
+        self.tasks.exchange().ok()?.tracing.as_mut().filter(|_| has_apm)
     }
 
     /// With no number, the innermost.
@@ -83,30 +48,16 @@ impl State {
     pub fn trace_event(&mut self, name: String, kind: &'static str, attributes: impl Iterator<Item = span::KeyValue>) {
         self.edit_span(None, |span| span.add_event(name, kind, attributes));
     }
-
-    pub fn trace_fatal_error(&mut self, kind: &str, message: &str, file: &str, line: u32) {
-        let Some(tracing) = self.tasks.exchange().ok().and_then(|exchange| exchange.tracing.as_ref()) else { return };
-        let uncaught = message.strip_prefix("Uncaught ").and_then(|rest| {
-            let (what, trace) = rest.split_once("\nStack trace:\n")?;
-            let what = what.rsplit_once(" in ").map_or(what, |(what, _place)| what);
-            let (class, message) = what.split_once(": ").unwrap_or((what, ""));
-            Some((class, message, trace.trim_end_matches("\n  thrown")))
-        });
-        let (kind, message, trace) = uncaught.unwrap_or((kind, message, ""));
-        if let Some(root) = &mut *tracing.trace.root.lock() {
-            root.add_exception([kind, message, trace, file], line);
-        }
-    }
 }
 
-impl spans::Host for State {
+impl spans::Host for SpansView<'_> {
     fn begin(&mut self, name: Vec<u8>, given: spans::Attributes, statement: Option<Vec<u8>>) -> u32 {
-        let post = self.context.post.clone();
+        let exporter = self.exporter;
         let has_room = |tracing: &&mut Tracing| tracing.open.len() < MAX_OPEN_SPANS && tracing.last_number < u32::MAX;
-        let Some((tracing, post)) = self.tracing().filter(has_room).zip(post) else { return 0 };
+        let Some((tracing, exporter)) = self.tracing().filter(has_room).zip(exporter) else { return 0 };
         let kind = if given.iter().any(|(key, _)| key == b"db.system") { SpanKind::Client } else { SpanKind::Internal };
         let place = (new_span_id(), tracing.innermost());
-        let Some(mut span) = Span::begin(&post, &tracing.trace.context, place, kind, text(&name)) else { return 0 };
+        let Some(mut span) = Span::begin(exporter, &tracing.trace.context, place, kind, text(&name)) else { return 0 };
         span.annotate(attributes(given));
         if let Some(statement) = statement.map(|statement| statement::without_literals(&text(&statement))) {
             let operation = statement::operation(&statement);

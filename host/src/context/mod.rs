@@ -1,56 +1,49 @@
-//! What all tenants share, and what one is granted of it.
+//! What the instances of one tenant share, and what all tenants share.
+//!
+//! Nothing below this module names a context. Lower layers take just the parts that they need.
 
-mod quotas;
+mod capabilities;
+mod former; // moved
+mod replaced; // moved
 mod resources;
 
+pub use capabilities::CapabilityState;
+pub use replaced::ReplacedFolders; // moved
 pub use resources::ServerResources;
 
+use crate::async_call::Queue;
 use crate::capability::cache::Cache;
-use crate::capability::mail::Sent;
-use crate::capability::profiles::TenantProfiles;
-use crate::capability::promises::Queue;
-use crate::capability::scripts::{Compiled, Journal};
-use crate::capability::shared::Space;
-use crate::capability::tasks::Stopping;
-use crate::capability::vitals::InstanceRegistry;
-use crate::capability::wit::process::Instruments;
+use crate::capability::scripts::Compiled;
 use crate::config;
-use crate::filesystem::Disk;
-use crate::network::Network;
+use crate::filesystem::{BodyStorage, Disk};
+use crate::limits::TenantQuotas;
+use crate::shared_state::Space;
+use crate::telemetry::profiles::TenantProfiles;
 use crate::telemetry::traces::TenantSpans;
-use crate::telemetry::{Account, CoreDumps, TenantLog};
+use crate::telemetry::{Account, InstanceRegistry, TenantLog, TenantTelemetry};
 use parking_lot::Mutex;
-use quotas::TenantQuotas;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use tokio::sync::Semaphore;
 
-/// How many threads of the blocking pool one tenant may keep waiting on the disk.
-const SYNCS_AT_ONCE: usize = 4;
-
-/// Its instances share it. It outlives them, and holds no descriptor or mapping.
+/// What the instances of one tenant share. It outlives them, and holds no descriptor or mapping, so an idle tenant is cheap.
 pub struct TenantContext {
     pub config: config::Tenant,
     pub log: Arc<TenantLog>,
+    /// The tenant's counters, which outlast reloads.
     pub account: Arc<Account>,
-    pub roster: InstanceRegistry,
-    pub post: Option<Arc<TenantSpans>>,
-    pub profiles: Option<Arc<TenantProfiles>>,
-    pub core_dumps: Option<Arc<CoreDumps>>,
     pub quotas: TenantQuotas,
     pub disk: Arc<Disk>,
-    pub network: Arc<Network>,
-    pub stopping: Arc<Stopping>,
-    pub syncs: Arc<Semaphore>,
-    pub cache: Mutex<Cache>,
-    pub space: Arc<Space>,
-    pub calls: Queue,
-    /// Whether an instance has found that it cannot start from the base image.
+    pub telemetry: TenantTelemetry,
+    pub capabilities: CapabilityState,
+    /// Set once an instance has found that the tenant's settings keep it from starting from the base image.
     pub needs_blank_image: AtomicBool,
-    pub scripts: Arc<Mutex<Journal>>,
-    pub compiled: Mutex<Compiled>,
-    pub mail_sent: Arc<Mutex<Sent>>,
+    pub roster: Arc<InstanceRegistry>,         // moved
+    pub post: Option<Arc<TenantSpans>>,        // moved
+    pub profiles: Option<Arc<TenantProfiles>>, // moved
+    pub space: Arc<Space>,                     // moved
+    pub calls: Arc<Queue>,                     // moved
+    pub compiled: Arc<Mutex<Compiled>>,        // moved
 }
 
 impl TenantContext {
@@ -69,35 +62,36 @@ impl TenantContext {
             Some(old) => old.disk.clone(),
             None => Arc::new(Disk::new(limits, log.clone())),
         };
-        let quotas = TenantQuotas::new(&config, resources, previous.map(|old| &old.quotas));
+        let quotas = TenantQuotas::new(&config, &resources.quotas, previous.map(|old| &old.quotas));
         let memory = &quotas.memory;
-        Arc::new(Self {
-            stopping: resources.stopping.clone(),
-            cache: Mutex::new(Cache::new(memory, limits.memory)),
-            space: Space::new(&config, memory, log.clone()),
-            calls: Queue::new(&config.pool),
-            needs_blank_image: AtomicBool::new(false),
-            scripts: Arc::default(),
-            compiled: Compiled::new(memory.empty_permit()).into(),
-            mail_sent: previous.map(|old| old.mail_sent.clone()).unwrap_or_default(),
-            syncs: previous.map_or_else(|| Arc::new(Semaphore::new(SYNCS_AT_ONCE)), |old| old.syncs.clone()),
-            network: resources.network.clone(),
-            account: log.account.clone(),
-            roster: InstanceRegistry::default(),
-            post: resources.span_queue.as_ref().map(|span_queue| TenantSpans::new(span_queue, memory, log.clone())),
-            profiles: resources
-                .profile_store
-                .as_ref()
-                .map(|profile_store| TenantProfiles::new(profile_store, memory, log.clone())),
+        let telemetry = TenantTelemetry {
+            instances: Arc::default(),
+            spans: resources.span_queue.as_ref().map(|queue| TenantSpans::new(queue, memory, log.clone())),
+            profiles: resources.profile_store.as_ref().map(|store| TenantProfiles::new(store, memory, log.clone())),
             core_dumps: resources.core_dumps.clone(),
+        };
+        let capabilities =
+            CapabilityState::new(&config, &quotas, &log, resources, previous.map(|old| &old.capabilities));
+        Arc::new(Self {
+            roster: telemetry.instances.clone(),     // moved
+            post: telemetry.spans.clone(),           // moved
+            profiles: telemetry.profiles.clone(),    // moved
+            space: capabilities.space.clone(),       // moved
+            calls: capabilities.calls.clone(),       // moved
+            compiled: capabilities.compiled.clone(), // moved
+            account: log.account.clone(),
+            needs_blank_image: AtomicBool::new(false),
             config,
             log,
-            disk,
             quotas,
+            disk,
+            telemetry,
+            capabilities,
         })
     }
 
-    /// A generation that runs nothing writes nothing, so its successor is better off with a new count of the disk.
+    /// Whether a successor with these limits can go on with this generation's count of the disk. If this generation
+    /// runs nothing then it writes nothing, and the successor is better off with a new count.
     fn can_share_disk_with(&self, limits: &config::Limits) -> bool {
         let own = &self.config.limits;
         (own.disk, own.files) == (limits.disk, limits.files)
@@ -106,46 +100,42 @@ impl TenantContext {
 
     /// For a warm-up, whose APCu, shared objects and async workers are thrown away with it. The limits stay the tenant's.
     pub fn for_warmup(&self) -> Arc<Self> {
+        let telemetry = TenantTelemetry {
+            instances: Arc::default(),
+            spans: self.telemetry.spans.clone(),
+            profiles: self.telemetry.profiles.clone(),
+            core_dumps: self.telemetry.core_dumps.clone(),
+        };
+        let capabilities = self.capabilities.for_warmup(&self.config, &self.quotas, &self.log);
         Arc::new(Self {
-            cache: Mutex::new(Cache::new(&self.quotas.memory, self.config.limits.memory)),
-            space: Space::new(&self.config, &self.quotas.memory, self.log.clone()),
-            calls: Queue::new(&self.config.pool),
-            roster: InstanceRegistry::default(),
-            needs_blank_image: AtomicBool::new(self.needs_blank_image.load(Relaxed)),
-            compiled: Compiled::new(self.quotas.memory.empty_permit()).into(),
+            roster: telemetry.instances.clone(),     // moved
+            post: telemetry.spans.clone(),           // moved
+            profiles: telemetry.profiles.clone(),    // moved
+            space: capabilities.space.clone(),       // moved
+            calls: capabilities.calls.clone(),       // moved
+            compiled: capabilities.compiled.clone(), // moved
             config: self.config.clone(),
             log: self.log.clone(),
             account: self.account.clone(),
-            post: self.post.clone(),
-            profiles: self.profiles.clone(),
-            core_dumps: self.core_dumps.clone(),
             quotas: self.quotas.clone(),
             disk: self.disk.clone(),
-            network: self.network.clone(),
-            stopping: self.stopping.clone(),
-            syncs: self.syncs.clone(),
-            scripts: self.scripts.clone(),
-            mail_sent: self.mail_sent.clone(),
+            needs_blank_image: AtomicBool::new(self.needs_blank_image.load(Relaxed)),
+            telemetry,
+            capabilities,
         })
     }
 
-    pub fn instruments(&self) -> Instruments {
-        let apm = self.post.as_ref().map(|post| post.settings()).filter(|settings| settings.otel_apm_enabled);
-        Instruments {
-            has_apm: apm.is_some(),
-            traces_parameters: apm.is_some_and(|settings| settings.otel_apm_db_capture_params_enabled),
-            has_profiler: self.profiles.is_some(),
-            profiles_built_ins: self.profiles.as_ref().is_some_and(|own| own.profile_store.settings.profiler_internal),
-        }
+    pub fn body_storage(&self) -> BodyStorage<'_> {
+        BodyStorage { config: &self.config, quotas: &self.quotas, disk: &self.disk, log: &self.log }
     }
 
-    /// Gives back the memory that APCu holds.
+    /// Frees the memory that APCu holds.
     pub fn empty_cache(&self) {
-        *self.cache.lock() = Cache::new(&self.quotas.memory, self.config.limits.memory);
+        *self.capabilities.cache.lock() = Cache::new(&self.quotas.memory, self.config.limits.memory);
     }
 
-    /// How often an instance has said that a script has changed.
+    /// How many times the tenant's instances have announced that a script has changed.
     pub fn announcements(&self) -> u64 {
-        self.scripts.lock().count
+        self.capabilities.scripts.lock().count
     }
 }

@@ -9,18 +9,19 @@ mod mounts;
 pub mod namespace;
 mod open_options;
 mod origin;
-mod replaced;
+mod replacement;
 mod spool;
 mod temporary;
+mod temporary_records;
 
+pub use crate::context::ReplacedFolders; // moved
+pub use crate::network::CA_BUNDLE; // moved
 pub use disk::Disk;
 pub use disk::tracked::TrackedFile;
 pub use listing::Listing;
 pub use modes::create_open_folders;
-pub use mounts::CA_BUNDLE;
 pub use namespace::{Namespace, Node};
 pub use open_options::How;
-pub use origin::Replacement;
-pub use replaced::ReplacedFolders;
-pub use spool::Spool;
+pub use replacement::Replacement;
+pub use spool::{BodyStorage, Spool};
 pub use temporary::TemporaryFiles;

@@ -4,6 +4,7 @@ use super::disk::is_disk_full;
 use super::modes::create_open_folders;
 use super::origin::Origin;
 use crate::config;
+use crate::network::CA_BUNDLE;
 use anyhow::{Context, Result, bail, ensure};
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
@@ -12,10 +13,6 @@ use std::io::ErrorKind;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
-
-/// The system's, with no link in its path.
-pub static CA_BUNDLE: LazyLock<Option<PathBuf>> =
-    LazyLock::new(|| openssl_probe::probe().cert_file?.canonicalize().ok());
 
 pub struct Mount {
     pub at: PathBuf,

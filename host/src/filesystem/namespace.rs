@@ -3,15 +3,16 @@
 //! cap-std confines each access to one mount, whatever happens on disk meanwhile. Links and `..` may lead from one
 //! mount to another, so they are followed here, in the tenant's tree and never in the host's.
 
-use super::disk::{Adds, Disk, Entry, Intent, TrackedFile};
+use super::disk::{Adds, Disk, Entry, Folders, Intent, TrackedFile, is_disk_full};
 use super::mounts::{self, Mount, Source};
 use super::open_options::How;
-use super::temporary::Records;
+use super::temporary_records::Records;
 use crate::config;
 use cap_std::fs::{Dir, Metadata};
 use rustix::io::Errno;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{ErrorKind, Result};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
@@ -89,14 +90,6 @@ impl Namespace {
             Source::Device | Source::Hidden => false,
         };
         self.mounts.iter().filter(has_own).count() as u64
-    }
-
-    pub fn writable_mounts(&self) -> impl Iterator<Item = (&Dir, &Path)> {
-        self.mounts.iter().filter(|mount| mount.writable).filter_map(|mount| match &mount.source {
-            Source::Folder(dir) | Source::Subfolder(dir) => Some((dir, Path::new("."))),
-            Source::File(dir, name) => Some((&**dir, name.as_path())),
-            Source::Device | Source::Hidden => None,
-        })
     }
 
     /// Comparing paths is slow, so this passes over the mounts whose first name has another first letter.
@@ -354,6 +347,22 @@ impl Namespace {
         })
     }
 
+    /// Removes a temporary file. The guest has given the path, so it is removed as the guest's own `unlink` would.
+    pub(super) fn remove_temporary(&self, path: &Path) {
+        let _ = self.change_name(path, Adds::Nothing, |dir, name| dir.remove_file(name));
+    }
+
+    /// Runs a change that may add to the tenant's disk. If that is full, it is counted again and the change is retried,
+    /// since someone else may have removed files meanwhile.
+    pub fn change_with_recount<T>(self: &Arc<Self>, change: impl Fn(&Self) -> Result<T>) -> Result<T> {
+        let mut result = change(self);
+        if result.as_ref().is_err_and(is_disk_full) && self.disk.count_now_if_cheap(&**self) {
+            result = change(self);
+        }
+        self.disk.refresh(self);
+        result
+    }
+
     /// Whether the path leads to a file or folder that the tenant could not have changed or made.
     pub fn is_read_only(&self, path: &Path) -> bool {
         let resolved = self.resolve(path, true).unwrap_or_else(|_| path.to_owned());
@@ -363,6 +372,34 @@ impl Namespace {
     /// Whether `resolved` is in a writable mount that is inside `folder`, and is not all of it.
     pub fn is_in_writable_part_of(&self, folder: &Path, resolved: &Path) -> bool {
         self.mount_of(resolved).is_some_and(|(mount, _)| mount.writable && !folder.starts_with(&mount.at))
+    }
+}
+
+impl Folders for Namespace {
+    fn identity(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        for origin in self.mounts.iter().filter_map(|mount| mount.origin.as_ref()) {
+            origin.identity.hash(&mut hasher);
+        }
+        hasher.finish()
+    }
+
+    fn writable_mounts(&self) -> impl Iterator<Item = (&Dir, &Path)> {
+        self.mounts.iter().filter(|mount| mount.writable).filter_map(|mount| match &mount.source {
+            Source::Folder(dir) | Source::Subfolder(dir) => Some((dir, Path::new("."))),
+            Source::File(dir, name) => Some((&**dir, name.as_path())),
+            Source::Device | Source::Hidden => None,
+        })
+    }
+
+    fn opened(&self) -> Instant {
+        self.opened
+    }
+
+    fn remove_abandoned_files(&self) {
+        if let Some(records) = &self.records {
+            records.remove_abandoned(|path| self.remove_temporary(path));
+        }
     }
 }
 

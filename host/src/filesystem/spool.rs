@@ -2,11 +2,11 @@
 //!
 //! Bodies only borrow the disk, so they leave room for the tenant's own files, and the large leave room for the small.
 
-use super::TrackedFile;
-use crate::config::Limit;
-use crate::context::TenantContext;
+use super::{Disk, TrackedFile};
+use crate::config::{self, Limit};
+use crate::limits::TenantQuotas;
 use crate::limits::quota::{Permit, Quota};
-use crate::telemetry::tenant_log;
+use crate::telemetry::{TenantLog, tenant_log};
 use parking_lot::Mutex;
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -30,6 +30,31 @@ enum Content {
     Response,
 }
 
+/// Where a tenant keeps bodies: in memory, against its quotas, or in spools on its disk.
+#[derive(Clone, Copy)]
+pub struct BodyStorage<'a> {
+    pub config: &'a config::Tenant,
+    pub quotas: &'a TenantQuotas,
+    pub disk: &'a Arc<Disk>,
+    pub log: &'a TenantLog,
+}
+
+/// Each method logs the reason for a refusal. The tenant's disk must have been counted.
+impl BodyStorage<'_> {
+    pub fn spool_for_request(self) -> Option<Spool> {
+        Spool::new(Content::Request, &self.quotas.spooled, self)
+    }
+
+    pub fn spool_for_response(self) -> Option<Spool> {
+        Spool::new(Content::Response, &self.quotas.spooled_responses, self)
+    }
+
+    /// Whether a request's body of this length could fit beside those that are on disk now.
+    pub fn could_spool(self, length: u64) -> bool {
+        self.quotas.spooled.has_room(length).inspect_err(|&setting| report_limit(setting, self)).is_ok()
+    }
+}
+
 pub struct Spool {
     file: TrackedFile,
     content: Content,
@@ -39,34 +64,21 @@ pub struct Spool {
 
 /// Each method logs why, if it gives nothing. The tenant's disk must have been counted.
 impl Spool {
-    pub fn for_request(context: &TenantContext) -> Option<Self> {
-        Self::new(Content::Request, &context.quotas.spooled, context)
-    }
-
-    pub fn for_response(context: &TenantContext) -> Option<Self> {
-        Self::new(Content::Response, &context.quotas.spooled_responses, context)
-    }
-
-    fn new(content: Content, quota: &Arc<Quota>, context: &TenantContext) -> Option<Self> {
-        let descriptor = context.quotas.descriptors.take_for(1, &context.log, "a file for a body")?;
-        let file = tempfile::tempfile_in(&context.config.files.tmp).and_then(|file| context.disk.track(file));
-        let file = file.inspect_err(|error| report(error, context)).ok()?;
+    fn new(content: Content, quota: &Arc<Quota>, storage: BodyStorage) -> Option<Self> {
+        let descriptor = storage.quotas.descriptors.take_for(1, storage.log, "a file for a body")?;
+        let file = tempfile::tempfile_in(&storage.config.files.tmp).and_then(|file| storage.disk.track(file));
+        let file = file.inspect_err(|error| report(error, storage)).ok()?;
         Some(Self { file, content, length: Mutex::new(quota.empty_permit()), _descriptor: descriptor })
     }
 
-    /// Whether a request's body of this length could fit beside those that are on disk now.
-    pub fn could_take(length: u64, context: &TenantContext) -> bool {
-        context.quotas.spooled.has_room(length).inspect_err(|&setting| report_limit(setting, context)).is_ok()
-    }
-
     /// Gives where the data is.
-    pub fn append(&self, data: &[u8], context: &TenantContext) -> Option<Range<u64>> {
+    pub fn write(&self, data: &[u8], storage: BodyStorage) -> Option<Range<u64>> {
         let mut length = self.length.lock();
         let start = length.amount();
-        length.grow(data.len() as u64).map_err(|setting| report_limit(setting, context)).ok()?;
+        length.grow(data.len() as u64).map_err(|setting| report_limit(setting, storage)).ok()?;
         let range = start..length.amount();
         let write = || self.file.resize(|_| Ok(range.end), || self.file.file.write_all_at(data, start));
-        if self.leaves_room(&range, context) && write().inspect_err(|error| report(error, context)).is_ok() {
+        if self.leaves_room(&range, storage) && write().inspect_err(|error| report(error, storage)).is_ok() {
             return Some(range);
         }
         length.set(start);
@@ -74,13 +86,13 @@ impl Spool {
     }
 
     /// Whether enough is left for others once `range` is written. The quotas count it already.
-    fn leaves_room(&self, range: &Range<u64>, context: &TenantContext) -> bool {
-        let all = context.quotas.spooled.used();
-        let responses = context.quotas.spooled_responses.used();
-        let limit = context.config.spool_limit();
+    fn leaves_room(&self, range: &Range<u64>, storage: BodyStorage) -> bool {
+        let all = storage.quotas.spooled.used();
+        let responses = storage.quotas.spooled_responses.used();
+        let limit = storage.config.spool_limit();
         let crowds_out = all > range.end && limit.saturating_sub(all) < range.end.min(limit / PART_FOR_SMALL_BODIES);
         if self.content == Content::Request && crowds_out {
-            report_limit(context.config.spool_setting(), context);
+            report_limit(storage.config.spool_setting(), storage);
             return false;
         }
         let is_short = |(total, free): (u64, u64)| {
@@ -90,12 +102,12 @@ impl Spool {
             };
             free < to_leave + (range.end - range.start)
         };
-        if context.disk.space().is_some_and(is_short) {
-            report_limit(Limit::Disk, context);
+        if storage.disk.space().is_some_and(is_short) {
+            report_limit(Limit::Disk, storage);
             return false;
         }
         if self.space_of_file_system().is_some_and(is_short) {
-            tenant_log!(context.log, ERROR, event = "disk_full", "the state folder's disk is too full to keep a body");
+            tenant_log!(storage.log, ERROR, event = "disk_full", "the state folder's disk is too full to keep a body");
             return false;
         }
         true
@@ -108,14 +120,14 @@ impl Spool {
     }
 }
 
-fn report_limit(setting: Limit, context: &TenantContext) {
-    context.log.limit_reached(setting, "there is no room on disk for more of a body");
+fn report_limit(setting: Limit, storage: BodyStorage) {
+    storage.log.limit_reached(setting, "there is no room on disk for more of a body");
 }
 
-fn report(error: &io::Error, context: &TenantContext) {
+fn report(error: &io::Error, storage: BodyStorage) {
     // The disk has told of its own limit.
-    if error.kind() != ErrorKind::StorageFull || context.config.limits.disk.is_none() {
-        tenant_log!(context.log, ERROR, event = "spool_failed", "cannot keep a body on disk: {error}");
+    if error.kind() != ErrorKind::StorageFull || storage.config.limits.disk.is_none() {
+        tenant_log!(storage.log, ERROR, event = "spool_failed", "cannot keep a body on disk: {error}");
     }
 }
 

@@ -1,4 +1,10 @@
 //! Quotas and meters: the accounting behind every limit that a tenant or the server has.
 
+pub mod deadline;
 pub mod meter;
 pub mod quota;
+mod server;
+mod tenant;
+
+pub use server::ServerQuotas;
+pub use tenant::TenantQuotas;

@@ -1,7 +1,6 @@
 //! Limits on what is held at one time. A share goes back when it is dropped, so also when an instance traps.
 
 use crate::config::Limit;
-use crate::telemetry::TenantLog;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -13,6 +12,18 @@ const HELD_FOR_EACH_FREE: u64 = 4;
 
 /// A setting, what is used, and the limit.
 pub type Reading = (Limit, u64, Option<u64>);
+
+/// Where [`Quota::take_for`] reports a refusal. A tenant's log implements it.
+pub trait RefusalLog {
+    /// `setting` is the limit to raise, and `what` names the thing that was refused.
+    fn refused(&self, setting: Limit, what: &str);
+}
+
+impl<T: RefusalLog> RefusalLog for Arc<T> {
+    fn refused(&self, setting: Limit, what: &str) {
+        T::refused(self, setting, what);
+    }
+}
 
 pub struct Quota {
     /// The setting to raise.
@@ -122,8 +133,8 @@ impl Quota {
     }
 
     /// Takes `amount`, or logs that `what` was refused.
-    pub fn take_for(self: &Arc<Self>, amount: u64, log: &TenantLog, what: &str) -> Option<Permit> {
-        self.take(amount).map_err(|setting| log.limit_reached(setting, format_args!("refused {what}"))).ok()
+    pub fn take_for(self: &Arc<Self>, amount: u64, log: &impl RefusalLog, what: &str) -> Option<Permit> {
+        self.take(amount).map_err(|setting| log.refused(setting, what)).ok()
     }
 
     pub fn empty_permit(self: &Arc<Self>) -> Permit {

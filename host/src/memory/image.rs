@@ -2,9 +2,6 @@
 //!
 //! Instances map the parts copy-on-write, and so share what they do not change.
 
-use crate::capability::descriptors::KeptDescriptor;
-use crate::capability::shared::Pinned;
-use crate::network::Resolved;
 use bytes::Bytes;
 use memmap2::Mmap;
 use std::fs::File;
@@ -45,25 +42,15 @@ impl Part {
     }
 }
 
-pub struct Image {
+pub struct MemoryImage {
     pub size: usize,
-    /// The size of the image that all tenants share and that this one has grown from, or else its own.
-    pub common_size: usize,
     /// In order, and apart.
     pub parts: Vec<Part>,
-    /// What is left as it is when an instance goes back to the image: opcache's arena, as between PHP-FPM's requests.
-    pub lasting: Range<usize>,
-    /// By number, if they are other than an instance's first.
-    pub descriptors: Option<Vec<Option<KeptDescriptor>>>,
-    /// The names that its boot has looked up, by which the tenant's rules know their addresses.
-    pub resolved: Resolved,
-    pub pinned: Option<Pinned>,
 }
 
-impl Image {
+impl MemoryImage {
     pub fn new(size: usize, parts: Vec<Part>) -> Self {
-        let resolved = Resolved::default();
-        Self { size, common_size: size, parts, lasting: 0..0, descriptors: None, resolved, pinned: None }
+        Self { size, parts }
     }
 
     /// So many bytes of its first part.
@@ -122,7 +109,8 @@ mod tests {
             let extents = extents(&memory, 0);
             prop_assert!(extents.len() <= MAX_EXTENTS);
             extents.iter().try_for_each(|extent| file.write_all(&memory[extent.clone()]))?;
-            let (image, range) = (Image::new(SIZE, Part::all_in(file, &extents)?), one.min(other)..one.max(other));
+            let (image, range) =
+                (MemoryImage::new(SIZE, Part::all_in(file, &extents)?), one.min(other)..one.max(other));
             let pieces =
                 image.pieces(range.clone()).map(|(piece, bytes)| bytes.map_or(vec![0; piece.len()], Vec::from));
             prop_assert!(pieces.collect::<Vec<_>>().concat() == memory[range]);

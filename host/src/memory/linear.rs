@@ -3,7 +3,7 @@
 //! Wasmtime maps that memory for the one instance, never moves or shrinks it, and unmaps it at the end. So the host may
 //! map an image over it. Offsets here are the guest's addresses.
 
-use super::image::{Image, is_zero};
+use super::image::{MemoryImage, is_zero};
 use super::residency::{self, Backing};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap};
 use rustix::param::page_size;
@@ -23,7 +23,7 @@ pub struct Linear {
     base: usize,
     /// How much of the memory is known to be there.
     size: usize,
-    image: Arc<Image>,
+    image: Arc<MemoryImage>,
     rewinds: u32,
 }
 
@@ -31,7 +31,7 @@ impl Linear {
     /// # Safety
     ///
     /// `base` must be the start of a store's memory that has the image's size, and the result must go in that store.
-    pub unsafe fn map(base: usize, image: Arc<Image>) -> Result<Self> {
+    pub unsafe fn map(base: usize, image: Arc<MemoryImage>) -> Result<Self> {
         for part in &image.parts {
             if part.range().end > image.size {
                 return Err(std::io::ErrorKind::InvalidData.into());
@@ -80,11 +80,11 @@ impl Linear {
         Ok(())
     }
 
-    /// Makes the memory equal to the image again, but for what is lasting. It is no longer than `most`.
-    pub fn rewind(&mut self, most: usize) -> Result<()> {
+    /// Makes the memory equal to the image again, but for the range `kept`. It is no longer than `most`.
+    pub fn rewind(&mut self, most: usize, kept: Range<usize>) -> Result<()> {
         let image = self.image.clone();
-        let lasting = image.lasting.start.next_multiple_of(page_size()).min(image.size);
-        let lasting = lasting..(image.lasting.end.min(image.size) / page_size() * page_size()).max(lasting);
+        let lasting = kept.start.next_multiple_of(page_size()).min(image.size);
+        let lasting = lasting..(kept.end.min(image.size) / page_size() * page_size()).max(lasting);
         self.rewinds = (self.rewinds + 1) % REWINDS_BETWEEN_DROPS;
         for area in [0..lasting.start, lasting.end..most.next_multiple_of(page_size())] {
             let addresses = self.base + area.start..self.base + area.end;

@@ -11,25 +11,25 @@
 mod image;
 mod linear;
 mod residency;
+mod stack_pool;
 mod stacks;
 
-pub use image::{Image, Part, WASM_PAGE, extents};
+pub use crate::runtime::Image; // moved
+pub use image::{MemoryImage, Part, WASM_PAGE, extents};
 pub use residency::{PAGEMAP, PAGEMAP_SCAN};
+pub use stack_pool::StackPool;
 pub use stacks::{GUEST_STACK, HOST_STACK};
 
-use crate::config::Limit;
-use crate::config::Mode;
-use crate::context::TenantContext;
+use crate::config::{self, Limit, Mode};
 use crate::limits::meter::Meter;
-use crate::limits::quota::Permit;
-use crate::runtime::State;
+use crate::limits::quota::{Permit, Quota};
 use crate::telemetry::TenantLog;
 use linear::Linear;
 use rustix::param::page_size;
 use stacks::Stacks;
 use std::ops::Range;
 use std::sync::Arc;
-use wasmtime::component::{Linker, WasmList};
+use wasmtime::component::WasmList;
 use wasmtime::error::Context;
 use wasmtime::{AsContext, ResourceLimiter, Store, StoreContextMut, ensure};
 
@@ -44,7 +44,9 @@ const ADDRESS_SPACE: usize = 1 << 32;
 pub struct Memory {
     /// None until the image has been mapped.
     linear: Option<Linear>,
-    image: Arc<Image>,
+    image: Arc<MemoryImage>,
+    /// How much of the image all tenants share, and so is charged to none.
+    common_size: usize,
     interrupt_flag: Range<usize>,
     /// This counts the small heap for exceptions too, which the limiter cannot tell apart.
     reserved: usize,
@@ -65,15 +67,19 @@ pub struct Memory {
     log: Arc<TenantLog>,
 }
 
-fn addresses(list: &WasmList<u8>, store: impl AsContext<Data = State>) -> Range<usize> {
+fn addresses(list: &WasmList<u8>, store: impl AsContext) -> Range<usize> {
     let range = list.as_le_slice(store.as_context()).as_ptr_range();
     range.start.expose_provenance()..range.end.expose_provenance()
 }
 
 /// Takes the result of the export `layout`, and maps the image.
-pub fn locate(store: &mut Store<State>, whole: &WasmList<u8>, flag: &WasmList<u8>) -> wasmtime::Result<()> {
+pub fn locate<T: AsMut<Memory>>(
+    store: &mut Store<T>,
+    whole: &WasmList<u8>,
+    flag: &WasmList<u8>,
+) -> wasmtime::Result<()> {
     let (whole, flag) = (addresses(whole, &*store), addresses(flag, &*store));
-    let memory = &mut store.data_mut().memory;
+    let memory = store.data_mut().as_mut();
     ensure!(flag.len() == 1 && whole.len() == memory.image.size, "the guest's layout is not valid");
     // SAFETY: Wasmtime has checked that the list is in the memory, which so far may not outgrow the image. Only a list
     // that starts at the first byte can be as long as that.
@@ -84,29 +90,37 @@ pub fn locate(store: &mut Store<State>, whole: &WasmList<u8>, flag: &WasmList<u8
 }
 
 /// Takes the result of a later call of `layout`, and gives what `Memory::bytes` needs.
-pub fn locate_again(store: &mut Store<State>, whole: &WasmList<u8>) -> wasmtime::Result<usize> {
+pub fn locate_again<T: AsMut<Memory>>(store: &mut Store<T>, whole: &WasmList<u8>) -> wasmtime::Result<usize> {
     let whole = addresses(whole, &*store);
-    Ok(store.data_mut().memory.linear()?.locate(whole).end)
+    Ok(store.data_mut().as_mut().linear()?.locate(whole).end)
 }
 
 impl Memory {
-    pub fn new(context: &TenantContext, meter: Arc<Meter>, image: Arc<Image>) -> Self {
-        let is_replaceable = !*residency::IS_REPORTED && context.config.site.mode != Mode::Worker;
+    pub fn new(
+        config: &config::Tenant,
+        quota: &Arc<Quota>,
+        log: Arc<TenantLog>,
+        meter: Arc<Meter>,
+        image: Arc<MemoryImage>,
+        common_size: usize,
+    ) -> Self {
+        let is_replaceable = !*residency::IS_REPORTED && config.site.mode != Mode::Worker;
         Self {
-            max_idle_size: context.config.limits.memory.filter(|_| is_replaceable).map(|limit| limit / 2),
+            max_idle_size: config.limits.memory.filter(|_| is_replaceable).map(|limit| limit / 2),
             linear: None,
             reserved: image.size,
             image,
             interrupt_flag: 0..0,
             stacks: Stacks::default(),
-            charge: context.quotas.memory.empty_permit(),
+            charge: quota.empty_permit(),
             measured: 0,
-            max_estimate: context.config.limits.memory.map(|limit| limit / ESTIMATE_RATIO),
+            max_estimate: config.limits.memory.map(|limit| limit / ESTIMATE_RATIO),
             meter,
             faults_charged: 0,
             may_shrink: false,
             exhausted: None,
-            log: context.log.clone(),
+            common_size,
+            log,
         }
     }
 
@@ -126,10 +140,6 @@ impl Memory {
         self.linear.as_mut().context("the guest has no image yet")
     }
 
-    pub fn image(&self) -> &Arc<Image> {
-        &self.image
-    }
-
     pub fn bytes(&mut self, length: usize) -> &[u8] {
         self.linear.as_mut().map_or(&[], |linear| linear.bytes(0..length))
     }
@@ -139,11 +149,11 @@ impl Memory {
         self.linear.iter_mut().for_each(|linear| linear.bytes(self.interrupt_flag.clone()).fill(1));
     }
 
-    /// Undoes all that the guest has written since it was started from its image.
-    pub fn rewind(&mut self) -> wasmtime::Result<()> {
+    /// Undoes all that the guest has written since it was started from its image, but for the range `kept`.
+    pub fn rewind(&mut self, kept: Range<usize>) -> wasmtime::Result<()> {
         let most = self.reserved.min(ADDRESS_SPACE);
         self.may_shrink |= self.charge.amount() > self.max_estimate.unwrap_or(u64::MAX) * 2;
-        Ok(self.linear()?.rewind(most)?)
+        Ok(self.linear()?.rewind(most, kept)?)
     }
 
     /// Charges for what has been touched. Fails with the setting to raise if that has put the tenant over a limit.
@@ -188,7 +198,7 @@ impl Memory {
 
     pub fn resident_bytes(&self) -> u64 {
         if !*residency::IS_REPORTED {
-            return self.reserved.saturating_sub(self.image.common_size) as u64 + BYTES_BESIDE_GROWTH;
+            return self.reserved.saturating_sub(self.common_size) as u64 + BYTES_BESIDE_GROWTH;
         }
         self.linear.as_ref().map_or(0, |linear| linear.resident_bytes(self.reserved.min(ADDRESS_SPACE)) as u64)
     }
@@ -226,14 +236,10 @@ impl ResourceLimiter for Memory {
     }
 }
 
-/// Linked by hand, since generated bindings would copy the range.
-pub fn add_to_linker(linker: &mut Linker<State>) -> wasmtime::Result<()> {
-    linker.instance("kraal:guest/pages")?.func_wrap("discard", discard)
-}
-
-fn discard(mut store: StoreContextMut<State>, (range,): (WasmList<u8>,)) -> wasmtime::Result<()> {
-    let range = addresses(&range, &store);
-    let memory = &mut store.data_mut().memory;
+/// Zeroes a range of the guest's memory, and returns its pages to the kernel.
+pub fn discard<T: AsMut<Memory>>(mut store: StoreContextMut<T>, range: &WasmList<u8>) -> wasmtime::Result<()> {
+    let range = addresses(range, &store);
+    let memory = store.data_mut().as_mut();
     memory.may_shrink = true;
     let linear = memory.linear()?;
     let range = linear.locate(range);

@@ -4,20 +4,16 @@
 //! and as it leaves, on that thread's stack, and so the address of a local variable tells.
 
 use super::residency::{self, Backing};
+use super::stack_pool::trim_current_stack;
 use crate::limits::meter::Meter;
-use rustix::mm::{Advice, madvise};
 use rustix::param::page_size;
 use std::collections::BTreeMap;
-use std::ptr::with_exposed_provenance_mut;
 
 /// What the guest's frames may take. It is eight times its shadow stack, so that PHP's own check of that comes first.
 pub const GUEST_STACK: usize = 16 << 20;
 
 /// What the host's own frames may take, above and below the guest's.
 pub const HOST_STACK: usize = 1 << 20;
-
-/// What a stack may keep resident when its thread has ended. Wasmtime holds on to the last for the instance's next.
-const KEPT_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
 pub struct Stacks {
@@ -65,11 +61,7 @@ impl Stacks {
         self.faults = meter.faults();
         // A stack grows only by page faults, and most requests to a warm instance cause none.
         if self.faults != faults_before || !*residency::IS_REPORTED {
-            let start = (here - GUEST_STACK).next_multiple_of(page_size());
-            // SAFETY: the guest is only ever called on one of Wasmtime's stacks, which has `GUEST_STACK` bytes below
-            // the place where a thread enters it. The range is in those, and far below the frames that are in use.
-            let _ =
-                unsafe { madvise(with_exposed_provenance_mut(start), GUEST_STACK - KEPT_BYTES, Advice::LinuxDontNeed) };
+            trim_current_stack();
         }
     }
 

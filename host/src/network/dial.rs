@@ -1,7 +1,6 @@
 //! The server's own connections, made with its resolver and CA bundle, which are all that its wall lets it use.
 
-use super::Network;
-use crate::filesystem::CA_BUNDLE;
+use super::{CA_BUNDLE, Network};
 use anyhow::{Context, Result};
 use hyper::body::{Body, Incoming};
 use hyper::header::{self, HeaderValue};

@@ -1,10 +1,14 @@
 //! What the sockets of all tenants share: the resolver, and the address that none may reach.
 
+mod ca_bundle;
 pub mod dial;
+mod own_hosts;
 pub mod policy;
 
-use crate::capability::sockets::OwnCalls;
-use crate::capability::wit::Error;
+pub use ca_bundle::CA_BUNDLE;
+pub use own_hosts::{OWN_ADDRESS, OwnCall, OwnCalls};
+
+use crate::wit::Error;
 use hickory_resolver::config::{LookupIpStrategy, NameServerConfig, ResolverConfig};
 use hickory_resolver::net::NetError;
 use hickory_resolver::net::runtime::TokioRuntimeProvider;

@@ -5,7 +5,7 @@
 
 #![allow(unsafe_code, reason = "machine code is trusted, and has to be made executable")]
 
-use crate::memory::{Image, Part};
+use crate::memory::{MemoryImage, Part};
 use bytes::Bytes;
 use rustix::mm::{MprotectFlags, mprotect};
 use std::fs::{self, File};
@@ -61,13 +61,13 @@ pub fn copy_of_code(engine: &Engine) -> Result<Component> {
     unsafe { Component::deserialize(engine, EmbeddedGuest::get().code) }
 }
 
-pub fn blank_image() -> Result<Image> {
+pub fn blank_image() -> Result<MemoryImage> {
     let bytes = EmbeddedGuest::get().blank_image;
     let (maps, file) = (fs::read_to_string("/proc/self/maps")?, File::open("/proc/self/exe")?);
     let offset = maps.lines().find_map(|line| offset_in(line, bytes.as_ptr().addr() as u64));
     let offset = offset.context("/proc/self/maps does not show this program")?;
     let part = Part { address: 0, file: file.into(), offset, bytes: Bytes::from_static(bytes) };
-    Ok(Image::new(bytes.len(), vec![part]))
+    Ok(MemoryImage::new(bytes.len(), vec![part]))
 }
 
 /// Each with its name. The first two are what `KRAAL_GUEST` takes.

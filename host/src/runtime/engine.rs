@@ -1,16 +1,10 @@
 //! What lives as long as the process: the engine, the compiled guest and the images that all tenants share.
 
-use super::stacks::StackPool;
+use super::state::State;
 use super::ticker::Ticker;
-use super::{EmbeddedGuest, Instance, Launcher, RunQueue, Spares, State, embedded, features, heap};
-use crate::capability;
-use crate::capability::process::Role;
-use crate::config;
-use crate::context::{ServerResources, TenantContext};
-use crate::filesystem::Namespace;
-use crate::memory::{self, GUEST_STACK, HOST_STACK, Image, PAGEMAP, Part};
+use super::{EmbeddedGuest, Image, embedded, features, heap, linker};
+use crate::memory::{self, GUEST_STACK, HOST_STACK, MemoryImage, PAGEMAP, Part, StackPool};
 use anyhow::{Context, Result};
-use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::fs::{self, File};
 use std::ops::Range;
@@ -64,7 +58,7 @@ impl Runtime {
             ),
         };
         let mut linker = Linker::new(&engine);
-        capability::add_to_linker(&mut linker)?;
+        linker::add_to_linker(&mut linker)?;
 
         prepare_process();
         let mappings = fs::read_to_string("/proc/sys/vm/max_map_count").ok().and_then(|text| text.trim().parse().ok());
@@ -72,7 +66,7 @@ impl Runtime {
         Ok(Arc::new(Self {
             guest: linker.instantiate_pre(&code)?,
             build,
-            blank_image: blank_image.into(),
+            blank_image: Image::new(blank_image).into(),
             constant_bytes,
             ticker: Ticker::new(engine),
             // A stack takes two mappings, and an instance up to thirteen. That leaves a tenth for everything else.
@@ -86,26 +80,6 @@ impl Runtime {
         self.ticker.start()
     }
 
-    /// Starts PHP's modules once, for no tenant, so that the instances of all need not.
-    pub async fn make_base_image(
-        self: &Arc<Self>,
-        resources: &ServerResources,
-        run_queue: Arc<RunQueue>,
-    ) -> Result<Arc<Spares>> {
-        let context = TenantContext::new(config::Tenant::bare("(base image)"), resources);
-        let files = Arc::new(Namespace::for_reading(&context.config.files)?);
-        let launcher = Launcher::apart(self.clone(), Some(run_queue));
-        let mut instance =
-            Instance::new(&launcher, &self.blank_image, context.clone(), files.clone(), Role::Server { index: 0 })
-                .await?;
-        instance.prepare().await.context("cannot make the base image")?;
-        let (memory, mut file) = (instance.memory(), File::from(memfd_create("base-image", MemfdFlags::CLOEXEC)?));
-        let extents = self.extents_of(memory);
-        extents.iter().try_for_each(|extent| std::io::Write::write_all(&mut file, &memory[extent.clone()]))?;
-        let image = self.image_in(file, memory.len(), &extents)?;
-        Ok(Spares::new(launcher, image, (context, files)).await?)
-    }
-
     /// The parts of `memory` that an image of it has to keep.
     pub fn extents_of(&self, memory: &[u8]) -> Vec<Range<usize>> {
         memory::extents(memory, self.constant_bytes)
@@ -113,15 +87,16 @@ impl Runtime {
 
     /// An image whose `extents` lie one after another at the start of `file`.
     pub fn image_in(&self, file: File, size: usize, extents: &[Range<usize>]) -> Result<Image> {
-        let constant = self.blank_image.start(self.constant_bytes);
-        Ok(Image::new(size, constant.into_iter().chain(Part::all_in(file, extents)?).collect()))
+        let constant = self.blank_image.memory.start(self.constant_bytes);
+        let parts = constant.into_iter().chain(Part::all_in(file, extents)?).collect();
+        Ok(Image::new(MemoryImage::new(size, parts)))
     }
 }
 
-fn other_guest(engine: &Engine, folder: &Path) -> Result<(Component, Image, usize, String)> {
+fn other_guest(engine: &Engine, folder: &Path) -> Result<(Component, MemoryImage, usize, String)> {
     let (code, file) = (fs::read(folder.join("guest.wasm"))?, File::open(folder.join("blank-image"))?);
     let whole = 0..usize::try_from(file.metadata()?.len())?;
-    let image = Image::new(whole.end, Part::all_in(file, &[whole])?);
+    let image = MemoryImage::new(whole.end, Part::all_in(file, &[whole])?);
     Ok((Component::new(engine, &code)?, image, 0, crc32fast::hash(&code).to_string()))
 }
 
@@ -132,7 +107,7 @@ fn prepare_process() {
     heap::limit_free_ends();
     let descriptors = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
-    // Whatever the server creates is private. What must not be is given its mode by `capability/files/modes.rs`.
+    // Whatever the server creates is private. What must not be is given its mode by `filesystem/modes.rs`.
     rustix::process::umask(rustix::fs::Mode::RWXG | rustix::fs::Mode::RWXO);
     LazyLock::force(&PAGEMAP);
 }

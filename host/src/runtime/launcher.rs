@@ -1,6 +1,7 @@
 //! Where a tenant's instances come from, and which threads they run on.
 
-use super::{Failure, Instance, RunQueue, Runtime, Spares, async_worker};
+use super::state::Environment;
+use super::{Failure, Image, Instance, RunQueue, Runtime, Spares, async_worker};
 use crate::capability::process::Role;
 use crate::capability::programs::Launch;
 use crate::context::TenantContext;
@@ -36,6 +37,22 @@ impl Launcher {
         Self { runtime, run_queue, base: None, members: TaskTracker::new(), halted: CancellationToken::new() }
     }
 
+    pub(super) fn environment(&self, context: Arc<TenantContext>, files: Arc<Namespace>) -> Environment {
+        let launcher = TenantLauncher { launcher: self.clone(), context: context.clone(), files: files.clone() };
+        Environment { context, files, launcher: Arc::new(launcher) }
+    }
+
+    /// A new instance of `image`, in which nothing has run yet.
+    pub async fn instantiate(
+        &self,
+        image: &Arc<Image>,
+        context: Arc<TenantContext>,
+        files: Arc<Namespace>,
+        role: Role,
+    ) -> Result<Instance, Failure> {
+        Instance::create(self.runtime.clone(), image, self.environment(context, files), role).await
+    }
+
     /// From the base image, unless `begin` finds that the tenant's settings need the blank one. Also says which it was.
     pub async fn start<R>(
         &self,
@@ -46,38 +63,56 @@ impl Launcher {
     ) -> Result<(Instance, R, &'static str), Failure> {
         context.quotas.memory.has_room(MEMORY_TO_START).map_err(Failure::NoRoom)?;
         if let Some(base) = self.base.as_ref().filter(|_| !context.needs_blank_image.load(Relaxed)) {
-            let mut instance = base.instance_for(self, context.clone(), files.clone(), role()).await?;
+            let environment = self.environment(context.clone(), files.clone());
+            let mut instance = base.instance_for(environment, self.run_queue.clone(), role()).await?;
             match begin(&mut instance).await {
                 Err(Failure::NeedsBlankImage) => context.needs_blank_image.store(true, Relaxed),
                 begun => return Ok((instance, begun?, "base")),
             }
         }
-        let mut instance =
-            Instance::new(self, &self.runtime.blank_image, context.clone(), files.clone(), role()).await?;
+        let mut instance = self.instantiate(&self.runtime.blank_image, context.clone(), files.clone(), role()).await?;
         let begun = begin(&mut instance).await?;
         Ok((instance, begun, "blank"))
     }
 
     pub async fn command(self, context: Arc<TenantContext>, files: Arc<Namespace>, role: Role) -> Result<u8, Failure> {
-        Instance::new(&self, &self.runtime.blank_image, context, files, role).await?.run().await
+        self.instantiate(&self.runtime.blank_image, context, files, role).await?.run().await
     }
 }
 
-impl Launch for Launcher {
-    fn run(&self, context: Arc<TenantContext>, files: Arc<Namespace>, role: Role) -> BoxFuture<'static, u8> {
-        let (log, ended) = (context.log.clone(), self.clone().command(context, files, role));
+/// Starts more instances of one tenant, for its programs and its async calls.
+#[derive(Clone)]
+struct TenantLauncher {
+    launcher: Launcher,
+    context: Arc<TenantContext>,
+    files: Arc<Namespace>,
+}
+
+impl TenantLauncher {
+    async fn run_async_worker(self, index: u32) {
+        let role = || Role::AsyncWorker { index };
+        let start = self.launcher.start(&self.context, &self.files, role, |instance| instance.boot().boxed());
+        async_worker::run(start, &self.context, &self, index).await;
+    }
+}
+
+impl Launch for TenantLauncher {
+    fn run(&self, role: Role) -> BoxFuture<'static, u8> {
+        let log = self.context.log.clone();
+        let ended = self.launcher.clone().command(self.context.clone(), self.files.clone(), role);
         let report =
             move |failure: &Failure| tenant_log!(log, ERROR, event = "instance_lost", "lost a program: {failure}");
         with_requests(ended.map(move |ended| ended.inspect_err(report).unwrap_or(CRASHED))).boxed()
     }
 
-    fn start_async_worker(&self, context: Arc<TenantContext>, files: Arc<Namespace>, index: u32) {
-        let life = with_requests(async_worker::live(self.clone(), context, files, index));
-        self.spawn(self.members.track_future(self.halted.clone().run_until_cancelled_owned(life).map(drop)).boxed());
+    fn start_async_worker(&self, index: u32) {
+        let worker = with_requests(self.clone().run_async_worker(index));
+        let worker = self.launcher.halted.clone().run_until_cancelled_owned(worker).map(drop);
+        self.spawn(self.launcher.members.track_future(worker).boxed());
     }
 
     fn spawn(&self, task: BoxFuture<'static, ()>) {
-        match &self.run_queue {
+        match &self.launcher.run_queue {
             Some(run_queue) => run_queue.spawn(task).detach(),
             None => drop(tokio::spawn(task)),
         }

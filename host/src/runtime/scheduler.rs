@@ -3,12 +3,12 @@
 //! Tasks whose wait is over come first. A new request is taken only when the turn is free and nobody wants it, so a
 //! request never queues inside a busy instance while another is idle.
 
-use super::State;
-use super::instance::judge;
-use crate::capability::tasks::{Allowance, TaskId, Work};
-use crate::capability::wit::Guest;
-use crate::capability::wit::process::ExitReason;
+use super::state::State;
+use crate::capability::tasks::Work;
 use crate::config::Mode;
+use crate::limits::deadline::Allowance;
+use crate::wit::process::ExitReason;
+use crate::wit::{Guest, TaskId};
 use futures_util::future::poll_fn;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use std::pin::{Pin, pin};
@@ -81,7 +81,7 @@ impl Watchdog {
             store.with(|mut access| {
                 let state = access.get();
                 let held_up = if state.tasks.is_turn_free() { Duration::ZERO } else { Self::PERIOD / 2 };
-                judge(state, Instant::now(), held_up)
+                state.enforce_deadlines(Instant::now(), held_up)
             })?;
         }
         Ok(())

@@ -3,12 +3,9 @@
 //! Each has run a request for nobody and has been rewound. So it equals the image, but has its pages and its functions
 //! at hand.
 
-use super::{Failure, Instance, Launcher, RunQueue};
+use super::state::Environment;
+use super::{Failure, Image, Instance, RunQueue, Runtime};
 use crate::capability::process::Role;
-use crate::capability::programs::Launch;
-use crate::context::TenantContext;
-use crate::filesystem::Namespace;
-use crate::memory::Image;
 use futures_util::future::{FutureExt, poll_fn};
 use parking_lot::Mutex;
 use std::pin::pin;
@@ -20,19 +17,21 @@ const SPARES: usize = 4;
 
 const RETRY: Duration = Duration::from_secs(5);
 
-type Nobody = (Arc<TenantContext>, Arc<Namespace>);
-
 pub struct Spares {
     pub image: Arc<Image>,
     ready: Mutex<Vec<Instance>>,
-    /// Its lane has one thread.
-    launcher: Launcher,
-    nobody: Nobody,
+    runtime: Arc<Runtime>,
+    /// The placeholder tenant that spares belong to until they are taken. Its run queue has one thread.
+    placeholder: Environment,
 }
 
 impl Spares {
-    pub(super) async fn new(launcher: Launcher, image: Image, nobody: Nobody) -> Result<Arc<Self>, Failure> {
-        let this = Arc::new(Self { image: image.into(), ready: Mutex::default(), launcher, nobody });
+    pub(super) async fn new(
+        runtime: Arc<Runtime>,
+        image: Image,
+        placeholder: Environment,
+    ) -> Result<Arc<Self>, Failure> {
+        let this = Arc::new(Self { image: image.into(), ready: Mutex::default(), runtime, placeholder });
         for _ in 0..SPARES {
             this.add().await?;
         }
@@ -40,9 +39,9 @@ impl Spares {
     }
 
     async fn add(&self) -> Result<(), Failure> {
-        let (context, files) = self.nobody.clone();
         let mut instance =
-            Instance::new(&self.launcher, &self.image, context, files, Role::Server { index: 0 }).await?;
+            Instance::create(self.runtime.clone(), &self.image, self.placeholder.clone(), Role::Server { index: 0 })
+                .await?;
         instance.precompile(vec![b"/nothing.php".into()]).await?;
         instance.rewind()?;
         self.ready.lock().push(instance);
@@ -50,21 +49,20 @@ impl Spares {
     }
 
     /// One of them if there is any, and otherwise a new one. The work of making the next is put down to the taker.
-    pub async fn instance_for(
+    pub(super) async fn instance_for(
         self: &Arc<Self>,
-        taker: &Launcher,
-        context: Arc<TenantContext>,
-        files: Arc<Namespace>,
+        environment: Environment,
+        payer: Option<Arc<RunQueue>>,
         role: Role,
     ) -> Result<Instance, Failure> {
-        let room = Instance::take_room(&context)?;
+        let room = Instance::take_room(&environment.context)?;
         let spare = self.ready.lock().pop();
         let Some(spare) = spare else {
             drop(room);
-            return Instance::new(taker, &self.image, context, files, role).await;
+            return Instance::create(self.runtime.clone(), &self.image, environment, role).await;
         };
-        self.launcher.spawn(self.clone().replace(taker.run_queue.clone()).boxed());
-        Ok(spare.adopt(taker, context, files, role, room).await)
+        self.placeholder.launcher.spawn(self.clone().replace(payer).boxed());
+        Ok(spare.adopt(environment, role, room).await)
     }
 
     async fn replace(self: Arc<Self>, payer: Option<Arc<RunQueue>>) {

@@ -1,25 +1,37 @@
 //! All that the host holds for one instance: the data of its `Store`.
 
-use crate::capability::descriptors::Descriptors;
-use crate::capability::job_output::JobOutput;
+use super::{Failure, Image};
 use crate::capability::process::{Process, Role};
 use crate::capability::programs::{Children, Launch};
-use crate::capability::shared::Holdings;
-use crate::capability::sources::Recording;
-use crate::capability::tasks::{Allowance, TaskId, Tasks};
-use crate::config::Mode;
+use crate::capability::tasks::Tasks;
+use crate::config::{Limit, Mode};
 use crate::context::TenantContext;
+use crate::descriptor::Descriptors;
 use crate::filesystem::{Namespace, TemporaryFiles};
+use crate::limits::deadline::Verdict;
 use crate::limits::meter::Meter;
-use crate::memory::{Image, Memory};
+use crate::memory::Memory;
 use crate::network::Resolved;
+use crate::shared_state::Holdings;
+use crate::sources::Recording;
+use crate::telemetry::JobOutput;
+use crate::wit::TaskId;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+/// The tenant that an instance runs for.
+#[derive(Clone)]
+pub struct Environment {
+    pub context: Arc<TenantContext>,
+    pub files: Arc<Namespace>,
+    pub launcher: Arc<dyn Launch>,
+}
 
 pub struct State {
     pub context: Arc<TenantContext>,
     pub process: Process,
     pub tasks: Tasks,
+    pub image: Arc<Image>,
     pub memory: Memory,
     pub meter: Arc<Meter>,
     /// Only in an instance that is to become an image.
@@ -29,7 +41,7 @@ pub struct State {
     pub holdings: Holdings,
     pub resolved: Resolved,
     pub temporary_files: TemporaryFiles,
-    pub launcher: Box<dyn Launch>,
+    pub launcher: Arc<dyn Launch>,
     /// A server's writes are logged as they come, since each may be another request's.
     pub job_output: Option<JobOutput>,
     pub children: Children,
@@ -38,13 +50,7 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(
-        context: Arc<TenantContext>,
-        files: Arc<Namespace>,
-        mut role: Role,
-        image: &Arc<Image>,
-        launcher: Box<dyn Launch>,
-    ) -> Self {
+    pub fn new(Environment { context, files, launcher }: Environment, mut role: Role, image: &Arc<Image>) -> Self {
         let meter = Arc::<Meter>::default();
         let scripts_seen = context.announcements();
         let mut state = Self {
@@ -59,8 +65,16 @@ impl State {
             launcher,
             process: Process { role, exit_reason: None },
             tasks: Tasks::new(meter.clone()),
-            memory: Memory::new(&context, meter.clone(), image.clone()),
-            holdings: Holdings::new(context.space.clone(), context.quotas.memory.clone()),
+            memory: Memory::new(
+                &context.config,
+                &context.quotas.memory,
+                context.log.clone(),
+                meter.clone(),
+                image.memory.clone(),
+                image.common_size,
+            ),
+            image: image.clone(),
+            holdings: Holdings::new(context.capabilities.space.clone(), context.quotas.memory.clone()),
             resolved: Resolved::default(),
             temporary_files: TemporaryFiles::default(),
             started: Instant::now(),
@@ -68,8 +82,19 @@ impl State {
             meter,
             files,
         };
-        image.descriptors.iter().for_each(|kept| state.restore_descriptors(kept));
+        state.restore_descriptors();
         state
+    }
+
+    /// Restores the image's descriptors, and the names that its boot has looked up.
+    fn restore_descriptors(&mut self) {
+        let Some(kept) = &self.image.descriptors else { return };
+        // Close the old ones first, so that they do not count against the new.
+        self.descriptors = Descriptors::default();
+        self.resolved = self.image.resolved.clone();
+        let TenantContext { quotas, log, .. } = &*self.context;
+        let take_permit = || quotas.open_files.take_for(1, log, "to open a file");
+        self.descriptors = Descriptors::restore(kept, &self.files, take_permit, self.recording.is_some());
     }
 
     /// How the instance treats its tasks. An async worker is a worker, whatever serves its tenant's requests.
@@ -77,18 +102,27 @@ impl State {
         if let Role::AsyncWorker { .. } = self.process.role { Mode::Worker } else { self.context.config.site.mode }
     }
 
-    /// For a program or an async task that the current task starts.
-    pub fn allowance_to_pass_on(&self) -> Allowance {
-        match &self.process.role {
-            Role::CommandLine(program) => program.allowance,
-            _ => self.tasks.allowance_of_call().unwrap_or_else(|| Allowance::of_request(&self.context.config.limits)),
-        }
-    }
-
     /// From now on, the instance shows in its tenant's metrics. One that makes an image does not.
     pub fn enrol(&mut self, index: u32) {
-        let TenantContext { roster, account, .. } = &*self.context;
-        self.tasks.vitals = Some(roster.enrol(index, self.mode() == Mode::Worker, account.clone()));
+        let TenantContext { telemetry, account, .. } = &*self.context;
+        self.tasks.vitals = Some(telemetry.instances.enrol(index, self.mode() == Mode::Worker, account.clone()));
+    }
+
+    /// Interrupts the running task if it is past its deadline, and fails if it has ignored that for too long. `held_up`
+    /// is the time for which the task has kept the instance without running.
+    pub fn enforce_deadlines(&mut self, now: Instant, held_up: Duration) -> Result<(), Failure> {
+        // The guest passes the notice on from its interrupt handler. It is repeated, as the daemon may still be booting.
+        if self.process.is_told_to_stop() {
+            self.memory.interrupt();
+        }
+        self.tasks.report_stuck(now, &self.context.log);
+        self.tasks.heed(&self.context.capabilities.stopping, now);
+        match self.tasks.judge(now, held_up) {
+            Verdict::Continue => {}
+            Verdict::Interrupt => self.memory.interrupt(),
+            Verdict::Kill => return Err(Failure::Overdue(self.tasks.passed_limit().unwrap_or(Limit::RequestTime))),
+        }
+        Ok(())
     }
 
     /// Call it when the task's export has returned.
@@ -100,11 +134,17 @@ impl State {
 
     /// Makes this a new copy of its image. That is much quicker than another instance.
     pub fn rewind(&mut self) -> wasmtime::Result<()> {
-        self.memory.rewind()?;
+        self.memory.rewind(self.image.lasting.clone())?;
         self.holdings.clear();
         (self.children, self.resolved, self.process.exit_reason) = Default::default();
         self.temporary_files = TemporaryFiles::default();
-        self.memory.image().clone().descriptors.iter().for_each(|kept| self.restore_descriptors(kept));
+        self.restore_descriptors();
         Ok(())
+    }
+}
+
+impl AsMut<Memory> for State {
+    fn as_mut(&mut self) -> &mut Memory {
+        &mut self.memory
     }
 }

@@ -1,6 +1,6 @@
 //! All that is counted and kept about a tenant. It goes by the tenant's name, and so outlasts reloads and restarts.
 
-use super::log::journal::Journal;
+use super::journal::Journal;
 use super::metrics::counts::{Counter, Timing};
 use super::metrics::scrape::Scrape;
 use parking_lot::Mutex;

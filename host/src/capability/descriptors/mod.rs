@@ -1,118 +1,61 @@
-//! An instance's open files, directories, sockets and standard streams, and what is common to them.
+//! What is common to all descriptors: reading, writing, duplicating, closing and polling.
 
-mod kept;
 mod poll;
 
-pub use kept::KeptDescriptor;
+pub use crate::descriptor::KeptDescriptor; // moved
 
-use super::files::OpenFile;
-use super::sockets::Socket;
-use super::wit::Error;
-use super::wit::descriptors::{self, Events};
-use super::wit::process::{Host as _, Level};
-use super::wit::sockets::Host as _;
-use crate::filesystem::Listing;
-use crate::runtime::State;
-use std::io::{self, IsTerminal};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use super::process;
+use super::sockets::Firewall;
+use super::tasks::{CanWait, Tasks, wait};
+use crate::descriptor::{Descriptor, Descriptors, MAX_DESCRIPTORS, count, read_buffer, transferable};
+use crate::filesystem::Namespace;
+use crate::limits::TenantQuotas;
+use crate::telemetry::{JobOutput, TenantLog};
+use crate::wit::Error;
+use crate::wit::descriptors::{self, Events};
+use poll::{Watch, ready, ready_now};
+use std::io::IsTerminal;
 use std::sync::Arc;
-
-/// The guest's `FD_SETSIZE`. A tenant's limits are usually far lower.
-const MAX_DESCRIPTORS: usize = 32768;
-
-/// What one call moves. It bounds how long the call holds a PHP thread, and what it allocates.
-pub const MAX_TRANSFER: usize = 256 << 10;
+use std::time::Duration;
+use wasmtime::component::{Accessor, HasData};
+use wasmtime::ensure;
 
 /// How many lines one write to the log takes, for the same reason.
 const MAX_LINES: usize = 64;
 
-pub enum Descriptor {
-    File(OpenFile),
-    Directory(Listing),
-    Socket(Socket),
-    /// One of this process's own streams, for `kraal run`.
-    Standard(OwnedFd),
-    /// A server's standard stream: it reads as empty, and what is written is logged.
-    Log(Level),
-    /// What was open when the image was made, and cannot be had again.
-    Closed,
-    /// A file that was open when the image was made, and cannot be opened again. Each use fails, since to read as empty
-    /// would be a wrong result.
-    Lost,
+/// The parts of an instance and of its tenant that this interface uses.
+pub struct DescriptorsView<'a> {
+    pub descriptors: &'a mut Descriptors,
+    pub tasks: &'a mut Tasks,
+    pub files: &'a Arc<Namespace>,
+    pub firewall: Firewall<'a>,
+    pub job_output: Option<&'a mut JobOutput>,
+    pub quotas: &'a TenantQuotas,
+    pub log: &'a TenantLog,
 }
 
-impl Descriptor {
-    pub fn real(&self) -> Result<BorrowedFd<'_>, Error> {
-        match self {
-            Self::File(file) => Ok(file.as_fd()),
-            Self::Socket(socket) => Ok(socket.as_fd()),
-            Self::Standard(stream) => Ok(stream.as_fd()),
-            Self::Directory(_) => Err(Error::IsDirectory),
-            Self::Log(_) => Err(Error::NotSeekable),
-            Self::Closed => Err(Error::BrokenPipe),
-            Self::Lost => Err(Error::Io),
-        }
+pub struct HasDescriptors;
+
+impl HasData for HasDescriptors {
+    type Data<'a> = DescriptorsView<'a>;
+}
+
+impl CanWait for HasDescriptors {
+    fn tasks<'a>(view: Self::Data<'a>) -> &'a mut Tasks {
+        view.tasks
     }
 }
 
-#[derive(Default)]
-pub struct Descriptors(Vec<Option<Arc<Descriptor>>>);
-
-impl Descriptors {
-    pub fn of(streams: impl IntoIterator<Item = Option<Arc<Descriptor>>>) -> Self {
-        Self(streams.into_iter().collect())
-    }
-
-    pub fn to_log() -> Self {
-        Self::of([Level::Info, Level::Info, Level::Warning].map(|level| Some(Descriptor::Log(level).into())))
-    }
-
-    pub fn of_this_process() -> io::Result<Self> {
-        let copy = |stream: BorrowedFd| stream.try_clone_to_owned().map(|copy| Some(Descriptor::Standard(copy).into()));
-        Ok(Self::of([copy(io::stdin().as_fd())?, copy(io::stdout().as_fd())?, copy(io::stderr().as_fd())?]))
-    }
-
-    pub fn replace(&mut self, number: u32, descriptor: Descriptor) {
-        self.0.get_mut(number as usize).into_iter().zip([descriptor]).for_each(|(old, new)| *old = Some(new.into()));
-    }
-
-    pub fn get(&self, number: u32) -> Result<&Arc<Descriptor>, Error> {
-        self.0.get(number as usize).and_then(Option::as_ref).ok_or(Error::BadDescriptor)
-    }
-
-    pub fn insert(&mut self, descriptor: impl Into<Arc<Descriptor>>) -> Result<u32, Error> {
-        let free = self.0.iter().position(Option::is_none).unwrap_or(self.0.len());
-        let number = u32::try_from(free).ok().filter(|_| free < MAX_DESCRIPTORS).ok_or(Error::TooManyDescriptors)?;
-        self.0.resize(self.0.len().max(free + 1), None);
-        self.0[free] = Some(descriptor.into());
-        Ok(number)
-    }
-
-    pub fn remove(&mut self, number: u32) -> Result<(), Error> {
-        self.0.get_mut(number as usize).and_then(Option::take).map(drop).ok_or(Error::BadDescriptor)
-    }
-}
-
-pub fn read_buffer(limit: u32) -> Vec<u8> {
-    Vec::with_capacity(MAX_TRANSFER.min(limit as usize))
-}
-
-pub fn transferable(data: &[u8]) -> &[u8] {
-    &data[..data.len().min(MAX_TRANSFER)]
-}
-
-pub fn count(transferred: usize) -> u32 {
-    transferred.try_into().unwrap_or(u32::MAX)
-}
-
-impl descriptors::Host for State {
+impl descriptors::Host for DescriptorsView<'_> {
     fn read(&mut self, number: u32, limit: u32) -> Result<Vec<u8>, Error> {
         let descriptor = self.descriptors.get(number)?;
         match **descriptor {
             Descriptor::Log(_) | Descriptor::Closed => return Ok(Vec::new()),
-            Descriptor::Socket(_) => return self.receive(number, limit, false).map(|(data, _sender)| data),
+            Descriptor::Socket(ref socket) => {
+                return self.firewall.receive(socket, limit, false).map(|(data, _sender)| data);
+            }
             // The stream is shared with other processes, so it cannot be made non-blocking.
-            Descriptor::Standard(_) if poll::ready_now(&[(Some(descriptor.clone()), Events::READABLE)])?.is_none() => {
+            Descriptor::Standard(_) if ready_now(&[(Some(descriptor.clone()), Events::READABLE)])?.is_none() => {
                 return Err(Error::Again);
             }
             _ => {}
@@ -131,13 +74,13 @@ impl descriptors::Host for State {
                     match (&mut self.job_output, line.strip_suffix(b"\n").unwrap_or(line)) {
                         (Some(output), _) => output.add(level, line),
                         (None, []) => {}
-                        (None, message) => self.log(level, message.to_vec()),
+                        (None, message) => process::log(self.log, level, message),
                     }
                 }
                 Ok(count(lines.iter().map(|line| line.len()).sum()))
             }
-            Descriptor::File(file) => self.change_files(|_| file.write(data, None)).map(count),
-            Descriptor::Socket(socket) => Ok(self.count_traffic("sent", rustix::io::write(socket, data)?)),
+            Descriptor::File(file) => Ok(count(self.files.change_with_recount(|_| file.write(data, None))?)),
+            Descriptor::Socket(socket) => Ok(self.firewall.count_traffic("sent", rustix::io::write(socket, data)?)),
             descriptor => Ok(count(rustix::io::write(descriptor.real()?, data)?)),
         }
     }
@@ -152,5 +95,37 @@ impl descriptors::Host for State {
 
     fn is_terminal(&mut self, number: u32) -> bool {
         matches!(self.descriptors.get(number).map(|found| &**found), Ok(Descriptor::Standard(stream)) if stream.is_terminal())
+    }
+}
+
+/// What the host holds for each while the task waits.
+const BYTES_FOR_A_WATCH: u64 = 32;
+
+impl<T> descriptors::HostWithStore<T> for HasDescriptors {
+    async fn poll(
+        accessor: &Accessor<T, Self>,
+        interests: Vec<(u32, Events)>,
+        timeout: Option<u64>,
+        share: bool,
+    ) -> wasmtime::Result<Result<Vec<Events>, Error>> {
+        ensure!(interests.len() <= MAX_DESCRIPTORS, "the guest polls more descriptors than it can have");
+        let watched = accessor.with(|mut access| {
+            let DescriptorsView { descriptors: open, quotas, log, .. } = access.get();
+            let charge = quotas.memory.take_for(interests.len() as u64 * BYTES_FOR_A_WATCH, log, "a poll")?;
+            let watches = interests.into_iter().map(|(number, events)| (open.get(number).ok().cloned(), events));
+            Some((watches.collect::<Vec<Watch>>(), charge))
+        });
+        let Some((watches, _charge)) = watched else { return Ok(Err(Error::NoMemory)) };
+        wait(accessor, share, async {
+            let ready = match timeout {
+                Some(0) => ready_now(&watches)?,
+                Some(time) => {
+                    tokio::time::timeout(Duration::from_nanos(time), ready(&watches)).await.ok().transpose()?
+                }
+                None => Some(ready(&watches).await?),
+            };
+            Ok(ready.unwrap_or_else(|| vec![Events::empty(); watches.len()]))
+        })
+        .await
     }
 }

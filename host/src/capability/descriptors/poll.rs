@@ -1,61 +1,22 @@
 //! Waiting until descriptors are ready.
 
-use super::{Descriptor, MAX_DESCRIPTORS};
-use crate::capability::Host;
-use crate::capability::tasks::wait;
-use crate::capability::wit::Error;
-use crate::capability::wit::descriptors::{self, Events};
-use crate::runtime::State;
+use crate::descriptor::Descriptor;
+use crate::wit::Error;
+use crate::wit::descriptors::Events;
 use futures_util::future::{pending, select_all};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::Arc;
-use std::time::Duration;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-use wasmtime::component::Accessor;
-use wasmtime::ensure;
 
 /// A descriptor, unless its number is not open, and what it is to be ready for.
-type Watch = (Option<Arc<Descriptor>>, Events);
-
-/// What the host holds for each while the task waits.
-const BYTES_FOR_A_WATCH: u64 = 32;
-
-impl<T> descriptors::HostWithStore<T> for Host {
-    async fn poll(
-        accessor: &Accessor<T, Self>,
-        interests: Vec<(u32, Events)>,
-        timeout: Option<u64>,
-        share: bool,
-    ) -> wasmtime::Result<Result<Vec<Events>, Error>> {
-        ensure!(interests.len() <= MAX_DESCRIPTORS, "the guest polls more descriptors than it can have");
-        let watched = accessor.with(|mut access| {
-            let State { descriptors: open, context, .. } = access.get();
-            let charge =
-                context.quotas.memory.take_for(interests.len() as u64 * BYTES_FOR_A_WATCH, &context.log, "a poll")?;
-            let watches = interests.into_iter().map(|(number, events)| (open.get(number).ok().cloned(), events));
-            Some((watches.collect::<Vec<Watch>>(), charge))
-        });
-        let Some((watches, _charge)) = watched else { return Ok(Err(Error::NoMemory)) };
-        wait(accessor, share, async {
-            let ready = match timeout {
-                Some(0) => ready_now(&watches)?,
-                Some(time) => {
-                    tokio::time::timeout(Duration::from_nanos(time), ready(&watches)).await.ok().transpose()?
-                }
-                None => Some(ready(&watches).await?),
-            };
-            Ok(ready.unwrap_or_else(|| vec![Events::empty(); watches.len()]))
-        })
-        .await
-    }
-}
+pub type Watch = (Option<Arc<Descriptor>>, Events);
 
 /// Registers with the reactor for this wait alone, so that it keeps no readiness that the guest has since used up.
-async fn ready(watches: &[Watch]) -> Result<Vec<Events>, Error> {
+pub async fn ready(watches: &[Watch]) -> Result<Vec<Events>, Error> {
     loop {
         if let Some(events) = ready_now(watches)? {
             return Ok(events);

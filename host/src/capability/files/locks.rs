@@ -3,12 +3,13 @@
 //! Only a tenant's writable files are its alone. A `flock` on anything else would hold up the other tenants that have
 //! the same file, so it is taken on a stand-in: one byte of a file in the tenant's state folder.
 
-use super::OpenFile;
-use crate::capability::wit::Error;
-use crate::capability::wit::files::LockKind;
-use crate::filesystem::modes;
-use crate::limits::quota::Permit;
-use crate::runtime::State;
+use crate::config;
+use crate::descriptor::{LockTarget, OpenFile};
+use crate::filesystem::{Namespace, modes};
+use crate::limits::TenantQuotas;
+use crate::telemetry::TenantLog;
+use crate::wit::Error;
+use crate::wit::files::LockKind;
 use cap_std::fs::{Metadata, MetadataExt};
 use nix::fcntl::{FcntlArg, fcntl};
 use rustix::fs::FlockOperation;
@@ -23,13 +24,15 @@ const LOCKABLE: [std::ops::Range<u64>; 2] = [120..136, 1 << 30..(1 << 30) + 512]
 /// Beside the tenant's `/tmp`. It stays empty.
 const STAND_IN_NAME: &str = "locks";
 
-/// What an open file's `flock` is taken on.
-pub enum Target {
-    Itself,
-    StandIn { file: File, byte: i64, _descriptor: Permit },
+/// What is needed to lock a file on behalf of a tenant.
+pub struct Locker<'a> {
+    pub files: &'a Namespace,
+    pub config: &'a config::Tenant,
+    pub quotas: &'a TenantQuotas,
+    pub log: &'a TenantLog,
 }
 
-impl State {
+impl Locker<'_> {
     pub fn try_lock_file(&self, open: &OpenFile, kind: LockKind) -> Result<(), Error> {
         let target = match open.lock_target.get() {
             Some(target) => target,
@@ -38,29 +41,29 @@ impl State {
                 open.lock_target.get_or_init(|| target)
             }
         };
-        let Target::StandIn { file, byte, .. } = target else { return try_whole(open.as_fd(), kind) };
+        let LockTarget::StandIn { file, byte, .. } = target else { return try_whole(open.as_fd(), kind) };
         let set = |kind| ask(file.as_fd(), FcntlArg::F_OFD_SETLK(&record(kind, *byte, 1)?));
         // As with `flock`, a change that fails leaves no lock. Two readers that both want to write would wait forever.
         set(kind).or_else(|error| set(LockKind::Unlocked).and(Err(error)))
     }
 
-    fn lock_target(&self, open: &OpenFile) -> Result<Target, Error> {
-        let Some(path) = &open.path_if_shared else { return Ok(Target::Itself) };
+    fn lock_target(&self, open: &OpenFile) -> Result<LockTarget, Error> {
+        let Some(path) = &open.path_if_shared else { return Ok(LockTarget::Itself) };
         let opened = Metadata::from_file(open.file())?;
         // A link may have led from a read-only folder into a writable one.
         let own = self.files.metadata_if_writable(path);
         if own.is_some_and(|named| (named.dev(), named.ino()) == (opened.dev(), opened.ino())) {
-            return Ok(Target::Itself);
+            return Ok(LockTarget::Itself);
         }
-        let descriptor = self.context.quotas.descriptors.take_for(1, &self.context.log, "to lock a file");
+        let descriptor = self.quotas.descriptors.take_for(1, self.log, "to lock a file");
         let descriptor = descriptor.ok_or(Error::TooManyDescriptors)?;
-        let stand_in = self.context.config.files.tmp.with_file_name(STAND_IN_NAME);
+        let stand_in = self.config.files.tmp.with_file_name(STAND_IN_NAME);
         let file = File::options().read(true).write(true).create(true).truncate(false).open(stand_in)?;
         // The server must be able to use one that `kraal run --user root` has made. Its folder is private.
         modes::lift_umask(&file, &Metadata::from_file(&file)?, 0o666);
         // Inodes use the low bits and devices few, so files all but never share a byte. Each process finds the same.
         let byte = (opened.ino() ^ opened.dev().reverse_bits() >> 2) & (u64::MAX >> 2);
-        Ok(Target::StandIn { file, byte: byte.cast_signed(), _descriptor: descriptor })
+        Ok(LockTarget::StandIn { file, byte: byte.cast_signed(), _descriptor: descriptor })
     }
 }
 

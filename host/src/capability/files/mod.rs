@@ -3,37 +3,35 @@
 //! Calls run on the PHP thread, since they take microseconds and each moves little. Only `sync` goes elsewhere.
 
 mod locks;
-mod reopening;
 
-pub use reopening::Reopening;
-
-use super::Host;
-use super::descriptors::{Descriptor, count, read_buffer, transferable};
-use super::sources::Look;
-use super::tasks::wait;
-use super::wit::Error;
-use super::wit::files::{self, LockKind, Metadata, OpenFlags, Origin, Permissions, Space};
-use crate::filesystem::disk::{self, Adds};
+use super::tasks::{CanWait, Tasks, wait};
+use crate::config;
+use crate::descriptor::{Descriptor, Descriptors, OpenFile, WHOLE_FILE, count, read_buffer, transferable};
+use crate::filesystem::disk::Adds;
 use crate::filesystem::namespace::Place;
-use crate::filesystem::{How, Listing, Namespace, Node, TrackedFile, modes};
+use crate::filesystem::{How, Listing, Namespace, Node, TemporaryFiles, modes};
+use crate::limits::TenantQuotas;
 use crate::limits::quota::Permit;
-use crate::runtime::State;
+use crate::sources::{Look, SourceTracker};
+use crate::telemetry::TenantLog;
+use crate::wit::Error;
+use crate::wit::files::{self, LockKind, Metadata, OpenFlags, Origin, Permissions, Space};
 use cap_fs_ext::{AccessType, DirExt, SystemTimeSpec};
 use cap_primitives::fs::AccessModes;
 use cap_std::fs::{MetadataExt, PermissionsExt};
-use reopening::{History, WHOLE_FILE};
+use locks::Locker;
 use rustix::fs::SeekFrom;
 use rustix::io::Errno;
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
-use wasmtime::component::Accessor;
+use tokio::sync::Semaphore;
+use wasmtime::component::{Accessor, HasData};
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -47,42 +45,6 @@ const SET_ID_BITS: u32 = 0o6000;
 
 /// A folder keeps these whatever its mode, or the tenant could hide what is in it from the count of its disk.
 const OWNER_LISTS: u32 = 0o500;
-
-pub struct OpenFile {
-    tracked: TrackedFile,
-    appends: bool,
-    history: Option<Box<History>>,
-    /// The path that it was opened by, unless that is in a writable mount, which no other tenant has.
-    path_if_shared: Option<PathBuf>,
-    /// Chosen at its first `flock`.
-    lock_target: OnceLock<locks::Target>,
-    _open_file: Permit,
-}
-
-impl OpenFile {
-    pub fn file(&self) -> &File {
-        &self.tracked.file
-    }
-
-    /// With no offset, at the file's own position.
-    pub fn write(&self, data: &[u8], offset: Option<u64>) -> io::Result<usize> {
-        let mut file = &self.tracked.file;
-        let end = |length| {
-            let start = if self.appends { length } else { offset.map_or_else(|| rustix::fs::tell(self), Ok)? };
-            Ok(start.saturating_add(data.len() as u64))
-        };
-        self.tracked.resize(end, || match offset {
-            Some(offset) => file.write_at(data, offset),
-            None => file.write(data),
-        })
-    }
-}
-
-impl AsFd for OpenFile {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.tracked.file.as_fd()
-    }
-}
 
 fn path(bytes: &[u8]) -> Result<&Path> {
     match bytes {
@@ -136,9 +98,34 @@ fn time(seconds: i64) -> Result<Option<SystemTimeSpec>> {
     Ok(Some(SystemTimeSpec::Absolute(cap_std::time::SystemTime::from_std(time.ok_or(Error::Invalid)?))))
 }
 
-impl State {
+/// The parts of an instance and of its tenant that this interface uses.
+pub struct FilesView<'a> {
+    pub descriptors: &'a mut Descriptors,
+    pub files: &'a Arc<Namespace>,
+    pub temporary_files: &'a mut TemporaryFiles,
+    pub sources: SourceTracker<'a>,
+    pub tasks: &'a mut Tasks,
+    pub syncs: &'a Arc<Semaphore>,
+    pub config: &'a config::Tenant,
+    pub quotas: &'a TenantQuotas,
+    pub log: &'a TenantLog,
+}
+
+pub struct HasFiles;
+
+impl HasData for HasFiles {
+    type Data<'a> = FilesView<'a>;
+}
+
+impl CanWait for HasFiles {
+    fn tasks<'a>(view: Self::Data<'a>) -> &'a mut Tasks {
+        view.tasks
+    }
+}
+
+impl FilesView<'_> {
     fn take_open_file(&self) -> Result<Permit> {
-        self.context.quotas.open_files.take_for(1, &self.context.log, "to open a file").ok_or(Error::TooManyDescriptors)
+        self.quotas.open_files.take_for(1, self.log, "to open a file").ok_or(Error::TooManyDescriptors)
     }
 
     fn real(&self, number: u32) -> Result<BorrowedFd<'_>> {
@@ -152,42 +139,30 @@ impl State {
         }
     }
 
-    fn open_file(&self, at: &[u8], how: &How) -> Result<OpenFile> {
-        let (share, history) = (self.take_open_file()?, self.recording.as_ref().map(|_| History::new(at, how)));
-        let at = Path::new(OsStr::from_bytes(at));
-        let open = |files: &Namespace| files.open_file(at, how);
-        let tracked = if how.create { self.change_files(open)? } else { open(&self.files)? };
-        let path_if_shared = (!tracked.is_in_writable_mount).then(|| at.to_owned());
-        let lock_target = OnceLock::new();
-        Ok(OpenFile { tracked, appends: how.append, history, path_if_shared, lock_target, _open_file: share })
+    fn change_files<T>(&self, change: impl Fn(&Namespace) -> io::Result<T>) -> Result<T> {
+        Ok(self.files.change_with_recount(change)?)
+    }
+
+    fn locker(&self) -> Locker<'_> {
+        Locker { files: self.files, config: self.config, quotas: self.quotas, log: self.log }
     }
 
     /// Checks a path that the guest is about to look at, which an image then depends on.
     fn path_to_look_at<'a>(&mut self, at: &'a [u8], look: Look) -> Result<&'a Path> {
         let checked = path(at)?;
-        self.note_look(at, look);
+        self.sources.note_look(at, look);
         Ok(checked)
     }
 
     /// Checks a path that the guest is about to change.
     fn path_to_change<'a>(&mut self, at: &'a [u8]) -> Result<&'a Path> {
         let checked = path(at)?;
-        self.note_change(at);
+        self.sources.note_change(at);
         Ok(checked)
-    }
-
-    /// Runs what may add to the tenant's disk. It is not refused for files that someone else has removed meanwhile.
-    pub fn change_files<T>(&self, change: impl Fn(&Namespace) -> io::Result<T>) -> Result<T> {
-        let mut result = change(&self.files);
-        if result.as_ref().is_err_and(disk::is_disk_full) && self.files.disk.count_now_if_cheap(&self.files) {
-            result = change(&self.files);
-        }
-        self.files.disk.refresh(&self.files);
-        Ok(result?)
     }
 }
 
-impl files::Host for State {
+impl files::Host for FilesView<'_> {
     fn open(&mut self, at: Vec<u8>, flags: OpenFlags, mode: u32) -> Result<u32> {
         let how = How {
             read: flags.contains(OpenFlags::READ),
@@ -203,8 +178,9 @@ impl files::Host for State {
             return Err(Error::NotPermitted);
         }
         path(&at)?;
-        self.note_open(&at, &how);
-        self.descriptors.insert(Descriptor::File(self.open_file(&at, &how)?))
+        self.sources.note_open(&at, &how);
+        let file = OpenFile::open(self.files, &at, &how, self.take_open_file()?, self.sources.recording.is_some())?;
+        self.descriptors.insert(Descriptor::File(file))
     }
 
     fn stat(&mut self, at: Vec<u8>, follow: bool) -> Result<Metadata> {
@@ -213,7 +189,7 @@ impl files::Host for State {
     }
 
     fn check_access(&mut self, at: Vec<u8>, wanted: Permissions) -> Result<()> {
-        let (at, files) = (self.path_to_look_at(&at, Look::Presence)?, &self.files);
+        let (at, files) = (self.path_to_look_at(&at, Look::Presence)?, self.files);
         if wanted == Permissions::empty() {
             return Ok(files.metadata(at, true).map(drop)?);
         }
@@ -241,19 +217,19 @@ impl files::Host for State {
     }
 
     fn read_link(&mut self, at: Vec<u8>) -> Result<Vec<u8>> {
-        let (at, files) = (self.path_to_look_at(&at, Look::Presence)?, &self.files);
+        let (at, files) = (self.path_to_look_at(&at, Look::Presence)?, self.files);
         Ok(files.link_target(&files.resolve(at, false)?)?.into_os_string().into_vec())
     }
 
     fn disk_space(&mut self, at: Vec<u8>) -> Result<Space> {
-        let files = &self.files;
+        let files = self.files;
         let (resolved, _) = files.find("/".as_ref(), path(&at)?)?;
         // `/` and the other folders above the mounts are on no disk, so they answer for the one that `/tmp` is on.
         let folder_of = |path| if let Place::Beneath { dir, .. } = files.place(path) { Some(dir) } else { None };
         let dir = folder_of(&resolved).or_else(|| folder_of(Path::new("/tmp"))).ok_or(Error::NotSupported)?;
         let disk = rustix::fs::fstatvfs(dir)?;
         let [total, available] = [disk.f_blocks, disk.f_bavail].map(|blocks| blocks.saturating_mul(disk.f_frsize));
-        files.disk.count_now_if_cheap(files);
+        files.disk.count_now_if_cheap(&**files);
         files.disk.refresh(files);
         let (total, left) = files.disk.space().unwrap_or((total, available));
         Ok(Space { total, available: left.min(available) })
@@ -283,7 +259,7 @@ impl files::Host for State {
     }
 
     fn remove_at_exit(&mut self, at: Vec<u8>) -> Result<()> {
-        self.temporary_files.add(&self.files, path(&at)?)
+        self.temporary_files.add(self.files, path(&at)?)
     }
 
     fn rename(&mut self, old: Vec<u8>, new: Vec<u8>) -> Result<()> {
@@ -330,7 +306,7 @@ impl files::Host for State {
 
     fn open_directory(&mut self, at: Vec<u8>) -> Result<u32> {
         let at = self.path_to_look_at(&at, Look::Contents)?;
-        let listing = Listing::open(&self.files, at, self.take_open_file()?)?;
+        let listing = Listing::open(self.files, at, self.take_open_file()?)?;
         self.descriptors.insert(Descriptor::Directory(listing))
     }
 
@@ -379,7 +355,9 @@ impl files::Host for State {
 
     fn try_lock(&mut self, number: u32, kind: LockKind) -> Result<()> {
         match &**self.descriptors.get(number)? {
-            Descriptor::File(file) => self.try_lock_file(file, kind).map(|()| file.note_lock(kind, WHOLE_FILE)),
+            Descriptor::File(file) => {
+                self.locker().try_lock_file(file, kind).map(|()| file.note_lock(kind, WHOLE_FILE))
+            }
             other => locks::try_whole(other.real()?, kind),
         }
     }
@@ -394,11 +372,11 @@ impl files::Host for State {
     }
 }
 
-impl<T> files::HostWithStore<T> for Host {
+impl<T> files::HostWithStore<T> for HasFiles {
     async fn sync(accessor: &Accessor<T, Self>, number: u32) -> wasmtime::Result<Result<()>> {
         let (descriptor, syncs) = accessor.with(|mut access| {
-            let state = access.get();
-            (state.descriptors.get(number).cloned(), state.context.syncs.clone())
+            let view = access.get();
+            (view.descriptors.get(number).cloned(), view.syncs.clone())
         });
         wait(accessor, false, async {
             let (descriptor, permit) = (descriptor?, syncs.acquire_owned().await);

@@ -1,6 +1,6 @@
 //! A message as PHP writes it for sendmail, made ready for SMTP.
 
-use super::sendmail::Addressing;
+use crate::capability::process::new_process_id;
 use crate::config::{self, HostPattern};
 use anyhow::{Context, Result, ensure};
 use chrono::Utc;
@@ -12,6 +12,29 @@ pub const MAX_RECIPIENTS: usize = 100;
 const MAX_HEAD_BYTES: usize = 64 << 10;
 /// The time that it takes to read one grows with the square of its length.
 const MAX_ADDRESS_HEADER_BYTES: usize = 8 << 10;
+
+/// Whom a message is from and for, as far as that is said outside it.
+#[derive(Debug, Default, PartialEq)]
+pub struct Addressing {
+    pub sender: Option<Vec<u8>>,
+    pub recipients: Vec<Vec<u8>>,
+    /// Whether it is also for those that its headers name.
+    pub to_addressees: bool,
+}
+
+/// Who a message is from, unless it says otherwise.
+pub struct Origin {
+    user: String,
+    host: String,
+}
+
+impl Origin {
+    /// The tenant's name, at the first of its hosts that is no wildcard.
+    pub fn of(tenant: &config::Tenant) -> Self {
+        let named = tenant.hosts.iter().find(|host| matches!(host, HostPattern::Exact(_)));
+        Self { user: tenant.name.clone(), host: named.map_or_else(|| "localhost".to_owned(), ToString::to_string) }
+    }
+}
 
 pub struct Message {
     pub envelope: Envelope,
@@ -30,10 +53,9 @@ pub struct Refusal {
 }
 
 impl Message {
-    pub fn parse(written: &[u8], addressing: Addressing, tenant: &config::Tenant) -> Result<Self> {
+    pub fn parse(written: &[u8], addressing: Addressing, origin: &Origin) -> Result<Self> {
         let Addressing { sender, recipients, to_addressees } = addressing;
-        let named = tenant.hosts.iter().find(|host| matches!(host, HostPattern::Exact(_)));
-        let host = named.map_or_else(|| "localhost".to_owned(), ToString::to_string);
+        let host = origin.host.clone();
         let mut text = with_crlf(written);
         // A message need have no body.
         if text.len() < MAX_HEAD_BYTES && !text.windows(4).any(|bytes| bytes == b"\r\n\r\n") {
@@ -71,7 +93,7 @@ impl Message {
 
         let first_in = |list: &[u8]| address(mailboxes(list)?.first().context("it names nobody")?, &host);
         let author = headers.get_first_header("From").and_then(|header| first_in(header.get_value_raw()).ok());
-        let author = author.map_or_else(|| address(&tenant.name, &host), Ok);
+        let author = author.map_or_else(|| address(&origin.user, &host), Ok);
         let (sender, author) = match sender {
             None => author.map(|author| (Some(author.clone()), author))?,
             // The null sender asks for no bounce.
@@ -80,7 +102,7 @@ impl Message {
         };
 
         let now = Utc::now();
-        let unique = format!("<{}.{:x}@{host}>", now.timestamp_micros(), crate::capability::programs::new_process_id());
+        let unique = format!("<{}.{:x}@{host}>", now.timestamp_micros(), new_process_id());
         let usual = [("From", author.to_string()), ("Date", now.to_rfc2822()), ("Message-ID", unique)];
         let lacking = usual.iter().filter(|(name, _)| headers.get_first_header(name).is_none());
         let kept = headers.iter().filter(|header| !header.get_key_ref().trim().eq_ignore_ascii_case("bcc"));
@@ -155,7 +177,9 @@ mod tests {
         property::check("(Bcc: hidden@b\\.example|bcc: hidden@b\\.example|X: y|\r\n|\r|\n|\\.| ){0,12}", |middle| {
             let written = format!("To: a@a.example\n{middle}\r\n\r\nbody");
             let addressing = Addressing { to_addressees: true, ..Addressing::default() };
-            let Ok(message) = Message::parse(written.as_bytes(), addressing, &config::Tenant::bare("shop")) else {
+            let Ok(message) =
+                Message::parse(written.as_bytes(), addressing, &Origin::of(&config::Tenant::bare("shop")))
+            else {
                 return Ok(());
             };
             let text = String::from_utf8_lossy(&message.text).to_lowercase();

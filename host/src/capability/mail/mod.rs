@@ -1,53 +1,58 @@
 //! What sendmail does for PHP: finds out whom a message is for, and hands it to the tenant's relay.
 
+mod delivery;
 pub mod message;
-pub mod sendmail;
+mod sendmail;
 mod smtp;
 mod submission;
 
-use super::Host;
-use super::tasks::wait;
-use super::wit::{Error, mail};
-use crate::runtime::State;
+pub use delivery::Mailer;
+
+use super::process::new_process_id;
+use super::programs::ProgramsView;
+use super::tasks::{CanWait, Tasks, wait};
 use crate::telemetry::request_id;
+use crate::wit::{Error, mail};
+use delivery::Sendmail;
 use futures_util::FutureExt;
-use sendmail::Sendmail;
-use std::collections::VecDeque;
-use std::time::{Duration, Instant};
-use wasmtime::component::Accessor;
+use std::sync::Arc;
+use wasmtime::component::{Accessor, HasData};
 
-const HOUR: Duration = Duration::from_secs(3600);
+/// The parts of an instance and of its tenant that this interface uses.
+pub struct MailView<'a> {
+    pub programs: ProgramsView<'a>,
+    pub mailer: &'a Arc<Mailer>,
+}
 
-/// When the messages of the last hour were sent.
-#[derive(Default)]
-pub struct Sent(VecDeque<Instant>);
+pub struct HasMail;
 
-impl Sent {
-    fn add_one(&mut self, now: Instant, limit: u32) -> bool {
-        while self.0.pop_front_if(|time| now - *time >= HOUR).is_some() {}
-        let has_room = self.0.len() < limit as usize;
-        self.0.extend(has_room.then_some(now));
-        has_room
+impl HasData for HasMail {
+    type Data<'a> = MailView<'a>;
+}
+
+impl CanWait for HasMail {
+    fn tasks<'a>(view: Self::Data<'a>) -> &'a mut Tasks {
+        view.programs.tasks
     }
 }
 
-impl State {
+impl MailView<'_> {
     fn sendmail(&self) -> Sendmail {
-        Sendmail { context: self.context.clone(), request_id: request_id().unwrap_or_default() }
+        Sendmail { mailer: self.mailer.clone(), request_id: request_id().unwrap_or_default() }
     }
 }
 
-impl mail::Host for State {
+impl mail::Host for MailView<'_> {
     fn start(&mut self, arguments: Vec<Vec<u8>>, streams: Vec<Option<u32>>) -> Result<u32, Error> {
-        let shares = self.room_for_child(arguments.iter())?;
-        let running = self.sendmail().run(arguments, self.streams_for_child(&streams));
-        let id = super::programs::new_process_id();
-        self.add_child(id, running.boxed(), shares);
+        let shares = self.programs.room_for_child(arguments.iter())?;
+        let running = self.sendmail().run(arguments, self.programs.streams_for_child(&streams));
+        let id = new_process_id();
+        self.programs.add_child(id, running.boxed(), shares);
         Ok(id)
     }
 }
 
-impl<T> mail::HostWithStore<T> for Host {
+impl<T> mail::HostWithStore<T> for HasMail {
     async fn send(
         accessor: &Accessor<T, Self>,
         arguments: Vec<Vec<u8>>,
@@ -55,11 +60,11 @@ impl<T> mail::HostWithStore<T> for Host {
         share: bool,
     ) -> wasmtime::Result<Result<u8, Error>> {
         let prepared = accessor.with(|mut access| {
-            let state = access.get();
+            let view = access.get();
             Ok::<_, Error>((
-                state.sendmail(),
-                state.descriptors.get(input)?.clone(),
-                state.room_for_texts(arguments.iter())?,
+                view.sendmail(),
+                view.programs.descriptors.get(input)?.clone(),
+                view.programs.room_for_texts(arguments.iter())?,
             ))
         });
         wait(accessor, share, async {
@@ -67,17 +72,5 @@ impl<T> mail::HostWithStore<T> for Host {
             Ok(sendmail.run(arguments, vec![Some(input)]).await)
         })
         .await
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_message_counts_for_an_hour_and_a_refused_one_not_at_all() {
-        let (mut sent, start) = (Sent::default(), Instant::now());
-        let taken = [0, 30, 59, 60, 61, 90].map(|minutes| sent.add_one(start + Duration::from_mins(minutes), 2));
-        assert_eq!(taken, [true, true, false, true, false, true]);
     }
 }

@@ -1,35 +1,17 @@
 //! The `sendmail` command: its options, and the two ways in which it takes messages.
 
-use super::message::Message;
+use super::delivery::{Draft, Sendmail};
+use super::message::Addressing;
 use super::submission;
-use crate::capability::descriptors::Descriptor;
-use crate::config::Limit;
-use crate::context::TenantContext;
-use crate::limits::quota::Permit;
-use crate::telemetry::{in_request, tenant_log, text};
-use anyhow::{Context, Result, ensure};
+use crate::descriptor::Descriptor;
+use anyhow::{Context, Result};
 use rustix::net::{SocketType, sockopt};
 use std::sync::Arc;
-use std::time::Instant;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 use tokio::net::UnixStream;
 
-pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
-
-/// The message as it was written, as it is sent, and as it is escaped on its way. The last two may be twice as long.
-const COPIES: u64 = 5;
-
 /// As in `sysexits.h`. PHP's `mail()` takes a temporary failure for a success, so that status is never given.
 const UNAVAILABLE: u8 = 69;
-
-/// Whom a message is from and for, as far as that is said outside it.
-#[derive(Debug, Default, PartialEq)]
-pub struct Addressing {
-    pub sender: Option<Vec<u8>>,
-    pub recipients: Vec<Vec<u8>>,
-    /// Whether it is also for those that its headers name.
-    pub to_addressees: bool,
-}
 
 #[derive(Debug, Default, PartialEq)]
 struct Options {
@@ -62,39 +44,6 @@ impl Options {
     }
 }
 
-/// A message that is being read, and is charged to its tenant.
-pub struct Draft {
-    text: Vec<u8>,
-    memory: Permit,
-}
-
-impl Draft {
-    pub fn add(&mut self, part: &[u8]) -> Result<()> {
-        ensure!(self.text.len() + part.len() <= MAX_MESSAGE_BYTES, "a message may have {MAX_MESSAGE_BYTES} bytes");
-        let grown = self.memory.grow(part.len() as u64 * COPIES);
-        grown.map_err(|setting| anyhow::anyhow!("there is no memory for it: raise `{setting}`"))?;
-        self.text.extend(part);
-        Ok(())
-    }
-
-    /// Undoes the doubling of each dot that starts a line.
-    pub fn undouble_dots(&mut self) {
-        let mut before = [b'\n'; 2];
-        self.text.retain(|byte| {
-            let is_second_dot = before == *b"\n." && *byte == b'.';
-            before = [before[1], *byte];
-            !is_second_dot
-        });
-    }
-}
-
-/// One run of the command.
-pub struct Sendmail {
-    pub context: Arc<TenantContext>,
-    /// Of the request that has started it. Another may have the turn by the time that it logs.
-    pub request_id: String,
-}
-
 impl Sendmail {
     /// Returns its exit status. `streams` are its standard input and output.
     pub async fn run(self, arguments: Vec<Vec<u8>>, streams: Vec<Option<Arc<Descriptor>>>) -> u8 {
@@ -114,8 +63,8 @@ impl Sendmail {
         input: Option<&Descriptor>,
         output: Option<&Descriptor>,
     ) -> Result<()> {
-        let log = &self.context.log;
-        let descriptors = &self.context.quotas.descriptors;
+        let log = &self.mailer.log;
+        let descriptors = &self.mailer.quotas.descriptors;
         let _copies = descriptors.take_for(2, log, "to start sendmail").context("there is no descriptor for it")?;
         let mut input = BufReader::new(reader(input)?);
         if options.speaks_smtp {
@@ -128,10 +77,6 @@ impl Sendmail {
         self.deliver(draft, options.addressing).await
     }
 
-    pub fn draft(&self) -> Draft {
-        Draft { text: Vec::new(), memory: self.context.quotas.memory.empty_permit() }
-    }
-
     async fn read_to_end(&self, input: &mut (impl AsyncBufRead + Unpin)) -> Result<Draft> {
         let mut draft = self.draft();
         while let part @ [_, ..] = input.fill_buf().await? {
@@ -140,37 +85,6 @@ impl Sendmail {
             input.consume(length);
         }
         Ok(draft)
-    }
-
-    /// Succeeds if the relay has taken the message for any recipient. The others are logged.
-    pub async fn deliver(&self, draft: Draft, addressing: Addressing) -> Result<()> {
-        let TenantContext { config, log, network, mail_sent, .. } = &*self.context;
-        let connections = &self.context.quotas.connections;
-        let relay = config.smtp.as_ref().context("the tenant has no `smtp` relay")?;
-        let _connection =
-            connections.take_for(1, log, "a connection to the relay").context("there is no connection for it")?;
-        // Before it is parsed, since that takes time whether it is sound or not.
-        if !config.limits.mail_rate.is_none_or(|limit| mail_sent.lock().add_one(Instant::now(), limit)) {
-            log.limit_reached(Limit::MailRate, "refused a message");
-            anyhow::bail!("the tenant has sent all that it may in an hour");
-        }
-        let message = Message::parse(&draft.text, addressing, config)?;
-        let refused = super::smtp::deliver(relay, network, &message).await?;
-        for refusal in message.unusable.iter().chain(&refused) {
-            let recipient = text(refusal.recipient.as_bytes());
-            let reason = text(refusal.reason.as_bytes());
-            in_request(&self.request_id, || {
-                tenant_log!(log, WARN, event = "mail_failed", recipient, "cannot send mail to {recipient}: {reason}")
-            });
-        }
-        Ok(())
-    }
-
-    pub fn log_failure(&self, fault: &anyhow::Error) {
-        let fault = text(format!("{fault:#}").as_bytes());
-        in_request(&self.request_id, || {
-            tenant_log!(self.context.log, WARN, event = "mail_failed", "cannot send mail: {fault}")
-        });
     }
 }
 

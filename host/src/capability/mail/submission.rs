@@ -1,7 +1,7 @@
 //! `sendmail -bs`: the server's side of SMTP, on standard input and output.
 
-use super::message::MAX_RECIPIENTS;
-use super::sendmail::{Addressing, Draft, Sendmail};
+use super::delivery::{Draft, Sendmail};
+use super::message::{Addressing, MAX_RECIPIENTS};
 use anyhow::{Result, ensure};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 

@@ -1,11 +1,11 @@
 //! Questions to DNS. A tenant may ask about the names that a rule could allow, and learns no address that none does.
 
-use super::{Result, octets, own_hosts, refuse};
-use crate::capability::Host;
+use super::firewall::{octets, refuse};
+use super::{HasSockets, SocketsView};
 use crate::capability::tasks::wait;
-use crate::capability::wit::{Error, sockets};
-use crate::context::TenantContext;
-use crate::network::policy;
+use crate::config::HostPattern;
+use crate::network::{OWN_ADDRESS, policy};
+use crate::wit::{Error, sockets};
 use hickory_resolver::proto::rr::{Name, Record};
 use std::net::IpAddr;
 use wasmtime::component::Accessor;
@@ -13,25 +13,20 @@ use wasmtime::component::Accessor;
 /// The longest name that DNS can carry, with its final dot.
 const MAX_NAME: usize = 254;
 
-impl<T> sockets::HostWithStore<T> for Host {
+impl<T> sockets::HostWithStore<T> for HasSockets {
     async fn look_up(
         accessor: &Accessor<T, Self>,
         name: Vec<u8>,
         share: bool,
-    ) -> wasmtime::Result<Result<Vec<Vec<u8>>>> {
-        let context = accessor.with(|mut access| access.get().context.clone());
+    ) -> wasmtime::Result<Result<Vec<Vec<u8>>, Error>> {
         let Some(name) = plain_name(name) else { return Ok(Err(Error::NotFound)) };
+        let (network, may_ask) = accessor.with(|mut access| {
+            let view = access.get();
+            (view.network.clone(), view.config.outbound.allows_lookup(&name))
+        });
         wait(accessor, share, async {
-            let own = own_hosts::is_own(&name, &context).then_some(IpAddr::V4(own_hosts::ADDRESS));
-            let found =
-                allowed_addresses(&name, &context).await.or_else(|error| own.map(|_| Vec::new()).ok_or(error))?;
-            if found.is_empty() && own.is_none() {
-                return Err(refuse(&context, format_args!("{name}:PORT")));
-            }
-            accessor.with(|mut access| {
-                found.iter().for_each(|ip| access.get().resolved.remember(policy::effective(*ip), &name))
-            });
-            Ok(own.into_iter().chain(found).map(octets).collect())
+            let answer = if may_ask { network.look_up(&name).await } else { Ok(Vec::new()) };
+            accessor.with(|mut access| access.get().accept_answer(&name, answer))
         })
         .await
     }
@@ -41,37 +36,64 @@ impl<T> sockets::HostWithStore<T> for Host {
         name: Vec<u8>,
         kind: u16,
         share: bool,
-    ) -> wasmtime::Result<Result<Vec<u8>>> {
-        let context = accessor.with(|mut access| access.get().context.clone());
+    ) -> wasmtime::Result<Result<Vec<u8>, Error>> {
         let Some(name) = plain_name(name) else { return Ok(Err(Error::NotFound)) };
+        let network = accessor.with(|mut access| {
+            let view = access.get();
+            view.check_query(&name).map(|()| view.network.clone())
+        });
         wait(accessor, share, async {
-            let is_allowed = |ip| context.config.outbound.allows_address(policy::effective(ip), None, &[&name]);
-            let reversed =
-                Name::from_ascii(format!("{}.", name.trim_end_matches('.'))).and_then(|name| name.parse_arpa_name());
-            match reversed.map(|network| network.addr()) {
-                Ok(ip) if !is_allowed(ip) => return Err(refuse(&context, format_args!("{ip}:PORT"))),
-                Err(_) if !context.config.outbound.allows_lookup(&name) => {
-                    return Err(refuse(&context, format_args!("{name}:PORT")));
+            let mut message = network?.query(&name, kind.into()).await?;
+            accessor.with(|mut access| {
+                let view = access.get();
+                for records in [&mut message.answers, &mut message.authorities, &mut message.additionals] {
+                    records.retain(|record: &Record| record.data.ip_addr().is_none_or(|ip| view.may_learn(ip, &name)));
                 }
-                _ => {}
-            }
-            let mut message = context.network.query(&name, kind.into()).await?;
-            for records in [&mut message.answers, &mut message.authorities, &mut message.additionals] {
-                records.retain(|record: &Record| record.data.ip_addr().is_none_or(is_allowed));
-            }
+            });
             message.to_vec().map_err(|_| Error::Again)
         })
         .await
     }
 }
 
-async fn allowed_addresses(name: &str, context: &TenantContext) -> Result<Vec<IpAddr>> {
-    let outbound = &context.config.outbound;
-    let mut found = if outbound.allows_lookup(name) { context.network.look_up(name).await? } else { Vec::new() };
-    found.retain(|ip| outbound.allows_address(policy::effective(*ip), None, &[name]));
-    // IPv4 first, which works on more machines.
-    found.sort_by_key(IpAddr::is_ipv6);
-    Ok(found)
+impl SocketsView<'_> {
+    /// Whether some rule allows `ip`, on any port, as an address of `name`.
+    fn may_learn(&self, ip: IpAddr, name: &str) -> bool {
+        self.config.outbound.allows_address(policy::effective(ip), None, &[name])
+    }
+
+    /// Whether `name` is one of the tenant's own hosts, and there is a server to answer for it.
+    fn is_own_host(&self, name: &str) -> bool {
+        let is_named = |pattern: HostPattern| pattern != HostPattern::Any && self.config.hosts.contains(&pattern);
+        self.network.own_calls.get().is_some() && HostPattern::matching(name).any(is_named)
+    }
+
+    /// Filters the resolver's answer by the rules, and remembers the addresses that the guest is given.
+    fn accept_answer(&mut self, name: &str, answer: Result<Vec<IpAddr>, Error>) -> Result<Vec<Vec<u8>>, Error> {
+        let own = self.is_own_host(name).then_some(IpAddr::V4(OWN_ADDRESS));
+        // The tenant's own hosts need not be in DNS.
+        let mut found = if own.is_some() { answer.unwrap_or_default() } else { answer? };
+        found.retain(|ip| self.may_learn(*ip, name));
+        // IPv4 first, which works on more machines.
+        found.sort_by_key(IpAddr::is_ipv6);
+        if found.is_empty() && own.is_none() {
+            return Err(refuse(self.log, format_args!("{name}:PORT")));
+        }
+        for ip in &found {
+            self.resolved.remember(policy::effective(*ip), name);
+        }
+        Ok(own.into_iter().chain(found).map(octets).collect())
+    }
+
+    /// A reverse query is checked by the address that it names, and any other by its name.
+    fn check_query(&self, name: &str) -> Result<(), Error> {
+        let absolute = Name::from_ascii(format!("{}.", name.trim_end_matches('.')));
+        match absolute.and_then(|name| name.parse_arpa_name()).map(|network| network.addr()) {
+            Ok(ip) if !self.may_learn(ip, name) => Err(refuse(self.log, format_args!("{ip}:PORT"))),
+            Err(_) if !self.config.outbound.allows_lookup(name) => Err(refuse(self.log, format_args!("{name}:PORT"))),
+            _ => Ok(()),
+        }
+    }
 }
 
 /// With no escapes, the resolver reads the same labels as the rules do.

@@ -1,37 +1,30 @@
 //! An instance's tasks: which has the turn, how long each may take, and the native stacks under their fibers.
 
-mod deadline;
 mod stopping;
-pub mod wait;
+mod wait;
 
-pub use deadline::{Allowance, TIME_TO_UNWIND, Verdict};
+pub use crate::limits::deadline::{Allowance, TIME_TO_UNWIND}; // moved
 pub use stopping::Stopping;
-pub use wait::{wait, wait_at_most, wait_off_the_clock};
+pub use wait::{CanWait, wait, wait_at_most, wait_off_the_clock};
 
-use super::Host;
-use super::http::Exchange;
-use super::process::Role;
-use super::promises::{Call, Promises};
-use super::vitals::InstanceStats;
-use super::wit::tasks::Cause;
-use super::wit::{self, Error};
-use crate::config::Limit;
-use crate::config::Limits;
+use crate::async_call::{Call, Promises};
+use crate::config::{Limit, Limits};
+use crate::exchange::Exchange;
+use crate::limits::TenantQuotas;
+use crate::limits::deadline::{Deadline, Verdict};
 use crate::limits::meter::Meter;
 use crate::limits::quota::Permit;
-use crate::runtime::State;
-use crate::telemetry::{Counter, TenantLog, enter_request, in_request, tenant_log};
-use deadline::Deadline;
+use crate::telemetry::{Counter, InstanceStats, TenantLog, enter_request, in_request, tenant_log};
+use crate::wit::tasks::Cause;
+use crate::wit::{self, Error, TaskId};
 use hyper::StatusCode;
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
-use wasmtime::component::{Access, Accessor};
+use wasmtime::component::{Access, Accessor, HasData};
 use wasmtime::{AsContextMut, Result, ensure, format_err};
-
-pub type TaskId = u32;
 
 /// What a task is for. Booting, retiring and the command line are for neither.
 #[derive(Default)]
@@ -185,7 +178,7 @@ impl Tasks {
     }
 
     /// Judges the task that has the turn. Beside running, it has held up its instance for `held_up`.
-    fn judge(&mut self, now: Instant, held_up: Duration) -> Verdict {
+    pub fn judge(&mut self, now: Instant, held_up: Duration) -> Verdict {
         let ran = self.charge_turn(now) + held_up;
         match self.current() {
             Ok(task) => match task.deadline.judge(now, ran) {
@@ -200,7 +193,7 @@ impl Tasks {
     }
 
     /// Logs the requests that have become stuck. It looks through them at most once a second.
-    fn report_stuck(&mut self, now: Instant, log: &TenantLog) {
+    pub fn report_stuck(&mut self, now: Instant, log: &TenantLog) {
         if self.next_look_for_stuck.is_some_and(|next| now < next) {
             return;
         }
@@ -280,20 +273,27 @@ impl Tasks {
     }
 }
 
-impl State {
-    /// Looks after all tasks, and judges the one that has the turn.
-    pub fn judge(&mut self, now: Instant, held_up: Duration) -> Verdict {
-        // The guest passes the notice on from its interrupt handler. It is repeated, as the daemon may still be booting.
-        if self.process.is_told_to_stop() {
-            self.memory.interrupt();
-        }
-        self.tasks.report_stuck(now, &self.context.log);
-        self.tasks.heed(&self.context.stopping, now);
-        self.tasks.judge(now, held_up)
+/// The parts of an instance and of its tenant that this interface uses.
+pub struct TasksView<'a> {
+    pub tasks: &'a mut Tasks,
+    pub is_command_line: bool,
+    pub quotas: &'a TenantQuotas,
+    pub log: &'a TenantLog,
+}
+
+pub struct HasTasks;
+
+impl HasData for HasTasks {
+    type Data<'a> = TasksView<'a>;
+}
+
+impl CanWait for HasTasks {
+    fn tasks<'a>(view: Self::Data<'a>) -> &'a mut Tasks {
+        view.tasks
     }
 }
 
-impl wit::tasks::Host for State {
+impl wit::tasks::Host for TasksView<'_> {
     fn set_time_limit(&mut self, seconds: u32) -> Result<()> {
         let length = (seconds > 0).then(|| Duration::from_secs(seconds.into()));
         self.tasks.current()?.deadline.set_own(Instant::now(), length);
@@ -306,7 +306,7 @@ impl wit::tasks::Host for State {
             let is_cancelled = call.as_mut().is_some_and(Call::acknowledge_cancellation);
             return Ok(is_cancelled.then(|| deadline.leave_time_to_unwind(now)).map(|()| Cause::Cancelled));
         };
-        let account = &self.context.account;
+        let account = &self.log.account;
         if self.tasks.exchange().is_ok() {
             account.add(Counter::Cancelled, if passed.is_shutdown() { "shutdown" } else { "timeout" }, 1);
         } else if passed.setting == Limit::Cancellation {
@@ -319,8 +319,8 @@ impl wit::tasks::Host for State {
         if let Ok(exchange) = self.tasks.exchange() {
             exchange.response.mark_timed_out();
         }
-        if let Role::Server { .. } | Role::AsyncWorker { .. } = self.process.role {
-            self.context.log.limit_reached(passed.setting, format_args!("interrupted PHP after {:?}", passed.length));
+        if !self.is_command_line {
+            self.log.limit_reached(passed.setting, format_args!("interrupted PHP after {:?}", passed.length));
         }
         Ok(Some(Cause::TimeLimit(passed.length.as_millis().div_ceil(1000).try_into().unwrap_or(u32::MAX))))
     }
@@ -331,7 +331,7 @@ impl wit::tasks::Host for State {
     }
 }
 
-impl<T> wit::tasks::HostWithStore<T> for Host {
+impl<T> wit::tasks::HostWithStore<T> for HasTasks {
     async fn sleep(accessor: &Accessor<T, Self>, nanoseconds: u64, share: bool) -> Result<Result<(), Error>> {
         let duration = Duration::from_nanos(nanoseconds);
         let sleep = async {
@@ -342,8 +342,8 @@ impl<T> wit::tasks::HostWithStore<T> for Host {
     }
 
     fn claim_stack(mut access: Access<T, Self>) -> bool {
-        let State { context, tasks, .. } = access.get();
-        let take_new = || context.quotas.fibers.take_for(1, &context.log, "a Fiber");
+        let TasksView { tasks, quotas, log, .. } = access.get();
+        let take_new = || quotas.fibers.take_for(1, log, "a Fiber");
         let Some(share) = tasks.released_stacks.pop().map(|(_, share)| share).or_else(take_new) else {
             return false;
         };
@@ -354,7 +354,7 @@ impl<T> wit::tasks::HostWithStore<T> for Host {
     }
 
     fn release_stack(mut access: Access<T, Self>) {
-        let tasks = &mut access.get().tasks;
+        let tasks = access.get().tasks;
         tasks.released_stacks.extend(tasks.fiber_stacks.pop().map(|share| (tasks.last_id, share)));
         let limit = tasks.thread_limit();
         access.as_context_mut().set_max_component_handles(limit);

@@ -1,22 +1,26 @@
 //! The one way in which an import waits.
 
-use super::{TaskId, Tasks};
-use crate::capability::Host;
-use crate::capability::promises::Call;
-use crate::capability::wit::Error;
+use super::Tasks;
+use crate::async_call::Call;
 use crate::telemetry::enter_request;
+use crate::wit::{Error, TaskId};
 use futures_util::future::{OptionFuture, poll_immediate};
 use std::pin::pin;
 use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
-use wasmtime::component::Accessor;
+use wasmtime::component::{Accessor, HasData};
 use wasmtime::{Result, ensure, format_err};
+
+/// An interface whose imports can wait, because its view includes the instance's tasks.
+pub trait CanWait: HasData {
+    fn tasks<'a>(view: Self::Data<'a>) -> &'a mut Tasks;
+}
 
 /// Suspends the current task until `work` is done, its time is up, or it is woken or cancelled. With `share`, other tasks have the
 /// turn meanwhile, and this returns once the task has it back.
-pub async fn wait<T, R>(
-    accessor: &Accessor<T, Host>,
+pub async fn wait<T, D: CanWait, R>(
+    accessor: &Accessor<T, D>,
     share: bool,
     work: impl Future<Output = Result<R, Error>>,
 ) -> Result<Result<R, Error>> {
@@ -25,7 +29,7 @@ pub async fn wait<T, R>(
         return Ok(result);
     }
     let Waiting { id, deadline, alarm, cancellation } =
-        accessor.with(|mut access| access.get().tasks.begin_wait(share))?;
+        accessor.with(|mut access| D::tasks(access.get()).begin_wait(share))?;
     let deadline = OptionFuture::from(deadline.map(|at| tokio::time::sleep_until(at.into())));
     let result = tokio::select! {
         biased;
@@ -34,15 +38,15 @@ pub async fn wait<T, R>(
         Some(()) = deadline => Err(Error::Interrupted),
         Some(()) = OptionFuture::from(cancellation.as_ref().map(CancellationToken::cancelled)) => Err(Error::Interrupted),
     };
-    if let Some(turn) = accessor.with(|mut access| access.get().tasks.end_wait(id))? {
+    if let Some(turn) = accessor.with(|mut access| D::tasks(access.get()).end_wait(id))? {
         turn.await?;
     }
     Ok(result)
 }
 
 /// The same, but it fails with `TimedOut` after so many nanoseconds.
-pub async fn wait_at_most<T, R>(
-    accessor: &Accessor<T, Host>,
+pub async fn wait_at_most<T, D: CanWait, R>(
+    accessor: &Accessor<T, D>,
     nanoseconds: Option<u64>,
     share: bool,
     work: impl Future<Output = Result<R, Error>>,
@@ -57,15 +61,15 @@ pub async fn wait_at_most<T, R>(
 }
 
 /// The same, but the time does not count against the task's limits. Something else must see to it that `work` ends.
-pub async fn wait_off_the_clock<T, R>(
-    accessor: &Accessor<T, Host>,
+pub async fn wait_off_the_clock<T, D: CanWait, R>(
+    accessor: &Accessor<T, D>,
     share: bool,
     work: impl Future<Output = Result<R, Error>>,
 ) -> Result<Result<R, Error>> {
     let _pause =
-        accessor.with(|mut access| access.get().tasks.current().map(|task| task.deadline.pause(Instant::now())))?;
+        accessor.with(|mut access| D::tasks(access.get()).current().map(|task| task.deadline.pause(Instant::now())))?;
     let result = wait(accessor, share, work).await?;
-    accessor.with(|mut access| access.get().tasks.current().map(|task| task.deadline.resume(Instant::now())))?;
+    accessor.with(|mut access| D::tasks(access.get()).current().map(|task| task.deadline.resume(Instant::now())))?;
     Ok(result)
 }
 

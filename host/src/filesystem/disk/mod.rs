@@ -4,10 +4,13 @@
 //! its length, holes and all, until it has neither a name nor anyone who has it open.
 
 mod counting;
+mod folders;
 mod links;
 mod scan;
+mod schedule;
 pub mod tracked;
 
+pub use folders::Folders;
 pub use links::Intent;
 pub use tracked::TrackedFile;
 
@@ -15,9 +18,9 @@ use crate::config::{Limit, Limits};
 use crate::limits::quota::Reading;
 use crate::telemetry::{TenantLog, tenant_log};
 use cap_std::fs::{Dir, Metadata, MetadataExt};
-use counting::Counted;
 use parking_lot::Mutex;
 use rustix::io::Errno;
+use schedule::Counted;
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::io::{Error, ErrorKind, Result};

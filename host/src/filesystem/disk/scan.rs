@@ -1,7 +1,6 @@
 //! Counts what is in a tenant's writable folders.
 
-use super::{Inode, Usage, cost, has_one_name, inode};
-use crate::filesystem::Namespace;
+use super::{Folders, Inode, Usage, cost, has_one_name, inode};
 use cap_std::fs::{Dir, Metadata};
 use std::collections::{HashMap, HashSet};
 use std::io::{Error, ErrorKind, Result};
@@ -20,7 +19,7 @@ struct Census {
 }
 
 /// Also gives the files that have several names in these folders, each with the number of those.
-pub fn take(files: &Namespace) -> Result<(Usage, HashMap<Inode, u64>)> {
+pub fn take(files: &impl Folders) -> Result<(Usage, HashMap<Inode, u64>)> {
     let mut census = Census::default();
     let mut tops = Vec::new();
     for (dir, path) in files.writable_mounts() {

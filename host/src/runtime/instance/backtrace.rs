@@ -1,10 +1,11 @@
 //! What can be learnt of an instance that has trapped: where PHP was, and where its C was.
 
-use crate::capability::wit::FrameLayout;
-use crate::runtime::State;
+use crate::runtime::failure::{Failure, wasm_frames};
+use crate::runtime::state::State;
 use crate::telemetry::{printable, tenant_log};
+use crate::wit::FrameLayout;
 use std::ffi::CStr;
-use wasmtime::{Store, WasmBacktrace, WasmCoreDump};
+use wasmtime::{Store, WasmCoreDump};
 
 const MAX_FRAMES: usize = 16;
 const MAX_NAME_BYTES: usize = 512;
@@ -45,12 +46,6 @@ pub fn php_frames(memory: &[u8], layout: &FrameLayout) -> Vec<PhpFrame> {
         .collect()
 }
 
-/// The names of the innermost functions of the guest.
-pub fn wasm_frames(error: &wasmtime::Error) -> Vec<&str> {
-    let frames = error.downcast_ref::<WasmBacktrace>().map_or(&[][..], |backtrace| backtrace.frames());
-    frames.iter().filter_map(|frame| frame.func_name()).take(MAX_FRAMES).collect()
-}
-
 /// Logs it, and writes a core dump if that is wanted.
 pub fn report(error: &wasmtime::Error, store: &mut Store<State>, layout: &FrameLayout) {
     let (Some(dump), context) = (error.downcast_ref::<WasmCoreDump>(), store.data().context.clone()) else { return };
@@ -62,7 +57,7 @@ pub fn report(error: &wasmtime::Error, store: &mut Store<State>, layout: &FrameL
     let php_stack = Vec::from_iter(frames.iter().map(describe)).join(" < ");
     let (php_file, php_line) = frames.into_iter().find_map(|frame| frame.place).unzip();
     let name = context.log.name();
-    let dumps = context.core_dumps.as_ref().filter(|_| !error.is::<super::Failure>());
+    let dumps = context.telemetry.core_dumps.as_ref().filter(|_| !error.is::<Failure>());
     let written = dumps.and_then(|dumps| dumps.write(name, || dump.serialize(&mut *store, name)));
     let (core_dump, wasm_stack) = (written.map(tracing::field::display), wasm_frames(error).join(" < "));
     let place =

@@ -1,13 +1,14 @@
 //! The steps by which an instance becomes an image.
 
-use super::{Failure, Instance};
-use crate::capability::descriptors::KeptDescriptor;
-use crate::capability::shared::Pinned;
-use crate::capability::sources::{Preloading, Recording};
-use crate::capability::wit::Guest;
+use super::Instance;
+use crate::descriptor::KeptDescriptor;
 use crate::memory::{self, WASM_PAGE};
 use crate::network::Resolved;
-use crate::runtime::{State, scheduler};
+use crate::runtime::state::State;
+use crate::runtime::{Failure, scheduler};
+use crate::shared_state::Pinned;
+use crate::sources::{Preloading, Recording, SourceTracker};
+use crate::wit::Guest;
 use anyhow::ensure;
 use std::ops::Range;
 use wasmtime::component::Accessor;
@@ -76,10 +77,16 @@ impl Instance {
         self.measure_memory().await?;
         let state = self.store.data_mut();
         let (descriptors, lost) = state.descriptors.keep();
-        state.note_kept_files(&descriptors);
+        let rewrites = &state.context.capabilities.rewrites;
+        SourceTracker { files: &state.files, recording: state.recording.as_mut(), rewrites }
+            .note_kept_files(&descriptors);
+        // An image with resolved names is made again after a restart, so it keeps no address longer than a worker would.
+        if !state.resolved.is_empty() {
+            state.holdings.tie_to_process();
+        }
         Ok(Frozen {
-            common_size: state.memory.image().common_size,
-            resolved: state.keep_resolved(),
+            common_size: state.image.common_size,
+            resolved: state.resolved.clone(),
             lasting: start as usize..start as usize + length as usize,
             descriptors,
             lost,

@@ -2,24 +2,20 @@
 
 pub mod backtrace;
 mod capture;
-mod failure;
-
-pub use failure::Failure;
 
 use super::scheduler::{self, Intake};
+use super::state::{Environment, State};
 use super::ticker::TICK;
-use super::{Launcher, Runtime, State};
+use super::{Failure, Image, Runtime};
 use crate::capability::process::{Exit, Role};
-use crate::capability::tasks::{Allowance, Verdict};
-use crate::capability::wit::process::ExitReason;
-use crate::capability::wit::{FrameLayout, Guest, Readiness};
-use crate::config::Limit;
 use crate::config::Mode;
 use crate::context::TenantContext;
-use crate::filesystem::Namespace;
+use crate::limits::deadline::Allowance;
 use crate::limits::quota::Permit;
-use crate::memory::{self, Image, WASM_PAGE};
+use crate::memory::{self, WASM_PAGE};
 use crate::telemetry::Counter;
+use crate::wit::process::ExitReason;
+use crate::wit::{FrameLayout, Guest, Readiness};
 use futures_util::future::{join, poll_fn};
 use hyper::StatusCode;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -55,39 +51,32 @@ pub struct Instance {
 }
 
 impl Instance {
-    pub async fn new(
-        launcher: &Launcher,
+    pub(super) async fn create(
+        runtime: Arc<Runtime>,
         image: &Arc<Image>,
-        context: Arc<TenantContext>,
-        files: Arc<Namespace>,
+        environment: Environment,
         role: Role,
     ) -> Result<Self, Failure> {
-        let (room, disk, runtime) = (Self::take_room(&context)?, context.disk.clone(), launcher.runtime.clone());
-        let state = State::new(context, files.clone(), role, image, Box::new(launcher.clone()));
+        let room = Self::take_room(&environment.context)?;
+        let disk = environment.context.disk.clone();
+        let files = environment.files.clone();
+        let state = State::new(environment, role, image);
         let mut store = Store::new(runtime.guest.engine(), state);
         store.limiter(|state| &mut state.memory);
         store.call_hook(on_call);
         store.epoch_deadline_async_yield_and_update(1);
         let ((), made) = join(disk.await_count(&files), instantiate(&runtime, image, &mut store)).await;
-        let (guest, layout, frames) = made.map_err(|error| Failure::of(error, store.data()))?;
+        let (guest, layout, frames) = made.map_err(|error| Failure::of(error, &store.data().memory))?;
         store.set_hostcall_fuel(MAX_CALL_BYTES);
         store.epoch_deadline_callback(on_tick);
         Ok(Self { runtime, store, guest, layout, frames, final_size: 0, _room: room })
     }
 
     /// Gives an instance that equals its image to another tenant.
-    pub(super) async fn adopt(
-        mut self,
-        launcher: &Launcher,
-        context: Arc<TenantContext>,
-        files: Arc<Namespace>,
-        role: Role,
-        room: [Permit; 3],
-    ) -> Self {
+    pub(super) async fn adopt(mut self, environment: Environment, role: Role, room: [Permit; 3]) -> Self {
         self._room = room;
-        context.disk.await_count(&files).await;
-        let image = self.store.data().memory.image().clone();
-        let state = State::new(context, files, role, &image, Box::new(launcher.clone()));
+        environment.context.disk.await_count(&environment.files).await;
+        let state = State::new(environment, role, &self.store.data().image);
         let old = std::mem::replace(self.store.data_mut(), state);
         self.store.data_mut().memory.take_over(old.memory);
         self
@@ -103,7 +92,7 @@ impl Instance {
     }
 
     pub(super) fn rewind(&mut self) -> Result<(), Failure> {
-        self.store.data_mut().rewind().map_err(|error| Failure::of(error, self.store.data()))
+        self.store.data_mut().rewind().map_err(|error| Failure::of(error, &self.store.data().memory))
     }
 
     pub fn enrol(&mut self, index: u32) {
@@ -187,7 +176,7 @@ impl Instance {
             if !error.is::<Exit>() {
                 backtrace::report(&error, store, frames);
             }
-            let failure = Failure::of(error, store.data());
+            let failure = Failure::of(error, &store.data().memory);
             let (cause, status) = match failure {
                 Failure::Overdue(_) => ("time", StatusCode::GATEWAY_TIMEOUT),
                 Failure::OutOfMemory(_) => ("memory", StatusCode::INTERNAL_SERVER_ERROR),
@@ -209,7 +198,8 @@ async fn instantiate(
     let instance = runtime.guest.instantiate_async(&mut *store).await?;
     let layout: Layout = instance.get_typed_func(&mut *store, "layout")?;
     store.set_hostcall_fuel(usize::MAX);
-    let ((whole, flag, frames),) = layout.call_async(&mut *store, ((image.size / WASM_PAGE).try_into()?,)).await?;
+    let ((whole, flag, frames),) =
+        layout.call_async(&mut *store, ((image.memory.size / WASM_PAGE).try_into()?,)).await?;
     memory::locate(store, &whole, &flag)?;
     Ok((Guest::new(store, &instance)?, layout, frames))
 }
@@ -229,17 +219,7 @@ fn on_call(mut store: StoreContextMut<State>, call: CallHook) -> wasmtime::Resul
 fn on_tick(mut store: StoreContextMut<State>) -> wasmtime::Result<UpdateDeadline> {
     let state = store.data_mut();
     state.memory.check().map_err(Failure::OutOfMemory)?;
-    judge(state, Instant::now(), Duration::ZERO)?;
+    state.enforce_deadlines(Instant::now(), Duration::ZERO)?;
     // A guest that wakes finds that ticks have passed while it waited.
     Ok(if state.meter.time_on_thread() < TICK / 4 { UpdateDeadline::Continue(1) } else { UpdateDeadline::Yield(1) })
-}
-
-/// Holds the task that has the turn to its deadline.
-pub(super) fn judge(state: &mut State, now: Instant, held_up: Duration) -> Result<(), Failure> {
-    match state.judge(now, held_up) {
-        Verdict::Continue => {}
-        Verdict::Interrupt => state.memory.interrupt(),
-        Verdict::Kill => return Err(Failure::Overdue(state.tasks.passed_limit().unwrap_or(Limit::RequestTime))),
-    }
-    Ok(())
 }

@@ -1,65 +1,15 @@
-//! A tenant's latest log lines, for `kraal logs`, its `log_file` and the status page.
+//! Copies log lines into their tenants' journals, and follows a journal as it grows.
 
 use crate::telemetry::Account;
-use parking_lot::Mutex;
-use std::collections::VecDeque;
+use crate::telemetry::journal::Journal;
 use std::fmt::{Debug, Write};
 use std::sync::Arc;
-use tokio::sync::Notify;
 use tracing::field::{Field, Visit};
-use tracing::{Event, Level, Subscriber};
+use tracing::{Event, Subscriber};
 use tracing_subscriber::layer::{Context, Layer};
-
-/// The latest line is kept even if it is longer.
-const KEPT_BYTES: usize = 32 << 10;
-
-/// Those who follow the lines have this much more, in which to fall behind.
-const KEPT_BYTES_WHILE_FOLLOWED: usize = 256 << 10;
 
 /// The target of a line that names a tenant, but may be about others too and so is not for its journal.
 pub const OPERATOR_ONLY: &str = "kraal::operator";
-
-const KEPT_ERRORS: usize = 3;
-const MAX_ERROR_BYTES: usize = 500;
-
-#[derive(Default)]
-pub struct Journal {
-    kept: Mutex<Kept>,
-    news: Notify,
-}
-
-#[derive(Default)]
-struct Kept {
-    lines: VecDeque<Box<str>>,
-    bytes: usize,
-    /// How many lines there have been.
-    count: u64,
-    followers: usize,
-    /// Apart, so that chatter does not hide them.
-    errors: VecDeque<String>,
-}
-
-impl Journal {
-    fn add(&self, level: Level, line: String) {
-        let kept = &mut *self.kept.lock();
-        if level == Level::ERROR {
-            kept.errors.truncate(KEPT_ERRORS - 1);
-            kept.errors.push_front(line[..line.floor_char_boundary(MAX_ERROR_BYTES)].to_owned());
-        }
-        (kept.bytes, kept.count) = (kept.bytes + line.len(), kept.count + 1);
-        kept.lines.push_back(line.into());
-        let most = if kept.followers > 0 { KEPT_BYTES_WHILE_FOLLOWED } else { KEPT_BYTES };
-        while kept.bytes > most && kept.lines.len() > 1 {
-            kept.bytes -= kept.lines.pop_front().map_or(0, |oldest| oldest.len());
-        }
-        self.news.notify_waiters();
-    }
-
-    /// The latest first.
-    pub fn errors(&self) -> Vec<String> {
-        self.kept.lock().errors.clone().into()
-    }
-}
 
 /// Reads a tenant's lines in order.
 pub struct Follower {

@@ -1,6 +1,8 @@
 //! Log lines, from the code that writes them to standard output and `kraal logs`.
 
+pub mod job_output;
 pub mod journal;
 pub mod queue;
 pub mod request;
+pub mod subscriber;
 pub mod tenant;

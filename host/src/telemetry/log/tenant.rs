@@ -1,6 +1,7 @@
 //! The lines that a tenant can cause, held to its rate.
 
 use crate::config::Limit;
+use crate::limits::quota::RefusalLog;
 use crate::telemetry::{Account, Counter, PerSecond, request_id};
 use std::fmt::Display;
 use std::sync::Arc;
@@ -74,5 +75,11 @@ impl TenantLog {
                 "{consequence}"
             );
         }
+    }
+}
+
+impl RefusalLog for TenantLog {
+    fn refused(&self, setting: Limit, what: &str) {
+        self.limit_reached(setting, format_args!("refused {what}"));
     }
 }

@@ -2,9 +2,11 @@
 
 pub mod export;
 mod recorder;
+mod request;
 pub mod run;
 mod store;
 
 pub use recorder::Recorder;
+pub use request::{Profiling, Subject, TenantProfiles, nanoseconds};
 pub use run::{Cost, Function, Recording, Run, Source, Summary};
 pub use store::{ProfileStore, Reader, least_wanted};

@@ -1,9 +1,13 @@
 //! Spans, and their export to an OpenTelemetry collector.
 
+mod attribute;
 pub mod otlp;
 mod queue;
 pub mod span;
 pub mod statement;
+mod trace;
 
+pub use attribute::attribute;
 pub use queue::{Parcel, SpanQueue, TenantSpans};
-pub use span::{Span, attribute};
+pub use span::Span;
+pub use trace::{Trace, Tracing, new_span_id};

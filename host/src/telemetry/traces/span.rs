@@ -2,13 +2,14 @@
 
 pub use opentelemetry_proto::tonic::common::v1::KeyValue;
 
-use super::TenantSpans;
+use super::{TenantSpans, attribute};
 use crate::limits::quota::Permit;
 use crate::telemetry::shortened;
 use opentelemetry::trace::{SpanContext, SpanId};
+use opentelemetry_proto::tonic::trace::v1 as otlp;
+use opentelemetry_proto::tonic::trace::v1::Status;
 use opentelemetry_proto::tonic::trace::v1::span::{Event, SpanKind};
 use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
-use opentelemetry_proto::tonic::trace::v1::{self as otlp, Status};
 use prost::Message;
 use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
@@ -26,10 +27,6 @@ pub struct Span {
     start: Instant,
     charge: Permit,
     post: Arc<TenantSpans>,
-}
-
-pub fn attribute(key: impl Into<String>, value: impl Into<opentelemetry::Value>) -> KeyValue {
-    KeyValue { key: key.into(), value: Some(value.into().into()), ..KeyValue::default() }
 }
 
 fn cost(part: &impl Message, items: usize) -> u64 {

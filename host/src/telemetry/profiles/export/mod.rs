@@ -4,8 +4,7 @@ mod archive;
 pub mod formats;
 mod push;
 
-use super::{ProfileStore, Reader, Run, Summary};
-use crate::capability::profiles::{Subject, TenantProfiles};
+use super::{ProfileStore, Reader, Run, Subject, Summary, TenantProfiles};
 use crate::http::request::context::RequestContext;
 use crate::http::request::profiling;
 use crate::limits::meter::Reading;

@@ -1,0 +1,82 @@
+//! The state that the capabilities keep for a tenant, rather than for one of its instances.
+
+use super::ServerResources;
+use crate::async_call::Queue;
+use crate::capability::cache::Cache;
+use crate::capability::mail::Mailer;
+use crate::capability::scripts::{Compiled, Journal};
+use crate::capability::tasks::Stopping;
+use crate::config;
+use crate::limits::TenantQuotas;
+use crate::network::Network;
+use crate::shared_state::Space;
+use crate::sources::Rewrites;
+use crate::telemetry::TenantLog;
+use parking_lot::Mutex;
+use std::sync::Arc;
+use tokio::sync::Semaphore;
+
+/// How many threads of the blocking pool one tenant may keep waiting in `fsync`.
+const SYNCS_AT_ONCE: usize = 4;
+
+/// Each capability's view borrows its own fields of this, and no others.
+pub struct CapabilityState {
+    /// APCu's entries.
+    pub cache: Mutex<Cache>,
+    /// The objects of `OxPHP\Shared`.
+    pub space: Arc<Space>,
+    /// The async calls that wait for a worker.
+    pub calls: Arc<Queue>,
+    /// The scripts that instances have announced as changed.
+    pub scripts: Arc<Mutex<Journal>>,
+    /// The scripts that instances have had to compile.
+    pub compiled: Arc<Mutex<Compiled>>,
+    /// How often the tenant rewrites the files that its snapshot has read.
+    pub rewrites: Arc<Mutex<Rewrites>>,
+    pub mailer: Arc<Mailer>,
+    /// Limits the calls of `fsync` that run at once.
+    pub syncs: Arc<Semaphore>,
+    pub network: Arc<Network>,
+    pub stopping: Arc<Stopping>,
+}
+
+impl CapabilityState {
+    /// Limits on rates carry over from `previous`, the generation that this one replaces.
+    pub(super) fn new(
+        config: &config::Tenant,
+        quotas: &TenantQuotas,
+        log: &Arc<TenantLog>,
+        resources: &ServerResources,
+        previous: Option<&Self>,
+    ) -> Self {
+        let mailer = Mailer::new(config, quotas, log, &resources.network, previous.map(|old| &*old.mailer));
+        Self {
+            cache: Mutex::new(Cache::new(&quotas.memory, config.limits.memory)),
+            space: Space::new(config, &quotas.memory, log.clone()),
+            calls: Arc::new(Queue::new(&config.pool)),
+            compiled: Arc::new(Mutex::new(Compiled::new(quotas.memory.empty_permit()))),
+            scripts: Arc::default(),
+            rewrites: Arc::default(),
+            mailer: Arc::new(mailer),
+            syncs: previous.map_or_else(|| Arc::new(Semaphore::new(SYNCS_AT_ONCE)), |old| old.syncs.clone()),
+            network: resources.network.clone(),
+            stopping: resources.stopping.clone(),
+        }
+    }
+
+    /// A copy in which all that PHP could leave behind starts empty.
+    pub(super) fn for_warmup(&self, config: &config::Tenant, quotas: &TenantQuotas, log: &Arc<TenantLog>) -> Self {
+        Self {
+            cache: Mutex::new(Cache::new(&quotas.memory, config.limits.memory)),
+            space: Space::new(config, &quotas.memory, log.clone()),
+            calls: Arc::new(Queue::new(&config.pool)),
+            compiled: Arc::new(Mutex::new(Compiled::new(quotas.memory.empty_permit()))),
+            scripts: self.scripts.clone(),
+            rewrites: self.rewrites.clone(),
+            mailer: self.mailer.clone(),
+            syncs: self.syncs.clone(),
+            network: self.network.clone(),
+            stopping: self.stopping.clone(),
+        }
+    }
+}

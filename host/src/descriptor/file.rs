@@ -1,0 +1,145 @@
+//! An open file, and what an image needs to know in order to open it again.
+
+use crate::filesystem::{How, Namespace, TrackedFile};
+use crate::limits::quota::Permit;
+use crate::telemetry::text;
+use crate::wit::files::LockKind;
+use parking_lot::Mutex;
+use rustix::fs::SeekFrom;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+/// What an open file's `flock` is taken on.
+pub enum LockTarget {
+    Itself,
+    StandIn { file: File, byte: i64, _descriptor: Permit },
+}
+
+pub struct OpenFile {
+    pub tracked: TrackedFile,
+    appends: bool,
+    history: Option<Box<History>>,
+    /// The path that it was opened by, unless that is in a writable mount, which no other tenant has.
+    pub path_if_shared: Option<PathBuf>,
+    /// Chosen at its first `flock`.
+    pub lock_target: OnceLock<LockTarget>,
+    _open_file: Permit,
+}
+
+impl OpenFile {
+    /// `permit` counts it among the tenant's open files. An instance that is to become an image `keeps_history`.
+    pub fn open(
+        files: &Arc<Namespace>,
+        path: &[u8],
+        how: &How,
+        permit: Permit,
+        keeps_history: bool,
+    ) -> io::Result<Self> {
+        let history = keeps_history.then(|| History::new(path, how));
+        let path = Path::new(OsStr::from_bytes(path));
+        let open = |files: &Namespace| files.open_file(path, how);
+        let tracked = if how.create { files.change_with_recount(open)? } else { open(files)? };
+        let path_if_shared = (!tracked.is_in_writable_mount).then(|| path.to_owned());
+        let lock_target = OnceLock::new();
+        Ok(Self { tracked, appends: how.append, history, path_if_shared, lock_target, _open_file: permit })
+    }
+
+    /// Opens a file that was open when the image was made, at the position that it had then.
+    pub(super) fn reopen(
+        files: &Arc<Namespace>,
+        file: &Reopening,
+        permit: Permit,
+        keeps_history: bool,
+    ) -> io::Result<Self> {
+        let Reopening { ref path, read, write, append, position } = *file;
+        // A log file may have been rotated away since.
+        let how = How { read, write, append, create: append, follow: true, mode: 0o644, ..How::default() };
+        let file = Self::open(files, path, &how, permit, keeps_history)?;
+        rustix::fs::seek(&file, SeekFrom::Start(position))?;
+        Ok(file)
+    }
+
+    pub fn file(&self) -> &File {
+        &self.tracked.file
+    }
+
+    /// With no offset, at the file's own position.
+    pub fn write(&self, data: &[u8], offset: Option<u64>) -> io::Result<usize> {
+        let mut file = &self.tracked.file;
+        let end = |length| {
+            let start = if self.appends { length } else { offset.map_or_else(|| rustix::fs::tell(self), Ok)? };
+            Ok(start.saturating_add(data.len() as u64))
+        };
+        self.tracked.resize(end, || match offset {
+            Some(offset) => file.write_at(data, offset),
+            None => file.write(data),
+        })
+    }
+}
+
+impl AsFd for OpenFile {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.tracked.file.as_fd()
+    }
+}
+
+/// Stands for the lock on a whole file among those on bytes.
+pub const WHOLE_FILE: Range<u64> = 0..1;
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Reopening {
+    pub path: Vec<u8>,
+    read: bool,
+    pub write: bool,
+    append: bool,
+    position: u64,
+}
+
+/// What is noted of an open file in an instance that is to become an image.
+struct History {
+    opening: Reopening,
+    /// Whether it was made to be the opener's alone, as a temporary file is.
+    is_private: bool,
+    locked: Mutex<BTreeSet<u64>>,
+}
+
+impl History {
+    pub fn new(path: &[u8], &How { read, write, append, exclusive, .. }: &How) -> Box<Self> {
+        let opening = Reopening { path: path.to_vec(), read, write, append, position: 0 };
+        Box::new(Self { opening, is_private: exclusive, locked: Mutex::default() })
+    }
+}
+
+/// The history of a file in an instance that is to become an image.
+impl OpenFile {
+    pub fn note_lock(&self, kind: LockKind, bytes: Range<u64>) {
+        let Some(mut locked) = self.history.as_ref().map(|history| history.locked.lock()) else { return };
+        match kind {
+            LockKind::Unlocked => locked.retain(|byte| !bytes.contains(byte)),
+            LockKind::Shared | LockKind::Exclusive => locked.extend(bytes),
+        }
+    }
+
+    /// The error describes a file that cannot be had again. A copy would go on as if it still held a lock.
+    pub fn reopening(&self) -> Result<Reopening, String> {
+        let History { opening, is_private, locked } = self.history.as_deref().ok_or("a file")?;
+        let describe = |state| format!("the {state} file {}", text(&opening.path));
+        if *is_private {
+            return Err(describe("temporary"));
+        }
+        if !locked.lock().is_empty() {
+            return Err(describe("locked"));
+        }
+        self.file().metadata().ok().filter(|file| file.nlink() > 0).ok_or_else(|| describe("removed"))?;
+        Ok(Reopening { position: rustix::fs::tell(self).unwrap_or(0), ..opening.clone() })
+    }
+}

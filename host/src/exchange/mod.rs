@@ -1,0 +1,100 @@
+//! A request on its way into PHP, and its response on the way out. The HTTP server and the guest meet here.
+
+pub mod body;
+pub mod head;
+mod pipe;
+mod response;
+
+pub use body::Body;
+pub use pipe::Room;
+pub use response::{MAX_WHOLE_BYTES, RETRY_SECONDS, Reply, Written};
+
+use crate::filesystem::Spool;
+use crate::limits::TenantQuotas;
+use crate::limits::quota::Permit;
+use crate::telemetry::profiles::{Profiling, Subject};
+use crate::telemetry::traces::{Trace, Tracing};
+use body::{Charged, first_part, read_range};
+use hyper::StatusCode;
+use response::Response;
+use std::ops::Range;
+use std::sync::Arc;
+use tokio::sync::oneshot;
+
+/// What PHP has yet to read of a request's body. All of it has arrived.
+#[derive(Default)]
+pub enum RequestBody {
+    #[default]
+    Empty,
+    Held(Charged),
+    Spooled(Box<Spool>, Range<u64>),
+}
+
+impl RequestBody {
+    pub fn length(&self) -> u64 {
+        match self {
+            Self::Empty => 0,
+            Self::Held(held) => held.bytes.len() as u64,
+            Self::Spooled(_, rest) => rest.end - rest.start,
+        }
+    }
+
+    /// What has been read to its end no longer counts against the tenant.
+    pub fn read(&mut self) -> std::io::Result<Vec<u8>> {
+        match std::mem::take(self) {
+            Self::Empty => Ok(Vec::new()),
+            Self::Held(held) => Ok(held.bytes),
+            Self::Spooled(spool, mut rest) => {
+                let part = read_range((*spool).as_ref(), first_part(&mut rest))?;
+                if !rest.is_empty() {
+                    *self = Self::Spooled(spool, rest);
+                }
+                Ok(part)
+            }
+        }
+    }
+}
+
+pub struct Request {
+    pub id: String,
+    /// As `wit/` describes them.
+    pub variables: Vec<u8>,
+    pub body: RequestBody,
+    pub is_head: bool,
+    pub trace: Option<Arc<Trace>>,
+    pub subject: Option<Arc<Subject>>,
+}
+
+/// Called when a script begins to wait for its client to take more of a download.
+pub type OnSlowClient = Arc<dyn Fn() + Send + Sync>;
+
+pub struct Exchange {
+    pub id: String,
+    pub variables: Vec<u8>,
+    pub body: RequestBody,
+    pub response: Response,
+    pub tracing: Option<Tracing>,
+    pub profiling: Option<Profiling>,
+    pub on_slow_client: Option<OnSlowClient>,
+    /// What admitted the request, held until its task ends.
+    _admission: [Permit; 2],
+}
+
+impl Exchange {
+    /// Also returns the receiver of the response. `admission` is held until the request's task ends.
+    pub fn open(request: Request, quotas: &TenantQuotas, admission: [Permit; 2]) -> (Self, oneshot::Receiver<Reply>) {
+        let Request { id, variables, body, is_head, trace, subject } = request;
+        let (response, reply) = Response::new(is_head, quotas.buffers.empty_permit());
+        let tracing = trace.map(Tracing::new);
+        let profiling = subject.map(Profiling::new);
+        (Self { id, variables, body, response, tracing, profiling, on_slow_client: None, _admission: admission }, reply)
+    }
+
+    pub fn trace(&self) -> Option<Arc<Trace>> {
+        self.tracing.as_ref().map(|tracing| tracing.trace.clone())
+    }
+
+    pub fn refuse(mut self, status: StatusCode) {
+        self.response.refuse(status);
+    }
+}

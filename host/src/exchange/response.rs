@@ -1,0 +1,254 @@
+//! A response on its way from PHP to the client.
+//!
+//! Output is held until a flush or a size limit. Until then a failure can still change the status, and the body can be
+//! compressed. After that it streams, and a failure breaks it off, so that the client cannot take a part for the whole.
+//!
+//! A script's `Content-Length` is binding, as it is behind nginx: more output is dropped, and less breaks off.
+
+use super::body::{Body, Charged};
+use super::pipe::{self, Room};
+use crate::filesystem::BodyStorage;
+use crate::limits::quota::Permit;
+use crate::wit::Error;
+use hyper::StatusCode;
+use hyper::header::{self, HeaderValue};
+use std::mem;
+use std::sync::Arc;
+use tokio::sync::oneshot;
+
+pub const MAX_WHOLE_BYTES: usize = 3 << 20;
+
+/// What a map of headers takes for each, beside its text.
+const BYTES_FOR_A_HEADER: usize = 128;
+
+/// A script may print this much past its `Content-Length`. After that it is told that its client has gone.
+const MAX_SURPLUS_BYTES: u64 = 64 << 10;
+
+/// When a client may try again after a 503.
+pub const RETRY_SECONDS: HeaderValue = HeaderValue::from_static("5");
+
+/// PHP's response, or the status of one that the server is to make.
+pub type Reply = Result<hyper::Response<Body>, StatusCode>;
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Outcome {
+    Fine,
+    Failed,
+    TimedOut,
+    Cancelled,
+}
+
+pub struct Held {
+    reply: oneshot::Sender<Reply>,
+    head: Option<hyper::Response<()>>,
+    /// The length of the body, if the head says it.
+    length: Option<u64>,
+    output: Charged,
+    outcome: Outcome,
+    is_head: bool,
+}
+
+pub struct Stream {
+    pipe: pipe::Writer,
+    /// What is left of the declared length.
+    owed: Option<u64>,
+    is_events: bool,
+    has_failed: bool,
+}
+
+pub enum Response {
+    Held(Box<Held>),
+    Streaming(Stream),
+    /// The client has all that was declared, and the script has printed this much more.
+    Satisfied {
+        surplus: u64,
+    },
+    Over,
+}
+
+/// What has become of a write.
+pub enum Written {
+    /// It is held, or dropped.
+    Unsent,
+    /// It has completed the declared length.
+    Last,
+    Sent(Room),
+}
+
+impl Response {
+    pub fn new(is_head: bool, charge: Permit) -> (Self, oneshot::Receiver<Reply>) {
+        let (reply, receiver) = oneshot::channel();
+        let output = Charged { bytes: Vec::new(), charge };
+        let held = Held { reply, head: None, length: None, output, outcome: Outcome::Fine, is_head };
+        (Self::Held(Box::new(held)), receiver)
+    }
+
+    pub fn set_head(&mut self, mut head: hyper::Response<()>, storage: BodyStorage) {
+        let Self::Held(held) = self else { return };
+        if held.head.is_none() {
+            let bytes =
+                head.headers().iter().map(|(name, value)| name.as_str().len() + value.len() + BYTES_FOR_A_HEADER);
+            let Some(charge) = storage.quotas.memory.take_for(bytes.sum::<usize>() as u64, storage.log, "a response")
+            else {
+                return self.refuse(StatusCode::INTERNAL_SERVER_ERROR);
+            };
+            head.extensions_mut().insert(Arc::new(charge));
+            let has_no_body =
+                held.is_head || matches!(head.status(), StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
+            let declared =
+                head.headers().get(header::CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse().ok());
+            held.length = if has_no_body { Some(0) } else { declared };
+            held.head = Some(head);
+        }
+    }
+
+    pub fn is_held(&self) -> bool {
+        matches!(self, Self::Held(_))
+    }
+
+    /// Whether it is sending server-sent events, which need have no end.
+    pub fn is_event_stream(&self) -> bool {
+        matches!(self, Self::Streaming(Stream { is_events: true, .. }))
+    }
+
+    pub fn mark_cancelled(&mut self) {
+        self.worsen(Outcome::Cancelled);
+    }
+
+    pub fn mark_failed(&mut self) {
+        self.worsen(Outcome::Failed);
+    }
+
+    pub fn mark_timed_out(&mut self) {
+        self.worsen(Outcome::TimedOut);
+    }
+
+    fn worsen(&mut self, outcome: Outcome) {
+        match self {
+            Self::Held(held) if outcome > held.outcome => held.outcome = outcome,
+            Self::Streaming(stream) => stream.has_failed = true,
+            _ => {}
+        }
+    }
+
+    pub fn write(&mut self, mut data: Vec<u8>, flush: bool, storage: BodyStorage) -> Result<Written, Error> {
+        if let Self::Held(held) = self {
+            let Charged { bytes, charge } = &mut held.output;
+            let total = bytes.len() + data.len();
+            let is_far_over = held.length.is_some_and(|length| total as u64 > length.saturating_add(MAX_SURPLUS_BYTES));
+            if !flush && !is_far_over && total <= MAX_WHOLE_BYTES && charge.grow(data.len() as u64).is_ok() {
+                if bytes.is_empty() {
+                    *bytes = data
+                } else {
+                    bytes.extend(data)
+                }
+                return Ok(Written::Unsent);
+            }
+            self.start_streaming(storage.config.spool_limit() > 0);
+        }
+        let mut dropped = data.len() as u64;
+        let mut written = Written::Unsent;
+        if let Self::Streaming(Stream { pipe, owed, is_events, .. }) = self {
+            dropped = owed.map_or(0, |owed| dropped.saturating_sub(owed));
+            if let Some(owed) = owed {
+                data.truncate(usize::try_from(*owed).unwrap_or(usize::MAX));
+                *owed -= data.len() as u64;
+            }
+            let room = pipe.write(data, storage);
+            if *owed != Some(0) {
+                return Ok(Written::Sent(room));
+            }
+            // An event stream ends only when it is told that its client has gone, and after a HEAD it prints nothing.
+            let is_endless = *is_events;
+            self.finish();
+            if is_endless {
+                return Err(Error::BrokenPipe);
+            }
+            *self = Self::Satisfied { surplus: 0 };
+            written = Written::Last;
+        }
+        if let Self::Satisfied { surplus } = self {
+            *surplus = surplus.saturating_add(dropped);
+            if *surplus > MAX_SURPLUS_BYTES {
+                return Err(Error::BrokenPipe);
+            }
+        }
+        Ok(written)
+    }
+
+    fn start_streaming(&mut self, has_spool: bool) {
+        let Self::Held(mut held) = mem::replace(self, Self::Over) else { return };
+        let head = held.take_head();
+        let text = |name| head.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let is_events = text("content-type").to_ascii_lowercase().starts_with("text/event-stream");
+        // Events that a client cannot keep up with are better held back at their source than piled up.
+        let is_live = is_events || text("x-accel-buffering").eq_ignore_ascii_case("no");
+        let owed = held.trim_output();
+        let (pipe, body) = pipe::open(held.output.into(), has_spool && !is_live);
+        let _ = held.reply.send(Ok(head.map(|()| body)));
+        *self = Self::Streaming(Stream { pipe, owed, is_events, has_failed: false });
+    }
+
+    pub fn finish(&mut self) {
+        // Only a stream can be broken off.
+        if matches!(self, Self::Held(held) if held.is_short()) {
+            self.start_streaming(false);
+        }
+        match mem::replace(self, Self::Over) {
+            Self::Held(mut held) => {
+                let mut head = held.take_head();
+                held.trim_output();
+                if !held.is_head {
+                    head.headers_mut().remove(header::CONTENT_LENGTH);
+                }
+                let Held { reply, output, .. } = *held;
+                let _ = reply.send(Ok(head.map(|()| Body::Whole(output.into()))));
+            }
+            Self::Streaming(
+                Stream { pipe, owed: Some(0), .. } | Stream { pipe, owed: None, has_failed: false, .. },
+            ) => {
+                pipe.complete();
+            }
+            Self::Streaming(_) | Self::Satisfied { .. } | Self::Over => {}
+        }
+    }
+
+    /// Answers `status` in PHP's place or, if it is too late for that, breaks off.
+    pub fn refuse(&mut self, status: StatusCode) {
+        if let Self::Held(held) = mem::replace(self, Self::Over) {
+            let _ = held.reply.send(Err(status));
+        }
+    }
+}
+
+impl Held {
+    /// Whether there is less output than was declared. An answer that says why the script was stopped is never so.
+    fn is_short(&self) -> bool {
+        self.outcome < Outcome::TimedOut && self.length.is_some_and(|length| (self.output.bytes.len() as u64) < length)
+    }
+
+    /// Drops what is past the declared length, and gives how much is still owed.
+    fn trim_output(&mut self) -> Option<u64> {
+        let length = self.length?;
+        self.output.bytes.truncate(usize::try_from(length).unwrap_or(usize::MAX));
+        Some(length - self.output.bytes.len() as u64)
+    }
+
+    fn take_head(&mut self) -> hyper::Response<()> {
+        let mut head = self.head.take().unwrap_or_default();
+        match self.outcome {
+            Outcome::Cancelled => {
+                *head.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+                if !head.headers().contains_key(header::RETRY_AFTER) {
+                    head.headers_mut().insert(header::RETRY_AFTER, RETRY_SECONDS);
+                }
+            }
+            Outcome::TimedOut => *head.status_mut() = StatusCode::GATEWAY_TIMEOUT,
+            Outcome::Failed if head.status() == StatusCode::OK => {
+                *head.status_mut() = StatusCode::INTERNAL_SERVER_ERROR
+            }
+            Outcome::Failed | Outcome::Fine => {}
+        }
+        head
+    }
+}

@@ -1,0 +1,63 @@
+//! The quotas that all tenants of a server draw on.
+
+use super::quota::{Permit, Quota, Reading};
+use crate::config::Limit;
+use rustix::process::{Resource, getrlimit};
+use std::sync::Arc;
+use tokio::sync::Notify;
+
+/// About what the host holds for a tenant that has no instance: its settings, its routes and its metrics.
+const BYTES_OF_AN_IDLE_TENANT: u64 = 16 << 10;
+
+pub struct ServerQuotas {
+    pub(super) memory: Arc<Quota>,
+    /// The part of `memory` that is charged for tenants as such. It is at most half, so that instances still find room.
+    idle_tenants: Arc<Quota>,
+    pub(super) instances: Arc<Quota>,
+    pub(super) stacks: Arc<Quota>,
+    pub(super) descriptors: Arc<Quota>,
+    /// Notified when something that idle instances hold is running out.
+    pub pressure: Arc<Notify>,
+}
+
+impl ServerQuotas {
+    pub fn new(memory: Option<u64>, instances: u32, stacks: u32) -> Self {
+        let pressure = Arc::new(Notify::new());
+        let quota = |setting, limit| Arc::new(Quota::new(setting, limit).alerting(&pressure));
+        let memory = quota(Limit::ServerMemory, memory);
+        Self {
+            idle_tenants: Quota::fraction(&memory, 2, u64::MAX),
+            memory,
+            instances: quota(Limit::MaxMapCount, Some(instances.into())),
+            stacks: quota(Limit::MaxMapCount, Some(stacks.into())),
+            // The other half is for clients' connections.
+            descriptors: quota(Limit::ProcessOpenFiles, getrlimit(Resource::Nofile).current.map(|all| all / 2)),
+            pressure,
+        }
+    }
+
+    pub fn readings(&self) -> [(&'static str, Reading); 4] {
+        let Self { memory, instances, stacks, descriptors, .. } = self;
+        [("memory", memory), ("instances", instances), ("stacks", stacks), ("descriptors", descriptors)]
+            .map(|(name, quota)| (name, quota.reading()))
+    }
+
+    /// Thousands of idle tenants take much of the server's memory, which instances must then leave alone.
+    pub fn charge_for_tenant(&self) -> Option<Permit> {
+        self.idle_tenants.take(BYTES_OF_AN_IDLE_TENANT).ok()
+    }
+
+    fn all(&self) -> [&Quota; 4] {
+        [&self.memory, &self.instances, &self.stacks, &self.descriptors]
+    }
+
+    /// Whether to retire idle instances, down to each tenant's minimum.
+    pub fn is_mostly_used(&self) -> bool {
+        self.all().into_iter().any(Quota::is_mostly_used)
+    }
+
+    /// Whether to retire idle instances even below their tenants' minimum.
+    pub fn is_nearly_full(&self) -> bool {
+        self.all().into_iter().any(Quota::is_nearly_full)
+    }
+}

@@ -1,0 +1,84 @@
+//! What each of a tenant's instances is doing, for whoever looks from outside.
+
+use crate::telemetry::{Account, Counter, Scrape, Timing};
+use crate::wit::TaskId;
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+pub struct InstanceStats {
+    pub index: u32,
+    is_worker: bool,
+    account: Arc<Account>,
+    started: Instant,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Each with its start.
+    in_flight: BTreeMap<TaskId, Instant>,
+    requests: u64,
+    heap_bytes: u64,
+}
+
+/// By index. An instance that has left its place is listed until another takes that.
+#[derive(Default)]
+pub struct InstanceRegistry(Mutex<BTreeMap<u32, Weak<InstanceStats>>>);
+
+impl InstanceRegistry {
+    pub fn enrol(&self, index: u32, is_worker: bool, account: Arc<Account>) -> Arc<InstanceStats> {
+        let vitals =
+            Arc::new(InstanceStats { index, is_worker, account, started: Instant::now(), state: Mutex::default() });
+        self.0.lock().insert(index, Arc::downgrade(&vitals));
+        vitals
+    }
+
+    pub fn report(&self, scrape: &mut Scrape) {
+        let all = Vec::from_iter(self.0.lock().values().filter_map(Weak::upgrade));
+        let busy = all.iter().filter(|vitals| !vitals.state.lock().in_flight.is_empty()).count();
+        scrape.gauge("oxphp_workers_current", "Instances that serve requests.", &[], all.len() as f64);
+        scrape.gauge("oxphp_busy_workers", "Those that have a request.", &[], busy as f64);
+        scrape.gauge("oxphp_workers_idle", "Those that have none.", &[], (all.len() - busy) as f64);
+        all.iter().for_each(|vitals| vitals.report(scrape));
+    }
+}
+
+impl InstanceStats {
+    pub fn begin(&self, task: TaskId, now: Instant) {
+        let state = &mut *self.state.lock();
+        state.in_flight.insert(task, now);
+        state.requests += 1;
+    }
+
+    pub fn end(&self, task: TaskId, goes_on: bool) {
+        if let Some(start) = self.state.lock().in_flight.remove(&task).filter(|_| self.is_worker) {
+            self.account.observe(Timing::Handler, start.elapsed());
+            self.account.count(Counter::WorkerRequests);
+            self.account.add(Counter::SoftResets, "", goes_on.into());
+        }
+    }
+
+    pub fn note_heap(&self, bytes: u64) {
+        self.state.lock().heap_bytes = bytes;
+    }
+
+    fn report(&self, scrape: &mut Scrape) {
+        let (state, index) = (self.state.lock(), self.index.to_string());
+        let age = state.in_flight.values().next().map_or(0.0, |start| start.elapsed().as_secs_f64());
+        scrape.gauge(
+            "oxphp_worker_request_age_seconds",
+            "The age of its oldest request.",
+            &[("worker_id", &index)],
+            age,
+        );
+        let mut gauge = |name, help, value| scrape.gauge(name, help, &[("worker", &index)], value);
+        if self.is_worker {
+            gauge("oxphp_worker_memory_bytes", "PHP's heap, as its last request ended.", state.heap_bytes as f64);
+            gauge("oxphp_worker_uptime_seconds", "Its age.", self.started.elapsed().as_secs_f64());
+            gauge("oxphp_worker_requests_count", "The requests that it has begun.", state.requests as f64);
+            gauge("oxphp_worker_request_fibers_active", "Its requests in flight.", state.in_flight.len() as f64);
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! Sets up logging: a JSON object for each line, or readable lines on a terminal.
+
+use super::{journal, queue};
+use crate::telemetry::printable;
+use std::io::{self, IsTerminal};
+use tracing_subscriber::EnvFilter;
+use tracing_subscriber::field::MakeExt;
+use tracing_subscriber::fmt::format::debug_fn;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+
+pub fn log_to_stdout(filter: EnvFilter) {
+    let logger = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(|| queue::Queue);
+    if io::stdout().is_terminal() {
+        logger.fmt_fields(readable_fields()).finish().with(journal::ToJournals).init();
+    } else {
+        logger.json().finish().with(journal::ToJournals).init();
+    }
+}
+
+/// For `kraal run`, whose standard output is the script's.
+pub fn log_to_stderr() {
+    let logger = tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(tracing::Level::WARN);
+    logger.with_ansi(false).with_target(false).without_time().fmt_fields(readable_fields()).init();
+}
+
+fn readable_fields() -> impl for<'a> tracing_subscriber::fmt::FormatFields<'a> {
+    let write_field = debug_fn(|writer, field, value| {
+        if field.name() != "message" {
+            write!(writer, "{field}=")?;
+        }
+        writer.write_str(&printable(&format!("{value:?}")))
+    });
+    write_field.delimited(" ")
+}

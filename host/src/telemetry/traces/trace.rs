@@ -1,0 +1,69 @@
+//! A request's trace: its own span, and those that PHP opens beneath it.
+
+use super::{Span, attribute};
+use opentelemetry::trace::{SpanContext, SpanId};
+use parking_lot::Mutex;
+use std::sync::Arc;
+
+pub struct Trace {
+    /// That of the request's own span.
+    pub context: SpanContext,
+    /// Invalid if the trace starts here.
+    pub parent: SpanId,
+    /// None if it is not recorded, and once the response's head has left.
+    pub root: Mutex<Option<Span>>,
+}
+
+pub fn new_span_id() -> SpanId {
+    rand::random_range(1..=u64::MAX).into()
+}
+
+impl Trace {
+    /// The header `traceparent`, for what happens beneath `span`.
+    pub fn header(&self, span: SpanId) -> String {
+        format!("00-{}-{span}-{:02x}", self.context.trace_id(), self.context.trace_flags())
+    }
+
+    /// Records a fatal error as an exception on the request's own span.
+    pub fn add_fatal_error(&self, kind: &str, message: &str, file: &str, line: u32) {
+        let uncaught = message.strip_prefix("Uncaught ").and_then(|rest| {
+            let (what, trace) = rest.split_once("\nStack trace:\n")?;
+            let what = what.rsplit_once(" in ").map_or(what, |(what, _place)| what);
+            let (class, message) = what.split_once(": ").unwrap_or((what, ""));
+            Some((class, message, trace.trim_end_matches("\n  thrown")))
+        });
+        let (kind, message, trace) = uncaught.unwrap_or((kind, message, ""));
+        if let Some(root) = &mut *self.root.lock() {
+            root.add_exception([kind, message, trace, file], line);
+        }
+    }
+
+    /// Says why admission has refused the request.
+    pub fn note_shed(&self, reason: &'static str) {
+        self.root.lock().iter_mut().for_each(|root| root.annotate([attribute("oxphp.shed_reason", reason)]));
+    }
+}
+
+/// A task's part in a trace. Spans that are open at its end are closed as leaked.
+pub struct Tracing {
+    pub trace: Arc<Trace>,
+    /// By the number that PHP has for each, the innermost last.
+    pub open: Vec<(u32, Span)>,
+    pub last_number: u32,
+}
+
+impl Tracing {
+    pub fn new(trace: Arc<Trace>) -> Self {
+        Self { trace, open: Vec::new(), last_number: 0 }
+    }
+
+    pub fn innermost(&self) -> SpanId {
+        self.open.last().map_or(self.trace.context.span_id(), |(_, span)| span.id)
+    }
+}
+
+impl Drop for Tracing {
+    fn drop(&mut self) {
+        self.open.iter_mut().for_each(|(_, span)| span.annotate([attribute("oxphp.span.leaked", true)]));
+    }
+}
