@@ -1,4 +1,4 @@
-//! The frame of the internal listener's pages, which need nothing from outside and run no script.
+//! The HTML layout of the admin pages. They show tenants' text, so their policy allows no script and no other resource.
 
 use crate::http::{Response, with_body};
 use hyper::StatusCode;

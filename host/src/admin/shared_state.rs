@@ -1,27 +1,32 @@
-//! `/__ox_shared/`, on the internal listener.
+//! `/__ox_shared/`: inspects the objects that a tenant's instances share.
 
-use super::routes::Query;
+use super::request::AdminRequest;
+use super::state::Admin;
 use crate::capability::shared::types;
-use crate::context::TenantContext;
-use serde_json::Value as Json;
+use crate::http::{Response, json_response};
 
 pub const PREFIX: &str = "/__ox_shared/";
 
-/// Of entries, and of edges.
+/// The most entries, or edges of a graph, in one response.
 const MAX_LISTED: usize = 500;
 
-pub fn answer(TenantContext { space, config, .. }: &TenantContext, route: &str, query: &Query) -> Option<Json> {
-    let (settings, id) = (&config.shared, query.number("id", 0));
-    match route {
-        _ if !settings.shared_enabled || !settings.shared_introspection_enabled => None,
-        "summary" => Some(space.summary(settings)),
-        "entries" => Some(space.entries(query.number("cursor", 0), query.number("limit", 100).min(MAX_LISTED))),
-        "entry" => space.entry(id, settings),
-        "preview" if settings.shared_introspection_preview_enabled => space.preview(id, settings),
-        "types" => Some(types()),
-        "graph" => {
-            space.graph(id, query.number("depth", 16), query.number("edges", MAX_LISTED).min(MAX_LISTED), settings)
-        }
-        _ => None,
+pub fn handle(admin: &Admin, request: &AdminRequest) -> Option<Response> {
+    let site = admin.site(request.param("tenant"))?;
+    let space = &site.tenant.context.space;
+    let settings = &site.config().shared;
+    if !settings.shared_enabled || !settings.shared_introspection_enabled {
+        return None;
     }
+    let id = request.param_or("id", 0);
+    let capped = |name, default: usize| request.param_or(name, default).min(MAX_LISTED);
+    let json = match request.head.uri.path().strip_prefix(PREFIX)? {
+        "summary" => space.summary(settings),
+        "entries" => space.entries(request.param_or("cursor", 0), capped("limit", 100)),
+        "entry" => space.entry(id, settings)?,
+        "preview" if settings.shared_introspection_preview_enabled => space.preview(id, settings)?,
+        "types" => types(),
+        "graph" => space.graph(id, request.param_or("depth", 16), capped("edges", MAX_LISTED), settings)?,
+        _ => return None,
+    };
+    Some(json_response(&json))
 }

@@ -1,8 +1,8 @@
-//! `kraal config`. Its check is the server's own start, as the server's user, up to where anything would be changed.
+//! `kraal config`. Its check loads the configuration as the server would, and as the server's user, but changes nothing.
 
 use crate::config::{self, Config, Manifest, Mount, Problems, Tenant, Weight};
 use crate::filesystem::Namespace;
-use crate::hardening::Account;
+use crate::hardening::{self, UserOption};
 use crate::http;
 use anyhow::Result;
 use rustix::fs::{Access, access};
@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use walkdir::WalkDir;
 
-/// How many files of one mount are named. The rest are counted.
+/// How many unusable files of one mount are listed by name. The rest are only counted.
 const MAX_NAMED: usize = 5;
 
 #[derive(clap::Args)]
@@ -27,7 +27,7 @@ pub struct Arguments {
     /// With none, the environment's variables are checked
     manifest: Option<PathBuf>,
     #[command(flatten)]
-    account: Account,
+    user: UserOption,
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
@@ -37,19 +37,19 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
     crate::telemetry::log_to_stderr();
     let was_root = rustix::process::geteuid().is_root();
-    let read = match &arguments.manifest.clone().or_else(config::mounted_manifest) {
+    let loaded = match &arguments.manifest.clone().or_else(config::mounted_manifest) {
         Some(path) => {
-            arguments.account.assume(None)?;
+            arguments.user.switch(None)?;
             Manifest::read(path).and_then(|manifest| manifest.draft(None))
         }
         None => {
-            // With no manifest, a server reads its key before it gives up root.
-            let read = config::from_variables(&std::env::temp_dir());
-            arguments.account.assume(None)?;
-            read
+            // With no manifest, the server reads its TLS key before it drops root, so the check does the same.
+            let loaded = config::from_variables(&std::env::temp_dir());
+            arguments.user.switch(None)?;
+            loaded
         }
     };
-    let problems = read.map_or_else(|problems| problems, |config| check_files(config, was_root));
+    let problems = loaded.map_or_else(|problems| problems, |config| check_files(config, was_root));
     println!("config: {}", if problems.has_faults() { "INVALID" } else { "OK" });
     for (weight, line) in problems.lines() {
         println!(
@@ -63,50 +63,58 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 
 fn check_files(config: Config, was_root: bool) -> Problems {
     let Config { tenants, state, has_manifest, mut problems, .. } = config;
-    let (user, mut seen) = (crate::hardening::user_name(), HashSet::new());
-    // A server that starts as root makes its state folder for its user.
+    let user = hardening::user_name();
+    let mut checked_mounts = HashSet::new();
+    // A server that starts as root creates a missing state folder, and gives it to its user.
     if !(was_root && !state.exists() || is_or_can_be_made_writable(&state)) {
         problems.add_unplaced(format_args!("{user} cannot write to {}: set `state_dir`", state.display()));
     }
     for tenant in tenants.iter().filter(|tenant| tenant.is_served()) {
-        let mut report = |blame: Blame, fault: String| {
-            let message = format!("`{}`: {fault}", tenant.name);
-            match blame {
-                Blame::Tenant if has_manifest => problems.report(Weight::Notice, &tenant.declared.0, message),
+        let mut report = |responsible: Responsible, problem: String| {
+            let message = format!("`{}`: {problem}", tenant.name);
+            match responsible {
+                Responsible::Tenant if has_manifest => problems.report(Weight::Notice, &tenant.declared.0, message),
                 _ => problems.add(&tenant.declared.0, message),
             }
         };
-        if let Err(fault) = http::check_site(tenant) {
-            report(blame_for_site(tenant), format!("{fault:#}"));
+        if let Err(error) = http::check_site(tenant) {
+            report(responsible_for_site(tenant), format!("{error:#}"));
             continue;
         }
-        for mount in tenant.files.mounts.iter().filter(|mount| seen.insert((&mount.host, &mount.writable))) {
-            let mut counts = [(Blame::Operator, 0), (Blame::Tenant, 0)];
-            for (blame, verb, path) in faults_in(mount, &tenant.files.hidden) {
-                let (_, count) = &mut counts[blame as usize];
+        for mount in tenant.files.mounts.iter().filter(|mount| checked_mounts.insert((&mount.host, &mount.writable))) {
+            let mut counts = [(Responsible::Operator, 0), (Responsible::Tenant, 0)];
+            for (responsible, verb, path) in inaccessible_paths(mount, &tenant.files.hidden) {
+                let (_, count) = &mut counts[responsible as usize];
                 *count += 1;
                 if *count <= MAX_NAMED {
-                    report(blame, format!("{user} cannot {verb} {}: change its owner or its mode", path.display()));
+                    report(
+                        responsible,
+                        format!("{user} cannot {verb} {}: change its owner or its mode", path.display()),
+                    );
                 }
             }
-            for (blame, count) in counts.into_iter().filter(|(_, count)| *count > MAX_NAMED) {
-                report(blame, format!("{user} cannot use {} more in {}", count - MAX_NAMED, mount.host.display()));
+            for (responsible, count) in counts.into_iter().filter(|(_, count)| *count > MAX_NAMED) {
+                report(
+                    responsible,
+                    format!("{user} cannot use {} more in {}", count - MAX_NAMED, mount.host.display()),
+                );
             }
         }
     }
     problems
 }
 
-/// Who can have caused a fault. What a tenant can do to its own files is only a warning, or it could fail the check for all.
+/// Who can have caused a problem. One that a tenant can cause in its own files is only a warning, since otherwise any
+/// tenant could make the check fail for the whole server.
 #[derive(Clone, Copy)]
-enum Blame {
+enum Responsible {
     Operator,
     Tenant,
 }
 
-/// A tenant that can write to its document root or its entry can also remove them, or spoil its rules there.
-fn blame_for_site(tenant: &Tenant) -> Blame {
-    let Ok(files) = Namespace::for_reading(&tenant.files) else { return Blame::Operator };
+/// A tenant that can write to its document root or its entry can also remove them, or break the rules that are kept there.
+fn responsible_for_site(tenant: &Tenant) -> Responsible {
+    let Ok(files) = Namespace::for_reading(&tenant.files) else { return Responsible::Operator };
     let mounts = &tenant.files.mounts;
     let writable = mounts.iter().flat_map(|mount| mount.outermost_writable().map(|folder| mount.guest.join(folder)));
     let writable: Vec<_> = writable.collect();
@@ -116,9 +124,9 @@ fn blame_for_site(tenant: &Tenant) -> Blame {
     };
     let site = &tenant.site;
     if site.entry.iter().chain([&site.document_root]).any(|path| is_writable(path)) {
-        Blame::Tenant
+        Responsible::Tenant
     } else {
-        Blame::Operator
+        Responsible::Operator
     }
 }
 
@@ -126,14 +134,18 @@ fn is_or_can_be_made_writable(path: &Path) -> bool {
     path.ancestors().find(|above| above.exists()).is_some_and(|nearest| access(nearest, Access::WRITE_OK).is_ok())
 }
 
-/// A tenant can take away the owner's right to write, as Drupal does, but it cannot give a folder to another user.
-fn blame_for_unwritable(folder: &Path) -> Blame {
+/// A tenant can clear the owner's write bit, as Drupal does, but it cannot give a folder to another user.
+fn responsible_for_unwritable(folder: &Path) -> Responsible {
     let owner_may_write = |mode: u32| mode & 0o200 != 0;
-    if folder.metadata().is_ok_and(|folder| !owner_may_write(folder.mode())) { Blame::Tenant } else { Blame::Operator }
+    if folder.metadata().is_ok_and(|folder| !owner_may_write(folder.mode())) {
+        Responsible::Tenant
+    } else {
+        Responsible::Operator
+    }
 }
 
-/// What this user cannot do, and to which path.
-fn faults_in(mount: &Mount, hidden: &[PathBuf]) -> impl Iterator<Item = (Blame, &'static str, PathBuf)> {
+/// Yields each path of the mount that this user cannot use, with the verb for what fails.
+fn inaccessible_paths(mount: &Mount, hidden: &[PathBuf]) -> impl Iterator<Item = (Responsible, &'static str, PathBuf)> {
     let writable = mount.outermost_writable().filter(|folder| mount.enclosing_writable(folder).is_none());
     let writable: Vec<_> = writable.map(|folder| mount.host.join(folder)).collect();
     let real_paths: Vec<_> = writable.iter().filter_map(|folder| folder.canonicalize().ok()).collect();
@@ -145,8 +157,8 @@ fn faults_in(mount: &Mount, hidden: &[PathBuf]) -> impl Iterator<Item = (Blame, 
         !entry.path_is_symlink() && access(entry.path(), needed).is_err()
     });
     let unreadable = unreadable.map(move |entry| {
-        let is_tenants = real_paths.iter().any(|folder| entry.path().starts_with(folder));
-        (if is_tenants { Blame::Tenant } else { Blame::Operator }, "read", entry.into_path())
+        let is_in_writable = real_paths.iter().any(|folder| entry.path().starts_with(folder));
+        (if is_in_writable { Responsible::Tenant } else { Responsible::Operator }, "read", entry.into_path())
     });
-    unwritable.map(|folder| (blame_for_unwritable(&folder), "write to", folder)).chain(unreadable)
+    unwritable.map(|folder| (responsible_for_unwritable(&folder), "write to", folder)).chain(unreadable)
 }

@@ -1,4 +1,4 @@
-//! `kraal guest export`.
+//! `kraal guest export`: writes out PHP's WebAssembly modules, for debugging them with other tools.
 
 use crate::runtime::exported_files;
 use anyhow::{Context, Result};
@@ -6,7 +6,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-/// Bailouts are exceptions, and Fibers are threads. PHP's recursion needs more than the usual stack.
+/// The Wasmtime options that PHP needs: exceptions for its bailouts, threads for Fibers, and a larger stack.
 const FEATURES: &str = "exceptions,component-model-async,component-model-threading,max-wasm-stack=8000000";
 
 #[derive(clap::Subcommand)]
@@ -19,10 +19,10 @@ pub enum Command {
 }
 
 pub fn run(Command::Export { folder }: Command) -> Result<ExitCode> {
-    let cannot = || format!("cannot write to {}", folder.display());
-    fs::create_dir_all(&folder).with_context(cannot)?;
+    let context = || format!("cannot write to {}", folder.display());
+    fs::create_dir_all(&folder).with_context(context)?;
     for (name, bytes) in exported_files()? {
-        fs::write(folder.join(name), bytes).with_context(cannot)?;
+        fs::write(folder.join(name), bytes).with_context(context)?;
     }
     let module = folder.canonicalize()?.join("php-cli.wasm").to_string_lossy().replace('\'', r"'\''");
     println!("To run a script of the current folder, with Wasmtime 48:");

@@ -1,22 +1,20 @@
-//! The `kraal` command.
+//! The `kraal` command line: this file parses it, and each of the others implements a command.
 
 mod check;
 mod export;
 mod health;
 mod init;
+mod remote;
 mod run;
 mod serve;
-mod sizing;
 
-use crate::admin::control;
-use crate::config;
 use crate::runtime::EmbeddedGuest;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+use remote::RunningServer;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use tokio::signal::unix::{SignalKind, signal};
 
 /// A PHP application server that runs each site in its own WebAssembly sandbox.
 #[derive(Parser)]
@@ -44,15 +42,15 @@ enum Command {
     /// Check a configuration, or print the manifest's schema
     Config(check::Arguments),
     /// Have the running server read its manifest again, as SIGHUP does, and say how that went
-    Reload(Running),
+    Reload(RunningServer),
     /// Give a tenant new instances, gracefully, and follow its links and read its secrets anew
     Restart {
         tenant: String,
         #[command(flatten)]
-        server: Running,
+        server: RunningServer,
     },
     /// Show the running server's tenants, the busiest first, with their use, limits and latest errors
-    Status(Running),
+    Status(RunningServer),
     /// Succeed if the running server is ready, as its internal listener says
     Health {
         /// The manifest that the server was started with, if any
@@ -71,43 +69,35 @@ enum Command {
         #[arg(short, long)]
         follow: bool,
         #[command(flatten)]
-        server: Running,
+        server: RunningServer,
     },
-}
-
-#[derive(clap::Args)]
-struct Running {
-    /// The manifest that the server was started with
-    #[arg(short, long, default_value_os_t = config::mounted_manifest().unwrap_or("kraal.toml".into()))]
-    manifest: PathBuf,
 }
 
 /// Runs the command that this process was started with.
 pub fn main() -> ExitCode {
-    let mut words: Vec<OsString> = std::env::args_os().collect();
-    if let Some(command) = implied_command(words.get(1)) {
-        words.insert(words.len().min(1), command.into());
+    let mut arguments: Vec<OsString> = std::env::args_os().collect();
+    if let Some(command) = implied_command(arguments.get(1)) {
+        arguments.insert(arguments.len().min(1), command.into());
     }
-    let mut for_php = Vec::new();
-    if words.get(1).is_some_and(|command| command == "run") {
-        let (ours, phps) = run::separate(words.split_off(2));
-        words.extend(ours);
-        for_php = phps;
+    let mut php_arguments = Vec::new();
+    if arguments.get(1).is_some_and(|command| command == "run") {
+        let (kraal_arguments, rest) = run::split_arguments(arguments.split_off(2));
+        arguments.extend(kraal_arguments);
+        php_arguments = rest;
     }
-    let result = match Arguments::parse_from(words).command {
-        Command::Serve(arguments) => serve::serve(arguments),
+    let result = match Arguments::parse_from(arguments).command {
+        Command::Serve(arguments) => serve::run(arguments),
         Command::Config(arguments) => check::run(&arguments),
-        Command::Reload(server) => control::ask(&server.manifest, "reload"),
-        Command::Restart { tenant, server } => control::ask(&server.manifest, &format!("restart {tenant}")),
-        Command::Status(server) => control::ask(&server.manifest, "status"),
-        Command::Logs { tenant, follow, server } => {
-            control::ask(&server.manifest, &format!("{} {tenant}", if follow { "follow" } else { "logs" }))
-        }
+        Command::Reload(server) => server.execute("reload"),
+        Command::Restart { tenant, server } => server.execute(&format!("restart {tenant}")),
+        Command::Status(server) => server.execute("status"),
+        Command::Logs { tenant, follow: true, server } => server.execute(&format!("follow {tenant}")),
+        Command::Logs { tenant, follow: false, server } => server.execute(&format!("logs {tenant}")),
         Command::Init { folder } => init::run(folder),
         Command::Health { manifest } => health::run(manifest),
         Command::Completions { shell } => print_completions(shell),
         Command::Guest(command) => export::run(command),
-        Command::Run(arguments) => run::run(arguments, for_php),
+        Command::Run(arguments) => run::run(arguments, php_arguments),
     };
     result.unwrap_or_else(|error| {
         eprintln!("kraal: {error:#}");
@@ -122,6 +112,7 @@ fn print_completions(shell: clap_complete::Shell) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// The command to insert when the first argument is not one: `serve` for no arguments, and `run` for a script.
 fn implied_command(first: Option<&OsString>) -> Option<&'static str> {
     match first.map(|word| word.to_string_lossy()).as_deref() {
         None => Some("serve"),
@@ -133,15 +124,4 @@ fn implied_command(first: Option<&OsString>) -> Option<&'static str> {
         }
         Some(_) => Some("run"),
     }
-}
-
-/// Listens from now on for SIGINT and SIGTERM. The future gives the number of the first to come.
-fn stop_signal() -> Result<impl Future<Output = u8>> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => 2,
-            _ = terminate.recv() => 15,
-        }
-    })
 }

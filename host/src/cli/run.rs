@@ -1,13 +1,14 @@
-//! `kraal run`.
+//! `kraal run`: PHP's command line in the sandbox, on its own or as one of a manifest's tenants.
 
 use crate::capability::process::{Program, Role};
 use crate::capability::tasks::TIME_TO_UNWIND;
 use crate::config::{self, Config, Manifest, Mount, OutboundRule};
 use crate::context::{ServerResources, TenantContext};
 use crate::filesystem::Namespace;
-use crate::hardening::{self, Account};
+use crate::hardening::{self, TemporaryState, UserOption};
 use crate::network::Network;
 use crate::runtime::{CRASHED, Launcher, Runtime};
+use crate::server::shutdown_signal;
 use crate::telemetry;
 use anyhow::{Context, Result, ensure};
 use std::ffi::OsString;
@@ -40,39 +41,26 @@ pub struct Arguments {
     #[arg(short = 'd', value_name = "NAME[=VALUE]", value_parser = refuse_directive)]
     nameless_directive: Option<String>,
     #[command(flatten)]
-    account: Account,
+    user: UserOption,
 }
 
 fn refuse_directive(_: &str) -> Result<String, &'static str> {
     Err("start with the directive's name")
 }
 
-/// Splits the words after `run` into ours and PHP's. Those from the script on are all PHP's.
-/// A `-d` with no name is a mistake that PHP would pass over, so it is left for our parser to refuse.
-pub fn separate(words: Vec<OsString>) -> (Vec<OsString>, Vec<OsString>) {
-    const OURS: [&str; 6] = ["--manifest", "--tenant", "--dir", "--allow-outbound", "--user", "-t"];
-    const PHPS_WITH_VALUE: [&str; 18] = [
-        "-c",
-        "--php-ini",
-        "-d",
-        "--define",
-        "-f",
-        "--file",
-        "-r",
-        "--run",
-        "-z",
-        "-B",
-        "-E",
-        "-F",
-        "-R",
-        "-S",
-        "--rc",
-        "--re",
-        "--rf",
-        "--ri",
+/// Splits the arguments after `run` into Kraal's and PHP's. Everything from the script's name onwards is PHP's.
+///
+/// PHP would silently ignore a `-d` with no directive name, so that goes to Kraal's parser, which refuses it.
+pub fn split_arguments(words: Vec<OsString>) -> (Vec<OsString>, Vec<OsString>) {
+    const KRAAL_OPTIONS: [&str; 6] = ["--manifest", "--tenant", "--dir", "--allow-outbound", "--user", "-t"];
+    #[rustfmt::skip]
+    const PHP_OPTIONS_WITH_VALUE: [&str; 18] = [
+        "-c", "--php-ini", "-d", "--define", "-f", "--file", "-r", "--run", "-z", "-B", "-E", "-F", "-R", "-S",
+        "--rc", "--re", "--rf", "--ri",
     ];
     let is_option = |word: &OsString| word.as_encoded_bytes().starts_with(b"-") && word != "-" && word != "--";
-    let (mut ours, mut phps) = (Vec::new(), Vec::new());
+    let mut for_kraal = Vec::new();
+    let mut for_php = Vec::new();
     let mut words = words.into_iter().peekable();
     while let Some(word) = words.next_if(is_option) {
         let text = word.to_string_lossy();
@@ -80,38 +68,43 @@ pub fn separate(words: Vec<OsString>) -> (Vec<OsString>, Vec<OsString>) {
         let directive = if text == "-d" { words.peek().map(|next| next.to_string_lossy()) } else { None };
         let is_nameless = text.starts_with("-d=")
             || text == "-d" && directive.is_none_or(|text| text.is_empty() || text.starts_with('='));
-        let (side, has_value) = if is_nameless || OURS.contains(&&*text) || names_manifest {
-            (&mut ours, true)
-        } else if text == "--help" || text.split_once('=').is_some_and(|(name, _)| OURS.contains(&name)) {
-            (&mut ours, false)
+        let (side, has_value) = if is_nameless || KRAAL_OPTIONS.contains(&&*text) || names_manifest {
+            (&mut for_kraal, true)
+        } else if text == "--help" || text.split_once('=').is_some_and(|(name, _)| KRAAL_OPTIONS.contains(&name)) {
+            (&mut for_kraal, false)
         } else {
-            (&mut phps, PHPS_WITH_VALUE.contains(&&*text))
+            (&mut for_php, PHP_OPTIONS_WITH_VALUE.contains(&&*text))
         };
         side.push(word);
         side.extend(words.next_if(|_| has_value));
     }
-    phps.extend(words);
-    (ours, phps)
+    for_php.extend(words);
+    (for_kraal, for_php)
 }
 
 pub fn run(arguments: Arguments, for_php: Vec<OsString>) -> Result<ExitCode> {
     telemetry::log_to_stderr();
-    let Arguments { manifest, tenant, dir, allow_outbound, account, .. } = arguments;
-    let (runtime, cpus) = (Runtime::new()?, config::cpus());
-    let temporary = manifest.is_none().then(hardening::temporary_state).transpose()?;
+    let Arguments { manifest, tenant, dir, allow_outbound, user, .. } = arguments;
+    let runtime = Runtime::new()?;
+    let cpus = config::cpus();
+    let temporary = manifest.is_none().then(TemporaryState::create).transpose()?;
     let mut config = match (manifest.zip(tenant), &temporary) {
-        (Some((manifest, name)), _) => only_tenant(&manifest, &name, &account)?,
+        (Some((manifest, name)), _) => load_tenant(&manifest, &name, &user)?,
         (None, temporary) => {
-            let (_, state) = temporary.as_ref().context("there is no state folder")?;
-            if account.user.is_some() {
-                account.assume(Some(state))?;
+            let state = temporary.as_ref().context("there is no state folder")?.path();
+            if user.is_given() {
+                user.switch(Some(state))?;
             }
-            config::for_command_line(dir.iter().map(|text| mount(text)).collect::<Result<_>>()?, allow_outbound, state)?
+            config::for_command_line(
+                dir.iter().map(|text| parse_mount(text)).collect::<Result<_>>()?,
+                allow_outbound,
+                state,
+            )?
         }
     };
     let network = Network::new(config.server.resolvers, config.server.internal_addr);
     if temporary.is_none() {
-        hardening::raise(&config.reach.without_parents(), &config.state, false, &network)?;
+        hardening::confine(&config.reach.without_parents(), &config.state, false, &network)?;
     }
 
     runtime.start_ticking()?;
@@ -119,17 +112,17 @@ pub fn run(arguments: Arguments, for_php: Vec<OsString>) -> Result<ExitCode> {
     let context = TenantContext::new(config.tenants.remove(0), &resources);
     let files = Arc::new(Namespace::open(&context.config.files, context.disk.clone())?);
     let role = Role::CommandLine(Program::as_this_process(&for_php)?.into());
-    // Taking the code apart would only delay the exit.
+    // The runtime is leaked, since freeing PHP's compiled code would only delay the exit.
     std::mem::forget(runtime.clone());
     let php = Launcher::apart(runtime, None).command(context.clone(), files, role);
     let php = async {
-        let ended = php.await;
-        // Its end has cancelled those that it did not await.
+        let outcome = php.await;
+        // Async calls that the script did not await have been cancelled, and get time to unwind.
         let start = Instant::now();
         while context.calls.in_flight() > 0 && start.elapsed() < TIME_TO_UNWIND {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
-        ended
+        outcome
     };
     let mut threads = Builder::new_current_thread();
     if context.config.pool.async_workers > 0 {
@@ -137,30 +130,31 @@ pub fn run(arguments: Arguments, for_php: Vec<OsString>) -> Result<ExitCode> {
         threads.worker_threads(cpus);
     }
 
-    // A signal comes here too, so that the private /tmp is removed.
+    // Signals are caught rather than left to kill the process, so that the private /tmp is removed.
     threads.enable_all().build()?.block_on(async {
         let status = tokio::select! {
-            signal = super::stop_signal()? => 128 + signal,
-            ended = php => ended.inspect_err(|failure| eprintln!("kraal: {failure}")).unwrap_or(CRASHED),
+            signal = shutdown_signal()? => 128 + signal,
+            outcome = php => outcome.inspect_err(|failure| eprintln!("kraal: {failure}")).unwrap_or(CRASHED),
         };
         Ok(status.into())
     })
 }
 
-/// Becomes the server's user, so that the server can change what the command writes.
-fn only_tenant(path: &Path, name: &str, account: &Account) -> Result<Config> {
+/// Loads one tenant of a manifest, and switches to the server's user, so that the server can modify what PHP writes.
+fn load_tenant(path: &Path, name: &str, user: &UserOption) -> Result<Config> {
     let manifest = Manifest::read(path)?;
-    account.assume(Some(&manifest.config(None)?.state))?;
+    user.switch(Some(&manifest.config(None)?.state))?;
     let mut config = manifest.config(None).with_context(hardening::as_user)?;
     config::assign_state(&mut config).with_context(hardening::as_user)?;
     config.tenants.retain(|tenant| tenant.name == name);
     let tenant = config.tenants.first().with_context(|| format!("{} has no tenant `{name}`", path.display()))?;
-    // One that the operator has halted may need a command to repair it.
+    // A tenant with `enabled = false` is allowed, since the operator may need a command to repair it.
     ensure!(tenant.is_sound, "the tenant `{name}` is disabled: {}", config.problems);
     Ok(config)
 }
 
-fn mount(text: &str) -> Result<Mount> {
+/// Parses the value of `--dir`.
+fn parse_mount(text: &str) -> Result<Mount> {
     let (host, guest) = text.split_once("::").map_or((text, None), |(host, guest)| (host, Some(Path::new(guest))));
     let host = Path::new(host).canonicalize().with_context(|| format!("cannot open `{host}`, given to --dir"))?;
     ensure!(

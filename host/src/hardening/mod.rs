@@ -1,42 +1,59 @@
-//! A second wall, should a guest ever break out of Wasmtime: the process gives up what it will not need.
+//! Defence in depth, in case a guest ever escapes from Wasmtime: the process gives up what it will not need.
 //!
-//! Each part binds only the thread that raises it and the threads that this one starts later, so there must be no other.
+//! Landlock and seccomp bind only the calling thread and those that it starts later, so no other may exist yet.
 
-mod file_access;
+mod landlock;
 mod seccomp;
 mod temporary_state;
 mod user;
 
-pub use temporary_state::temporary_state;
-pub use user::{Account, as_user, user_name};
+pub use temporary_state::TemporaryState;
+pub use user::{UserOption, as_user, user_name};
 
-use crate::config::{self, Reach};
+use crate::config::{self, Config, Reach};
 use crate::network::Network;
 use anyhow::{Context, Result, ensure};
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
-/// Which parts are in force.
-pub struct Wall {
+/// Which protections are in force.
+pub struct Confinement {
     landlock: &'static str,
     seccomp: bool,
     user: &'static str,
 }
 
-pub fn raise(reach: &Reach, state: &Path, is_state_temporary: bool, network: &Network) -> Result<Wall> {
-    // These read files of the system's, once.
-    let _ = (network.resolver(), config::cpus());
+/// Creates the folders for profiles and core dumps, since Landlock can only allow what exists. Returns all paths that
+/// the server needs.
+pub fn create_output_folders(config: &Config) -> Result<Reach> {
+    let mut reach = config.reach.clone();
+    for (setting, folder) in config.outputs() {
+        let created = DirBuilder::new().recursive(true).mode(0o700).create(folder).and_then(|()| folder.canonicalize());
+        let context = || format!("cannot create {} {}: set `{setting}`", folder.display(), as_user());
+        reach.writable.insert(created.with_context(context)?);
+    }
+    Ok(reach)
+}
+
+/// Restricts the process, for good, to the paths in `reach`, its state folder, and the system calls that it needs.
+pub fn confine(reach: &Reach, state: &Path, is_state_temporary: bool, network: &Network) -> Result<Confinement> {
+    // These three read system files on their first use, which Landlock would refuse later.
+    let _ = network.resolver();
+    config::cpus();
     let user = user_name();
     let threads = std::fs::read_dir("/proc/self/task").map_or(1, Iterator::count);
     ensure!(threads == 1, "a thread has started that would be outside the wall");
     rustix::thread::set_no_new_privs(true).context("cannot give up new privileges")?;
-    let landlock = file_access::confine(reach, state, is_state_temporary).context("cannot apply Landlock")?;
-    Ok(Wall { user, landlock, seccomp: seccomp::confine()? })
+    let landlock = landlock::apply(reach, state, is_state_temporary).context("cannot apply Landlock")?;
+    Ok(Confinement { user, landlock, seccomp: seccomp::apply()? })
 }
 
-impl Wall {
+impl Confinement {
     pub fn log(&self) {
         let Self { landlock, seccomp, user } = *self;
-        let (event, no_new_privs) = ("confined", true);
+        let event = "confined";
+        let no_new_privs = true;
         if landlock == "off" || !seccomp || rustix::process::geteuid().is_root() {
             tracing::warn!(event, user, no_new_privs, landlock, seccomp, "the process is confined only in part");
         } else {

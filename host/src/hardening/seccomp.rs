@@ -1,4 +1,4 @@
-//! seccomp: the system calls that the process may make. None of them starts a program or a process, or traces one.
+//! The seccomp filter: the system calls that the process may make. None of them starts or traces another process.
 
 use crate::memory::PAGEMAP_SCAN;
 use anyhow::Result;
@@ -17,7 +17,7 @@ const ALLOWED: &[c_long] = &[
     c::SYS_exit, c::SYS_exit_group, c::SYS_futex, c::SYS_getpriority, c::SYS_restart_syscall, c::SYS_rseq,
     c::SYS_rt_sigaction, c::SYS_rt_sigprocmask, c::SYS_rt_sigreturn, c::SYS_sched_getaffinity, c::SYS_sched_yield,
     c::SYS_set_robust_list, c::SYS_setpriority, c::SYS_sigaltstack,
-    // Itself, time and chance.
+    // Process identity, clocks and randomness.
     c::SYS_clock_getres, c::SYS_clock_gettime, c::SYS_clock_nanosleep, c::SYS_getegid, c::SYS_geteuid, c::SYS_getgid,
     c::SYS_getpid, c::SYS_getrandom, c::SYS_getrusage, c::SYS_gettid, c::SYS_gettimeofday, c::SYS_getuid,
     c::SYS_nanosleep, c::SYS_uname,
@@ -35,17 +35,17 @@ const ALLOWED: &[c_long] = &[
     c::SYS_socketpair,
 ];
 
-/// Older forms of the above.
+/// Legacy forms of the calls above, which libc still uses on x86-64.
 #[cfg(target_arch = "x86_64")]
 #[rustfmt::skip]
-const ALLOWED_HERE: &[c_long] = &[
+const ALLOWED_ON_THIS_ARCH: &[c_long] = &[
     c::SYS_access, c::SYS_chmod, c::SYS_epoll_wait, c::SYS_lstat, c::SYS_mkdir, c::SYS_open, c::SYS_poll,
     c::SYS_readlink, c::SYS_rename, c::SYS_renameat, c::SYS_rmdir, c::SYS_stat, c::SYS_unlink,
 ];
 
-/// `renameat`, which the `libc` crate does not name here.
+/// `renameat`, which the `libc` crate does not name on this architecture.
 #[cfg(not(target_arch = "x86_64"))]
-const ALLOWED_HERE: &[c_long] = &[38];
+const ALLOWED_ON_THIS_ARCH: &[c_long] = &[38];
 
 fn rules() -> Result<BTreeMap<c_long, Vec<SeccompRule>>> {
     let when = |argument: u8, test: SeccompCmpOp, values: &[u64]| -> Result<Vec<_>> {
@@ -53,8 +53,9 @@ fn rules() -> Result<BTreeMap<c_long, Vec<SeccompRule>>> {
         Ok(values.iter().map(rule).collect::<Result<_, _>>()?)
     };
     let wide = |value: c_int| u64::from(value.cast_unsigned());
-    let mut rules: BTreeMap<_, _> = ALLOWED.iter().chain(ALLOWED_HERE).map(|call| (*call, Vec::new())).collect();
-    // `clone3` keeps its flags where a filter cannot see them. Refused, it makes libc use `clone`.
+    let mut rules: BTreeMap<_, _> =
+        ALLOWED.iter().chain(ALLOWED_ON_THIS_ARCH).map(|call| (*call, Vec::new())).collect();
+    // `clone3` keeps its flags where a filter cannot see them. It is refused, so libc falls back to `clone`.
     rules.insert(c::SYS_clone, when(0, MaskedEq(wide(c::CLONE_THREAD)), &[wide(c::CLONE_THREAD)])?);
     rules.insert(c::SYS_ioctl, when(1, Eq, &[c::FIONBIO, c::FIONREAD, c::TCGETS, c::TIOCGWINSZ, PAGEMAP_SCAN.into()])?);
     rules.insert(c::SYS_prctl, when(0, Eq, &[wide(c::PR_SET_NAME)])?);
@@ -64,12 +65,12 @@ fn rules() -> Result<BTreeMap<c_long, Vec<SeccompRule>>> {
     Ok(rules)
 }
 
-/// False if the kernel, or the filter that the process is already under, does not take it.
-pub fn confine() -> Result<bool> {
+/// Returns false if the kernel, or a filter that the process is already under, does not accept the filter.
+pub fn apply() -> Result<bool> {
     let Ok(architecture) = std::env::consts::ARCH.try_into() else { return Ok(false) };
-    // A library that meets this does as it would on an older kernel.
-    let refusal = SeccompAction::Errno(c::ENOSYS.cast_unsigned());
-    let program = BpfProgram::try_from(SeccompFilter::new(rules()?, refusal, SeccompAction::Allow, architecture)?)?;
+    // With ENOSYS, a library falls back as it would on an older kernel.
+    let denial = SeccompAction::Errno(c::ENOSYS.cast_unsigned());
+    let program = BpfProgram::try_from(SeccompFilter::new(rules()?, denial, SeccompAction::Allow, architecture)?)?;
     Ok(seccompiler::apply_filter(&program).is_ok())
 }
 
@@ -82,9 +83,9 @@ mod tests {
     fn a_confined_thread_starts_threads_and_no_program() {
         let confined = thread::spawn(|| {
             assert!(Command::new("true").status().is_ok());
-            assert!(super::confine().is_ok_and(|is_applied| is_applied));
-            let refusal = thread::spawn(|| Command::new("true").status().err()?.raw_os_error()).join();
-            assert_eq!(refusal.ok(), Some(Some(libc::ENOSYS)));
+            assert!(super::apply().is_ok_and(|is_applied| is_applied));
+            let denial = thread::spawn(|| Command::new("true").status().err()?.raw_os_error()).join();
+            assert_eq!(denial.ok(), Some(Some(libc::ENOSYS)));
         });
         assert!(confined.join().is_ok());
     }

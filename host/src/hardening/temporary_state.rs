@@ -1,4 +1,4 @@
-//! The state folder of a process that has no manifest. It holds sessions and uploads, and goes with the process.
+//! The state folder of a process that has no manifest. It holds sessions and uploads, and is removed at exit.
 
 use anyhow::{Context, Result};
 use std::ffi::OsStr;
@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 const PREFIX: &str = "kraal-state-";
 
-/// So many that no folder which a person has named, such as `kraal-state-backup`, is taken for one of these.
+/// Long enough that a folder which a person has named, such as `kraal-state-backup`, is not mistaken for one of these.
 const RANDOM_LETTERS: usize = 20;
 
 fn is_generated(name: &OsStr) -> bool {
@@ -18,35 +18,44 @@ fn is_generated(name: &OsStr) -> bool {
     letters.is_some_and(|letters| letters.len() == RANDOM_LETTERS && letters.iter().all(u8::is_ascii_alphanumeric))
 }
 
-/// Its process holds a lock on it, which tells it from the folder of one that was killed.
+/// Removes the folder when it is dropped.
 pub struct TemporaryState {
+    path: PathBuf,
     _folder: TempDir,
+    /// Shows other processes that the folder is in use, and not left over from a process that was killed.
     _lock: File,
 }
 
-/// Also gives its path with no link in it.
-pub fn temporary_state() -> Result<(TemporaryState, PathBuf)> {
-    let siblings = fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten();
-    for entry in siblings.filter(|entry| is_generated(&entry.file_name())) {
-        // Those of other users, and those in use, are not ours to remove.
-        let _ = remove_if_abandoned(&entry.path());
+impl TemporaryState {
+    /// Also removes the folders that killed processes have left behind.
+    pub fn create() -> Result<Self> {
+        let siblings = fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten();
+        for entry in siblings.filter(|entry| is_generated(&entry.file_name())) {
+            // This fails, as it should, for a folder that is in use or belongs to another user.
+            let _ = remove_if_abandoned(&entry.path());
+        }
+        let folder = tempfile::Builder::new()
+            .prefix(PREFIX)
+            .rand_bytes(RANDOM_LETTERS)
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir()
+            .context("cannot make a folder: set TMPDIR")?;
+        let path = folder.path().canonicalize()?;
+        let lock = File::open(&path)?;
+        // On a file system without locks, other processes cannot lock the folder either, and so leave it alone.
+        let _ = lock.lock();
+        Ok(Self { path, _folder: folder, _lock: lock })
     }
-    let made = tempfile::Builder::new()
-        .prefix(PREFIX)
-        .rand_bytes(RANDOM_LETTERS)
-        .permissions(Permissions::from_mode(0o700))
-        .tempdir();
-    let folder = made.context("cannot make a folder: set TMPDIR")?;
-    let path = folder.path().canonicalize()?;
-    let lock = File::open(&path)?;
-    // Where there are no locks, no other process can take the folder for abandoned either.
-    let _ = lock.lock();
-    Ok((TemporaryState { _folder: folder, _lock: lock }, path))
+
+    /// The folder's canonical path.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
 }
 
 fn remove_if_abandoned(path: &Path) -> io::Result<()> {
     let folder = File::options().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(path)?;
-    // An empty one may be so new that its process has not locked it yet.
+    // An empty folder may be so new that its process has not locked it yet.
     if fs::read_dir(path)?.next().is_some() {
         folder.try_lock()?;
         fs::remove_dir_all(path)?;

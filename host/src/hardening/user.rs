@@ -1,4 +1,4 @@
-//! Gives up root.
+//! Drops root privileges.
 
 use crate::filesystem::create_open_folders;
 use anyhow::{Context, Result, ensure};
@@ -14,13 +14,13 @@ use std::sync::LazyLock;
 const DEFAULT_USER: &str = "www-data";
 
 #[derive(clap::Args)]
-pub struct Account {
+pub struct UserOption {
     /// The user for root to become [default: www-data]
     #[arg(long, value_name = "NAME|UID[:GID]")]
-    pub user: Option<String>,
+    user: Option<String>,
 }
 
-/// Ask only once root has been given up.
+/// The effective user's name. It is cached, so call this only after root has been dropped.
 pub fn user_name() -> &'static str {
     static NAME: LazyLock<String> = LazyLock::new(|| {
         User::from_uid(Uid::effective()).ok().flatten().map_or_else(|| Uid::effective().to_string(), |user| user.name)
@@ -28,7 +28,7 @@ pub fn user_name() -> &'static str {
     &NAME
 }
 
-/// For a failure that another user might not have had.
+/// Context for an error that may be due to the permissions of the current user.
 pub fn as_user() -> String {
     format!("as the user {} (see --user)", user_name())
 }
@@ -36,12 +36,13 @@ pub fn as_user() -> String {
 struct Identity {
     user: Uid,
     group: Gid,
-    /// That of the list of users, which decides the other groups.
+    /// The user's name in the system's user database, if it is listed. It determines the supplementary groups.
     name: Option<CString>,
 }
 
 impl Identity {
-    fn named(text: &str) -> Result<Self> {
+    /// Parses the value of `--user`.
+    fn parse(text: &str) -> Result<Self> {
         let (name, group) = text.split_once(':').map_or((text, None), |(name, group)| (name, Some(group)));
         let number = name.parse().ok().map(Uid::from_raw);
         let listed = number.map_or_else(|| User::from_name(name), User::from_uid).ok().flatten();
@@ -56,7 +57,8 @@ impl Identity {
         Ok(Self { user, group, name: listed.and_then(|user| CString::new(user.name).ok()) })
     }
 
-    fn assume(&self, empty_state: Option<&Path>) -> Result<()> {
+    /// Gives the folder `empty_state` to this user, and then switches to the user.
+    fn switch(&self, empty_state: Option<&Path>) -> Result<()> {
         match &self.name {
             Some(name) => unistd::initgroups(name, self.group)?,
             None => unistd::setgroups(&[])?,
@@ -69,36 +71,41 @@ impl Identity {
     }
 }
 
-/// Root makes these folders, and the server's user must be able to pass through them.
-fn create_way_to_state(folder: &Path) -> io::Result<()> {
+/// Creates the parents of the state folder. Root owns them, so their mode must let the server's user traverse them.
+fn create_parents(folder: &Path) -> io::Result<()> {
     let existing = folder.ancestors().find(|above| above.is_dir()).unwrap_or(folder);
     let rest = folder.strip_prefix(existing).unwrap_or(folder);
     create_open_folders(&Dir::open_ambient_dir(existing, cap_std::ambient_authority())?, rest)
 }
 
-impl Account {
-    /// Becomes the user for good, and says whether that was a change. First it makes a `state` folder for that user,
-    /// unless there is one with something in it.
-    pub fn assume(&self, state: Option<&Path>) -> Result<bool> {
+impl UserOption {
+    pub fn is_given(&self) -> bool {
+        self.user.is_some()
+    }
+
+    /// Switches to the user for good, and returns whether the user has changed. If the folder `state` is missing or
+    /// empty, it is first created and given to that user.
+    pub fn switch(&self, state: Option<&Path>) -> Result<bool> {
         if let Some(state) = state {
-            let made = state.parent().map_or(Ok(()), create_way_to_state);
-            made.and_then(|()| DirBuilder::new().recursive(true).mode(0o700).create(state))
+            let created = state.parent().map_or(Ok(()), create_parents);
+            created
+                .and_then(|()| DirBuilder::new().recursive(true).mode(0o700).create(state))
                 .with_context(|| format!("cannot create {}: set `state_dir`", state.display()))?;
         }
         let empty_state = state.filter(|state| fs::read_dir(state).is_ok_and(|mut names| names.next().is_none()));
         let before = Uid::effective();
         match &self.user {
             Some(name) => {
-                let identity = Identity::named(name).context("cannot use --user")?;
+                let identity = Identity::parse(name).context("cannot use --user")?;
                 if identity.user != before {
                     ensure!(before.is_root(), "only root can become another user: leave out --user");
-                    identity.assume(empty_state).with_context(|| format!("cannot become `{name}`"))?;
+                    identity.switch(empty_state).with_context(|| format!("cannot become `{name}`"))?;
                 }
             }
             None if before.is_root() => {
-                if let Err(fault) = Identity::named(DEFAULT_USER).and_then(|identity| identity.assume(empty_state)) {
+                if let Err(error) = Identity::parse(DEFAULT_USER).and_then(|identity| identity.switch(empty_state)) {
                     tracing::warn!(
-                        "cannot become {DEFAULT_USER}, and so staying root; name a user with --user: {fault:#}"
+                        "cannot become {DEFAULT_USER}, and so staying root; name a user with --user: {error:#}"
                     );
                 }
             }

@@ -5,8 +5,7 @@ use super::request::url_path::UrlPath;
 use super::request::{client, id};
 use super::site::compression::Accepted;
 use super::site::static_file::version::Version;
-use crate::config::Limit;
-use crate::config::{self, ForwardingHeaders, ProfileFormat, Proxies};
+use crate::config::{self, ForwardingHeaders, Limit, ProfileFormat, Proxies};
 use crate::limits::quota::Quota;
 use crate::telemetry::profiles::export::formats;
 use crate::telemetry::profiles::{Cost, Function, Recorder};
@@ -31,7 +30,7 @@ const HEADERS: [&str; 14] = [
     "x-request-id",
 ];
 
-/// A target on the first line. Each further line is a header, which its first byte chooses.
+/// The first line is the request's target. Each further line is a header, whose name the line's first byte selects.
 pub fn request(data: &[u8]) {
     static SETTINGS: LazyLock<(config::Tenant, Triggers, Proxies)> = LazyLock::new(|| {
         (
@@ -44,7 +43,8 @@ pub fn request(data: &[u8]) {
         let program = std::fs::metadata("/proc/self/exe").expect("this program has a file");
         Version::new("file.txt".as_ref(), &cap_std::fs::Metadata::from_just_metadata(program), Some(1))
     });
-    let ((tenant, profiler, proxies), mut lines) = (&*SETTINGS, data.split(|byte| *byte == b'\n'));
+    let (tenant, profiler, proxies) = &*SETTINGS;
+    let mut lines = data.split(|byte| *byte == b'\n');
     let mut request = hyper::Request::get(lines.next().unwrap_or_default());
     for (name, value) in lines.filter_map(<[u8]>::split_first) {
         request = request.header(HEADERS[usize::from(*name) % HEADERS.len()], value);
@@ -64,7 +64,7 @@ pub fn request(data: &[u8]) {
     assert!(profiler.take(&mut head, "").is_none());
 }
 
-/// A target on the first line, and then the `.htaccess` file of the document root and of the folder `/sub`.
+/// The first line is the request's target. The rest is the `.htaccess` file of the document root and of the folder `/sub`.
 pub fn htaccess(data: &[u8]) {
     let (target, file) = data.split_at(data.iter().position(|byte| *byte == b'\n').unwrap_or(0));
     if let Ok(request) = hyper::Request::get(target).header("user-agent", target).body(()) {
@@ -72,11 +72,11 @@ pub fn htaccess(data: &[u8]) {
     }
 }
 
-/// Calls that start and end in any order, with any figures.
+/// Records calls that start and end in any order, with any costs, and renders the result in every format.
 pub fn profile(data: &[u8]) {
     let memory = Arc::new(Quota::new(Limit::Memory, Some(1u64 << 20)));
-    let (mut recorder, mut input) =
-        (Recorder::new(1000, 0, memory.empty_permit(), Cost::default()), Unstructured::new(data));
+    let mut recorder = Recorder::new(1000, 0, memory.empty_permit(), Cost::default());
+    let mut input = Unstructured::new(data);
     while !input.is_empty()
         && let Ok((call, name, [wall, cpu, heap, peak])) = input.arbitrary::<(u8, Option<&str>, [i64; 4])>()
     {

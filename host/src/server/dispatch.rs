@@ -1,136 +1,217 @@
-//! What happens to each request before and after its site has it.
+//! Finds the site for each request, and does what is the same for all sites: IDs, tracing, metrics and the access log.
 
-use super::Server;
-use crate::config::{self, Framing, Tls};
+use super::registry::{SiteRegistry, Sites};
+use crate::config::{self, Config, Framing, Tls};
 use crate::http::request::body::Upload;
 use crate::http::request::context::RequestContext;
-use crate::http::request::metrics::Tally;
+use crate::http::request::metrics::RequestMetrics;
+use crate::http::request::profiling::Triggers;
 use crate::http::request::span::RequestSpan;
-use crate::http::request::{access_log, client, id};
+use crate::http::request::{access_log, authority, client, id};
 use crate::http::site::{Site, response_headers};
 use crate::http::transport::connection::{ConnectionInfo, MAX_BUFFER_BYTES};
 use crate::http::{Response, plain_text, refusal};
-use crate::telemetry::enter_request;
+use crate::telemetry::{Account, enter_request};
 use crate::tenant::OVERLOADED;
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderValue};
-use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use hyper::{Method, Request, StatusCode, Version};
-use std::sync::Arc;
+use opentelemetry_sdk::trace::Sampler;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
+use tokio_util::task::TaskTracker;
 
-/// The longest name that DNS can carry, and a port.
-const MAX_AUTHORITY_BYTES: usize = 260;
+pub struct Dispatcher {
+    config: config::Server,
+    sites: Arc<SiteRegistry>,
+    https_port: OnceLock<u16>,
+    /// None unless requests are traced.
+    sampler: Option<Sampler>,
+    exports_spans: bool,
+    /// None unless profiling is on.
+    pub profile_triggers: Option<Triggers>,
+    /// Counts the requests that reach no site. With no manifest, it is the account of the only tenant.
+    pub unrouted: Arc<Account>,
+    total_requests: AtomicU64,
+    in_flight: TaskTracker,
+    is_draining: AtomicBool,
+}
 
-impl Server {
-    pub async fn answer(self: Arc<Self>, request: Request<Incoming>, link: Arc<ConnectionInfo>) -> Response {
-        self.requests.fetch_add(1, Relaxed);
+impl Dispatcher {
+    pub(super) fn new(config: &Config, sites: Arc<SiteRegistry>) -> anyhow::Result<Arc<Self>> {
+        let only_tenant = config.tenants.first().filter(|_| !config.has_manifest);
+        let triggers = config.profiler.as_ref().map(|settings| Triggers::new(settings, config.has_manifest));
+        Ok(Arc::new(Self {
+            config: config.server.clone(),
+            sites,
+            https_port: OnceLock::new(),
+            sampler: config.traces.trace_context.then(|| config.traces.sampler()),
+            exports_spans: config.traces.otel_enabled,
+            profile_triggers: triggers.transpose()?,
+            unrouted: Account::of(only_tenant.map_or("", |tenant| &tenant.name)),
+            total_requests: AtomicU64::new(0),
+            in_flight: TaskTracker::new(),
+            is_draining: AtomicBool::new(false),
+        }))
+    }
+
+    /// Sets the port that redirects to HTTPS lead to.
+    pub(super) fn set_https_port(&self, port: u16) {
+        self.https_port.get_or_init(|| port);
+    }
+
+    /// From now on, each HTTP/1 response closes its connection.
+    pub(super) fn begin_drain(&self) {
+        self.is_draining.store(true, Relaxed);
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.is_draining.load(Relaxed)
+    }
+
+    pub fn is_tracing(&self) -> bool {
+        self.sampler.is_some()
+    }
+
+    pub fn total_requests(&self) -> u64 {
+        self.total_requests.load(Relaxed)
+    }
+
+    pub(super) fn requests_in_flight(&self) -> usize {
+        self.in_flight.len()
+    }
+
+    /// If the client disconnects, this future is dropped, and the log entry, span and metrics record that as they drop.
+    pub(super) async fn handle(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+        connection: Arc<ConnectionInfo>,
+    ) -> Response {
+        self.total_requests.fetch_add(1, Relaxed);
         let _in_flight = self.in_flight.token();
         let span = self.sampler.as_ref().map(|sampler| RequestSpan::continue_or_start(request.headers(), sampler));
         let trace = span.as_ref().map(|span| span.0.clone());
-        let id = id::choose(request.headers(), span.as_ref().filter(|_| self.exporter.is_some()));
+        let id = id::choose(request.headers(), span.as_ref().filter(|_| self.exports_spans));
         enter_request(Some(&id));
-        let config::Server { trusted_proxies, forwarding_headers, .. } = &self.config;
-        let client = client::identify(link.peer, link.is_tls, request.headers(), trusted_proxies, *forwarding_headers);
-        let mut entry = access_log::Entry::begin(self.config.access_log, &request, &id, client.address.ip());
-        entry.iter_mut().for_each(|entry| entry.trace = trace.clone());
+        let config::Server { trusted_proxies, forwarding_headers, access_log, .. } = &self.config;
+        let client = client::identify(
+            connection.peer,
+            connection.is_tls,
+            request.headers(),
+            trusted_proxies,
+            *forwarding_headers,
+        );
+        let mut log_entry = access_log::Entry::begin(*access_log, &request, &id, client.address.ip(), trace.as_ref());
         let (head, incoming) = request.into_parts();
         let upload = Upload::new(&head, incoming, self.config.body_timeout_seconds);
         let https_port = self.https_port.get().copied();
-        let mut call =
-            RequestContext { head, id, authority: None, client, link, https_port, trace, wants_profile: None };
+        let mut request = RequestContext {
+            head,
+            id,
+            authority: None,
+            client,
+            link: connection,
+            https_port,
+            trace,
+            wants_profile: None,
+        };
 
-        let site = self.site_for(&mut call);
-        let account = site.as_ref().map_or(&self.strays, |site| &site.tenant.context.account);
-        let tally = Tally::begin(account.clone(), &call.head.method);
+        let site = self.route(&mut request);
+        let account = site.as_ref().map_or(&self.unrouted, |site| &site.tenant.context.account);
+        let metrics = RequestMetrics::begin(account.clone(), &request.head.method);
         let mut response = match site {
             Ok(site) => {
-                entry.iter_mut().for_each(|entry| entry.tenant = Some(site.config().name.clone()));
-                call.wants_profile =
-                    self.profiler.as_ref().and_then(|it| it.triggers.take(&mut call.head, &site.config().name));
-                span.as_ref().zip(site.tenant.context.post.as_ref()).inspect(|(span, post)| span.record(&call, post));
-                match self.acme.proof(call.head.uri.path(), &site) {
-                    Some(proof) => plain_text(StatusCode::OK, proof),
-                    None => site.answer(&call, upload).await,
+                let name = &site.config().name;
+                if let Some(entry) = &mut log_entry {
+                    entry.tenant = Some(name.clone());
+                }
+                if let Some(triggers) = &self.profile_triggers {
+                    request.wants_profile = triggers.take(&mut request.head, name);
+                }
+                if let (Some(span), Some(spans)) = (&span, &site.tenant.context.post) {
+                    span.record(&request, spans);
+                }
+                match self.sites.certificates.acme.challenge_response(request.head.uri.path(), name) {
+                    Some(key_authorization) => plain_text(StatusCode::OK, key_authorization),
+                    None => site.answer(&request, upload).await,
                 }
             }
-            Err(status) => {
-                let mut response = refusal(status);
-                response_headers::add_security_headers(response.headers_mut(), Framing::SameOrigin);
-                if call.link.dismiss_if_uncounted() {
-                    close_after(&mut response, &call);
-                }
-                response
-            }
+            Err(status) => reject(status, &request),
         };
-        response_headers::fit_to_request(&mut response, call.head.method == Method::HEAD);
+
+        response_headers::fit_to_request(&mut response, request.head.method == Method::HEAD);
         response.headers_mut().insert(header::SERVER, HeaderValue::from_static("kraal"));
-        response.headers_mut().extend(HeaderValue::try_from(&call.id).map(|id| (id::HEADER, id)));
-        if self.is_draining() {
-            close_after(&mut response, &call);
+        if let Ok(id) = HeaderValue::try_from(&request.id) {
+            response.headers_mut().insert(id::HEADER, id);
         }
-        entry.iter_mut().for_each(|entry| entry.status = Some(response.status()));
-        span.into_iter().for_each(|span| span.end(&mut response));
-        tally.end(&mut response);
+        if self.is_draining() {
+            close_connection_after(&mut response, &request);
+        }
+        if let Some(entry) = &mut log_entry {
+            entry.status = Some(response.status());
+        }
+        if let Some(span) = span {
+            span.end(&mut response);
+        }
+        metrics.end(&mut response);
         response
     }
 
-    fn site_for(&self, call: &mut RequestContext) -> Result<Arc<Site>, StatusCode> {
-        if call.head.method == Method::CONNECT {
+    /// Sets the request's authority, finds its site, and charges the connection to that site.
+    fn route(&self, request: &mut RequestContext) -> Result<Arc<Site>, StatusCode> {
+        let head = &request.head;
+        if head.method == Method::CONNECT {
             return Err(StatusCode::NOT_IMPLEMENTED);
         }
-        // hyper looks at the size of a head only between reads.
-        let head_bytes: usize = call.head.headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
-        if call.head.version != Version::HTTP_2 && head_bytes > MAX_BUFFER_BYTES {
+        // hyper checks the size of a head only between reads, so a larger one can get through.
+        let head_bytes: usize = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
+        if head.version != Version::HTTP_2 && head_bytes > MAX_BUFFER_BYTES {
             return Err(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE);
         }
-        call.authority = authority(&call.head)?;
-        let (sites, link) = (self.sites.read(), &call.link);
-        let site = sites.for_host(call.authority.as_ref().map_or("", Authority::host)).ok_or(StatusCode::NOT_FOUND)?;
-        if link.caller.as_ref().is_some_and(|caller| *caller != site.config().name) {
+        request.authority = authority::parse(head)?;
+        let sites = self.sites.read();
+        let site =
+            sites.by_host(request.authority.as_ref().map_or("", Authority::host)).ok_or(StatusCode::NOT_FOUND)?;
+        if is_misdirected(&request.link, site, &sites) {
             return Err(StatusCode::MISDIRECTED_REQUEST);
-        } else if link.is_tls {
-            // The server's own certificate is all of theirs who have none.
-            let has_own = |site: &&Arc<Site>| site.config().tls != Tls::Servers;
-            let holder = sites.for_host(link.server_name.as_deref().unwrap_or_default()).filter(has_own);
-            if holder.map(Arc::as_ptr) != Some(site).filter(has_own).map(Arc::as_ptr) {
-                return Err(StatusCode::MISDIRECTED_REQUEST);
-            }
         }
-        link.count_against(&site.clients, &site.turns).map_err(|setting| {
-            site.tenant
-                .context
-                .log
-                .limit_reached(setting, "refused a client: the tenant has its share of the connections");
-            OVERLOADED
-        })?;
+        if let Err(limit) = request.link.charge_to_site(&site.clients, &site.turns) {
+            let message = "refused a client: the tenant has its share of the connections";
+            site.tenant.context.log.limit_reached(limit, message);
+            return Err(OVERLOADED);
+        }
         Ok(site.clone())
     }
 }
 
-fn close_after(response: &mut Response, call: &RequestContext) {
-    if call.head.version != Version::HTTP_2 {
-        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+/// A tenant's call to itself may reach only that tenant, and a TLS connection only the sites that use its certificate.
+fn is_misdirected(connection: &ConnectionInfo, site: &Arc<Site>, sites: &Sites) -> bool {
+    if connection.caller.as_ref().is_some_and(|caller| *caller != site.config().name) {
+        return true;
     }
+    if !connection.is_tls {
+        return false;
+    }
+    // None stands for the server's default certificate, which all sites without one of their own share.
+    let certificate_owner = |site: &Arc<Site>| (site.config().tls != Tls::Servers).then_some(Arc::as_ptr(site));
+    let named_in_handshake = sites.by_host(connection.server_name.as_deref().unwrap_or_default());
+    named_in_handshake.and_then(certificate_owner) != certificate_owner(site)
 }
 
-/// The one host that a request is for. Only HTTP/1.0 may name none.
-fn authority(head: &Parts) -> Result<Option<Authority>, StatusCode> {
-    let mut headers = head.headers.get_all(header::HOST).iter();
-    let named = match (headers.next(), headers.next(), head.version) {
-        (None, _, Version::HTTP_10) => return Ok(None),
-        (None, _, Version::HTTP_2) => head.uri.authority().cloned(),
-        (Some(value), None, _) => Authority::try_from(value.as_bytes()).ok(),
-        _ => None,
-    };
-    let is_sound = |named: &Authority| {
-        let has_sound_port =
-            named.port().is_some() || named.as_str().strip_suffix(':').unwrap_or(named.as_str()) == named.host();
-        has_sound_port
-            && named.as_str().len() <= MAX_AUTHORITY_BYTES
-            && !named.as_str().contains('@')
-            && head.uri.authority().is_none_or(|target| target == named)
-    };
-    named.filter(is_sound).map(Some).ok_or(StatusCode::BAD_REQUEST)
+/// Answers a request that has reached no site.
+fn reject(status: StatusCode, request: &RequestContext) -> Response {
+    let mut response = refusal(status);
+    response_headers::add_security_headers(response.headers_mut(), Framing::SameOrigin);
+    if request.link.reject_if_uncharged() {
+        close_connection_after(&mut response, request);
+    }
+    response
+}
+
+fn close_connection_after(response: &mut Response, request: &RequestContext) {
+    if request.head.version != Version::HTTP_2 {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
 }

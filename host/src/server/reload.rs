@@ -1,7 +1,7 @@
-//! Changes the tenants of a running server.
+//! Reads the manifest again, applies it to the site registry, and reports the outcome to the log and to the operator.
 
-use super::Changes;
-use crate::admin::control::Order;
+use super::registry::SiteRegistry;
+use super::reload_plan::{self, Change, Debouncer, Hold};
 use crate::config::{self, Config, Manifest, Problems, Weight};
 use crate::http;
 use crate::telemetry::OPERATOR_ONLY;
@@ -9,90 +9,93 @@ use anyhow::{Context, Result, ensure};
 use std::collections::HashSet;
 use std::sync::Arc;
 
-pub struct Reloader {
-    server: Arc<crate::server::Server>,
-    /// As it was when it was last applied.
-    manifest: Option<Manifest>,
-    /// What the process started with. Under a manifest, its tenants have been taken out.
-    started: Config,
-    /// The fingerprints of the manifest at the last look, and at the last reload that was tried.
-    seen: Option<u32>,
-    tried: Option<u32>,
+/// A change that the operator has asked for.
+pub enum Command {
+    Reload,
+    /// Restart the tenant of this name.
+    Restart(String),
 }
 
-/// What a reload is to apply.
-struct Reading {
+pub struct Reloader {
+    sites: Arc<SiteRegistry>,
+    /// The manifest as it was last applied.
+    manifest: Option<Manifest>,
+    /// The configuration that the process started with. It keeps its tenants only if there is no manifest to read.
+    initial: Config,
+    debouncer: Debouncer,
+}
+
+/// A manifest that has been read and checked, but not applied yet.
+struct Update {
     manifest: Manifest,
     config: Config,
-    /// The tenants that go on with their old settings.
-    kept: Vec<String>,
-}
-
-fn log(problems: &Problems) {
-    for (weight, problem) in problems.lines() {
-        match weight {
-            Weight::Notice | Weight::Harmless => tracing::warn!(event = "config_warning", "{problem}"),
-            Weight::CostsTenant | Weight::StopsStart => tracing::error!(event = "manifest_problem", "{problem}"),
-        }
-    }
+    /// The names of the tenants that are held at their old settings.
+    held: Vec<String>,
 }
 
 impl Reloader {
-    pub fn start(server: Arc<crate::server::Server>, mut started: Config, manifest: Option<Manifest>) -> Self {
-        log(&started.problems);
-        let tenants = if manifest.is_some() { std::mem::take(&mut started.tenants) } else { started.tenants.clone() };
-        server.set_tenants(tenants, true);
-        let seen = manifest.as_ref().map(Manifest::fingerprint);
-        Self { server, manifest, started, seen, tried: seen }
+    /// Starts the sites of the initial configuration.
+    pub fn start(sites: Arc<SiteRegistry>, mut initial: Config, manifest: Option<Manifest>) -> Self {
+        log_problems(&initial.problems);
+        let tenants = if manifest.is_some() { std::mem::take(&mut initial.tenants) } else { initial.tenants.clone() };
+        sites.apply(sites.plan(tenants, true));
+        let debouncer = Debouncer::new(manifest.as_ref().map(Manifest::fingerprint));
+        Self { sites, manifest, initial, debouncer }
     }
 
     pub fn is_watching(&self) -> bool {
-        self.started.server.watch_manifest && self.manifest.is_some()
+        self.initial.server.watch_manifest && self.manifest.is_some()
     }
 
-    /// A change counts once it has stayed from one look to the next, since a file may be only half written.
-    pub fn look_for_change(&mut self) {
-        let now = self.manifest.as_ref().and_then(|old| Manifest::read(old.path()).ok()).map(|new| new.fingerprint());
-        if std::mem::replace(&mut self.seen, now) == now && std::mem::replace(&mut self.tried, now) != now {
+    /// Reloads if the manifest's files have changed.
+    pub fn poll_manifest(&mut self) {
+        let on_disk = self.manifest.as_ref().and_then(|old| Manifest::read(old.path()).ok());
+        if self.debouncer.should_reload(on_disk.map(|new| new.fingerprint())) {
             let _ = self.reload();
         }
     }
 
-    /// Logs how it went, and gives the same for whoever asked.
-    pub fn obey(&mut self, order: &Order) -> Result<String> {
-        match order {
-            Order::Reload => self.reload(),
-            Order::Restart(name) => self.restart(name).inspect_err(|fault| {
-                tracing::error!(target: OPERATOR_ONLY, tenant = name, event = "restart_failed", "{fault:#}");
+    /// Logs the outcome, and also returns it as text for the operator.
+    pub fn execute(&mut self, command: &Command) -> Result<String> {
+        match command {
+            Command::Reload => self.reload(),
+            Command::Restart(name) => self.restart(name).inspect_err(|error| {
+                tracing::error!(target: OPERATOR_ONLY, tenant = name, event = "restart_failed", "{error:#}");
             }),
         }
     }
 
     fn reload(&mut self) -> Result<String> {
         let Some(old) = &self.manifest else {
-            self.started.tenants.iter().for_each(|tenant| self.server.restart(tenant.clone()));
+            for tenant in &self.initial.tenants {
+                self.sites.restart(tenant.clone());
+            }
             tracing::info!(event = "restarted", "there is no manifest to read again, so PHP was restarted");
             return Ok(String::new());
         };
-        let read = self.read_again(old).context("the old manifest stays in force");
-        let Reading { manifest: new, config, kept } = read.inspect_err(|fault| {
-            tracing::error!(event = "reload_failed", "{fault:#}");
-        })?;
-        self.manifest = Some(new);
-        log(&config.problems);
-        config.certificate.into_iter().for_each(|certificate| self.server.set_certificate(certificate));
-        let Changes { added, changed, removed } = self.server.set_tenants(config.tenants, config.is_complete);
+        let Update { manifest, config, held } = self
+            .read_update(old)
+            .context("the old manifest stays in force")
+            .inspect_err(|error| tracing::error!(event = "reload_failed", "{error:#}"))?;
+        self.manifest = Some(manifest);
+        log_problems(&config.problems);
+        let needs_restart = reload_plan::needs_restart(&self.initial, &config);
+        if let Some(certificate) = config.certificate {
+            self.sites.certificates.set_default(certificate);
+        }
+        let plan = self.sites.plan(config.tenants, config.is_complete);
+        let added = plan.count(&[Change::Add]);
+        let changed = plan.count(&[Change::Replace, Change::Reassign]);
+        let removed = plan.removed.len();
+        self.sites.apply(plan);
+
         let mut report = format!("reloaded: {added} added, {changed} changed, {removed} removed");
         tracing::info!(event = "reloaded", added, changed, removed, "{report}");
-        for tenant in kept {
+        for tenant in held {
             tracing::warn!(tenant, event = "settings_kept", "its new settings have a fault, so the old ones go on");
             report += &format!("; `{tenant}` keeps its old settings");
         }
-        let started = &self.started;
-        if (&config.server, &config.traces, &config.profiler) != (&started.server, &started.traces, &started.profiler)
-            || (config.memory, config.image_budget, &config.roots)
-                != (started.memory, started.image_budget, &started.roots)
-        {
+        if needs_restart {
             let notice = "[server] has changed, and is not applied: restart needed";
             tracing::warn!(event = "restart_needed", "{notice}");
             report = format!("{report}\n{notice}");
@@ -101,62 +104,61 @@ impl Reloader {
         Ok(report)
     }
 
-    /// A serving tenant whose new settings cannot be served is given its old ones.
-    fn read_again(&self, old: &Manifest) -> Result<Reading> {
+    /// Reads the manifest from disk, and puts back the old declaration of each tenant that is to be held.
+    fn read_update(&self, old: &Manifest) -> Result<Update> {
         let mut manifest = Manifest::read(old.path())?;
-        let mut config = self.config(&manifest)?;
-        let mut faulty = HashSet::new();
-        for tenant in config.tenants.iter().filter(|tenant| !tenant.is_halted) {
-            if !self.server.would_replace(tenant) {
-                continue;
+        let mut config = self.resolve(&manifest)?;
+        let mut to_hold = HashSet::new();
+        for tenant in &config.tenants {
+            let Some(running) = self.sites.find(&tenant.name) else { continue };
+            let Some(reason) = reload_plan::hold(running.config(), tenant, http::check_site) else { continue };
+            if let Hold::UnusableFiles(error) = reason {
+                let message = format!("`{}`: {error:#}", tenant.name);
+                config.problems.report(Weight::CostsTenant, &tenant.declared.0, message);
             }
-            if !tenant.is_sound {
-                faulty.insert(&*tenant.name);
-            } else if let Err(fault) = http::check_site(tenant) {
-                config.problems.report(
-                    Weight::CostsTenant,
-                    &tenant.declared.0,
-                    format!("`{}`: {fault:#}", tenant.name),
-                );
-                faulty.insert(&*tenant.name);
-            }
+            to_hold.insert(&*tenant.name);
         }
-        let mut kept = Vec::new();
-        if !faulty.is_empty() || !config.is_complete {
-            kept = manifest.keep_tenants_of(old, &faulty);
+        let mut held = Vec::new();
+        if !to_hold.is_empty() || !config.is_complete {
+            held = manifest.keep_tenants_of(old, &to_hold);
         }
-        if !kept.is_empty() {
-            config = Config { problems: config.problems, ..self.config(&manifest)? };
-            let served = config.tenants.iter().filter(|tenant| tenant.is_served()).map(|tenant| &tenant.name);
-            let served: HashSet<_> = served.collect();
-            kept.retain(|name| served.contains(name));
+        if !held.is_empty() {
+            // The problems to report are those of the manifest as it was written.
+            config = Config { problems: config.problems, ..self.resolve(&manifest)? };
+            let served = config.tenants.iter().filter(|tenant| tenant.is_served());
+            let served: HashSet<_> = served.map(|tenant| &tenant.name).collect();
+            held.retain(|name| served.contains(name));
         }
         config::assign_state(&mut config)?;
-        Ok(Reading { manifest, config, kept })
+        Ok(Update { manifest, config, held })
     }
 
-    fn config(&self, manifest: &Manifest) -> Result<Config> {
-        let config = manifest.config(Some(&self.started.reach))?;
-        ensure!(config.state == self.started.state, "`state_dir` has changed: restart needed");
-        // Tenants are kept from the folders that the manifest names, so those must be the ones in use.
-        ensure!(
-            config.outputs() == self.started.outputs(),
-            "the folder for profiles or for core dumps has changed: restart needed"
-        );
+    fn resolve(&self, manifest: &Manifest) -> Result<Config> {
+        let config = manifest.config(Some(&self.initial.reach))?;
+        reload_plan::ensure_same_folders(&self.initial, &config)?;
         Ok(config)
     }
 
-    /// Edits to the manifest since the last reload are left for the next.
+    /// Uses the manifest as it was last applied, so edits made since then wait for the next reload.
     fn restart(&self, name: &str) -> Result<String> {
-        let mut config = self.config(self.manifest.as_ref().context("there is no manifest")?)?;
+        let mut config = self.resolve(self.manifest.as_ref().context("there is no manifest")?)?;
         config::assign_state(&mut config)?;
         let tenant = config.tenants.into_iter().find(|tenant| tenant.name == name);
         let tenant = tenant.with_context(|| format!("the server has no tenant `{name}`"))?;
         ensure!(!tenant.is_halted, "`{name}` has `enabled = false`");
         ensure!(tenant.is_sound, "`{name}` is left as it was: {}", config.problems);
         http::check_site(&tenant).with_context(|| format!("`{name}` is left as it was"))?;
-        self.server.restart(tenant);
+        self.sites.restart(tenant);
         tracing::info!(tenant = name, event = "restarted", "restarted the tenant");
         Ok(format!("restarted {name}"))
+    }
+}
+
+fn log_problems(problems: &Problems) {
+    for (weight, problem) in problems.lines() {
+        match weight {
+            Weight::Notice | Weight::Harmless => tracing::warn!(event = "config_warning", "{problem}"),
+            Weight::CostsTenant | Weight::StopsStart => tracing::error!(event = "manifest_problem", "{problem}"),
+        }
     }
 }

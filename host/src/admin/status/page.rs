@@ -1,30 +1,28 @@
-//! The status as HTML.
+//! Renders the status as HTML.
 
-use super::{COLUMNS, Row, Status, describe};
+use super::report::{COLUMNS, Row, Status, describe};
 use crate::admin::page::page;
 use crate::http::Response;
 use maud::{Markup, html};
 
-impl Status {
-    pub fn page(&self) -> Response {
-        let content = html! {
-            p { (self.summary()) }
-            table {
-                thead { tr {
-                    th { "Tenant" }
-                    th { "State" }
-                    @for (setting, heading) in COLUMNS { th title=(setting) { (heading) } }
-                    th.number { "Requests" }
-                    th.number { "5xx" }
-                } }
-                @for row in &self.tenants { (tenant(row)) }
-            }
-        };
-        page("Kraal", content)
-    }
+pub fn render(status: &Status) -> Response {
+    let content = html! {
+        p { (status.summary()) }
+        table {
+            thead { tr {
+                th { "Tenant" }
+                th { "State" }
+                @for (setting, heading) in COLUMNS { th title=(setting) { (heading) } }
+                th.number { "Requests" }
+                th.number { "5xx" }
+            } }
+            @for row in &status.tenants { (tenant_rows(row)) }
+        }
+    };
+    page("Kraal", content)
 }
 
-fn tenant(row: &Row) -> Markup {
+fn tenant_rows(row: &Row) -> Markup {
     html! {
         tbody {
             tr {

@@ -1,4 +1,4 @@
-//! A line for each request, when its head leaves or its client goes.
+//! The access log: one line for each request, written when its response's head is ready or its client disconnects.
 
 use crate::capability::spans::Trace;
 use crate::config::AccessLog;
@@ -14,9 +14,9 @@ const CLIENT_CLOSED: u16 = 499;
 const MAX_AGENT_BYTES: usize = 512;
 const MAX_PATH_BYTES: usize = 2048;
 
-/// It is written when it is dropped.
+/// The line is logged when the entry is dropped, so that a cancelled request gets one too.
 pub struct Entry {
-    wanted: AccessLog,
+    level: AccessLog,
     start: Instant,
     request_id: String,
     method: Method,
@@ -25,15 +25,22 @@ pub struct Entry {
     agent: Option<String>,
     pub tenant: Option<String>,
     pub status: Option<StatusCode>,
-    pub trace: Option<Arc<Trace>>,
+    trace: Option<Arc<Trace>>,
 }
 
 impl Entry {
-    pub fn begin<B>(wanted: AccessLog, request: &Request<B>, request_id: &str, client: IpAddr) -> Option<Box<Self>> {
+    /// Returns None if the access log is off.
+    pub fn begin<B>(
+        level: AccessLog,
+        request: &Request<B>,
+        request_id: &str,
+        client: IpAddr,
+        trace: Option<&Arc<Trace>>,
+    ) -> Option<Box<Self>> {
         let agent = || request.headers().get(header::USER_AGENT).map(|agent| String::from_utf8_lossy(agent.as_bytes()));
-        (wanted != AccessLog::Off).then(|| {
+        (level != AccessLog::Off).then(|| {
             Box::new(Self {
-                wanted,
+                level,
                 start: Instant::now(),
                 request_id: request_id.to_owned(),
                 method: request.method().clone(),
@@ -42,7 +49,7 @@ impl Entry {
                 agent: agent().map(|agent| shortened(&agent, MAX_AGENT_BYTES)),
                 tenant: None,
                 status: None,
-                trace: None,
+                trace: trace.cloned(),
             })
         })
     }
@@ -51,7 +58,7 @@ impl Entry {
 impl Drop for Entry {
     fn drop(&mut self) {
         let status = self.status.map_or(CLIENT_CLOSED, |status| status.as_u16());
-        if self.wanted == AccessLog::All || status >= 400 {
+        if self.level == AccessLog::All || status >= 400 {
             tracing::info!(
                 target: "access_log",
                 tenant = self.tenant,

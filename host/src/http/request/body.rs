@@ -5,7 +5,7 @@ use crate::capability::http::body::Charged;
 use crate::config::Limit;
 use crate::context::TenantContext;
 use crate::filesystem::{Namespace, Spool};
-use crate::http::transport::activity::Receiving;
+use crate::http::transport::activity::BodyTracker;
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
@@ -15,37 +15,40 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::{Instant, timeout, timeout_at};
 
-/// More goes to disk, this much at a time.
-const MAX_HELD_BYTES: usize = 256 << 10;
+/// A larger body is spooled to disk, this much at a time.
+const MAX_BUFFERED_BYTES: usize = 256 << 10;
 
-/// A client that sends less than this in a second uses up its time as one that pauses does.
-const LEAST_BYTES_A_SECOND: u32 = 512;
+/// A client that sends more slowly than this uses up its timeout, as one that pauses does.
+const MIN_BYTES_PER_SECOND: u32 = 512;
 
-/// How long to go on reading a body that nobody wants.
-const LINGER: Duration = Duration::from_secs(2);
+/// How long to keep reading and discarding a body that was not needed.
+const LINGER_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// To close a connection with data unread would reset it, and the client might never see its answer.
+/// A request's body, before it has been read.
+///
+/// If it is dropped unread, it is discarded in the background, like nginx's lingering close. Closing a socket with unread
+/// data would reset the connection, and the client might never see the response.
 pub struct Upload {
     incoming: Option<Incoming>,
     lingers: bool,
-    patience: Duration,
+    max_pause: Duration,
 }
 
 impl Drop for Upload {
     fn drop(&mut self) {
         if let Some(mut incoming) = self.incoming.take().filter(|incoming| self.lingers && !incoming.is_end_stream()) {
-            tokio::spawn(timeout(LINGER, async move { while let Some(Ok(_)) = incoming.frame().await {} }));
+            tokio::spawn(timeout(LINGER_TIMEOUT, async move { while let Some(Ok(_)) = incoming.frame().await {} }));
         }
     }
 }
 
 impl Upload {
-    pub fn new(head: &Parts, incoming: Incoming, patience: Duration) -> Self {
+    pub fn new(head: &Parts, incoming: Incoming, max_pause: Duration) -> Self {
         let lingers = head.version != Version::HTTP_2 && !head.headers.contains_key(header::EXPECT);
-        Self { incoming: Some(incoming), lingers, patience }
+        Self { incoming: Some(incoming), lingers, max_pause }
     }
 
-    /// None if the request has no body.
+    /// Reads the whole body into memory or onto disk. Returns None if the request has none.
     pub async fn read(
         &mut self,
         head: &Parts,
@@ -60,11 +63,11 @@ impl Upload {
         };
         let declared = incoming.size_hint().lower();
         check_length(declared, head, context)?;
-        if declared > MAX_HELD_BYTES as u64 && !Spool::could_take(declared, context) {
+        if declared > MAX_BUFFERED_BYTES as u64 && !Spool::could_take(declared, context) {
             return Err(StatusCode::INSUFFICIENT_STORAGE);
         }
-        // Few requests have a body, and all would carry the room for this.
-        let body = Box::pin(receive(incoming, self.patience, head, context, files)).await?;
+        // Few requests have a body, so this future is boxed rather than made chunk of every request's.
+        let body = Box::pin(receive(incoming, self.max_pause, head, context, files)).await?;
         self.incoming = None;
         Ok(Some(body))
     }
@@ -75,7 +78,7 @@ fn check_length(length: u64, head: &Parts, context: &TenantContext) -> Result<()
     let limits = [
         (Limit::Body, config.limits.body),
         (Limit::MaxQueryBody, (head.method == "QUERY").then_some(config.web.max_query_body)),
-        (config.spool_setting(), Some(config.spool_limit().max(MAX_HELD_BYTES as u64))),
+        (config.spool_setting(), Some(config.spool_limit().max(MAX_BUFFERED_BYTES as u64))),
     ];
     for (setting, limit) in limits {
         if let Some(limit) = limit.filter(|limit| length > *limit) {
@@ -88,16 +91,18 @@ fn check_length(length: u64, head: &Parts, context: &TenantContext) -> Result<()
 
 async fn receive(
     incoming: &mut Incoming,
-    patience: Duration,
+    max_pause: Duration,
     head: &Parts,
     context: &Arc<TenantContext>,
     files: &Arc<Namespace>,
 ) -> Result<RequestBody, StatusCode> {
-    let mut held = Charged { bytes: Vec::new(), charge: context.quotas.buffers.empty_permit() };
-    let (mut spool, mut length, mut time_left) = (None, 0, patience);
+    let mut buffer = Charged { bytes: Vec::new(), charge: context.quotas.buffers.empty_permit() };
+    let mut spool = None;
+    let mut length = 0;
+    let mut time_left = max_pause;
     loop {
         let deadline = Instant::now() + time_left;
-        let wait = head.extensions.get::<Receiving>().map(|receiving| receiving.wait(patience - time_left));
+        let wait = head.extensions.get::<BodyTracker>().map(|tracker| tracker.begin_wait(max_pause - time_left));
         let frame = timeout_at(deadline, incoming.frame()).await;
         drop(wait);
         let frame = frame.map_err(|_| {
@@ -105,37 +110,39 @@ async fn receive(
             StatusCode::REQUEST_TIMEOUT
         })?;
         let Some(frame) = frame else { break };
-        let part: Bytes = frame.map_err(|_| StatusCode::BAD_REQUEST)?.into_data().unwrap_or_default();
-        let earned = Duration::from_secs(part.len() as u64) / LEAST_BYTES_A_SECOND;
-        time_left = (deadline.saturating_duration_since(Instant::now()) + earned).min(patience);
-        length += part.len() as u64;
+        let chunk: Bytes = frame.map_err(|_| StatusCode::BAD_REQUEST)?.into_data().unwrap_or_default();
+        let earned = Duration::from_secs(chunk.len() as u64) / MIN_BYTES_PER_SECOND;
+        time_left = (deadline.saturating_duration_since(Instant::now()) + earned).min(max_pause);
+        length += chunk.len() as u64;
         check_length(length, head, context)?;
 
-        let has_room = held.charge.grow(part.len() as u64).is_ok();
-        held.bytes.extend_from_slice(&part);
-        if !has_room || held.bytes.len() > MAX_HELD_BYTES {
-            spool = Some(put_on_disk(spool, &mut held, context, files).await?);
+        let has_room = buffer.charge.grow(chunk.len() as u64).is_ok();
+        buffer.bytes.extend_from_slice(&chunk);
+        if !has_room || buffer.bytes.len() > MAX_BUFFERED_BYTES {
+            spool = Some(flush_to_spool(spool, &mut buffer, context, files).await?);
         }
     }
     Ok(match spool {
-        None => RequestBody::Held(held),
-        spool => RequestBody::Spooled(put_on_disk(spool, &mut held, context, files).await?, 0..length),
+        None => RequestBody::Held(buffer),
+        spool => RequestBody::Spooled(flush_to_spool(spool, &mut buffer, context, files).await?, 0..length),
     })
 }
 
-async fn put_on_disk(
+/// Moves the buffered bytes to the spool file, which is created on the first call.
+async fn flush_to_spool(
     spool: Option<Box<Spool>>,
-    held: &mut Charged,
+    buffer: &mut Charged,
     context: &Arc<TenantContext>,
     files: &Arc<Namespace>,
 ) -> Result<Box<Spool>, StatusCode> {
     context.disk.await_count(files).await;
-    let (bytes, context) = (std::mem::take(&mut held.bytes), context.clone());
+    let bytes = std::mem::take(&mut buffer.bytes);
+    let context = context.clone();
     let written = tokio::task::spawn_blocking(move || {
         let spool = spool.or_else(|| Spool::for_request(&context).map(Box::new))?;
         spool.append(&bytes, &context).map(|_| spool)
     });
     let spool = written.await.ok().flatten().ok_or(StatusCode::INSUFFICIENT_STORAGE)?;
-    held.charge.set(0);
+    buffer.charge.set(0);
     Ok(spool)
 }

@@ -1,24 +1,24 @@
-//! Who is asking: the peer, or whoever the trusted proxies say is behind them.
+//! Identifies the client: the peer itself, or the address that trusted proxies report in their forwarding headers.
 
 use crate::config::{ForwardingHeaders, Proxies};
 use hyper::HeaderMap;
 use hyper::http::uri::Authority;
 use std::net::{IpAddr, SocketAddr};
 
-/// No real chain is longer, and what a client has put further left is not read.
+/// No real chain of proxies is longer. Entries further left can only be forged, and are not read.
 const MAX_HOPS: usize = 32;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Client {
-    /// Its port is 0 if a proxy gave none.
+    /// The port is 0 if the proxy reported none.
     pub address: SocketAddr,
     pub is_secure: bool,
-    /// What a proxy says that the client asked for.
+    /// The host and the port that the client asked for, according to a proxy.
     pub host: Option<Authority>,
     pub port: Option<u16>,
 }
 
-/// What one proxy says of whoever it heard from.
+/// What one proxy reports about the connection that it received.
 #[derive(Clone, Copy, Default)]
 struct Hop<'a> {
     node: Option<&'a str>,
@@ -27,6 +27,7 @@ struct Hop<'a> {
     port: Option<&'a str>,
 }
 
+/// Follows the chain of proxies backwards from the peer, for as long as each is trusted.
 pub fn identify(
     peer: SocketAddr,
     is_tls: bool,
@@ -39,21 +40,26 @@ pub fn identify(
         return client;
     }
     let hops = match family {
-        ForwardingHeaders::XForwarded => customary_hops(headers),
-        ForwardingHeaders::Forwarded => standard_hops(headers),
+        ForwardingHeaders::XForwarded => x_forwarded_hops(headers),
+        ForwardingHeaders::Forwarded => forwarded_hops(headers),
     };
-    let (mut nearest, mut is_past_own) = (hops.first().copied().unwrap_or_default(), false);
+    let mut nearest = hops.first().copied().unwrap_or_default();
+    let mut is_past_own = false;
     for hop in hops.into_iter().chain([Hop::default()]) {
         if !proxies.is_trusted(client.address.ip()) {
             break;
         }
-        let is_edge = !proxies.is_own(client.address.ip()) && !std::mem::replace(&mut is_past_own, true);
-        if let Some(visitor) = is_edge.then(|| cloudflares_visitor(headers)).flatten() {
-            client.address = visitor;
-            break;
+        // A trusted proxy that is not the operator's own is Cloudflare. Its header counts only at the first such hop.
+        if !is_past_own && !proxies.is_own(client.address.ip()) {
+            is_past_own = true;
+            if let Some(address) = cf_connecting_ip(headers) {
+                client.address = address;
+                break;
+            }
         }
-        let Some(address) = hop.node.and_then(address_of) else { break };
-        (client.address, nearest) = (address, hop);
+        let Some(address) = hop.node.and_then(parse_node) else { break };
+        client.address = address;
+        nearest = hop;
     }
     client.is_secure = nearest.scheme.map_or(is_tls, |scheme| scheme.eq_ignore_ascii_case("https"));
     client.host = nearest.host.filter(|host| !host.contains('@')).and_then(|host| host.parse().ok());
@@ -61,7 +67,7 @@ pub fn identify(
     client
 }
 
-/// From the right, so that a quote which a client has left open cannot swallow what a proxy has added.
+/// Splits from the right, so that a quote which a client has left open cannot swallow what a proxy has added.
 fn split_backwards(text: &str, separator: char) -> impl Iterator<Item = &str> {
     let mut is_quoted = false;
     let separates = move |character| {
@@ -71,13 +77,13 @@ fn split_backwards(text: &str, separator: char) -> impl Iterator<Item = &str> {
     text.rsplit(separates).map(str::trim)
 }
 
-/// The last first, as far back as the lines are ASCII.
+/// Returns the items of a list header, the last first. It stops at a line that is not ASCII.
 fn items<'a>(headers: &'a HeaderMap, name: &str) -> Vec<&'a str> {
     let lines = headers.get_all(name).iter().rev().map_while(|line| line.to_str().ok());
     lines.flat_map(|line| split_backwards(line, ',')).take(MAX_HOPS).collect()
 }
 
-fn standard_hops(headers: &HeaderMap) -> Vec<Hop<'_>> {
+fn forwarded_hops(headers: &HeaderMap) -> Vec<Hop<'_>> {
     let hop = |element| {
         let pairs = || split_backwards(element, ';').filter_map(|pair| pair.split_once('='));
         let get =
@@ -87,8 +93,9 @@ fn standard_hops(headers: &HeaderMap) -> Vec<Hop<'_>> {
     items(headers, "forwarded").into_iter().map(hop).collect()
 }
 
-/// Most proxies add to the first of these lists and only pass on the others, whose first item then holds for the rest.
-fn customary_hops(headers: &HeaderMap) -> Vec<Hop<'_>> {
+/// Most proxies append to `X-Forwarded-For` and only pass on the other headers. So where one of those has too few items,
+/// its leftmost item applies to the remaining hops.
+fn x_forwarded_hops(headers: &HeaderMap) -> Vec<Hop<'_>> {
     let [nodes, schemes, hosts, ports] =
         ["x-forwarded-for", "x-forwarded-proto", "x-forwarded-host", "x-forwarded-port"]
             .map(|name| items(headers, name));
@@ -99,13 +106,13 @@ fn customary_hops(headers: &HeaderMap) -> Vec<Hop<'_>> {
     (0..nodes.len().max(1)).map(hop).collect()
 }
 
-fn address_of(node: &str) -> Option<SocketAddr> {
+fn parse_node(node: &str) -> Option<SocketAddr> {
     let bare = || node.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(node).parse::<IpAddr>();
     let address = node.parse::<SocketAddr>().or_else(|_| bare().map(|ip| (ip, 0).into())).ok()?;
     Some((address.ip().to_canonical(), address.port()).into())
 }
 
-fn cloudflares_visitor(headers: &HeaderMap) -> Option<SocketAddr> {
+fn cf_connecting_ip(headers: &HeaderMap) -> Option<SocketAddr> {
     let mut lines = headers.get_all("cf-connecting-ip").iter();
     let only = lines.next().filter(|_| lines.next().is_none())?;
     Some((only.to_str().ok()?.parse::<IpAddr>().ok()?.to_canonical(), 0).into())
@@ -126,7 +133,7 @@ mod tests {
         let header =
             |(name, value): &(&'static str, &str)| (HeaderName::from_static(name), value.parse().expect("a value"));
         identify(
-            address_of(peer).expect("an address"),
+            parse_node(peer).expect("an address"),
             false,
             &lines.iter().map(header).collect(),
             &Proxies::of(proxies),

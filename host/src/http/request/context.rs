@@ -1,4 +1,4 @@
-//! A request but for its body, and what the server has found out about it.
+//! A request's head, and what the server has found out about the request.
 
 use super::client::Client;
 use crate::capability::spans::Trace;
@@ -13,16 +13,20 @@ use std::sync::Arc;
 pub struct RequestContext {
     pub head: Parts,
     pub id: String,
+    /// None only for an HTTP/1.0 request without `Host`.
     pub authority: Option<Authority>,
     pub client: Client,
     pub link: Arc<ConnectionInfo>,
     pub https_port: Option<u16>,
     pub trace: Option<Arc<Trace>>,
+    /// Set if the request is to be profiled: what has triggered that.
     pub wants_profile: Option<Source>,
 }
 
 impl RequestContext {
-    /// A client that names no port comes through the usual one, and so will reach the usual one for HTTPS.
+    /// Returns the status and the URL of a redirect to HTTPS, or None if the request is secure already.
+    ///
+    /// A client that came through port 80, perhaps forwarded, is sent to port 443, whichever port the server has bound.
     pub fn to_https(&self) -> Option<(StatusCode, String)> {
         let host = self.client.host.as_ref().or(self.authority.as_ref()).filter(|_| !self.client.is_secure)?;
         let port = self.https_port.filter(|port| *port != 443 && host.port_u16().is_some_and(|asked| asked != 80));

@@ -1,4 +1,4 @@
-//! Names each request, for its response and its log lines.
+//! Gives each request an ID, for its response and its log lines.
 
 use super::span::RequestSpan;
 use hyper::HeaderMap;
@@ -11,7 +11,8 @@ use std::time::UNIX_EPOCH;
 
 pub const HEADER: HeaderName = HeaderName::from_static("x-request-id");
 
-/// The client's own, if that is safe in any log. Otherwise parts of its span's IDs, or else the time, a value for this process and a counter.
+/// Uses the client's `X-Request-ID` if that is safe to log. Otherwise the ID is made from the span's IDs or, with no span,
+/// from the time, a random value for this process, and a counter.
 pub fn choose(headers: &HeaderMap, span: Option<&RequestSpan>) -> String {
     static PROCESS: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(()) & 0xffff);
     static COUNTER: AtomicU32 = AtomicU32::new(0);

@@ -1,4 +1,4 @@
-//! Counts a request, when its head leaves or its client goes.
+//! Counts a request in its tenant's metrics: its method, status, duration and response size.
 
 use crate::capability::http::Body;
 use crate::http::Response;
@@ -11,20 +11,21 @@ use std::time::Instant;
 const METHODS: [&str; 9] = ["GET", "POST", "PUT", "DELETE", "PATCH", "HEAD", "OPTIONS", "CONNECT", "QUERY"];
 const CLASSES: [&str; 5] = ["1xx", "2xx", "3xx", "4xx", "5xx"];
 
-pub struct Tally {
+/// If this is dropped before [`Self::end`], the request counts as cancelled by its client.
+pub struct RequestMetrics {
     account: Arc<Account>,
     start: Instant,
     is_answered: bool,
 }
 
-impl Tally {
+impl RequestMetrics {
     pub fn begin(account: Arc<Account>, method: &Method) -> Self {
         let start = Instant::now();
         account.count_request(METHODS.into_iter().find(|known| method == *known).unwrap_or("OTHER"), start);
         Self { account, start, is_answered: false }
     }
 
-    /// A stream is counted as it is sent.
+    /// The bytes of a streamed body are counted later, as they are sent.
     pub fn end(mut self, response: &mut Response) {
         self.is_answered = true;
         let class = CLASSES[usize::from(response.status().as_u16() / 100).clamp(1, CLASSES.len()) - 1];
@@ -44,7 +45,7 @@ impl Tally {
     }
 }
 
-impl Drop for Tally {
+impl Drop for RequestMetrics {
     fn drop(&mut self) {
         if !self.is_answered {
             self.account.add(Counter::Cancelled, "client_abort", 1);

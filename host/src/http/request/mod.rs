@@ -1,6 +1,7 @@
 //! One request, whichever site it is for: its client, path, body and ID, and how it is logged and counted.
 
 pub mod access_log;
+pub mod authority;
 pub mod body;
 pub mod client;
 pub mod context;

@@ -1,4 +1,4 @@
-//! A request's path, decoded once and known to lead nowhere but down.
+//! A request's path, decoded once, and checked to contain no `..` and no hidden file.
 
 use crate::config::is_php;
 use hyper::StatusCode;
@@ -10,12 +10,12 @@ use std::path::{Path, PathBuf};
 
 const WELL_KNOWN: &str = ".well-known";
 
-/// Rules take time in proportion to it. It is nginx's limit too.
+/// Matching rules takes time in proportion to the path's length, so that is limited, to the same size as in nginx.
 const MAX_BYTES: usize = 8 << 10;
 
 #[derive(Clone, Debug)]
 pub struct UrlPath {
-    /// Relative, with no empty segment.
+    /// The path without its leading slash, and with no empty segment.
     pub segments: PathBuf,
     pub ends_in_slash: bool,
 }
@@ -59,9 +59,9 @@ impl UrlPath {
         !self.ends_in_slash && self.segments.extension().is_some()
     }
 
-    /// The shortest start of it that ends in `.php`. No longer one is tried, so a long path costs no more than a short.
+    /// The shortest prefix that ends in `.php`. Routing tries no longer one, so a long path costs no more than a short one.
     pub fn first_script(&self) -> Option<&Path> {
-        self.segments.ancestors().filter(|start| is_php(start)).last()
+        self.segments.ancestors().filter(|prefix| is_php(prefix)).last()
     }
 
     pub fn absolute(&self) -> Vec<u8> {
@@ -69,9 +69,9 @@ impl UrlPath {
         [b"/", &self.after(Path::new(""))[usize::from(is_root)..]].concat()
     }
 
-    /// What follows `start`, as `PATH_INFO` has it.
-    pub fn after(&self, start: &Path) -> Vec<u8> {
-        let rest = &self.segments.as_os_str().as_bytes()[start.as_os_str().len()..];
+    /// The rest of the path after `prefix`, in the form of `PATH_INFO`.
+    pub fn after(&self, prefix: &Path) -> Vec<u8> {
+        let rest = &self.segments.as_os_str().as_bytes()[prefix.as_os_str().len()..];
         [rest, if self.ends_in_slash { b"/" } else { b"" }].concat()
     }
 }

@@ -1,48 +1,46 @@
-//! What a connection is doing, so that one that does nothing can be closed.
+//! Tracks what a connection is doing, so that one which makes no progress can be timed out or evicted.
 //!
-//! A request is in flight from its head until the last of its response has been handed to the socket.
+//! A request is in flight from the arrival of its head until the last of its response has been handed to the socket.
 
-use crate::capability::http::Body;
-use crate::capability::http::body::PART_BYTES;
 use bytes::Bytes;
-use futures_util::StreamExt;
-use hyper::body::{Frame, SizeHint};
 use parking_lot::Mutex;
-use std::io;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 use tokio::time::Instant;
 
-const MAX_TURNS: u32 = 8;
+/// Responses that share an HTTP/2 connection take turns, so each may wait for up to this many write timeouts.
+const MAX_WRITE_TIMEOUTS: u32 = 8;
 
 pub struct Activity {
-    flights: Mutex<Flights>,
+    requests: Mutex<Requests>,
     is_socket_full: AtomicBool,
     is_delimited_by_close: AtomicBool,
 }
 
-struct Flights {
-    all: Vec<Progress>,
-    begun: u64,
+struct Requests {
+    in_flight: Vec<Progress>,
+    /// How many requests the connection has had. This is also the ID of the latest.
+    total: u64,
     idle_since: Instant,
 }
 
+/// The progress of one request in flight.
 struct Progress {
-    flight: u64,
-    /// The parts that hyper holds, and since when none has gone.
-    unsent: usize,
-    since: Instant,
-    /// Who waits for all of them to have gone.
-    flusher: Option<Waker>,
-    /// While the server waits for more of the request's body: since when the client has been silent.
+    id: u64,
+    /// How many chunks of the response hyper has been given, and has not written yet.
+    unsent_chunks: usize,
+    /// When hyper last wrote a chunk, or was given one while it had none.
+    last_write: Instant,
+    /// Woken when hyper has written a chunk.
+    write_waker: Option<Waker>,
+    /// Set while the server waits for more of the request's body: since when the client has sent nothing.
     silent_since: Option<Instant>,
 }
 
-/// What a connection needs from its client before the server has anything to do for it.
+/// What the server is waiting for the client to send.
 #[derive(Clone, Copy)]
 pub enum Awaiting {
     FirstRequest,
@@ -50,31 +48,37 @@ pub enum Awaiting {
     Body,
 }
 
-pub enum Standing {
+pub enum Phase {
     /// There has been no request yet.
-    New(Instant),
-    Idle(Instant),
-    /// If a response waits for the client, when its patience ends.
-    Busy(Option<Instant>),
+    New {
+        since: Instant,
+    },
+    Idle {
+        since: Instant,
+    },
+    /// A request is in flight. There is a deadline while a response is waiting for the client to read it.
+    Busy {
+        write_deadline: Option<Instant>,
+    },
 }
 
 impl Activity {
     pub fn new() -> Arc<Self> {
-        let flights = Mutex::new(Flights { all: Vec::new(), begun: 0, idle_since: Instant::now() });
-        Arc::new(Self { flights, is_socket_full: false.into(), is_delimited_by_close: false.into() })
+        let requests = Mutex::new(Requests { in_flight: Vec::new(), total: 0, idle_since: Instant::now() });
+        Arc::new(Self { requests, is_socket_full: false.into(), is_delimited_by_close: false.into() })
     }
 
-    /// The time for the first request starts now.
-    pub fn note_handshake(&self) {
-        self.flights.lock().idle_since = Instant::now();
+    /// Restarts the timeout for the first request, which does not include the TLS handshake.
+    pub fn finish_handshake(&self) {
+        self.requests.lock().idle_since = Instant::now();
     }
 
-    pub fn note_socket_full(&self, is_full: bool) {
+    pub fn set_socket_full(&self, is_full: bool) {
         self.is_socket_full.store(is_full, Relaxed);
     }
 
-    /// A response has begun whose end only the close of the connection will tell.
-    pub fn note_delimited_by_close(&self) {
+    /// Records that a response has begun whose end is marked only by closing the connection, as in HTTP/1.0.
+    pub fn set_delimited_by_close(&self) {
         self.is_delimited_by_close.store(true, Relaxed);
     }
 
@@ -82,186 +86,133 @@ impl Activity {
         self.is_delimited_by_close.load(Relaxed)
     }
 
-    pub fn begin(self: &Arc<Self>) -> Arc<Flight> {
-        let flights = &mut *self.flights.lock();
-        flights.begun += 1;
-        let since = flights.idle_since;
-        flights.all.push(Progress { flight: flights.begun, unsent: 0, since, flusher: None, silent_since: None });
-        Arc::new(Flight { activity: self.clone(), number: flights.begun })
+    pub fn begin_request(self: &Arc<Self>) -> Arc<InFlight> {
+        let requests = &mut *self.requests.lock();
+        requests.total += 1;
+        let id = requests.total;
+        let last_write = requests.idle_since;
+        requests.in_flight.push(Progress { id, unsent_chunks: 0, last_write, write_waker: None, silent_since: None });
+        Arc::new(InFlight { activity: self.clone(), id })
     }
 
-    fn change<R>(&self, flight: u64, change: impl FnOnce(&mut Progress) -> R) -> Option<R> {
-        self.flights.lock().all.iter_mut().find(|progress| progress.flight == flight).map(change)
+    fn update<R>(&self, id: u64, update: impl FnOnce(&mut Progress) -> R) -> Option<R> {
+        self.requests.lock().in_flight.iter_mut().find(|progress| progress.id == id).map(update)
     }
 
-    /// Also since when. None if a request is being answered, or the end of a response is still in a buffer.
+    /// Returns what the server is waiting for, and since when. Returns None if it is working on a request, or the end
+    /// of a response is still in a buffer.
     pub fn awaiting(&self) -> Option<(Awaiting, Instant)> {
         if self.is_socket_full.load(Relaxed) {
             return None;
         }
-        let flights = self.flights.lock();
-        let mut silences = flights.all.iter().map(|progress| progress.silent_since);
+        let requests = self.requests.lock();
+        let mut silences = requests.in_flight.iter().map(|progress| progress.silent_since);
         match silences.next() {
-            None if flights.begun == 0 => Some((Awaiting::FirstRequest, flights.idle_since)),
-            None => Some((Awaiting::NextRequest, flights.idle_since)),
+            None if requests.total == 0 => Some((Awaiting::FirstRequest, requests.idle_since)),
+            None => Some((Awaiting::NextRequest, requests.idle_since)),
             Some(first) => Some((Awaiting::Body, silences.try_fold(first?, |latest, since| Some(latest.max(since?)))?)),
         }
     }
 
-    /// One response must move within `patience`. Those that take turns with it have a few times that.
-    pub fn standing(&self, patience: Duration) -> Standing {
-        let flights = self.flights.lock();
-        let waiting = flights.all.iter().filter(|progress| progress.unsent > 0).map(|progress| progress.since);
-        let count = u32::try_from(waiting.clone().count()).unwrap_or(u32::MAX).min(MAX_TURNS);
-        let (oldest, newest) = (waiting.clone().min(), waiting.max());
-        match (flights.begun, flights.all.len()) {
-            (0, _) => Standing::New(flights.idle_since),
-            (_, 0) => Standing::Idle(flights.idle_since),
-            _ => Standing::Busy(
-                oldest.zip(newest).map(|(oldest, newest)| (oldest + patience * count).min(newest + patience)),
-            ),
+    /// Some response must make progress within `write_timeout`, and each of them within a multiple of that.
+    pub fn phase(&self, write_timeout: Duration) -> Phase {
+        let requests = self.requests.lock();
+        if requests.in_flight.is_empty() {
+            let since = requests.idle_since;
+            return if requests.total == 0 { Phase::New { since } } else { Phase::Idle { since } };
         }
+        let writing = requests.in_flight.iter().filter(|progress| progress.unsent_chunks > 0);
+        let last_writes = writing.map(|progress| progress.last_write);
+        let count = u32::try_from(last_writes.clone().count()).unwrap_or(u32::MAX).min(MAX_WRITE_TIMEOUTS);
+        let for_each = last_writes.clone().min().map(|oldest| oldest + write_timeout * count);
+        let for_any = last_writes.max().map(|newest| newest + write_timeout);
+        Phase::Busy { write_deadline: for_each.min(for_any) }
     }
 }
 
-pub struct Flight {
+/// Keeps a request in flight until it is dropped. The response's body and each of its unsent chunks hold it.
+pub struct InFlight {
     activity: Arc<Activity>,
-    number: u64,
+    id: u64,
 }
 
-impl Flight {
-    fn change(&self, change: impl FnOnce(&mut Progress)) {
-        self.activity.change(self.number, change);
+impl InFlight {
+    pub fn body_tracker(&self) -> BodyTracker {
+        BodyTracker { activity: self.activity.clone(), id: self.id }
     }
 
-    pub fn receiving(&self) -> Receiving {
-        Receiving { activity: self.activity.clone(), flight: self.number }
+    /// Wraps a chunk of the response. hyper drops a chunk once it has written it, which is how progress is seen.
+    pub fn track_chunk(self: &Arc<Self>, bytes: Bytes) -> Bytes {
+        self.activity.update(self.id, |progress| {
+            if progress.unsent_chunks == 0 {
+                progress.last_write = Instant::now();
+            }
+            progress.unsent_chunks += 1;
+        });
+        Bytes::from_owner(UnsentChunk { bytes, request: self.clone() })
     }
 
-    /// Ready when hyper has written all the parts that it was given.
-    fn poll_sent(&self, cx: &Context) -> Poll<()> {
-        let unsent = self.activity.change(self.number, |progress| {
-            progress.flusher = Some(cx.waker().clone());
-            progress.unsent
+    /// Is ready when hyper has written all chunks that it was given.
+    pub fn poll_sent(&self, cx: &Context) -> Poll<()> {
+        let unsent = self.activity.update(self.id, |progress| {
+            progress.write_waker = Some(cx.waker().clone());
+            progress.unsent_chunks
         });
         if unsent > Some(0) { Poll::Pending } else { Poll::Ready(()) }
     }
 }
 
-/// An extension of a request that has a body, by which its reader says when it waits for the client.
-#[derive(Clone)]
-pub struct Receiving {
-    activity: Arc<Activity>,
-    flight: u64,
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        let requests = &mut *self.activity.requests.lock();
+        requests.in_flight.retain(|progress| progress.id != self.id);
+        requests.idle_since = Instant::now();
+    }
 }
 
-/// The wait lasts until this is dropped.
-pub struct BodyWait<'a>(&'a Receiving);
+struct UnsentChunk {
+    bytes: Bytes,
+    request: Arc<InFlight>,
+}
 
-impl Receiving {
-    /// `arrears` is how far the client is behind the least rate, which counts as silence.
-    pub fn wait(&self, arrears: Duration) -> BodyWait<'_> {
-        self.activity.change(self.flight, |progress| progress.silent_since = Instant::now().checked_sub(arrears));
+impl AsRef<[u8]> for UnsentChunk {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Drop for UnsentChunk {
+    fn drop(&mut self) {
+        self.request.activity.update(self.request.id, |progress| {
+            progress.unsent_chunks -= 1;
+            progress.last_write = Instant::now();
+            if let Some(waker) = progress.write_waker.take() {
+                waker.wake();
+            }
+        });
+    }
+}
+
+/// An extension of a request that has a body. The code that reads the body reports its waits for the client here.
+#[derive(Clone)]
+pub struct BodyTracker {
+    activity: Arc<Activity>,
+    id: u64,
+}
+
+/// The wait lasts until this guard is dropped.
+pub struct BodyWait<'a>(&'a BodyTracker);
+
+impl BodyTracker {
+    /// `behind` is how far the client lags behind the minimum upload rate. That time counts as silence too.
+    pub fn begin_wait(&self, behind: Duration) -> BodyWait<'_> {
+        self.activity.update(self.id, |progress| progress.silent_since = Instant::now().checked_sub(behind));
         BodyWait(self)
     }
 }
 
 impl Drop for BodyWait<'_> {
     fn drop(&mut self) {
-        self.0.activity.change(self.0.flight, |progress| progress.silent_since = None);
-    }
-}
-
-impl Drop for Flight {
-    fn drop(&mut self) {
-        let flights = &mut *self.activity.flights.lock();
-        flights.all.retain(|progress| progress.flight != self.number);
-        flights.idle_since = Instant::now();
-    }
-}
-
-/// A part of a response, which hyper drops once it has written it.
-struct Unsent(Bytes, Arc<Flight>);
-
-impl Unsent {
-    fn track(bytes: Bytes, flight: &Arc<Flight>) -> Bytes {
-        flight.change(|progress| {
-            if progress.unsent == 0 {
-                progress.since = Instant::now();
-            }
-            progress.unsent += 1;
-        });
-        Bytes::from_owner(Self(bytes, flight.clone()))
-    }
-}
-
-impl AsRef<[u8]> for Unsent {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-impl Drop for Unsent {
-    fn drop(&mut self) {
-        self.1.change(|progress| {
-            progress.unsent -= 1;
-            progress.since = Instant::now();
-            if let Some(flusher) = progress.flusher.take() {
-                flusher.wake();
-            }
-        });
-    }
-}
-
-/// A body as hyper takes it, in parts so small that a client that reads at all shows progress.
-pub struct Outgoing {
-    ready: Bytes,
-    rest: Option<futures_util::stream::BoxStream<'static, io::Result<Bytes>>>,
-    /// What has broken off the stream. hyper drops what it holds at an error, so this waits until that has been sent.
-    failure: Option<io::Error>,
-    flight: Arc<Flight>,
-}
-
-impl Outgoing {
-    pub fn new(body: Body, flight: Arc<Flight>) -> Self {
-        match body {
-            Body::Whole(ready) => Self { ready, rest: None, failure: None, flight },
-            Body::Stream(rest) => Self { ready: Bytes::new(), rest: Some(rest), failure: None, flight },
-        }
-    }
-}
-
-impl hyper::body::Body for Outgoing {
-    type Data = Bytes;
-    type Error = io::Error;
-
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        if self.failure.is_some() {
-            ready!(self.flight.poll_sent(cx));
-            return Poll::Ready(self.failure.take().map(Err));
-        }
-        while self.ready.is_empty() {
-            let Some(rest) = &mut self.rest else { return Poll::Ready(None) };
-            match ready!(rest.poll_next_unpin(cx)) {
-                Some(Ok(bytes)) => self.ready = bytes,
-                Some(Err(error)) => {
-                    // The head is not among the parts, so hyper gets a turn to send it even if there are none.
-                    self.failure = Some(error);
-                    cx.waker().wake_by_ref();
-                    return Poll::Pending;
-                }
-                None => self.rest = None,
-            }
-        }
-        let length = self.ready.len().min(PART_BYTES);
-        Poll::Ready(Some(Ok(Frame::data(Unsent::track(self.ready.split_to(length), &self.flight)))))
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.ready.is_empty() && self.rest.is_none()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        if self.rest.is_none() { SizeHint::with_exact(self.ready.len() as u64) } else { SizeHint::new() }
+        self.0.activity.update(self.0.id, |progress| progress.silent_since = None);
     }
 }

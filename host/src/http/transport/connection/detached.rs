@@ -13,62 +13,63 @@ use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
 /// The requests that have outlived their clients.
-pub struct Detached {
-    /// They no longer count as connections, so they need a limit of their own.
-    room: Arc<Semaphore>,
+pub struct DetachedRequests {
+    /// These requests no longer hold a connection, so they need a limit of their own.
+    permits: Arc<Semaphore>,
     tasks: TaskTracker,
 }
 
-impl Detached {
+impl DetachedRequests {
     pub fn new(limit: u32) -> Arc<Self> {
-        Arc::new(Self { room: Arc::new(Semaphore::new(limit as usize)), tasks: TaskTracker::new() })
+        Arc::new(Self { permits: Arc::new(Semaphore::new(limit as usize)), tasks: TaskTracker::new() })
     }
 
-    /// Wraps the answer to a request. If the method only reads, the answer is of no use without its client.
-    pub fn protect<F>(self: &Arc<Self>, method: &Method, answer: F) -> Either<F, Protected>
+    /// Wraps a request's future, unless the method only reads: such a request is of no use without its client.
+    pub fn wrap<F>(self: &Arc<Self>, method: &Method, future: F) -> Either<F, DetachOnDrop>
     where
         F: Future<Output = Response> + Send + 'static,
     {
         if method.is_safe() || method == "QUERY" {
-            Either::Left(answer)
+            Either::Left(future)
         } else {
-            Either::Right(Protected { answer: Some(Box::pin(answer)), detached: self.clone() })
+            Either::Right(DetachOnDrop { future: Some(Box::pin(future)), detached: self.clone() })
         }
     }
 
-    pub async fn ended(&self) {
+    /// Waits until all detached requests have finished.
+    pub async fn wait(&self) {
         self.tasks.close();
         self.tasks.wait().await;
     }
 }
 
-/// If it is dropped unfinished, it goes on as a task of its own.
-pub struct Protected {
-    answer: Option<Pin<Box<dyn Future<Output = Response> + Send>>>,
-    detached: Arc<Detached>,
+/// A request's future that, if it is dropped unfinished, continues as a task of its own.
+pub struct DetachOnDrop {
+    future: Option<Pin<Box<dyn Future<Output = Response> + Send>>>,
+    detached: Arc<DetachedRequests>,
 }
 
-impl Future for Protected {
+impl Future for DetachOnDrop {
     type Output = Response;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Response> {
-        // It is taken out for the poll, so that an answer that has panicked is not run again.
-        let Some(mut answer) = self.answer.take() else { return Poll::Pending };
-        let progress = answer.as_mut().poll(cx);
+        // The future is taken out for the poll, so that `drop` does not spawn one that has panicked.
+        let Some(mut future) = self.future.take() else { return Poll::Pending };
+        let progress = future.as_mut().poll(cx);
         if progress.is_pending() {
-            self.answer = Some(answer);
+            self.future = Some(future);
         }
         progress
     }
 }
 
-impl Drop for Protected {
+impl Drop for DetachOnDrop {
     fn drop(&mut self) {
-        if let Some(answer) = self.answer.take()
-            && let Ok(permit) = self.detached.room.clone().try_acquire_owned()
+        if let Some(future) = self.future.take()
+            && let Ok(permit) = self.detached.permits.clone().try_acquire_owned()
         {
             self.detached.tasks.spawn(async move {
-                answer.await;
+                future.await;
                 drop(permit);
             });
         }

@@ -1,7 +1,7 @@
-//! Chooses the connection to close when a new client finds no room.
+//! Chooses the connection to close when a new client arrives at the connection limit.
 //!
-//! Only one that is waiting for its client can be chosen. The address that has the most of those loses its oldest, so
-//! a flood of silent connections pushes out its own kind first. Nothing is ranked until room is needed.
+//! Only a connection that is waiting for its client can be evicted. The address with the most such connections loses
+//! its oldest, so a flood of silent connections evicts its own first. Nothing is ranked until an eviction is needed.
 
 use crate::http::transport::activity::{Activity, Awaiting};
 use crate::http::transport::fairness::Fairness;
@@ -15,141 +15,147 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-/// A connection that has waited for less may have a request that the server has yet to read.
-const LEAST_IDLE: Duration = Duration::from_millis(100);
+/// A connection that has been idle for less than this may have a request that the server has yet to read.
+const MIN_IDLE_TIME: Duration = Duration::from_millis(100);
 
 /// An address's newest connection has this long for its handshake and its first request.
-const TIME_FOR_FIRST_REQUEST: Duration = Duration::from_secs(1);
+const FIRST_REQUEST_GRACE: Duration = Duration::from_secs(1);
 
-/// An upload can be chosen when it has paused for this long, and its address has more waiting than a browser would.
-const LEAST_PAUSE_IN_BODY: Duration = Duration::from_secs(2);
-const CONNECTIONS_OF_A_BROWSER: usize = 6;
+/// An upload can be evicted once it has paused for this long, if its address has more waiting than a browser would.
+const MIN_UPLOAD_PAUSE: Duration = Duration::from_secs(2);
+const CONNECTIONS_PER_BROWSER: usize = 6;
 
-/// To rank takes a look at each connection, so the result is used for this long.
-const RANKING_AGE: Duration = Duration::from_millis(50);
+/// Ranking visits every connection, so its result is reused for this long.
+const RANKING_TTL: Duration = Duration::from_millis(50);
 
-/// What others may know of a connection.
-pub struct Occupant {
+/// The part of a connection's state that eviction needs.
+pub struct TrackedConnection {
     network: IpAddr,
     pub activity: Arc<Activity>,
-    /// The connection counts against the tenant of its latest request.
-    pub seat: Mutex<Option<(Permit, Arc<Fairness>)>>,
-    /// Told when the connection is to close, unless it has become busy.
+    /// A connection is charged to the site of its latest request.
+    pub charge: Mutex<Option<SiteCharge>>,
+    /// Notified when the connection is evicted. It then closes, unless it has become busy meanwhile.
     pub evicted: Notify,
 }
 
-impl Occupant {
+pub struct SiteCharge {
+    pub _permit: Permit,
+    pub fairness: Arc<Fairness>,
+}
+
+impl TrackedConnection {
     pub fn new(address: IpAddr) -> Arc<Self> {
         let network = match address {
             // One subscriber has a whole /64.
             IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
             IpAddr::V4(_) => address,
         };
-        Arc::new(Self { network, activity: Activity::new(), seat: Mutex::default(), evicted: Notify::new() })
+        Arc::new(Self { network, activity: Activity::new(), charge: Mutex::default(), evicted: Notify::new() })
     }
 }
 
-/// The open connections of one entrance.
+/// The open connections that share one limit.
 #[derive(Default)]
-pub struct Occupants {
-    /// By their address in memory.
-    all: Mutex<HashMap<usize, Arc<Occupant>>>,
+pub struct ConnectionTable {
+    /// The key is the connection's address in memory.
+    all: Mutex<HashMap<usize, Arc<TrackedConnection>>>,
     ranking: Mutex<Ranking>,
 }
 
 #[derive(Default)]
 struct Ranking {
-    made: Option<Instant>,
-    /// The last is the first to go.
-    candidates: Vec<Candidate<(Weak<Occupant>, bool)>>,
+    ranked_at: Option<Instant>,
+    /// Each connection, with whether it is charged to a site. The last candidate is evicted first.
+    candidates: Vec<Candidate<(Weak<TrackedConnection>, bool)>>,
 }
 
 struct Candidate<T> {
-    /// Its place among the waiting connections of its address, where the newest has 1.
-    weight: usize,
+    /// Its position among the waiting connections of its address, where the newest has 1.
+    position: usize,
     connection: T,
 }
 
-/// Keeps a connection listed.
-pub struct Listing<'a>(&'a Occupants, usize);
+/// Removes the connection from the table when it is dropped.
+pub struct Registration<'a>(&'a ConnectionTable, usize);
 
-impl Drop for Listing<'_> {
+impl Drop for Registration<'_> {
     fn drop(&mut self) {
         self.0.all.lock().remove(&self.1);
     }
 }
 
-impl Occupants {
-    pub fn list(&self, occupant: &Arc<Occupant>) -> Listing<'_> {
-        let key = Arc::as_ptr(occupant).addr();
-        self.all.lock().insert(key, occupant.clone());
-        Listing(self, key)
+impl ConnectionTable {
+    pub fn register(&self, tracked: &Arc<TrackedConnection>) -> Registration<'_> {
+        let key = Arc::as_ptr(tracked).addr();
+        self.all.lock().insert(key, tracked.clone());
+        Registration(self, key)
     }
 
-    /// Asks a connection to close. False if none can be spared.
+    /// Asks a connection to close. Returns false if none can be evicted.
     pub fn evict_any(&self) -> bool {
         self.evict(false)
     }
 
-    /// The same, among those that count against a tenant. Its place there is free when this returns.
-    pub fn evict_seated(&self) -> bool {
+    /// Evicts a connection that is charged to a site. Its permit has been released when this returns.
+    pub fn evict_charged(&self) -> bool {
         self.evict(true)
     }
 
-    fn evict(&self, must_be_seated: bool) -> bool {
+    fn evict(&self, must_be_charged: bool) -> bool {
         let now = Instant::now();
         let mut ranking = self.ranking.lock();
-        if ranking.made.is_none_or(|made| now > made + RANKING_AGE) {
-            *ranking = Ranking { made: Some(now), candidates: self.candidates(now) };
+        if ranking.ranked_at.is_none_or(|ranked_at| now > ranked_at + RANKING_TTL) {
+            *ranking = Ranking { ranked_at: Some(now), candidates: self.candidates(now) };
         }
         let is_wanted =
-            |Candidate { connection: (_, is_seated), .. }: &Candidate<(_, bool)>| *is_seated || !must_be_seated;
+            |Candidate { connection: (_, is_charged), .. }: &Candidate<(_, bool)>| *is_charged || !must_be_charged;
         while let Some(index) = ranking.candidates.iter().rposition(is_wanted) {
-            let Candidate { weight, connection: (occupant, _) } = ranking.candidates.remove(index);
-            if let Some(occupant) = occupant.upgrade()
-                && let Some((awaiting, since)) = occupant.activity.awaiting()
-                && can_be_spared(awaiting, now.saturating_duration_since(since), weight)
+            let Candidate { position, connection: (tracked, _) } = ranking.candidates.remove(index);
+            // The ranking may be stale, so the connection is checked again.
+            if let Some(tracked) = tracked.upgrade()
+                && let Some((awaiting, since)) = tracked.activity.awaiting()
+                && is_evictable(awaiting, now.saturating_duration_since(since), position)
             {
-                occupant.seat.lock().take();
-                occupant.evicted.notify_one();
+                tracked.charge.lock().take();
+                tracked.evicted.notify_one();
                 return true;
             }
         }
         false
     }
 
-    fn candidates(&self, now: Instant) -> Vec<Candidate<(Weak<Occupant>, bool)>> {
-        let describe = |occupant: &Arc<Occupant>| {
-            let (awaiting, since) = occupant.activity.awaiting()?;
-            let connection = (Arc::downgrade(occupant), occupant.seat.lock().is_some());
-            Some((occupant.network, awaiting, now.saturating_duration_since(since), connection))
+    fn candidates(&self, now: Instant) -> Vec<Candidate<(Weak<TrackedConnection>, bool)>> {
+        let describe = |tracked: &Arc<TrackedConnection>| {
+            let (awaiting, since) = tracked.activity.awaiting()?;
+            let connection = (Arc::downgrade(tracked), tracked.charge.lock().is_some());
+            Some((tracked.network, awaiting, now.saturating_duration_since(since), connection))
         };
         let waiting = self.all.lock().values().filter_map(describe).collect();
         rank(waiting)
     }
 }
 
-fn can_be_spared(awaiting: Awaiting, waited: Duration, weight: usize) -> bool {
+fn is_evictable(awaiting: Awaiting, waited: Duration, position: usize) -> bool {
     match awaiting {
-        Awaiting::FirstRequest if weight == 1 => waited >= TIME_FOR_FIRST_REQUEST,
-        Awaiting::FirstRequest | Awaiting::NextRequest => waited >= LEAST_IDLE,
-        Awaiting::Body => waited >= LEAST_PAUSE_IN_BODY && weight > CONNECTIONS_OF_A_BROWSER,
+        Awaiting::FirstRequest if position == 1 => waited >= FIRST_REQUEST_GRACE,
+        Awaiting::FirstRequest | Awaiting::NextRequest => waited >= MIN_IDLE_TIME,
+        Awaiting::Body => waited >= MIN_UPLOAD_PAUSE && position > CONNECTIONS_PER_BROWSER,
     }
 }
 
-/// Takes each waiting connection with its address and how long it has waited. The last of the result goes first.
+/// Takes each waiting connection with its address and how long it has waited. The last of the result is evicted first.
 fn rank<T>(mut waiting: Vec<(IpAddr, Awaiting, Duration, T)>) -> Vec<Candidate<T>> {
     waiting.sort_by_key(|(_, _, waited, _)| Reverse(*waited));
     let mut counts = HashMap::<IpAddr, usize>::new();
     let mut candidates = Vec::new();
     while let Some((network, awaiting, waited, connection)) = waiting.pop() {
-        let weight = counts.entry(network).or_default();
-        *weight += 1;
-        if can_be_spared(awaiting, waited, *weight) {
-            candidates.push(Candidate { weight: *weight, connection });
+        let position = counts.entry(network).or_default();
+        *position += 1;
+        if is_evictable(awaiting, waited, *position) {
+            candidates.push(Candidate { position: *position, connection });
         }
     }
-    candidates.sort_by_key(|candidate| candidate.weight);
+    candidates.sort_by_key(|candidate| candidate.position);
     candidates
 }
 
@@ -179,7 +185,7 @@ mod tests {
 
     #[test]
     fn the_addresses_of_one_ipv6_network_count_as_one() {
-        let network = |address: &str| Occupant::new(address.parse().expect("an address")).network;
+        let network = |address: &str| TrackedConnection::new(address.parse().expect("an address")).network;
         assert_eq!(network("2001:db8:0:1::1"), network("2001:db8:0:1:ffff::2"));
         assert_ne!(network("2001:db8:0:1::1"), network("2001:db8:0:2::1"));
     }

@@ -1,6 +1,6 @@
-//! What a request knows of its connection, and which tenant that connection counts against.
+//! What a request knows about its connection, and which site that connection is charged to.
 
-use super::eviction::{Occupant, Occupants};
+use super::eviction::{ConnectionTable, SiteCharge, TrackedConnection};
 use crate::config::Limit;
 use crate::http::transport::fairness::Fairness;
 use crate::limits::quota::Quota;
@@ -13,25 +13,18 @@ pub struct ConnectionInfo {
     pub peer: SocketAddr,
     pub local: SocketAddr,
     pub is_tls: bool,
-    /// The name that the client asked a certificate for.
+    /// The name that the client sent in its TLS handshake (SNI).
     pub server_name: Option<String>,
-    /// The tenant that is calling itself.
+    /// Set if this is a tenant's connection to its own site: the name of that tenant.
     pub caller: Option<String>,
-    pub is_h2: AtomicBool,
-    pub occupant: Arc<Occupant>,
-    /// The connections that can give way to this one.
-    pub rivals: Option<Arc<Occupants>>,
-    pub is_dismissed: AtomicBool,
+    pub(super) is_h2: AtomicBool,
+    pub(super) is_rejected: AtomicBool,
+    pub(super) tracked: Arc<TrackedConnection>,
+    /// The connections that may be evicted to make room for this one.
+    pub(super) evictable: Option<Arc<ConnectionTable>>,
 }
 
 impl ConnectionInfo {
-    /// A connection that has been refused, and counts against no tenant, may not stay. True if it is such a one.
-    pub fn dismiss_if_uncounted(&self) -> bool {
-        let is_uncounted = self.occupant.seat.lock().is_none();
-        self.is_dismissed.store(is_uncounted, Relaxed);
-        is_uncounted
-    }
-
     pub fn new(peer: SocketAddr, local: SocketAddr, caller: Option<String>) -> Self {
         let [peer, local] = [peer, local].map(|address| SocketAddr::new(address.ip().to_canonical(), address.port()));
         Self {
@@ -41,24 +34,33 @@ impl ConnectionInfo {
             server_name: None,
             caller,
             is_h2: false.into(),
-            occupant: Occupant::new(peer.ip()),
-            rivals: None,
-            is_dismissed: false.into(),
+            is_rejected: false.into(),
+            tracked: TrackedConnection::new(peer.ip()),
+            evictable: None,
         }
     }
 
-    /// Idle connections give way if there is no room. The error is the setting to raise.
-    pub fn count_against(&self, clients: &Arc<Quota>, turns: &Arc<Fairness>) -> Result<(), Limit> {
-        if self.occupant.seat.lock().as_ref().is_some_and(|(_, known)| Arc::ptr_eq(known, turns)) {
+    /// Charges the connection to a site's quota, and evicts idle connections if that is full. The error is the setting
+    /// to raise. A site is recognized by its `fairness`, so further requests for the same site cost nothing.
+    pub fn charge_to_site(&self, quota: &Arc<Quota>, fairness: &Arc<Fairness>) -> Result<(), Limit> {
+        if self.tracked.charge.lock().as_ref().is_some_and(|charge| Arc::ptr_eq(&charge.fairness, fairness)) {
             return Ok(());
         }
-        let share = loop {
-            match clients.take(1) {
-                Err(_) if self.rivals.as_ref().is_some_and(|rivals| rivals.evict_seated()) => {}
+        let permit = loop {
+            match quota.take(1) {
+                Err(_) if self.evictable.as_ref().is_some_and(|table| table.evict_charged()) => {}
                 taken => break taken?,
             }
         };
-        *self.occupant.seat.lock() = Some((share, turns.clone()));
+        *self.tracked.charge.lock() = Some(SiteCharge { _permit: permit, fairness: fairness.clone() });
         Ok(())
+    }
+
+    /// Call this when a request has reached no site. If the connection is charged to none either, no site's quota
+    /// limits it, so it is marked for closing, and this returns true.
+    pub fn reject_if_uncharged(&self) -> bool {
+        let is_uncharged = self.tracked.charge.lock().is_none();
+        self.is_rejected.store(is_uncharged, Relaxed);
+        is_uncharged
     }
 }

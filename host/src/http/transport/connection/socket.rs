@@ -1,4 +1,4 @@
-//! A client's TCP socket, which tells its connection's `Activity` when it is full, and can end with a reset.
+//! A client's TCP socket, which reports to its connection's `Activity` when it is full, and can close with a reset.
 
 use crate::http::transport::activity::Activity;
 use rustix::net::sockopt::set_socket_linger;
@@ -13,8 +13,8 @@ use tokio::net::TcpStream;
 pub struct Socket {
     stream: TcpStream,
     activity: Arc<Activity>,
-    /// In HTTP/1.0 a stream ends when the connection does, so only a reset can tell the client that it was cut.
-    /// The kernel then sends one for any close that no shutdown has come before, even if this process is killed.
+    /// In HTTP/1.0 a streamed response ends when the connection does, so only a reset shows that it was cut short. While
+    /// this is set, the kernel sends one for any close without a shutdown before it, even if this process is killed.
     resets_on_close: bool,
 }
 
@@ -41,7 +41,7 @@ impl AsyncWrite for Socket {
             self.resets_on_close = true;
         }
         let written = Pin::new(&mut self.stream).poll_write_vectored(cx, parts);
-        self.activity.note_socket_full(written.is_pending());
+        self.activity.set_socket_full(written.is_pending());
         written
     }
 

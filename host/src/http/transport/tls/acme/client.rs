@@ -1,4 +1,4 @@
-//! HTTPS to the certificate authority.
+//! The HTTPS client for talking to the certificate authority.
 
 use crate::network::Network;
 use crate::network::dial::Dialler;
@@ -14,78 +14,78 @@ use parking_lot::Mutex;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-const MAX_ANSWER_BYTES: usize = 1 << 20;
-const REQUEST_TIME: Duration = Duration::from_secs(60);
+const MAX_RESPONSE_BYTES: usize = 1 << 20;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Let's Encrypt's longest rate limits last a week.
-const LONGEST_RETRY_AFTER: Duration = Duration::from_hours(7 * 24);
+const MAX_RETRY_AFTER: Duration = Duration::from_hours(7 * 24);
 
-/// What `instant_acme` does not pass on of an answer.
+/// The parts of a response that `instant_acme` does not expose.
 #[derive(Clone, Copy)]
-pub struct Answer {
+pub struct ResponseInfo {
     pub status: StatusCode,
     pub retry_after: Option<Duration>,
 }
 
-/// Its copies share the last answer.
+/// Clones share `last_response`, so the caller can see what the clone inside `instant_acme` has received.
 #[derive(Clone)]
 pub struct Client {
     dialler: Dialler,
-    last_answer: Arc<Mutex<Option<Answer>>>,
+    last_response: Arc<Mutex<Option<ResponseInfo>>>,
 }
 
 impl Client {
     pub fn new(network: Arc<Network>) -> Result<Self> {
-        Ok(Self { dialler: Dialler::secure(network, "http/1.1")?, last_answer: Arc::default() })
+        Ok(Self { dialler: Dialler::secure(network, "http/1.1")?, last_response: Arc::default() })
     }
 
-    /// None if the last request got none.
-    pub fn last_answer(&self) -> Option<Answer> {
-        *self.last_answer.lock()
+    /// Returns None if the last request got no response.
+    pub fn last_response(&self) -> Option<ResponseInfo> {
+        *self.last_response.lock()
     }
 
     pub fn retry_after(&self) -> Option<Duration> {
-        self.last_answer()?.retry_after
+        self.last_response()?.retry_after
     }
 
     pub async fn get_json(&self, url: &str) -> Result<serde_json::Value> {
-        let answer = self.send(Request::get(url).body(BodyWrapper::default())?).await?;
-        ensure!(answer.status().is_success(), "{url} has answered {}", answer.status());
-        Ok(serde_json::from_slice(answer.body())?)
+        let response = self.send(Request::get(url).body(BodyWrapper::default())?).await?;
+        ensure!(response.status().is_success(), "{url} has answered {}", response.status());
+        Ok(serde_json::from_slice(response.body())?)
     }
 
     async fn send(&self, request: Request<BodyWrapper<Bytes>>) -> Result<Response<Bytes>> {
-        *self.last_answer.lock() = None;
+        *self.last_response.lock() = None;
         let exchange = async {
             let (head, body) = self.dialler.send(request).await?.into_parts();
-            let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await.map_err(|error| anyhow!(error))?;
+            let body = Limited::new(body, MAX_RESPONSE_BYTES).collect().await.map_err(|error| anyhow!(error))?;
             anyhow::Ok(Response::from_parts(head, body.to_bytes()))
         };
-        let mut answer =
-            tokio::time::timeout(REQUEST_TIME, exchange).await.context("the authority does not answer")??;
+        let mut response =
+            tokio::time::timeout(REQUEST_TIMEOUT, exchange).await.context("the authority does not answer")??;
         // The header is taken out, since `instant_acme` panics on a number too large for the clock.
-        let header = answer.headers_mut().remove(RETRY_AFTER);
+        let header = response.headers_mut().remove(RETRY_AFTER);
         let retry_after = header.and_then(|value| parse_retry_after(value.to_str().ok()?, SystemTime::now()));
-        *self.last_answer.lock() = Some(Answer { status: answer.status(), retry_after });
-        Ok(answer)
+        *self.last_response.lock() = Some(ResponseInfo { status: response.status(), retry_after });
+        Ok(response)
     }
 }
 
-/// It is a number of seconds, or a date.
+/// The header holds a number of seconds, or a date.
 fn parse_retry_after(text: &str, now: SystemTime) -> Option<Duration> {
     let wait = match text.trim().parse() {
         Ok(seconds) => Duration::from_secs(seconds),
         Err(_) => SystemTime::from(DateTime::parse_from_rfc2822(text).ok()?).duration_since(now).unwrap_or_default(),
     };
-    Some(wait.min(LONGEST_RETRY_AFTER))
+    Some(wait.min(MAX_RETRY_AFTER))
 }
 
 impl HttpClient for Client {
     fn request(&self, request: Request<BodyWrapper<Bytes>>) -> BoxFuture<'static, Result<BytesResponse, Error>> {
         let client = self.clone();
         let send = async move {
-            let answer = client.send(request).await.map_err(|fault| Error::Other(format!("{fault:#}").into()))?;
-            Ok(answer.map(Full::new).into())
+            let response = client.send(request).await.map_err(|error| Error::Other(format!("{error:#}").into()))?;
+            Ok(response.map(Full::new).into())
         };
         send.boxed()
     }
@@ -105,7 +105,7 @@ mod tests {
             let wait = Duration::from_secs(seconds);
             let date = DateTime::<Utc>::from(now + wait).format("%a, %d %b %Y %H:%M:%S GMT").to_string();
             for text in [seconds.to_string(), date] {
-                prop_assert_eq!(parse_retry_after(&text, now), Some(wait.min(LONGEST_RETRY_AFTER)));
+                prop_assert_eq!(parse_retry_after(&text, now), Some(wait.min(MAX_RETRY_AFTER)));
             }
             Ok(())
         });

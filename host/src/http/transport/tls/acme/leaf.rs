@@ -1,4 +1,4 @@
-//! What renewal needs to know of a certificate.
+//! The fields of a leaf certificate that renewal depends on.
 
 use crate::config::Certificate;
 use instant_acme::CertificateIdentifier;
@@ -10,11 +10,11 @@ use x509_parser::extensions::ParsedExtension;
 
 #[derive(Clone, PartialEq)]
 pub struct Leaf {
-    /// Those of its tenant's hosts that it is valid for.
+    /// The tenant's hosts that the certificate is valid for.
     pub hosts: Vec<String>,
     pub start: SystemTime,
     pub end: SystemTime,
-    /// Its name in RFC 9773.
+    /// Identifies the certificate in requests for renewal information (RFC 9773).
     pub identifier: Option<CertificateIdentifier<'static>>,
 }
 
@@ -22,7 +22,7 @@ impl Leaf {
     pub fn of(certificate: &Certificate, hosts: &[String]) -> Option<Self> {
         let own = certificate.0.end_entity_cert().ok()?;
         let parsed = ParsedCertificate::try_from(own).ok()?;
-        let has = |host: &&String| {
+        let covers = |host: &&String| {
             ServerName::try_from(host.as_str()).is_ok_and(|name| verify_server_name(&parsed, &name).is_ok())
         };
         let (_, fields) = x509_parser::parse_x509_certificate(own).ok()?;
@@ -32,7 +32,7 @@ impl Leaf {
             _ => None,
         });
         Some(Self {
-            hosts: hosts.iter().filter(has).cloned().collect(),
+            hosts: hosts.iter().filter(covers).cloned().collect(),
             start: time(fields.validity().not_before.timestamp())?,
             end: time(fields.validity().not_after.timestamp())?,
             identifier: issuers_key
@@ -40,17 +40,17 @@ impl Leaf {
         })
     }
 
-    /// When it is renewed, unless the authority names another time.
-    pub fn usual_renewal(&self) -> SystemTime {
-        self.end - self.life() / 3
+    /// When the certificate is renewed, unless the CA suggests another time.
+    pub fn default_renewal(&self) -> SystemTime {
+        self.end - self.lifetime() / 3
     }
 
-    /// From when it is renewed even without a host that cannot be proved.
+    /// From this time on, the certificate is renewed even if that means dropping a host that fails validation.
     pub fn last_chance(&self) -> SystemTime {
-        self.end - self.life() / 6
+        self.end - self.lifetime() / 6
     }
 
-    fn life(&self) -> Duration {
+    fn lifetime(&self) -> Duration {
         self.end.duration_since(self.start).unwrap_or_default()
     }
 }

@@ -1,4 +1,4 @@
-//! When one tenant's certificate is next ordered, and when the authority is next asked about it.
+//! The renewal schedule of one tenant: when to order its certificate, and when to ask the CA for renewal information.
 
 use super::leaf::Leaf;
 use std::ops::Range;
@@ -6,23 +6,22 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// After a failure the next try waits this long, doubling up to the longest. Let's Encrypt allows five an hour.
 pub const FIRST_BACK_OFF: Duration = Duration::from_mins(2);
-const LONGEST_BACK_OFF: Duration = Duration::from_hours(6);
+const MAX_BACK_OFF: Duration = Duration::from_hours(6);
 
-/// An authority that says "now" again and again must not be flooded.
-const LEAST_RETRY_AFTER: Duration = Duration::from_secs(1);
+/// A lower bound on `Retry-After`, so that a CA which keeps sending zero is not flooded.
+const MIN_RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// The bounds on how often renewal information is fetched, and the usual interval, as RFC 9773 suggests them.
-const INQUIRY_INTERVALS: Range<Duration> = Duration::from_mins(1)..Duration::from_hours(24);
-const USUAL_INQUIRY_INTERVAL: Duration = Duration::from_hours(6);
+const FETCH_INTERVALS: Range<Duration> = Duration::from_mins(1)..Duration::from_hours(24);
+const DEFAULT_FETCH_INTERVAL: Duration = Duration::from_hours(6);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Step {
-    /// Fetch the certificate's renewal information.
-    Inquire,
+    FetchRenewalInfo,
     Order,
 }
 
-/// The authority's window for a renewal, and the time in it that was drawn.
+/// The renewal window that the CA suggests, and the time in it that was chosen at random.
 struct Suggestion {
     window: Range<SystemTime>,
     chosen: SystemTime,
@@ -33,12 +32,12 @@ pub struct Plan {
     pub hosts: Vec<String>,
     pub leaf: Option<Leaf>,
     suggestion: Option<Suggestion>,
-    next_inquiry: SystemTime,
+    next_fetch: SystemTime,
     /// When this process last obtained a certificate for the tenant.
     obtained: SystemTime,
     /// The length and the end of our own pause after a failure.
     back_off: Option<(Duration, SystemTime)>,
-    /// The authority's `Retry-After`, which nothing cuts short.
+    /// The end of the CA's `Retry-After`. Unlike the back-off, a reload does not cut it short.
     not_before: SystemTime,
 }
 
@@ -49,7 +48,7 @@ impl Plan {
             hosts: Vec::new(),
             leaf: None,
             suggestion: None,
-            next_inquiry: UNIX_EPOCH,
+            next_fetch: UNIX_EPOCH,
             obtained: UNIX_EPOCH,
             back_off: None,
             not_before: UNIX_EPOCH,
@@ -60,33 +59,37 @@ impl Plan {
         if self.leaf != leaf {
             self.leaf = leaf;
             self.suggestion = None;
-            self.next_inquiry = now;
+            self.next_fetch = now;
         }
     }
 
+    /// Returns the next step, and when it is due. That time may be in the past.
     pub fn next_step(&self, now: SystemTime) -> (SystemTime, Step) {
         let has_all_hosts = self.leaf.as_ref().is_some_and(|leaf| leaf.hosts == self.hosts);
         let due = if has_all_hosts { self.renewal() } else { UNIX_EPOCH };
         let order = due.max(self.back_off.map_or(UNIX_EPOCH, |(_, until)| until)).max(self.not_before);
-        // An order names the certificate that it replaces only after an inquiry, so an inquiry that is due comes first.
-        let can_inquire = self.leaf.as_ref().is_some_and(|leaf| leaf.identifier.is_some() && now < leaf.end);
-        if can_inquire && self.next_inquiry <= order.max(now) {
-            (self.next_inquiry.min(order), Step::Inquire)
+        // An order can name the certificate that it replaces only once its renewal information is known, so a fetch that
+        // is due comes first.
+        let can_fetch = self.leaf.as_ref().is_some_and(|leaf| leaf.identifier.is_some() && now < leaf.end);
+        if can_fetch && self.next_fetch <= order.max(now) {
+            (self.next_fetch.min(order), Step::FetchRenewalInfo)
         } else {
             (order, Step::Order)
         }
     }
 
+    /// When the certificate is due for renewal.
     fn renewal(&self) -> SystemTime {
         match (&self.leaf, &self.suggestion) {
             (None, _) => UNIX_EPOCH,
-            (Some(leaf), None) => leaf.usual_renewal(),
+            (Some(leaf), None) => leaf.default_renewal(),
             (Some(leaf), Some(suggestion)) => {
                 suggestion.chosen.max(self.obtained + FIRST_BACK_OFF).min(leaf.last_chance())
             }
         }
     }
 
+    /// When to stop waiting for a failing host, and renew without it.
     fn last_chance(&self) -> SystemTime {
         let own = self.leaf.as_ref().map_or(UNIX_EPOCH, Leaf::last_chance);
         self.suggestion.as_ref().map_or(own, |suggestion| own.min(suggestion.window.end)).max(self.renewal())
@@ -95,21 +98,26 @@ impl Plan {
     /// Whether to order a certificate for only these of the tenant's hosts.
     ///
     /// A host that the present certificate has may be failing only for a moment, so it is given up as late as is safe.
-    pub fn is_worth_ordering(&self, proven: &[String], now: SystemTime) -> bool {
+    pub fn is_worth_ordering(&self, validated: &[String], now: SystemTime) -> bool {
         let present = self.leaf.as_ref().map_or(&[][..], |leaf| &leaf.hosts);
-        let gains_a_host = proven.iter().any(|host| !present.contains(host));
-        let loses_a_host = present.iter().any(|host| !proven.contains(host));
-        !proven.is_empty() && (gains_a_host || now >= if loses_a_host { self.last_chance() } else { self.renewal() })
+        let gains_a_host = validated.iter().any(|host| !present.contains(host));
+        let loses_a_host = present.iter().any(|host| !validated.contains(host));
+        !validated.is_empty() && (gains_a_host || now >= if loses_a_host { self.last_chance() } else { self.renewal() })
     }
 
-    /// The certificate that an order replaces, if the authority has shown that it knows it.
+    /// The certificate that an order replaces, if the CA has shown that it knows it.
     pub fn replaced(&self) -> Option<&Leaf> {
         self.leaf.as_ref().filter(|_| self.suggestion.is_some())
     }
 
-    pub fn note_inquiry(&mut self, window: Option<Range<SystemTime>>, retry_after: Option<Duration>, now: SystemTime) {
-        let interval = retry_after.unwrap_or(USUAL_INQUIRY_INTERVAL);
-        self.next_inquiry = now + interval.clamp(INQUIRY_INTERVALS.start, INQUIRY_INTERVALS.end);
+    pub fn record_renewal_info(
+        &mut self,
+        window: Option<Range<SystemTime>>,
+        retry_after: Option<Duration>,
+        now: SystemTime,
+    ) {
+        let interval = retry_after.unwrap_or(DEFAULT_FETCH_INTERVAL);
+        self.next_fetch = now + interval.clamp(FETCH_INTERVALS.start, FETCH_INTERVALS.end);
         let is_new = |window: &Range<_>| self.suggestion.as_ref().is_none_or(|old| old.window != *window);
         if let Some(window) = window.filter(is_new) {
             let length = window.end.duration_since(window.start).unwrap_or_default();
@@ -117,24 +125,24 @@ impl Plan {
         }
     }
 
-    pub fn note_obtained(&mut self, leaf: Leaf, now: SystemTime) {
+    pub fn record_issued(&mut self, leaf: Leaf, now: SystemTime) {
         self.set_leaf(Some(leaf), now);
         self.obtained = now;
     }
 
-    /// The next try is due from `now` and no earlier, so frequent reloads cannot put it ahead of the other tenants' renewals.
+    /// Ends the back-off. The retry is due from `now` and no earlier, so that frequent reloads cannot put it ahead of the
+    /// other tenants' renewals.
     pub fn forget_failures(&mut self, now: SystemTime) {
         self.back_off = self.back_off.map(|(_, until)| (Duration::ZERO, until.min(now)));
     }
 
     /// Returns how long until the next try.
-    pub fn note_failure(&mut self, retry_after: Option<Duration>, now: SystemTime) -> Duration {
-        if let Some(asked) = retry_after.map(|asked| asked.max(LEAST_RETRY_AFTER)) {
+    pub fn record_failure(&mut self, retry_after: Option<Duration>, now: SystemTime) -> Duration {
+        if let Some(asked) = retry_after.map(|asked| asked.max(MIN_RETRY_AFTER)) {
             self.not_before = now + asked;
             return asked;
         }
-        let pause =
-            self.back_off.map_or(Duration::ZERO, |(pause, _)| pause * 2).clamp(FIRST_BACK_OFF, LONGEST_BACK_OFF);
+        let pause = self.back_off.map_or(Duration::ZERO, |(pause, _)| pause * 2).clamp(FIRST_BACK_OFF, MAX_BACK_OFF);
         // The pause must not run past the time at which the other hosts are to be renewed.
         let milestones = [self.renewal(), self.last_chance()].into_iter().filter(|time| *time > now);
         let wait = milestones.filter_map(|time| time.duration_since(now).ok()).fold(pause, Duration::min);
@@ -155,12 +163,12 @@ mod tests {
         let mut renewing = Plan::new("shop".into());
         renewing.set_leaf(Some(Leaf { hosts: Vec::new(), start: at(0), end: at(3000), identifier: None }), at(0));
         let mut failing = Plan::new("blog".into());
-        failing.note_failure(None, at(2000));
-        failing.note_failure(None, at(2120));
+        failing.record_failure(None, at(2000));
+        failing.record_failure(None, at(2120));
         failing.forget_failures(at(2130));
         failing.forget_failures(at(2140));
         assert_eq!([&renewing, &failing].map(|plan| plan.next_step(at(2140)).0), [at(2000), at(2130)]);
-        assert_eq!(failing.note_failure(None, at(2140)), FIRST_BACK_OFF);
+        assert_eq!(failing.record_failure(None, at(2140)), FIRST_BACK_OFF);
     }
 
     #[test]
@@ -172,10 +180,10 @@ mod tests {
             let mut plan = Plan::new("shop".into());
             plan.hosts = hosts.clone();
             plan.set_leaf(Some(leaf.clone()), at(0));
-            plan.note_inquiry(suggested.map(|start| at(start)..at(start + 3600)), None, at(0));
+            plan.record_renewal_info(suggested.map(|start| at(start)..at(start + 3600)), None, at(0));
             let mut now = plan.next_step(at(0)).0;
             while !plan.is_worth_ordering(&hosts[..1], now) {
-                plan.note_failure(None, now);
+                plan.record_failure(None, now);
                 now = plan.next_step(now).0;
             }
             prop_assert_eq!(

@@ -1,9 +1,9 @@
-//! Tells the operator how many CPUs the default sizes are derived from, and why that many.
+//! Logs the CPU count that the default numbers of threads and workers are derived from, and where it comes from.
 
 use crate::config::{self, Config};
 use nix::unistd::{SysconfVar, sysconf};
 
-pub fn log(config: &Config) {
+pub fn log_cpu_count(config: &Config) {
     let cpus = config::cpus();
     let host_cpus = sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten();
     let cpu_source = match rustix::thread::sched_getaffinity(None).map(|allowed| allowed.count()) {
@@ -12,9 +12,9 @@ pub fn log(config: &Config) {
         Ok(_) => "host",
         Err(_) => "unknown",
     };
-    let marked = |size: String, is_derived| if is_derived { size + " (auto)" } else { size };
-    let alone = config.tenants.first().filter(|_| !config.has_manifest);
-    let php_workers = alone.map(|tenant| marked(tenant.pool.workers.to_string(), !config::is_set("PHP_WORKERS")));
-    let tokio_workers = marked(config.server.http_threads().to_string(), config.server.tokio_workers == 0);
+    let label = |size: String, is_derived| if is_derived { size + " (auto)" } else { size };
+    let only_tenant = config.tenants.first().filter(|_| !config.has_manifest);
+    let php_workers = only_tenant.map(|tenant| label(tenant.pool.workers.to_string(), !config::is_set("PHP_WORKERS")));
+    let tokio_workers = label(config.server.http_threads().to_string(), config.server.tokio_workers == 0);
     tracing::info!(cpus, cpu_source, host_cpus, php_workers, tokio_workers, "CPU count for default sizing");
 }

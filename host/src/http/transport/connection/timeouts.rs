@@ -1,0 +1,105 @@
+//! Decides when a connection that makes no progress is closed.
+
+use crate::http::transport::activity::Phase;
+use std::time::Duration;
+use tokio::time::Instant;
+
+/// A browser has only one HTTP/2 connection to a site, so that may stay idle for longer, unless connections are scarce.
+const H2_IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// However short the timeouts are, a connection that has a request in flight is not checked more often than this.
+pub const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+
+pub struct Timeouts {
+    pub header: Duration,
+    pub write: Duration,
+}
+
+pub struct ConnectionState {
+    pub phase: Phase,
+    /// When the graceful shutdown began, if it has.
+    pub closing_since: Option<Instant>,
+    /// A request was rejected before the connection had reached any site.
+    pub is_rejected: bool,
+    /// The connection speaks HTTP/2, and plenty of connection permits are free.
+    pub may_idle_long: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Action {
+    CheckAgainAt(Instant),
+    /// Close the connection once the requests in flight have been answered.
+    ShutDown,
+    /// Close the connection at once.
+    Close,
+    /// Close the connection at once, and log that the client has exceeded the setting `limit`.
+    TimeOut {
+        limit: &'static str,
+        message: &'static str,
+    },
+}
+
+const HEADER_TIMEOUT: Action =
+    Action::TimeOut { limit: "header_timeout_seconds", message: "a client sent no request in time" };
+const WRITE_TIMEOUT: Action =
+    Action::TimeOut { limit: "write_timeout_seconds", message: "a client did not read its response" };
+
+impl Timeouts {
+    pub fn shortest(&self) -> Duration {
+        self.header.min(self.write)
+    }
+
+    pub fn check(&self, state: ConnectionState, now: Instant) -> Action {
+        if state.is_rejected {
+            return if state.closing_since.is_some() { Action::Close } else { Action::ShutDown };
+        }
+        // Nothing resets the timer when the phase changes, so the next check must come before any new deadline can.
+        let next_check = now + self.shortest().max(MIN_CHECK_INTERVAL);
+        let (deadline, action) = match (state.phase, state.closing_since) {
+            (Phase::New { since }, _) => (since + self.header, HEADER_TIMEOUT),
+            (Phase::Idle { since }, None) if state.may_idle_long => (since + H2_IDLE_TIMEOUT, Action::ShutDown),
+            (Phase::Idle { since }, None) => (since + self.header, Action::ShutDown),
+            // The end of the last response may still be in a buffer, so the shutdown gets time to send it.
+            (Phase::Idle { since }, Some(closing)) => (since.max(closing) + self.header, Action::Close),
+            (Phase::Busy { write_deadline: Some(deadline) }, _) => (deadline, WRITE_TIMEOUT),
+            (Phase::Busy { write_deadline: None }, _) => return Action::CheckAgainAt(next_check),
+        };
+        if now < deadline { Action::CheckAgainAt(deadline.min(next_check)) } else { action }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TIMEOUTS: Timeouts = Timeouts { header: Duration::from_secs(5), write: Duration::from_secs(30) };
+
+    fn state(phase: Phase) -> ConnectionState {
+        ConnectionState { phase, closing_since: None, is_rejected: false, may_idle_long: false }
+    }
+
+    #[test]
+    fn only_a_client_that_keeps_the_server_waiting_times_out() {
+        let since = Instant::now();
+        let at = |seconds| since + Duration::from_secs(seconds);
+        assert_eq!(TIMEOUTS.check(state(Phase::New { since }), at(4)), Action::CheckAgainAt(at(5)));
+        assert_eq!(TIMEOUTS.check(state(Phase::New { since }), at(5)), HEADER_TIMEOUT);
+        assert_eq!(TIMEOUTS.check(state(Phase::Busy { write_deadline: Some(at(30)) }), at(30)), WRITE_TIMEOUT);
+        assert_eq!(TIMEOUTS.check(state(Phase::Busy { write_deadline: None }), at(900)), Action::CheckAgainAt(at(905)));
+    }
+
+    #[test]
+    fn an_idle_connection_is_shut_down_gracefully_before_it_is_closed() {
+        let since = Instant::now();
+        let at = |seconds| since + Duration::from_secs(seconds);
+        let idle = || state(Phase::Idle { since });
+        let closing = || ConnectionState { closing_since: Some(at(5)), ..idle() };
+        let http2 = || ConnectionState { may_idle_long: true, ..idle() };
+        assert_eq!(TIMEOUTS.check(idle(), at(5)), Action::ShutDown);
+        assert_eq!(TIMEOUTS.check(closing(), at(6)), Action::CheckAgainAt(at(10)));
+        assert_eq!(TIMEOUTS.check(closing(), at(10)), Action::Close);
+        assert_eq!(TIMEOUTS.check(http2(), at(5)), Action::CheckAgainAt(at(10)));
+        assert_eq!(TIMEOUTS.check(http2(), at(60)), Action::ShutDown);
+        assert_eq!(TIMEOUTS.check(ConnectionState { is_rejected: true, ..http2() }, at(0)), Action::ShutDown);
+    }
+}

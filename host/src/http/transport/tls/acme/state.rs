@@ -1,0 +1,140 @@
+//! The ACME state that the renewal task shares with requests, reloads and metrics, and its files in the state folder.
+
+use super::leaf::Leaf;
+use crate::config::{Certificate, Config};
+use crate::http::transport::tls::store::{CertificateSlot, TlsSite};
+use crate::network::Network;
+use crate::telemetry::Scrape;
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{self, DirBuilder, Permissions};
+use std::io::Write;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use tokio::sync::Notify;
+
+const CHALLENGE_PREFIX: &str = "/.well-known/acme-challenge/";
+
+/// The mode of the folders that hold keys.
+const PRIVATE: u32 = 0o700;
+
+pub struct Acme {
+    pub(super) directory: String,
+    pub(super) contact: Option<String>,
+    /// Each certificate authority (CA) has its own folder, so that a staging certificate is never taken for a real one.
+    pub(super) folder: PathBuf,
+    pub(super) network: Arc<Network>,
+    /// The challenges of the order in progress, by token.
+    pub(super) challenges: Mutex<HashMap<String, Challenge>>,
+    /// The tenants whose last order has failed for some host, by state name.
+    pub(super) failing: Mutex<BTreeMap<String, FailingHosts>>,
+    pub(super) sites_changed: Notify,
+    pub(super) should_retry_failures: AtomicBool,
+}
+
+pub(super) struct Challenge {
+    pub tenant: String,
+    pub key_authorization: String,
+}
+
+pub(super) struct FailingHosts {
+    pub tenant: String,
+    pub hosts: Vec<String>,
+}
+
+/// A site's hosts as a certificate names them, with no brackets around an IPv6 address.
+pub(super) fn hosts_of(site: &TlsSite) -> Vec<String> {
+    site.hosts.iter().map(|host| host.to_string().replace(['[', ']'], "")).collect()
+}
+
+pub(super) fn certificate_file(state_name: &str) -> String {
+    format!("{state_name}.pem")
+}
+
+impl Acme {
+    pub fn new(config: &Config, network: Arc<Network>) -> Self {
+        let directory = config.server.acme_directory.to_string();
+        let name = utf8_percent_encode(
+            directory.trim_start_matches("https://"),
+            const { &NON_ALPHANUMERIC.remove(b'.').remove(b'-') },
+        );
+        let folder = config.state.join("acme").join(name.to_string());
+        // The folders may have been restored with a wider mode. If they are missing, `save` creates them.
+        for folder in folder.ancestors().take(2) {
+            let _ = fs::set_permissions(folder, Permissions::from_mode(PRIVATE));
+        }
+        Self {
+            folder,
+            contact: config.server.acme_email.as_ref().map(|address| format!("mailto:{address}")),
+            directory,
+            network,
+            challenges: Mutex::default(),
+            failing: Mutex::default(),
+            sites_changed: Notify::new(),
+            should_retry_failures: AtomicBool::new(false),
+        }
+    }
+
+    /// Wakes the renewal task, since a site has changed.
+    pub fn notify_change(&self) {
+        self.sites_changed.notify_one();
+    }
+
+    /// Wakes the renewal task, and has it retry failed orders at once, since the operator may have fixed their cause.
+    pub fn notify_reload(&self) {
+        self.should_retry_failures.store(true, Relaxed);
+        self.notify_change();
+    }
+
+    /// Chooses between the certificate on disk and the one in use: the newer, among those that cover a host of the site.
+    pub fn best_certificate(&self, site: &TlsSite, previous: Option<&CertificateSlot>) -> Option<Certificate> {
+        let file = self.folder.join(certificate_file(&site.state_name));
+        let in_use = previous.and_then(|slot| slot.certificate.read().clone());
+        // A certificate that the operator supplied ranks lower: it only bridges the time until the CA has issued one.
+        let is_from_ca = previous.is_some_and(|slot| slot.site.uses_acme);
+        let hosts = hosts_of(site);
+        let ranked = |(certificate, is_from_ca): (Option<Certificate>, bool)| {
+            let leaf = Leaf::of(certificate.as_ref()?, &hosts).filter(|leaf| !leaf.hosts.is_empty())?;
+            Some(((is_from_ca, leaf.start), certificate?))
+        };
+        let candidates = [(Certificate::read(&file, &file).ok(), true), (in_use, is_from_ca)];
+        candidates.into_iter().filter_map(ranked).max_by_key(|(rank, _)| *rank).map(|(_, certificate)| certificate)
+    }
+
+    /// Returns the body of the response, if `path` is a pending HTTP-01 challenge for this tenant.
+    pub fn challenge_response(&self, path: &str, tenant: &str) -> Option<String> {
+        let token = path.strip_prefix(CHALLENGE_PREFIX)?;
+        let challenges = self.challenges.lock();
+        let challenge = challenges.get(token).filter(|challenge| challenge.tenant == tenant)?;
+        Some(challenge.key_authorization.clone())
+    }
+
+    /// Reports the failing hosts of the tenant `only`, or else of all tenants, including idle ones.
+    pub fn report(&self, scrape: &mut Scrape, only: Option<&str>) {
+        let failing = self.failing.lock();
+        for FailingHosts { tenant, hosts } in failing.values().filter(|it| only.is_none_or(|only| only == it.tenant)) {
+            tenant.clone_into(&mut scrape.tenant);
+            for host in hosts {
+                let help = "1 for each host that the last order got no certificate for.";
+                scrape.gauge("kraal_certificate_failing", help, &[("host", host)], 1.0);
+            }
+        }
+    }
+
+    /// Writes a file atomically, so that a crash leaves the old or the new one. Only the server's user can read it.
+    pub(super) fn save(&self, name: &str, contents: &[u8]) -> Result<()> {
+        let write = || {
+            DirBuilder::new().recursive(true).mode(PRIVATE).create(&self.folder)?;
+            let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
+            file.write_all(contents)?;
+            file.as_file().sync_all()?;
+            anyhow::Ok(file.persist(self.folder.join(name)).map(drop)?)
+        };
+        tokio::task::block_in_place(write).with_context(|| format!("cannot keep {name} in {}", self.folder.display()))
+    }
+}

@@ -1,0 +1,189 @@
+//! The accept loops: for the public listeners, for the internal one, and for tenants that call their own hosts.
+
+use super::dispatch::Dispatcher;
+use super::registry::SiteRegistry;
+use crate::capability::sockets::{OWN_ADDRESS, OwnCall, OwnCalls};
+use crate::config::{self, Limit};
+use crate::http::transport::accept::{AcceptQueue, StallStats};
+use crate::http::transport::connection::{ConnectionDriver, ConnectionInfo, Protocol};
+use crate::http::{Listeners, Response};
+use crate::network::Network;
+use crate::telemetry::with_requests;
+use anyhow::Result;
+use futures_util::FutureExt;
+use hyper::http::request::Parts;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::net::UnixStream;
+use tokio::sync::{Semaphore, mpsc};
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+use tracing::field::display;
+
+/// The internal listener has a limit of its own, so that probes get through while the public ones are flooded.
+const MAX_INTERNAL_CONNECTIONS: u32 = 256;
+
+/// A tenant is not charged for the server's half of a TLS handshake with itself. Each such connection holds its permit
+/// for at least this long, so that the tenant's `connections` limit also bounds its rate of handshakes.
+const MIN_SELF_CALL_TLS_DURATION: Duration = Duration::from_millis(250);
+
+pub struct Acceptor {
+    config: config::Server,
+    sites: Arc<SiteRegistry>,
+    dispatcher: Arc<Dispatcher>,
+    network: Arc<Network>,
+    /// Serves the connections of the public listeners.
+    driver: Arc<ConnectionDriver>,
+    connections: TaskTracker,
+    /// Holds one token for as long as the public accept loop can still start connections.
+    accept_loop: TaskTracker,
+    pub stalls: Arc<StallStats>,
+}
+
+impl Acceptor {
+    pub(super) fn new(
+        config: &config::Server,
+        sites: Arc<SiteRegistry>,
+        dispatcher: Arc<Dispatcher>,
+        network: Arc<Network>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            config: config.clone(),
+            sites,
+            dispatcher,
+            network,
+            driver: ConnectionDriver::new(config),
+            connections: TaskTracker::new(),
+            accept_loop: TaskTracker::new(),
+            stalls: Arc::default(),
+        })
+    }
+
+    /// Starts the accept loops. `handle_internal` gets the head and the peer of each request to the internal listener.
+    pub fn listen<F: Future<Output = Response> + Send + 'static>(
+        self: &Arc<Self>,
+        listeners: Listeners,
+        handle_internal: impl Fn(Parts, IpAddr) -> F + Clone + Send + 'static,
+    ) -> Result<()> {
+        let address = listeners.main.local_addr()?;
+        let https_address = listeners.https_address();
+        let internal_address = listeners.internal_address().map(display);
+        let is_main_tls = self.config.has_tls() && https_address.is_none();
+        let tls = || self.sites.certificates.acceptor(self.config.tls_min_version).map(Protocol::Tls);
+
+        let main_protocol = if is_main_tls { tls()? } else { Protocol::Plain };
+        let mut public = Vec::new();
+        for listener in [listeners.main].into_iter().chain(listeners.second) {
+            public.push((listener.try_into()?, main_protocol.clone()));
+        }
+        // The ports on which a tenant can call its own hosts, each with whether it speaks TLS.
+        let mut ports = vec![(address.port(), is_main_tls), (80, false)];
+        if let Some((listener, address)) = listeners.https.zip(https_address) {
+            public.push((listener.try_into()?, tls()?));
+            ports.push((address.port(), true));
+            self.dispatcher.set_https_port(address.port());
+            self.sites.certificates.start_renewals();
+        }
+        if self.config.has_tls() {
+            ports.push((443, true));
+        }
+
+        let (calls, self_calls) = mpsc::unbounded_channel();
+        self.network.own_calls.get_or_init(|| OwnCalls { ports, calls });
+        tokio::spawn(self.clone().serve_self_calls(self_calls, tls()?));
+
+        let max_connections = self.config.max_connections;
+        let queue = AcceptQueue::new(public, max_connections, Limit::MaxConnections, &self.driver, self.stalls.clone());
+        tokio::spawn(self.clone().serve_public(queue, self.accept_loop.token()));
+
+        if let Some(listener) = listeners.internal {
+            let listeners = vec![(listener.try_into()?, Protocol::Plain)];
+            let driver = ConnectionDriver::new(&self.config);
+            let queue =
+                AcceptQueue::new(listeners, MAX_INTERNAL_CONNECTIONS, Limit::InternalAddr, &driver, Arc::default());
+            tokio::spawn(serve_internal(queue, driver, handle_internal));
+        }
+
+        let scheme = if is_main_tls { "https" } else { "http" };
+        tracing::info!(
+            event = "listening",
+            %address,
+            https_address = https_address.map(display),
+            internal_address,
+            tenants = self.sites.snapshot().iter().len(),
+            "listening on {scheme}://{address}"
+        );
+        Ok(())
+    }
+
+    /// Counts the connections of the public listeners.
+    pub fn open_connections(&self) -> usize {
+        self.connections.len()
+    }
+
+    /// Ends the public accept loop, and asks its connections to close. Probes and self-calls are still served.
+    pub(super) async fn stop_accepting(&self) {
+        self.accept_loop.close();
+        self.driver.draining.cancel();
+        self.accept_loop.wait().await;
+        self.connections.close();
+    }
+
+    /// After [`Self::stop_accepting`], waits for the public connections and for requests that have outlived theirs.
+    pub(super) async fn wait_until_idle(&self) {
+        self.connections.wait().await;
+        self.driver.detached.wait().await;
+    }
+
+    async fn serve_public(self: Arc<Self>, mut queue: AcceptQueue, running: TaskTrackerToken) {
+        let serve = |accepted| {
+            let dispatcher = self.dispatcher.clone();
+            let handler = move |request, connection| with_requests(dispatcher.clone().handle(request, connection));
+            self.connections.spawn(self.driver.clone().serve(accepted, handler));
+        };
+        while let Some(Some(accepted)) = self.driver.draining.run_until_cancelled(queue.next()).await {
+            serve(accepted);
+        }
+        // Clients in the kernel's backlog have completed their handshakes and expect an answer, so they are served too.
+        while let Some(Some(accepted)) = tokio::task::unconstrained(queue.next()).now_or_never() {
+            serve(accepted);
+        }
+        drop(running);
+        // The listeners stay open, so that a load balancer that is slow to notice the shutdown is not refused.
+        std::future::pending::<()>().await;
+    }
+
+    /// Keeps running during the drain, since a request in flight may be waiting for a call to its own site.
+    async fn serve_self_calls(self: Arc<Self>, mut calls: mpsc::UnboundedReceiver<OwnCall>, tls: Protocol) {
+        let driver = self.driver.for_self_calls(&self.config);
+        let address = (OWN_ADDRESS, 0).into();
+        while let Some(OwnCall { stream, tenant, is_tls, connection: permit }) = calls.recv().await {
+            let dispatcher = self.dispatcher.clone();
+            let handler = move |request, connection| with_requests(dispatcher.clone().handle(request, connection));
+            let driver = driver.clone();
+            let info = ConnectionInfo::new(address, address, Some(tenant));
+            let protocol = if is_tls { tls.clone() } else { Protocol::Plain };
+            tokio::spawn(async move {
+                let _permit = permit;
+                let Ok(stream) = UnixStream::from_std(stream) else { return };
+                let min_duration = tokio::time::sleep(if is_tls { MIN_SELF_CALL_TLS_DURATION } else { Duration::ZERO });
+                driver.serve_stream(stream, info, protocol, &Semaphore::new(0), handler).await;
+                min_duration.await;
+            });
+        }
+    }
+}
+
+async fn serve_internal<F: Future<Output = Response> + Send + 'static>(
+    mut queue: AcceptQueue,
+    driver: Arc<ConnectionDriver>,
+    handle: impl Fn(Parts, IpAddr) -> F + Clone + Send + 'static,
+) {
+    while let Some(accepted) = queue.next().await {
+        let handle = handle.clone();
+        tokio::spawn(
+            driver.clone().serve(accepted, move |request, info| handle(request.into_parts().0, info.peer.ip())),
+        );
+    }
+}

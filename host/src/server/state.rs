@@ -1,0 +1,65 @@
+//! Builds the parts of the server, and holds them together.
+
+use super::acceptor::Acceptor;
+use super::dispatch::Dispatcher;
+use super::registry::SiteRegistry;
+use crate::config::{self, Config};
+use crate::context::ServerResources;
+use crate::network::Network;
+use crate::runtime::Runtime;
+use crate::telemetry::CoreDumps;
+use crate::telemetry::profiles::ProfileStore;
+use crate::telemetry::profiles::export::Profiler;
+use crate::telemetry::traces::SpanQueue;
+use crate::telemetry::traces::otlp::Exporter;
+use crate::tenant::ProcessContext;
+use anyhow::Result;
+use std::sync::Arc;
+
+pub struct Server {
+    pub config: config::Server,
+    pub has_manifest: bool,
+    pub process: Arc<ProcessContext>,
+    pub sites: Arc<SiteRegistry>,
+    pub dispatcher: Arc<Dispatcher>,
+    pub acceptor: Arc<Acceptor>,
+    /// Sends spans to the collector, if one is configured.
+    pub exporter: Option<Arc<Exporter>>,
+    /// Writes and pushes profiles, if profiling is on.
+    pub profiler: Option<Arc<Profiler>>,
+}
+
+impl Server {
+    /// Starts PHP's threads and the telemetry exporters. The server has no sites yet, and accepts no connections.
+    pub async fn start(config: &Config, runtime: Arc<Runtime>, network: Network) -> Result<Arc<Self>> {
+        let mut resources = ServerResources::new(network, config.memory, runtime.instances, runtime.stacks);
+        resources.span_queue = config.traces.otel_enabled.then(|| SpanQueue::new(config.traces.clone()));
+        resources.profile_store = config.profiler.clone().map(ProfileStore::new);
+        resources.core_dumps = config.server.core_dump_dir.clone().map(|folder| CoreDumps::new(folder).into());
+        let process = ProcessContext::start(runtime, resources, config.image_budget)?;
+        // The base image only pays off with many tenants, whose instances start and stop all the time.
+        if config.has_manifest {
+            process.make_base_image().await?;
+        }
+
+        let ServerResources { network, span_queue, profile_store, .. } = &process.resources;
+        let exporter = span_queue.clone().map(|queue| Exporter::start(queue, network.clone())).transpose()?;
+        let profiler = profile_store
+            .clone()
+            .map(|store| Profiler::start(store, config.has_manifest, network.clone()))
+            .transpose()?;
+        let sites = SiteRegistry::new(config, process.clone());
+        let dispatcher = Dispatcher::new(config, sites.clone())?;
+        let acceptor = Acceptor::new(&config.server, sites.clone(), dispatcher.clone(), network.clone());
+        Ok(Arc::new(Self {
+            config: config.server.clone(),
+            has_manifest: config.has_manifest,
+            process,
+            sites,
+            dispatcher,
+            acceptor,
+            exporter,
+            profiler,
+        }))
+    }
+}
