@@ -48,9 +48,7 @@ pub fn compare(title: &str, candidates: &[Candidate], connections: usize) {
     let rounds: Vec<Vec<Load>> = (0..ROUNDS).map(round).collect();
 
     println!("\n{title}, {connections} connections\n");
-    println!(
-        "| Server | Requests/s | Ratio | Least to most | p50, ms | p99, ms | MiB |\n|---|--:|--:|--:|--:|--:|--:|"
-    );
+    println!("| Server | Requests/s | Ratio | Range | p50, ms | p99, ms | MiB |\n|---|--:|--:|--:|--:|--:|--:|");
     for (index, Candidate { name, processes, .. }) in candidates.iter().enumerate() {
         let median_of = |figure: fn(&Load) -> f64| median(rounds.iter().map(|round| figure(&round[index])));
         let ratios = || rounds.iter().map(|round| round[index].rate / round[0].rate);

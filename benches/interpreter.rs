@@ -15,7 +15,7 @@ fn seconds(php: &mut Command, script: &Path) -> f64 {
 
 pub fn run() {
     let source = php_wasm_build::php_source(&php_wasm_build::Cache::open().unwrap()).unwrap();
-    println!("\n| Script | Native, s | Kraal, s | Ratio | Least to most |\n|---|--:|--:|--:|--:|");
+    println!("\n| Script | Native, s | Kraal, s | Ratio | Range |\n|---|--:|--:|--:|--:|");
     for (name, script) in
         [("Twig render", checkout().join("benches/site/render.php")), ("Zend/bench.php", source.join("Zend/bench.php"))]
     {

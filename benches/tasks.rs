@@ -24,7 +24,7 @@ pub fn run() {
     let times = |name| rounds.iter().map(move |round| round[name].as_f64().unwrap());
     println!("\nDispatch and await of an empty task: {:.0} µs", median(times("empty task")));
     println!("Two native threads end {:.2} times sooner than one", median((0..21).map(|_| gain_of_two_threads())));
-    println!("\n| Work | µs | Beside | µs | Ratio | Least to most |\n|---|--:|---|--:|--:|--:|");
+    println!("\n| Work | µs | Beside | µs | Ratio | Range |\n|---|--:|---|--:|--:|--:|");
     for (ours, peer) in [("as tasks", "in sequence"), ("add", "add in Redis"), ("read", "read in Redis")] {
         let ratios = || times(peer).zip(times(ours)).map(|(peer, ours)| peer / ours);
         let min = ratios().fold(f64::MAX, f64::min);

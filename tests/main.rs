@@ -10,6 +10,7 @@ mod config;
 mod filesystem;
 mod http;
 mod images;
+mod manual;
 mod observability;
 mod php;
 mod sandbox;

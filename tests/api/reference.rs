@@ -90,7 +90,7 @@ fn each_method_is_called_by_the_tests_of_its_class() {
 
 #[test]
 fn the_examples_in_the_manual_print_what_it_says() {
-    let manual = read("docs/php-api.md");
+    let manual = read("docs/reference/php-api.md");
     let server = Tenant::classic().with("async_workers = 2").serve();
     let examples = Vec::from_iter(manual.split("```php\n").skip(1).map(|rest| rest.split("```").next().unwrap()));
     assert!(examples.len() > 4);

@@ -123,9 +123,8 @@ fn the_manual_names_every_key_of_the_schema() {
         own.chain(objects.chain(schema.as_array().into_iter().flatten()).flat_map(keys)).collect()
     }
     let schema = serde_json::from_str(&kraal_in(&checkout(), &["config", "--schema"]).1).unwrap();
-    let page = |name| fs::read_to_string(checkout().join(format!("docs/{name}.md"))).unwrap().to_lowercase();
-    let manual =
-        ["configuration", "variables", "http", "tls", "applications", "tracing", "profiling"].map(page).concat();
+    let pages = fs::read_dir(checkout().join("docs/reference")).unwrap().map(|entry| entry.unwrap().path());
+    let manual: String = pages.map(|page| fs::read_to_string(page).unwrap().to_lowercase()).collect();
     let is_named = |key: &&str| {
         [format!("`{key}`"), format!("{key} = "), format!("[{key}")].iter().any(|form| manual.contains(form))
     };

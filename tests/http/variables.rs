@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
 fn documented_variables() -> Vec<String> {
-    let page = std::fs::read_to_string(checkout().join("docs/variables.md")).unwrap();
+    let page = std::fs::read_to_string(checkout().join("docs/reference/variables.md")).unwrap();
     let cells = page.lines().filter_map(|line| line.strip_prefix("| `")?.split(" |").next());
     cells.flat_map(|cell| cell.split(['`', ',', ' '])).filter(|name| !name.is_empty()).map(str::to_owned).collect()
 }

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 
 const LIMIT_MIB: u32 = 64;
 
-/// How far the host may grow beyond a tenant's memory limit. `docs/security.md` states this figure.
+/// How far the host may grow beyond a tenant's memory limit. `docs/reference/security.md` states this figure.
 const MARGIN_MIB: u32 = 24;
 
 static GUEST: LazyLock<PathBuf> = LazyLock::new(|| {

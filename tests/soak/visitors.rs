@@ -97,7 +97,7 @@ fn start(mariadb: &Service, redis: &Service) -> Server {
         redis.port()
     );
     let tenants = TENANTS.map(|(name, keys)| Tenant::new(name, "visitors").with(&common).with(keys));
-    let server = Server::with_variables(&tenants, &[("RUST_LOG", "kraal=warn,kraal::server::accepting=info")]);
+    let server = Server::with_variables(&tenants, &[("RUST_LOG", "kraal=warn,kraal::server::acceptor=info")]);
     let create = "$table = 'CREATE TABLE marks (mark TEXT)'; $mysql->exec(\"CREATE DATABASE app; USE app; $table\");
         foreach (glob('*/data') as $folder) (new PDO(\"sqlite:$folder/marks.sqlite\"))->exec($table);";
     with_databases(&server, mariadb, create);

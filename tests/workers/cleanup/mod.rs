@@ -1,4 +1,4 @@
-//! What is cleaned up between two requests on one instance, in each mode. `docs/workers.md` states the rule.
+//! What is cleaned up between two requests on one instance, in each mode. `docs/reference/workers.md` states the rule.
 
 mod destructors;
 mod input;
