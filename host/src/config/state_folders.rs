@@ -1,4 +1,5 @@
-//! Remembers which site each tenant's state belongs to, so that a name that passes to another site takes nothing along.
+//! Records which site each state folder belongs to, so that a site that reuses a tenant's name does not inherit its
+//! data.
 //!
 //! The first site to have a name keeps its state in `tenants/NAME`, and later ones in `tenants/NAME~2` and so on. No
 //! folder is ever moved, so a site that is still finishing its requests cannot reach its successor's.
@@ -40,17 +41,17 @@ impl Record {
         }
     }
 
-    /// Any site may take `*`, so that counts only where it is the only host of both.
+    /// Any site may take over `*`, so it counts as shared only if the two have exactly the same hosts.
     fn shares_a_host_with(&self, other: &Self) -> bool {
         let any = HostPattern::Any.to_string();
         self.hosts == other.hosts || self.hosts.iter().any(|host| *host != any && other.hosts.contains(host))
     }
 }
 
-/// Gives each tenant the folder of its site, and records that. Call it as the server's user.
+/// Points each tenant at its site's state folder, and records the result. Call it as the server's user.
 pub fn assign_state(config: &mut Config) -> Result<()> {
     let path = config.state.join(FILE);
-    // `kraal run` may be here at the same time as the server.
+    // `kraal run` may update the records at the same time as the server.
     let folder = File::open(&config.state).and_then(|folder| folder.lock().map(|()| folder));
     let _lock = folder.with_context(|| format!("cannot lock {}", config.state.display()))?;
     let stored = read(&path).with_context(|| format!("cannot read {}: restore it or remove it", path.display()))?;
@@ -58,7 +59,8 @@ pub fn assign_state(config: &mut Config) -> Result<()> {
 
     let named: HashSet<&str> = config.tenants.iter().map(|tenant| &*tenant.name).collect();
     for folder in folder_names(&config.state.join(TENANTS_FOLDER)) {
-        // Where the file is new, lost or older than a folder, nothing tells whose that was, so no site gets it.
+        // If the file is new, lost or older than a folder, the folder's owner is unknown. A blank record keeps any site
+        // from getting it.
         let is_leftover = stored.is_none() && config.is_complete && !named.contains(&*folder);
         let (name, sites) = match folder.split_once('~') {
             Some((name, number)) => (name, number.parse::<u16>().map_or(0, usize::from)),
@@ -74,13 +76,13 @@ pub fn assign_state(config: &mut Config) -> Result<()> {
             record.is_current = false;
         }
     }
-    let mut newcomers = Vec::new();
+    let mut new_sites = Vec::new();
     for tenant in &mut config.tenants {
         let records = registry.entry(tenant.name.clone()).or_default();
         let known_sites = records.len();
-        // The hosts of a tenant with a fault may have been misread. It is not served, so its record can wait.
+        // The hosts of an invalid tenant may have been misread. It is not served, so its record can wait.
         let index = if tenant.is_sound {
-            enter(records, Record::of(tenant))
+            make_current(records, Record::of(tenant))
         } else {
             records.iter().position(|record| record.is_current).unwrap_or(records.len())
         };
@@ -88,7 +90,7 @@ pub fn assign_state(config: &mut Config) -> Result<()> {
             let folder = format!("{}~{}", tenant.name, index + 1);
             tenant.files.tmp = config.state.join(TENANTS_FOLDER).join(folder).join("tmp");
             if tenant.is_sound && index == known_sites {
-                newcomers.push(tenant);
+                new_sites.push(tenant);
             }
         }
     }
@@ -99,8 +101,8 @@ pub fn assign_state(config: &mut Config) -> Result<()> {
     {
         let error = format!("cannot write {}: {error:#}", path.display());
         tracing::error!(event = "state_not_recorded", "{error}");
-        // With no record, such a site would lose its folder at the next reload.
-        for tenant in newcomers {
+        // Without a record, a new site under an old name would lose its folder at the next reload.
+        for tenant in new_sites {
             tenant.is_sound = false;
             let message = format!("`{}` is a new site under an old name, and must be recorded: {error}", tenant.name);
             config.problems.report(Weight::CostsTenant, &tenant.declared.0, message);
@@ -109,11 +111,11 @@ pub fn assign_state(config: &mut Config) -> Result<()> {
     Ok(())
 }
 
-/// Returns the site's place among `records`.
+/// Makes `site` the current record, and returns its index in `records`.
 ///
 /// A site keeps its state while either a host or its folder stays. Once it has been removed, only a host brings the
 /// state back, since a folder is often given to the next customer.
-fn enter(records: &mut Vec<Record>, site: Record) -> usize {
+fn make_current(records: &mut Vec<Record>, site: Record) -> usize {
     let known = records
         .iter()
         .position(|record| record.is_current && record.shares_a_host_with(&site))
@@ -164,11 +166,11 @@ mod tests {
             for (hosts, dir) in sites {
                 let site = Record { hosts, dir, is_current: true };
                 let before = records.clone();
-                let index = enter(&mut records, site.clone());
+                let index = make_current(&mut records, site.clone());
                 if let Some(old) = before.get(index) {
                     prop_assert!(old.dir == site.dir || old.hosts.iter().any(|host| site.hosts.contains(host)));
                 }
-                prop_assert_eq!(enter(&mut records, site), index);
+                prop_assert_eq!(make_current(&mut records, site), index);
                 prop_assert_eq!(records.iter().filter(|record| record.is_current).count(), 1);
             }
             Ok(())

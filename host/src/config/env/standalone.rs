@@ -1,4 +1,4 @@
-//! The configuration that there is with no manifest: one tenant, set up by variables.
+//! The configuration of a server or a command without a manifest: one tenant, set up by environment variables.
 
 use super::variables::table;
 use crate::config::IMAGES_FOLDER;
@@ -24,7 +24,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 settings! {
-    pub struct Placement {
+    pub struct SiteVariables {
         /// The folder to serve.
         document_root: PathBuf = "/var/www/html/public",
         /// As a tenant's `entry`.
@@ -37,52 +37,53 @@ settings! {
 /// The defaults that differ from a manifest's.
 type Defaults = [(&'static str, &'static str)];
 
-const LIKE_OXPHP: &Defaults = &[("listen_addr", "0.0.0.0:80")];
+const OXPHP_DEFAULTS: &Defaults = &[("listen_addr", "0.0.0.0:80")];
 
 /// Unless `PHP_WORKERS` is set, the pool can grow to at least this size, since requests mostly wait for a database.
-const LEAST_MAX_WORKERS: usize = 8;
+const MIN_DEFAULT_MAX_WORKERS: usize = 8;
 
-const H2_STREAMS_FOR_A_WORKER: usize = 4;
+const H2_STREAMS_PER_WORKER: usize = 4;
 const MIN_H2_STREAMS: u32 = 32;
 
-/// Also gives what they were read from.
+/// Reads a group of settings from the environment. The table is returned too, for the origins of later problems.
 fn read<S: Settings>(defaults: &Defaults, problems: &mut Problems) -> (S, Node) {
     let table = table::<S>(problems).with_defaults(container::defaults()).with_defaults(defaults);
     (S::read(&table, problems), table)
 }
 
-/// `kraal serve`. `state` is an empty folder of this process's own.
+/// The configuration for `kraal serve`. `state` is an empty folder that belongs to this process.
 pub fn from_variables(state: &Path) -> Result<Config, Problems> {
     let mut problems = Problems::default();
-    let usual_root = container::document_root().map(|root| ("document_root", root));
-    let (mut placement, written) = read::<Placement>(usual_root.as_slice(), &mut problems);
-    let (origin, fix) =
-        (Origin::Variable("DOCUMENT_ROOT".into()), "name the site's folder, or give `serve` a folder or a manifest");
-    placement.document_root = existing(&placement.document_root, &origin, fix, &mut problems);
-    let root = &placement.document_root;
+    let default_root = container::document_root().map(|root| ("document_root", root));
+    let (mut site_variables, written) = read::<SiteVariables>(default_root.as_slice(), &mut problems);
+    let origin = Origin::Variable("DOCUMENT_ROOT".into());
+    let fix = "name the site's folder, or give `serve` a folder or a manifest";
+    site_variables.document_root = canonical(&site_variables.document_root, &origin, fix, &mut problems);
+    let root = &site_variables.document_root;
     let folder = root.parent().filter(|parent| parent.parent().is_some()).unwrap_or(root).to_owned();
-    serving(site(placement, &written, &mut problems), folder, LIKE_OXPHP, state, problems)
+    server_config(site(site_variables, &written, &mut problems), folder, OXPHP_DEFAULTS, state, problems)
 }
 
-/// Whatever else is wrong with the variables.
+/// The internal listener's address, even if other variables are invalid.
 pub fn internal_address() -> Option<std::net::SocketAddr> {
     read::<Server>(&[], &mut Problems::default()).0.internal_addr
 }
 
-/// `kraal serve DIR`, whose path has no link in it.
+/// The configuration for `kraal serve DIR`. `folder` must be canonical.
 pub fn for_folder(folder: PathBuf, state: &Path) -> Result<Config, Problems> {
     let mut problems = Problems::default();
-    let (placement, written) = read::<Placement>(&[], &mut problems);
-    let site = site(Placement { document_root: folder.clone(), ..placement }, &written, &mut problems);
-    // Whoever serves a folder is editing it.
-    serving(site, folder, &[("static_max_age", "0")], state, problems)
+    let (site_variables, written) = read::<SiteVariables>(&[], &mut problems);
+    let site = site(SiteVariables { document_root: folder.clone(), ..site_variables }, &written, &mut problems);
+    // Someone who serves a folder is probably editing it, so browsers must not cache its files.
+    server_config(site, folder, &[("static_max_age", "0")], state, problems)
 }
 
-fn site(placement: Placement, written: &Node, problems: &mut Problems) -> Site {
-    let Placement { document_root, entry_file, worker_mode_enabled } = placement;
-    let (origin, fix) = (written.origin_of("entry_file"), "name a file, absolute or in the document root");
+fn site(site_variables: SiteVariables, written: &Node, problems: &mut Problems) -> Site {
+    let SiteVariables { document_root, entry_file, worker_mode_enabled } = site_variables;
+    let origin = written.origin_of("entry_file");
+    let fix = "name a file, absolute or in the document root";
     let site = Site {
-        entry: entry_file.map(|entry| existing(&document_root.join(entry), origin, fix, problems)),
+        entry: entry_file.map(|entry| canonical(&document_root.join(entry), origin, fix, problems)),
         document_root,
         mode: if worker_mode_enabled { Mode::Worker } else { Mode::Classic },
         php_in_writable: true,
@@ -94,7 +95,7 @@ fn site(placement: Placement, written: &Node, problems: &mut Problems) -> Site {
     site
 }
 
-fn serving(
+fn server_config(
     site: Site,
     folder: PathBuf,
     defaults: &Defaults,
@@ -103,7 +104,7 @@ fn serving(
 ) -> Result<Config, Problems> {
     let mut tenant = unlimited_tenant(folder.clone(), Outbound::Open, state, &mut problems);
     let (mut server, written) = read::<Server>(defaults, &mut problems);
-    let certificate = server.review(&written, Path::new(""), &mut problems);
+    let certificate = server.validate(&written, Path::new(""), &mut problems);
     if server.https_addr.is_some() && server.tls_cert.is_none() {
         problems.add(written.origin_of("https_addr"), "it needs TLS_CERT and TLS_KEY");
     }
@@ -111,7 +112,7 @@ fn serving(
         problems.report(Weight::Notice, &Origin::Variable(name.into()), "it is empty, so there is no TLS");
     }
     if server.h2_max_concurrent_streams == 0 {
-        let streams = u32::try_from(tenant.pool.workers.max * H2_STREAMS_FOR_A_WORKER).unwrap_or(u32::MAX);
+        let streams = u32::try_from(tenant.pool.workers.max * H2_STREAMS_PER_WORKER).unwrap_or(u32::MAX);
         server.h2_max_concurrent_streams = streams.max(MIN_H2_STREAMS);
     }
     tenant.site = site;
@@ -129,12 +130,15 @@ fn serving(
 
 fn add_web(tenant: &mut Tenant, server: &Server, defaults: &Defaults, problems: &mut Problems) {
     let (web, written) = read::<Web>(defaults, problems);
-    let (workers, site) = (tenant.pool.workers.min, &mut tenant.site);
+    let workers = tenant.pool.workers.min;
+    let site = &mut tenant.site;
     let mut web = web.sized_for(workers, server);
     for path in &mut web.symlink_allow_paths {
         let origin = written.origin_of("symlink_allow_paths");
-        *path = existing(&site.document_root.join(&path), origin, "name a file or a folder", problems);
-        check_link_target(path).unwrap_or_else(|error| problems.add(origin, error));
+        *path = canonical(&site.document_root.join(&path), origin, "name a file or a folder", problems);
+        if let Err(error) = check_link_target(path) {
+            problems.add(origin, error);
+        }
     }
     match web.error_pages_dir.as_deref().map(ErrorPages::read) {
         Some(Ok(pages)) => site.error_pages = pages,
@@ -159,7 +163,7 @@ fn add_web(tenant: &mut Tenant, server: &Server, defaults: &Defaults, problems: 
     tenant.web = web;
 }
 
-/// `kraal run` with no tenant. A command is not held up by the variables that only a server needs.
+/// The configuration for `kraal run` with no tenant. Errors in variables that only a server uses are ignored.
 pub fn for_command_line(folders: Vec<Mount>, rules: Vec<OutboundRule>, state: &Path) -> Result<Config> {
     let current = env::current_dir().context("the current folder cannot be read")?;
     let mut problems = Problems::default();
@@ -170,8 +174,10 @@ pub fn for_command_line(folders: Vec<Mount>, rules: Vec<OutboundRule>, state: &P
 }
 
 fn config_of(tenant: Tenant, server: Server, state: &Path, problems: Problems) -> Result<Config, Problems> {
-    let mut reach = Reach::default();
-    tenant.files.mounts.iter().for_each(|mount| reach.add(&mount.host, !mount.writable.is_empty()));
+    let mut allowed = Reach::default();
+    for mount in &tenant.files.mounts {
+        allowed.add(&mount.host, !mount.writable.is_empty());
+    }
     Ok(Config {
         server,
         traces: Traces::defaults(),
@@ -180,17 +186,17 @@ fn config_of(tenant: Tenant, server: Server, state: &Path, problems: Problems) -
         has_manifest: false,
         state: state.to_owned(),
         memory: None,
-        // The one tenant has one image, which goes with the process.
+        // There is only one image, and it is deleted when the process ends.
         image_budget: u64::MAX,
         roots: Vec::new(),
-        reach,
+        reach: allowed,
         tenants: vec![tenant],
-        problems: problems.tolerable()?,
+        problems: problems.unless_fatal()?,
         is_complete: true,
     })
 }
 
-/// A tenant that has `folder` writable at its own path, and this process's environment.
+/// A tenant with no limits, with `folder` writable at its host path, and with this process's environment.
 fn unlimited_tenant(folder: PathBuf, outbound: Outbound, state: &Path, problems: &mut Problems) -> Tenant {
     let ini_paths = ["PHPRC", "PHP_INI_SCAN_DIR"].into_iter().filter_map(env::var_os);
     let ini_paths = ini_paths.flat_map(|list| env::split_paths(&list).collect::<Vec<_>>());
@@ -201,7 +207,7 @@ fn unlimited_tenant(folder: PathBuf, outbound: Outbound, state: &Path, problems:
 
     let (mut pool, _) = read::<Pool>(&[("workers", "0")], problems);
     if !is_set("PHP_WORKERS") {
-        pool.workers.max = (pool.workers.min * 4).max(LEAST_MAX_WORKERS);
+        pool.workers.max = (pool.workers.min * 4).max(MIN_DEFAULT_MAX_WORKERS);
     }
     if pool.workers.min == 0 {
         pool.workers.min = (cpus() / 4).clamp(1, pool.workers.max);
@@ -225,7 +231,8 @@ fn unlimited_tenant(folder: PathBuf, outbound: Outbound, state: &Path, problems:
     }
 }
 
-fn existing(path: &Path, origin: &Origin, fix: &str, problems: &mut Problems) -> PathBuf {
+/// Canonicalizes `path`, and reports it if it cannot be found.
+fn canonical(path: &Path, origin: &Origin, fix: &str, problems: &mut Problems) -> PathBuf {
     path.canonicalize().unwrap_or_else(|error| {
         problems.add(origin, format_args!("cannot open {}: {error}; {fix}", path.display()));
         path.to_owned()

@@ -6,12 +6,13 @@ use crate::config::system::is_set;
 use std::env;
 
 fn variable(name: &str, problems: &mut Problems) -> Option<Node> {
-    let (value, origin) = (env::var_os(name).filter(|_| is_set(name))?, Origin::Variable(name.to_owned()));
+    let value = env::var_os(name).filter(|_| is_set(name))?;
+    let origin = Origin::Variable(name.to_owned());
     let text = value.into_string().map_err(|_| problems.add(&origin, "write it in UTF-8")).ok()?;
     Some(Node::text(origin, text.trim()))
 }
 
-/// The variables of a group that are set, as a table with its keys.
+/// The variables of `S` that are set, as a table with the keys of `S`.
 pub fn table<S: Settings>(problems: &mut Problems) -> Node {
     let name_of = |key: &str| if key == "workers" { "PHP_WORKERS".to_owned() } else { key.to_uppercase() };
     let entries = S::KEYS.iter().filter_map(|key| Some((key.name, variable(&name_of(key.name), problems)?)));
@@ -20,7 +21,8 @@ pub fn table<S: Settings>(problems: &mut Problems) -> Node {
     table
 }
 
-/// Each with the key that it stands for. Of two for one key, the first wins.
+/// The variables that OxPHP has deprecated, each with the key that replaces it. They still work, with a warning, unless
+/// that key is set. If two stand for one key, the first wins.
 const DEPRECATED: [(&str, &str); 6] = [
     ("WORKER_FILE", "entry_file"),
     ("INDEX_FILE", "entry_file"),
@@ -30,7 +32,7 @@ const DEPRECATED: [(&str, &str); 6] = [
     ("COMPRESSION_LEVEL", "compression_brotli_level"),
 ];
 
-/// Adds those that stand for one of `keys`.
+/// Adds the deprecated variables that stand for one of `keys`.
 fn add_deprecated(table: &mut Node, keys: &[Key], problems: &mut Problems) {
     for (name, key) in DEPRECATED.into_iter().filter(|(_, key)| keys.iter().any(|known| known.name == *key)) {
         let Some(node) = variable(name, problems) else { continue };

@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-/// Makes one tenant of its table, and notes the host paths that it names.
+/// Builds one tenant from its table, and records in `claims` the host paths that it names.
 pub struct Builder<'a> {
     pub table: &'a Node,
     /// The manifest's folder.
@@ -24,20 +24,21 @@ pub struct Builder<'a> {
     pub problems: &'a mut Problems,
 }
 
-/// What thousands of tenants may name is read and kept once. An error is its message.
+/// Results that thousands of tenants may share, so that each is computed and stored once. Errors are kept as text.
 #[derive(Default)]
 pub struct LoadCache {
     pub certificates: HashMap<(PathBuf, PathBuf), Result<Certificate, String>>,
     pub error_pages: HashMap<PathBuf, Result<ErrorPages, String>>,
-    /// For each unknown name in `ini`.
+    /// The suggestion for each unknown name in `ini`.
     pub nearest_directives: HashMap<String, &'static str>,
 }
 
 impl Builder<'_> {
     pub fn claim(&self, path: &Path, origin: &Origin) -> Claim {
-        Claim { trail: ResolvedPath::follow(&self.folder.join(path)), origin: origin.clone() }
+        Claim { resolved: ResolvedPath::follow(&self.folder.join(path)), origin: origin.clone() }
     }
 
+    /// The variable's value. A file that holds it is recorded as a secret, to be hidden from tenants.
     pub fn value(&mut self, variable: &Variable, origin: &Origin) -> Option<OsString> {
         if let Variable::File(path) = variable {
             self.claims.secrets.push(self.claim(path, origin));

@@ -24,7 +24,7 @@ use anyhow::Result;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-/// The name is also that of a folder.
+/// The limit on a tenant's name, which is also the name of a folder.
 const MAX_NAME_BYTES: usize = 128;
 
 settings! {
@@ -50,7 +50,7 @@ settings! {
         /// Whether a script in a writable folder below the document root can be requested.
         allow_php_in_writable: Switch = "false",
         /// More folders or files.
-        mounts: List<Table<Mounting>> = "",
+        mounts: List<Table<MountKeys>> = "",
         /// All of the tenant's environment.
         env: Map<Variable> = "",
         /// Directives of php.ini.
@@ -71,7 +71,7 @@ settings! {
 }
 
 settings! {
-    pub struct Mounting {
+    pub struct MountKeys {
         /// A folder or a file.
         host: Optional<PathBuf> = "",
         /// Where PHP sees it.
@@ -83,7 +83,7 @@ settings! {
 
 pub const KEYS: &[&[Key]] = &[Declaration::KEYS, Pool::KEYS, SharedState::KEYS, Web::KEYS, WebServerKeys::KEYS];
 
-/// A value of php.ini's.
+/// The value of a php.ini directive. Booleans become `1` or nothing, as in PHP's own parser.
 pub struct Directive;
 
 impl Scalar for Directive {
@@ -99,7 +99,7 @@ impl Scalar for Directive {
     }
 }
 
-/// Reports what is wrong with the keys of `table`, each taken alone.
+/// Parses each key of `table` by itself. Checks that involve several keys are left to `Builder::tenant`.
 pub fn read(table: &Node, problems: &mut Problems) -> (Declaration, Pool, SharedState, Web, WebServerKeys) {
     check_keys(table, KEYS, problems);
     (
@@ -113,7 +113,7 @@ pub fn read(table: &Node, problems: &mut Problems) -> (Declaration, Pool, Shared
 
 impl Builder<'_> {
     pub fn tenant(&mut self, name: String) -> Tenant {
-        let (declaration, pool, shared, web, front) = read(self.table, self.problems);
+        let (declaration, pool, shared, web, web_server) = read(self.table, self.problems);
         self.check_name(&name);
         if declaration.hosts.is_empty() && self.table.get("hosts").is_none_or(Node::is_empty) {
             self.problems.add(self.table.origin_of("hosts"), "a tenant needs `hosts`; `*` takes whatever is left");
@@ -121,8 +121,8 @@ impl Builder<'_> {
         let site = self.site(&declaration);
         Tenant {
             files: self.files(&name, &declaration),
-            tls: self.tls(&front, &declaration.hosts),
-            site: self.fronted(site, front, &web),
+            tls: self.tls(&web_server, &declaration.hosts),
+            site: self.with_web_server_keys(site, web_server, &web),
             web: web.sized_for(pool.workers.max, self.server),
             env: self.env(&declaration),
             log_file: self.log_file(&declaration),
@@ -153,14 +153,14 @@ impl Builder<'_> {
 
     fn mount(&mut self, mut mount: Mount, origin: &Origin, writable_origin: &Origin) -> Mount {
         let claim = self.claim(&mount.host, origin);
-        mount.host = claim.trail.end.clone();
+        mount.host = claim.resolved.end.clone();
         for folder in mount.outermost_writable() {
-            // A link that leads out of the mount will not be followed.
+            // A writable folder that is a link out of the mount is never opened, so it is not claimed.
             let mut writable = self.claim(&mount.host.join(folder), writable_origin);
-            // One that lies in another of them is opened from there, so the links on its way are the tenant's own business.
-            let is_enclosed = !writable.trail.links.is_empty() && mount.enclosing_writable(folder).is_some();
-            if writable.trail.end.starts_with(&mount.host) && !is_enclosed {
-                writable.trail.links.retain(|link| link.starts_with(&mount.host));
+            // A link into another writable folder is opened from there, so the tenant may change the links on its way.
+            let is_enclosed = !writable.resolved.links.is_empty() && mount.enclosing_writable(folder).is_some();
+            if writable.resolved.end.starts_with(&mount.host) && !is_enclosed {
+                writable.resolved.links.retain(|link| link.starts_with(&mount.host));
                 self.claims.writable.push(writable);
             }
         }
@@ -169,7 +169,8 @@ impl Builder<'_> {
     }
 
     fn files(&mut self, name: &str, declaration: &Declaration) -> Files {
-        let (table, mut mounts) = (self.table, Vec::new());
+        let table = self.table;
+        let mut mounts = Vec::new();
         match &declaration.dir {
             Some(dir) => {
                 let mount = Mount {
@@ -181,13 +182,13 @@ impl Builder<'_> {
             }
             None => self.problems.add(table.origin_of("dir"), "a tenant needs `dir`, the path of its folder"),
         }
-        for (index, mounting) in declaration.mounts.iter().enumerate() {
+        for (index, keys) in declaration.mounts.iter().enumerate() {
             let origin = table.origin_of_item("mounts", index);
-            match mounting {
-                Mounting { guest: Some(guest), .. } if mounts.iter().any(|earlier| earlier.guest == *guest) => {
+            match keys {
+                MountKeys { guest: Some(guest), .. } if mounts.iter().any(|earlier| earlier.guest == *guest) => {
                     self.problems.add(origin, format_args!("something is already mounted at {}", guest.display()));
                 }
-                Mounting { host: Some(host), guest: Some(guest), writable } => {
+                MountKeys { host: Some(host), guest: Some(guest), writable } => {
                     mounts.push(self.mount(Mount::new(host, guest, *writable), origin, origin));
                 }
                 _ => self.problems.add(origin, "a mount needs a `host` path, and an absolute `guest` path"),

@@ -1,4 +1,4 @@
-//! Lets a tenant go on with its old settings when a reload finds a fault in its new ones.
+//! Lets a tenant keep its old settings when a reload finds an error in its new ones.
 
 use super::Manifest;
 use crate::config::parse::{Origin, Problems};
@@ -7,11 +7,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 impl Manifest {
-    /// Takes from `old` the tables of the tenants that are `faulty`, and of those that have vanished from a file that
-    /// cannot be parsed. Returns their names.
+    /// Takes from `old` the tables of the `invalid` tenants, and of those that have vanished from a file that cannot be
+    /// parsed. Returns their names.
     ///
     /// The old tables then go through all checks together with the new ones, so no new tenant can overlap them.
-    pub fn keep_tenants_of(&mut self, old: &Self, faulty: &HashSet<&str>) -> Vec<String> {
+    pub fn keep_tenants_of(&mut self, old: &Self, invalid: &HashSet<&str>) -> Vec<String> {
         let problems = &mut Problems::default();
         let (tables, broken_files) = self.tables(&mut self.top(problems), problems);
         let declared: HashSet<_> = tables.into_iter().map(|(name, ..)| name).collect();
@@ -20,7 +20,7 @@ impl Manifest {
             let is_in_broken_file =
                 matches!(&table.origin, Origin::Included(line) if broken_files.contains(&line.file));
             let has_vanished = is_in_broken_file && !declared.contains(&name);
-            if is_sound && (has_vanished || faulty.contains(&*name)) {
+            if is_sound && (has_vanished || invalid.contains(&*name)) {
                 self.kept.insert(name, table);
             }
         }

@@ -5,14 +5,14 @@ use anyhow::{Context, Result, ensure};
 use glob::{MatchOptions, Pattern};
 use std::path::{Path, PathBuf};
 
-/// An editor's hidden copy of a file is not another file.
+/// Wildcards skip dot files, such as an editor's temporary copies.
 const OPTIONS: MatchOptions =
     MatchOptions { case_sensitive: true, require_literal_separator: true, require_literal_leading_dot: true };
 
 pub struct Include {
     /// The part before the first wildcard.
     pub fixed: ResolvedPath,
-    /// One for each name after that.
+    /// A pattern for each path segment after that part.
     patterns: Vec<Pattern>,
 }
 
@@ -26,7 +26,7 @@ impl Include {
         Ok(Self { fixed: ResolvedPath::follow(&folder.join(fixed)), patterns })
     }
 
-    /// In order. A folder that is not there has none.
+    /// The matching files, sorted. A missing folder has none.
     pub fn files(&self) -> Result<Vec<PathBuf>> {
         if self.patterns.is_empty() {
             return Ok(vec![self.fixed.end.clone()]);
@@ -37,7 +37,7 @@ impl Include {
     }
 
     /// Whether a file that is made somewhere in `folder`, which is below the fixed part, could match.
-    pub fn reaches_into(&self, folder: &Path) -> bool {
+    pub fn can_match_in(&self, folder: &Path) -> bool {
         folder.strip_prefix(&self.fixed.end).is_ok_and(|rest| {
             let matches = |(name, pattern): (_, &Pattern)| pattern.matches_path_with(Path::new(name), OPTIONS);
             rest.iter().count() < self.patterns.len() && rest.iter().zip(&self.patterns).all(matches)

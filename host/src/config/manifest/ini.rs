@@ -1,4 +1,4 @@
-//! A tenant's `ini`. PHP passes over a name that it does not know and misreads a unit, so both are checked here.
+//! Checks a tenant's `ini`, since PHP silently ignores an unknown name and misreads a unit such as `MiB`.
 
 use super::builder::Builder;
 use crate::config::parse::values::{Size, Time};
@@ -7,11 +7,11 @@ use anyhow::{Result, ensure};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
-/// A test holds both lists equal to what PHP reports.
+/// A black-box test checks that these two lists equal what PHP reports.
 static DIRECTIVES: LazyLock<BTreeSet<&str>> = LazyLock::new(|| include_str!("ini/directives.txt").lines().collect());
 const EXTENSIONS: &str = include_str!("ini/extensions.txt");
 
-/// What PHP counts a directive's number in.
+/// The unit in which PHP reads a directive's number.
 #[derive(Clone, Copy)]
 enum Unit {
     Bytes,
@@ -51,7 +51,8 @@ fn unit_of(name: &str) -> Option<Unit> {
     }
 }
 
-/// Turns a size or a time that is written as in `limits` into PHP's number. What PHP reads rightly stays as it is.
+/// Converts a size or a time that is written as in `limits` to PHP's unit. A value that PHP reads correctly is left
+/// alone.
 fn in_php_unit(text: &str, unit: Unit) -> Result<String> {
     let trimmed = text.trim();
     let digits = match unit {
@@ -77,7 +78,7 @@ fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> &'a str {
     known.min_by_key(|known| strsim::damerau_levenshtein(&name, known)).unwrap_or_default()
 }
 
-/// What to say about the value of `extension`, unless it names only what is built in.
+/// The warning for an `extension` directive, unless it names only built-in extensions.
 fn extension_warning(value: &str) -> Option<String> {
     let files = value.split(',').filter_map(|path| path.trim().rsplit(['/', '\\']).next());
     let mut names = files.map(|file| {
@@ -90,7 +91,7 @@ fn extension_warning(value: &str) -> Option<String> {
 }
 
 impl Builder<'_> {
-    /// None of these faults stops the start, since an application may read any name with `get_cfg_var()`.
+    /// No problem here is fatal, since an application may read any name with `get_cfg_var()`.
     pub(super) fn ini(&mut self, written: BTreeMap<String, String>) -> Vec<(String, String)> {
         let table = self.table.get("ini").unwrap_or(self.table);
         let mut ini = Vec::new();

@@ -1,5 +1,5 @@
-//! What must hold between the host paths of all tenants and of the server: no tenant can change another's files or the
-//! server's, or a link on the way to any, and none can read what another writes.
+//! Checks that host paths keep tenants apart. No tenant may change another's files or the server's, or a link on the
+//! way to them, and none may read what another writes.
 
 use super::include::Include;
 use crate::config::parse::{Origin, Problems};
@@ -14,14 +14,14 @@ use std::path::{Path, PathBuf};
 
 /// A host path, and the line that names it.
 pub struct Claim {
-    pub trail: ResolvedPath,
+    pub resolved: ResolvedPath,
     pub origin: Origin,
 }
 
 /// All the host paths of one tenant.
 #[derive(Default)]
 pub struct Claims {
-    /// Each with whether any of it is writable.
+    /// Each mount, and whether any part of it is writable.
     pub mounts: Vec<(Claim, bool)>,
     pub writable: Vec<Claim>,
     pub secrets: Vec<Claim>,
@@ -29,26 +29,28 @@ pub struct Claims {
     pub error_pages: Vec<Claim>,
 }
 
-/// The server's own.
-pub struct Own<'a> {
+/// The host paths of the server itself.
+pub struct ServerPaths<'a> {
     pub state: &'a ResolvedPath,
-    /// The manifest, the files that it includes, and the server's certificate and key; each with what it is.
+    /// The manifest, its included files, and the server's certificate and key, each with a description for messages.
     pub files: &'a [(ResolvedPath, &'static str)],
     /// The folders for profiles and core dumps.
     pub outputs: &'a [ResolvedPath],
     pub includes: &'a [Include],
 }
 
-/// A tenant's number, and its line.
-type Party<'a> = (usize, &'a Origin);
+/// A tenant's index, and the line on which it names a path.
+type Claimant<'a> = (usize, &'a Origin);
 
-/// Values by path, so that a check of each of ten thousand tenants against all others is quick.
-struct Tree<'a, T>(BTreeMap<&'a Path, Vec<T>>);
+/// Values sorted by path, so that checking each of ten thousand tenants against all the others is quick.
+struct PathIndex<'a, T>(BTreeMap<&'a Path, Vec<T>>);
 
-impl<'a, T: Copy> Tree<'a, T> {
+impl<'a, T: Copy> PathIndex<'a, T> {
     fn of(entries: impl IntoIterator<Item = (&'a PathBuf, T)>) -> Self {
         let mut tree = BTreeMap::<_, Vec<_>>::new();
-        entries.into_iter().for_each(|(path, value)| tree.entry(path.as_path()).or_default().push(value));
+        for (path, value) in entries {
+            tree.entry(path.as_path()).or_default().push(value);
+        }
         Self(tree)
     }
 
@@ -70,45 +72,55 @@ impl<'a, T: Copy> Tree<'a, T> {
     }
 }
 
-/// Disables the tenants at fault, and hides from the others what they hold of the server's own and of secrets.
-pub fn check(tenants: &mut [Tenant], claims: &[Claims], own: &Own, problems: &mut Problems) {
+/// Disables the tenants that break isolation. The server's files and all secrets are hidden from any mount that
+/// contains them.
+pub fn check(tenants: &mut [Tenant], claims: &[Claims], server: &ServerPaths, problems: &mut Problems) {
     let of_all = |list: fn(&Claims) -> &[Claim]| {
         claims
             .iter()
             .enumerate()
             .flat_map(move |(number, claims)| list(claims).iter().map(move |claim| (number, claim)))
     };
-    let writable =
-        Tree::of(of_all(|claims| &claims.writable).map(|(number, claim)| (&claim.trail.end, (number, &claim.origin))));
-    let secrets = of_all(|claims| &claims.secrets).map(|(number, claim)| (&claim.trail.end, Some(number)));
-    let folders =
-        || own.outputs.iter().map(|trail| (trail, "the server's folder")).chain([(own.state, "the state folder")]);
-    let servers = || own.files.iter().map(|(trail, what)| (trail, *what)).chain(folders());
-    let private = Tree::of(servers().map(|(trail, _)| (&trail.end, None)).chain(secrets));
+    let writable = PathIndex::of(
+        of_all(|claims| &claims.writable).map(|(number, claim)| (&claim.resolved.end, (number, &claim.origin))),
+    );
+    let secrets = of_all(|claims| &claims.secrets).map(|(number, claim)| (&claim.resolved.end, Some(number)));
+    let folders = || {
+        server
+            .outputs
+            .iter()
+            .map(|resolved| (resolved, "the server's folder"))
+            .chain([(server.state, "the state folder")])
+    };
+    let servers = || server.files.iter().map(|(resolved, what)| (resolved, *what)).chain(folders());
+    let private = PathIndex::of(servers().map(|(resolved, _)| (&resolved.end, None)).chain(secrets));
     let mut check = Check { tenants, writable, problems };
 
-    for (trail, what) in servers() {
-        check.nobody_changes(trail, what, None);
+    for (resolved, what) in servers() {
+        check.forbid_changes_to(resolved, what, None);
     }
-    own.includes.iter().for_each(|include| check.nobody_adds_to(include));
+    for include in server.includes {
+        check.forbid_additions_to(include);
+    }
     for (number, claim) in of_all(|claims| &claims.secrets) {
-        check.nobody_changes(&claim.trail, "the secret", Some((number, &claim.origin)));
+        check.forbid_changes_to(&claim.resolved, "the secret", Some((number, &claim.origin)));
     }
     for (number, claim) in of_all(|claims| &claims.sockets) {
-        check.nobody_changes(&claim.trail, "the socket", Some((number, &claim.origin)));
+        check.forbid_changes_to(&claim.resolved, "the socket", Some((number, &claim.origin)));
     }
     for (number, claim) in of_all(|claims| &claims.error_pages) {
-        check.nobody_changes(&claim.trail, "the error pages in", Some((number, &claim.origin)));
+        check.forbid_changes_to(&claim.resolved, "the error pages in", Some((number, &claim.origin)));
     }
     for (number, claim) in of_all(|claims| &claims.writable) {
-        check.nobody_redirects(&claim.trail, (number, &claim.origin));
+        check.forbid_relinking(&claim.resolved, (number, &claim.origin));
     }
     // Thousands of tenants may share one folder of code.
     let mut hidden_by_mount = HashMap::new();
     for (number, claims) in claims.iter().enumerate() {
         for (index, (mount, _)) in claims.mounts.iter().enumerate() {
             check.mount(mount, number);
-            let hidden = hidden_by_mount.entry(&mount.trail.end).or_insert_with_key(|path| hidden_in(path, &private));
+            let hidden =
+                hidden_by_mount.entry(&mount.resolved.end).or_insert_with_key(|path| hidden_in(path, &private));
             check.hide(mount, number, index, &private, hidden);
         }
     }
@@ -116,7 +128,7 @@ pub fn check(tenants: &mut [Tenant], claims: &[Claims], own: &Own, problems: &mu
 
 /// The private paths inside a mount. A folder that holds many of them and nothing else, as one of included files or
 /// of secrets does, stands for them all, so that the list does not grow with the number of tenants.
-fn hidden_in(mount: &Path, private: &Tree<Option<usize>>) -> Vec<PathBuf> {
+fn hidden_in(mount: &Path, private: &PathIndex<Option<usize>>) -> Vec<PathBuf> {
     const MANY: usize = 32;
     let mut by_folder = BTreeMap::<_, Vec<&Path>>::new();
     for (path, _) in private.entries_below(mount) {
@@ -136,22 +148,21 @@ fn hidden_in(mount: &Path, private: &Tree<Option<usize>>) -> Vec<PathBuf> {
 
 struct Check<'a> {
     tenants: &'a mut [Tenant],
-    writable: Tree<'a, Party<'a>>,
+    writable: PathIndex<'a, Claimant<'a>>,
     problems: &'a mut Problems,
 }
 
 impl Check<'_> {
-    /// Nothing tells which of two is in the wrong, so both are disabled. But if only one is of an included file, it
-    /// takes the blame alone, so that such a file never stops the start.
-    fn blame(&mut self, culprit: Party, other: Option<Party>, message: impl Display) {
-        let is_included = |party: &Party| self.tenants[party.0].declared.0.is_included();
+    /// Reports a violation. It is unknown which of two tenants is wrong, so both are disabled. If only one is in an
+    /// included file, the error is reported against that one, so that such a file never stops the start.
+    fn report(&mut self, culprit: Claimant, other: Option<Claimant>, message: impl Display) {
+        let is_included = |party: &Claimant| self.tenants[party.0].declared.0.is_included();
         let included = other.filter(is_included);
         let (number, origin) = included.filter(|_| !is_included(&culprit)).unwrap_or(culprit);
-        included
-            .map(|(other, _)| other)
-            .into_iter()
-            .chain([number])
-            .for_each(|number| self.tenants[number].is_sound = false);
+        self.tenants[number].is_sound = false;
+        if let Some((other, _)) = included {
+            self.tenants[other].is_sound = false;
+        }
         let origin = origin.or_in_file_of(&self.tenants[number].declared.0);
         if other.is_some_and(|(other, _)| other != culprit.0) {
             self.problems.add_conflict(origin, message);
@@ -160,60 +171,65 @@ impl Check<'_> {
         }
     }
 
-    fn name(&self, party: Party) -> String {
+    fn name(&self, party: Claimant) -> String {
         self.tenants[party.0].name.clone()
     }
 
-    fn nobody_changes(&mut self, trail: &ResolvedPath, what: &str, owner: Option<Party>) {
-        for path in trail.links.iter().chain([&trail.end]) {
+    fn forbid_changes_to(&mut self, resolved: &ResolvedPath, what: &str, owner: Option<Claimant>) {
+        for path in resolved.links.iter().chain([&resolved.end]) {
             for (_, writer) in self.writable.at_or_above(path) {
-                let (name, path) = (self.name(writer), path.display());
+                let name = self.name(writer);
+                let path = path.display();
                 let message =
                     format!("the tenant `{name}` could change {what} {path}: move that out of its writable folders");
-                self.blame(owner.unwrap_or(writer), Some(writer), message);
+                self.report(owner.unwrap_or(writer), Some(writer), message);
             }
         }
     }
 
-    fn nobody_adds_to(&mut self, include: &Include) {
-        self.nobody_changes(&include.fixed, "the manifest's `include`,", None);
+    fn forbid_additions_to(&mut self, include: &Include) {
+        self.forbid_changes_to(&include.fixed, "the manifest's `include`,", None);
         for (folder, writer) in self.writable.below(&include.fixed.end) {
-            if include.reaches_into(folder) {
+            if include.can_match_in(folder) {
                 let message =
                     format!("`include` would read what the tenant writes to {}: narrow its pattern", folder.display());
-                self.blame(writer, None, message);
+                self.report(writer, None, message);
             }
         }
     }
 
-    fn nobody_redirects(&mut self, trail: &ResolvedPath, owner: Party) {
-        for link in &trail.links {
+    fn forbid_relinking(&mut self, resolved: &ResolvedPath, owner: Claimant) {
+        for link in &resolved.links {
             for (_, writer) in self.writable.at_or_above(link) {
-                let (name, link) = (self.name(writer), link.display());
+                let name = self.name(writer);
+                let link = link.display();
                 let message =
                     format!("the tenant `{name}` could change the link {link}: name the folder that it leads to");
-                self.blame(owner, Some(writer), message);
+                self.report(owner, Some(writer), message);
             }
         }
     }
 
-    /// Of two folders that overlap, the outer is named as the mistake.
+    /// Checks that no other tenant writes in or above a mount. The error is reported against the outer folder.
     fn mount(&mut self, mount: &Claim, number: usize) {
-        let (path, owner) = (&mount.trail.end, (number, &mount.origin));
-        self.nobody_redirects(&mount.trail, owner);
+        let path = &mount.resolved.end;
+        let owner = (number, &mount.origin);
+        self.forbid_relinking(&mount.resolved, owner);
         let overlap = |check: &Self, writer, folder: &Path| {
-            let (writer, owner, folder, path) =
-                (check.name(writer), check.name(owner), folder.display(), path.display());
+            let writer = check.name(writer);
+            let owner = check.name(owner);
+            let folder = folder.display();
+            let path = path.display();
             format!(
                 "`{writer}` writes to {folder}, which overlaps {path} of `{owner}`: give each tenant its own folder"
             )
         };
         for (folder, writer) in self.writable.at_or_above(path) {
             if writer.0 != number {
-                self.blame(writer, Some(owner), overlap(self, writer, folder));
+                self.report(writer, Some(owner), overlap(self, writer, folder));
             } else if folder != path {
                 let path = path.display();
-                self.blame(
+                self.report(
                     owner,
                     None,
                     format!("the tenant could swap {path} for a link: move it out of its writable folders"),
@@ -221,32 +237,42 @@ impl Check<'_> {
             }
         }
         for (folder, writer) in self.writable.below(path).into_iter().filter(|(_, writer)| writer.0 != number) {
-            self.blame(owner, Some(writer), overlap(self, writer, folder));
+            self.report(owner, Some(writer), overlap(self, writer, folder));
         }
     }
 
-    /// `private` has the tenant of each secret.
-    fn hide(&mut self, mount: &Claim, number: usize, index: usize, private: &Tree<Option<usize>>, hidden: &[PathBuf]) {
-        let path = &mount.trail.end;
+    /// Hides the private paths in a mount. `private` maps each to the tenant whose secret it is, or to `None` for the
+    /// server's.
+    fn hide(
+        &mut self,
+        mount: &Claim,
+        number: usize,
+        index: usize,
+        private: &PathIndex<Option<usize>>,
+        hidden: &[PathBuf],
+    ) {
+        let path = &mount.resolved.end;
         let holders = private.at_or_above(path);
         if !holders.is_empty() && holders.iter().all(|(_, owner)| *owner != Some(number)) {
             let message =
                 format!("{} is the server's own, or another tenant's secret: name something else", path.display());
-            self.blame((number, &mount.origin), None, message);
+            self.report((number, &mount.origin), None, message);
         }
-        // Only the mount's own writable folders are opened apart, so that no link in one can be raced to what is hidden.
+        // Only the mount's own writable folders are opened separately, which keeps a link in one from being raced to a
+        // hidden path. A folder that the tenant writes through another mount lacks that protection.
         let own = &self.tenants[number].files.mounts[index].writable;
         let is_unguarded =
             |(folder, _): &(&Path, _)| !own.iter().any(|writable| folder.starts_with(path.join(writable)));
-        if let Some((hidden, (folder, _))) = hidden
-            .first()
-            .zip(self.writable.below(path).into_iter().filter(|(_, writer)| writer.0 == number).find(is_unguarded))
+        let mut written = self.writable.below(path).into_iter().filter(|(_, writer)| writer.0 == number);
+        if let Some(hidden) = hidden.first()
+            && let Some((folder, _)) = written.find(is_unguarded)
         {
-            let (hidden, folder) = (hidden.display(), folder.display());
+            let hidden = hidden.display();
+            let folder = folder.display();
             let message = format!(
                 "this holds {hidden}, and {folder}, which the tenant writes by another path: name that in `writable`, or move one out"
             );
-            self.blame((number, &mount.origin), None, message);
+            self.report((number, &mount.origin), None, message);
         }
         self.tenants[number].files.hidden.extend_from_slice(hidden);
     }

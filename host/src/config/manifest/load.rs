@@ -1,7 +1,7 @@
-//! Makes a configuration of a manifest's files.
+//! Builds the `Config` that a manifest's files describe.
 
 use super::builder::{Builder, LoadCache};
-use super::isolation::{self, Claims, Own};
+use super::isolation::{self, Claims, ServerPaths};
 use super::{Manifest, ManifestOnlyKeys, SERVER_KEYS, TopLevelKeys, declaration, roots, server_table, with_variables};
 use crate::config::env::variables;
 use crate::config::parse::{Line, Node, Origin, Problems, Settings, Value, check_keys, is_table};
@@ -19,25 +19,27 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
-/// With a manifest, `h2_max_concurrent_streams` cannot follow one tenant's workers.
+/// The default for `h2_max_concurrent_streams`. With many tenants, it cannot be derived from one tenant's workers.
 const H2_STREAMS: u32 = 128;
 
-/// A tenant's name, its table, and whether its file is sound.
+/// A tenant's name, its table, and whether its file is free of errors.
 type TenantTable = (String, Node, bool);
 
 impl Manifest {
-    /// Follows links and reads secrets anew. A server that is running passes what it can still reach.
+    /// Builds the configuration, following links and reading secrets afresh. On a reload, `running` is what Landlock
+    /// still lets the server open.
     pub fn config(&self, running: Option<&Reach>) -> Result<Config, Problems> {
-        let draft = self.draft(running)?;
-        Ok(Config { problems: draft.problems.tolerable()?, ..draft })
+        let config = self.draft(running)?;
+        Ok(Config { problems: config.problems.unless_fatal()?, ..config })
     }
 
-    /// The same, even with problems that stop the start, so that more can be looked for.
+    /// Like `config`, but succeeds despite fatal problems, unless the syntax is wrong, so that a check can look for
+    /// more.
     pub fn draft(&self, running: Option<&Reach>) -> Result<Config, Problems> {
         let mut problems = Problems::default();
         problems.is_reload = running.is_some();
-        let (mut top, is_well_formed) = problems.watch(|problems| self.top(problems));
-        // What follows a slip in the syntax is often misread, and would be complained of for nothing.
+        let (mut top, is_well_formed) = problems.track(|problems| self.top(problems));
+        // After a syntax error the rest is often misread, and would cause misleading errors.
         if !is_well_formed {
             return Err(problems);
         }
@@ -46,14 +48,14 @@ impl Manifest {
         let written = server_table(&mut top);
         check_keys(&written, SERVER_KEYS, &mut problems);
         let overridden = with_variables::<Server>(&written, &mut problems);
-        let (mut server, premises) =
-            (Server::read(&overridden, &mut problems), ManifestOnlyKeys::read(&written, &mut problems));
+        let mut server = Server::read(&overridden, &mut problems);
+        let manifest_only = ManifestOnlyKeys::read(&written, &mut problems);
         let traces = Traces::read_if_on(&with_variables::<Traces>(&written, &mut problems), &mut problems);
-        let certificate = server.review(&overridden, self.folder(), &mut problems);
+        let certificate = server.validate(&overridden, self.folder(), &mut problems);
         if server.h2_max_concurrent_streams == 0 {
             server.h2_max_concurrent_streams = H2_STREAMS;
         }
-        let state = ResolvedPath::follow(&self.folder().join(&premises.state_dir));
+        let state = ResolvedPath::follow(&self.folder().join(&manifest_only.state_dir));
         let profiler = self.profiler(&written, &state.end, &mut problems);
         server.core_dump_dir = server.core_dump_dir.map(|path| self.folder().join(path));
 
@@ -77,10 +79,18 @@ impl Manifest {
         let outputs = Vec::from_iter(outputs.into_iter().map(|(_, path)| ResolvedPath::follow(path)));
         let files: Vec<_> =
             manifests.chain(keys).map(|(file, what)| (ResolvedPath::follow(&self.folder().join(file)), what)).collect();
-        let own = Own { state: &state, files: &files, outputs: &outputs, includes: &includes };
-        isolation::check(&mut tenants, &claims, &own, &mut problems);
-        let reach = roots::settle(self.folder(), &premises.roots, running, &own, &mut tenants, &claims, &mut problems);
-        let memory = premises.memory.or(total_memory().map(|bytes| bytes / 5 * 4));
+        let server_paths = ServerPaths { state: &state, files: &files, outputs: &outputs, includes: &includes };
+        isolation::check(&mut tenants, &claims, &server_paths, &mut problems);
+        let allowed = roots::allowed_paths_for(
+            self.folder(),
+            &manifest_only.roots,
+            running,
+            &server_paths,
+            &mut tenants,
+            &claims,
+            &mut problems,
+        );
+        let memory = manifest_only.memory.or(total_memory().map(|bytes| bytes / 5 * 4));
         if memory.is_none() {
             problems.add_unplaced("cannot find out how much memory this machine has: set `memory` in [server]");
         }
@@ -92,9 +102,9 @@ impl Manifest {
             has_manifest: true,
             state: state.end,
             memory,
-            image_budget: premises.image_budget,
-            roots: premises.roots,
-            reach,
+            image_budget: manifest_only.image_budget,
+            roots: manifest_only.roots,
+            reach: allowed,
             tenants,
             problems,
             is_complete: broken_files.is_empty(),
@@ -114,7 +124,7 @@ impl Manifest {
         })
     }
 
-    /// Each tenant's table and whether its file is sound, those of the manifest first; and the files that are not.
+    /// Returns every tenant's table, those of the manifest first, and the included files that have errors.
     pub(super) fn tables(&self, top: &mut Node, problems: &mut Problems) -> (Vec<TenantTable>, Vec<Arc<Path>>) {
         let mut broken_files = Vec::new();
         let mut files = vec![(top.take("tenants"), true)];
@@ -122,7 +132,7 @@ impl Manifest {
             let file: Arc<Path> =
                 path.strip_prefix(self.folder()).map_or(path.clone(), |inside| self.path.with_file_name(inside)).into();
             let origin = |number| Origin::Included(Line { file: file.clone(), number });
-            let (tenants, is_sound) = problems.watch(|problems| {
+            let (tenants, is_sound) = problems.track(|problems| {
                 let text =
                     text.as_ref().map_err(|error| problems.add(&origin(0), format_args!("cannot read it: {error}")));
                 let mut top = Node::from_toml(text.ok()?, origin, problems);
@@ -134,10 +144,13 @@ impl Manifest {
                 tenants
             });
             files.push((tenants, is_sound));
-            broken_files.extend((!is_sound).then_some(file));
+            if !is_sound {
+                broken_files.push(file);
+            }
         }
 
-        let (mut tables, mut seen) = (Vec::<TenantTable>::new(), BTreeMap::<_, usize>::new());
+        let mut tables = Vec::<TenantTable>::new();
+        let mut seen = BTreeMap::<_, usize>::new();
         for (tenants, is_sound) in files {
             let Some(Node { value: Value::Table(tenants), .. }) = tenants else { continue };
             for (name, table) in tenants {
@@ -175,13 +188,17 @@ impl Manifest {
         state: &Path,
         problems: &mut Problems,
     ) -> (Vec<Tenant>, Vec<Claims>) {
-        let (mut tenants, mut all_claims, mut owners) = (Vec::<Tenant>::new(), Vec::new(), HashMap::new());
-        let (folder, loaded) = (self.folder(), &mut LoadCache::default());
+        let mut tenants = Vec::<Tenant>::new();
+        let mut all_claims = Vec::new();
+        let mut owners = HashMap::new();
+        let folder = self.folder();
+        let loaded = &mut LoadCache::default();
         for (name, mut table, is_in_sound_file) in tables {
             table.join_dotted_keys("ini");
             table.inherit(defaults, 2);
-            let (mut claims, tenants_before) = (Claims::default(), tenants.len());
-            let (mut tenant, is_sound) = problems.watch(|problems| {
+            let mut claims = Claims::default();
+            let tenants_before = tenants.len();
+            let (mut tenant, is_sound) = problems.track(|problems| {
                 let mut tenant =
                     Builder { table: &table, folder, server, state, loaded, claims: &mut claims, problems }
                         .tenant(name);

@@ -1,4 +1,5 @@
-//! Reads a manifest and the files that it includes.
+//! Reads a manifest and the files that it includes. `load` turns them into a `Config`: it builds each tenant from its
+//! `declaration`, then checks all their host paths together in `isolation` and `roots`.
 
 mod builder;
 mod declaration;
@@ -63,7 +64,7 @@ settings! {
 
 const SERVER_KEYS: &[&[Key]] = &[Server::KEYS, Traces::KEYS, Profiler::KEYS, ManifestOnlyKeys::KEYS, Web::KEYS];
 
-/// A table that is read later, by whoever knows its keys.
+/// A table whose keys are read later, by the module that knows them.
 pub struct Section;
 
 impl ValueParser for Section {
@@ -80,12 +81,12 @@ impl ValueParser for Section {
 
 /// A manifest's files, as they were when they were read.
 pub struct Manifest {
-    /// As the operator named it.
+    /// The path as the operator wrote it, for messages.
     path: Arc<Path>,
     absolute: PathBuf,
     text: String,
     included: Vec<(PathBuf, io::Result<String>)>,
-    /// Tenants' tables from an earlier reading, which stand in for tables that have a fault now.
+    /// Tenants' tables from the previous manifest, which stand in for tables that now have errors.
     kept: BTreeMap<String, Node>,
 }
 
@@ -98,9 +99,9 @@ impl Manifest {
             problems.add(&origin, format_args!("cannot read the manifest: {error}"));
             Default::default()
         });
-        problems.tolerable()?;
+        problems.unless_fatal()?;
         let mut manifest = Self { path: path.into(), absolute, text, included: Vec::new(), kept: BTreeMap::new() };
-        // What is wrong with these two is told later, with all else.
+        // Problems are ignored here. They are found again, and reported, when the configuration is built.
         let top = manifest.top(&mut Problems::default());
         let mut files: Vec<_> = manifest.includes(&top, &mut Problems::default()).1;
         files.sort();
@@ -113,20 +114,20 @@ impl Manifest {
         &self.path
     }
 
-    /// Whatever else is wrong with the manifest.
+    /// The state folder, even if the rest of the manifest is invalid.
     pub fn state(&self) -> PathBuf {
         let problems = &mut Problems::default();
         self.folder().join(ManifestOnlyKeys::read(&server_table(&mut self.top(problems)), problems).state_dir)
     }
 
-    /// The same.
+    /// The internal listener's address, even if the rest of the manifest is invalid.
     pub fn internal_address(&self) -> Option<std::net::SocketAddr> {
         let problems = &mut Problems::default();
         Server::read(&with_variables::<Server>(&server_table(&mut self.top(problems)), problems), problems)
             .internal_addr
     }
 
-    /// Tells these files from any others.
+    /// A checksum of the manifest and its included files, for noticing a change.
     pub fn fingerprint(&self) -> u32 {
         crc32fast::hash(format!("{:?}", (&self.text, &self.included)).as_bytes())
     }
@@ -139,9 +140,10 @@ impl Manifest {
         Node::from_toml(&self.text, |number| Origin::Manifest(Line { file: self.path.clone(), number }), problems)
     }
 
-    /// The patterns, and the files that they match now.
+    /// The patterns of `include`, and the files that they match now.
     fn includes(&self, top: &Node, problems: &mut Problems) -> (Vec<Include>, Vec<PathBuf>) {
-        let (mut includes, mut files) = (Vec::new(), Vec::new());
+        let mut includes = Vec::new();
+        let mut files = Vec::new();
         for (index, pattern) in TopLevelKeys::read(top, problems).include.iter().enumerate() {
             match Include::new(self.folder(), pattern).and_then(|include| Ok((include.files()?, include))) {
                 Ok((matched, include)) => {
@@ -163,15 +165,15 @@ fn server_table(top: &mut Node) -> Node {
     top.take("server").unwrap_or_else(Node::empty).with_defaults(container::defaults())
 }
 
-/// Reads a table as each of those that a manifest has.
+/// Parses one table as every kind of table that a manifest has.
 #[cfg(feature = "fuzz")]
-pub(super) fn read_alone(table: &Node, problems: &mut Problems) {
+pub(super) fn read_as_every_table(table: &Node, problems: &mut Problems) {
     declaration::read(table, problems);
     let _ = (Server::read(table, problems), Traces::read(table, problems), Profiler::read(table, problems));
     let _ = (TopLevelKeys::read(table, problems), ManifestOnlyKeys::read(table, problems));
 }
 
-/// `[server]`, with the variables of a group in place of its keys.
+/// `[server]`, with the environment variables of `S` overriding its keys.
 fn with_variables<S: Settings>(written: &Node, problems: &mut Problems) -> Node {
     let mut table = variables::table::<S>(problems);
     table.inherit(written, 1);

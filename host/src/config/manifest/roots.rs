@@ -1,18 +1,19 @@
-//! Works out what the process needs to reach, and holds tenants to `roots`.
+//! Works out which host paths the process needs, and keeps tenants within `roots`.
 
-use super::isolation::{Claims, Own};
+use super::isolation::{Claims, ServerPaths};
 use crate::config::parse::{Problems, Weight};
 use crate::config::settings::allowed_paths::Reach;
 use crate::config::settings::resolved_path::ResolvedPath;
 use crate::config::settings::tenant::Tenant;
 use std::path::{Path, PathBuf};
 
-/// Disables the tenants that name anything outside `roots`, or outside what a `running` server can still reach.
-pub fn settle(
+/// Returns the paths to allow. Disables the tenants that name anything outside `roots` or, on a reload, outside what
+/// the `running` server may still open.
+pub fn allowed_paths_for(
     folder: &Path,
     roots: &[PathBuf],
     running: Option<&Reach>,
-    own: &Own,
+    server: &ServerPaths,
     tenants: &mut [Tenant],
     claims: &[Claims],
     problems: &mut Problems,
@@ -21,44 +22,52 @@ pub fn settle(
         writable: roots.iter().map(|root| ResolvedPath::follow(&folder.join(root)).end).collect(),
         ..Reach::default()
     };
-    let (folder, mut reach) = (ResolvedPath::follow(folder).end, Reach::default());
-    named.writable.iter().for_each(|root| reach.add_exactly(root, true));
-    reach.add_exactly(&folder, roots.is_empty());
+    let folder = ResolvedPath::follow(folder).end;
+    let mut allowed = Reach::default();
+    for root in &named.writable {
+        allowed.add_exactly(root, true);
+    }
+    allowed.add_exactly(&folder, roots.is_empty());
 
     for (tenant, claims) in tenants.iter_mut().zip(claims) {
         for (mount, to_write) in &claims.mounts {
-            let path = &mount.trail.end;
+            let path = &mount.resolved.end;
             let fix = if !roots.is_empty() && !named.covers(path, true) {
                 "is outside `roots`: add it there"
             } else if running.is_some_and(|running| !running.covers(path, *to_write)) {
                 "is outside what the server could open when it started: restart needed"
             } else {
-                reach.add_exactly(mount.trail.home(), *to_write);
-                // `roots` is the operator's own word on how far the process may reach.
+                allowed.add_exactly(mount.resolved.deploy_folder(), *to_write);
+                // With `roots` the operator has set the bounds, so no parent folder is added.
                 if roots.is_empty() {
-                    reach.add(path, *to_write);
+                    allowed.add(path, *to_write);
                 }
                 continue;
             };
             tenant.is_sound = false;
             // A server that started without a tenant's folder must still be able to reload.
-            match path.exists() {
-                true => problems.add(&mount.origin, format_args!("{} {fix}", path.display())),
-                false => {
-                    let message = format!("{} does not exist, and {fix}", path.display());
-                    problems.report(Weight::CostsTenant, &mount.origin, message)
-                }
+            if path.exists() {
+                problems.add(&mount.origin, format_args!("{} {fix}", path.display()));
+            } else {
+                let message = format!("{} does not exist, and {fix}", path.display());
+                problems.report(Weight::CostsTenant, &mount.origin, message);
             }
         }
     }
 
-    // Editors and orchestrators replace a file rather than write to it, so it is its folder that must stay in reach.
-    let secrets = claims.iter().flat_map(|claims| &claims.secrets).map(|claim| &claim.trail);
-    for file in own.files.iter().map(|(trail, _)| trail).chain(secrets) {
+    // Editors and orchestrators replace a file rather than write to it, so its whole folder must stay readable.
+    let secrets = claims.iter().flat_map(|claims| &claims.secrets).map(|claim| &claim.resolved);
+    for file in server.files.iter().map(|(resolved, _)| resolved).chain(secrets) {
         let folders = file.links.last().into_iter().chain([&file.end]).filter_map(|path| path.parent());
-        folders.for_each(|folder| reach.add_exactly(if folder.parent().is_some() { folder } else { &file.end }, false));
+        for folder in folders {
+            allowed.add_exactly(if folder.parent().is_some() { folder } else { &file.end }, false);
+        }
     }
-    claims.iter().flat_map(|claims| &claims.error_pages).for_each(|pages| reach.add_exactly(pages.trail.home(), false));
-    own.includes.iter().for_each(|include| reach.add_exactly(&include.fixed.end, false));
-    reach
+    for pages in claims.iter().flat_map(|claims| &claims.error_pages) {
+        allowed.add_exactly(pages.resolved.deploy_folder(), false);
+    }
+    for include in server.includes {
+        allowed.add_exactly(&include.fixed.end, false);
+    }
+    allowed
 }

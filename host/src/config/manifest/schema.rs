@@ -4,7 +4,7 @@ use super::{SERVER_KEYS, TopLevelKeys, declaration};
 use crate::config::parse::{Settings, table_schema};
 use serde_json::{Value as Json, json};
 
-/// It also fits an included file.
+/// The schema also validates an included file.
 pub fn schema() -> Json {
     let tenant = json!({ "$ref": "#/$defs/tenant" });
     let mut schema = table_schema(&[TopLevelKeys::KEYS]);

@@ -1,4 +1,4 @@
-//! A value of a tenant's `env`: written out, or a secret that is kept elsewhere.
+//! A value that may be secret: written out, or taken from a file or from the server's environment.
 
 use crate::config::parse::{Node, Optional, Problems, Table, ValueParser, settings, text_file, text_of};
 use anyhow::{Context, Result, ensure};

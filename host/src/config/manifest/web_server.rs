@@ -1,4 +1,4 @@
-//! The keys of a tenant that take the place of a web server in front of it.
+//! A tenant's keys for what a web server would otherwise do: TLS, redirects, rewrites, passwords and deny rules.
 
 use super::builder::Builder;
 use super::secret::Variable;
@@ -12,19 +12,19 @@ use crate::config::settings::site::{BasicAuth, Password, Site, deny};
 use serde_json::{Value as Json, json};
 use std::path::{Component, Path, PathBuf};
 
-/// Each step doubles the time for which a wrong guess holds one of PHP's threads.
+/// Each step of cost doubles the time for which a wrong password holds one of PHP's threads.
 const MAX_BCRYPT_COST: u32 = 12;
 
 settings! {
     pub struct WebServerKeys {
         /// The tenant's certificate: `{ cert = "…", key = "…" }`, or `acme` to have one obtained and renewed.
-        tls: Optional<Source> = "",
+        tls: Optional<TlsSource> = "",
         /// The first that matches answers.
         redirects: List<Redirect> = "",
         /// The first that matches gives the path that is routed.
         rewrites: List<Rewrite> = "",
         /// Asks for a name and a password.
-        basic_auth: Optional<Table<Login>> = "",
+        basic_auth: Optional<Table<BasicAuthKeys>> = "",
         /// Rules as in `.oxphpdeny`, which that file cannot undo.
         deny: List<deny::Rule> = "",
     }
@@ -40,7 +40,7 @@ settings! {
 }
 
 settings! {
-    pub struct Login {
+    pub struct BasicAuthKeys {
         /// For each name a password or a bcrypt hash, or a secret that holds one.
         users: Map<Variable> = "",
         /// What to guard, with all below it.
@@ -51,12 +51,12 @@ settings! {
 }
 
 #[derive(Clone, PartialEq)]
-pub enum Source {
+pub enum TlsSource {
     Files(PathBuf, PathBuf),
     Acme,
 }
 
-impl ValueParser for Source {
+impl ValueParser for TlsSource {
     type Value = Self;
 
     fn read(node: &Node, problems: &mut Problems) -> Option<Self> {
@@ -79,21 +79,21 @@ impl ValueParser for Source {
 }
 
 impl Builder<'_> {
-    pub(super) fn tls(&mut self, front: &WebServerKeys, hosts: &[HostPattern]) -> Tls {
-        let Some(source) = &front.tls else { return Tls::Servers };
+    pub(super) fn tls(&mut self, web_server: &WebServerKeys, hosts: &[HostPattern]) -> Tls {
+        let Some(source) = &web_server.tls else { return Tls::Servers };
         let origin = self.table.origin_of("tls").or_in_file_of(&self.table.origin);
-        if !self.server.has_tls() || *source == Source::Acme && self.server.https_addr.is_none() {
+        if !self.server.has_tls() || *source == TlsSource::Acme && self.server.https_addr.is_none() {
             self.problems.add(origin, "there is no listener for this: set `https_addr` in [server]");
         }
         match source {
-            Source::Acme => {
+            TlsSource::Acme => {
                 if let Some(host) = hosts.iter().find(|host| !matches!(host, HostPattern::Exact(_))) {
                     let fix = "list each name, or use a certificate of your own";
                     self.problems.add(origin, format_args!("`acme` cannot get a certificate for `{host}`: {fix}"));
                 }
                 Tls::Acme
             }
-            Source::Files(chain, key) => {
+            TlsSource::Files(chain, key) => {
                 self.claims.secrets.extend([self.claim(chain, origin), self.claim(key, origin)]);
                 let loaded = self.loaded.certificates.entry((self.folder.join(chain), self.folder.join(key)));
                 let loaded = loaded.or_insert_with_key(|(chain, key)| {
@@ -104,8 +104,9 @@ impl Builder<'_> {
         }
     }
 
-    pub(super) fn fronted(&mut self, site: Site, front: WebServerKeys, web: &Web) -> Site {
-        let (table, WebServerKeys { redirects, rewrites, basic_auth, deny, .. }) = (self.table, front);
+    pub(super) fn with_web_server_keys(&mut self, site: Site, web_server: WebServerKeys, web: &Web) -> Site {
+        let table = self.table;
+        let WebServerKeys { redirects, rewrites, basic_auth, deny, .. } = web_server;
         let origin = |key| table.origin_of(key).or_in_file_of(&table.origin);
         if !site.has_entry_script() && deny.iter().any(|rule| rule.action == deny::Action::Route) {
             self.problems.add(origin("deny"), "a `>` rule needs an `entry` that ends in .php");
@@ -115,8 +116,9 @@ impl Builder<'_> {
             self.problems.report(Weight::Notice, table.origin_of("php_deny_paths"), message);
         }
         for path in &web.symlink_allow_paths {
-            let error = check_link_target(&without_dots(&site.document_root.join(path))).err();
-            error.into_iter().for_each(|error| self.problems.add(origin("symlink_allow_paths"), error));
+            if let Err(error) = check_link_target(&without_dots(&site.document_root.join(path))) {
+                self.problems.add(origin("symlink_allow_paths"), error);
+            }
         }
         let error_pages = web.error_pages_dir.as_ref().and_then(|folder| self.error_pages(folder)).unwrap_or_default();
         let basic_auth = basic_auth.map(|login| self.basic_auth(login));
@@ -126,13 +128,13 @@ impl Builder<'_> {
     fn error_pages(&mut self, folder: &Path) -> Option<ErrorPages> {
         let origin = self.table.origin_of("error_pages_dir");
         let claim = self.claim(folder, origin);
-        let loaded = self.loaded.error_pages.entry(claim.trail.end.clone());
+        let loaded = self.loaded.error_pages.entry(claim.resolved.end.clone());
         let loaded = loaded.or_insert_with_key(|folder| ErrorPages::read(folder).map_err(|error| format!("{error:#}")));
         self.claims.error_pages.push(claim);
         loaded.clone().map_err(|error| self.problems.report(Weight::Harmless, origin, error)).ok()
     }
 
-    fn basic_auth(&mut self, Login { users, paths, realm }: Login) -> BasicAuth {
+    fn basic_auth(&mut self, BasicAuthKeys { users, paths, realm }: BasicAuthKeys) -> BasicAuth {
         let table = self.table.get("basic_auth").unwrap_or(self.table);
         if users.is_empty() || paths.is_empty() {
             self.problems
@@ -168,7 +170,7 @@ impl Builder<'_> {
     }
 }
 
-/// Another kind of hash would otherwise be taken for the password itself.
+/// Rejects every kind of hash but bcrypt, since it would otherwise be taken for a plain password.
 fn password(text: String) -> Option<Password> {
     let is_hash =
         ["$2", "$apr1$", "$1$", "$5$", "$6$", "$y$", "$argon2", "{SHA}"].iter().any(|mark| text.starts_with(mark));
@@ -179,12 +181,13 @@ fn password(text: String) -> Option<Password> {
 }
 
 fn without_dots(absolute: &Path) -> PathBuf {
-    absolute.components().fold(PathBuf::new(), |mut path, part| {
+    let mut path = PathBuf::new();
+    for part in absolute.components() {
         if part == Component::ParentDir {
-            _ = path.pop();
+            path.pop();
         } else {
-            path.push(part)
+            path.push(part);
         }
-        path
-    })
+    }
+    path
 }

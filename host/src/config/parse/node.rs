@@ -1,4 +1,4 @@
-//! Settings as they were written, in TOML or in variables, each with the place where it stands.
+//! Settings as they were written, in TOML or in variables, each with its origin.
 
 use super::origin::Origin;
 use super::problems::Problems;
@@ -13,7 +13,7 @@ pub struct Node {
 
 #[derive(Clone, Debug)]
 pub enum Value {
-    /// Numbers and booleans too, so that a key is read exactly as its variable is.
+    /// Numbers and booleans are kept as text too, so that a key is parsed exactly as its variable is.
     Text(String),
     List(Vec<Node>),
     Table(BTreeMap<String, Node>),
@@ -28,15 +28,10 @@ impl Node {
         Self { origin, value: Value::Table(entries.into_iter().map(|(key, node)| (key.into(), node)).collect()) }
     }
 
-    /// Gives the keys that a table lacks these values.
+    /// Fills in the keys that this table lacks.
     pub fn with_defaults(mut self, defaults: &[(&str, &str)]) -> Self {
-        self.inherit(
-            &Self::table(
-                Origin::Default,
-                defaults.iter().map(|(key, text)| (*key, Self::text(Origin::Default, *text))),
-            ),
-            1,
-        );
+        let entries = defaults.iter().map(|(key, text)| (*key, Self::text(Origin::Default, *text)));
+        self.inherit(&Self::table(Origin::Default, entries), 1);
         self
     }
 
@@ -44,7 +39,7 @@ impl Node {
         Self::table::<String>(Origin::Default, [])
     }
 
-    /// Returns as much as can be made out, even of a file with faults. `origin` names a line by its number.
+    /// Parses as much as possible, even if the text has errors. `origin` turns a line number into an origin.
     pub fn from_toml(text: &str, origin: impl Fn(usize) -> Origin, problems: &mut Problems) -> Self {
         let breaks: Vec<_> = text.match_indices('\n').map(|(offset, _)| offset).collect();
         let at = |offset: usize| origin(breaks.partition_point(|end| *end < offset) + 1);
@@ -78,7 +73,7 @@ impl Node {
         }
     }
 
-    /// A table of only these keys.
+    /// A copy of this table with only these keys.
     pub fn only<'a>(&self, keys: impl IntoIterator<Item = &'a str>) -> Self {
         Self::table(self.origin.clone(), keys.into_iter().filter_map(|key| Some((key, self.get(key)?.clone()))))
     }
@@ -87,12 +82,12 @@ impl Node {
         if let Value::Table(entries) = &mut self.value { entries.remove(key) } else { None }
     }
 
-    /// Where `key` stands or, if it is left out, where this table does.
+    /// The origin of `key`, or of this table if the key is absent.
     pub fn origin_of(&self, key: &str) -> &Origin {
         &self.get(key).unwrap_or(self).origin
     }
 
-    /// Where an item of the list `key` stands.
+    /// The origin of an item of the list `key`.
     pub fn origin_of_item(&self, key: &str, index: usize) -> &Origin {
         match self.get(key).map(|list| &list.value) {
             Some(Value::List(items)) if index < items.len() => &items[index].origin,
@@ -100,7 +95,7 @@ impl Node {
         }
     }
 
-    /// Takes from `base` the keys that this table lacks, and so do the tables in it, down to `depth` levels.
+    /// Copies from `base` the keys that this table lacks. Nested tables are merged likewise, down to `depth` levels.
     pub fn inherit(&mut self, base: &Self, depth: u8) {
         let (Value::Table(own), Value::Table(inherited), 1..) = (&mut self.value, &base.value, depth) else { return };
         for (key, node) in inherited {
@@ -108,7 +103,7 @@ impl Node {
         }
     }
 
-    /// Undoes what TOML makes of an unquoted `date.timezone` in the table `key`, which is a table `date`.
+    /// Flattens the table `key`. TOML reads an unquoted `date.timezone` as a table `date`, but it is one name to PHP.
     pub fn join_dotted_keys(&mut self, key: &str) {
         let Value::Table(own) = &mut self.value else { return };
         let Some(Self { value: Value::Table(entries), .. }) = own.get_mut(key) else { return };

@@ -15,7 +15,7 @@ pub enum Origin {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Line {
     pub file: Arc<Path>,
-    /// From 1; 0 stands for the whole file.
+    /// Lines count from 1, and 0 stands for the whole file.
     pub number: usize,
 }
 
@@ -24,7 +24,8 @@ impl Origin {
         matches!(self, Self::Included(_))
     }
 
-    /// What is wrong with a tenant of an included file is that file's fault, even if `[defaults]` had a part in it.
+    /// The origin to report for an error in a tenant. If the tenant is in an included file, the error is reported there
+    /// even when the value came from `[defaults]`, so that such a file never stops the start.
     pub fn or_in_file_of<'a>(&'a self, tenant: &'a Self) -> &'a Self {
         if tenant.is_included() && !self.is_included() { tenant } else { self }
     }

@@ -1,4 +1,4 @@
-//! All that is wrong with a configuration, gathered so that it can be told at once.
+//! Collects the errors and warnings of a configuration, so that they can be reported together.
 
 use super::origin::Origin;
 use std::collections::BTreeMap;
@@ -6,52 +6,56 @@ use std::fmt;
 
 #[derive(Debug, Default)]
 pub struct Problems {
-    /// One in `[defaults]` is found again with each tenant, and kept once.
+    /// A map, because a problem in `[defaults]` is found again for each tenant and must be reported once.
     found: BTreeMap<(Origin, String), Weight>,
-    costly_reports: usize,
+    /// How many reports have disabled a tenant or worse. Repeats count, since they concern different tenants.
+    disabling_reports: usize,
     pub(in crate::config) is_reload: bool,
 }
 
+/// The consequence of a problem, from the mildest to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Weight {
-    /// No fault, but worth a warning.
+    /// A warning. The configuration is still valid.
     Notice,
-    /// A fault that serving can go on with.
+    /// An error that leaves the tenant served.
     Harmless,
+    /// An error that disables one tenant.
     CostsTenant,
+    /// An error that stops the start, or rejects a reload.
     StopsStart,
 }
 
 impl Problems {
-    /// A fault in what is written. In an included file it costs only that file's tenants.
+    /// Reports an error. It is fatal, unless it is in an included file, where it disables only the tenant.
     pub fn add(&mut self, origin: &Origin, message: impl fmt::Display) {
         self.report(if origin.is_included() { Weight::CostsTenant } else { Weight::StopsStart }, origin, message);
     }
 
-    /// A fault between two tenants. Either may be the one that is serving, so a reload is refused whole.
+    /// Reports a conflict between two tenants. Either may be the one that is serving, so it rejects a whole reload.
     pub fn add_conflict(&mut self, origin: &Origin, message: impl fmt::Display) {
         if self.is_reload { self.report(Weight::StopsStart, origin, message) } else { self.add(origin, message) }
     }
 
-    /// A fault that no one line has caused.
+    /// Reports a fatal error that no single line has caused.
     pub fn add_unplaced(&mut self, message: impl fmt::Display) {
         self.add(&Origin::Default, message);
     }
 
-    pub fn report(&mut self, weight: Weight, origin: &Origin, message: impl fmt::Display) {
-        self.found.insert((origin.clone(), format!("{message:#}")), weight);
-        self.costly_reports += usize::from(weight >= Weight::CostsTenant);
+    pub fn report(&mut self, severity: Weight, origin: &Origin, message: impl fmt::Display) {
+        self.found.insert((origin.clone(), format!("{message:#}")), severity);
+        self.disabling_reports += usize::from(severity >= Weight::CostsTenant);
     }
 
-    /// Runs `work`, and says whether it found nothing that costs a tenant.
-    pub fn watch<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> (R, bool) {
-        let before = self.costly_reports;
-        (work(self), self.costly_reports == before)
+    /// Runs `work`, and also returns whether it reported nothing bad enough to disable a tenant.
+    pub fn track<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> (R, bool) {
+        let before = self.disabling_reports;
+        (work(self), self.disabling_reports == before)
     }
 
-    /// Fails if any of them stops the start.
-    pub fn tolerable(self) -> Result<Self, Self> {
-        if self.found.values().any(|weight| *weight == Weight::StopsStart) { Err(self) } else { Ok(self) }
+    /// Fails if any problem is fatal.
+    pub fn unless_fatal(self) -> Result<Self, Self> {
+        if self.found.values().any(|severity| *severity == Weight::StopsStart) { Err(self) } else { Ok(self) }
     }
 
     pub fn has_faults(&self) -> bool {
@@ -59,13 +63,13 @@ impl Problems {
     }
 
     pub fn errors(&self) -> impl Iterator<Item = String> {
-        self.lines().filter(|(weight, _)| *weight > Weight::Notice).map(|(_, line)| line)
+        self.lines().filter(|(severity, _)| *severity > Weight::Notice).map(|(_, line)| line)
     }
 
     pub fn lines(&self) -> impl Iterator<Item = (Weight, String)> {
-        self.found.iter().map(|((origin, message), weight)| match origin {
-            Origin::Default => (*weight, message.clone()),
-            _ => (*weight, format!("{origin}: {message}")),
+        self.found.iter().map(|((origin, message), severity)| match origin {
+            Origin::Default => (*severity, message.clone()),
+            _ => (*severity, format!("{origin}: {message}")),
         })
     }
 }

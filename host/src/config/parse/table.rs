@@ -33,7 +33,7 @@ pub struct Key {
 pub trait Settings: Sized {
     const KEYS: &[Key];
 
-    /// A value with a fault is reported, and replaced by its default so that the reading can go on.
+    /// An invalid value is reported and replaced by its default, so that further problems can still be found.
     fn read(table: &Node, problems: &mut Problems) -> Self;
 
     fn defaults() -> Self {
@@ -41,7 +41,7 @@ pub trait Settings: Sized {
     }
 }
 
-/// Reports the keys that none of `groups` has. False if this is no table at all.
+/// Reports the keys that none of `groups` has. Returns false if the node is not a table at all.
 pub fn check_keys(table: &Node, groups: &[&[Key]], problems: &mut Problems) -> bool {
     let known = || groups.iter().copied().flatten().map(|key| key.name);
     for (key, node) in table.entries().into_iter().flatten().filter(|(key, _)| known().all(|name| name != *key)) {
@@ -65,20 +65,20 @@ pub fn table_schema(groups: &[&[Key]]) -> Json {
     json!({ "type": "object", "properties": properties, "additionalProperties": false })
 }
 
-pub fn read_key<F: ValueParser>(table: &Node, key: &str, default: &str, problems: &mut Problems) -> F::Value {
-    let written = table.get(key).and_then(|node| F::read(node, problems));
-    written.or_else(|| F::read(&Node::text(Origin::Default, default), problems)).expect("a default has its key's form")
+pub fn read_key<P: ValueParser>(table: &Node, key: &str, default: &str, problems: &mut Problems) -> P::Value {
+    let written = table.get(key).and_then(|node| P::read(node, problems));
+    written.or_else(|| P::read(&Node::text(Origin::Default, default), problems)).expect("every default is valid")
 }
 
-/// Declares a struct of settings, each as `key: Form = "default"`. A key's comment is its description in the schema.
+/// Declares a struct of settings, each as `key: Parser = "default"`. A key's comment is its description in the schema.
 macro_rules! settings {
     ($(#[$meta:meta])* pub struct $name:ident {
-        $($(#[doc = $about:literal])+ $key:ident: $form:ty = $default:literal,)+
+        $($(#[doc = $about:literal])+ $key:ident: $parser:ty = $default:literal,)+
     }) => {
         $(#[$meta])*
         #[derive(Clone, PartialEq)]
         pub struct $name {
-            $($(#[doc = $about])+ pub $key: <$form as $crate::config::parse::ValueParser>::Value,)+
+            $($(#[doc = $about])+ pub $key: <$parser as $crate::config::parse::ValueParser>::Value,)+
         }
 
         impl $crate::config::parse::Settings for $name {
@@ -86,11 +86,11 @@ macro_rules! settings {
                 name: stringify!($key),
                 about: concat!($($about),+),
                 default: $default,
-                schema: <$form as $crate::config::parse::ValueParser>::schema,
+                schema: <$parser as $crate::config::parse::ValueParser>::schema,
             }),+];
 
             fn read(table: &$crate::config::parse::Node, problems: &mut $crate::config::parse::Problems) -> Self {
-                Self { $($key: $crate::config::parse::read_key::<$form>(table, stringify!($key), $default, problems),)+ }
+                Self { $($key: $crate::config::parse::read_key::<$parser>(table, stringify!($key), $default, problems),)+ }
             }
         }
     };

@@ -1,4 +1,4 @@
-//! How a setting is declared. One declaration gives its field, its key, its variable, its default and its schema.
+//! The traits that parse one setting, and the parsers that wrap another: optional values, lists and maps.
 
 use super::node::{Node, Value};
 use super::problems::Problems;
@@ -6,21 +6,21 @@ use serde_json::{Value as Json, json};
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
 
-/// What a value may look like, and what it becomes.
+/// Parses the value of a setting, and describes it in the JSON Schema.
 pub trait ValueParser {
     type Value;
 
-    /// Reports why, if it gives nothing.
+    /// Returns `None` only after it has reported a problem.
     fn read(node: &Node, problems: &mut Problems) -> Option<Self::Value>;
 
     fn schema() -> Json;
 }
 
-/// A form that is one piece of text.
+/// A simpler way to implement `ValueParser`, for a value that is one piece of text.
 pub trait Scalar {
     type Value;
 
-    /// How it may be written, as JSON Schema's types. With `array`, a list is read as if its items had commas between.
+    /// The JSON Schema types that the value may have. With `array`, a list is parsed as its items joined by commas.
     const TYPES: &[&str] = &["string"];
 
     /// The error says what to write instead.
@@ -45,7 +45,7 @@ impl<S: Scalar> ValueParser for S {
     }
 }
 
-/// Its faults never show the text, which may be a secret.
+/// The node's text. The error messages never quote it, since it may be a secret.
 pub fn text_of<'a>(node: &'a Node, problems: &mut Problems) -> Option<&'a str> {
     let error = match &node.value {
         Value::Text(text) if !text.contains('\0') => return Some(text),
@@ -61,44 +61,45 @@ fn is_blank(node: &Node) -> bool {
     matches!(&node.value, Value::Text(text) if text.trim().is_empty())
 }
 
-/// Blank for none.
-pub struct Optional<F>(PhantomData<F>);
+/// A value that may be left blank.
+pub struct Optional<P>(PhantomData<P>);
 
-impl<F: ValueParser> ValueParser for Optional<F> {
-    type Value = Option<F::Value>;
+impl<P: ValueParser> ValueParser for Optional<P> {
+    type Value = Option<P::Value>;
 
     fn read(node: &Node, problems: &mut Problems) -> Option<Self::Value> {
-        if is_blank(node) { Some(None) } else { F::read(node, problems).map(Some) }
+        if is_blank(node) { Some(None) } else { P::read(node, problems).map(Some) }
     }
 
     fn schema() -> Json {
-        F::schema()
+        P::schema()
     }
 }
 
-/// For a limit that only the tenant of a server with no manifest is without.
-pub struct Required<F>(PhantomData<F>);
+/// A value that cannot be blank, but is stored as an `Option`. A manifest cannot switch such a limit off: only a server
+/// without a manifest leaves it `None`.
+pub struct Required<P>(PhantomData<P>);
 
-impl<F: ValueParser> ValueParser for Required<F> {
-    type Value = Option<F::Value>;
+impl<P: ValueParser> ValueParser for Required<P> {
+    type Value = Option<P::Value>;
 
     fn read(node: &Node, problems: &mut Problems) -> Option<Self::Value> {
-        F::read(node, problems).map(Some)
+        P::read(node, problems).map(Some)
     }
 
     fn schema() -> Json {
-        F::schema()
+        P::schema()
     }
 }
 
-/// An array, or text with commas. Items with faults are left out.
-pub struct List<F>(PhantomData<F>);
+/// An array, or comma-separated text. Invalid items are reported and left out.
+pub struct List<P>(PhantomData<P>);
 
-impl<F: ValueParser> ValueParser for List<F> {
-    type Value = Vec<F::Value>;
+impl<P: ValueParser> ValueParser for List<P> {
+    type Value = Vec<P::Value>;
 
     fn read(node: &Node, problems: &mut Problems) -> Option<Self::Value> {
-        let mut read = |item: &Node| F::read(item, problems);
+        let mut read = |item: &Node| P::read(item, problems);
         Some(match &node.value {
             Value::List(items) => items.iter().filter_map(read).collect(),
             Value::Text(text) => {
@@ -109,11 +110,11 @@ impl<F: ValueParser> ValueParser for List<F> {
     }
 
     fn schema() -> Json {
-        json!({ "anyOf": [{ "type": "array", "items": F::schema() }, F::schema()] })
+        json!({ "anyOf": [{ "type": "array", "items": P::schema() }, P::schema()] })
     }
 }
 
-/// A comma in braces belongs to a glob.
+/// Splits at commas, except for those in braces, which belong to a glob.
 fn comma_list(text: &str) -> impl Iterator<Item = &str> {
     let mut depth = 0u32;
     let separates = move |character| {
@@ -124,21 +125,22 @@ fn comma_list(text: &str) -> impl Iterator<Item = &str> {
 }
 
 /// A table with any keys.
-pub struct Map<F>(PhantomData<F>);
+pub struct Map<P>(PhantomData<P>);
 
-impl<F: ValueParser> ValueParser for Map<F> {
-    type Value = BTreeMap<String, F::Value>;
+impl<P: ValueParser> ValueParser for Map<P> {
+    type Value = BTreeMap<String, P::Value>;
 
     fn read(node: &Node, problems: &mut Problems) -> Option<Self::Value> {
         let entries = is_table(node, problems).then(|| node.entries().into_iter().flatten())?;
-        Some(entries.filter_map(|(key, node)| Some((key.clone(), F::read(node, problems)?))).collect())
+        Some(entries.filter_map(|(key, node)| Some((key.clone(), P::read(node, problems)?))).collect())
     }
 
     fn schema() -> Json {
-        json!({ "type": "object", "additionalProperties": F::schema() })
+        json!({ "type": "object", "additionalProperties": P::schema() })
     }
 }
 
+/// Whether the node is a table or blank. Anything else is reported.
 pub fn is_table(node: &Node, problems: &mut Problems) -> bool {
     let is_table = node.entries().is_some() || is_blank(node);
     if !is_table {

@@ -1,4 +1,4 @@
-//! The forms of small values. Space around them and letter case never matter.
+//! Parsers for common values: switches, numbers, sizes, times, addresses and URLs.
 
 use super::value_parser::Scalar;
 use anyhow::{Context, Result, ensure};
@@ -9,9 +9,10 @@ use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
+/// The schema types of a number, which may also be written in quotes.
 pub const NUMBER: &[&str] = &["integer", "string"];
 
-/// A page to request.
+/// The path or URL of a page to request.
 pub struct PageUrl;
 
 impl Scalar for PageUrl {
@@ -107,7 +108,7 @@ impl<const MIN: u64> Scalar for Size<MIN> {
 
 pub struct Time;
 
-/// Keeps every deadline within what a clock can hold.
+/// The longest time that a setting may have, so that adding it to an `Instant` cannot overflow.
 const MAX_TIME: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 
 impl Scalar for Time {
@@ -166,6 +167,7 @@ impl Scalar for PathBuf {
     }
 }
 
+/// An `http` or `https` URL.
 pub struct Endpoint;
 
 impl Scalar for Endpoint {
@@ -177,6 +179,7 @@ impl Scalar for Endpoint {
     }
 }
 
+/// `key=value,…`, with percent-encoded values.
 pub struct Pairs;
 
 impl Scalar for Pairs {
@@ -192,6 +195,7 @@ impl Scalar for Pairs {
     }
 }
 
+/// A number, clamped to the range from 0 to 1.
 pub struct Ratio;
 
 impl Scalar for Ratio {
@@ -203,6 +207,7 @@ impl Scalar for Ratio {
         ratio.map(|ratio| ratio.clamp(0.0, 1.0)).context("write a number from 0 to 1")
     }
 }
+/// A glob for paths below the document root, in which `*` does not match a slash.
 pub struct ScriptGlob;
 
 impl Scalar for ScriptGlob {

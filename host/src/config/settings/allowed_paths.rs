@@ -1,21 +1,21 @@
-//! All that the process may open once it has started.
+//! The host paths that the process may open once it has started. Landlock enforces them.
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-/// These hold much that is not a site, so none is granted merely because a tenant's folder is in it.
+/// These hold much more than sites, so none is allowed merely because a tenant's folder is in it.
 const SYSTEM_FOLDERS: [&str; 10] =
     ["/", "/etc", "/home", "/root", "/run", "/tmp", "/usr", "/var", "/var/lib", "/var/log"];
 
-/// Whoever can write to the user's home can run programs as that user.
+/// The user's home counts too: whoever can write there can run programs as that user.
 fn is_too_wide(folder: &Path) -> bool {
     static HOME: LazyLock<Option<PathBuf>> = LazyLock::new(|| std::env::home_dir()?.canonicalize().ok());
     SYSTEM_FOLDERS.iter().any(|system| folder == Path::new(system)) || HOME.as_deref() == Some(folder)
 }
 
-/// Its paths have no link in them.
+/// All paths are canonical.
 #[derive(Clone, Default)]
 pub struct Reach {
     pub writable: BTreeSet<PathBuf>,
@@ -30,14 +30,14 @@ impl Reach {
         path.ancestors().any(|above| self.writable.contains(above) || !to_write && self.readable.contains(above))
     }
 
-    /// What the kernel is to allow, for writing or only for reading.
+    /// The paths that Landlock is to allow for writing, or those that it is to allow only for reading.
     pub fn granted(&self, to_write: bool) -> impl Iterator<Item = &PathBuf> {
         let parents = self.parents.iter().filter(move |(_, is_written)| *is_written == to_write);
         let named = if to_write { &self.writable } else { &self.readable };
         named.iter().chain(parents.map(|(parent, _)| parent))
     }
 
-    /// For a command, which keeps the folders that it starts with.
+    /// The narrower set for a command, which never reopens its folders and so does not need their parents.
     pub fn without_parents(&self) -> Self {
         Self { parents: BTreeSet::new(), ..self.clone() }
     }
@@ -53,7 +53,7 @@ impl Reach {
         self.add_exactly(path, to_write);
     }
 
-    /// What does not exist cannot be granted.
+    /// Adds a path without its parent. A missing path is skipped, since Landlock cannot have a rule for it.
     pub(in crate::config) fn add_exactly(&mut self, path: &Path, to_write: bool) {
         if !self.covers(path, to_write) && path.exists() {
             if to_write { &mut self.writable } else { &mut self.readable }.insert(path.to_owned());
@@ -67,13 +67,13 @@ mod tests {
 
     #[test]
     fn a_folder_brings_its_parent_unless_that_is_the_systems() {
-        let mut reach = Reach::default();
-        reach.add("/usr/share".as_ref(), true);
-        assert_eq!(Vec::from_iter(reach.granted(true)), ["/usr/share"].map(Path::new));
+        let mut allowed = Reach::default();
+        allowed.add("/usr/share".as_ref(), true);
+        assert_eq!(Vec::from_iter(allowed.granted(true)), ["/usr/share"].map(Path::new));
 
         let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-        reach.add(&sources.join("config"), false);
-        assert!(reach.granted(false).any(|folder| *folder == sources));
-        assert!(reach.without_parents().granted(false).all(|folder| *folder != sources));
+        allowed.add(&sources.join("config"), false);
+        assert!(allowed.granted(false).any(|folder| *folder == sources));
+        assert!(allowed.without_parents().granted(false).all(|folder| *folder != sources));
     }
 }

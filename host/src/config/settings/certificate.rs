@@ -1,4 +1,4 @@
-//! A certificate with its key, and where a tenant gets one.
+//! TLS certificates, and where a tenant's comes from.
 
 use crate::config::parse::text_file;
 use anyhow::{Context, Result, ensure};
@@ -18,14 +18,14 @@ pub fn cryptography() -> CryptoProvider {
 
 #[derive(Clone)]
 pub enum Tls {
-    /// The server's, if it has one.
+    /// The tenant uses the server's certificate, if there is one.
     Servers,
-    /// None if its files cannot be used.
+    /// The tenant names its own files. `None` if they cannot be used.
     Own(Option<Certificate>),
     Acme,
 }
 
-/// To renew a certificate is not to change its tenant.
+/// Certificates are not compared, so that a reload that renews one does not restart its tenant.
 impl PartialEq for Tls {
     fn eq(&self, other: &Self) -> bool {
         std::mem::discriminant(self) == std::mem::discriminant(other)

@@ -11,20 +11,20 @@ pub enum HostPattern {
     Exact(String),
     /// All names below this one, at any depth, and not itself.
     Below(String),
-    /// Whatever no other pattern takes.
+    /// Every host that no other pattern matches.
     Any,
 }
 
 impl HostPattern {
-    /// The patterns that take `host`, the most specific first.
+    /// The patterns that match `host`, the most specific first.
     pub fn matching(host: &str) -> impl Iterator<Item = Self> {
-        let host = normal(host);
+        let host = normalize(host);
         let parents: Vec<_> = host.match_indices('.').map(|(dot, _)| Self::Below(host[dot + 1..].to_owned())).collect();
         [Self::Exact(host)].into_iter().chain(parents).chain([Self::Any])
     }
 }
 
-fn normal(name: &str) -> String {
+fn normalize(name: &str) -> String {
     name.strip_suffix('.').unwrap_or(name).to_ascii_lowercase()
 }
 
@@ -42,7 +42,7 @@ impl Scalar for HostPattern {
     type Value = Self;
 
     fn parse(text: &str) -> Result<Self> {
-        let text = normal(text.trim());
+        let text = normalize(text.trim());
         if text == "*" {
             return Ok(Self::Any);
         }

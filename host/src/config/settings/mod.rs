@@ -21,24 +21,24 @@ use tenant::Tenant;
 pub struct Config {
     pub server: Server,
     pub traces: Traces,
-    /// None if it is off.
+    /// `None` if the profiler is off.
     pub profiler: Option<Profiler>,
-    /// For the tenants that have none of their own.
+    /// The certificate for tenants that have none of their own.
     pub certificate: Option<Certificate>,
     pub has_manifest: bool,
-    /// The folder for what the server keeps.
+    /// The state folder, which holds the tenants' images and temporary files.
     pub state: PathBuf,
-    /// The memory of all tenants together.
+    /// The limit on the memory of all tenants together.
     pub memory: Option<u64>,
-    /// The size of all stored images together.
+    /// The limit on the size of all stored images together.
     pub image_budget: u64,
-    /// As the operator has written them.
+    /// The `roots` setting, as it was written.
     pub roots: Vec<PathBuf>,
     pub reach: Reach,
     pub tenants: Vec<Tenant>,
-    /// Those that do not stop the start.
+    /// The problems that were found and are not fatal.
     pub problems: Problems,
-    /// False if an included file could not be made out in full, so that tenants may be missing.
+    /// False if an included file could not be parsed in full, so that tenants may be missing.
     pub is_complete: bool,
 }
 

@@ -1,4 +1,4 @@
-//! Where a host path leads, and by way of which links.
+//! Resolves a host path, and records the symbolic links on the way.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -8,9 +8,9 @@ const MAX_LINKS: usize = 40;
 
 #[derive(Clone)]
 pub struct ResolvedPath {
-    /// With no link in it, as far as it exists.
+    /// Where the path leads. It is canonical as far as it exists.
     pub end: PathBuf,
-    /// Whoever can change one of these decides where the path leads.
+    /// The links that were followed. Whoever can change one of them decides where the path leads.
     pub links: Vec<PathBuf>,
 }
 
@@ -20,10 +20,13 @@ impl ResolvedPath {
         Self::follow_until(path, |_| false).0
     }
 
-    /// Stops at the first folder that `is_goal` accepts and that the rest of the path stays in, and gives that rest.
+    /// Like `follow`, but stops at the first folder that `is_goal` accepts and that the rest of the path stays in. In
+    /// that case it also returns the rest.
     pub(super) fn follow_until(path: &Path, is_goal: impl Fn(&Path) -> bool) -> (Self, Option<PathBuf>) {
         let names = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
-        let (mut end, mut links, mut pending) = (PathBuf::new(), Vec::new(), names(path));
+        let mut end = PathBuf::new();
+        let mut links = Vec::new();
+        let mut pending = names(path);
         while let Some(name) = pending.pop() {
             if name == ".." {
                 end.pop();
@@ -41,9 +44,9 @@ impl ResolvedPath {
         (Self { end, links }, None)
     }
 
-    /// The folder in which a deploy would put what is to take this one's place: that of the last link to be passed, as
-    /// `/srv/shop` is for `/srv/shop/current`, if the end is below it.
-    pub fn home(&self) -> &Path {
+    /// The folder that will also hold the next release. If `/srv/shop/current` links to a folder below `/srv/shop`, it
+    /// is `/srv/shop`. Without such a link, it is the target itself.
+    pub fn deploy_folder(&self) -> &Path {
         let beside_link = self.links.last().and_then(|link| link.parent());
         beside_link.filter(|folder| self.end.starts_with(folder) && folder.parent().is_some()).unwrap_or(&self.end)
     }

@@ -11,7 +11,7 @@ const WELCOME: &str = "/usr/share/kraal/welcome/public";
 /// Any user may listen on this port, under any engine.
 const LISTEN_ADDRESS: &str = "0.0.0.0:8080";
 
-/// The image sets it.
+/// The container image sets this variable.
 fn is_in_container() -> bool {
     is_set("KRAAL_IN_CONTAINER")
 }
@@ -22,17 +22,19 @@ pub fn defaults() -> &'static [(&'static str, &'static str)] {
     if is_in_container() { ALL } else { &[] }
 }
 
-/// OxPHP's port, beside the image's own. Docker lets any user listen there, and podman does not.
+/// Port 80, which OxPHP's image listens on, to try beside this image's own port. Docker lets any user listen there, but
+/// podman does not.
 pub fn second_address(listen_addr: SocketAddr) -> Option<SocketAddr> {
     (is_in_container() && LISTEN_ADDRESS.parse() == Ok(listen_addr)).then(|| SocketAddr::new(listen_addr.ip(), 80))
 }
 
-/// The manifest that a command means if it names none.
+/// The manifest that a command uses if it names none.
 pub fn mounted_manifest() -> Option<PathBuf> {
     Some(PathBuf::from(MANIFEST)).filter(|path| is_in_container() && path.symlink_metadata().is_ok())
 }
 
-/// In place of a `public` folder that is not there: the site itself or, with none, the welcome page.
+/// The document root to use if the site has no `public` folder: the site's own folder or, if that is empty, the welcome
+/// page.
 pub fn document_root() -> Option<&'static str> {
     let is_empty = || Path::new(SITE).read_dir().is_ok_and(|mut names| names.next().is_none());
     let lacks_public = is_in_container() && matches!(Path::new(SITE).join("public").try_exists(), Ok(false));

@@ -22,7 +22,7 @@ pub fn total_memory() -> Option<u64> {
     *BYTES
 }
 
-/// An empty one counts as unset.
+/// Whether an environment variable is set. A blank one counts as unset.
 pub fn is_set(name: &str) -> bool {
     env::var_os(name).is_some_and(|value| !value.as_encoded_bytes().trim_ascii().is_empty())
 }

@@ -1,4 +1,5 @@
-//! The settings of the whole process. Each is a key of `[server]` and, in capitals, a variable that wins over it.
+//! The settings of the whole process. Each is a key of `[server]`. The environment variable of the same name, in
+//! capitals, overrides it.
 
 pub mod profiler;
 pub mod proxies;
@@ -82,7 +83,7 @@ impl Server {
         if self.tokio_workers == 0 { (cpus() / 2).max(1) } else { self.tokio_workers as usize }
     }
 
-    /// Where to listen too, if that is allowed.
+    /// A further address to listen on, if the system permits it.
     pub fn second_address(&self) -> Option<std::net::SocketAddr> {
         container::second_address(self.listen_addr)
     }
@@ -91,14 +92,14 @@ impl Server {
         self.https_addr.is_some() || self.tls_cert.is_some()
     }
 
-    /// Only a directive that names the access log filters it.
+    /// The log filter. The access log passes it whatever the level, unless a directive names `access_log` itself.
     pub fn log_filter(&self) -> EnvFilter {
         let directives = self.rust_log.clone().unwrap_or_else(|| self.log_level.to_string());
         EnvFilter::new(format!("access_log=info,{directives}"))
     }
 
-    /// Checks the settings against each other, and reads the certificate. `written` is what they were read from.
-    pub(in crate::config) fn review(
+    /// Checks the settings against each other, and reads the certificate. `written` is the table that they came from.
+    pub(in crate::config) fn validate(
         &self,
         written: &Node,
         folder: &Path,

@@ -49,7 +49,7 @@ settings! {
     }
 }
 
-/// What is put around a profile for the program that it is posted to.
+/// The wrapper that the receiving program expects around a posted profile.
 #[derive(PartialEq)]
 pub enum Envelope {
     None,
@@ -58,15 +58,15 @@ pub enum Envelope {
 }
 
 impl Profiler {
-    /// It has its folder, which is `usual_folder` unless one is named.
+    /// `None` if the profiler is off. `profiler_output_dir` is always set in the result, by default to `default_folder`.
     pub(in crate::config) fn read_if_on(
         written: &Node,
-        usual_folder: PathBuf,
+        default_folder: PathBuf,
         problems: &mut Problems,
     ) -> Option<Self> {
         let is_on = read_key::<Switch>(written, "profiler_enabled", "false", problems);
         let mut settings = is_on.then(|| Self::read(written, problems))?;
-        settings.profiler_output_dir.get_or_insert(usual_folder);
+        settings.profiler_output_dir.get_or_insert(default_folder);
         if settings.profiler_export_xhgui == Some(true) && settings.profiler_export_buggregator == Some(true) {
             problems.add(written.origin_of("profiler_export_xhgui"), "turn this off, or the envelope for Buggregator");
         }
@@ -123,7 +123,7 @@ impl Scalar for Format {
     }
 }
 
-/// Its fault does not show the text.
+/// A secret token. The error message does not quote it.
 pub struct Token;
 
 impl ValueParser for Token {

@@ -1,4 +1,4 @@
-//! Lists of addresses that are trusted with something.
+//! The reverse proxies whose forwarding headers are trusted.
 
 use crate::config::parse::Scalar;
 use anyhow::{Context, Result, bail};
@@ -33,7 +33,7 @@ impl Proxies {
         self.own.is_empty() && self.cloudflare.is_empty()
     }
 
-    /// Whether it is one of the operator's.
+    /// Whether `ip` is one of the operator's own proxies, as opposed to Cloudflare's.
     pub fn is_own(&self, ip: IpAddr) -> bool {
         self.own.iter().any(|network| network.contains(&ip))
     }
@@ -44,7 +44,7 @@ impl Proxies {
 
     #[cfg(any(test, feature = "fuzz"))]
     pub fn of(text: &str) -> Self {
-        Self::parse(text).expect("the test's list is sound")
+        Self::parse(text).expect("the test's list is valid")
     }
 }
 
@@ -68,7 +68,8 @@ impl Scalar for Proxies {
     }
 }
 
-/// The family of headers that the trusted proxies write. They pass the other on as the client has sent it.
+/// The family of headers that the trusted proxies write. They pass the other family on unchanged, so a client could
+/// forge it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum ForwardingHeaders {
     /// `X-Forwarded-For`, `-Proto`, `-Host` and `-Port`.

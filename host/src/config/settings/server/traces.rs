@@ -50,7 +50,8 @@ settings! {
 impl Traces {
     pub(in crate::config) fn read_if_on(written: &Node, problems: &mut Problems) -> Self {
         let mut switch = |key| read_key::<Switch>(written, key, "false", problems);
-        let (trace_context, otel_enabled) = (switch("trace_context"), switch("otel_enabled"));
+        let trace_context = switch("trace_context");
+        let otel_enabled = switch("otel_enabled");
         if otel_enabled {
             Self { trace_context: true, ..Self::read(written, problems) }
         } else {
@@ -83,7 +84,7 @@ impl Scalar for Protocol {
     }
 }
 
-/// Its fault does not show the text, which may have a key.
+/// HTTP headers. The error message does not quote them, since they may hold an API key.
 pub struct Headers;
 
 impl ValueParser for Headers {

@@ -24,9 +24,10 @@ impl ErrorPages {
     }
 }
 
-/// No link leads out of the folder, since its owner may be a tenant's.
+/// The folder is opened with cap-std, so that no link can lead out of it: a tenant may own it.
 fn pages_in(folder: &Path) -> Result<BTreeMap<u16, Bytes>> {
-    let (folder, mut pages) = (Dir::open_ambient_dir(folder, ambient_authority())?, BTreeMap::new());
+    let folder = Dir::open_ambient_dir(folder, ambient_authority())?;
+    let mut pages = BTreeMap::new();
     for entry in folder.entries()? {
         let name = entry?.file_name();
         let stem = name.to_str().and_then(|name| name.strip_suffix(".html")).filter(|stem| stem.len() == 3);

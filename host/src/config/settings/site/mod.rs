@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use web::is_php;
 
-/// Its paths are those that PHP sees.
+/// Paths in it are guest paths, as PHP sees them.
 #[derive(Clone, Default, PartialEq)]
 pub struct Site {
     pub document_root: PathBuf,
@@ -22,11 +22,11 @@ pub struct Site {
     pub warmup: Vec<hyper::Uri>,
     /// Whether a script in a writable folder below the document root can be requested.
     pub php_in_writable: bool,
-    /// Whether a manifest declares it. If none does, the site's own files of rules are the operator's too.
+    /// Whether a manifest declares the site. Without one, the site's `.oxphpdeny` is trusted as the operator's own.
     pub has_manifest: bool,
     /// Whether a folder that is asked for with no slash is redirected to one, so that its relative links work.
     pub adds_slashes: bool,
-    /// These come before the tenant's own file of rules.
+    /// The manifest's deny rules. They are applied before `.oxphpdeny`, which cannot undo them.
     pub deny: Vec<deny::Rule>,
     pub redirects: Vec<Redirect>,
     pub rewrites: Vec<Rewrite>,
@@ -38,7 +38,7 @@ pub struct Site {
 pub struct BasicAuth {
     pub realm: String,
     pub users: BTreeMap<String, Password>,
-    /// Relative to the root, in lower case. Each stands for all below it too.
+    /// The protected paths, relative to the document root and in lower case. Each covers everything below it.
     pub paths: Vec<PathBuf>,
 }
 

@@ -1,4 +1,4 @@
-//! Rules that make another URL of a path: for the client to ask for, or for routing to use instead.
+//! The manifest's `redirects` and `rewrites`, which map a path to another URL by a regular expression.
 
 use crate::config::parse::values::{NUMBER, Switch};
 use crate::config::parse::{Node, Optional, Problems, Scalar, Table, ValueParser, settings};
@@ -9,7 +9,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use regex_lite::{Captures, Regex, RegexBuilder};
 use serde_json::Value as Json;
 
-/// Matching takes time in proportion to this and to the path.
+/// The limit on a compiled pattern. Matching takes time in proportion to its size times the path's length.
 const MAX_COMPILED_BYTES: usize = 32 << 10;
 
 const IN_URL: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`').add(b'\\');
@@ -101,7 +101,7 @@ impl Mapping {
         Some(mapping)
     }
 
-    /// `path` is decoded, and `query` is not.
+    /// The new URL, if `path` matches. `path` is percent-decoded, and `query` is not.
     pub fn apply(&self, path: &str, query: Option<&str>) -> Option<String> {
         let groups = self.from.0.captures(path)?;
         let (rest, fragment) = self.to.rest.split_at(self.to.rest.find('#').unwrap_or(self.to.rest.len()));
@@ -155,7 +155,7 @@ impl Scalar for Expression {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Template {
-    /// A scheme and a host, or nothing. No group can change it.
+    /// The scheme and host, or empty. Groups are not expanded in it, so that a request cannot choose the host.
     origin: String,
     rest: String,
 }

@@ -1,4 +1,5 @@
-//! How one site speaks HTTP. Each setting is a tenant's key and, for all tenants, a key of `[server]` and a variable.
+//! A site's HTTP settings. Each is a tenant's key. As a key of `[server]` or as a variable, it is the default for all
+//! tenants.
 
 use crate::config::parse::values::{Count, NUMBER, ScriptGlob, Seconds, Size, Switch, switch};
 use crate::config::parse::{List, Optional, Scalar, settings};
@@ -54,18 +55,18 @@ settings! {
     }
 }
 
-const PLACES_FOR_A_WORKER: u32 = 128;
+const QUEUE_SLOTS_PER_WORKER: u32 = 128;
 const DEFAULT_WAITING_BYTES: u64 = 64 << 20;
 
 impl Web {
-    /// Works out the sizes that are left at 0.
+    /// Derives the queue sizes that are left at 0.
     pub(in crate::config) fn sized_for(mut self, workers: usize, server: &Server) -> Self {
-        let places = u32::try_from(workers).unwrap_or(u32::MAX).saturating_mul(PLACES_FOR_A_WORKER);
+        let slots = u32::try_from(workers).unwrap_or(u32::MAX).saturating_mul(QUEUE_SLOTS_PER_WORKER);
         if self.queue_capacity == 0 {
-            self.queue_capacity = places;
+            self.queue_capacity = slots;
         }
         if self.queue_max_waiting == 0 {
-            self.queue_max_waiting = places.min(server.max_connections / 2).max(1);
+            self.queue_max_waiting = slots.min(server.max_connections / 2).max(1);
         }
         if self.queue_max_waiting_bytes == 0 {
             self.queue_max_waiting_bytes = DEFAULT_WAITING_BYTES;
@@ -73,7 +74,7 @@ impl Web {
         self
     }
 
-    /// 0 if the coding is not offered.
+    /// The compression level for a coding, or 0 if the site does not offer it.
     pub fn level(&self, coding: Coding) -> u32 {
         match coding {
             _ if !self.compression_encodings.contains(&coding) => 0,
@@ -84,7 +85,7 @@ impl Web {
     }
 }
 
-/// Refuses a target for links that would put much of the system on the web. `path` has no link in it.
+/// Rejects an entry of `symlink_allow_paths` that would put much of the system on the web. `path` must be canonical.
 pub(in crate::config) fn check_link_target(path: &Path) -> Result<()> {
     let is_broad = ["/", "/var", "/home", "/srv"].iter().any(|broad| path == Path::new(broad));
     let is_systems = ["/etc", "/proc", "/sys", "/dev", "/tmp", "/root", "/usr"].iter().any(|top| path.starts_with(top));
@@ -133,7 +134,7 @@ impl Scalar for DenyFallback {
     }
 }
 
-/// In seconds; none for `off`.
+/// A cache lifetime in seconds, or `None` for `off`.
 pub struct MaxAge;
 
 impl Scalar for MaxAge {

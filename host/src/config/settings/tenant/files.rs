@@ -5,14 +5,14 @@ use crate::config::settings::resolved_path::ResolvedPath;
 use anyhow::{Result, ensure};
 use std::path::{Component, Path, PathBuf};
 
-/// Its host paths have no link in them.
+/// All host paths in it are canonical.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Files {
-    /// Of two at one place, the later wins.
+    /// If two have the same guest path, the later one wins.
     pub mounts: Vec<Mount>,
-    /// Where the tenant's `/tmp` is kept. It is made when it is first needed.
+    /// The host folder for the tenant's `/tmp`. It is created when it is first needed.
     pub tmp: PathBuf,
-    /// Where its image is kept, beside those of the others.
+    /// Where the tenant's image is stored.
     pub image: PathBuf,
     /// Host paths that the tenant does not see, though a mount holds them.
     pub hidden: Vec<PathBuf>,
@@ -23,7 +23,7 @@ pub struct Files {
 pub struct Mount {
     pub host: PathBuf,
     pub guest: PathBuf,
-    /// Folders of the mount, relative to it. The empty path is all of it.
+    /// The writable folders, relative to the mount. The empty path stands for the whole mount.
     pub writable: Vec<PathBuf>,
 }
 
@@ -36,14 +36,15 @@ impl Mount {
         guest.is_absolute() && guest.components().all(|part| part != Component::ParentDir)
     }
 
-    /// A folder inside a writable one is left out: the tenant could swap it for a link to a read-only one.
+    /// The writable folders that are not inside another. A nested one must not be opened by itself: the tenant could
+    /// swap it for a link to a read-only folder.
     pub fn outermost_writable(&self) -> impl Iterator<Item = &Path> {
         let is_outermost =
             |folder: &&PathBuf| !self.writable.iter().any(|other| other != *folder && folder.starts_with(other));
         self.writable.iter().filter(is_outermost).map(PathBuf::as_path)
     }
 
-    /// If a link leads from one writable folder into another, as Laravel's `public/storage` does: that other folder,
+    /// If `folder` is a link into another writable folder, as Laravel's `public/storage` is, returns that other folder
     /// and the path inside it. From there on the tenant decides where the path leads.
     pub fn enclosing_writable(&self, folder: &Path) -> Option<(&Path, PathBuf)> {
         let others: Vec<_> = self.outermost_writable().filter(|other| *other != folder).collect();
@@ -51,12 +52,12 @@ impl Mount {
             return None;
         }
         let other_at = |path: &Path| others.iter().copied().find(|other| self.host.join(other) == path);
-        let (trail, rest) = ResolvedPath::follow_until(&self.host.join(folder), |path| other_at(path).is_some());
-        other_at(&trail.end).zip(rest)
+        let (resolved, rest) = ResolvedPath::follow_until(&self.host.join(folder), |path| other_at(path).is_some());
+        other_at(&resolved.end).zip(rest)
     }
 }
 
-/// A path relative to a tenant's `dir`. It comes out with no `.` in it.
+/// A path inside a tenant's `dir`, relative to it. Any `.` in it is removed.
 pub struct InsideDir;
 
 impl Scalar for InsideDir {
@@ -71,7 +72,7 @@ impl Scalar for InsideDir {
     }
 }
 
-/// A place in the tree that PHP sees.
+/// An absolute path as PHP sees it.
 pub struct GuestPath;
 
 impl Scalar for GuestPath {

@@ -1,4 +1,4 @@
-//! What a tenant runs outside requests.
+//! Cron jobs and daemons: the scripts that a tenant runs outside requests.
 
 use crate::config::parse::values::{Count, Time};
 use crate::config::parse::{Node, Optional, Problems, Scalar, Table, Value, ValueParser, settings, text_of};
@@ -8,7 +8,7 @@ use croner::Cron;
 use serde_json::{Value as Json, json};
 use std::time::Duration;
 
-/// For each tenant, so that their timers are bounded.
+/// The most jobs that one tenant may have, which bounds its timers.
 pub const MAX_JOBS: usize = 64;
 
 #[derive(Clone, PartialEq)]
@@ -19,7 +19,7 @@ pub struct Job {
 }
 
 impl Job {
-    /// How many of it run side by side.
+    /// How many copies of the job run at once.
     pub fn count(&self) -> usize {
         if let Timing::Daemon { count, .. } = self.timing { count as usize } else { 1 }
     }
@@ -31,7 +31,7 @@ pub enum Timing {
         schedule: Box<Cron>,
         timeout: Duration,
     },
-    /// `count` run all the time. Each has `grace` to exit once it is told to stop.
+    /// `count` copies run all the time. Each has `grace` to exit once it is asked to stop.
     Daemon {
         count: u32,
         grace: Duration,

@@ -42,11 +42,11 @@ macro_rules! limit_names {
     };
 }
 
-/// One instance of PHP needs this much to start and serve a small page.
+/// The memory that one PHP instance needs to start and serve a small page.
 pub const MIN_MEMORY: u64 = 32 << 20;
 
 tenant_limits! {
-    /// `None` is no limit.
+    /// A tenant's resource limits. `None` means unlimited.
     pub struct Limits {
         /// All its instances, their stacks, and what the host holds for it.
         memory: Required<Size<MIN_MEMORY>> = "512MiB",

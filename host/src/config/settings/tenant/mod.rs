@@ -1,4 +1,4 @@
-//! All that is said about one tenant. A reload replaces a tenant if any of this differs.
+//! The settings of one tenant. A reload replaces the tenant if any of them differs.
 
 pub mod files;
 pub mod jobs;
@@ -27,9 +27,9 @@ use std::path::PathBuf;
 pub struct Tenant {
     pub name: String,
     pub hosts: Vec<HostPattern>,
-    /// Whether its declaration is free of faults.
+    /// Whether its declaration is free of errors.
     pub is_sound: bool,
-    /// Whether the operator has disabled it, so that what it is running ends at once.
+    /// Whether the operator has set `enabled = false`, which also ends its running requests at once.
     pub is_halted: bool,
     pub files: Files,
     pub site: Site,
@@ -42,7 +42,7 @@ pub struct Tenant {
     pub outbound: Outbound,
     pub smtp: Option<Relay>,
     pub jobs: Vec<Job>,
-    /// As PHP sees it.
+    /// The file that gets a copy of its log, as a guest path.
     pub log_file: Option<PathBuf>,
     pub limits: Limits,
     pub declared: Declared,
@@ -53,22 +53,22 @@ impl Tenant {
         self.is_sound && !self.is_halted
     }
 
-    /// The name of its folder among the tenants' state. It differs between two sites that have had one name.
+    /// The name of its state folder, which differs between two sites that have had the same tenant name.
     pub fn state_name(&self) -> &str {
         self.files.tmp.parent().and_then(|folder| folder.file_name()?.to_str()).unwrap_or(&self.name)
     }
 
-    /// Half of the disk is left for PHP, which makes its own copy of an upload.
+    /// The limit on spooled bodies. Half of the disk quota is left for PHP, which makes its own copy of an upload.
     pub fn spool_limit(&self) -> u64 {
         self.web.spool_max_bytes.min(self.limits.disk.map_or(u64::MAX, |disk| disk / 2))
     }
 
-    /// What raises that.
+    /// The setting that decides `spool_limit`.
     pub fn spool_setting(&self) -> Limit {
         if self.spool_limit() < self.web.spool_max_bytes { Limit::Disk } else { Limit::SpoolMaxBytes }
     }
 
-    /// One that has no hosts, files, network or limits.
+    /// A tenant with no hosts, files, network access or limits.
     pub fn bare(name: &str) -> Self {
         Self {
             name: name.to_owned(),
@@ -93,7 +93,7 @@ impl Tenant {
     }
 }
 
-/// Where a tenant is declared. To move its lines is not to change it.
+/// Where a tenant is declared. All values compare equal, so that moving a tenant's lines does not restart it.
 #[derive(Clone)]
 pub struct Declared(pub Origin);
 

@@ -1,4 +1,4 @@
-//! The rules of `allow_outbound`, as written. `capability::sockets` applies them.
+//! The rules of `allow_outbound`, as written. `network` applies them.
 
 use crate::config::parse::Scalar;
 use crate::config::settings::host_pattern::HostPattern;
@@ -16,7 +16,8 @@ pub enum Outbound {
 }
 
 impl Outbound {
-    /// The allowed socket that MySQL's `localhost` stands for: one that is named so, or else the only one.
+    /// The Unix socket that MySQL's `localhost` stands for: an allowed one with `mysql` or `mariadb` in its path, or
+    /// else the only allowed one.
     pub fn mysql_socket(&self) -> Option<&str> {
         let Self::Only(rules) = self else { return None };
         let paths =

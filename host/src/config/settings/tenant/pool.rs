@@ -8,7 +8,7 @@ use std::fmt;
 use std::num::NonZero;
 
 settings! {
-    /// With no manifest, each is a variable.
+    /// Without a manifest, each of these is an environment variable.
     pub struct Pool {
         /// How many instances: `N`, or `MIN:MAX`. With a minimum of 0, an idle tenant has none.
         workers: Workers = "0:8",
@@ -40,13 +40,14 @@ impl Pool {
         NonZero::new(self.async_max_fibers).map_or(256, NonZero::get)
     }
 
-    /// Queued and running. So each task that is awaited by another has a fiber to run on.
+    /// The most async tasks, queued and running together. It equals the number of fibers, so that a task that another
+    /// awaits always finds one.
     pub fn async_in_flight(&self) -> u64 {
         u64::from(self.async_fibers()) * u64::from(self.async_workers)
     }
 }
 
-/// The least and the most instances of a tenant.
+/// The minimum and the maximum number of a tenant's instances.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Workers {
     pub min: usize,

@@ -1,4 +1,4 @@
-//! Where a tenant's mail goes.
+//! The SMTP server that a tenant's mail is sent to.
 
 use anyhow::{Context, Result, ensure};
 use percent_encoding::percent_decode_str;
@@ -8,7 +8,7 @@ use url::Url;
 pub struct Relay {
     pub host: String,
     pub port: u16,
-    /// Whether it speaks TLS from the start, and not after STARTTLS.
+    /// Whether the connection starts with TLS, as opposed to upgrading with STARTTLS.
     pub is_tls: bool,
     /// A name and a password.
     pub login: Option<(String, String)>,
@@ -21,8 +21,8 @@ impl Relay {
         let url = Url::parse(text.trim()).ok().context(FIX)?;
         let is_bare = url.path().len() <= 1 && url.query().is_none() && url.fragment().is_none();
         ensure!(is_bare && ["smtp", "smtps"].contains(&url.scheme()), FIX);
-        let (is_tls, decoded) =
-            (url.scheme() == "smtps", |text| percent_decode_str(text).decode_utf8_lossy().into_owned());
+        let is_tls = url.scheme() == "smtps";
+        let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         Ok(Self {
             host: url.host_str().context(FIX)?.trim_matches(['[', ']']).to_ascii_lowercase(),
             port: url.port().unwrap_or(if is_tls { 465 } else { 25 }),

@@ -5,7 +5,7 @@ use crate::config::parse::{Scalar, settings};
 use anyhow::{Result, bail};
 
 settings! {
-    /// With no manifest, each is a variable.
+    /// Without a manifest, each of these is an environment variable.
     pub struct SharedState {
         /// Off: the classes of `OxPHP\Shared` are not there.
         shared_enabled: Switch = "true",

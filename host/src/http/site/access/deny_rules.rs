@@ -95,7 +95,9 @@ impl Denials {
         let (bytes, depth) = (path.segments.as_os_str().as_bytes(), script.map(|script| script.iter().count()));
         let mut verdict = Verdict::Pass;
         for rules in [&tenant.site.deny, self.rules()] {
-            match deny::judge(rules, bytes, path.ends_in_slash, depth).map_err(|TooLong| StatusCode::NOT_FOUND)? {
+            match deny::matching_rule(rules, bytes, path.ends_in_slash, depth)
+                .map_err(|TooLong| StatusCode::NOT_FOUND)?
+            {
                 Some(rule) if rule.action == Action::Deny => return Ok(Verdict::Denied(report(rule, path, log))),
                 Some(_) => verdict = Verdict::ToEntry,
                 None => {}
@@ -113,7 +115,8 @@ impl Denials {
         tenant: &config::Tenant,
         log: &TenantLog,
     ) -> Option<String> {
-        let judge = |rules| deny::judge(rules, name.segments.as_os_str().as_bytes(), name.ends_in_slash, None).ok()?;
+        let judge =
+            |rules| deny::matching_rule(rules, name.segments.as_os_str().as_bytes(), name.ends_in_slash, None).ok()?;
         let lists = [&tenant.site.deny[..], if with_file { self.rules() } else { &[] }];
         lists.into_iter().filter_map(judge).find(|rule| rule.action == Action::Deny).map(|rule| report(rule, name, log))
     }

@@ -1,4 +1,4 @@
-//! Deny rules, as `.oxphpdeny` and a tenant's `deny` have them. They are read much as Git reads what to ignore.
+//! The rules of `.oxphpdeny` and of a tenant's `deny`. Their syntax is close to that of `.gitignore`.
 
 mod pattern;
 
@@ -9,7 +9,8 @@ use pattern::{Levels, MAX_BYTES, Pattern, fold};
 pub const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_RULES: usize = 256;
 
-/// A path with more is not judged. Nor is one whose length, times its segments, is past `MAX_WORK`.
+/// A path is `TooLong` to match if it has more segments than this, or if its length times its segments exceeds
+/// `MAX_WORK`.
 const MAX_SEGMENTS: usize = Levels::BITS as usize;
 const MAX_WORK: usize = 128 << 10;
 
@@ -17,7 +18,7 @@ const MAX_WORK: usize = 128 << 10;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Action {
     Allow,
-    /// To the entry script.
+    /// Send the request to the entry script.
     Route,
     Deny,
 }
@@ -25,9 +26,9 @@ pub enum Action {
 #[derive(Clone, PartialEq)]
 pub struct Rule {
     pub action: Action,
-    /// As it was written.
+    /// The rule as it was written.
     pub text: String,
-    /// In its file; 0 in a manifest.
+    /// The rule's line in its file, or 0 for a rule in a manifest.
     pub line: usize,
     pattern: Pattern,
     is_for_folders: bool,
@@ -54,16 +55,16 @@ impl Scalar for Rule {
         ensure!(!written.is_empty(), "write a pattern, like `vendor/`");
         ensure!(!written.starts_with([' ', '\t']), "remove the blank at the start of the pattern");
         refuse_other_syntax(written)?;
-        // The root has no name, so a bare `/` is to match nothing. No path has a zero byte.
+        // A bare `/` must match nothing, since the root has no name. No path has a zero byte, so that pattern serves.
         let name = if written == "/" { "\0" } else { written.trim_end_matches('/') };
         let pattern = Pattern::new(name, action != Action::Allow)?;
         Ok(Self { action, text: text.to_owned(), line: 0, pattern, is_for_folders: written.ends_with('/') })
     }
 }
 
-/// Refuses a pattern that is written as for another program. It would be accepted, and match nothing that was meant.
+/// Rejects a pattern in another program's syntax, which would otherwise be valid and silently protect nothing.
 fn refuse_other_syntax(pattern: &str) -> Result<()> {
-    // What is left has only the characters that are not escaped.
+    // Mask the escaped characters, so that only unescaped ones are checked.
     let mut plain = String::new();
     let mut characters = pattern.chars();
     while let Some(character) = characters.next() {
@@ -107,7 +108,8 @@ pub fn parse_file(bytes: &[u8]) -> Result<Vec<Rule>> {
     Ok(rules)
 }
 
-/// Whether a `!` rule names the file at `path`. One that allows all in a folder, as `!public/**` does, names none.
+/// Whether a `!` rule allows the file at `path` by its name. A rule for a whole folder, such as `!public/**`, does not
+/// count.
 pub fn allows_by_name(rules: &[Rule], path: &[u8]) -> bool {
     let level = path.iter().filter(|byte| **byte == b'/').count();
     let has_name =
@@ -119,9 +121,9 @@ pub fn allows_by_name(rules: &[Rule], path: &[u8]) -> bool {
 
 pub struct TooLong;
 
-/// The rule that denies or routes `path`, which is relative and has no empty segment. If its first `script` segments
-/// would be run, they are judged by themselves too.
-pub fn judge<'a>(
+/// The rule that denies or routes `path`, which is relative and has no empty segment. `script` is the number of leading
+/// segments that name a script to run, which is then also matched as a file.
+pub fn matching_rule<'a>(
     rules: &'a [Rule],
     path: &[u8],
     ends_in_slash: bool,
@@ -155,8 +157,11 @@ mod tests {
     const RULES: &str = "((!|> )?/?(a|B|\\*|\\*\\*|\\?b)(/(a|b|\\*|\\*\\*))?/?\n){1,5}";
 
     fn action(rules: &str, path: &str, ends_in_slash: bool) -> Action {
-        let rules = parse_file(rules.as_bytes()).expect("the rules are sound");
-        judge(&rules, path.as_bytes(), ends_in_slash, None).ok().flatten().map_or(Action::Allow, |rule| rule.action)
+        let rules = parse_file(rules.as_bytes()).expect("the rules are valid");
+        matching_rule(&rules, path.as_bytes(), ends_in_slash, None)
+            .ok()
+            .flatten()
+            .map_or(Action::Allow, |rule| rule.action)
     }
 
     #[test]
@@ -191,7 +196,7 @@ mod tests {
     fn any_line_is_a_rule_or_is_refused_by_its_number() {
         property::check("[]\\[!^>#\\\\/*?a:é \t-]{0,10}", |line| {
             match parse_file(format!("first\n{line}").as_bytes()) {
-                Ok(rules) => prop_assert!(judge(&rules, b"first/\xff", true, Some(1)).is_ok()),
+                Ok(rules) => prop_assert!(matching_rule(&rules, b"first/\xff", true, Some(1)).is_ok()),
                 Err(error) => prop_assert_eq!(error.to_string(), "line 2"),
             }
             Ok(())

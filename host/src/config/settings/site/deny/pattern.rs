@@ -1,22 +1,23 @@
 //! The pattern of a deny rule.
 //!
-//! A tenant writes these, and they run on the HTTP threads. A glob library's time grows with the pattern too, and so
-//! this keeps one bit for each step of a pattern, and takes a few instructions for each byte of a path.
+//! Tenants write these patterns, and they run on the HTTP threads. A glob library's time also grows with the pattern,
+//! so this uses the bit-parallel Shift-And algorithm: each step of a pattern is one bit of a `u128`, and each byte of a
+//! path costs a few instructions.
 
 use anyhow::{Result, bail, ensure};
 use std::str::Chars;
 
-/// No more steps fit the bits.
+/// The longest pattern, since each step needs a bit.
 pub const MAX_BYTES: usize = u128::BITS as usize;
 
-/// A bit for each of a path's first segments: whether the path up to there matches.
+/// Bit N is set if the path's first N + 1 segments match.
 pub type Levels = u64;
 
 #[derive(Clone, PartialEq)]
 pub struct Pattern {
-    /// For each byte, its place in `takers`, which has the steps that take it.
-    kinds: Box<[u8; 256]>,
-    takers: Vec<u128>,
+    /// For each byte, an index into `masks`. A mask has the bits of the steps that accept that byte.
+    mask_index: Box<[u8; 256]>,
+    masks: Vec<u128>,
     /// The steps that have a `*` after them, and those that have a `**/`.
     before_star: u128,
     before_any_depth: u128,
@@ -62,18 +63,19 @@ pub fn fold(text: &[u8]) -> Vec<u8> {
 }
 
 impl Pattern {
-    /// `text` has at most `MAX_BYTES`, and no slash at its end. One that `folds` is for paths that have been folded.
+    /// `text` has at most `MAX_BYTES`, and no trailing slash. With `folds`, the pattern ignores case, and paths must go
+    /// through `fold` first.
     pub fn new(text: &str, folds: bool) -> Result<Self> {
         let mut pattern = Self {
-            kinds: Box::new([0; 256]),
-            takers: Vec::new(),
+            mask_index: Box::new([0; 256]),
+            masks: Vec::new(),
             before_star: 0,
             before_any_depth: 0,
             starts_with_star: false,
             starts_at_any_depth: !text.contains('/'),
             last_step: 0,
         };
-        let mut takers = [0; 256];
+        let mut masks = [0; 256];
         let mut segments = text.trim_start_matches('/').split('/').peekable();
         while let Some(segment) = segments.next() {
             let is_last = segments.peek().is_none();
@@ -84,41 +86,45 @@ impl Pattern {
                     continue;
                 }
             }
-            pattern.add_segment(segment, folds, &mut takers)?;
+            pattern.add_segment(segment, folds, &mut masks)?;
             if !is_last {
-                pattern.add_step(only(b'/'), &mut takers);
+                pattern.add_step(only(b'/'), &mut masks);
             }
         }
-        pattern.takers = takers.to_vec();
-        pattern.takers.sort_unstable();
-        pattern.takers.dedup();
-        pattern.takers.shrink_to_fit();
-        let kind = |steps| u8::try_from(pattern.takers.partition_point(|other| *other < steps)).unwrap_or_default();
-        *pattern.kinds = takers.map(kind);
+        pattern.masks = masks.to_vec();
+        pattern.masks.sort_unstable();
+        pattern.masks.dedup();
+        pattern.masks.shrink_to_fit();
+        let kind = |steps| u8::try_from(pattern.masks.partition_point(|other| *other < steps)).unwrap_or_default();
+        *pattern.mask_index = masks.map(kind);
         Ok(pattern)
     }
 
-    fn add_step(&mut self, bytes: ByteSet, takers: &mut [u128; 256]) {
+    fn add_step(&mut self, bytes: ByteSet, masks: &mut [u128; 256]) {
         self.last_step = (self.last_step << 1).max(1);
-        takers.iter_mut().zip(bytes).filter(|(_, is_taken)| *is_taken).for_each(|(steps, _)| *steps |= self.last_step);
+        for (steps, is_accepted) in masks.iter_mut().zip(bytes) {
+            if is_accepted {
+                *steps |= self.last_step;
+            }
+        }
     }
 
-    fn add_segment(&mut self, segment: &str, folds: bool, takers: &mut [u128; 256]) -> Result<()> {
+    fn add_segment(&mut self, segment: &str, folds: bool, masks: &mut [u128; 256]) -> Result<()> {
         // No segment of a path is empty.
         let mut rest = if segment.bytes().all(|byte| byte == b'*') { "?*" } else { segment }.chars();
         while let Some(character) = rest.next() {
             match character {
                 '*' if self.last_step == 0 => self.starts_with_star = true,
                 '*' => self.before_star |= self.last_step,
-                '?' => self.add_step(all_but_slash(), takers),
-                '[' => self.add_step(class(&mut rest, folds)?, takers),
+                '?' => self.add_step(all_but_slash(), masks),
+                '[' => self.add_step(class(&mut rest, folds)?, masks),
                 _ => {
                     let Some(literal) = (if character == '\\' { rest.next() } else { Some(character) }) else {
                         bail!("a backslash cannot come before `/` or at the end: remove it")
                     };
                     let bytes = literal.to_string().into_bytes();
                     for byte in if folds { fold(&bytes) } else { bytes } {
-                        self.add_step(only(byte), takers);
+                        self.add_step(only(byte), masks);
                     }
                 }
             }
@@ -126,11 +132,14 @@ impl Pattern {
         Ok(())
     }
 
-    /// `path` is relative, with no empty segment and no more than there are levels.
+    /// `path` is relative, with no empty segment and at most `Levels::BITS` segments.
     pub fn levels(&self, path: &[u8]) -> Levels {
-        let (mut reached, mut resumable, mut is_at_start, mut levels) = (0u128, 0, true, 0);
+        let mut reached = 0u128;
+        let mut resumable = 0;
+        let mut is_at_start = true;
+        let mut levels = 0;
         let advance = |reached: u128, is_at_start, byte: u8| {
-            (reached << 1 | u128::from(is_at_start)) & self.takers[usize::from(self.kinds[usize::from(byte)])]
+            (reached << 1 | u128::from(is_at_start)) & self.masks[usize::from(self.mask_index[usize::from(byte)])]
         };
         for (level, segment) in (0..Levels::BITS).zip(path.split(|byte| *byte == b'/')) {
             for byte in segment {
@@ -149,7 +158,7 @@ impl Pattern {
     }
 }
 
-/// Reads on from a `[` to its `]`.
+/// Parses a character class, from after its `[` up to and including its `]`.
 fn class(rest: &mut Chars, folds: bool) -> Result<ByteSet> {
     let text = rest.as_str();
     let (is_negated, text) = text.strip_prefix(['!', '^']).map_or((false, text), |text| (true, text));
@@ -200,7 +209,7 @@ mod tests {
         property::check(cases, |(is_anchored, segments, path)| {
             let text = segments.join("/");
             let pattern = Pattern::new(&format!("{}{text}", if is_anchored { "/" } else { "" }), false);
-            let levels = pattern.expect("the pattern is sound").levels(path.join("/").as_bytes());
+            let levels = pattern.expect("the pattern is valid").levels(path.join("/").as_bytes());
             // The library's negated classes take a slash.
             let glob = format!("{}{text}", if is_anchored || segments.len() > 1 { "" } else { "**/" });
             let glob = GlobBuilder::new(&glob.replace("[!a]", "[!a/]")).literal_separator(true).build()?;
