@@ -1,4 +1,4 @@
-//! How the HTTP front looks at a tenant's files without ever waiting for its disk on an HTTP thread.
+//! Looks at a tenant's files without ever blocking an HTTP thread.
 //!
 //! A request is first resolved from what is cached, here and in the kernel. If that is not enough, it is resolved again
 //! on one of the few threads that the tenant may block. So a disk that stalls holds up only the tenants that are on it.
@@ -13,16 +13,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use tokio::sync::Semaphore;
 
-/// The threads that one tenant's disk can hold. Its other requests wait in line, and hold none.
+/// How many blocking threads one tenant can occupy. Its other requests queue without holding one.
 const MAX_THREADS: usize = 4;
 
 /// Why a request has not been resolved.
 #[derive(Debug, PartialEq)]
 pub enum Stop {
-    /// It needs a thread that may wait for the disk.
-    WouldWait,
-    /// Its `.htaccess` files need more than their budget.
-    TooCostly,
+    /// The attempt needs the disk, and is on a thread that must not block.
+    WouldBlock,
+    /// The site's `.htaccess` files have exhausted the attempt's budget.
+    OverBudget,
     Refused(StatusCode),
 }
 
@@ -32,7 +32,7 @@ impl From<StatusCode> for Stop {
     }
 }
 
-/// One tenant's share of the threads that may wait for a disk.
+/// One tenant's share of the blocking threads.
 #[derive(Clone)]
 pub struct DiskThreads(Arc<Semaphore>);
 
@@ -41,7 +41,7 @@ impl DiskThreads {
         Self(Semaphore::new(MAX_THREADS).into())
     }
 
-    /// Work that has started keeps its thread, and its place in the count, even if the caller gives up.
+    /// Work that has started keeps its permit until it ends, even if the caller drops the future.
     pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> io::Result<T> {
         let permit = self.0.clone().acquire_owned().await.map_err(io::Error::other)?;
         let finished = tokio::task::spawn_blocking(move || {
@@ -52,12 +52,12 @@ impl DiskThreads {
     }
 }
 
-/// What was learnt from the disk holds for as long as this stays the same.
+/// A cached result from the disk is valid for as long as the epoch is unchanged.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Epoch {
-    /// When the site's layout was read. It is read again each second, which shows what others have changed.
+    /// When the site's layout was read. It is read again each second, which picks up changes by other processes.
     pub began: Instant,
-    /// The count of the tenant's own changes, which show at once.
+    /// How many changes the tenant itself has made to its files. Those must show at once.
     pub changes: u64,
 }
 
@@ -67,12 +67,12 @@ impl Epoch {
     }
 }
 
-/// Tells one version of a file from the next.
+/// Identifies one version of a file.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Stamp {
     inode: (u64, u64),
     pub length: u64,
-    /// Seconds and nanoseconds.
+    /// The file's ctime, in seconds and nanoseconds.
     changed: (i64, i64),
 }
 
@@ -82,7 +82,8 @@ impl Stamp {
         Self { inode: (metadata.dev(), metadata.ino()), length: metadata.len(), changed }
     }
 
-    /// None if the file has changed so lately that a further change could get the same time. Ask before reading it.
+    /// `None` if the file changed so recently that a further change could get the same ctime. Call it before reading
+    /// the file.
     pub fn if_settled(self) -> Option<Self> {
         // A file's clock moves with the kernel's ticks, or on some file systems in steps of up to two seconds.
         let step = if self.changed.1 == 0 { Duration::from_secs(2) } else { Duration::from_millis(20) };
@@ -100,7 +101,7 @@ pub enum Kind {
 
 /// What a path leads to.
 pub struct Found {
-    /// With no link in it.
+    /// The canonical path.
     pub resolved: PathBuf,
     pub kind: Kind,
     stamp: Option<Stamp>,
@@ -127,7 +128,7 @@ impl Found {
         Self { resolved, kind, stamp: Some(stamp) }
     }
 
-    /// Whether it is the version that had this stamp.
+    /// Whether the file is still the version that had this stamp.
     pub fn is_still(&self, stamp: Option<Stamp>) -> bool {
         stamp.is_some() && stamp == self.stamp
     }
@@ -136,36 +137,37 @@ impl Found {
 /// A tenant's files, as one attempt to resolve a request sees them.
 pub struct View<'a> {
     pub files: &'a Namespace,
-    /// The document root, with no link in its path.
+    /// The canonical document root.
     pub root: &'a Path,
     pub epoch: Epoch,
-    pub may_wait: bool,
+    /// False on an HTTP thread, where only the kernel's caches may be used.
+    pub may_block: bool,
 }
 
 impl<'a> View<'a> {
-    /// For work that is on a thread of its own, and caches nothing.
-    pub fn waiting(files: &'a Namespace, root: &'a Path) -> Self {
-        Self { files, root, epoch: Epoch { began: Instant::now(), changes: 0 }, may_wait: true }
+    /// A view for work that is on a blocking thread, and that caches nothing.
+    pub fn blocking(files: &'a Namespace, root: &'a Path) -> Self {
+        Self { files, root, epoch: Epoch { began: Instant::now(), changes: 0 }, may_block: true }
     }
 
-    /// For any call that may touch the disk.
-    pub fn wait_for_files(&self) -> Result<&'a Namespace, Stop> {
-        self.may_wait.then_some(self.files).ok_or(Stop::WouldWait)
+    /// The files, for a call that may block. Fails on a thread that must not.
+    pub fn blocking_files(&self) -> Result<&'a Namespace, Stop> {
+        self.may_block.then_some(self.files).ok_or(Stop::WouldBlock)
     }
 
-    /// Whether the kernel's caches are enough to confirm what held then. They show all that the tenant has changed, but
-    /// not what another machine has.
+    /// Whether the kernel's caches are enough to revalidate a result from the epoch `checked`. They show all that the
+    /// tenant has changed, but not what another machine has changed on a network file system.
     pub fn can_confirm(&self, checked: Epoch) -> bool {
-        !self.may_wait && checked.began == self.epoch.began
+        !self.may_block && checked.began == self.epoch.began
     }
 
     /// `name` is absolute, or relative to the document root.
     pub fn find(&self, name: &Path) -> Result<io::Result<Found>, Stop> {
-        if self.may_wait {
+        if self.may_block {
             return Ok(self.files.find(self.root, name).map(Found::of_node));
         }
         let path = self.root.join(name);
-        let status = self.files.find_cached(self.root, &path).ok_or(Stop::WouldWait)?;
+        let status = self.files.find_cached(self.root, &path).ok_or(Stop::WouldBlock)?;
         Ok(status.map(|status| Found::of_statx(path, &status)))
     }
 }

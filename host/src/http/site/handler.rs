@@ -5,7 +5,7 @@ use super::authorize::{Authorized, Target};
 use super::compression::Accepted;
 use super::routing::redirect_for;
 use super::state::Site;
-use super::static_file::Asking;
+use super::static_file::FileRequest;
 use super::throttle::rate_limit::RateLimit;
 use super::{php, response_headers};
 use crate::http::request::body::Upload;
@@ -18,24 +18,25 @@ use hyper::{StatusCode, header};
 use std::sync::Arc;
 
 impl Site {
-    pub async fn answer(self: &Arc<Self>, call: &RequestContext, upload: Upload) -> Response {
-        let (config, arrived) = (self.config(), tokio::time::Instant::now());
-        let limited = |limit: &RateLimit| limit.refusal(call.client.address.ip(), &self.tenant.context);
+    pub async fn answer(self: &Arc<Self>, request: &RequestContext, upload: Upload) -> Response {
+        let config = self.config();
+        let arrived = tokio::time::Instant::now();
+        let limited = |limit: &RateLimit| limit.refusal(request.client.address.ip(), &self.tenant.context);
         if let Some(mut response) = self.rate_limit.as_ref().and_then(limited) {
             self.tenant.context.account.count(Counter::RateLimited);
             response_headers::add_security_headers(response.headers_mut(), config.web.frame_options);
-            self.pace.hold_refusal(arrived).await;
+            self.refusal_delay.wait(arrived).await;
             return response;
         }
-        let accepted = Accepted::of(&call.head.headers, &config.web);
-        let mut response = match (self.respond(call, upload, accepted).await, &config.site.basic_auth) {
+        let accepted = Accepted::of(&request.head.headers, &config.web);
+        let mut response = match (self.respond(request, upload, accepted).await, &config.site.basic_auth) {
             (Err(StatusCode::UNAUTHORIZED), Some(auth)) => basic_auth::challenge(auth),
             (outcome, _) => outcome.unwrap_or_else(refusal),
         };
         if response.status() == OVERLOADED {
-            self.pace.hold_refusal(arrived).await;
+            self.refusal_delay.wait(arrived).await;
         }
-        if config.site.basic_auth.is_some() && call.head.headers.contains_key(header::AUTHORIZATION) {
+        if config.site.basic_auth.is_some() && request.head.headers.contains_key(header::AUTHORIZATION) {
             basic_auth::keep_private(response.headers_mut());
         }
         response_headers::use_error_page(&mut response, &config.site.error_pages);
@@ -46,26 +47,27 @@ impl Site {
 
     async fn respond(
         self: &Arc<Self>,
-        call: &RequestContext,
+        request: &RequestContext,
         upload: Upload,
         accepted: Accepted,
     ) -> Result<Response, StatusCode> {
-        let (context, head) = (&*self.tenant.context, &call.head);
+        let context = &*self.tenant.context;
+        let head = &request.head;
         if !context.config.is_served() {
             return Err(StatusCode::SERVICE_UNAVAILABLE);
         }
         let path = UrlPath::parse(head.uri.path())?;
-        if let Some((status, url)) = redirect_for(&context.config, call, &path) {
+        if let Some((status, url)) = redirect_for(&context.config, request, &path) {
             return redirect(status, url);
         }
-        let Authorized { target, query, folders } = self.authorize(call, path).await?;
+        let Authorized { target, query, folders } = self.authorize(request, path).await?;
         match target {
             Target::File(content) => {
-                Asking { head, accepted, files: &self.static_files, context }.answer(content).await
+                FileRequest { head, accepted, files: &self.static_files, context }.answer(content).await
             }
             Target::Script(script) => {
                 let query = query.as_deref().or(head.uri.query()).unwrap_or_default();
-                php::run(&self.tenant, &self.disk_threads, call, upload, query, &script, folders).await
+                php::run(&self.tenant, &self.disk_threads, request, upload, query, &script, folders).await
             }
             Target::Folder => {
                 let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();

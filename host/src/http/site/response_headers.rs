@@ -1,4 +1,5 @@
-//! What is done to each response of a site, whoever has made it.
+//! Finishes every response of a site, whether PHP or the server made it: error pages, security headers and empty
+//! bodies.
 
 use crate::capability::http::Body;
 use crate::config::{ErrorPages, Framing};
@@ -16,7 +17,7 @@ pub fn use_error_page(response: &mut Response, pages: &ErrorPages) {
     *response.body_mut() = Body::Whole(page.clone());
 }
 
-/// The application's own come first. Where it has said who may frame it, in either way, nothing contradicts that.
+/// The application's own headers win. If it has set either `X-Frame-Options` or `frame-ancestors`, neither is added.
 pub fn add_security_headers(headers: &mut HeaderMap, framing: Framing) {
     headers.entry(header::X_CONTENT_TYPE_OPTIONS).or_insert(HeaderValue::from_static("nosniff"));
     let (option, policy) = match framing {
@@ -39,7 +40,7 @@ pub fn add_security_headers(headers: &mut HeaderMap, framing: Framing) {
     }
 }
 
-/// Takes the body off a response that may have none.
+/// Removes the body from a response that must not have one: a 204, a 304, or the response to a HEAD.
 pub fn fit_to_request(response: &mut Response, is_head: bool) {
     if matches!(response.status(), StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
         *response.body_mut() = Body::default();

@@ -1,6 +1,6 @@
 //! What a site keeps between requests: its tenant, its caches, and what it has read from its folders.
 
-use super::access::basic_auth::Gate;
+use super::access::basic_auth::Authenticator;
 use super::access::htaccess;
 use super::compression::Compressor;
 use super::disk::{DiskThreads, Stop};
@@ -8,7 +8,7 @@ use super::layout::{Folders, Layout};
 use super::php::warmup;
 use super::static_file::StaticFiles;
 use super::throttle::rate_limit::RateLimit;
-use super::throttle::refusal_delay::Pace;
+use super::throttle::refusal_delay::RefusalDelay;
 use crate::config::{self, Certificate};
 use crate::http::transport::fairness::Fairness;
 use crate::limits::quota::Quota;
@@ -20,27 +20,28 @@ use std::sync::Arc;
 
 pub struct Site {
     pub tenant: Tenant,
-    /// Its part of the server's connections.
+    /// The site's share of the server's connections.
     pub clients: Arc<Quota>,
+    /// Keeps the site's connections from crowding out those of other sites on the HTTP threads.
     pub turns: Arc<Fairness>,
     pub certificate: RwLock<Option<Certificate>>,
-    /// The last that could be read.
+    /// The latest layout that was read successfully.
     layout: RwLock<Option<Arc<Layout>>>,
     pub(super) disk_threads: DiskThreads,
     pub(super) static_files: StaticFiles,
     pub(super) htaccess: Arc<htaccess::Cache>,
     pub(super) rate_limit: Option<RateLimit>,
-    pub(super) gate: Gate,
+    pub(super) authenticator: Authenticator,
     pub(super) compressor: Compressor,
-    pub(super) pace: Pace,
+    pub(super) refusal_delay: RefusalDelay,
 }
 
 impl Site {
     pub fn start(config: config::Tenant, shared: &Arc<ProcessContext>, all_clients: &Arc<Quota>) -> Arc<Self> {
-        // Until the first request, a layout serves only to say how many deny rules there are.
-        let (layout, fault) = match config.is_served().then(|| Layout::inspect(&config)).transpose() {
-            Ok(layout) => (layout.filter(|layout| layout.denials.rule_count() > 0), None),
-            Err(fault) => (None, Some(fault)),
+        // This layout never serves a request. It is kept only to report the number of deny rules.
+        let (layout, error) = match config.is_served().then(|| Layout::inspect(&config)).transpose() {
+            Ok(layout) => (layout.filter(|layout| layout.deny_rules.rule_count() > 0), None),
+            Err(error) => (None, Some(error)),
         };
         let disk_threads = DiskThreads::new();
         let tenant = Tenant::start(config, shared, warmup::requests);
@@ -53,12 +54,14 @@ impl Site {
             disk_threads,
             htaccess: htaccess::Cache::new(&tenant.context),
             rate_limit: RateLimit::new(&tenant.context),
-            gate: Gate::default(),
+            authenticator: Authenticator::default(),
             compressor: Compressor::new(),
-            pace: Pace::default(),
+            refusal_delay: RefusalDelay::default(),
             tenant,
         };
-        fault.into_iter().for_each(|fault| _ = site.disabled_by(fault));
+        if let Some(error) = error {
+            site.report_disabled(error);
+        }
         Arc::new(site)
     }
 
@@ -66,28 +69,30 @@ impl Site {
         &self.tenant.context.config
     }
 
-    fn disabled_by(&self, fault: anyhow::Error) -> StatusCode {
-        tenant_log!(self.tenant.context.log, ERROR, event = "tenant_disabled", "this tenant answers 503: {fault:#}");
+    /// Logs why the site cannot be served, and returns the status to answer with.
+    fn report_disabled(&self, error: anyhow::Error) -> StatusCode {
+        tenant_log!(self.tenant.context.log, ERROR, event = "tenant_disabled", "this tenant answers 503: {error:#}");
         StatusCode::SERVICE_UNAVAILABLE
     }
 
-    /// `changes` is the count of the tenant's changes, from before the call.
-    pub(super) fn folders(&self, changes: u64, may_wait: bool) -> Result<Folders, Stop> {
+    /// The site's folders, with a layout that is read again if it is stale. `changes` is the tenant's count of changes
+    /// to its files, read before this call.
+    pub(super) fn folders(&self, changes: u64, may_block: bool) -> Result<Folders, Stop> {
         let earlier = self.layout.read().clone();
-        let earlier = match (earlier.as_ref().and_then(|layout| layout.files_if_current(changes, may_wait)), earlier) {
+        let earlier = match (earlier.as_ref().and_then(|layout| layout.files_if_current(changes, may_block)), earlier) {
             (Some(files), Some(layout)) => return Ok(Folders { layout, files }),
-            _ if !may_wait => return Err(Stop::WouldWait),
+            _ if !may_block => return Err(Stop::WouldBlock),
             (_, earlier) => earlier,
         };
-        let files = self.tenant.files().map_err(|fault| self.disabled_by(fault))?;
+        let files = self.tenant.files().map_err(|error| self.report_disabled(error))?;
         let layout = Layout::read(self.config(), &files, changes, earlier.as_deref());
-        let layout = Arc::new(layout.map_err(|fault| self.disabled_by(fault))?);
+        let layout = Arc::new(layout.map_err(|error| self.report_disabled(error))?);
         *self.layout.write() = Some(layout.clone());
         Ok(Folders { layout, files })
     }
 
     /// How many rules the tenant's `.oxphpdeny` had when it was last read.
     pub fn deny_rules(&self) -> usize {
-        self.layout.read().as_ref().map_or(0, |layout| layout.denials.rule_count())
+        self.layout.read().as_ref().map_or(0, |layout| layout.deny_rules.rule_count())
     }
 }

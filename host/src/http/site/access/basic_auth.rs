@@ -1,4 +1,4 @@
-//! Asks for a name and a password on the paths that a tenant's `basic_auth` guards.
+//! HTTP basic authentication, on the paths that a tenant's `basic_auth` protects.
 
 use crate::config::{BasicAuth, Password};
 use crate::http::{Response, refusal};
@@ -13,17 +13,18 @@ use std::path::{Path, PathBuf};
 use subtle::ConstantTimeEq;
 
 #[derive(Default)]
-pub struct Gate {
-    /// For each user the password that last fitted its hash, since a browser sends it with every request.
-    proven: Mutex<BTreeMap<String, String>>,
+pub struct Authenticator {
+    /// Each user's last correct password. A browser sends it with every request, and bcrypt is too slow to run each
+    /// time.
+    verified: Mutex<BTreeMap<String, String>>,
 }
 
 fn is_same(one: &str, other: &str) -> bool {
     one.as_bytes().ct_eq(other.as_bytes()).into()
 }
 
-impl Gate {
-    /// `path` is relative. Applications and some file systems ignore its case, and so this does.
+impl Authenticator {
+    /// `path` is relative. Its case is ignored, because applications and some file systems ignore it too.
     pub async fn check(&self, tenant: &Tenant, path: &Path, headers: &HeaderMap) -> Result<(), StatusCode> {
         let Some(auth) = &tenant.context.config.site.basic_auth else { return Ok(()) };
         let path = PathBuf::from(path.as_os_str().to_ascii_lowercase());
@@ -31,28 +32,27 @@ impl Gate {
             return Ok(());
         }
         let given = headers.typed_get::<Authorization<Basic>>().ok_or(StatusCode::UNAUTHORIZED)?;
-        let (name, password) = (given.username(), given.password());
-        if self.proven.lock().get(name).is_some_and(|proven| is_same(proven, password)) {
+        let name = given.username();
+        let password = given.password();
+        if self.verified.lock().get(name).is_some_and(|verified| is_same(verified, password)) {
             return Ok(());
         }
-        // A name that is unknown takes as long as another.
-        let fits = match auth.users.get(name).or(auth.users.values().next()) {
+        // An unknown name is checked against another user's password, so that timing does not reveal which names exist.
+        let is_correct = match auth.users.get(name).or(auth.users.values().next()) {
             Some(Password::Plain(expected)) => is_same(expected, password),
             Some(Password::Bcrypt(hash)) => {
-                let (_admission, password, hash) = (tenant.admit()?, password.to_owned(), hash.clone());
-                tenant
-                    .run_queue()
-                    .spawn(async move { bcrypt::verify(password, &hash) })
-                    .fallible()
-                    .await
-                    .is_some_and(|fits| fits.unwrap_or(false))
+                let _admission = tenant.admit()?;
+                let password = password.to_owned();
+                let hash = hash.clone();
+                let task = tenant.run_queue().spawn(async move { bcrypt::verify(password, &hash) });
+                matches!(task.fallible().await, Some(Ok(true)))
             }
             None => false,
         };
-        if !fits || !auth.users.contains_key(name) {
+        if !is_correct || !auth.users.contains_key(name) {
             return Err(StatusCode::UNAUTHORIZED);
         }
-        self.proven.lock().insert(name.to_owned(), password.to_owned());
+        self.verified.lock().insert(name.to_owned(), password.to_owned());
         Ok(())
     }
 }
@@ -64,7 +64,7 @@ pub fn challenge(auth: &BasicAuth) -> Response {
     response
 }
 
-/// `public` would let a shared cache give the answer to those who have no password.
+/// Turns `Cache-Control: public` into `private`, so that a shared cache does not serve the response without a password.
 pub fn keep_private(headers: &mut HeaderMap) {
     if let Some(value) = headers.get_mut(header::CACHE_CONTROL)
         && let Some(Ok(private)) = value.to_str().ok().map(|text| text.replace("public", "private").parse())

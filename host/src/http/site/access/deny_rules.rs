@@ -1,4 +1,4 @@
-//! The paths of a site that may not be had, or may not be run, and what a request for one gets.
+//! Applies a site's deny rules, from the manifest and from `.oxphpdeny`, and its `php_deny_paths`.
 
 use crate::config::deny::{self, Action, MAX_FILE_BYTES, Rule, TooLong};
 use crate::config::{self, DenyFallback, Mode};
@@ -17,31 +17,35 @@ use std::sync::Arc;
 
 const FILE: &str = ".oxphpdeny";
 
-pub struct Denials {
-    /// The tenant's own rules, if it has a file of them.
+pub struct DenyRules {
+    /// The tenant's `.oxphpdeny`, if it has one.
     file: Option<RuleFile>,
+    /// The globs of `php_deny_paths`.
     scripts: GlobSet,
+    /// What a denied request gets: a script, or a status.
     fallback: Result<Script, StatusCode>,
 }
 
 #[derive(Clone)]
 struct RuleFile {
     rules: Arc<[Rule]>,
-    /// None if it is to be read again at the next look.
+    /// `None` if the file changed too recently for its stamp to be trusted, so that it must be read again.
     stamp: Option<Stamp>,
 }
 
 pub enum Verdict {
     Pass,
     ToEntry,
-    /// By this rule or glob.
+    /// Holds the rule or glob that denies the request.
     Denied(String),
 }
 
-impl Denials {
-    /// What has not changed is taken from `earlier`.
+impl DenyRules {
+    /// Whatever has not changed is reused from `earlier`.
     pub fn new(tenant: &config::Tenant, router: &Router, files: &Namespace, earlier: Option<&Self>) -> Result<Self> {
-        let (site, web, path) = (&tenant.site, &tenant.web, router.root().join(FILE));
+        let site = &tenant.site;
+        let web = &tenant.web;
+        let path = router.root().join(FILE);
         let file = read_rules(files, &path, site.has_entry_script(), earlier.and_then(|earlier| earlier.file.as_ref()));
         let file = file.with_context(|| path.display().to_string())?;
         let rules = file.as_ref().map_or(&[][..], |file| &file.rules);
@@ -74,7 +78,7 @@ impl Denials {
         self.rules().len()
     }
 
-    /// Whether the file of rules is still as it was read.
+    /// Whether `.oxphpdeny` is still as it was read.
     pub fn is_unchanged(&self, view: &View) -> Result<bool, Stop> {
         Ok(match (view.find(FILE.as_ref())?, &self.file) {
             (Ok(found), Some(file)) => found.is_still(file.stamp),
@@ -83,16 +87,18 @@ impl Denials {
         })
     }
 
-    /// Whether the operator has allowed a private file. Under a manifest, the file of rules is not the operator's.
+    /// Whether the operator has allowed a private file. With a manifest, `.oxphpdeny` is the tenant's, and so does not
+    /// count.
     pub fn allows_by_name(&self, name: &Path, tenant: &config::Tenant) -> bool {
         let rules = if tenant.site.has_manifest { &tenant.site.deny } else { self.rules() };
         deny::allows_by_name(rules, name.as_os_str().as_bytes())
     }
 
-    /// By the path alone.
-    pub fn judge(&self, path: &UrlPath, tenant: &config::Tenant, log: &TenantLog) -> Result<Verdict, StatusCode> {
+    /// Applies the rules and globs to a path, before it is routed.
+    pub fn check_path(&self, path: &UrlPath, tenant: &config::Tenant, log: &TenantLog) -> Result<Verdict, StatusCode> {
         let script = path.first_script().filter(|_| tenant.site.entry.is_none());
-        let (bytes, depth) = (path.segments.as_os_str().as_bytes(), script.map(|script| script.iter().count()));
+        let bytes = path.segments.as_os_str().as_bytes();
+        let depth = script.map(|script| script.iter().count());
         let mut verdict = Verdict::Pass;
         for rules in [&tenant.site.deny, self.rules()] {
             match deny::matching_rule(rules, bytes, path.ends_in_slash, depth)
@@ -104,25 +110,29 @@ impl Denials {
             }
         }
         let named = script.or(config::is_php(&path.segments).then_some(&path.segments));
-        Ok(named.and_then(|script| self.glob_against(script, path, tenant, log)).map_or(verdict, Verdict::Denied))
+        Ok(named.and_then(|script| self.denying_glob(script, path, tenant, log)).map_or(verdict, Verdict::Denied))
     }
 
-    /// The rule that denies another name of what a request leads to: the manifest's, or `with_file` the file's too.
-    pub fn rule_against(
+    /// The rule that denies `name`, which is another name for a request's target. `.oxphpdeny` counts only `with_file`.
+    pub fn denying_rule(
         &self,
         name: &UrlPath,
         with_file: bool,
         tenant: &config::Tenant,
         log: &TenantLog,
     ) -> Option<String> {
-        let judge =
+        let matching =
             |rules| deny::matching_rule(rules, name.segments.as_os_str().as_bytes(), name.ends_in_slash, None).ok()?;
         let lists = [&tenant.site.deny[..], if with_file { self.rules() } else { &[] }];
-        lists.into_iter().filter_map(judge).find(|rule| rule.action == Action::Deny).map(|rule| report(rule, name, log))
+        lists
+            .into_iter()
+            .filter_map(matching)
+            .find(|rule| rule.action == Action::Deny)
+            .map(|rule| report(rule, name, log))
     }
 
     /// The glob that keeps `script`, which is relative to the root, from running.
-    pub fn glob_against(
+    pub fn denying_glob(
         &self,
         script: &Path,
         path: &UrlPath,
@@ -140,7 +150,7 @@ impl Denials {
     }
 }
 
-/// Logs and counts a denial, and gives the rule as it was written.
+/// Logs and counts a denial, and returns the rule as it was written.
 fn report(Rule { text: rule, line, .. }: &Rule, path: &UrlPath, log: &TenantLog) -> String {
     tenant_log!(log, DEBUG, path = text(&path.absolute()), rule, line, "request denied by {FILE}");
     log.account.count(Counter::PathDenied);
@@ -153,7 +163,7 @@ fn read_rules(
     has_entry_script: bool,
     earlier: Option<&RuleFile>,
 ) -> Result<Option<RuleFile>> {
-    // A link that leads nowhere must not pass for no rules.
+    // Do not follow links here: a dangling link must be an error, not an absence of rules.
     if files.metadata(path, false).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
         return Ok(None);
     }

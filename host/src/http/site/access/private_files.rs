@@ -1,12 +1,12 @@
-//! Knows the files that no site means to publish: logs, databases, dumps, and PHP's source under another name.
+//! Recognizes the files that no site means to publish: logs, databases, dumps, and PHP source under another name.
 
 use crate::config;
 use crate::filesystem::Namespace;
-use crate::http::site::static_file::version::is_part_of_a_page;
+use crate::http::site::static_file::version::is_asset_type;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-/// The longest of the extensions that are private.
+/// The length of the longest private extension.
 const MAX_EXTENSION_BYTES: usize = "sqlitedb".len();
 
 pub struct PrivateFiles {
@@ -21,12 +21,12 @@ impl PrivateFiles {
         Self { logs: logs.map(|path| files.resolve(path, true).unwrap_or_else(|_| path.to_owned())).collect() }
     }
 
-    /// `name` is what was asked for, and `resolved` the file that it leads to.
-    pub fn include(&self, name: &Path, resolved: &Path) -> bool {
+    /// Whether a file is private. `name` is what was requested, and `resolved` is the file that it leads to.
+    pub fn contains(&self, name: &Path, resolved: &Path) -> bool {
         let [name, resolved] = [name, resolved].map(|path| path.as_os_str().as_bytes());
         let is_log_or_copy = |log: &PathBuf| {
             resolved.strip_prefix(log.as_os_str().as_bytes()).is_some_and(|rest| {
-                matches!(rest, [] | [b'.' | b'-', b'0'..=b'9', ..]) || rest.starts_with(b".") && is_packed(rest)
+                matches!(rest, [] | [b'.' | b'-', b'0'..=b'9', ..]) || rest.starts_with(b".") && is_archive_suffix(rest)
             })
         };
         is_private_name(resolved)
@@ -35,11 +35,11 @@ impl PrivateFiles {
     }
 }
 
-fn is_packed(ending: &[u8]) -> bool {
+fn is_archive_suffix(ending: &[u8]) -> bool {
     [".gz", ".bz2", ".xz", ".zst", ".zip", ".old", ".bak"].iter().any(|packed| ending.ends_with(packed.as_bytes()))
 }
 
-/// An extension counts wherever it stands, so that copies are covered: `dump.sql.gz`, `app.log.1`, `a.php.bak`.
+/// An extension counts anywhere in the name, so that copies are covered: `dump.sql.gz`, `app.log.1`, `a.php.bak`.
 fn is_private_name(path: &[u8]) -> bool {
     let name = path.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
     let mut parts = name.split(|byte| *byte == b'.');
@@ -48,8 +48,8 @@ fn is_private_name(path: &[u8]) -> bool {
     let Some(contents) = parts.filter_map(contents_by).chain(first).max() else { return false };
     let name = String::from_utf8_lossy(name).to_ascii_lowercase();
     let kind = mime_guess::from_path(&name).first_raw().unwrap_or_default();
-    // Such as `prism.php.min.js`, `jquery.theme.css` and `acme.inc.pdf`.
-    let is_asset = is_part_of_a_page(kind) || kind == "application/pdf" || name.ends_with(".map");
+    // Assets are public despite such a part, as in `prism.php.min.js`, `jquery.theme.css` and `acme.inc.pdf`.
+    let is_asset = is_asset_type(kind) || kind == "application/pdf" || name.ends_with(".map");
     let is_published = match contents {
         Contents::MaybeSource => ["text/html", "application/json", "application/zip"].contains(&kind),
         Contents::Data => kind == "text/html",
@@ -58,17 +58,18 @@ fn is_private_name(path: &[u8]) -> bool {
     !is_asset && !is_published
 }
 
-/// What an extension says that a file holds. Each is private under more endings than the one before.
+/// What an extension suggests that a file holds, from the least sensitive to the most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Contents {
     /// The extension is also an ordinary word, as in `dark.theme.json`.
     MaybeSource,
-    /// A page may be about it, as `java.sql.html` is.
+    /// A log, a database or a dump. An HTML page about one, such as `java.sql.html`, is still public.
     Data,
     Source,
 }
 
-/// The logs that PHP and Apache name with no extension, and the files beside a database that has none.
+/// Matches the logs that PHP and Apache name without an extension, and the journals of an SQLite database that has
+/// none.
 fn is_private_stem(stem: &[u8], is_whole_name: bool) -> bool {
     let starts = |log: &str| stem.get(..log.len()).is_some_and(|start| start.eq_ignore_ascii_case(log.as_bytes()));
     ["error_log", "access_log", "php_errorlog", "php_error_log"].into_iter().any(starts)

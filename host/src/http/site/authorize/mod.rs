@@ -34,58 +34,61 @@ pub struct Authorized {
 impl Site {
     pub(super) async fn authorize(
         self: &Arc<Self>,
-        call: &RequestContext,
+        request: &RequestContext,
         path: UrlPath,
     ) -> Result<Authorized, StatusCode> {
-        let headers = &call.head.headers;
-        self.gate.check(&self.tenant, &path.segments, headers).await?;
-        let (resolution, folders) = match self.resolve(call, &path, false, Budget::small()) {
+        let headers = &request.head.headers;
+        self.authenticator.check(&self.tenant, &path.segments, headers).await?;
+        let (resolution, folders) = match self.resolve(request, &path, false, Budget::small()) {
             Ok(resolved) => resolved,
             // Boxed, so that this rare path does not enlarge the future of every request.
-            Err(stop) => Box::pin(self.resolve_off_thread(call, path, stop)).await?,
+            Err(stop) => Box::pin(self.resolve_off_thread(request, path, stop)).await?,
         };
         // A missing password wins over a refusal, which would otherwise reveal what lies behind the password.
         for alias in &resolution.aliases {
-            self.gate.check(&self.tenant, alias, headers).await?;
+            self.authenticator.check(&self.tenant, alias, headers).await?;
         }
         Ok(Authorized { target: resolution.target?, query: resolution.query, folders })
     }
 
+    /// Makes one attempt, on the calling thread.
     fn resolve(
         &self,
-        call: &RequestContext,
+        request: &RequestContext,
         path: &UrlPath,
-        may_wait: bool,
+        may_block: bool,
         budget: Budget,
     ) -> Result<(Resolution, Folders), Stop> {
         let Self { static_files, htaccess, .. } = self;
         let context = &*self.tenant.context;
         let changes = context.disk.changes();
-        let folders = self.folders(changes, may_wait)?;
+        let folders = self.folders(changes, may_block)?;
         let layout = &*folders.layout;
-        let view = layout.view(&folders.files, changes, may_wait);
-        let resolution = Resolver { call, context, layout, view, static_files, htaccess, budget }.resolve(path)?;
+        let view = layout.view(&folders.files, changes, may_block);
+        let resolution = Resolver { request, context, layout, view, static_files, htaccess, budget }.resolve(path)?;
         Ok((resolution, folders))
     }
 
-    /// Does what an HTTP thread must not: waiting on one of the threads for the tenant's disk, and long work on the
-    /// tenant's share of PHP's threads.
+    /// Resolves again where an HTTP thread could not finish: on a disk thread if the attempt has to block, and on the
+    /// tenant's run queue if its `.htaccess` files need a larger budget.
     async fn resolve_off_thread(
         self: &Arc<Self>,
-        call: &RequestContext,
+        request: &RequestContext,
         path: UrlPath,
         stop: Stop,
     ) -> Result<(Resolution, Folders), StatusCode> {
         let attempt = |budget: Budget| {
-            let (site, call, path) = (self.clone(), call.clone(), path.clone());
-            move || in_request(&call.id, || site.resolve(&call, &path, true, budget))
+            let site = self.clone();
+            let request = request.clone();
+            let path = path.clone();
+            move || in_request(&request.id, || site.resolve(&request, &path, true, budget))
         };
         let mut outcome = Err(stop);
-        if matches!(outcome, Err(Stop::WouldWait)) {
+        if matches!(outcome, Err(Stop::WouldBlock)) {
             let work = self.disk_threads.run(attempt(Budget::small()));
             outcome = work.await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
         }
-        if matches!(outcome, Err(Stop::TooCostly)) {
+        if matches!(outcome, Err(Stop::OverBudget)) {
             let _admission = self.tenant.admit()?;
             let work = attempt(Budget::large());
             let task = self.tenant.run_queue().spawn(async move { work() });
@@ -95,7 +98,8 @@ impl Site {
             if let Stop::Refused(status) = stop {
                 return status;
             }
-            let (event, url) = ("htaccess_too_costly", path.absolute());
+            let event = "htaccess_too_costly";
+            let url = path.absolute();
             let message = "a request is denied, since its .htaccess files take too long: simplify their patterns";
             tenant_log!(self.tenant.context.log, WARN, event, path = text(&url), "{message}");
             StatusCode::FORBIDDEN

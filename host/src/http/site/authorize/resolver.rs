@@ -1,7 +1,7 @@
-//! Finds what a request leads to, and decides in one step whether the client may have it.
+//! Follows a path through rewrites and routing to its target, and applies the site's access rules on the way.
 //!
-//! Nothing here is asynchronous, and nothing counts or logs before it is final, so an attempt that stops for want of a
-//! thread or a budget can simply be made again.
+//! Nothing here is asynchronous, and a denial is counted or logged only once it is final. So an attempt that stops
+//! because it would block, or has run out of budget, can simply be repeated elsewhere.
 
 use crate::config::{Mode, Rewrite};
 use crate::context::TenantContext;
@@ -21,13 +21,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-/// How often `.htaccess` files may put one file in the place of another. It is Apache's limit too.
+/// How many times `.htaccess` files may rewrite one request. It is Apache's limit too.
 const MAX_REWRITES: usize = 10;
 
 pub enum Target {
     File(Content),
     Script(Script),
-    /// A folder that was asked for with no slash at its end.
+    /// A folder that was requested without its trailing slash, and so needs a redirect.
     Folder,
 }
 
@@ -35,19 +35,20 @@ pub struct Resolution {
     pub target: Result<Target, StatusCode>,
     /// The query, if the request has been rewritten.
     pub query: Option<String>,
-    /// The other names by which the request has come to its target, if the site has passwords that may guard them.
+    /// The other paths that the request has passed through, for basic authentication to check. Empty if the site has no
+    /// passwords.
     pub aliases: Vec<PathBuf>,
 }
 
 enum Decision {
     Granted(Target),
-    /// The site's `.htaccess` files have something else in the place of the file that was found.
+    /// A `.htaccess` rule rewrites the request, so it must be routed again.
     Replaced(Rewritten),
 }
 
-/// One attempt, for one request.
+/// One attempt to resolve one request.
 pub struct Resolver<'a> {
-    pub call: &'a RequestContext,
+    pub request: &'a RequestContext,
     pub context: &'a TenantContext,
     pub layout: &'a Layout,
     pub view: View<'a>,
@@ -56,7 +57,7 @@ pub struct Resolver<'a> {
     pub budget: Budget,
 }
 
-/// Where a request has got to.
+/// The request's path and query after the rewrites so far.
 struct Progress<'a> {
     path: Cow<'a, UrlPath>,
     query: Option<String>,
@@ -65,7 +66,7 @@ struct Progress<'a> {
 }
 
 impl Resolver<'_> {
-    /// A refusal is a resolution too, so the error is never `Stop::Refused`.
+    /// A refusal is returned inside the `Resolution`, with its aliases, so the error is never `Stop::Refused`.
     pub fn resolve(&self, path: &UrlPath) -> Result<Resolution, Stop> {
         let mut progress =
             Progress { path: Cow::Borrowed(path), query: None, aliases: Vec::new(), origin: Origin::Client };
@@ -79,8 +80,8 @@ impl Resolver<'_> {
 
     fn follow(&self, progress: &mut Progress) -> Result<Target, Stop> {
         let TenantContext { config, log, .. } = self.context;
-        let denials = &self.layout.denials;
-        let mut verdict = denials.judge(&progress.path, config, log)?;
+        let deny_rules = &self.layout.deny_rules;
+        let mut verdict = deny_rules.check_path(&progress.path, config, log)?;
         if matches!(verdict, Verdict::Pass)
             && let Some(url) = self.rewritten_by_manifest(&progress.path)?
         {
@@ -91,9 +92,9 @@ impl Resolver<'_> {
             let route = match verdict {
                 Verdict::Pass => self.route(&progress.path)?,
                 Verdict::ToEntry => self.layout.router.to_entry(&progress.path),
-                Verdict::Denied(pattern) => return Ok(Target::Script(denials.fallback(&progress.path, pattern)?)),
+                Verdict::Denied(pattern) => return Ok(Target::Script(deny_rules.fallback(&progress.path, pattern)?)),
             };
-            match self.authorize(route, progress)? {
+            match self.check_route(route, progress)? {
                 Decision::Granted(target) => return Ok(target),
                 Decision::Replaced(Rewritten { path, query, is_final }) => {
                     progress.origin = Origin::Server { is_final };
@@ -110,14 +111,15 @@ impl Resolver<'_> {
         Err(StatusCode::INTERNAL_SERVER_ERROR.into())
     }
 
+    /// Continues with a rewritten URL, and applies the deny rules to it.
     fn move_to(&self, path: UrlPath, query: String, progress: &mut Progress) -> Result<Verdict, StatusCode> {
-        self.note_aliases(&[&path.segments], progress);
+        self.record_aliases(&[&path.segments], progress);
         progress.path = Cow::Owned(path);
         progress.query = Some(query);
-        self.layout.denials.judge(&progress.path, &self.context.config, &self.context.log)
+        self.layout.deny_rules.check_path(&progress.path, &self.context.config, &self.context.log)
     }
 
-    fn note_aliases(&self, names: &[&Path], progress: &mut Progress) {
+    fn record_aliases(&self, names: &[&Path], progress: &mut Progress) {
         if self.context.config.site.basic_auth.is_some() {
             progress.aliases.extend(names.iter().map(PathBuf::from));
         }
@@ -125,7 +127,7 @@ impl Resolver<'_> {
 
     fn rewritten_by_manifest(&self, path: &UrlPath) -> Result<Option<String>, Stop> {
         for Rewrite { mapping, if_missing } in &self.context.config.site.rewrites {
-            if let Some(url) = mapping.apply(&String::from_utf8_lossy(&path.absolute()), self.call.head.uri.query())
+            if let Some(url) = mapping.apply(&String::from_utf8_lossy(&path.absolute()), self.request.head.uri.query())
                 && (!if_missing || self.view.find(&path.segments)?.is_err())
             {
                 return Ok(Some(url));
@@ -134,7 +136,7 @@ impl Resolver<'_> {
         Ok(None)
     }
 
-    /// A file in the cache needs no look at the disk.
+    /// Tries the file cache first, which saves a look-up on disk.
     fn route(&self, path: &UrlPath) -> Result<Option<Route>, Stop> {
         match path.has_extension().then(|| self.static_files.current(&path.segments, self.view.epoch)).flatten() {
             Some(file) => Ok(Some(Route::Cached(file))),
@@ -142,27 +144,27 @@ impl Resolver<'_> {
         }
     }
 
-    /// A path can lead to a file, a script, or a route in a script without naming it. So what routing has found is
-    /// judged here under each of its names, by every rule that the site has.
-    fn authorize(&self, route: Option<Route>, progress: &mut Progress) -> Result<Decision, Stop> {
+    /// A path can lead to a file or a script without naming it, by way of an index, a link or a fallback. So every rule
+    /// is applied here to each name of what routing has found.
+    fn check_route(&self, route: Option<Route>, progress: &mut Progress) -> Result<Decision, Stop> {
         let Some(route) = route else {
             self.check_htaccess(&progress.path, None, false, progress.origin, progress)?;
             return Err(StatusCode::NOT_FOUND.into());
         };
         let (name, resolved) = route.names();
         let names = [name, below(self.view.root, resolved).unwrap_or(name)];
-        self.note_aliases(&names, progress);
-        if let Some(pattern) = self.rule_against(&route, names, progress) {
-            return Ok(Decision::Granted(Target::Script(self.layout.denials.fallback(&progress.path, pattern)?)));
+        self.record_aliases(&names, progress);
+        if let Some(pattern) = self.denying_rule(&route, names, progress) {
+            return Ok(Decision::Granted(Target::Script(self.layout.deny_rules.fallback(&progress.path, pattern)?)));
         }
-        if !matches!(route, Route::Script(_)) && self.layout.private.include(name, resolved) {
+        if !matches!(route, Route::Script(_)) && self.layout.private.contains(name, resolved) {
             self.refuse_unless_allowed(name)?;
         }
         if let Some(rewritten) = self.check_htaccess_for(&route, progress)? {
             return Ok(Decision::Replaced(rewritten));
         }
 
-        let only_reads = self.call.head.method == Method::GET || self.call.head.method == Method::HEAD;
+        let only_reads = self.request.head.method == Method::GET || self.request.head.method == Method::HEAD;
         let adds_slashes = self.context.config.site.adds_slashes;
         if adds_slashes && only_reads && progress.query.is_none() && route.is_index_of(&progress.path) {
             return Ok(Decision::Granted(Target::Folder));
@@ -179,17 +181,17 @@ impl Resolver<'_> {
         Ok(Decision::Granted(Target::File(content)))
     }
 
-    /// The deny rule or glob that the path has passed, but not what it leads to. `names` are the target's own name and
-    /// that of the file behind it.
-    fn rule_against(&self, route: &Route, names: [&Path; 2], progress: &mut Progress) -> Option<String> {
+    /// The deny rule or glob that matches the target, though it did not match the path. `names` are the target's name
+    /// and, if that is a link, the name of the file behind it.
+    fn denying_rule(&self, route: &Route, names: [&Path; 2], progress: &mut Progress) -> Option<String> {
         let TenantContext { config, log, .. } = self.context;
-        let denials = &self.layout.denials;
+        let deny_rules = &self.layout.deny_rules;
         let (name, resolved) = route.names();
         let is_entry = self.layout.router.is_entry(resolved);
-        // The root's index is not judged, since it answers for all that is missing.
+        // Check a folder's index by its own name. The root's index is exempt, since it answers for every missing path.
         if !is_entry && below(&progress.path.segments, name).is_some() {
             let index = UrlPath { segments: name.to_owned(), ends_in_slash: false };
-            if let Some(rule) = denials.rule_against(&index, true, config, log) {
+            if let Some(rule) = deny_rules.denying_rule(&index, true, config, log) {
                 return Some(rule);
             }
         }
@@ -200,23 +202,24 @@ impl Resolver<'_> {
         if let Some(rest) = bytes(&progress.path.segments).strip_prefix(bytes(name)).filter(|rest| !rest.is_empty()) {
             let segments = OsStr::from_bytes(rest.strip_prefix(b"/").unwrap_or(rest)).into();
             let rest = UrlPath { segments, ends_in_slash: progress.path.ends_in_slash };
-            self.note_aliases(&[&rest.segments], progress);
-            if let Some(rule) = denials.rule_against(&rest, is_entry, config, log) {
+            self.record_aliases(&[&rest.segments], progress);
+            if let Some(rule) = deny_rules.denying_rule(&rest, is_entry, config, log) {
                 return Some(rule);
             }
         }
-        names.iter().find_map(|name| denials.glob_against(name, &progress.path, config, log))
+        names.iter().find_map(|name| deny_rules.denying_glob(name, &progress.path, config, log))
     }
 
-    /// For a private file.
+    /// Refuses a private file, unless a `!` rule allows it by name.
     fn refuse_unless_allowed(&self, name: &Path) -> Result<(), StatusCode> {
         let TenantContext { config, log, account, .. } = self.context;
-        if self.layout.denials.allows_by_name(name, config) {
+        if self.layout.deny_rules.allows_by_name(name, config) {
             return Ok(());
         }
         account.count(Counter::PathDenied);
         let place = if config.site.has_manifest { "the tenant's `deny`" } else { ".oxphpdeny" };
-        let (event, path) = ("private_file", text(bytes(name)));
+        let event = "private_file";
+        let path = text(bytes(name));
         tenant_log!(
             log,
             INFO,
@@ -227,20 +230,21 @@ impl Resolver<'_> {
         Err(StatusCode::NOT_FOUND)
     }
 
-    /// Judges the path and, if that does not name what it leads to, then that too, as Apache does after it has found an
-    /// index or rewritten a path. Gives what the rules put in its place, if they do.
+    /// Applies `.htaccess` to the path and, if the target has another name, to that too, as Apache does after it has
+    /// found an index. Returns the rewrite that replaces the target, if there is one.
     fn check_htaccess_for(&self, route: &Route, progress: &Progress) -> Result<Option<Rewritten>, Stop> {
         let site = &self.context.config.site;
         let path = &*progress.path;
         let (name, resolved) = route.names();
         let is_script = matches!(route, Route::Script(_));
         let url = || [b"/", bytes(name)].concat();
-        // The operator has chosen the entry, so no rule replaces it. One that Apache would not run is not judged.
+        // The operator has chosen the entry, so no rule replaces it. If Apache could not have run it, as with a worker
+        // script or one outside the root, only the path is checked.
         let is_entry = self.layout.router.is_entry(resolved);
         if is_entry && (site.mode != Mode::Classic || below(self.view.root, resolved).is_none()) {
             return self.check_htaccess(path, None, false, progress.origin, progress).map(|_| None);
         }
-        // Apache runs only `.php`, so that is all that a site guards against. Here `.PHP` runs too.
+        // Apache runs only `.php`, so sites guard only that spelling. Kraal runs `.PHP` too, so check it as `.php`.
         if is_script && !bytes(name).ends_with(b".php") {
             let lower = UrlPath { segments: name.with_extension("php"), ends_in_slash: false };
             self.check_htaccess(&lower, Some(&lower.segments), true, progress.origin, progress)?;
@@ -251,7 +255,7 @@ impl Resolver<'_> {
             let first = self.check_htaccess(path, None, false, progress.origin, progress)?;
             let is_final = first.is_some_and(|first| first.is_final && !first.replaces(&url()));
             let found = UrlPath { segments: name.to_owned(), ends_in_slash: false };
-            // The root's index answers for all that is missing, and rules that replace it are not meant for those.
+            // The root's index answers for every missing path, and a rule that rewrites it is not meant for those.
             let is_fallback = !bytes(name).contains(&b'/');
             self.check_htaccess(&found, Some(name), is_script, Origin::Server { is_final }, progress)?
                 .filter(|_| !is_fallback)
@@ -259,7 +263,7 @@ impl Resolver<'_> {
         Ok(rewritten.filter(|rewritten| !is_entry && rewritten.replaces(&url())))
     }
 
-    /// `file` is the start of `path` that names a file, if one does.
+    /// `file` is the leading part of `path` that names a file, if there is one.
     fn check_htaccess(
         &self,
         path: &UrlPath,
@@ -276,9 +280,9 @@ impl Resolver<'_> {
         if chain.is_empty() {
             return Ok(None);
         }
-        let RequestContext { head, client, link, .. } = self.call;
+        let RequestContext { head, client, link, .. } = self.request;
         let url = path.absolute();
-        let request = htaccess::Request {
+        let htaccess_request = htaccess::Request {
             head,
             client,
             server_address: link.local.ip(),
@@ -291,7 +295,7 @@ impl Resolver<'_> {
             runs_script,
             budget: &self.budget,
         };
-        chain.judge(&request, &self.view)?.map_err(|denial| {
+        chain.evaluate(&htaccess_request, &self.view)?.map_err(|denial| {
             denial.report(&url, &self.context.log);
             denial.status.into()
         })
@@ -302,7 +306,8 @@ fn bytes(path: &Path) -> &[u8] {
     path.as_os_str().as_bytes()
 }
 
-/// What `path` is within `folder`. Both are in their plain form, so bytes can be compared, which is faster.
+/// `path` relative to `folder`. Both are normalized, so comparing bytes is enough, and is faster than
+/// `Path::strip_prefix`.
 fn below<'a>(folder: &Path, path: &'a Path) -> Option<&'a Path> {
     let folder = bytes(folder).strip_suffix(b"/").unwrap_or(bytes(folder));
     Some(OsStr::from_bytes(bytes(path).strip_prefix(folder)?.strip_prefix(b"/")?).as_ref())

@@ -1,4 +1,4 @@
-//! Compresses whole bodies, at their tenant's cost.
+//! Compresses buffered response bodies. The CPU time and the memory are charged to the tenant.
 
 mod negotiation;
 
@@ -19,16 +19,16 @@ use std::time::Instant;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::Semaphore;
 
-const LEAST_BYTES: u64 = 256;
+const MIN_BYTES: u64 = 256;
 
 /// Up to this size and level, the work takes less than handing it to another thread.
 const MAX_INLINE_BYTES: usize = 8 << 10;
 const MAX_INLINE_LEVEL: u32 = 6;
 
-/// Others get the thread after each piece.
-const PIECE_BYTES: usize = 32 << 10;
+/// The encoder yields its thread after each chunk of this size.
+const CHUNK_BYTES: usize = 32 << 10;
 
-/// About what an encoder holds for each byte that it is given, at the usual levels.
+/// Roughly how much memory an encoder uses for each byte of input, at the usual levels.
 const WORKING_BYTES_RATIO: u64 = 4;
 
 const TYPES: [&str; 20] = [
@@ -56,11 +56,11 @@ const TYPES: [&str; 20] = [
 
 pub fn is_worth_compressing(media_type: &str, length: u64) -> bool {
     let essence = media_type.split(';').next().unwrap_or_default().trim();
-    (LEAST_BYTES..=MAX_WHOLE_BYTES as u64).contains(&length)
+    (MIN_BYTES..=MAX_WHOLE_BYTES as u64).contains(&length)
         && TYPES.iter().any(|known| known.eq_ignore_ascii_case(essence))
 }
 
-/// One site's, which limits how many encoders it has at once.
+/// A site's compressor. It limits how many encoders the site runs at once.
 pub struct Compressor(Semaphore);
 
 impl Compressor {
@@ -68,7 +68,7 @@ impl Compressor {
         Self(Semaphore::new(cpus()))
     }
 
-    /// With no memory for it, the response stays as it is.
+    /// Compresses the response if that is worthwhile. If the tenant is out of memory, it is sent uncompressed.
     pub async fn apply(&self, response: &mut Response, accepted: Accepted, tenant: &Tenant) {
         let (Some(coding), Body::Whole(plain)) = (accepted.for_one_answer(), response.body()) else { return };
         let media_type = response.headers().get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
@@ -80,7 +80,7 @@ impl Compressor {
         }
         let (plain, length) = (plain.clone(), plain.len());
         if let Some(encoded) = Box::pin(self.encode_for(tenant, plain, coding)).await {
-            replace_body(response, encoded, coding, (length, &tenant.context.account));
+            replace_body(response, encoded, coding, length, &tenant.context.account);
         }
     }
 
@@ -102,10 +102,11 @@ impl Compressor {
     }
 }
 
-/// None unless the result is smaller.
+/// Returns `None` unless the result is smaller than the input.
 pub async fn encode(plain: Bytes, coding: Coding, level: u32) -> Option<Vec<u8>> {
-    let (mut encoded, level) = (Vec::new(), Level::Precise(level.cast_signed()));
-    // Left to themselves, the encoders would set aside, and clear, tables for an input of any size.
+    let mut encoded = Vec::new();
+    let level = Level::Precise(level.cast_signed());
+    // Size the encoder's tables for this input. By default it would allocate and clear tables for the largest one.
     let bits = (plain.len().max(1).ilog2() + 1).max(10);
     let mut encoder: Box<dyn AsyncWrite + Send + Unpin + '_> = match coding {
         Coding::Brotli => {
@@ -120,23 +121,18 @@ pub async fn encode(plain: Bytes, coding: Coding, level: u32) -> Option<Vec<u8>>
         }
         Coding::Gzip => Box::new(GzipEncoder::with_quality(&mut encoded, level)),
     };
-    for (number, piece) in plain.chunks(PIECE_BYTES).enumerate() {
+    for (number, chunk) in plain.chunks(CHUNK_BYTES).enumerate() {
         if number > 0 {
             tokio::task::yield_now().await;
         }
-        encoder.write_all(piece).await.ok()?;
+        encoder.write_all(chunk).await.ok()?;
     }
     encoder.shutdown().await.ok()?;
     drop(encoder);
     (encoded.len() < plain.len()).then_some(encoded)
 }
 
-pub fn replace_body(
-    response: &mut Response,
-    encoded: Bytes,
-    coding: Coding,
-    (plain_length, account): (usize, &Account),
-) {
+pub fn replace_body(response: &mut Response, encoded: Bytes, coding: Coding, plain_length: usize, account: &Account) {
     account.count(Counter::Compressed);
     account.add(Counter::BytesSaved, "", plain_length.saturating_sub(encoded.len()) as u64);
     let headers = response.headers_mut();
@@ -152,6 +148,7 @@ pub fn replace_body(
     *response.body_mut() = Body::Whole(encoded);
 }
 
+/// Adds `Accept-Encoding` to `Vary`, unless it is there.
 pub fn vary(headers: &mut HeaderMap) {
     let mut listed = headers.get_all(header::VARY).iter().flat_map(|line| line.as_bytes().split(|byte| *byte == b','));
     if !listed.any(|name| name.trim_ascii().eq_ignore_ascii_case(b"accept-encoding")) {

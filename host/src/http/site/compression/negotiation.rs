@@ -1,9 +1,9 @@
-//! Which coding a client wants.
+//! Chooses a content coding from `Accept-Encoding`.
 
 use crate::config::{Coding, Web};
 use hyper::{HeaderMap, header};
 
-/// The weight, in thousandths, that it gives each coding that the site offers.
+/// The client's quality value, in thousandths, for each coding. It is 0 for one that the site does not offer.
 #[derive(Clone, Copy, Default)]
 pub struct Accepted([u16; 3]);
 
@@ -27,13 +27,13 @@ impl Accepted {
         Self(Coding::ALL.map(|coding| named[coding as usize].or(others).filter(|_| web.level(coding) > 0).unwrap_or(0)))
     }
 
-    /// For a body that is compressed on the spot, a tie goes to the quickest.
+    /// The coding for a body that is compressed for one response. On a tie, the fastest wins.
     pub fn for_one_answer(self) -> Option<Coding> {
         self.best([Coding::Zstd, Coding::Brotli, Coding::Gzip])
     }
 
-    /// For a copy that is kept, it goes to the smallest.
-    pub fn for_a_copy(self) -> Option<Coding> {
+    /// The coding for a compressed copy that is cached. On a tie, the one that compresses best wins.
+    pub fn for_cached_copy(self) -> Option<Coding> {
         self.best([Coding::Brotli, Coding::Zstd, Coding::Gzip])
     }
 
@@ -83,7 +83,7 @@ mod tests {
                 |coding: Coding| given(coding.name()).or(given("*")).filter(|_| web.level(coding) > 0).unwrap_or(0);
             let most = Coding::ALL.map(weight).into_iter().max().filter(|most| *most > 0);
             let accepted = Accepted::of(&headers, &web);
-            prop_assert_eq!([accepted.for_one_answer().map(weight), accepted.for_a_copy().map(weight)], [most; 2]);
+            prop_assert_eq!([accepted.for_one_answer().map(weight), accepted.for_cached_copy().map(weight)], [most; 2]);
             Ok(())
         });
     }

@@ -9,7 +9,8 @@ use opentelemetry::trace::SpanId;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-/// Nothing added holds a zero byte: hyper refuses one in a head, and `UrlPath` in a path.
+/// Names and values, each ended by a zero byte. None can contain one: hyper rejects it in a header, and `UrlPath` in a
+/// path.
 struct Variables(Vec<u8>);
 
 impl Variables {
@@ -30,21 +31,23 @@ impl Variables {
     }
 }
 
-/// `X_Real_Ip` would pose as `X-Real-Ip`, and libraries take `HTTP_PROXY` for the proxy to use.
+/// Drops the headers that could mislead PHP: `X_Real_Ip` would pose as `X-Real-Ip`, and libraries take `HTTP_PROXY` for
+/// the proxy to use.
 fn is_passed_on(name: &HeaderName) -> bool {
     let is_plain = name.as_str().bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
     is_plain && name != "proxy" && name != header::CONTENT_LENGTH
 }
 
-/// `query` is the request's, or what a rewrite has made of it.
+/// `target` becomes `REQUEST_URI`, and `query` is the query string after any rewrite.
 pub fn variables(
-    call: &RequestContext,
-    (target, query): (&str, &str),
+    request: &RequestContext,
+    target: &str,
+    query: &str,
     body_length: Option<u64>,
     script: &Script,
     document_root: &Path,
 ) -> Vec<u8> {
-    let RequestContext { head, authority, client, link, .. } = call;
+    let RequestContext { head, authority, client, link, .. } = request;
     let mut variables = Variables(Vec::with_capacity(1024));
     // The guest looks these up in order, so those that it needs for each request come first.
     variables.add("REQUEST_METHOD", head.method.as_str());
@@ -70,13 +73,13 @@ pub fn variables(
         variables.add("OXPHP_DENIED_PATH", path);
         variables.add("OXPHP_DENIED_PATTERN", pattern);
     }
-    if let Some(trace) = &call.trace {
+    if let Some(trace) = &request.trace {
         variables.add("OXPHP_TRACE_ID", trace.context.trace_id().to_string());
         variables.add("OXPHP_SPAN_ID", trace.context.span_id().to_string());
         let parent = (trace.parent != SpanId::INVALID).then(|| trace.parent.to_string());
         variables.add("OXPHP_PARENT_SPAN_ID", parent.unwrap_or_default());
     }
-    let (scheme, usual_port) = if client.is_secure { ("https", 443) } else { ("http", 80) };
+    let (scheme, default_port) = if client.is_secure { ("https", 443) } else { ("http", 80) };
     if client.is_secure {
         variables.add("HTTPS", "on");
     }
@@ -86,7 +89,8 @@ pub fn variables(
     let host = client.host.as_ref().or(authority.as_ref());
     variables.add("SERVER_ADDR", link.local.ip().to_string());
     variables.add("SERVER_NAME", host.map_or("localhost", Authority::host));
-    variables.add("SERVER_PORT", client.port.or(host.and_then(Authority::port_u16)).unwrap_or(usual_port).to_string());
+    variables
+        .add("SERVER_PORT", client.port.or(host.and_then(Authority::port_u16)).unwrap_or(default_port).to_string());
     let protocol = match head.version {
         Version::HTTP_10 => "HTTP/1.0",
         Version::HTTP_2 => "HTTP/2",

@@ -19,32 +19,37 @@ use hyper::{Method, StatusCode};
 pub async fn run(
     tenant: &Tenant,
     disk_threads: &DiskThreads,
-    call: &RequestContext,
+    request: &RequestContext,
     mut upload: Upload,
     query: &str,
     script: &Script,
     Folders { layout, files }: Folders,
 ) -> Result<Response, StatusCode> {
-    let body = upload.read(&call.head, &tenant.context, &files).await?;
+    let body = upload.read(&request.head, &tenant.context, &files).await?;
     let length = body.as_ref().map(http::RequestBody::length);
     if let Some(length) = length {
         tenant.context.account.add(Counter::Network, "requests", length);
     }
-    let Layout { router, denials, .. } = &*layout;
+    let Layout { router, deny_rules, .. } = &*layout;
     let site = &tenant.context.config.site;
-    let mut target = call.head.uri.path_and_query().map_or("/", |target| target.as_str());
-    // `parse_url` would take the first segment of `//a/admin` for a host, and so find a path that was not judged.
-    while target.starts_with("//") && (site.basic_auth.is_some() || site.deny.len() + denials.rule_count() > 0) {
+    let mut target = request.head.uri.path_and_query().map_or("/", |target| target.as_str());
+    // PHP's `parse_url` would take the first segment of `//a/admin` for a host, and so find a path that was not
+    // authorized.
+    while target.starts_with("//") && (site.basic_auth.is_some() || site.deny.len() + deny_rules.rule_count() > 0) {
         target = &target[1..];
     }
-    let variables = cgi::variables(call, (target, query), length, script, router.root());
-    let (id, is_head) = (call.id.clone(), call.head.method == Method::HEAD);
-    let subject = tenant.context.profiles.as_ref().map(|allotment| export::subject(call, allotment));
-    let (body, trace) = (body.unwrap_or_default(), call.trace.clone());
+    let variables = cgi::variables(request, target, query, length, script, router.root());
+    let id = request.id.clone();
+    let is_head = request.head.method == Method::HEAD;
+    let subject = tenant.context.profiles.as_ref().map(|store| export::subject(request, store));
+    let body = body.unwrap_or_default();
+    let trace = request.trace.clone();
     let reply = tenant.serve(http::Request { id, variables, body, is_head, trace, subject: subject.clone() }).await;
-    subject.inspect(|subject| subject.note_status(reply.as_ref().map_or_else(|status| *status, Response::status)));
+    if let Some(subject) = subject {
+        subject.note_status(reply.as_ref().map_or_else(|status| *status, Response::status));
+    }
     let response = reply?;
-    // A deploy can take the script away while the request waits.
+    // A deploy can remove the script while the request is queued. That is a 404, not a 500.
     if response.status() == StatusCode::INTERNAL_SERVER_ERROR {
         let file = script.file.clone();
         let is_gone = Box::pin(disk_threads.run(move || files.metadata(&file, true).is_err()));

@@ -1,4 +1,5 @@
-//! The requests that a tenant's `warmup` stands for. They go straight to routing, past its rules for visitors.
+//! Builds the requests for a tenant's `warmup` URLs. The operator has chosen them, so they are routed but not
+//! authorized.
 
 use super::cgi;
 use crate::capability::http::{Request, RequestBody};
@@ -17,17 +18,18 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 pub fn requests(tenant: &config::Tenant, files: &Namespace) -> Result<Vec<Request>> {
     let router = Router::new(tenant, files)?;
-    let view = View::waiting(files, router.root());
+    let view = View::blocking(files, router.root());
     let first_host = tenant.hosts.iter().find(|host| matches!(host, HostPattern::Exact(_)));
     let first_host: Authority = first_host.map_or("localhost".to_owned(), HostPattern::to_string).parse()?;
-    let request = |url: &Uri| {
+    let request_for = |url: &Uri| {
         let Some(Route::Script(script)) =
             UrlPath::parse(url.path()).ok().and_then(|path| router.route(&view, &path).ok()?)
         else {
             bail!("{url} leads to no script")
         };
-        let (here, is_secure) = (SocketAddr::from((Ipv4Addr::LOCALHOST, 0)), url.scheme() == Some(&Scheme::HTTPS));
-        let call = RequestContext {
+        let here = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+        let is_secure = url.scheme() == Some(&Scheme::HTTPS);
+        let request = RequestContext {
             head: hyper::Request::get(url).header("user-agent", "kraal-warmup").body(())?.into_parts().0,
             id: "warmup".to_owned(),
             authority: Some(url.authority().unwrap_or(&first_host).clone()),
@@ -37,9 +39,10 @@ pub fn requests(tenant: &config::Tenant, files: &Namespace) -> Result<Vec<Reques
             trace: None,
             wants_profile: None,
         };
-        let target = (url.path_and_query().map_or("/", |target| target.as_str()), url.query().unwrap_or_default());
-        let variables = cgi::variables(&call, target, None, &script, router.root());
-        Ok(Request { id: call.id, variables, body: RequestBody::Empty, is_head: false, trace: None, subject: None })
+        let target = url.path_and_query().map_or("/", |target| target.as_str());
+        let query = url.query().unwrap_or_default();
+        let variables = cgi::variables(&request, target, query, None, &script, router.root());
+        Ok(Request { id: request.id, variables, body: RequestBody::Empty, is_head: false, trace: None, subject: None })
     };
-    tenant.site.warmup.iter().map(request).collect()
+    tenant.site.warmup.iter().map(request_for).collect()
 }

@@ -13,13 +13,13 @@ pub enum Route {
         name: PathBuf,
         resolved: PathBuf,
     },
-    /// A file that routing has found before, and that has not changed since.
+    /// A file in the static file cache that is known to be unchanged.
     Cached(Arc<CachedFile>),
     Script(Script),
 }
 
 impl Route {
-    /// Its name below the document root, and the file that this leads to.
+    /// The route's name relative to the document root, and the canonical path of its file.
     pub fn names(&self) -> (&Path, &Path) {
         match self {
             Self::File { name, resolved } => (name, resolved),
@@ -28,7 +28,7 @@ impl Route {
         }
     }
 
-    /// Whether it is the index of the folder that `path` names with no slash at its end.
+    /// Whether this is the index of a folder that `path` names without a trailing slash.
     pub fn is_index_of(&self, path: &UrlPath) -> bool {
         let rest = self.names().0.as_os_str().as_bytes().strip_prefix(path.segments.as_os_str().as_bytes());
         !path.ends_in_slash && matches!(rest, Some(b"/index.php" | b"/index.html"))
@@ -38,12 +38,12 @@ impl Route {
 #[derive(Clone)]
 pub struct Script {
     pub file: PathBuf,
-    /// Its URL.
+    /// The script's URL path, which becomes `SCRIPT_NAME`.
     pub name: Vec<u8>,
     pub path_info: Vec<u8>,
-    /// If it answers for a path that is denied: that path, and the pattern.
+    /// If the script is the fallback for a denied request: the denied path, and the pattern that denied it.
     pub denied: Option<(Vec<u8>, String)>,
-    /// Keeps the look-up that found it available to other requests, until this one has its answer.
+    /// Keeps the look-up in the script cache until this request is answered.
     pub _shared: Option<Arc<SharedLookup>>,
 }
 

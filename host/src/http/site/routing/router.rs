@@ -13,10 +13,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub struct Router {
-    /// With no link in its path.
+    /// The canonical document root.
     root: PathBuf,
     strategy: Strategy,
-    /// Where else links may lead, with no link in their paths.
+    /// The canonical paths outside the root that links may lead to.
     link_targets: Vec<PathBuf>,
     php_in_writable: bool,
     scripts: ScriptCache,
@@ -44,7 +44,7 @@ impl Router {
                 }
             }
         };
-        // One that is not there yet can still come.
+        // A target that does not exist yet may be created later, so it is kept as it was written.
         let target = |path| files.resolve(&root.join(path), true).unwrap_or_else(|_| root.join(path));
         let link_targets = tenant.web.symlink_allow_paths.iter().map(target).collect();
         Ok(Self {
@@ -66,7 +66,7 @@ impl Router {
 
     /// Waits for the disk.
     pub fn script_named(&self, files: &Namespace, name: &Path) -> Option<Script> {
-        let found = SiteFiles { router: self, view: &View::waiting(files, &self.root) }.look_up(name);
+        let found = SiteFiles { router: self, view: &View::blocking(files, &self.root) }.look_up(name);
         if let Ok(Found::Route(Route::Script(script))) = found { Some(script) } else { None }
     }
 

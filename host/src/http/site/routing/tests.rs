@@ -17,7 +17,7 @@ impl Lookup for Tree<'_> {
         let text = name.to_string_lossy();
         let resolved = Path::new("/app").join(name);
         Ok(match &*text {
-            "slow.txt" => return Err(Stop::WouldWait),
+            "slow.txt" => return Err(Stop::WouldBlock),
             _ if !self.0.contains(&&*text) => Found::Missing,
             _ if text.starts_with("forbidden") => Found::Forbidden,
             _ if is_php(name) => Found::Route(Route::Script(Script::new(resolved, name))),
@@ -74,7 +74,7 @@ fn a_traditional_site_tries_the_file_its_index_a_script_on_the_way_and_the_root_
         ("/missing", "run /index.php"),
         ("/.well-known/a/", "run /index.php"),
         ("/forbidden.txt", "nothing"),
-        ("/slow.txt", "WouldWait"),
+        ("/slow.txt", "WouldBlock"),
     ];
     assert_routes(&Strategy::Traditional, &cases);
 }

@@ -1,4 +1,4 @@
-//! One site's small files in memory, each with the compressed copies that have been asked for.
+//! A site's in-memory cache of small files, with their compressed copies.
 
 use super::version::Version;
 use crate::capability::http::body::Charged;
@@ -21,19 +21,19 @@ use tokio::runtime::Handle;
 pub const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_BYTES: u64 = 64 << 20;
 
-/// What a file takes beside its contents and its names.
-const BYTES_FOR_A_FILE: u64 = 2048;
+/// The memory that an entry uses beside its contents and its names.
+const ENTRY_OVERHEAD_BYTES: u64 = 2048;
 
 /// A cache that has not been used for this long is emptied.
 const IDLE: Duration = Duration::from_secs(60);
 
 pub struct CachedFile {
-    /// Below the document root, and the file that this leads to.
+    /// The name relative to the document root. `resolved` is the canonical path of the file.
     pub name: PathBuf,
     pub resolved: PathBuf,
     pub version: Version,
     pub contents: Bytes,
-    /// By coding. None if it would be no smaller, or found no room.
+    /// The compressed copy for each coding. It is `None` if it was no smaller, or if the cache had no room for it.
     copies: [OnceLock<Option<Bytes>>; 3],
     pub stamp: Stamp,
 }
@@ -43,7 +43,7 @@ pub struct Entry {
     pub file: Arc<CachedFile>,
     /// When it was last compared with the disk.
     pub checked: Epoch,
-    /// The stamp that shows it to be unchanged. None if only its contents can.
+    /// The stamp to revalidate with. `None` if the file was too new for that, so that its contents must be compared.
     pub settled: Option<Stamp>,
 }
 
@@ -58,7 +58,7 @@ pub struct Cache {
     files: Mutex<Files>,
     quota: Arc<Quota>,
     revalidates: bool,
-    is_packing: AtomicBool,
+    is_compressing: AtomicBool,
 }
 
 struct Files {
@@ -74,7 +74,7 @@ impl Cache {
             files: Mutex::new(Files { by_name: LruCache::unbounded(), last_used: Instant::now(), has_sweeper: false }),
             quota: Quota::new(Limit::Memory, Some(limit)).within(&context.quotas.memory).into(),
             revalidates: context.config.web.static_revalidate,
-            is_packing: AtomicBool::new(false),
+            is_compressing: AtomicBool::new(false),
         })
     }
 
@@ -86,7 +86,7 @@ impl Cache {
         (checked.changes == epoch.changes && (!self.revalidates || checked.began == epoch.began)).then(|| file.clone())
     }
 
-    /// What there is for the name, however old.
+    /// The entry for a name, even if it is stale.
     pub fn entry(&self, name: &Path) -> Option<Entry> {
         self.files.lock().by_name.peek(name.as_os_str()).cloned()
     }
@@ -96,14 +96,15 @@ impl Cache {
     }
 
     pub fn room_for_file(&self, name: &Path, resolved: &Path, length: u64) -> Option<Permit> {
-        self.make_room(length + (2 * name.as_os_str().len() + resolved.as_os_str().len()) as u64 + BYTES_FOR_A_FILE)
+        self.make_room(length + (2 * name.as_os_str().len() + resolved.as_os_str().len()) as u64 + ENTRY_OVERHEAD_BYTES)
     }
 
-    /// What a client is still being sent stays charged, so even an empty cache may have no room.
+    /// Evicts files until `bytes` fit. A file stays charged while a client is being sent it, so even an empty cache may
+    /// have no room.
     fn make_room(&self, bytes: u64) -> Option<Permit> {
         loop {
-            if let Ok(share) = self.quota.take(bytes) {
-                return Some(share);
+            if let Ok(permit) = self.quota.take(bytes) {
+                return Some(permit);
             }
             self.files.lock().by_name.pop_lru()?;
         }
@@ -118,11 +119,12 @@ impl Cache {
         }
     }
 
-    /// If there is none yet, one is made for next time. A site has only one made at a time, so that sites take turns.
+    /// The compressed copy of a file. If there is none yet, it is made in the background for a later request. A site
+    /// has only one such job at a time, so that sites take turns.
     pub fn copy(self: &Arc<Self>, file: &Arc<CachedFile>, coding: Coding) -> Option<Bytes> {
         let copy = file.copies[coding as usize].get();
-        if copy.is_none() && !self.is_packing.swap(true, Relaxed) {
-            let _ = PACKER.send((Arc::downgrade(self), Arc::downgrade(file), coding));
+        if copy.is_none() && !self.is_compressing.swap(true, Relaxed) {
+            let _ = BACKGROUND_COMPRESSOR.send((Arc::downgrade(self), Arc::downgrade(file), coding));
         }
         copy?.clone()
     }
@@ -142,13 +144,17 @@ async fn sweep(cache: Weak<Cache>) {
 
 type Job = (Weak<Cache>, Weak<CachedFile>, Coding);
 
-/// The top levels take seconds for a large file, so they get one thread, and only the time that nobody else wants.
-static PACKER: LazyLock<mpsc::Sender<Job>> = LazyLock::new(|| {
+/// The queue of the background compressor. The highest levels take seconds for a large file, so all sites share one
+/// thread of the lowest priority.
+static BACKGROUND_COMPRESSOR: LazyLock<mpsc::Sender<Job>> = LazyLock::new(|| {
     const LOWEST_PRIORITY: i32 = 19;
-    let (runtime, (jobs, received)) = (Handle::current(), mpsc::channel());
+    let runtime = Handle::current();
+    let (jobs, received) = mpsc::channel();
     let work = move || {
         let _ = rustix::process::nice(LOWEST_PRIORITY);
-        received.into_iter().for_each(|job| pack(job, &runtime));
+        for job in received {
+            compress_copy(job, &runtime);
+        }
     };
     if let Err(error) = std::thread::Builder::new().name("kraal-pack".into()).spawn(work) {
         tracing::warn!("files will be compressed for each request: cannot start a thread: {error}");
@@ -156,7 +162,7 @@ static PACKER: LazyLock<mpsc::Sender<Job>> = LazyLock::new(|| {
     jobs
 });
 
-fn pack((cache, file, coding): Job, runtime: &Handle) {
+fn compress_copy((cache, file, coding): Job, runtime: &Handle) {
     let level = match coding {
         Coding::Brotli => 11,
         Coding::Zstd => 19,
@@ -169,5 +175,5 @@ fn pack((cache, file, coding): Job, runtime: &Handle) {
             encoded.and_then(|bytes| Some(Charged { charge: cache.make_room(bytes.len() as u64)?, bytes }.into()));
         let _ = file.copies[coding as usize].set(copy);
     }
-    cache.is_packing.store(false, Relaxed);
+    cache.is_compressing.store(false, Relaxed);
 }

@@ -20,7 +20,7 @@ use tokio::runtime::Handle;
 /// How every SQLite database starts.
 const SQLITE_HEADER: &[u8; 16] = b"SQLite format 3\0";
 
-/// One site's.
+/// A site's static files.
 pub struct StaticFiles {
     pub cache: Arc<Cache>,
     threads: DiskThreads,
@@ -32,7 +32,7 @@ pub enum Content {
 }
 
 impl Content {
-    /// Whether it is SQLite's, whatever its name.
+    /// Whether the file is an SQLite database, whatever its name.
     pub fn is_database(&self) -> bool {
         match self {
             Self::Cached { file, .. } => file.contents.starts_with(SQLITE_HEADER),
@@ -43,7 +43,7 @@ impl Content {
 
 /// A file that is not cached. It stays charged to the tenant's disk, even if it is removed, until the client has it.
 pub struct Open {
-    /// With the descriptor that it counts as. None only while it is dropped.
+    /// The file, and its permit from the tenant's quota of open files. It is `None` only during `drop`.
     file: Option<(TrackedFile, Permit)>,
     pub version: Version,
     is_database: bool,
@@ -60,7 +60,8 @@ impl Open {
 impl Drop for Open {
     /// On some file systems, even closing a file waits for the disk.
     fn drop(&mut self) {
-        let (file, threads) = (self.file.take(), self.threads.clone());
+        let file = self.file.take();
+        let threads = self.threads.clone();
         if let Ok(runtime) = Handle::try_current() {
             runtime.spawn(async move { threads.run(move || drop(file)).await });
         }
@@ -85,7 +86,8 @@ impl StaticFiles {
         self.cache.current(name, epoch)
     }
 
-    /// `name` is what was asked for, and gives the type.
+    /// Returns the cached file if it is unchanged, and otherwise reads or opens it. `name` is what was requested, and
+    /// decides the media type.
     pub fn load(&self, view: &View, name: &Path, resolved: &Path, context: &TenantContext) -> Result<Content, Stop> {
         let is_same_file = |file: &CachedFile| file.resolved.as_os_str() == resolved;
         if let Some(file) = self.current(name, view.epoch).filter(|file| is_same_file(file)) {
@@ -98,7 +100,7 @@ impl StaticFiles {
             return Ok(self.keep(entry.file.clone(), entry.settled, view, true));
         }
 
-        let files = view.wait_for_files()?;
+        let files = view.blocking_files()?;
         let descriptor =
             context.quotas.descriptors.take_for(1, &context.log, "to open a file for a client").ok_or(OVERLOADED)?;
         let open = files.open_file(resolved, &How { read: true, ..How::default() }).map_err(status_of)?;

@@ -23,24 +23,24 @@ use hyper::{StatusCode, header};
 use loading::{Open, status_of};
 use std::ops::Range;
 use std::sync::Arc;
-use version::{Version, Wanted};
+use version::{Selection, Version};
 
-/// What hyper and the next read hold of a file that is on its way.
+/// The memory that streaming a file holds: one chunk in hyper, and one being read.
 const STREAMING_BYTES: u64 = 2 * PART_BYTES as u64;
 
 /// One request for a file.
-pub struct Asking<'a> {
+pub struct FileRequest<'a> {
     pub head: &'a Parts,
     pub accepted: Accepted,
     pub files: &'a StaticFiles,
     pub context: &'a TenantContext,
 }
 
-impl Asking<'_> {
+impl FileRequest<'_> {
     pub async fn answer(&self, content: Content) -> Result<Response, StatusCode> {
         match content {
             Content::Cached { file, is_hit } => Ok(self.cached(&file, is_hit)),
-            // Few requests come here, and all would carry the room for it.
+            // Boxed, so that this rare path does not enlarge the future of every request.
             Content::Open(open) => Box::pin(self.uncached(open)).await,
         }
     }
@@ -61,7 +61,7 @@ impl Asking<'_> {
     }
 
     fn coding(&self, version: &Version) -> Option<Coding> {
-        self.accepted.for_a_copy().filter(|_| version.is_compressible)
+        self.accepted.for_cached_copy().filter(|_| version.is_compressible)
     }
 
     fn cached(&self, file: &Arc<CachedFile>, is_hit: bool) -> Response {
@@ -72,7 +72,7 @@ impl Asking<'_> {
         let coding = self.coding(&file.version).filter(|_| is_hit);
         match coding.and_then(|coding| Some((self.files.cache.copy(file, coding)?, coding))) {
             Some((copy, coding)) => {
-                compression::replace_body(&mut response, copy, coding, (file.contents.len(), account))
+                compression::replace_body(&mut response, copy, coding, file.contents.len(), account)
             }
             None => {
                 let [start, end] = [range.start, range.end].map(|offset| usize::try_from(offset).unwrap_or_default());
@@ -82,29 +82,30 @@ impl Asking<'_> {
         response
     }
 
-    /// Also gives the part of the file that is to be its body, if any is.
+    /// The response without its body, and the byte range of the file to send, if any.
     fn head_for(&self, version: &Version) -> (Response, Option<Range<u64>>) {
         let mut response = Response::default();
         *response.headers_mut() = version.headers.clone();
         let range = match version.wanted(&self.head.headers, self.coding(version).is_none()) {
-            Wanted::Whole => 0..version.length,
-            Wanted::Part(range) => {
+            Selection::Whole => 0..version.length,
+            Selection::Part(range) => {
                 *response.status_mut() = StatusCode::PARTIAL_CONTENT;
-                let part = ContentRange::bytes(range.clone(), version.length);
-                part.into_iter().for_each(|part| response.headers_mut().typed_insert(part));
+                if let Ok(part) = ContentRange::bytes(range.clone(), version.length) {
+                    response.headers_mut().typed_insert(part);
+                }
                 range
             }
-            Wanted::Nothing => {
+            Selection::NotModified => {
                 *response.status_mut() = StatusCode::NOT_MODIFIED;
                 response.headers_mut().remove(header::CONTENT_TYPE);
                 return (response, None);
             }
-            Wanted::Unsatisfiable => {
+            Selection::Unsatisfiable => {
                 let mut response = refusal(StatusCode::RANGE_NOT_SATISFIABLE);
                 response.headers_mut().typed_insert(ContentRange::unsatisfied_bytes(version.length));
                 return (response, None);
             }
-            Wanted::Another => return (refusal(StatusCode::PRECONDITION_FAILED), None),
+            Selection::PreconditionFailed => return (refusal(StatusCode::PRECONDITION_FAILED), None),
         };
         response.headers_mut().insert(header::CONTENT_LENGTH, (range.end - range.start).into());
         if version.is_compressible {

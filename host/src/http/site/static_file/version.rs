@@ -1,4 +1,4 @@
-//! One version of a file, as a client knows it, and which part of it a request asks for.
+//! The headers of one version of a file, and conditional and range requests for it.
 
 use crate::http::site::compression::is_worth_compressing;
 use cap_std::fs::{Metadata, MetadataExt};
@@ -13,9 +13,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 /// The last second that an HTTP date can hold. A tenant can give its files any time.
 const LAST_SECOND: u64 = 253_402_300_799;
 
-/// Clients may keep these, since a site changes their URLs with them. All else is a document, which keeps its URL, and so
-/// is revalidated.
-pub fn is_part_of_a_page(media_type: &str) -> bool {
+/// Whether this is a style, script, image, font or the like. Clients may cache those, since a site changes their URLs
+/// when they change. Anything else is a document, which keeps its URL and so must be revalidated.
+pub fn is_asset_type(media_type: &str) -> bool {
     ["image/", "font/", "application/font-", "audio/", "video/"].iter().any(|start| media_type.starts_with(start))
         || matches!(media_type, "text/css" | "text/javascript" | "application/javascript" | "application/wasm")
 }
@@ -23,33 +23,32 @@ pub fn is_part_of_a_page(media_type: &str) -> bool {
 pub struct Version {
     pub length: u64,
     pub is_compressible: bool,
-    /// What each answer for it has.
+    /// The headers that every response for this version has.
     pub headers: HeaderMap,
-    /// None if clients are not to keep files.
+    /// The ETag and the modification time. `None` if `static_max_age` is off.
     validators: Option<(ETag, SystemTime)>,
 }
 
-pub enum Wanted {
+pub enum Selection {
     Whole,
     Part(Range<u64>),
-    /// The client has it.
-    Nothing,
+    NotModified,
     Unsatisfiable,
-    /// It asked on a condition that does not hold.
-    Another,
+    PreconditionFailed,
 }
 
 impl Version {
-    /// `name` gives the type.
+    /// `name` decides the media type.
     pub fn new(name: &Path, metadata: &Metadata, max_age: Option<u64>) -> Self {
         let media_type = match mime_guess::from_path(name).first_raw() {
-            // The library has the names from before these were registered.
+            // `mime_guess` has the name from before `font/otf` was registered.
             Some("application/font-sfnt") if name.extension().is_some_and(|kind| kind.eq_ignore_ascii_case("otf")) => {
                 "font/otf"
             }
             known => known.unwrap_or("application/octet-stream"),
         };
-        let (length, second) = (metadata.len(), u64::try_from(metadata.mtime()).unwrap_or(0).min(LAST_SECOND));
+        let length = metadata.len();
+        let second = u64::try_from(metadata.mtime()).unwrap_or(0).min(LAST_SECOND);
         let mut headers = HeaderMap::with_capacity(12);
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(media_type));
         headers.insert(header::ACCEPT_RANGES, HeaderValue::from_static("bytes"));
@@ -61,7 +60,7 @@ impl Version {
             };
             let tag: ETag = tag.parse().ok()?;
             let modified = UNIX_EPOCH + Duration::from_secs(second);
-            let control = match is_part_of_a_page(media_type) {
+            let control = match is_asset_type(media_type) {
                 true => format!("public, max-age={seconds}").parse().ok()?,
                 false => HeaderValue::from_static("no-cache"),
             };
@@ -73,7 +72,7 @@ impl Version {
         Self { length, is_compressible: is_worth_compressing(media_type, length), headers, validators }
     }
 
-    pub fn wanted(&self, request: &HeaderMap, allows_range: bool) -> Wanted {
+    pub fn wanted(&self, request: &HeaderMap, allows_range: bool) -> Selection {
         if let Some((tag, modified)) = &self.validators {
             let is_expected = match request.contains_key(header::IF_MATCH) {
                 true => request.typed_get::<IfMatch>().is_none_or(|tags| tags.precondition_passes(tag)),
@@ -85,21 +84,24 @@ impl Version {
                 true => request.typed_get::<IfNoneMatch>().is_some_and(|tags| !tags.precondition_passes(tag)),
                 false => request.typed_get::<IfModifiedSince>().is_some_and(|date| !date.is_modified(*modified)),
             };
-            if !is_expected || is_known {
-                return if is_expected { Wanted::Nothing } else { Wanted::Another };
+            if !is_expected {
+                return Selection::PreconditionFailed;
+            } else if is_known {
+                return Selection::NotModified;
             }
         }
         let range = request.get(header::RANGE).filter(|_| allows_range && self.can_resume(request));
         let range =
             range.and_then(|range| parse_range_header(range.to_str().ok()?).ok()).filter(|ranges| ranges.len() == 1);
         match range.map(|range| range.validate(self.length)).as_ref().map(|ranges| ranges.as_deref()) {
-            Some(Ok([range])) => Wanted::Part(*range.start()..range.end() + 1),
-            Some(Err(_)) => Wanted::Unsatisfiable,
-            _ => Wanted::Whole,
+            Some(Ok([range])) => Selection::Part(*range.start()..range.end() + 1),
+            Some(Err(_)) => Selection::Unsatisfiable,
+            _ => Selection::Whole,
         }
     }
 
-    /// Within its second a file can change again and keep its date.
+    /// Evaluates `If-Range`. A date is trusted only once its second has passed, since until then the file can change
+    /// and keep it.
     fn can_resume(&self, request: &HeaderMap) -> bool {
         let Some(known) = request.get(header::IF_RANGE) else { return true };
         let is_settled = |(_, modified): &(_, SystemTime)| modified.elapsed().is_ok_and(|age| age.as_secs() >= 1);

@@ -10,14 +10,15 @@ use parking_lot::Mutex;
 use std::net::IpAddr;
 use std::time::Instant;
 
-/// Past this, or past the tenant's memory, the oldest window is forgotten.
+/// With more addresses than this, or when the tenant is out of memory, the oldest window is evicted.
 const MAX_ADDRESSES: usize = 100_000;
-const BYTES_FOR_AN_ADDRESS: u64 = 112;
+const BYTES_PER_ADDRESS: u64 = 112;
 
 pub struct RateLimit(Mutex<Windows>);
 
 struct Windows {
-    /// When each began, which is also their order, and its requests so far.
+    /// Each address's window: its start, and its requests so far. Entries are only peeked at, so they stay ordered by
+    /// start.
     by_address: LruCache<IpAddr, (Instant, u32)>,
     charge: Permit,
 }
@@ -28,17 +29,18 @@ impl RateLimit {
         (context.config.web.rate_limit > 0).then(|| Self(Mutex::new(windows())))
     }
 
-    /// Counts a request, and gives its answer if it is one too many.
+    /// Counts a request, and returns a 429 response if it is over the limit.
     pub fn refusal(&self, client: IpAddr, context: &TenantContext) -> Option<Response> {
-        let (limit, length) = (context.config.web.rate_limit, context.config.web.rate_window_seconds);
+        let limit = context.config.web.rate_limit;
+        let length = context.config.web.rate_window_seconds;
         let (start, requests) = {
             let Windows { by_address, charge } = &mut *self.0.lock();
             while by_address.peek_lru().is_some_and(|(_, (start, _))| start.elapsed() >= length) {
                 by_address.pop_lru();
             }
             if !by_address.contains(&client) {
-                charge.set(by_address.len() as u64 * BYTES_FOR_AN_ADDRESS);
-                if by_address.len() == MAX_ADDRESSES || charge.grow(BYTES_FOR_AN_ADDRESS).is_err() {
+                charge.set(by_address.len() as u64 * BYTES_PER_ADDRESS);
+                if by_address.len() == MAX_ADDRESSES || charge.grow(BYTES_PER_ADDRESS).is_err() {
                     by_address.pop_lru();
                 }
                 by_address.put(client, (Instant::now(), 0));

@@ -1,10 +1,10 @@
-//! Who may have something: `Require` and its containers, and the `Order`, `Allow`, `Deny` and `Satisfy` of Apache 2.2.
+//! Apache's access control: `Require` and its containers, and the `Order`, `Allow`, `Deny` and `Satisfy` of Apache 2.2.
 
 use super::budget::Exhausted;
 use super::environment::Environment;
 use super::request::Request;
 use super::syntax::{Directive, keyword};
-use super::unknown::{Doubt, Known, Source, either};
+use super::unknown::{Known, Source, Unknown, either};
 use hyper::Method;
 use ipnet::IpNet;
 use std::net::{IpAddr, Ipv4Addr};
@@ -44,7 +44,7 @@ enum Test {
     Methods(Arc<[String]>),
     Variable { name: String, is_set: bool },
     Tls,
-    Unknown(Arc<Doubt>),
+    Unknown(Arc<Unknown>),
 }
 
 /// An address, a network with a length or a mask, or the first numbers of an IPv4 address.
@@ -65,21 +65,22 @@ fn network(text: &str) -> Option<IpNet> {
     IpNet::new(Ipv4Addr::from(octets).into(), u8::try_from(8 * numbers.len()).ok()?).ok()
 }
 
-/// Reads the hosts of `Allow`, `Deny`, `Require ip` or `Require host`. All that are not known share one doubt.
+/// Parses the hosts of `Allow`, `Deny`, `Require ip` or `Require host`. All the names that cannot be evaluated become
+/// one `Test::Unknown`.
 fn hosts(words: &[String], directive: &Directive, source: &Source) -> Vec<Test> {
     let host = |word: &String| match (word.as_str(), word.strip_prefix("env=")) {
         ("all", _) => Some(Test::Always(true)),
         ("localhost", _) => Some(Test::Local),
-        // It is a host name to Apache, which no client has.
+        // Apache takes `none` for a host name, which no client has.
         ("none", _) => Some(Test::Always(false)),
         (_, Some(name)) => Some(variable(name)),
-        // Apache takes an address with a comma after it for such a name too.
+        // Apache would take an address with a trailing comma for a host name too, but the address is what was meant.
         _ => network(word.trim_end_matches(',')).map(Test::Network),
     };
     let mut tests: Vec<_> = words.iter().filter_map(host).collect();
     if tests.len() < words.len() || words.is_empty() {
         tests.push(Test::Unknown(
-            source.doubt(directive, "write addresses or networks, since host names are not looked up"),
+            source.unknown(directive, "write addresses or networks, since host names are not looked up"),
         ));
     }
     tests
@@ -111,7 +112,7 @@ impl Requirement {
     pub fn line(directive: &Directive, methods: &Methods, source: &Source) -> Self {
         let words = keywords(directive);
         let is_negated = words.first().is_some_and(|word| word == "not");
-        let unknown = |why| vec![Test::Unknown(source.doubt(directive, why))];
+        let unsupported = |why| vec![Test::Unknown(source.unknown(directive, why))];
         let (provider, arguments) = words[usize::from(is_negated)..].split_first().unzip();
         let tests = match (provider.map_or("", String::as_str), arguments.unwrap_or_default()) {
             ("all", [word]) if word == "granted" || word == "denied" => vec![Test::Always(word == "granted")],
@@ -121,16 +122,16 @@ impl Requirement {
             ("env", names) => names.iter().map(|name| variable(name)).collect(),
             ("method", _) => vec![Test::Methods(method_names(&directive.words()[1 + usize::from(is_negated)..]))],
             ("valid-user" | "user" | "group", _) => {
-                unknown("password files are not read, so use the tenant's `basic_auth` in its place")
+                unsupported("password files are not read, so use the tenant's `basic_auth` in its place")
             }
-            _ => unknown("this kind of requirement is not supported"),
+            _ => unsupported("this kind of requirement is not supported"),
         };
         Self { kind: Kind::Line(tests, methods.clone()), is_negated }
     }
 
-    /// `name` is that of its section.
-    pub fn container(name: &str, members: Vec<Self>) -> Self {
-        let kind = if name == "requireall" { Kind::All(members) } else { Kind::Any(members) };
+    /// `name` is the section's name, in lower case.
+    pub fn container(name: &str, children: Vec<Self>) -> Self {
+        let kind = if name == "requireall" { Kind::All(children) } else { Kind::Any(children) };
         Self { kind, is_negated: name == "requirenone" }
     }
 }
@@ -138,7 +139,8 @@ impl Requirement {
 /// One section's `Order`, `Allow`, `Deny` and `Satisfy`. A section that has any of them inherits none.
 #[derive(Default)]
 pub struct HostRules {
-    /// Whether the order is `Deny,Allow`, which is the default. The last that applies wins, here and in the next.
+    /// For each `Order`, whether it is `Deny,Allow`, which is the default. Here and in `satisfies_any`, the last entry
+    /// for the request's method wins.
     allows_by_default: Vec<(bool, Methods)>,
     satisfies_any: Vec<(bool, Methods)>,
     allowed: Vec<(Vec<Test>, Methods)>,
@@ -146,7 +148,7 @@ pub struct HostRules {
 }
 
 impl HostRules {
-    /// Gives the form to write, if the directive is malformed.
+    /// If the directive is malformed, the error says what to write.
     pub fn add(&mut self, directive: &Directive, methods: &Methods, source: &Source) -> Result<(), &'static str> {
         let words = keywords(directive);
         let methods = methods.clone();
@@ -178,7 +180,7 @@ pub enum Merging {
 /// What one section says about access.
 #[derive(Default)]
 pub struct Access {
-    /// One of them must grant it.
+    /// Access is granted if any one of them grants it.
     pub requirements: Vec<Requirement>,
     pub merging: Merging,
     pub hosts: Option<HostRules>,
@@ -206,20 +208,21 @@ impl Answer {
     }
 }
 
-pub struct Judge<'a> {
+/// Evaluates access rules for one request.
+pub struct AccessCheck<'a> {
     request: &'a Request<'a>,
     environment: &'a Environment,
-    /// The last that has been counted against the request.
-    pub doubt: Option<Arc<Doubt>>,
+    /// The last unknown condition that was assumed to be against the request.
+    pub unknown: Option<Arc<Unknown>>,
 }
 
-impl<'a> Judge<'a> {
+impl<'a> AccessCheck<'a> {
     pub fn new(request: &'a Request<'a>, environment: &'a Environment) -> Self {
-        Self { request, environment, doubt: None }
+        Self { request, environment, unknown: None }
     }
 
-    /// `sections` are those that apply, in the order in which Apache merges them.
-    pub fn context<'s>(&mut self, sections: impl Iterator<Item = &'s Access> + Clone) -> Result<bool, Exhausted> {
+    /// Whether access is granted. `sections` are those that apply, in Apache's merge order.
+    pub fn grants<'s>(&mut self, sections: impl Iterator<Item = &'s Access> + Clone) -> Result<bool, Exhausted> {
         if !self.request.client.is_secure && sections.clone().any(|section| section.needs_tls) {
             return Ok(false);
         }
@@ -277,7 +280,7 @@ impl<'a> Judge<'a> {
                 Test::Methods(names) => Ok(has_method(names, self.request)),
                 Test::Variable { name, is_set } => self.environment.is_set(name, budget)?.map(|found| found == *is_set),
                 Test::Tls => Ok(client.is_secure),
-                Test::Unknown(doubt) => Err(doubt.clone()),
+                Test::Unknown(unknown) => Err(unknown.clone()),
             };
             holds = either(holds, result);
         }
@@ -285,13 +288,13 @@ impl<'a> Judge<'a> {
     }
 
     fn assume(&mut self, result: Known<bool>, if_unknown: bool) -> bool {
-        result.unwrap_or_else(|doubt| {
-            self.doubt = Some(doubt);
+        result.unwrap_or_else(|unknown| {
+            self.unknown = Some(unknown);
             if_unknown
         })
     }
 
-    /// None if no section has any.
+    /// `None` if no section has a `Require`.
     fn meets_requirements<'s>(
         &mut self,
         sections: impl Iterator<Item = &'s Access>,
@@ -299,10 +302,10 @@ impl<'a> Judge<'a> {
         let mut merged = None;
         let mut is_guarded = false;
         for section in sections.filter(|section| !section.requirements.is_empty()) {
-            let earlier_doubt = self.doubt.clone();
+            let earlier_unknown = self.unknown.clone();
             let own = self.combine(&section.requirements, false, false)?;
             if own == Some(Answer::Granted) {
-                self.doubt = earlier_doubt;
+                self.unknown = earlier_unknown;
             }
             merged = match (section.merging, merged, own) {
                 (Merging::Off, ..) => own,
@@ -315,17 +318,18 @@ impl<'a> Judge<'a> {
         Ok(is_guarded.then_some(merged.is_none_or(|answer| answer == Answer::Granted)))
     }
 
-    /// None if none of the members is for the request's method. `is_inverted` says that to grant counts against it.
+    /// `None` if no requirement applies to the request's method. `is_inverted` is true inside an odd number of
+    /// negations, where an unknown condition must be assumed to hold.
     fn combine(
         &mut self,
-        members: &[Requirement],
+        children: &[Requirement],
         needs_all: bool,
         is_inverted: bool,
     ) -> Result<Option<Answer>, Exhausted> {
         let mut combined = Answer::Neutral;
         let mut applies = false;
-        for member in members {
-            let answer = self.answer(member, is_inverted)?;
+        for child in children {
+            let answer = self.answer(child, is_inverted)?;
             applies |= answer.is_some();
             combined = match needs_all {
                 true => combined.and(answer.unwrap_or(Answer::Granted)),
@@ -344,8 +348,8 @@ impl<'a> Judge<'a> {
                 let holds = self.any_holds(tests)?;
                 Some(if self.assume(holds, is_inverted) { Answer::Granted } else { Answer::Denied })
             }
-            Kind::All(members) => self.combine(members, true, is_inverted)?,
-            Kind::Any(members) => self.combine(members, false, is_inverted)?,
+            Kind::All(children) => self.combine(children, true, is_inverted)?,
+            Kind::Any(children) => self.combine(children, false, is_inverted)?,
         };
         // A negation can deny, but never grant.
         Ok(answer.map(|answer| match answer {

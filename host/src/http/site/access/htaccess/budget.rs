@@ -10,12 +10,13 @@ pub struct Budget(Cell<usize>);
 pub struct Exhausted;
 
 impl Budget {
-    /// For a thread that all tenants share. It is well under a millisecond, and far more than stock files need.
+    /// The budget on a thread that all tenants share. It is well under a millisecond, and far more than stock files
+    /// need.
     pub fn small() -> Self {
         Self(Cell::new(200_000))
     }
 
-    /// For the tenant's own share of PHP's threads.
+    /// The budget on the tenant's own run queue, for a request that has exhausted the small one.
     pub fn large() -> Self {
         Self(Cell::new(20_000_000))
     }
@@ -33,6 +34,6 @@ impl Budget {
 
 impl From<Exhausted> for Stop {
     fn from(_: Exhausted) -> Self {
-        Self::TooCostly
+        Self::OverBudget
     }
 }

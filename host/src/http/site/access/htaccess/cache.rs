@@ -24,16 +24,18 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 
 const MAX_BYTES: u64 = 32 << 20;
 
-/// Clients choose the names that are looked up. This many is far more than the folders that a site serves from.
+/// Bounds the entries, since clients choose the names that are looked up. It is far more folders than a site serves
+/// from.
 const MAX_FOLDERS: usize = 4096;
 
-/// So many folders with no rules are not charged, so that a tenant that is out of memory is not slowed as well.
+/// This many folders without rules are cached free of charge, so that a tenant that is out of memory is not slowed as
+/// well.
 const FREE_FOLDERS: usize = 16;
 
-/// What an entry takes beside its name and its rules.
-const BYTES_FOR_A_FOLDER: usize = 256;
+/// The memory that an entry uses beside its name and its rules.
+const ENTRY_OVERHEAD_BYTES: usize = 256;
 
-/// What a look at the disk costs for each segment of its path.
+/// The budget that a look-up on disk costs, for each segment of its path.
 const LOOKUP_COST: usize = 500;
 
 /// Folders that no request has passed for this long are forgotten.
@@ -45,7 +47,7 @@ pub struct Cache {
 }
 
 struct Folders {
-    /// By their paths below the document root.
+    /// Keyed by the path relative to the document root.
     by_path: LruCache<Box<[u8]>, Entry>,
     has_sweeper: bool,
 }
@@ -60,17 +62,17 @@ struct Entry {
 enum Folder {
     /// No folder has this name.
     Missing,
-    Plain,
-    Ruled(Arc<File>),
+    WithoutRules,
+    WithRules(Arc<File>),
 }
 
 struct File {
-    /// None if the file is to be read again at the next look.
+    /// `None` if the file changed too recently for its stamp to be trusted, so that it must be read again.
     stamp: Option<Stamp>,
     digest: [u8; 32],
     rules: Arc<Rules>,
     has_effect: bool,
-    /// What the rules took to read, which bounds their size.
+    /// The budget that parsing the rules cost, which is an upper bound on their size in memory.
     bytes: usize,
 }
 
@@ -80,7 +82,8 @@ impl Cache {
         Arc::new(Self { folders, quota: Quota::fraction(&context.quotas.memory, 8, MAX_BYTES) })
     }
 
-    /// `path` is relative, with no empty segment. If it `is_file`, then all but its last segment are folders.
+    /// The `.htaccess` files on the way to `path`, which is relative and has no empty segment. With `is_file`, every
+    /// segment but the last is known to be a folder.
     pub fn chain(self: &Arc<Self>, view: &View, path: &[u8], is_file: bool, budget: &Budget) -> Result<Chain, Stop> {
         let slashes = (0..path.len()).filter(|index| path[*index] == b'/');
         let ends = [0].into_iter().chain(slashes).chain((!is_file && !path.is_empty()).then_some(path.len()));
@@ -96,7 +99,7 @@ impl Cache {
                 Some((folder, checked)) if checked == view.epoch => folder,
                 known => MutexGuard::unlocked(&mut folders, || {
                     budget.spend(LOOKUP_COST * (1 + depth))?;
-                    let folder = look_at(view, OsStr::from_bytes(name).as_ref(), known, budget)?;
+                    let folder = load_folder(view, OsStr::from_bytes(name).as_ref(), known, budget)?;
                     self.keep(name, folder.clone(), view.epoch);
                     Ok::<_, Stop>(folder)
                 })?,
@@ -105,7 +108,7 @@ impl Cache {
                 break;
             }
             chain.folder_bytes = if end == 0 { 1 } else { end + 2 };
-            if let Folder::Ruled(file) = folder
+            if let Folder::WithRules(file) = folder
                 && file.has_effect
             {
                 chain.files.push((chain.folder_bytes, file.rules.clone()));
@@ -114,13 +117,13 @@ impl Cache {
         Ok(chain)
     }
 
-    /// A folder that finds no room is looked at again by the next request.
+    /// Caches a folder. If there is no room, the next request looks it up again.
     fn keep(self: &Arc<Self>, name: &[u8], folder: Folder, checked: Epoch) {
-        let rules = if let Folder::Ruled(file) = &folder { file.bytes } else { 0 };
+        let rules = if let Folder::WithRules(file) = &folder { file.bytes } else { 0 };
         let folders = &mut *self.folders.lock();
         folders.by_path.pop(name);
-        let is_free = rules == 0 && name.len() < BYTES_FOR_A_FOLDER && folders.by_path.len() < FREE_FOLDERS;
-        let bytes = if is_free { 0 } else { BYTES_FOR_A_FOLDER + name.len() + rules };
+        let is_free = rules == 0 && name.len() < ENTRY_OVERHEAD_BYTES && folders.by_path.len() < FREE_FOLDERS;
+        let bytes = if is_free { 0 } else { ENTRY_OVERHEAD_BYTES + name.len() + rules };
         let charge = loop {
             match self.quota.take(bytes as u64) {
                 Ok(charge) if folders.by_path.len() < MAX_FOLDERS => break charge,
@@ -154,44 +157,44 @@ fn is_absent(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::InvalidFilename)
 }
 
-/// Whether an error comes of how the files are, rather than of the state of the server or the disk.
-fn is_lasting(error: &io::Error) -> bool {
+/// Whether an error is due to the files themselves, as opposed to a passing failure of the server or the disk.
+fn is_permanent(error: &io::Error) -> bool {
     is_absent(error)
         || matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidData)
         || error.raw_os_error() == Some(libc::ELOOP)
 }
 
-fn look_at(view: &View, name: &Path, known: Option<(Folder, Epoch)>, budget: &Budget) -> Result<Folder, Stop> {
+fn load_folder(view: &View, name: &Path, known: Option<(Folder, Epoch)>, budget: &Budget) -> Result<Folder, Stop> {
     const UNAVAILABLE: Stop = Stop::Refused(StatusCode::SERVICE_UNAVAILABLE);
     let path = name.join(FILE);
     match &known {
         // Only the tenant has written since the last look, and the kernel's caches show all that it writes.
-        Some((folder @ (Folder::Plain | Folder::Ruled(_)), checked)) if view.can_confirm(*checked) => {
+        Some((folder @ (Folder::WithoutRules | Folder::WithRules(_)), checked)) if view.can_confirm(*checked) => {
             match (folder, view.find(&path)?) {
-                (Folder::Plain, Err(error)) if is_absent(&error) => return Ok(Folder::Plain),
-                (Folder::Ruled(file), Ok(found)) if found.is_still(file.stamp) => return Ok(folder.clone()),
+                (Folder::WithoutRules, Err(error)) if is_absent(&error) => return Ok(Folder::WithoutRules),
+                (Folder::WithRules(file), Ok(found)) if found.is_still(file.stamp) => return Ok(folder.clone()),
                 _ => {}
             }
         }
         _ if name.as_os_str().is_empty() => {}
         _ => match view.find(name)? {
             Ok(found) if found.kind == Kind::Folder => {}
-            Err(error) if !is_lasting(&error) => return Err(UNAVAILABLE),
+            Err(error) if !is_permanent(&error) => return Err(UNAVAILABLE),
             _ => return Ok(Folder::Missing),
         },
     }
 
-    let files = view.wait_for_files()?;
+    let files = view.blocking_files()?;
     let path = view.root.join(path);
     if files.metadata(&path, false).is_err_and(|error| is_absent(&error)) {
-        return Ok(Folder::Plain);
+        return Ok(Folder::WithoutRules);
     }
-    let earlier = if let Some((Folder::Ruled(file), _)) = known { Some(file) } else { None };
+    let earlier = if let Some((Folder::WithRules(file), _)) = known { Some(file) } else { None };
     let mut text = Vec::new();
     let outcome = match open_regular(files, &path, MAX_FILE_BYTES) {
         Ok((open, stamp)) => {
             if let Some(earlier) = earlier.as_ref().filter(|earlier| earlier.stamp == Some(stamp)) {
-                return Ok(Folder::Ruled(earlier.clone()));
+                return Ok(Folder::WithRules(earlier.clone()));
             }
             budget.spend(usize::try_from(stamp.length).unwrap_or(usize::MAX))?;
             let stamp = stamp.if_settled();
@@ -199,21 +202,21 @@ fn look_at(view: &View, name: &Path, known: Option<(Folder, Epoch)>, budget: &Bu
             Ok(stamp)
         }
         Err(error) if is_absent(&error) => Err("it is a link that leads to no file of the tenant's".to_owned()),
-        Err(error) if is_lasting(&error) => Err(format!("cannot read it: {error}")),
+        Err(error) if is_permanent(&error) => Err(format!("cannot read it: {error}")),
         Err(_) => return Err(UNAVAILABLE),
     };
     let stamp = outcome.clone().ok().flatten();
     let digest = Sha256::digest(outcome.as_ref().err().map_or(&text[..], String::as_bytes)).into();
-    // The same rules are kept, since they know which of their doubts have been logged.
+    // If the text is unchanged, keep the parsed rules: they remember which warnings have been logged.
     if let Some(same) = earlier.filter(|earlier| earlier.digest == digest) {
-        return Ok(Folder::Ruled(Arc::new(File { stamp, rules: same.rules.clone(), ..*same })));
+        return Ok(Folder::WithRules(Arc::new(File { stamp, rules: same.rules.clone(), ..*same })));
     }
     let before = budget.left();
     let rules = match outcome {
         Ok(_) => Rules::read(&path, &text, budget)?,
         Err(reason) => Rules::unreadable(&path, reason, budget),
     };
-    let has_effect = rules.folder.has_effect() || !rules.sections.is_empty() || rules.fault.is_some();
+    let has_effect = rules.folder.has_effect() || !rules.sections.is_empty() || rules.error.is_some();
     let bytes = size_of::<Rules>() + before - budget.left();
-    Ok(Folder::Ruled(Arc::new(File { stamp, digest, rules: Arc::new(rules), has_effect, bytes })))
+    Ok(Folder::WithRules(Arc::new(File { stamp, digest, rules: Arc::new(rules), has_effect, bytes })))
 }

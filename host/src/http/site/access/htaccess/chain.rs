@@ -1,31 +1,31 @@
 //! Evaluates the files on the way to a path, in the order in which Apache merges and applies them.
 
-use super::access::Judge;
+use super::access::AccessCheck;
 use super::budget::Exhausted;
 use super::environment::Environment;
 use super::file_tests::FileTests;
-use super::outcome::{Denial, Rewritten};
+use super::outcome::{Denial, Outcome};
 use super::request::{Origin, Request};
 use super::rewrite::{Rewriting, Run};
 use super::rules::{Paths, Rules, Scope};
-use super::unknown::{Doubt, both, matches};
+use super::unknown::{Unknown, both, matches};
 use crate::http::site::disk::Stop;
 use std::sync::Arc;
 
-/// The files that lie on the way to a path.
+/// The `.htaccess` files of the folders on a path.
 #[derive(Default)]
 pub struct Chain {
-    /// From the root down, each with the length of its folder's URL, which counts a slash at either end.
+    /// The files from the root down, each with the length of its folder's URL, including the slashes at both ends.
     pub(super) files: Vec<(usize, Arc<Rules>)>,
     /// The length of the URL of the deepest folder on the way, counted likewise.
     pub folder_bytes: usize,
 }
 
-/// A section that applies to a request, or with a doubt one that may.
+/// A section that applies to a request. If `unknown` is set, it may or may not apply.
 struct Applied<'a> {
     scope: &'a Scope,
     folder_bytes: usize,
-    doubt: Option<Arc<Doubt>>,
+    unknown: Option<Arc<Unknown>>,
 }
 
 impl Chain {
@@ -33,15 +33,15 @@ impl Chain {
         self.files.is_empty()
     }
 
-    pub fn judge(&self, request: &Request, files: &dyn FileTests) -> Result<Result<Option<Rewritten>, Denial>, Stop> {
-        if let Some(fault) = self.files.iter().find_map(|(_, rules)| rules.fault.clone()) {
-            return Ok(Err(Denial::forbidden(Some(fault))));
+    pub fn evaluate(&self, request: &Request, files: &dyn FileTests) -> Result<Outcome, Stop> {
+        if let Some(error) = self.files.iter().find_map(|(_, rules)| rules.error.clone()) {
+            return Ok(Err(Denial::forbidden(Some(error))));
         }
         let sections = self.sections_for(request)?;
         let mut environment = Environment::default();
         for section in &sections {
             for variable in &section.scope.variables {
-                variable.apply(request, section.doubt.as_ref(), &mut environment)?;
+                variable.apply(request, section.unknown.as_ref(), &mut environment)?;
             }
         }
         if let Some(denial) = check_access(&sections, request, &environment)? {
@@ -60,12 +60,13 @@ impl Chain {
         })
     }
 
-    /// In the order in which Apache merges them: all the folders, and then all their sections.
+    /// The sections that apply, in Apache's merge order: every folder's top level first, and then the sections within
+    /// them.
     fn sections_for(&self, request: &Request) -> Result<Vec<Applied<'_>>, Exhausted> {
         request.budget.spend(self.files.iter().map(|(_, rules)| 1 + rules.sections.len()).sum())?;
         let mut applied = Vec::new();
         for (folder_bytes, rules) in &self.files {
-            applied.push(Applied { scope: &rules.folder, folder_bytes: *folder_bytes, doubt: None });
+            applied.push(Applied { scope: &rules.folder, folder_bytes: *folder_bytes, unknown: None });
         }
         for (folder_bytes, rules) in &self.files {
             for scope in &rules.sections {
@@ -74,7 +75,7 @@ impl Chain {
                     selects = both(selects, selector.selects(request)?);
                 }
                 if !matches!(selects, Ok(false)) {
-                    applied.push(Applied { scope, folder_bytes: *folder_bytes, doubt: selects.err() });
+                    applied.push(Applied { scope, folder_bytes: *folder_bytes, unknown: selects.err() });
                 }
             }
         }
@@ -83,36 +84,38 @@ impl Chain {
     }
 }
 
-/// A section that may apply can deny, but cannot grant what the others deny.
+/// A section that only may apply can deny a request, but cannot grant one that the others deny.
 fn check_access(
     sections: &[Applied],
     request: &Request,
     environment: &Environment,
 ) -> Result<Option<Denial>, Exhausted> {
-    if let Some(doubt) = sections.iter().find_map(|section| section.scope.unknown_guard.clone()) {
-        return Ok(Some(Denial::forbidden(Some(doubt))));
+    if let Some(unknown) = sections.iter().find_map(|section| section.scope.unknown_guard.clone()) {
+        return Ok(Some(Denial::forbidden(Some(unknown))));
     }
-    let mut judge = Judge::new(request, environment);
-    if !judge.context(sections.iter().filter(|section| section.doubt.is_none()).map(|section| &section.scope.access))? {
-        let may_grant = |section: &Applied| section.doubt.clone().filter(|_| section.scope.access.has_rules());
-        return Ok(Some(Denial::forbidden(judge.doubt.or_else(|| sections.iter().find_map(may_grant)))));
+    let mut check = AccessCheck::new(request, environment);
+    if !check
+        .grants(sections.iter().filter(|section| section.unknown.is_none()).map(|section| &section.scope.access))?
+    {
+        let may_grant = |section: &Applied| section.unknown.clone().filter(|_| section.scope.access.has_rules());
+        return Ok(Some(Denial::forbidden(check.unknown.or_else(|| sections.iter().find_map(may_grant)))));
     }
-    for section in sections.iter().filter(|section| section.doubt.is_some()) {
-        if !judge.context([&section.scope.access].into_iter())? {
-            return Ok(Some(Denial::forbidden(section.doubt.clone())));
+    for section in sections.iter().filter(|section| section.unknown.is_some()) {
+        if !check.grants([&section.scope.access].into_iter())? {
+            return Ok(Some(Denial::forbidden(section.unknown.clone())));
         }
     }
     Ok(None)
 }
 
-/// Only the deepest folder with rewriting has its rules run, and those that it inherits. The rules in a section
-/// are run as well, but only to see whether they refuse.
+/// As in Apache, only the deepest folder with rewrite directives has its rules run, with those that it inherits. Rules
+/// inside a section such as `<Files>` are run too, but only to see whether they refuse the request.
 fn rewrite(
     sections: &[Applied],
     request: &Request,
     environment: &mut Environment,
     files: &dyn FileTests,
-) -> Result<Result<Option<Rewritten>, Denial>, Stop> {
+) -> Result<Outcome, Stop> {
     let folder_of = |section: &Applied| [&request.path[..section.folder_bytes - 1], b"/"].concat();
     let mut is_on = false;
     let mut sets: Vec<&Rewriting> = Vec::new();
@@ -125,7 +128,7 @@ fn rewrite(
             if own.is_on.unwrap_or(is_on)
                 && let Err(denial) = Run::new(request, environment, files, &folder, None).apply(&[own])?
             {
-                return Ok(Err(Denial { doubt: denial.doubt.or(section.doubt.clone()), ..denial }));
+                return Ok(Err(Denial { unknown: denial.unknown.or(section.unknown.clone()), ..denial }));
             }
             continue;
         }
@@ -134,10 +137,10 @@ fn rewrite(
         let inherited = options;
         options = Some(own).filter(|own| own.options.is_some()).or(inherited);
         let has = |name| options.is_some_and(|set: &Rewriting| set.has_option(name));
-        let is_handed_down = |name| inherited.is_some_and(|set| set.has_option(name)) && !has("ignoreinherit");
-        if has("inherit") || is_handed_down("inheritdown") {
+        let is_passed_down = |name| inherited.is_some_and(|set| set.has_option(name)) && !has("ignoreinherit");
+        if has("inherit") || is_passed_down("inheritdown") {
             sets.insert(0, own);
-        } else if has("inheritbefore") || is_handed_down("inheritdownbefore") {
+        } else if has("inheritbefore") || is_passed_down("inheritdownbefore") {
             sets.push(own);
         } else {
             sets = vec![own];
@@ -160,7 +163,7 @@ fn check_refusals(sections: &[Applied], request: &Request) -> Result<Option<Deni
                 }
             };
             if !matches!(applies, Ok(false)) {
-                return Ok(Some(Denial { status: refusal.status, doubt: applies.err().or(section.doubt.clone()) }));
+                return Ok(Some(Denial { status: refusal.status, unknown: applies.err().or(section.unknown.clone()) }));
             }
         }
     }
@@ -172,9 +175,9 @@ fn check_php(sections: &[Applied]) -> Option<Denial> {
     let settings: [fn(&Scope) -> Option<bool>; 2] = [|scope| scope.has_php_engine, |scope| scope.has_php_handler];
     for setting in settings {
         let decides =
-            |section: &&Applied| setting(section.scope).is_some_and(|is_on| !is_on || section.doubt.is_none());
+            |section: &&Applied| setting(section.scope).is_some_and(|is_on| !is_on || section.unknown.is_none());
         if let Some(last) = sections.iter().rfind(decides).filter(|last| setting(last.scope) == Some(false)) {
-            return Some(Denial::forbidden(last.doubt.clone()));
+            return Some(Denial::forbidden(last.unknown.clone()));
         }
     }
     None

@@ -1,16 +1,16 @@
-//! Apache's variables for a request, which `SetEnvIf` and `RewriteRule` set and the guards test.
+//! Apache's environment variables for a request, which `SetEnvIf` and `RewriteRule` set and access rules test.
 
 use super::budget::{Budget, Exhausted};
 use super::regex::Regex;
 use super::request::Request;
 use super::syntax::{Directive, keyword};
-use super::unknown::{Doubt, Known, Source};
+use super::unknown::{Known, Source, Unknown};
 use std::sync::Arc;
 
 /// None for a variable that is not set.
 type Value = Known<Option<Vec<u8>>>;
 
-/// Names are in lower case, since Apache ignores theirs.
+/// Names are in lower case, since Apache ignores their case.
 #[derive(Default)]
 pub struct Environment(Vec<(Arc<str>, Value)>);
 
@@ -39,7 +39,7 @@ impl Environment {
 pub struct SetEnvIf {
     /// What is tested, in lower case, and the pattern for it.
     test: Known<(String, Regex)>,
-    /// A value may have `$0` to `$9` in it. A name with none is removed.
+    /// The variables to set. A value may contain `$0` to `$9`, and `None` removes the variable.
     assignments: Vec<(Arc<str>, Option<Vec<u8>>)>,
 }
 
@@ -51,12 +51,12 @@ impl SetEnvIf {
         // In place of a name there may be a pattern for names, which is mostly one name between anchors.
         let subject = subject.strip_prefix('^').and_then(|rest| rest.strip_suffix('$')).unwrap_or(&subject);
         let test = if directive.name == "setenvifexpr" {
-            Err(source.doubt(directive, "expressions are not supported"))
+            Err(source.unknown(directive, "expressions are not supported"))
         } else {
             let pattern = words.next().unwrap_or_default();
             let is_name = subject.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
             match source.regex(directive, &pattern, directive.name.ends_with("nocase"))? {
-                Ok(_) if !is_name => Err(source.doubt(directive, "a pattern for the header's name is not supported")),
+                Ok(_) if !is_name => Err(source.unknown(directive, "a pattern for the header's name is not supported")),
                 regex => regex.map(|regex| (subject.to_owned(), regex)),
             }
         };
@@ -68,21 +68,21 @@ impl SetEnvIf {
         Ok(Self { test, assignments: words.map(assignment).collect() })
     }
 
-    /// `doubt` is about the section that it is in.
+    /// `unknown` is set if it is unknown whether the enclosing section applies.
     pub fn apply(
         &self,
         request: &Request,
-        doubt: Option<&Arc<Doubt>>,
+        unknown: Option<&Arc<Unknown>>,
         environment: &mut Environment,
     ) -> Result<(), Exhausted> {
         let budget = request.budget;
-        let (subject, regex) = match (&self.test, doubt) {
+        let (subject, regex) = match (&self.test, unknown) {
             (Ok(test), None) => test,
-            (Err(doubt), _) | (_, Some(doubt)) => {
-                return self
-                    .assignments
-                    .iter()
-                    .try_for_each(|(name, _)| environment.set(name, Err(doubt.clone()), budget));
+            (Err(unknown), _) | (_, Some(unknown)) => {
+                for (name, _) in &self.assignments {
+                    environment.set(name, Err(unknown.clone()), budget)?;
+                }
+                return Ok(());
             }
         };
         let text = match subject.as_str() {
@@ -102,11 +102,11 @@ impl SetEnvIf {
                 let Some(groups) = regex.find(&text, budget)? else { return Ok(()) };
                 Ok((text, groups))
             }
-            Err(doubt) => Err(doubt),
+            Err(unknown) => Err(unknown),
         };
         for (name, template) in &self.assignments {
             let value = match (&found, template) {
-                (Err(doubt), _) => Err(doubt.clone()),
+                (Err(unknown), _) => Err(unknown.clone()),
                 (Ok(_), None) => Ok(None),
                 (Ok((text, groups)), Some(template)) => {
                     let mut value = Vec::new();

@@ -3,7 +3,7 @@
 
 use super::chain::Chain;
 use super::file_tests::FileTests;
-use super::outcome::{Denial, Rewritten};
+use super::outcome::Outcome;
 use super::rules::Rules;
 use super::{Budget, Origin, Request};
 use crate::http::request::client::Client;
@@ -24,12 +24,8 @@ impl FileTests for Files {
     }
 }
 
-/// `texts` are the files of the root and of `/sub`.
-pub fn judge(
-    texts: [&[u8]; 2],
-    request: hyper::Request<()>,
-    address: IpAddr,
-) -> Result<Result<Option<Rewritten>, Denial>, Stop> {
+/// Evaluates a request. `texts` are the `.htaccess` files of the root and of `/sub`.
+pub fn judge(texts: [&[u8]; 2], request: hyper::Request<()>, address: IpAddr) -> Result<Outcome, Stop> {
     let (head, ()) = request.into_parts();
     let path = UrlPath::parse(head.uri.path())?;
     let budget = &Budget::small();
@@ -54,5 +50,5 @@ pub fn judge(
         runs_script: path.first_script().is_some(),
         budget,
     };
-    chain.judge(&request, &Files)
+    chain.evaluate(&request, &Files)
 }

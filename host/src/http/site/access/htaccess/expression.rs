@@ -6,13 +6,13 @@ use super::request::Request;
 use super::syntax::{Directive, keyword};
 use super::unknown::{Known, Source};
 
-/// Parentheses and negations within each other.
+/// How deeply parentheses and negations may be nested.
 const MAX_DEPTH: usize = 32;
 
-/// What getting the text of an operand costs, beside its length.
+/// The budget that evaluating an operand costs, beside its length.
 const OPERAND_COST: usize = 32;
 
-/// Those of `Request::variable` that mean the same in an expression.
+/// The variables of `Request::variable` that mean the same in an expression.
 const VARIABLES: [&str; 16] = [
     "document_root",
     "http_accept",
@@ -32,7 +32,7 @@ const VARIABLES: [&str; 16] = [
     "the_request",
 ];
 
-/// What may stand around the pattern after an `m`.
+/// The delimiters that may follow the `m` of a pattern.
 const DELIMITERS: &[u8] = b"/#$%^,;:_?|!'\".-";
 
 const UNSUPPORTED: Invalid = Invalid::Syntax("this kind of expression is not supported");
@@ -56,7 +56,7 @@ pub enum Operand {
 impl Expression {
     pub fn read(directive: &Directive, source: &Source) -> Result<Known<Self>, Exhausted> {
         let [text] = &directive.words()[..] else {
-            return Ok(Err(source.doubt(directive, "write one expression, in quotes")));
+            return Ok(Err(source.unknown(directive, "write one expression, in quotes")));
         };
         let mut parser = Parser { rest: text, budget: source.budget };
         let expression = match parser.any(0) {
@@ -71,10 +71,10 @@ impl Expression {
         match self {
             Self::Constant(value) => Ok(*value),
             Self::Not(inner) => Ok(!inner.holds(request)?),
-            Self::All(members) | Self::Any(members) => {
+            Self::All(children) | Self::Any(children) => {
                 let decisive = matches!(self, Self::Any(_));
-                for member in members {
-                    if member.holds(request)? == decisive {
+                for child in children {
+                    if child.holds(request)? == decisive {
                         return Ok(decisive);
                     }
                 }
@@ -109,13 +109,13 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    /// Takes the blanks that come next, and then the token if it is there.
+    /// Skips whitespace, and consumes `token` if it comes next.
     fn eat(&mut self, token: &str) -> bool {
         self.rest = self.rest.trim_ascii_start();
         self.rest.strip_prefix(token.as_bytes()).map(|rest| self.rest = rest).is_some()
     }
 
-    /// Takes all that comes before `end`, and `end` too.
+    /// Consumes up to and including `end`, and returns what came before it.
     fn until(&mut self, end: u8) -> Result<&'a [u8], Invalid> {
         let length = self.rest.iter().position(|byte| *byte == end).ok_or(UNSUPPORTED)?;
         let (before, rest) = self.rest.split_at(length);
@@ -124,23 +124,23 @@ impl<'a> Parser<'a> {
     }
 
     fn any(&mut self, depth: usize) -> Result<Expression, Invalid> {
-        let mut members = vec![self.all(depth)?];
+        let mut children = vec![self.all(depth)?];
         while self.eat("||") || self.eat("or") {
-            members.push(self.all(depth)?);
+            children.push(self.all(depth)?);
         }
-        Ok(Expression::Any(members))
+        Ok(Expression::Any(children))
     }
 
     fn all(&mut self, depth: usize) -> Result<Expression, Invalid> {
-        let mut members = vec![self.term(depth)?];
+        let mut children = vec![self.term(depth)?];
         while self.eat("&&") || self.eat("and") {
-            members.push(self.term(depth)?);
+            children.push(self.term(depth)?);
         }
-        Ok(Expression::All(members))
+        Ok(Expression::All(children))
     }
 
     fn term(&mut self, depth: usize) -> Result<Expression, Invalid> {
-        // A term may come with a negation, and with a list of each kind around it.
+        // Pay for the term, and for the negation, `All` and `Any` that may be built around it.
         self.budget.spend(4 * size_of::<Expression>())?;
         if depth > MAX_DEPTH {
             Err(Invalid::Syntax("the expression is nested too deeply"))

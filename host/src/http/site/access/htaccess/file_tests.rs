@@ -17,8 +17,8 @@ impl FileTests for View<'_> {
     }
 
     fn is_link(&self, path: &Path) -> Result<bool, Stop> {
-        if !self.may_wait || !path.is_absolute() {
-            // The caches answer only for a path that has no link in it.
+        if !self.may_block || !path.is_absolute() {
+            // The kernel's caches answer only for a path without links, so any answer means that it is not one.
             return self.kind_of(path).map(|_| false);
         }
         Ok(matches!(self.files.metadata(path, false), Ok(Node::Real(metadata)) if metadata.is_symlink()))

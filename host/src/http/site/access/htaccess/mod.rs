@@ -1,7 +1,8 @@
 //! What a site's `.htaccess` files deny, as Apache 2.4 merges them from the document root down.
 //!
-//! `syntax` makes a tree of a file, `rules` reads the guards from that tree, and `cache` keeps the result for each
-//! folder. A tenant writes these files, so all the work on them is paid from a `Budget`.
+//! `syntax` parses a file into a tree, `rules` reads the access rules from that tree, and `cache` keeps the result for
+//! each folder. `chain` evaluates the files on a request's path. A tenant writes these files, so all the work on them
+//! is paid from a `Budget`.
 
 mod access;
 mod budget;

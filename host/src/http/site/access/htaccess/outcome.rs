@@ -1,27 +1,30 @@
 //! What `.htaccess` files can do to a request: deny it, or rewrite its URL.
 
-use super::unknown::Doubt;
+use super::unknown::Unknown;
 use crate::telemetry::{Counter, TenantLog, tenant_log, text};
 use hyper::StatusCode;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+/// A request is denied, or else passes, with or without a rewrite.
+pub type Outcome = Result<Option<Rewritten>, Denial>;
+
 pub struct Denial {
     pub status: StatusCode,
-    /// What could not be evaluated, if that has decided it.
-    pub(super) doubt: Option<Arc<Doubt>>,
+    /// The directive that could not be evaluated, if that caused the denial.
+    pub(super) unknown: Option<Arc<Unknown>>,
 }
 
 impl Denial {
-    pub(super) fn forbidden(doubt: Option<Arc<Doubt>>) -> Self {
-        Self { status: StatusCode::FORBIDDEN, doubt }
+    pub(super) fn forbidden(unknown: Option<Arc<Unknown>>) -> Self {
+        Self { status: StatusCode::FORBIDDEN, unknown }
     }
 
     pub fn report(&self, path: &[u8], log: &TenantLog) {
         log.account.count(Counter::PathDenied);
         tenant_log!(log, DEBUG, path = text(path), "request denied by .htaccess");
-        if let Some(doubt) = self.doubt.as_ref().filter(|doubt| !doubt.is_logged.swap(true, Relaxed)) {
-            let Doubt { file, line, reason, .. } = &**doubt;
+        if let Some(unknown) = self.unknown.as_ref().filter(|unknown| !unknown.is_logged.swap(true, Relaxed)) {
+            let Unknown { file, line, reason, .. } = &**unknown;
             let file = file.to_string_lossy();
             let event = "htaccess_not_evaluated";
             tenant_log!(
@@ -38,15 +41,15 @@ impl Denial {
 
 /// What the rules have made of a request's URL.
 pub struct Rewritten {
-    /// Decoded, and with its leading slash.
+    /// The percent-decoded path, with its leading slash.
     pub path: Vec<u8>,
     pub query: String,
-    /// Whether the rules are not to be run on it again.
+    /// Whether the rule had the `END` flag, so that the result is not rewritten again.
     pub is_final: bool,
 }
 
 impl Rewritten {
-    /// Whether it leads elsewhere than to the file with this path.
+    /// Whether the new path leads somewhere other than `file`.
     pub fn replaces(&self, file: &[u8]) -> bool {
         !self.path.strip_prefix(file).is_some_and(|rest| rest.is_empty() || rest.starts_with(b"/"))
     }

@@ -23,7 +23,7 @@ pub struct Request<'a> {
     pub client: &'a Client,
     pub server_address: IpAddr,
     pub document_root: &'a Path,
-    /// Decoded, and with its leading slash.
+    /// The percent-decoded path, with its leading slash.
     pub path: &'a [u8],
     /// The length of the start of `path` that names folders, with the slash after them if there is one.
     pub folder_bytes: usize,
@@ -51,7 +51,7 @@ impl Request<'_> {
         self.document_root.as_os_str().as_bytes()
     }
 
-    /// HTTP/2 has the host elsewhere than in a header.
+    /// A header's lines, joined. `host` falls back to the URL's authority, where HTTP/2 has it.
     pub fn header(&self, name: &str) -> Option<Vec<u8>> {
         let lines: Vec<_> = self.head.headers.get_all(name).iter().map(|line| line.as_bytes()).collect();
         match name {

@@ -8,16 +8,16 @@ use super::regex::Regex;
 use super::request::Request;
 use super::rewrite::Rewriting;
 use super::syntax::{self, Directive, Section, error_status, keyword};
-use super::unknown::{Doubt, Known, Source, both, matches};
+use super::unknown::{Known, Source, Unknown, both, matches};
 use hyper::StatusCode;
 use std::path::Path;
 use std::sync::Arc;
 
-/// What reading a directive costs beside its text, and what each of its words does: about the bytes that they take.
+/// The budget that a directive and each of its words cost beside their text: roughly the bytes that they occupy.
 const DIRECTIVE_COST: usize = 256;
 const WORD_COST: usize = 64;
 
-/// The Apache that `<IfVersion>` is compared with.
+/// The version of Apache that `<IfVersion>` is compared with.
 const VERSION: [u32; 3] = [2, 4, 62];
 
 /// The modules that `<IfModule>` finds, beside PHP's and those for authentication: those of a usual shared host.
@@ -44,34 +44,35 @@ const MODULES: [&str; 17] = [
 /// One `.htaccess` file.
 #[derive(Default)]
 pub struct Rules {
-    /// What is outside any section that selects files.
+    /// The directives that are outside any section that selects requests.
     pub folder: Scope,
     /// `<Files>`, `<FilesMatch>`, `<If>` and its branches, and the sections that are not known, in the file's order.
     pub sections: Vec<Scope>,
-    /// Why the file cannot be used. It then denies all below it, where Apache would answer 500.
-    pub fault: Option<Arc<Doubt>>,
+    /// Why the file cannot be used. Everything below it is then denied, where Apache would answer 500.
+    pub error: Option<Arc<Unknown>>,
 }
 
 #[derive(Default)]
 pub struct Scope {
-    /// Its own and those of the sections around it. Each must select the request.
+    /// The selectors of this section and of those around it. All must select the request.
     pub selectors: Vec<Arc<Selector>>,
     pub variables: Vec<SetEnvIf>,
     pub access: Access,
     /// A directive that must hold and that cannot be evaluated.
-    pub unknown_guard: Option<Arc<Doubt>>,
+    pub unknown_guard: Option<Arc<Unknown>>,
     pub rewriting: Option<Rewriting>,
     pub refusals: Vec<Refusal>,
     /// `php_flag engine`.
     pub has_php_engine: Option<bool>,
     /// Whether the last handler or type that is given to `.php` runs it.
     pub has_php_handler: Option<bool>,
-    /// While it is read: the conditions of the last `<If>` in it and of the `<ElseIf>` sections after that.
+    /// Used only while parsing: the conditions of the latest `<If>` in this scope, and of the `<ElseIf>` sections after
+    /// it.
     open_branches: Vec<Arc<Known<Expression>>>,
 }
 
 pub enum Selector {
-    /// By the file's name. A kind of section that is not known has a doubt here.
+    /// `<Files>` or `<FilesMatch>`. An unsupported kind of section is represented as an unknown pattern.
     Name(Known<Regex>),
     /// `<If>`, `<ElseIf>` or `<Else>`. Its own condition must hold, and none of those of the branches before it.
     Branch { earlier: Vec<Arc<Known<Expression>>>, own: Option<Arc<Known<Expression>>> },
@@ -86,7 +87,7 @@ impl Selector {
         request.budget.spend(1 + earlier.len())?;
         let holds = |condition: &Known<Expression>| match condition {
             Ok(expression) => expression.holds(request).map(Ok),
-            Err(doubt) => Ok(Err(doubt.clone())),
+            Err(unknown) => Ok(Err(unknown.clone())),
         };
         let mut selects = own.as_deref().map_or(Ok(Ok(true)), holds)?;
         for condition in earlier {
@@ -108,28 +109,28 @@ pub enum Paths {
 }
 
 impl Rules {
-    /// `file` names it in the log.
+    /// `file` is the path to show in the log.
     pub fn read(file: &Path, text: &[u8], budget: &Budget) -> Result<Self, Exhausted> {
         let lines = text.iter().filter(|byte| b"\r\n".contains(byte)).count();
         budget.spend(2 * text.len() + lines * size_of::<Directive>())?;
-        let mut reader = Reader { source: Source { file: file.into(), budget }, sections: Vec::new(), fault: None };
+        let mut reader = Reader { source: Source { file: file.into(), budget }, sections: Vec::new(), error: None };
         let mut folder = Scope::default();
         match syntax::parse(text) {
             Ok(tree) => reader.read(&tree, &mut folder, &Methods::default())?,
-            Err(error) => reader.fault = Some(reader.source.doubt_at(error.line, error.reason.to_owned())),
+            Err(error) => reader.error = Some(reader.source.unknown_at(error.line, error.reason.to_owned())),
         }
-        Ok(Self { folder, sections: reader.sections, fault: reader.fault })
+        Ok(Self { folder, sections: reader.sections, error: reader.error })
     }
 
     pub fn unreadable(file: &Path, reason: String, budget: &Budget) -> Self {
-        Self { fault: Some(Source { file: file.into(), budget }.doubt_at(1, reason)), ..Self::default() }
+        Self { error: Some(Source { file: file.into(), budget }.unknown_at(1, reason)), ..Self::default() }
     }
 }
 
 struct Reader<'a> {
     source: Source<'a>,
     sections: Vec<Scope>,
-    fault: Option<Arc<Doubt>>,
+    error: Option<Arc<Unknown>>,
 }
 
 impl Reader<'_> {
@@ -146,7 +147,7 @@ impl Reader<'_> {
     }
 
     fn fail(&mut self, directive: &Directive, why: &str) {
-        self.fault.get_or_insert_with(|| self.source.doubt(directive, why));
+        self.error.get_or_insert_with(|| self.source.unknown(directive, why));
     }
 
     fn section(
@@ -169,8 +170,8 @@ impl Reader<'_> {
             (name @ ("requireall" | "requireany" | "requirenone"), _) => {
                 let outer = std::mem::take(&mut scope.access.requirements);
                 self.read(&section.children, scope, methods)?;
-                let members = std::mem::replace(&mut scope.access.requirements, outer);
-                scope.access.requirements.push(Requirement::container(name, members));
+                let children = std::mem::replace(&mut scope.access.requirements, outer);
+                scope.access.requirements.push(Requirement::container(name, children));
                 return Ok(());
             }
             ("if" | "elseif" | "else", _) => self.branch(directive, &mut scope.open_branches)?,
@@ -197,8 +198,8 @@ impl Reader<'_> {
             ("files", [tilde, pattern]) if tilde == b"~" => source.regex(directive, pattern, false),
             ("files", [pattern]) => source.compiled(directive, Regex::from_wildcards(pattern, source.budget)),
             ("filesmatch", [pattern]) => source.regex(directive, pattern, false),
-            ("files" | "filesmatch", _) => Ok(Err(source.doubt(directive, "write one name or pattern"))),
-            _ => Ok(Err(source.doubt(directive, "this kind of section is not supported"))),
+            ("files" | "filesmatch", _) => Ok(Err(source.unknown(directive, "write one name or pattern"))),
+            _ => Ok(Err(source.unknown(directive, "this kind of section is not supported"))),
         }
     }
 
@@ -235,7 +236,7 @@ impl Reader<'_> {
             ("authmerging", ["or"]) => scope.access.merging = Merging::Or,
             ("sslrequiressl", _) => scope.access.needs_tls = true,
             ("sslrequire", _) | ("sslverifyclient", ["require" | "on"]) => {
-                scope.unknown_guard = Some(source.doubt(directive, "clients' certificates are not checked"));
+                scope.unknown_guard = Some(source.unknown(directive, "clients' certificates are not checked"));
             }
             ("setenvif" | "setenvifnocase" | "setenvifexpr" | "browsermatch" | "browsermatchnocase", _) => {
                 scope.variables.push(SetEnvIf::read(directive, source)?);
@@ -284,7 +285,7 @@ impl Scope {
     }
 }
 
-/// Any other media type only labels what the script prints.
+/// Whether a media type also decides if a script runs. Any other only labels what the script prints.
 fn chooses_handler(media_type: &str) -> bool {
     ["php", "text/plain", "application/octet-stream"].iter().any(|part| media_type.contains(part))
 }
@@ -295,7 +296,7 @@ fn runs_php(handler: &str) -> bool {
         && !handler.ends_with("-source")
 }
 
-/// Whether a section holds, if it is one that Apache decides as it reads the file.
+/// The result of a section that Apache decides while parsing, such as `<IfModule>`. `None` for any other section.
 fn condition(name: &str, words: &[Vec<u8>]) -> Option<bool> {
     let text = keyword(&words.concat());
     let (is_negated, text) = text.strip_prefix('!').map_or((false, &*text), |rest| (true, rest));

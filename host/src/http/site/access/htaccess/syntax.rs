@@ -4,14 +4,14 @@
 
 use hyper::StatusCode;
 
-/// Sections within sections. Real files have about four levels.
+/// How deeply sections may be nested. Real files have about four levels.
 const MAX_DEPTH: usize = 32;
 
 #[derive(Debug, PartialEq)]
 pub struct Directive {
     /// In lower case, and without the `<` of a section.
     pub name: String,
-    /// As they were written, since each module has its own way of splitting them.
+    /// The arguments, unsplit, since each module has its own way of splitting them.
     pub arguments: Vec<u8>,
     /// The line on which it starts.
     pub line: usize,
@@ -78,7 +78,7 @@ pub fn keyword(word: &[u8]) -> String {
     String::from_utf8_lossy(word).to_ascii_lowercase()
 }
 
-/// Gives each line with its number. One that ends in a backslash is joined with the next, even in a comment.
+/// Yields each line with its number. A line that ends in a backslash is joined with the next, even in a comment.
 struct Lines<'a> {
     rest: &'a [u8],
     number: usize,
@@ -150,7 +150,7 @@ enum Escape {
     Kept,
 }
 
-/// The status of a redirect that is none, but refuses the request.
+/// Parses the status of a redirect directive, if it is an error status and so refuses the request.
 pub fn error_status(word: &str) -> Option<StatusCode> {
     let status = if word == "gone" { StatusCode::GONE } else { word.parse().ok()? };
     (status.is_client_error() || status.is_server_error()).then_some(status)
@@ -174,7 +174,7 @@ mod tests {
         text
     }
 
-    fn sound_file() -> impl Strategy<Value = String> {
+    fn valid_file() -> impl Strategy<Value = String> {
         "(Require|Deny|RewriteRule)( (all|\"a b\"|x#y)){0,3}\n".prop_recursive(4, 20, 3, |inner| {
             ("Files|IfModule", prop::collection::vec(inner, 0..3))
                 .prop_map(|(name, body)| format!("<{name} \"a>\">\n{}</{name}>\n", body.concat()))
@@ -183,7 +183,7 @@ mod tests {
 
     #[test]
     fn a_file_gives_the_same_tree_however_it_is_saved() {
-        property::check((sound_file(), "\n|\r\n|\r"), |(clean, line_end)| {
+        property::check((valid_file(), "\n|\r\n|\r"), |(clean, line_end)| {
             let saved = format!("\u{feff}# <Files é>\n\n{clean}")
                 .replace(" all", " \\\n\tall")
                 .replace(">\n", "> \n\n  # Deny\n\t")
@@ -226,9 +226,9 @@ mod tests {
     }
 
     #[test]
-    fn a_fault_has_the_line_on_which_it_starts() {
-        let line_of_fault = |text: &str| parse(text.as_bytes()).err().map(|error| error.line);
-        assert_eq!(line_of_fault("a \\\nb\n<Files a>\n</Limit>"), Some(4));
-        assert_eq!(line_of_fault(&"<If a>\n".repeat(1000)), Some(MAX_DEPTH + 1));
+    fn an_error_has_the_line_on_which_it_starts() {
+        let line_of_error = |text: &str| parse(text.as_bytes()).err().map(|error| error.line);
+        assert_eq!(line_of_error("a \\\nb\n<Files a>\n</Limit>"), Some(4));
+        assert_eq!(line_of_error(&"<If a>\n".repeat(1000)), Some(MAX_DEPTH + 1));
     }
 }

@@ -1,4 +1,4 @@
-//! Properties of the guards. The cases that are compared with Apache's answers are among the black-box tests.
+//! Properties of the access rules. The cases that are compared with Apache's answers are among the black-box tests.
 
 use super::example::judge;
 use crate::http::site::disk::Stop;
@@ -7,18 +7,18 @@ use proptest::prelude::*;
 
 const TARGET: &str = "(/sub)?/(a\\.txt|b\\.php|b\\.php/c|page|)(\\?x=1)?";
 
-/// The status of the denial, if there is one, and whether a doubt has decided it.
+/// The status of the denial, if there is one, and whether an unknown condition caused it.
 fn denial(root: &str, sub: &str, method: &str, target: &str) -> Option<(u16, bool)> {
-    let request = hyper::Request::builder().method(method).uri(target).body(()).expect("the request is sound");
+    let request = hyper::Request::builder().method(method).uri(target).body(()).expect("the request is valid");
     let outcome = judge([root.as_bytes(), sub.as_bytes()], request, [192, 0, 2, 1].into());
-    outcome.expect("the files are small").err().map(|denial| (denial.status.as_u16(), denial.doubt.is_some()))
+    outcome.expect("the files are small").err().map(|denial| (denial.status.as_u16(), denial.unknown.is_some()))
 }
 
 /// Guards within sections. `WHO` stands for a requirement, and `HOST` for a host.
 fn guards() -> impl Strategy<Value = String> {
     let requirement = "Require (not )?(all granted|all denied|ip 192\\.0\\.2|ip 10\\.0\\.0\\.0/8|method POST|WHO)";
     let line = format!("({requirement}|(Allow|Deny) from (all|HOST)|Order (allow,deny|deny,allow)|Satisfy any)\n");
-    prop::string::string_regex(&line).expect("the pattern is sound").prop_recursive(3, 12, 3, |inner| {
+    prop::string::string_regex(&line).expect("the pattern is valid").prop_recursive(3, 12, 3, |inner| {
         let tag = "RequireAll|RequireAny|RequireNone|Limit POST|Files \\*\\.php|If \"%\\{QUERY_STRING\\} == 'x=1'\"|IfModule !?mod_rewrite\\.c";
         (tag, prop::collection::vec(inner, 1..4)).prop_map(|(tag, body)| {
             format!("<{tag}>\n{}</{}>\n", body.concat(), tag.split(' ').next().unwrap_or_default())
@@ -28,7 +28,7 @@ fn guards() -> impl Strategy<Value = String> {
 
 #[test]
 fn what_cannot_be_evaluated_never_grants_more_than_it_could() {
-    let doubted = std::cell::Cell::new(0);
+    let caused_by_unknown = std::cell::Cell::new(0);
     property::check((guards(), guards(), "GET|POST", TARGET), |(root, sub, method, target)| {
         let with = |who, host| {
             let [root, sub] = [&root, &sub].map(|text| text.replace("WHO", who).replace("HOST", host));
@@ -38,14 +38,14 @@ fn what_cannot_be_evaluated_never_grants_more_than_it_could() {
         let known = [("all granted", "all"), ("all granted", "none"), ("all denied", "all"), ("all denied", "none")];
         let denials = known.into_iter().filter_map(|(who, host)| with(who, host)).count();
         prop_assert!(unknown.is_some() || denials == 0);
-        // A denial that the doubt has caused says so.
+        // A denial that an unknown condition has caused must say so.
         if unknown.is_some() && denials < known.len() {
-            doubted.set(doubted.get() + 1);
+            caused_by_unknown.set(caused_by_unknown.get() + 1);
             prop_assert_eq!(unknown, Some((403, true)));
         }
         Ok(())
     });
-    assert!(doubted.get() > 20);
+    assert!(caused_by_unknown.get() > 20);
 }
 
 #[test]
@@ -59,7 +59,7 @@ fn a_denial_holds_below_whatever_else_a_deeper_file_does() {
 }
 
 #[test]
-fn any_directives_are_judged_within_the_budget() {
+fn any_directives_are_evaluated_within_the_budget() {
     let name =
         "Require|Deny from|Redirect 404|RedirectMatch 403|SetEnvIf|RewriteCond|RewriteRule|RewriteBase|<Files|</Files>";
     let word = "\\^|\\(\\.\\*\\)|\\$1\\$1|%1|%\\{ENV:a\\}|%\\{|\\.\\./|-|-f|!|=|\\[|\\[(N|L|F|C|OR|S=9|E=a:\\$0)\\]|>|1\\.2/99|a=\\$1|\"|é";
@@ -105,7 +105,7 @@ fn a_branch_is_taken_if_its_expression_holds() {
 }
 
 #[test]
-fn any_text_is_a_condition_or_a_doubt() {
+fn any_text_is_a_condition_or_is_unknown() {
     let guarded = |text: &str| {
         let rules = format!("<If \"{text}\">\nDeny from all\n</If>\n<Else>\nDeny from all\n</Else>");
         denial(&rules, "", "GET", "/a.txt")
@@ -121,7 +121,7 @@ fn any_text_is_a_condition_or_a_doubt() {
 fn rules_that_loop_or_grow_end_with_the_budget() {
     for rule in ["^ - [N]", "(.*) $1$1 [N]", "^ - [N,E=a:%{ENV:a}%{ENV:a}a]"] {
         let text = format!("RewriteEngine on\nRewriteRule {rule}");
-        let request = hyper::Request::get("/page").body(()).expect("the request is sound");
-        assert_eq!(judge([text.as_bytes(); 2], request, [192, 0, 2, 1].into()).err(), Some(Stop::TooCostly));
+        let request = hyper::Request::get("/page").body(()).expect("the request is valid");
+        assert_eq!(judge([text.as_bytes(); 2], request, [192, 0, 2, 1].into()).err(), Some(Stop::OverBudget));
     }
 }

@@ -1,4 +1,5 @@
-//! Conditions that Kraal cannot evaluate. Each is taken in the way that denies, and says so in the log the first time.
+//! Conditions that Kraal cannot evaluate. They fail closed: each is taken in whichever way denies the request, and is
+//! logged the first time that it does.
 
 use super::budget::{Budget, Exhausted};
 use super::regex::{Invalid, Regex};
@@ -10,17 +11,18 @@ use std::sync::atomic::AtomicBool;
 /// How much of a directive a log line quotes.
 const MAX_QUOTED_BYTES: usize = 120;
 
-pub struct Doubt {
+/// Where a directive is, and why its result is unknown.
+pub struct Unknown {
     pub file: Arc<Path>,
     pub line: usize,
     pub reason: String,
     pub is_logged: AtomicBool,
 }
 
-/// A part of a directive, or why it is not known.
-pub type Known<T> = Result<T, Arc<Doubt>>;
+/// A value, or the reason why it is unknown.
+pub type Known<T> = Result<T, Arc<Unknown>>;
 
-/// Both hold. If either is false, a doubt about the other does not matter.
+/// Three-valued AND: false if either side is false, even if the other is unknown.
 pub fn both(one: Known<bool>, other: Known<bool>) -> Known<bool> {
     match (one, other) {
         (Ok(false), _) | (_, Ok(false)) => Ok(false),
@@ -28,7 +30,7 @@ pub fn both(one: Known<bool>, other: Known<bool>) -> Known<bool> {
     }
 }
 
-/// Either holds. If one is true, a doubt about the other does not matter.
+/// Three-valued OR: true if either side is true, even if the other is unknown.
 pub fn either(one: Known<bool>, other: Known<bool>) -> Known<bool> {
     match (one, other) {
         (Ok(true), _) | (_, Ok(true)) => Ok(true),
@@ -43,14 +45,14 @@ pub struct Source<'a> {
 }
 
 impl Source<'_> {
-    pub fn doubt_at(&self, line: usize, reason: String) -> Arc<Doubt> {
-        Arc::new(Doubt { file: self.file.clone(), line, reason, is_logged: AtomicBool::new(false) })
+    pub fn unknown_at(&self, line: usize, reason: String) -> Arc<Unknown> {
+        Arc::new(Unknown { file: self.file.clone(), line, reason, is_logged: AtomicBool::new(false) })
     }
 
-    pub fn doubt(&self, directive: &Directive, why: &str) -> Arc<Doubt> {
+    pub fn unknown(&self, directive: &Directive, why: &str) -> Arc<Unknown> {
         let [name, arguments] = [directive.name.as_bytes(), &directive.arguments]
             .map(|text| String::from_utf8_lossy(&text[..text.len().min(MAX_QUOTED_BYTES)]));
-        self.doubt_at(directive.line, format!("cannot evaluate `{name} {arguments}`: {why}"))
+        self.unknown_at(directive.line, format!("cannot evaluate `{name} {arguments}`: {why}"))
     }
 
     pub fn regex(&self, directive: &Directive, pattern: &[u8], ignores_case: bool) -> Result<Known<Regex>, Exhausted> {
@@ -60,7 +62,7 @@ impl Source<'_> {
     pub fn compiled<T>(&self, directive: &Directive, outcome: Result<T, Invalid>) -> Result<Known<T>, Exhausted> {
         match outcome {
             Ok(compiled) => Ok(Ok(compiled)),
-            Err(Invalid::Syntax(why)) => Ok(Err(self.doubt(directive, why))),
+            Err(Invalid::Syntax(why)) => Ok(Err(self.unknown(directive, why))),
             Err(Invalid::Exhausted) => Err(Exhausted),
         }
     }
@@ -70,6 +72,6 @@ pub fn matches(pattern: &Known<Regex>, text: &[u8], budget: &Budget) -> Result<K
     budget.spend(1)?;
     match pattern {
         Ok(regex) => regex.is_match(text, budget).map(Ok),
-        Err(doubt) => Ok(Err(doubt.clone())),
+        Err(unknown) => Ok(Err(unknown.clone())),
     }
 }

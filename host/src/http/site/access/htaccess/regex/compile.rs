@@ -3,15 +3,15 @@
 use super::{ByteSet, GROUPS, Inner, Regex, Step, is_word, moved};
 use crate::http::site::access::htaccess::budget::{Budget, Exhausted};
 
-/// Groups within groups. The matcher recurses as deeply as look-arounds are nested.
+/// How deeply groups may be nested. It bounds the recursion of both the parser and the matcher.
 const MAX_DEPTH: usize = 32;
 
-/// What making a set of bytes costs, which is about a step for each byte that it could hold.
+/// The budget that building a byte set costs: about a step for each byte that it could hold.
 const SET_COST: usize = 256;
 
 #[derive(Debug)]
 pub enum Invalid {
-    /// PCRE refuses it too, or it uses a part of PCRE that is not here.
+    /// The pattern is invalid in PCRE too, or uses a feature of PCRE that is not implemented.
     Syntax(&'static str),
     Exhausted,
 }
@@ -46,7 +46,7 @@ impl Regex {
         })
     }
 
-    /// From a pattern as a shell has them, with `*`, `?` and `[…]`, which must match all of the text.
+    /// Compiles a shell wildcard pattern, with `*`, `?` and `[…]`, which must match the whole text.
     pub fn from_wildcards(pattern: &[u8], budget: &Budget) -> Result<Self> {
         let mut translated = b"^".to_vec();
         let mut rest = pattern;
@@ -143,7 +143,7 @@ impl<'a> Parser<'a> {
         self.rest.split_off_first().copied().ok_or(Invalid::Syntax("the pattern ends too soon"))
     }
 
-    /// Takes all that comes before `end`, and `end` too.
+    /// Consumes up to and including `end`, and returns what came before it.
     fn until(&mut self, end: &str) -> Option<&'a [u8]> {
         let length = self.rest.windows(end.len()).position(|window| window == end.as_bytes())?;
         let (before, rest) = self.rest.split_at(length);
@@ -226,7 +226,7 @@ impl<'a> Parser<'a> {
         Ok(Step::Span { set: index, min: 1, max: 1 })
     }
 
-    /// Reads on from a `(` to its `)`.
+    /// Parses a group, from after its `(` up to and including its `)`.
     fn group(&mut self, depth: usize) -> Result<Vec<Step>> {
         const INNER: [(&str, Inner); 5] = [
             ("?>", Inner::Atomic),
@@ -266,7 +266,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// Reads on from a `(?`, and gives the `:` or `)` that ends the flags.
+    /// Parses the flags after a `(?`, and returns the `:` or `)` that ends them.
     fn flags(&mut self) -> Result<u8> {
         let mut turns_on = true;
         loop {
@@ -310,7 +310,7 @@ impl<'a> Parser<'a> {
         })
     }
 
-    /// Or fewer, if there are no more.
+    /// Parses a number of up to two digits.
     fn two_digits(&mut self, radix: u32) -> u8 {
         let length = self.rest.iter().take(2).take_while(|byte| char::from(**byte).is_digit(radix)).count();
         let (digits, rest) = self.rest.split_at(length);
@@ -318,7 +318,7 @@ impl<'a> Parser<'a> {
         u8::from_str_radix(&String::from_utf8_lossy(digits), radix).unwrap_or(0)
     }
 
-    /// Reads on from a `[` to its `]`.
+    /// Parses a character class, from after its `[` up to and including its `]`.
     fn class(&mut self) -> Result<ByteSet> {
         self.budget.spend(SET_COST)?;
         let is_negated = self.eat("^");
@@ -379,7 +379,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// The least and the most times, if a quantifier comes next. A `{` that starts none is a plain byte.
+    /// The minimum and maximum count, if a quantifier comes next. A `{` that starts none is a literal.
     fn quantifier(&mut self) -> Option<(u16, u16)> {
         const LONGEST: usize = "{65535,65535}".len();
         let (counts, length) = match self.rest.first()? {

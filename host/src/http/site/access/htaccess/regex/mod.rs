@@ -1,8 +1,16 @@
 //! Regular expressions as Apache has them: PCRE's syntax, on bytes, with `.` matching any byte and `$` only the end.
 //!
-//! The stock files of Drupal and Nextcloud use look-ahead, which needs backtracking, and a tenant writes the patterns.
-//! The crates that backtrack can limit only parts of one match. This matcher pays for every step from the request's
-//! budget, so that all patterns together are bounded.
+//! This is an engine of our own because tenants write the patterns and they run on the shared HTTP threads. All the
+//! compiling and matching for one request must therefore stop at one `Budget`, and no crate offers that with Apache's
+//! syntax:
+//!
+//! - `regex` and `regex-lite` run in linear time, but have no look-around or back-references. The stock files of Drupal
+//!   and Nextcloud use look-ahead.
+//! - `fancy-regex` has both, but limits only the backtracking of a single match. It does not count compiling or forward
+//!   scanning, nor report what a match has cost, so a file of many patterns would be unbounded.
+//! - PCRE2 also limits one match at a time, and would run a hostile pattern through C code outside the sandbox.
+//!
+//! This backtracking matcher pays for every step from the budget. A property test compares it with `regex-lite`.
 
 mod compile;
 
@@ -14,7 +22,7 @@ use std::ops::Range;
 /// `$0` to `$9`. Later groups match, but nothing can refer to them.
 const GROUPS: usize = 10;
 
-/// The choices that one match may have open. It bounds the match's memory.
+/// The limit on the backtracking stack, which bounds the memory of a match.
 const MAX_FRAMES: usize = 64 << 10;
 
 /// The longest text that a look-behind can match, as in PCRE.
@@ -25,7 +33,7 @@ const UNSET: usize = usize::MAX;
 pub struct Regex {
     program: Vec<Step>,
     sets: Vec<ByteSet>,
-    /// Two for each group, and then one for each loop.
+    /// How many positions a match records: two for each group, and then one for each loop.
     slots: usize,
     /// Whether a match from a later start is impossible once the first has failed.
     is_anchored: bool,
@@ -65,9 +73,10 @@ impl ByteSet {
 /// Offsets count from the step that has them, so that a part of a program can be moved and repeated.
 #[derive(Clone, Copy)]
 enum Step {
-    /// Either of the two, which differ if case is ignored.
+    /// Matches either byte. The two differ only if case is ignored.
     Byte(u8, u8),
-    /// As many bytes of a set as there are, giving them back one by one. `u16::MAX` is no maximum.
+    /// Matches bytes of a set greedily, and gives them back one by one on backtracking. A `max` of `u16::MAX` is
+    /// unbounded.
     Span {
         set: u16,
         min: u16,
@@ -76,7 +85,7 @@ enum Step {
     /// Tries the first, and then the second.
     Split(i32, i32),
     Jump(i32),
-    /// Notes the position in a slot.
+    /// Records the position in a slot.
     Save(u16),
     /// Ends a round of a loop, and goes back for another unless the position is still the one in the slot.
     Repeat {
@@ -105,9 +114,9 @@ enum Inner {
     Behind { expected: bool },
 }
 
-/// What to do when a match fails.
+/// An entry of the backtracking stack.
 enum Frame {
-    /// Go on at a step from each of these positions, the last first.
+    /// Resume at a step from each of these positions, the last first.
     Resume {
         step: usize,
         positions: Range<usize>,
@@ -174,7 +183,7 @@ struct Matcher<'a> {
 }
 
 impl Matcher<'_> {
-    /// Runs from a step to its `Accept`, and gives the position there. With `end`, no other position is accepted.
+    /// Runs from a step to its `Accept`, and returns the position there. With `end`, no other position is accepted.
     fn run(&mut self, mut step: usize, mut at: usize, end: Option<usize>) -> Result<Option<usize>, Exhausted> {
         let base = self.frames.len();
         loop {
@@ -190,7 +199,7 @@ impl Matcher<'_> {
         }
     }
 
-    /// Takes one step, and gives the next step and position unless it fails.
+    /// Executes one step, and returns the next step and position unless it fails.
     fn advance(&mut self, step: usize, at: usize) -> Result<Option<(usize, usize)>, Exhausted> {
         let rest = &self.text[at..];
         let length = match self.regex.program[step] {
@@ -200,11 +209,11 @@ impl Matcher<'_> {
                 let most = if max == u16::MAX { usize::MAX } else { usize::from(max) };
                 let length = rest.iter().take(most).take_while(|byte| set.contains(**byte)).count();
                 self.budget.spend(length)?;
-                self.offer(step + 1, at + usize::from(min)..at + length);
+                self.push_choice(step + 1, at + usize::from(min)..at + length);
                 Some(length).filter(|length| *length >= usize::from(min))
             }
             Step::Split(first, second) => {
-                self.offer(moved(step, second), at..at + 1);
+                self.push_choice(moved(step, second), at..at + 1);
                 return Ok(Some((moved(step, first), at)));
             }
             Step::Jump(offset) => return Ok(Some((moved(step, offset), at))),
@@ -240,7 +249,7 @@ impl Matcher<'_> {
         Ok(length.map(|length| (step + 1, at + length)))
     }
 
-    fn offer(&mut self, step: usize, positions: Range<usize>) {
+    fn push_choice(&mut self, step: usize, positions: Range<usize>) {
         if !positions.is_empty() {
             self.frames.push(Frame::Resume { step, positions });
         }
@@ -253,7 +262,7 @@ impl Matcher<'_> {
                 Frame::Restore { slot, position } => self.slots.0[slot] = position,
                 Frame::Resume { step, mut positions } => {
                     let at = positions.next_back()?;
-                    self.offer(step, positions);
+                    self.push_choice(step, positions);
                     return Some((step, at));
                 }
             }
@@ -261,7 +270,7 @@ impl Matcher<'_> {
         None
     }
 
-    /// Gives the position at which to go on, if the look-around or atomic group holds. It is never entered again.
+    /// The position at which to continue, if the look-around or atomic group matches. Backtracking never re-enters it.
     fn inner(&mut self, kind: Inner, step: usize, at: usize) -> Result<Option<usize>, Exhausted> {
         let base = self.frames.len();
         let is_behind = matches!(kind, Inner::Behind { .. });
@@ -290,13 +299,13 @@ mod tests {
     use proptest::prelude::*;
 
     fn compiled(pattern: &str) -> Regex {
-        Regex::new(pattern.as_bytes(), false, &Budget::large()).expect("the pattern is sound")
+        Regex::new(pattern.as_bytes(), false, &Budget::large()).expect("the pattern is valid")
     }
 
     /// No loop in it can match nothing, since engines differ on what such a loop captures.
     fn pattern() -> impl Strategy<Value = String> {
-        let piece = "(\\^|\\\\b|\\.\\*|b\\?)?(a|B|\\.|\\[ab\\]|\\[\\^a\\]|\\\\w|/)((\\+|\\{2\\}|\\{1,2\\})\\??)?\\$?";
-        piece.prop_recursive(3, 12, 2, |inner| {
+        let chunk = "(\\^|\\\\b|\\.\\*|b\\?)?(a|B|\\.|\\[ab\\]|\\[\\^a\\]|\\\\w|/)((\\+|\\{2\\}|\\{1,2\\})\\??)?\\$?";
+        chunk.prop_recursive(3, 12, 2, |inner| {
             prop_oneof![
                 (inner.clone(), "\\|?", inner.clone()).prop_map(|(one, bar, other)| format!("{one}{bar}{other}")),
                 ("(\\?:|\\?i:)?", inner, "((\\*|\\+|\\?|\\{0,2\\})\\??)?")

@@ -1,7 +1,7 @@
 //! Runs mod_rewrite's rules, to find whether they refuse a request or put something else in the place of a file.
 //!
-//! Redirects are not sent. A rule that would send one is passed over, so that it cannot shield a request from the
-//! rules after it, which Apache would apply to the redirected request.
+//! Redirects are not sent. A rule that would send one is skipped, so that it cannot shield a request from the rules
+//! after it, which Apache would apply to the redirected request.
 
 mod rule;
 mod template;
@@ -11,10 +11,10 @@ pub use rule::Rewriting;
 use super::budget::Exhausted;
 use super::environment::Environment;
 use super::file_tests::FileTests;
-use super::outcome::{Denial, Rewritten};
+use super::outcome::{Denial, Outcome, Rewritten};
 use super::regex::Groups;
 use super::request::{Origin, Request, last_segment};
-use super::unknown::{Doubt, Known, both, either};
+use super::unknown::{Known, Unknown, both, either};
 use crate::config::is_php;
 use crate::http::site::disk::{Kind, Stop};
 use hyper::StatusCode;
@@ -27,10 +27,10 @@ use std::path::Path;
 use std::sync::Arc;
 use template::{Part, Template};
 
-/// What a look at the disk costs for each segment of its path.
+/// The budget that a file test costs, for each segment of its path.
 const FILE_TEST_COST: usize = 500;
 
-/// What making the text of a variable costs, beside its length.
+/// The budget that expanding a variable costs, beside its length.
 const VARIABLE_COST: usize = 32;
 
 const NOT_IN_QUERY: &AsciiSet = &CONTROLS.add(b' ');
@@ -48,7 +48,7 @@ pub struct Run<'a> {
     is_substituted: bool,
     query: String,
     rule_groups: Groups,
-    /// The last condition that has matched a pattern.
+    /// The text and the groups of the last condition that matched a pattern, for `%N`.
     condition_subject: Vec<u8>,
     condition_groups: Groups,
 }
@@ -76,13 +76,14 @@ impl<'a> Run<'a> {
         }
     }
 
-    pub fn apply(mut self, sets: &[&Rewriting]) -> Result<Result<Option<Rewritten>, Denial>, Stop> {
+    pub fn apply(mut self, sets: &[&Rewriting]) -> Result<Outcome, Stop> {
         let budget = self.request.budget;
         let rules: Vec<&Rule> = sets.iter().flat_map(|set| &set.rules).collect();
         budget.spend(rules.len() + self.subject.len() + self.query.len())?;
         let mut index = 0;
         let mut is_final = false;
-        // About a rule that may or may not have matched, and so about the rules that are chained to it.
+        // Whether the previous rule matched, if it has the `C` flag. An unknown result carries over to the chained
+        // rule.
         let mut chain = Ok(true);
         while let Some(rule) = rules.get(index) {
             budget.spend(1)?;
@@ -94,26 +95,26 @@ impl<'a> Run<'a> {
             if rule.is_chained {
                 chain = holds.clone();
             }
-            let doubt = match holds {
+            let unknown = match holds {
                 Ok(false) => continue,
                 holds => holds.err(),
             };
             for (name, template) in &rule.assignments {
-                let value = match &doubt {
-                    Some(doubt) => Err(doubt.clone()),
+                let value = match &unknown {
+                    Some(unknown) => Err(unknown.clone()),
                     None => template.as_ref().map(|template| self.expand(template)).transpose()?.transpose(),
                 };
                 self.environment.set(name, value, budget)?;
             }
             match &rule.action {
-                Action::Refuse(status) => return Ok(Err(Denial { status: *status, doubt })),
+                Action::Refuse(status) => return Ok(Err(Denial { status: *status, unknown })),
                 Action::Redirect => continue,
-                Action::Keep if doubt.is_some() => continue,
+                Action::Keep if unknown.is_some() => continue,
                 Action::Keep => {}
-                Action::Substitute { .. } => match self.substitute(&rule.action, doubt)? {
+                Action::Substitute { .. } => match self.substitute(&rule.action, unknown)? {
                     Ok(true) => {}
                     Ok(false) => continue,
-                    Err(doubt) => return Ok(Err(Denial { status: StatusCode::FORBIDDEN, doubt: Some(doubt) })),
+                    Err(unknown) => return Ok(Err(Denial { status: StatusCode::FORBIDDEN, unknown: Some(unknown) })),
                 },
             }
             match rule.next {
@@ -138,7 +139,7 @@ impl<'a> Run<'a> {
                 self.rule_groups = found.unwrap_or_default();
                 Ok(is_match != rule.is_negated)
             }
-            Err(doubt) => Err(doubt.clone()),
+            Err(unknown) => Err(unknown.clone()),
         };
         for alternatives in rule.conditions.split_inclusive(|condition| !condition.is_alternative) {
             if matches!(holds, Ok(false)) {
@@ -171,14 +172,14 @@ impl<'a> Run<'a> {
         }
         let subject = match self.expand(&condition.subject)? {
             Ok(subject) => subject,
-            Err(doubt) => return Ok(Err(doubt)),
+            Err(unknown) => return Ok(Err(unknown)),
         };
         let file = || {
             budget.spend(FILE_TEST_COST * (1 + subject.iter().filter(|byte| **byte == b'/').count()))?;
             Ok::<_, Stop>(Path::new(OsStr::from_bytes(&subject)))
         };
         Ok(Ok(match &condition.test {
-            Test::Matches(Err(doubt)) => return Ok(Err(doubt.clone())),
+            Test::Matches(Err(unknown)) => return Ok(Err(unknown.clone())),
             Test::Matches(Ok(regex)) => {
                 let Some(groups) = regex.find(&subject, budget)? else { return Ok(Ok(false)) };
                 if !condition.is_negated {
@@ -191,7 +192,7 @@ impl<'a> Run<'a> {
                 budget.spend(with.len())?;
                 orders.contains(&subject.to_ascii_lowercase().cmp(&with.to_ascii_lowercase()))
             }
-            // To Apache, the longer text is the greater.
+            // Apache compares lengths first, and only then the text.
             Test::Compares { orders, with, .. } => orders.contains(&(subject.len(), &subject).cmp(&(with.len(), with))),
             Test::ComparesNumbers { orders, with } => {
                 orders.contains(&String::from_utf8_lossy(&subject).trim().parse::<i64>().unwrap_or(0).cmp(with))
@@ -203,9 +204,9 @@ impl<'a> Run<'a> {
         }))
     }
 
-    /// False if the rule is passed over. A rule that may put a script in the place of a file may be what guards that
-    /// file, so the doubt about such a rule is the error.
-    fn substitute(&mut self, action: &Action, doubt: Option<Arc<Doubt>>) -> Result<Known<bool>, Stop> {
+    /// Applies a substitution, and returns false if the rule is skipped. A rule that might put a script in the place of
+    /// a file may be what protects that file, so if its result is unknown, that is returned and denies the request.
+    fn substitute(&mut self, action: &Action, unknown: Option<Arc<Unknown>>) -> Result<Known<bool>, Stop> {
         let Action::Substitute { path, query, keeps_query } = action else { return Ok(Ok(false)) };
         let request = self.request;
         let Ok(path) = self.expand(path)? else { return Ok(Ok(false)) };
@@ -214,11 +215,11 @@ impl<'a> Run<'a> {
             return Ok(Ok(false));
         }
         let query = query.as_ref().map(|query| self.expand_in_query(query)).transpose()?.transpose();
-        let query = match (doubt, query) {
+        let query = match (unknown, query) {
             (None, Ok(query)) => query.unwrap_or_default(),
-            (Some(doubt), _) | (_, Err(doubt)) => {
+            (Some(unknown), _) | (_, Err(unknown)) => {
                 let takes_file_away = request.names_a_file && self.url_of(&path) != request.file_path();
-                return Ok(if takes_file_away && is_script(&path) { Err(doubt) } else { Ok(false) });
+                return Ok(if takes_file_away && is_script(&path) { Err(unknown) } else { Ok(false) });
             }
         };
         let own = percent_encode(&query, NOT_IN_QUERY).to_string();
@@ -261,9 +262,9 @@ impl<'a> Run<'a> {
                 }
                 Part::Environment(name) => match self.environment.get(name, request.budget)? {
                     Ok(value) => value.unwrap_or_default().into(),
-                    Err(doubt) => return Ok(Err(doubt)),
+                    Err(unknown) => return Ok(Err(unknown)),
                 },
-                Part::Unknown(doubt) => return Ok(Err(doubt.clone())),
+                Part::Unknown(unknown) => return Ok(Err(unknown.clone())),
             };
             request.budget.spend(VARIABLE_COST + value.len())?;
             text.extend_from_slice(&value);
@@ -305,8 +306,8 @@ fn is_script(path: &[u8]) -> bool {
     path.split(|byte| *byte == b'/').any(|segment| is_php(OsStr::from_bytes(segment).as_ref()))
 }
 
-/// Whether a name is that of the same content in another form, such as `a.css.gz` or `a.webp`. Those need headers that
-/// only the rest of the file would give, and the original is as good an answer.
+/// Whether `name` is a variant of `original`, such as `a.css.gz` or `a.webp`. Serving one needs headers from directives
+/// that are not applied here, and the original is as good an answer.
 fn is_variant(name: &[u8], original: &[u8]) -> bool {
     let stem = original.iter().rposition(|byte| *byte == b'.').map_or(original, |dot| &original[..=dot]);
     name != original && name.starts_with(stem) && !is_script(name) && !is_script(original)

@@ -9,7 +9,7 @@ use hyper::StatusCode;
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 use std::sync::Arc;
 
-/// What one section has of them.
+/// The mod_rewrite directives of one section.
 #[derive(Default)]
 pub struct Rewriting {
     pub is_on: Option<bool>,
@@ -17,7 +17,7 @@ pub struct Rewriting {
     /// `RewriteOptions`, in lower case.
     pub options: Option<Vec<String>>,
     pub rules: Vec<Rule>,
-    /// Those that wait for their rule.
+    /// The conditions that have been read since the last rule, and so belong to the next.
     conditions: Vec<Condition>,
 }
 
@@ -26,10 +26,10 @@ pub struct Rule {
     pub is_negated: bool,
     pub conditions: Vec<Condition>,
     pub action: Action,
-    /// `E=`. A name with no value is removed.
+    /// The `E=` flags. `None` removes the variable.
     pub assignments: Vec<(Arc<str>, Option<Template>)>,
     pub next: Next,
-    /// `C`: if it does not match, nor does the next.
+    /// The `C` flag: if this rule does not match, the next is skipped too.
     pub is_chained: bool,
 }
 
@@ -48,7 +48,7 @@ pub enum Action {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Next {
-    /// After skipping so many.
+    /// Continue with the next rule, after skipping this many (`S=`).
     Rule(usize),
     /// `N`.
     First,
@@ -77,7 +77,7 @@ pub enum Test {
 }
 
 impl Rewriting {
-    /// Gives what is wrong, if the directive is malformed.
+    /// The inner error says what is wrong with a malformed directive.
     pub fn add(&mut self, directive: &Directive, source: &Source) -> Result<Result<(), &'static str>, Exhausted> {
         let words = directive.rewrite_words();
         match (directive.name.as_str(), &words[..]) {
@@ -106,7 +106,7 @@ impl Rewriting {
     }
 }
 
-/// Apache has no more than a dozen.
+/// Bounds the work of `has_option`. Apache has no more than a dozen options.
 const MAX_OPTIONS: usize = 16;
 
 /// A name in lower case, and what follows its `=`.
@@ -157,14 +157,14 @@ fn condition(
         let with = pattern.strip_prefix(sign.as_bytes()).filter(|rest| !sign.is_empty() && !rest.is_empty())?;
         Some(Test::Compares { orders, with: if with == b"\"\"" { Vec::new() } else { with.to_vec() }, ignores_case })
     };
-    let unknown = |why| Test::Matches(Err(source.doubt(directive, why)));
+    let unsupported = |why| Test::Matches(Err(source.unknown(directive, why)));
     let test = match pattern {
-        _ if subject.eq_ignore_ascii_case(b"expr") => unknown("expressions are not supported"),
+        _ if subject.eq_ignore_ascii_case(b"expr") => unsupported("expressions are not supported"),
         b"-f" | b"-F" => Test::IsFile,
         b"-d" => Test::IsFolder,
         b"-s" => Test::HasContents,
         b"-l" | b"-L" | b"-h" => Test::IsLink,
-        b"-x" | b"-U" => unknown("this test is not supported"),
+        b"-x" | b"-U" => unsupported("this test is not supported"),
         _ => match COMPARISONS.into_iter().find_map(comparison) {
             Some(test) => test,
             None => Test::Matches(source.regex(directive, pattern, ignores_case)?),

@@ -2,7 +2,7 @@
 
 use crate::http::site::access::htaccess::budget::Exhausted;
 use crate::http::site::access::htaccess::syntax::{Directive, keyword};
-use crate::http::site::access::htaccess::unknown::{Doubt, Source};
+use crate::http::site::access::htaccess::unknown::{Source, Unknown};
 use std::sync::Arc;
 
 #[derive(Default)]
@@ -18,7 +18,7 @@ pub enum Part {
     Variable(String),
     Header(String),
     Environment(String),
-    Unknown(Arc<Doubt>),
+    Unknown(Arc<Unknown>),
 }
 
 impl Template {
@@ -32,8 +32,8 @@ impl Template {
                 [sign @ (b'%' | b'$'), b'{', rest @ ..] => {
                     let end = rest.iter().position(|byte| *byte == b'}').filter(|_| *sign == b'%');
                     let Some((part, end)) = end.and_then(|end| Some((variable(&keyword(&rest[..end]))?, end))) else {
-                        let doubt = source.doubt(directive, "it has a variable or a map that is not supported");
-                        return Ok(Self(vec![Part::Unknown(doubt)]));
+                        let unknown = source.unknown(directive, "it has a variable or a map that is not supported");
+                        return Ok(Self(vec![Part::Unknown(unknown)]));
                     };
                     (Some(part), &rest[end + 1..])
                 }
@@ -57,7 +57,7 @@ impl Template {
     }
 }
 
-/// None for one that has a value in Apache, and none here.
+/// `None` for a variable that Apache has and Kraal does not.
 fn variable(name: &str) -> Option<Part> {
     match name.split_once(':') {
         Some(("http", header)) => Some(Part::Header(header.to_owned())),
