@@ -9,7 +9,7 @@ use super::php::warmup;
 use super::static_file::StaticFiles;
 use super::throttle::rate_limit::RateLimit;
 use super::throttle::refusal_delay::RefusalDelay;
-use crate::config::{self, Certificate};
+use crate::config;
 use crate::http::transport::fairness::Fairness;
 use crate::limits::quota::Quota;
 use crate::telemetry::tenant_log;
@@ -24,7 +24,6 @@ pub struct Site {
     pub clients: Arc<Quota>,
     /// Keeps the site's connections from crowding out those of other sites on the HTTP threads.
     pub turns: Arc<Fairness>,
-    pub certificate: RwLock<Option<Certificate>>,
     /// The latest layout that was read successfully.
     layout: RwLock<Option<Arc<Layout>>>,
     pub(super) disk_threads: DiskThreads,
@@ -37,18 +36,17 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn start(config: config::Tenant, shared: &Arc<ProcessContext>, all_clients: &Arc<Quota>) -> Arc<Self> {
+    pub fn start(config: config::Tenant, process: &Arc<ProcessContext>, all_clients: &Arc<Quota>) -> Arc<Self> {
         // This layout never serves a request. It is kept only to report the number of deny rules.
         let (layout, error) = match config.is_served().then(|| Layout::inspect(&config)).transpose() {
             Ok(layout) => (layout.filter(|layout| layout.deny_rules.rule_count() > 0), None),
             Err(error) => (None, Some(error)),
         };
         let disk_threads = DiskThreads::new();
-        let tenant = Tenant::start(config, shared, warmup::requests);
+        let tenant = Tenant::start(config, process, warmup::requests);
         let site = Self {
             clients: tenant.part_of(all_clients),
             turns: Fairness::new(),
-            certificate: RwLock::default(),
             layout: RwLock::new(layout.map(Arc::new)),
             static_files: StaticFiles::new(&tenant.context, disk_threads.clone()),
             disk_threads,

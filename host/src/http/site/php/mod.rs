@@ -10,8 +10,8 @@ use crate::capability::http;
 use crate::http::Response;
 use crate::http::request::body::Upload;
 use crate::http::request::context::RequestContext;
+use crate::http::request::profiling;
 use crate::telemetry::Counter;
-use crate::telemetry::profiles::export;
 use crate::tenant::Tenant;
 use hyper::{Method, StatusCode};
 
@@ -41,7 +41,7 @@ pub async fn run(
     let variables = cgi::variables(request, target, query, length, script, router.root());
     let id = request.id.clone();
     let is_head = request.head.method == Method::HEAD;
-    let subject = tenant.context.profiles.as_ref().map(|store| export::subject(request, store));
+    let subject = tenant.context.profiles.as_ref().map(|profiles| profiling::subject(request, profiles));
     let body = body.unwrap_or_default();
     let trace = request.trace.clone();
     let reply = tenant.serve(http::Request { id, variables, body, is_head, trace, subject: subject.clone() }).await;

@@ -99,7 +99,7 @@ enum Step {
         group: u8,
         ignores_case: bool,
     },
-    /// Matches the steps that follow, up to their own `Accept`, and goes on at `after`.
+    /// Matches the steps that follow, up to their own `Accept`, and then continues at `after`.
     Inner {
         kind: Inner,
         after: i32,
