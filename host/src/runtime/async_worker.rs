@@ -1,4 +1,4 @@
-//! The life of an instance that runs a tenant's async tasks.
+//! An async worker: an instance that runs the calls of `oxphp_async()`, from its start to its end.
 
 use super::scheduler::{IdleTimer, Intake};
 use super::{Failure, Instance, contain_panic};
@@ -8,7 +8,8 @@ use crate::context::TenantContext;
 use crate::telemetry::tenant_log;
 use std::task::{Context, Poll};
 
-/// `start` gives the booted instance, how many calls it can run at once, and the name of its image.
+/// Runs the worker until it is idle for too long, or lost. `start` resolves to the booted instance, the number of calls
+/// that it can run at once, and the name of its image.
 pub async fn run(
     start: impl Future<Output = Result<(Instance, usize, &'static str), Failure>>,
     context: &TenantContext,
@@ -29,9 +30,9 @@ pub async fn run(
     };
     tenant_log!(log, DEBUG, event = "async_worker_started", worker, image, "started an async worker");
     let idle = IdleTimer::new(context.config.pool.php_workers_idle_seconds);
-    let mut desk = Desk { launcher, context, index: Some(index), is_offered: true, idle };
-    let served = contain_panic(instance.serve(&mut desk, capacity)).await;
-    desk.leave();
+    let mut intake = CallIntake { launcher, context, index: Some(index), is_offered: true, idle };
+    let served = contain_panic(instance.serve(&mut intake, capacity)).await;
+    intake.leave();
     let ended = match served {
         Ok(_) => instance.retire().await,
         Err(failure) => Err(failure),
@@ -42,29 +43,30 @@ pub async fn run(
     }
 }
 
-struct Desk<'a> {
+/// Takes calls from the tenant's queue, and keeps the queue informed of whether this worker is free.
+struct CallIntake<'a> {
     launcher: &'a dyn Launch,
     context: &'a TenantContext,
-    /// None once it has left.
+    /// The worker's index in the queue. `None` once it has left the queue.
     index: Option<u32>,
     is_offered: bool,
     idle: IdleTimer,
 }
 
-impl Desk<'_> {
+impl CallIntake<'_> {
     fn starter(&self) -> impl FnMut(u32) {
         |index| self.launcher.start_async_worker(index)
     }
 }
 
-impl Intake for Desk<'_> {
+impl Intake for CallIntake<'_> {
     type Work = Call;
 
     fn poll_next(&mut self, cx: &mut Context, is_idle: bool) -> Poll<Option<Call>> {
         let Some(index) = self.index else { return Poll::Ready(None) };
-        let most = self.context.config.pool.php_workers_idle_seconds;
-        let has_idled = is_idle && self.idle.since(cx).elapsed() >= most;
-        let next = self.context.capabilities.calls.take(index, cx.waker(), is_idle, has_idled, self.starter());
+        let timeout = self.context.config.pool.php_workers_idle_seconds;
+        let is_idle_timeout = is_idle && self.idle.since(cx).elapsed() >= timeout;
+        let next = self.context.capabilities.calls.take(index, cx.waker(), is_idle, is_idle_timeout, self.starter());
         self.is_offered = next.is_pending();
         match next {
             Poll::Ready(None) => self.index = None,
@@ -75,7 +77,10 @@ impl Intake for Desk<'_> {
     }
 
     fn withdraw(&mut self) {
-        if let Some(index) = self.index.filter(|_| std::mem::take(&mut self.is_offered)) {
+        if let Some(index) = self.index
+            && self.is_offered
+        {
+            self.is_offered = false;
             self.context.capabilities.calls.note_busy(index, self.starter());
         }
     }

@@ -1,7 +1,6 @@
-//! The compiled guest and its blank image, which are used from where they lie in this program's file.
+//! The compiled guest and its blank image, which are mapped straight from this program's file.
 //!
-//! Copying them out would take most of the time that `kraal run` needs to start, and would be 100 MB that no two processes
-//! share.
+//! Copying them out would take most of `kraal run`'s start-up time, and cost 100 MB that no two processes share.
 
 #![allow(unsafe_code, reason = "machine code is trusted, and has to be made executable")]
 
@@ -16,14 +15,14 @@ use wasmtime::component::Component;
 use wasmtime::error::Context;
 use wasmtime::{CustomCodeMemory, Engine, Result};
 
-/// What the `kraal` program has embedded. It hands this over as it starts, so that this crate builds without PHP.
+/// The guest that the `kraal` program has embedded. The program passes it in, so that this crate builds without PHP.
 pub struct EmbeddedGuest {
     /// The component as machine code. It starts at a page boundary, and so does `blank_image`.
     pub code: &'static [u8],
     pub blank_image: &'static [u8],
-    /// How much of the blank image's start is the same in every image.
+    /// The length of the prefix of the blank image that is the same in every image.
     pub constant_bytes: usize,
-    /// A hash of the guest. An image of another would run without complaint, and wrongly.
+    /// A hash of the guest. An image made by another build would load without an error and then misbehave.
     pub build: &'static str,
     /// The component and then the command line's module, compressed with the blank image as the dictionary.
     pub modules: &'static [u8],
@@ -49,13 +48,13 @@ impl EmbeddedGuest {
     }
 }
 
-/// The engine must have [`InPlace`] as its code memory.
+/// Loads the guest's code without copying it. The engine must have [`InPlace`] as its code memory.
 pub fn code(engine: &Engine) -> Result<Component> {
     // SAFETY: `install` was promised that this version of Wasmtime compiled it, and nothing changes or frees a static.
     unsafe { Component::deserialize_raw(engine, NonNull::from(EmbeddedGuest::get().code)) }
 }
 
-/// perf looks for names in a map only if the code is in no file.
+/// Loads a copy of the guest's code, since perf uses a symbol map only for code that is not backed by a file.
 pub fn copy_of_code(engine: &Engine) -> Result<Component> {
     // SAFETY: `install` was promised that this version of Wasmtime compiled it.
     unsafe { Component::deserialize(engine, EmbeddedGuest::get().code) }
@@ -63,14 +62,15 @@ pub fn copy_of_code(engine: &Engine) -> Result<Component> {
 
 pub fn blank_image() -> Result<MemoryImage> {
     let bytes = EmbeddedGuest::get().blank_image;
-    let (maps, file) = (fs::read_to_string("/proc/self/maps")?, File::open("/proc/self/exe")?);
+    let maps = fs::read_to_string("/proc/self/maps")?;
+    let file = File::open("/proc/self/exe")?;
     let offset = maps.lines().find_map(|line| offset_in(line, bytes.as_ptr().addr() as u64));
     let offset = offset.context("/proc/self/maps does not show this program")?;
     let part = Part { address: 0, file: file.into(), offset, bytes: Bytes::from_static(bytes) };
     Ok(MemoryImage::new(bytes.len(), vec![part]))
 }
 
-/// Each with its name. The first two are what `KRAAL_GUEST` takes.
+/// The files that `kraal export` writes, with their names. The first two are what `KRAAL_GUEST` takes.
 pub fn exported_files() -> std::io::Result<[(&'static str, Vec<u8>); 3]> {
     let guest = EmbeddedGuest::get();
     let mut component = Vec::new();
@@ -79,7 +79,7 @@ pub fn exported_files() -> std::io::Result<[(&'static str, Vec<u8>); 3]> {
     Ok([("guest.wasm", component), ("blank-image", guest.blank_image.to_vec()), ("php-cli.wasm", command)])
 }
 
-/// Where an address is in its file, if this line of `maps` has it.
+/// The offset of `address` in its file, if this line of `/proc/self/maps` covers the address.
 fn offset_in(line: &str, address: u64) -> Option<u64> {
     let mut fields = line.split([' ', '-']).map(|field| u64::from_str_radix(field, 16).ok());
     let (start, end) = (fields.next()??, fields.next()??);
@@ -87,6 +87,7 @@ fn offset_in(line: &str, address: u64) -> Option<u64> {
     (start..end).contains(&address).then(|| offset + address - start)
 }
 
+/// Lets Wasmtime make the embedded code executable where it is mapped.
 pub struct InPlace;
 
 fn protect(start: *const u8, length: usize, flags: MprotectFlags) -> Result<()> {

@@ -13,38 +13,39 @@ use std::sync::{Arc, LazyLock};
 use wasmtime::component::{Component, InstancePre, Linker};
 use wasmtime::{Engine, ProfilingStrategy};
 
-/// Linux's default `vm.max_map_count`. A higher one is not used up.
+/// Linux's default `vm.max_map_count`. The server plans for no more mappings than this, even if the system allows more.
 const MAX_MAPPINGS: u32 = 65530;
 
 /// Names a folder with a `guest.wasm` and a `blank-image`, to be run in place of the embedded ones.
 const GUEST_VARIABLE: &str = "KRAAL_GUEST";
 
-/// Has Wasmtime write the names of the guest's functions where perf looks for them.
+/// Makes Wasmtime write the names of the guest's functions to the map that perf reads.
 const PERF_VARIABLE: &str = "KRAAL_PERF_MAP";
 
 pub struct Runtime {
     pub(super) guest: InstancePre<State>,
-    /// Tells this guest from any other.
+    /// Identifies the guest's build. An image is valid only for the build that made it.
     pub build: String,
     /// The memory before any code has run.
     pub blank_image: Arc<Image>,
-    /// How much of the blank image's start every image shares.
+    /// The length of the prefix of the blank image that every image shares.
     constant_bytes: usize,
     pub(super) ticker: Ticker,
-    /// How many the process has room for, so that we refuse before the kernel would.
+    /// How many instances and native stacks the process has mappings for, so that we refuse one before the kernel does.
     pub instances: u32,
     pub stacks: u32,
 }
 
 impl Runtime {
-    /// It starts no thread, and reads all that it will need of the system.
+    /// Starts no thread, and reads all that it will need from the system, so the process can be hardened afterwards.
     pub fn new() -> Result<Arc<Self>> {
         let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-        let (mut config, is_profiled) = (features::config(), variable(PERF_VARIABLE).is_some());
+        let is_profiled = variable(PERF_VARIABLE).is_some();
+        let mut config = features::config();
         config.max_wasm_stack(GUEST_STACK).async_stack_size(GUEST_STACK + HOST_STACK);
         config.with_host_stack(Arc::new(StackPool::default()));
         config.with_custom_code_memory(Some(Arc::new(embedded::InPlace))).parallel_compilation(false);
-        // It is the one way to the memory of a component that has trapped.
+        // A core dump is the only way to read the memory of a component that has trapped.
         config.coredump_on_trap(true);
         config.profiler(if is_profiled { ProfilingStrategy::PerfMap } else { ProfilingStrategy::None });
         let engine = Engine::new(&config)?;
@@ -75,17 +76,17 @@ impl Runtime {
         }))
     }
 
-    /// From now on, a guest that runs is stopped each millisecond.
+    /// Starts the thread that interrupts running guests once a millisecond.
     pub fn start_ticking(&self) -> std::io::Result<()> {
         self.ticker.start()
     }
 
-    /// The parts of `memory` that an image of it has to keep.
+    /// The ranges of `memory` that an image of it has to store.
     pub fn extents_of(&self, memory: &[u8]) -> Vec<Range<usize>> {
         memory::extents(memory, self.constant_bytes)
     }
 
-    /// An image whose `extents` lie one after another at the start of `file`.
+    /// Maps an image whose `extents` are stored one after another at the start of `file`.
     pub fn image_in(&self, file: File, size: usize, extents: &[Range<usize>]) -> Result<Image> {
         let constant = self.blank_image.memory.start(self.constant_bytes);
         let parts = constant.into_iter().chain(Part::all_in(file, extents)?).collect();
@@ -94,20 +95,21 @@ impl Runtime {
 }
 
 fn other_guest(engine: &Engine, folder: &Path) -> Result<(Component, MemoryImage, usize, String)> {
-    let (code, file) = (fs::read(folder.join("guest.wasm"))?, File::open(folder.join("blank-image"))?);
+    let code = fs::read(folder.join("guest.wasm"))?;
+    let file = File::open(folder.join("blank-image"))?;
     let whole = 0..usize::try_from(file.metadata()?.len())?;
     let image = MemoryImage::new(whole.end, Part::all_in(file, &[whole])?);
     Ok((Component::new(engine, &code)?, image, 0, crc32fast::hash(&code).to_string()))
 }
 
-/// Each step is worth having, and none is worth refusing to start for.
+/// Tunes the process for many instances. No step is essential, so failures are ignored.
 fn prepare_process() {
     // A huge page would make 2 MiB of a stack resident at its first touch.
     let _ = rustix::thread::disable_transparent_huge_pages(true);
-    heap::limit_free_ends();
+    heap::limit_free_space();
     let descriptors = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
-    // Whatever the server creates is private. What must not be is given its mode by `filesystem/modes.rs`.
+    // Files that the server creates are private by default. `filesystem::modes` opens up those that must not be.
     rustix::process::umask(rustix::fs::Mode::RWXG | rustix::fs::Mode::RWXO);
     LazyLock::force(&PAGEMAP);
 }

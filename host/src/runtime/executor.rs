@@ -1,11 +1,11 @@
-//! The threads that PHP runs on, and who gets them.
+//! The threads that PHP runs on, and the fair scheduling of tenants on them.
 //!
-//! Each tenant has a lane. A free thread serves the lane that has had the least, for one poll, which a tick keeps to
-//! about a millisecond. So tenants share equally, however many instances each has. Timers and sockets are watched by
-//! the HTTP threads, which no guest can hold up.
+//! Each tenant has a run queue. A free thread takes one poll from the queue that has had the least time, and the epoch
+//! tick keeps a poll to about a millisecond. So tenants get equal shares, however many instances each has. Timers and
+//! sockets are driven by the HTTP threads, which no guest can block.
 //!
-//! A poll that waits for the disk can take far longer. So there are spare threads, for the lanes that have none,
-//! and more are started while a disk that has stalled holds them all.
+//! A poll that waits for the disk can take far longer. So a few spare threads serve the queues that have no thread at
+//! all, and more are started while a stalled disk blocks them all.
 
 use crate::limits::meter::Reading;
 use crate::telemetry::{Account, Counter};
@@ -17,64 +17,81 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::runtime::Handle;
 
-/// How far behind the others a lane can fall by idling, and so how long it is preferred when it wakes.
-const HEAD_START: Duration = Duration::from_millis(10);
+/// The most credit that a queue can build up by idling, and so how long it has priority when it wakes.
+const MAX_IDLE_CREDIT: Duration = Duration::from_millis(10);
 
-/// A tenant may use its cores' worth of this time at once, if it has left it unused.
+/// A tenant with a CPU limit may save up this period's worth of its limit, and spend it at once.
 const BURST: Duration = Duration::from_millis(100);
 
-/// The HTTP threads and the ticker do little, and must not wait for a guest to use up its time slice.
+/// PHP's threads have a lower priority, so that the HTTP threads and the ticker never wait for a guest's time slice.
 const NICENESS: i32 = 5;
 
 const SPARE_THREADS: usize = 2;
 
 /// If every thread is in a poll and none has ended for this long, they are taken to be waiting for a disk.
-const STALL: Duration = Duration::from_millis(50);
+const STALL_TIMEOUT: Duration = Duration::from_millis(50);
 
-/// Each lane can hold only a few, so this is for thousands of tenants on one stalled disk.
+/// One tenant can block only a few threads. This bounds the case of thousands of tenants on one stalled disk.
 const MAX_THREADS: usize = 4096;
 
 pub struct Executor {
-    run_queues: Mutex<Lanes>,
+    queues: Mutex<Queues>,
     work: Condvar,
     reactor: Handle,
 }
 
 #[derive(Default)]
-struct Lanes {
-    all: HashMap<u64, LaneState>,
+struct Queues {
+    all: HashMap<u64, QueueState>,
     last_id: u64,
-    /// Those that could take a thread, by how much they have had.
+    /// The queues that could use a thread, by their virtual runtime.
     ready: BTreeSet<(Duration, u64)>,
-    /// Those that could but for their debt, by when it is paid.
+    /// The queues that have work but are over their CPU limit, by when they may run again.
     throttled: BTreeSet<(Instant, u64)>,
-    /// How much the lane that was served last had had.
-    pace: Duration,
-    /// The threads that are in a poll, and how many of all are not spare.
+    /// The highest virtual runtime at which any queue has been picked. A queue that wakes catches up with it.
+    clock: Duration,
+    /// How many threads are in a poll.
     running: usize,
+    /// How many threads may run at once, not counting the spare ones.
     cores: usize,
     threads: usize,
-    /// How many polls have ended, and whether `Executor::relieve` is watching that number.
+    /// How many polls have ended. `Executor::watch_for_stall` compares it over time.
     polls: u64,
+    /// Whether `Executor::watch_for_stall` is running.
     is_watched: bool,
 }
 
-struct LaneState {
+struct QueueState {
     waiting: VecDeque<Runnable>,
-    /// The time for which it has held threads, whether it computed or waited for the disk.
-    served: Duration,
+    /// The time for which the queue has held threads, whether it computed or waited for the disk.
+    vruntime: Duration,
     running: usize,
     max_threads: usize,
-    /// Its limit, if that is less than all the threads that it may hold.
+    /// The CPU limit, if it is fractional. `max_threads` alone enforces a whole number of cores.
     cores: Option<f64>,
-    /// When its limit will have made up for what it has used.
-    paid_at: Instant,
-    /// Since when its limit has kept some of its work waiting.
-    held_since: Option<Instant>,
+    /// When the CPU limit will have made up for the time that the queue has used.
+    throttled_until: Instant,
+    /// Since when the CPU limit has kept some of the queue's work waiting. It is for the metrics.
+    throttled_since: Option<Instant>,
     account: Arc<Account>,
 }
 
-impl LaneState {
+impl QueueState {
+    fn new(cores: Option<f64>, account: Arc<Account>) -> Self {
+        let mut state = Self {
+            waiting: VecDeque::new(),
+            vruntime: Duration::ZERO,
+            running: 0,
+            max_threads: 0,
+            cores: None,
+            throttled_until: Instant::now(),
+            throttled_since: None,
+            account,
+        };
+        state.set_cores(cores);
+        state
+    }
+
     #[expect(clippy::cast_possible_truncation, reason = "a number of cores is small")]
     fn set_cores(&mut self, cores: Option<f64>) {
         self.max_threads = cores.map_or(usize::MAX, |cores| cores.ceil() as usize);
@@ -83,94 +100,101 @@ impl LaneState {
 
     fn charge(&mut self, start: Instant, time: Duration, cpu: Duration) {
         self.account.add_cpu(cpu, start + time);
-        self.served += time;
+        self.vruntime += time;
         if let Some(cores) = self.cores {
-            self.paid_at = self.paid_at.max(start.checked_sub(BURST).unwrap_or(start)) + cpu.div_f64(cores);
+            self.throttled_until =
+                self.throttled_until.max(start.checked_sub(BURST).unwrap_or(start)) + cpu.div_f64(cores);
         }
     }
 }
 
-impl Lanes {
-    /// Changes a lane, and then lists it where it belongs.
-    fn change<R>(&mut self, id: u64, change: impl FnOnce(&mut LaneState) -> R) -> Option<R> {
-        let run_queue = self.all.get_mut(&id)?;
-        self.ready.remove(&(run_queue.served, id));
-        self.throttled.remove(&(run_queue.paid_at, id));
-        let result = change(run_queue);
-        let is_in_debt = run_queue.cores.is_some() && run_queue.paid_at > Instant::now();
-        run_queue.held_since.take().inspect(|since| run_queue.account.add_time(Counter::Throttled, since.elapsed()));
-        run_queue.held_since = (!run_queue.waiting.is_empty()
-            && (is_in_debt || run_queue.running >= run_queue.max_threads))
-            .then(Instant::now);
-        if !run_queue.waiting.is_empty() && run_queue.running < run_queue.max_threads {
-            if is_in_debt {
-                self.throttled.insert((run_queue.paid_at, id));
+impl Queues {
+    /// Changes a queue, and then files it as ready, throttled or neither.
+    fn change<R>(&mut self, id: u64, change: impl FnOnce(&mut QueueState) -> R) -> Option<R> {
+        let queue = self.all.get_mut(&id)?;
+        self.ready.remove(&(queue.vruntime, id));
+        self.throttled.remove(&(queue.throttled_until, id));
+        let result = change(queue);
+        let is_over_limit = queue.cores.is_some() && queue.throttled_until > Instant::now();
+        if let Some(since) = queue.throttled_since.take() {
+            queue.account.add_time(Counter::Throttled, since.elapsed());
+        }
+        if !queue.waiting.is_empty() && (is_over_limit || queue.running >= queue.max_threads) {
+            queue.throttled_since = Some(Instant::now());
+        }
+        if !queue.waiting.is_empty() && queue.running < queue.max_threads {
+            if is_over_limit {
+                self.throttled.insert((queue.throttled_until, id));
             } else {
-                run_queue.served = run_queue.served.max(self.pace.saturating_sub(HEAD_START));
-                self.ready.insert((run_queue.served, id));
+                queue.vruntime = queue.vruntime.max(self.clock.saturating_sub(MAX_IDLE_CREDIT));
+                self.ready.insert((queue.vruntime, id));
             }
         }
         Some(result)
     }
 
     fn next(&mut self) -> Option<(u64, Runnable)> {
-        while let Some(&(_, id)) = self.throttled.first().filter(|(paid_at, _)| *paid_at <= Instant::now()) {
+        while let Some(&(_, id)) =
+            self.throttled.first().filter(|(throttled_until, _)| *throttled_until <= Instant::now())
+        {
             self.change(id, |_| ());
         }
-        let (served, id) = self.first_in_line()?;
-        (self.pace, self.running) = (self.pace.max(served), self.running + 1);
-        self.change(id, |run_queue| {
-            run_queue.running += 1;
-            Some((id, run_queue.waiting.pop_front()?))
+        let (vruntime, id) = self.first_ready()?;
+        self.clock = self.clock.max(vruntime);
+        self.running += 1;
+        self.change(id, |queue| {
+            queue.running += 1;
+            Some((id, queue.waiting.pop_front()?))
         })?
     }
 
-    fn first_in_line(&self) -> Option<(Duration, u64)> {
-        let may_run =
-            |id| self.running < self.cores || self.all.get(id).is_some_and(|run_queue| run_queue.running == 0);
+    /// The ready queue that has had the least time. A spare thread serves only a queue that has no other thread.
+    fn first_ready(&self) -> Option<(Duration, u64)> {
+        let may_run = |id| self.running < self.cores || self.all.get(id).is_some_and(|queue| queue.running == 0);
         self.ready.iter().find(|(_, id)| may_run(id)).copied()
     }
 
     fn has_work(&self) -> bool {
-        self.first_in_line().is_some() || !self.throttled.is_empty()
+        self.first_ready().is_some() || !self.throttled.is_empty()
     }
 }
 
 impl Executor {
     pub fn start(cores: usize, reactor: &Handle) -> std::io::Result<Arc<Self>> {
-        let run_queues = Mutex::new(Lanes { cores, ..Lanes::default() });
-        let executor = Arc::new(Self { run_queues, work: Condvar::new(), reactor: reactor.clone() });
+        let queues = Mutex::new(Queues { cores, ..Queues::default() });
+        let executor = Arc::new(Self { queues, work: Condvar::new(), reactor: reactor.clone() });
         for _ in 0..cores + SPARE_THREADS {
-            executor.add_thread(&mut executor.run_queues.lock())?;
+            executor.add_thread(&mut executor.queues.lock())?;
         }
         Ok(executor)
     }
 
-    fn add_thread(self: &Arc<Self>, run_queues: &mut Lanes) -> std::io::Result<()> {
+    fn add_thread(self: &Arc<Self>, queues: &mut Queues) -> std::io::Result<()> {
         let executor = self.clone();
         std::thread::Builder::new().name("kraal-php".into()).spawn(move || {
             let _ = rustix::process::nice(NICENESS);
             let _context = executor.reactor.enter();
             executor.serve();
         })?;
-        run_queues.threads += 1;
+        queues.threads += 1;
         Ok(())
     }
 
-    /// Runs for as long as every thread is in a poll. Whenever none of them moves on, it adds a few for the lanes that wait.
-    async fn relieve(self: Arc<Self>) {
+    /// Runs for as long as every thread is in a poll. Whenever no poll ends in time, it adds threads for the waiting
+    /// queues.
+    async fn watch_for_stall(self: Arc<Self>) {
         loop {
-            let polls = self.run_queues.lock().polls;
-            tokio::time::sleep(STALL).await;
-            let run_queues = &mut *self.run_queues.lock();
-            if run_queues.running < run_queues.threads {
-                run_queues.is_watched = false;
+            let polls = self.queues.lock().polls;
+            tokio::time::sleep(STALL_TIMEOUT).await;
+            let queues = &mut *self.queues.lock();
+            if queues.running < queues.threads {
+                queues.is_watched = false;
                 return;
             }
-            if run_queues.polls == polls && run_queues.has_work() {
-                let wanted = run_queues.ready.len().clamp(1, SPARE_THREADS * run_queues.cores);
-                for _ in 0..wanted.min(MAX_THREADS.saturating_sub(run_queues.threads)) {
-                    if let Err(error) = self.add_thread(run_queues) {
+            if queues.polls == polls && queues.has_work() {
+                let wanted = queues.ready.len().clamp(1, SPARE_THREADS * queues.cores);
+                for _ in 0..wanted.min(MAX_THREADS.saturating_sub(queues.threads)) {
+                    if let Err(error) = self.add_thread(queues) {
                         tracing::warn!("all of PHP's threads are held up, and another cannot be started: {error}");
                     }
                 }
@@ -179,91 +203,81 @@ impl Executor {
     }
 
     pub fn run_queue(self: &Arc<Self>, cores: Option<f64>, account: Arc<Account>) -> Arc<RunQueue> {
-        let mut state = LaneState {
-            waiting: VecDeque::new(),
-            served: Duration::ZERO,
-            running: 0,
-            max_threads: 0,
-            cores: None,
-            paid_at: Instant::now(),
-            held_since: None,
-            account,
-        };
-        state.set_cores(cores);
-        let run_queues = &mut *self.run_queues.lock();
-        run_queues.last_id += 1;
-        run_queues.all.insert(run_queues.last_id, state);
-        Arc::new(RunQueue { executor: self.clone(), id: run_queues.last_id })
+        let queues = &mut *self.queues.lock();
+        queues.last_id += 1;
+        queues.all.insert(queues.last_id, QueueState::new(cores, account));
+        Arc::new(RunQueue { executor: self.clone(), id: queues.last_id })
     }
 
     fn serve(self: &Arc<Self>) {
-        let mut run_queues = self.run_queues.lock();
+        let mut queues = self.queues.lock();
         loop {
-            let Some((id, runnable)) = run_queues.next() else {
-                // The threads that were added for a stall go once it is over.
-                if run_queues.threads - run_queues.running > run_queues.cores + SPARE_THREADS {
-                    run_queues.threads -= 1;
+            let Some((id, runnable)) = queues.next() else {
+                // The threads that were added for a stall exit once it is over.
+                if queues.threads - queues.running > queues.cores + SPARE_THREADS {
+                    queues.threads -= 1;
                     self.work.notify_one();
                     return;
                 }
-                match run_queues.throttled.first() {
-                    Some(&(paid_at, _)) => drop(self.work.wait_until(&mut run_queues, paid_at)),
-                    None => self.work.wait(&mut run_queues),
+                match queues.throttled.first() {
+                    Some(&(throttled_until, _)) => drop(self.work.wait_until(&mut queues, throttled_until)),
+                    None => self.work.wait(&mut queues),
                 }
                 continue;
             };
-            if run_queues.has_work() {
+            if queues.has_work() {
                 self.work.notify_one();
             }
-            let needs_watching =
-                run_queues.running == run_queues.threads && !std::mem::replace(&mut run_queues.is_watched, true);
-            let (start, cpu) = MutexGuard::unlocked(&mut run_queues, || {
+            let needs_watching = queues.running == queues.threads && !std::mem::replace(&mut queues.is_watched, true);
+            let (start, cpu) = MutexGuard::unlocked(&mut queues, || {
                 if needs_watching {
-                    self.reactor.spawn(self.clone().relieve());
+                    self.reactor.spawn(self.clone().watch_for_stall());
                 }
-                let (start, cpu) = (Instant::now(), Reading::recent().cpu);
-                // The panic has been printed, and has cost its task.
+                let start = Instant::now();
+                let cpu = Reading::recent().cpu;
+                // The panic hook has printed the panic, and only its task is lost.
                 let _ = catch_unwind(AssertUnwindSafe(|| runnable.run()));
                 (start, Reading::recent().cpu.saturating_sub(cpu))
             });
-            run_queues.running -= 1;
-            run_queues.polls += 1;
-            run_queues.change(id, |run_queue| {
-                run_queue.running -= 1;
-                run_queue.charge(start, start.elapsed(), cpu);
+            queues.running -= 1;
+            queues.polls += 1;
+            queues.change(id, |queue| {
+                queue.running -= 1;
+                queue.charge(start, start.elapsed(), cpu);
             });
         }
     }
 }
 
+/// One tenant's share of the executor.
 pub struct RunQueue {
     executor: Arc<Executor>,
     id: u64,
 }
 
 impl RunQueue {
-    /// Changes the limit, for a tenant that a reload has changed.
+    /// Changes the CPU limit, after a reload.
     pub fn set_cores(&self, cores: Option<f64>) {
-        self.executor.run_queues.lock().change(self.id, |run_queue| run_queue.set_cores(cores));
+        self.executor.queues.lock().change(self.id, |queue| queue.set_cores(cores));
         self.executor.work.notify_one();
     }
 
-    /// Puts down to the tenant what was done for it on another thread.
+    /// Charges the tenant for work that another thread has done for it since `start`.
     pub fn charge(&self, start: Instant) {
         let time = start.elapsed();
-        self.executor.run_queues.lock().change(self.id, |run_queue| run_queue.charge(start, time, time));
+        self.executor.queues.lock().change(self.id, |queue| queue.charge(start, time, time));
     }
 
-    /// The task ends if it is dropped before it is detached.
+    /// Dropping the returned task cancels it, unless it has been detached.
     pub fn spawn<R: Send + 'static>(self: &Arc<Self>, future: impl Future<Output = R> + Send + 'static) -> Task<R> {
-        let run_queue = self.clone();
+        let queue = self.clone();
         let schedule = move |runnable, info: ScheduleInfo| {
-            let RunQueue { executor, id } = &*run_queue;
-            let mut run_queues = executor.run_queues.lock();
-            run_queues.change(*id, |run_queue| run_queue.waiting.push_back(runnable));
-            // A task that yields leaves its own thread free to look for work.
-            if !info.woken_while_running && run_queues.has_work() {
-                drop(run_queues);
+            let RunQueue { executor, id } = &*queue;
+            let mut queues = executor.queues.lock();
+            queues.change(*id, |queue| queue.waiting.push_back(runnable));
+            // A task that yields frees its own thread, so no other needs waking.
+            if !info.woken_while_running && queues.has_work() {
+                drop(queues);
                 executor.work.notify_one();
             }
         };
@@ -274,8 +288,57 @@ impl RunQueue {
 }
 
 impl Drop for RunQueue {
-    /// Each of its tasks holds it, so none is waiting.
+    /// Each task holds its queue alive, so the queue is empty by now.
     fn drop(&mut self) {
-        self.executor.run_queues.lock().all.remove(&self.id);
+        self.executor.queues.lock().all.remove(&self.id);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const POLL: Duration = Duration::from_millis(1);
+
+    /// Each tenant is given as its CPU limit and its number of waiting tasks. Its ID is its index.
+    fn queues(cores: usize, tenants: &[(Option<f64>, usize)]) -> Queues {
+        let mut queues = Queues { cores, ..Queues::default() };
+        for (id, &(limit, tasks)) in (0..).zip(tenants) {
+            queues.all.insert(id, QueueState::new(limit, Account::of("executor-test")));
+            for _ in 0..tasks {
+                let (runnable, task) = async_task::spawn(async {}, |_| {});
+                task.detach();
+                queues.change(id, |queue| queue.waiting.push_back(runnable));
+            }
+        }
+        queues
+    }
+
+    #[test]
+    fn tenants_get_equal_time_however_many_tasks_each_has() {
+        let mut queues = queues(1, &[(None, 100), (None, 10)]);
+        let mut polls = [0; 2];
+        for _ in 0..20 {
+            let (id, _) = queues.next().expect("both have work");
+            polls[usize::from(id == 1)] += 1;
+            queues.running -= 1;
+            queues.change(id, |queue| {
+                queue.running -= 1;
+                queue.charge(Instant::now(), POLL, POLL);
+            });
+        }
+        assert_eq!(polls, [10, 10]);
+    }
+
+    #[test]
+    fn a_spare_thread_serves_only_a_tenant_that_has_no_thread() {
+        let mut queues = queues(1, &[(None, 3), (None, 3)]);
+        assert_eq!([(); 3].map(|()| queues.next().map(|(id, _)| id)), [Some(0), Some(1), None]);
+    }
+
+    #[test]
+    fn a_tenant_holds_no_more_threads_than_its_limit() {
+        let mut queues = queues(8, &[(Some(1.5), 3)]);
+        assert_eq!([(); 3].map(|()| queues.next().is_some()), [true, true, false]);
     }
 }

@@ -7,17 +7,18 @@ use std::fmt;
 use wasmtime::WasmBacktrace;
 
 const MAX_WASM_FRAMES: usize = 16;
+const FRAMES_IN_A_MESSAGE: usize = 8;
 
-/// Why an instance is of no more use.
+/// Why an instance could not start, or cannot go on. Each `Limit` names the setting to raise.
 #[derive(Debug)]
 pub enum Failure {
-    /// It went on past a time limit, which this setting raises.
+    /// The guest kept running after it was interrupted at a time limit.
     Overdue(Limit),
-    /// It has met the limit on memory that this setting raises.
+    /// The instance has reached a limit on memory.
     OutOfMemory(Limit),
-    /// This setting leaves no room for another instance.
+    /// A limit leaves no room for another instance.
     NoRoom(Limit),
-    /// The tenant's settings change what the base image has already done.
+    /// The tenant's settings conflict with what the base image has already initialised.
     NeedsBlankImage,
     /// PHP did not start, or the worker script ended before its loop.
     NotReady,
@@ -44,6 +45,7 @@ impl fmt::Display for Failure {
 impl std::error::Error for Failure {}
 
 impl Failure {
+    /// Classifies a trap. A guest that has run out of memory may crash in any way, so that cause takes precedence.
     pub(super) fn of(error: wasmtime::Error, memory: &Memory) -> Self {
         match error.downcast::<Self>() {
             Ok(failure) => failure,
@@ -58,7 +60,7 @@ impl Failure {
 
 fn innermost_functions(error: &wasmtime::Error) -> String {
     let mut names = wasm_frames(error);
-    names.truncate(8);
+    names.truncate(FRAMES_IN_A_MESSAGE);
     if names.is_empty() { String::new() } else { format!(", in {}", names.join(" < ")) }
 }
 

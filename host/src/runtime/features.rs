@@ -8,7 +8,7 @@ pub fn config() -> Config {
     config.wasm_component_model_async(true).wasm_component_model_async_stackful(true);
     config.wasm_component_model_threading(true).wasm_exceptions(true);
     config.epoch_interruption(true);
-    // `capability::memory` keeps addresses in it.
+    // The `memory` module keeps raw addresses into linear memory.
     config.memory_may_move(false);
     // Maps from machine code to wasm offsets would be a third of the binary, and backtraces need only names.
     config.generate_address_map(false);

@@ -1,4 +1,4 @@
-//! Where a tenant's instances come from, and which threads they run on.
+//! Starts a tenant's instances, from the right image and on the right threads.
 
 use super::state::Environment;
 use super::{Failure, Image, Instance, RunQueue, Runtime, Spares, async_worker};
@@ -13,26 +13,27 @@ use std::sync::atomic::Ordering::Relaxed;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-/// The status of a native PHP that has crashed with SIGABRT.
+/// The exit status of a native PHP that has crashed with SIGABRT.
 pub const CRASHED: u8 = 134;
 
-/// With less memory left than this, another instance would only die, and might take one that is serving with it.
+/// No instance is started with less memory left than this. It would die, and might make a serving one die too.
 pub const MEMORY_TO_START: u64 = 4 << 20;
 
 #[derive(Clone)]
 pub struct Launcher {
     pub runtime: Arc<Runtime>,
-    /// With none, the current Tokio runtime's threads.
+    /// The tenant's run queue. With none, tasks run on the current Tokio runtime.
     pub run_queue: Option<Arc<RunQueue>>,
-    /// The image with PHP's modules started, and instances of it.
+    /// The base image and its spare instances. With none, instances start from the blank image.
     pub base: Option<Arc<Spares>>,
-    /// Those whom the tenant waits for as it goes, and what ends them at once. Async workers are among them.
+    /// Tracks the async workers, so that the tenant can wait for them when it shuts down.
     pub members: TaskTracker,
+    /// Ends the async workers at once when it is cancelled.
     pub halted: CancellationToken,
 }
 
 impl Launcher {
-    /// For no tenant that is served.
+    /// A launcher that belongs to no served tenant, as for `kraal run` and for the base image.
     pub fn apart(runtime: Arc<Runtime>, run_queue: Option<Arc<RunQueue>>) -> Self {
         Self { runtime, run_queue, base: None, members: TaskTracker::new(), halted: CancellationToken::new() }
     }
@@ -53,7 +54,8 @@ impl Launcher {
         Instance::create(self.runtime.clone(), image, self.environment(context, files), role).await
     }
 
-    /// From the base image, unless `begin` finds that the tenant's settings need the blank one. Also says which it was.
+    /// Starts an instance and runs `begin` in it. It uses the base image, unless `begin` finds that the tenant's
+    /// settings need the blank one. Returns the instance, the result of `begin` and the image's name.
     pub async fn start<R>(
         &self,
         context: &Arc<TenantContext>,
@@ -75,6 +77,7 @@ impl Launcher {
         Ok((instance, begun, "blank"))
     }
 
+    /// Runs PHP's command line in an instance of its own, and returns its exit status.
     pub async fn command(self, context: Arc<TenantContext>, files: Arc<Namespace>, role: Role) -> Result<u8, Failure> {
         self.instantiate(&self.runtime.blank_image, context, files, role).await?.run().await
     }

@@ -1,4 +1,8 @@
 //! Runs guests on Wasmtime.
+//!
+//! The [`Runtime`] holds the engine and the compiled guest. A [`Launcher`] makes an [`Instance`] from an [`Image`], and
+//! the instance's `State` owns all that its capabilities use. Work is scheduled at two levels: the [`Executor`] shares
+//! threads between tenants, and `scheduler` shares one instance between its tasks.
 
 mod async_worker;
 mod base_image;

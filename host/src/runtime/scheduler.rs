@@ -1,7 +1,8 @@
 //! Decides, whenever an instance's guest is not running, which of its tasks runs next and whether to take a new one.
 //!
-//! Tasks whose wait is over come first. A new request is taken only when the turn is free and nobody wants it, so a
-//! request never queues inside a busy instance while another is idle.
+//! Only one task of an instance runs at a time: the one that has the *turn*. Tasks whose wait is over get it first. A
+//! new request is taken only when no task has or wants the turn, so a request never queues inside a busy instance while
+//! another is idle.
 
 use super::state::State;
 use crate::capability::tasks::Work;
@@ -18,21 +19,21 @@ use tokio::time::{Interval, MissedTickBehavior, Sleep};
 use wasmtime::component::Accessor;
 use wasmtime::{AsContextMut, Result};
 
-/// Where an instance gets its requests, or its async tasks.
+/// The source of an instance's work: requests, or async calls.
 pub trait Intake: Send {
     type Work: Into<Work>;
 
-    /// Offers the instance for one more. `None` says that there will be no more.
+    /// Offers the instance for one more piece of work. `None` means that there will be no more.
     fn poll_next(&mut self, cx: &mut Context, is_idle: bool) -> Poll<Option<Self::Work>>;
 
-    /// Takes back the offer, if one stands.
+    /// Withdraws the offer of `poll_next`, if one stands, because the instance is busy.
     fn withdraw(&mut self);
 
-    /// Says that the instance will take no more, and may be replaced at once.
+    /// Announces that the instance will take no more work, and may be replaced at once.
     fn leave(&mut self);
 }
 
-/// Sees that an instance is woken when it has idled too long. It is set again only when it rings, not for each request.
+/// Wakes an instance when it has been idle for too long. The timer is rearmed only when it fires, not for each request.
 pub struct IdleTimer {
     limit: Duration,
     since: Option<tokio::time::Instant>,
@@ -44,7 +45,7 @@ impl IdleTimer {
         Self { limit, since: None, timer: Box::pin(tokio::time::sleep(limit)) }
     }
 
-    /// Since when the instance has idled, which it does now.
+    /// Marks the instance as idle, and returns since when it has been.
     pub fn since(&mut self, cx: &mut Context) -> tokio::time::Instant {
         let since = *self.since.get_or_insert_with(tokio::time::Instant::now);
         while self.timer.as_mut().poll(cx).is_ready() {
@@ -59,15 +60,15 @@ impl IdleTimer {
     }
 }
 
-/// Ticks judge a guest that runs, and its waits end by themselves. This catches one that does neither, having
-/// suspended all its threads.
+/// Enforces deadlines on a guest that has suspended all its threads. The epoch tick reaches only a guest that runs, and
+/// a timeout only one that waits in an import.
 #[derive(Default)]
 struct Watchdog(Option<Interval>);
 
 impl Watchdog {
     const PERIOD: Duration = Duration::from_millis(500);
 
-    /// A timer that is set wakes the HTTP threads, so it is not set before it is needed.
+    /// The timer is created on first use, since setting one wakes the HTTP threads.
     fn interval(&mut self) -> &mut Interval {
         self.0.get_or_insert_with(|| {
             let mut interval = tokio::time::interval_at(tokio::time::Instant::now() + Self::PERIOD, Self::PERIOD);
@@ -91,7 +92,8 @@ impl Watchdog {
 fn begin(store: &Accessor<State>, work: Work, allowance: Allowance) -> TaskId {
     store.with(|mut access| {
         let tasks = &mut access.get().tasks;
-        let (id, threads) = (tasks.begin(work, allowance), tasks.thread_limit());
+        let id = tasks.begin(work, allowance);
+        let threads = tasks.thread_limit();
         access.as_context_mut().set_max_component_handles(threads);
         id
     })
@@ -104,7 +106,8 @@ pub async fn run_alone<R>(
     call: impl Future<Output = Result<R>>,
 ) -> Result<R> {
     let id = begin(store, Work::default(), allowance);
-    let (mut call, mut watchdog) = (pin!(call), Watchdog::default());
+    let mut call = pin!(call);
+    let mut watchdog = Watchdog::default();
     let result = poll_fn(|cx| {
         watchdog.check(store, cx)?;
         call.as_mut().poll(cx)
@@ -118,11 +121,14 @@ pub async fn run_alone<R>(
 pub async fn serve(store: &Accessor<State>, guest: &Guest, intake: &mut impl Intake, capacity: usize) -> Result<()> {
     let allowance = store.with(|mut access| Allowance::of_request(&access.get().context.config.limits));
     let handle = |id| async move { guest.call_handle(store, id).await.map(|()| id) };
-    let (mut requests, mut watchdog, mut is_leaving) = (FuturesUnordered::new(), Watchdog::default(), false);
+    let mut requests = FuturesUnordered::new();
+    let mut watchdog = Watchdog::default();
+    let mut is_leaving = false;
     poll_fn(|cx| {
         loop {
             while let Poll::Ready(Some(ended)) = requests.poll_next_unpin(cx) {
-                let (id, is_idle) = (ended?, requests.is_empty());
+                let id = ended?;
+                let is_idle = requests.is_empty();
                 store.with(|mut access| end(access.get(), id, is_idle))?;
             }
             if !requests.is_empty() {
@@ -149,13 +155,14 @@ pub async fn serve(store: &Accessor<State>, guest: &Guest, intake: &mut impl Int
     .await
 }
 
+/// Ends a task, readies the instance for the next, and decides whether the instance must be replaced.
 fn end(state: &mut State, id: TaskId, is_idle: bool) -> Result<()> {
     state.end_task(id)?;
     let mode = state.mode();
     if mode == Mode::Snapshot && state.recording.is_none() && !state.tasks.has_fibers() {
         state.rewind()?;
     }
-    // A fatal error can keep PHP from giving back a reference or a slot.
+    // A fatal error can keep PHP from releasing its shared objects and pool slots.
     if mode == Mode::Classic {
         state.holdings.clear();
     }
@@ -165,7 +172,7 @@ fn end(state: &mut State, id: TaskId, is_idle: bool) -> Result<()> {
     if state.memory.exhausted().is_some() {
         state.process.exit_reason.get_or_insert(ExitReason::MaxMemory);
     }
-    // After a fatal error PHP does not unwind its suspended Fibers, and their stacks would never come back.
+    // After a fatal error PHP does not unwind its suspended Fibers, so their stacks would leak.
     if mode != Mode::Worker && state.tasks.has_fibers() {
         state.process.exit_reason.get_or_insert(ExitReason::Error);
     }

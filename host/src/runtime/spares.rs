@@ -1,7 +1,8 @@
-//! Instances of the base image that are no tenant's yet, so that a cold tenant's first request need not wait for one.
+//! Ready instances of the base image that belong to no tenant yet, so that a cold tenant's first request need not wait
+//! for one.
 //!
-//! Each has run a request for nobody and has been rewound. So it equals the image, but has its pages and its functions
-//! at hand.
+//! Each has run a dummy request and has been rewound. So it equals the image, but its pages are resident and Wasmtime
+//! has initialised its functions.
 
 use super::state::Environment;
 use super::{Failure, Image, Instance, RunQueue, Runtime};
@@ -12,7 +13,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// A burst of more finds none, and makes its own.
+/// In a larger burst of cold starts, the later ones make their own instances.
 const SPARES: usize = 4;
 
 const RETRY: Duration = Duration::from_secs(5);
@@ -48,32 +49,35 @@ impl Spares {
         Ok(())
     }
 
-    /// One of them if there is any, and otherwise a new one. The work of making the next is put down to the taker.
+    /// Takes a spare instance, or makes a new one if none is ready. `payer` is charged for replacing the spare.
     pub(super) async fn instance_for(
         self: &Arc<Self>,
         environment: Environment,
         payer: Option<Arc<RunQueue>>,
         role: Role,
     ) -> Result<Instance, Failure> {
-        let room = Instance::take_room(&environment.context)?;
+        let permits = Instance::take_permits(&environment.context)?;
         let spare = self.ready.lock().pop();
         let Some(spare) = spare else {
-            drop(room);
+            drop(permits);
             return Instance::create(self.runtime.clone(), &self.image, environment, role).await;
         };
         self.placeholder.launcher.spawn(self.clone().replace(payer).boxed());
-        Ok(spare.adopt(environment, role, room).await)
+        Ok(spare.adopt(environment, role, permits).await)
     }
 
     async fn replace(self: Arc<Self>, payer: Option<Arc<RunQueue>>) {
         let mut add = pin!(self.add());
         let added = poll_fn(|cx| {
-            let (start, progress) = (Instant::now(), add.as_mut().poll(cx));
-            payer.iter().for_each(|run_queue| run_queue.charge(start));
+            let start = Instant::now();
+            let progress = add.as_mut().poll(cx);
+            if let Some(run_queue) = &payer {
+                run_queue.charge(start);
+            }
             progress
         });
         let mut added = added.await;
-        // The server is short of something.
+        // The server has run short of some resource, which may come free again.
         while added.is_err() {
             tokio::time::sleep(RETRY).await;
             added = self.add().await;

@@ -34,7 +34,7 @@ pub struct State {
     pub image: Arc<Image>,
     pub memory: Memory,
     pub meter: Arc<Meter>,
-    /// Only in an instance that is to become an image.
+    /// The files that the instance has depended on so far. Only an instance that is to become an image has this.
     pub recording: Option<Recording>,
     pub files: Arc<Namespace>,
     pub descriptors: Descriptors,
@@ -42,9 +42,10 @@ pub struct State {
     pub resolved: Resolved,
     pub temporary_files: TemporaryFiles,
     pub launcher: Arc<dyn Launch>,
-    /// A server's writes are logged as they come, since each may be another request's.
+    /// Joins a program's output into lines. A server has none, since each of its writes may be another request's.
     pub job_output: Option<JobOutput>,
     pub children: Children,
+    /// How many of the tenant's announcements of changed scripts the instance has been given.
     pub scripts_seen: u64,
     pub started: Instant,
 }
@@ -102,7 +103,7 @@ impl State {
         if let Role::AsyncWorker { .. } = self.process.role { Mode::Worker } else { self.context.config.site.mode }
     }
 
-    /// From now on, the instance shows in its tenant's metrics. One that makes an image does not.
+    /// Lists the instance in its tenant's metrics. An instance that only makes an image is not listed.
     pub fn enrol(&mut self, index: u32) {
         let TenantContext { telemetry, account, .. } = &*self.context;
         self.tasks.vitals = Some(telemetry.instances.enrol(index, self.mode() == Mode::Worker, account.clone()));
@@ -125,18 +126,22 @@ impl State {
         Ok(())
     }
 
-    /// Call it when the task's export has returned.
+    /// Cleans up after a task whose export has returned.
     pub fn end_task(&mut self, id: TaskId) -> wasmtime::Result<()> {
         self.holdings.end_task(id);
-        self.tasks.vitals.iter().for_each(|vitals| vitals.end(id, self.process.exit_reason.is_none()));
+        if let Some(stats) = &self.tasks.vitals {
+            stats.end(id, self.process.exit_reason.is_none());
+        }
         self.tasks.end(id)
     }
 
-    /// Makes this a new copy of its image. That is much quicker than another instance.
+    /// Resets the instance to its image, which is much quicker than making a new instance.
     pub fn rewind(&mut self) -> wasmtime::Result<()> {
         self.memory.rewind(self.image.lasting.clone())?;
         self.holdings.clear();
-        (self.children, self.resolved, self.process.exit_reason) = Default::default();
+        self.children = Children::default();
+        self.resolved = Resolved::default();
+        self.process.exit_reason = None;
         self.temporary_files = TemporaryFiles::default();
         self.restore_descriptors();
         Ok(())

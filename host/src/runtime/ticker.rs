@@ -1,4 +1,4 @@
-//! Advances Wasmtime's epoch, at which a running guest stops to be judged and to let others run.
+//! Advances Wasmtime's epoch. At each tick, a running guest is checked against its limits and yields to others.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -30,8 +30,9 @@ impl Ticker {
     }
 
     pub fn start(&self) -> std::io::Result<()> {
-        let (engine, seen) = (self.engine.clone(), self.activity.clone());
-        let thread = thread::Builder::new().name("kraal-ticker".into()).spawn(move || tick(&engine, &seen))?;
+        let engine = self.engine.clone();
+        let activity = self.activity.clone();
+        let thread = thread::Builder::new().name("kraal-ticker".into()).spawn(move || tick(&engine, &activity))?;
         self.thread.get_or_init(|| thread.thread().clone());
         Ok(())
     }
@@ -55,7 +56,8 @@ fn tick(engine: &Engine, activity: &Activity) -> ! {
         engine.increment_epoch();
         quiet_ticks = if activity.running.load(SeqCst) == 0 { quiet_ticks + 1 } else { 0 };
         if quiet_ticks == QUIET_TICKS {
-            // Announced before the last look, so that a guest that starts in between is either seen or wakes us.
+            // The flag is set before the last check, so a guest that starts in between is either seen or wakes the
+            // thread.
             activity.asleep.store(true, SeqCst);
             if activity.running.load(SeqCst) == 0 {
                 thread::park();

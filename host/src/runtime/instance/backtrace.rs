@@ -1,4 +1,4 @@
-//! What can be learnt of an instance that has trapped: where PHP was, and where its C was.
+//! Reports where an instance was when it trapped: its PHP stack, and its C stack.
 
 use crate::runtime::failure::{Failure, wasm_frames};
 use crate::runtime::state::State;
@@ -11,13 +11,13 @@ const MAX_FRAMES: usize = 16;
 const MAX_NAME_BYTES: usize = 512;
 
 pub struct PhpFrame {
-    /// None for the code of a file.
+    /// `None` for the top-level code of a file.
     function: Option<String>,
-    /// None for a built-in function.
+    /// The file and the line. `None` for a built-in function.
     place: Option<(String, u32)>,
 }
 
-/// The innermost first. The guest may have left anything in its memory.
+/// Walks PHP's call stack in the guest's memory, innermost frame first. The memory may hold anything at all.
 pub fn php_frames(memory: &[u8], layout: &FrameLayout) -> Vec<PhpFrame> {
     let from = |address: u32, offset: u32| memory.get(address.checked_add(offset)? as usize..);
     let word = |address, offset| Some(u32::from_le_bytes(*from(address, offset)?.first_chunk()?)).filter(|it| *it != 0);
@@ -46,20 +46,23 @@ pub fn php_frames(memory: &[u8], layout: &FrameLayout) -> Vec<PhpFrame> {
         .collect()
 }
 
-/// Logs it, and writes a core dump if that is wanted.
+/// Logs the backtrace of a trap, and writes a core dump if those are enabled.
 pub fn report(error: &wasmtime::Error, store: &mut Store<State>, layout: &FrameLayout) {
-    let (Some(dump), context) = (error.downcast_ref::<WasmCoreDump>(), store.data().context.clone()) else { return };
+    let Some(dump) = error.downcast_ref::<WasmCoreDump>() else { return };
+    let context = store.data().context.clone();
     let frames = dump.memories().first().map(|memory| php_frames(memory.data(&*store), layout)).unwrap_or_default();
     let describe = |PhpFrame { function, place }: &PhpFrame| {
-        let (function, place) = (function.as_ref(), place.as_ref().map(|(file, line)| format!("{file}:{line}")));
-        Vec::from_iter(function.map(|name| format!("{name}()")).into_iter().chain(place)).join(" at ")
+        let function = function.as_ref().map(|name| format!("{name}()"));
+        let place = place.as_ref().map(|(file, line)| format!("{file}:{line}"));
+        Vec::from_iter(function.into_iter().chain(place)).join(" at ")
     };
     let php_stack = Vec::from_iter(frames.iter().map(describe)).join(" < ");
     let (php_file, php_line) = frames.into_iter().find_map(|frame| frame.place).unzip();
     let name = context.log.name();
     let dumps = context.telemetry.core_dumps.as_ref().filter(|_| !error.is::<Failure>());
     let written = dumps.and_then(|dumps| dumps.write(name, || dump.serialize(&mut *store, name)));
-    let (core_dump, wasm_stack) = (written.map(tracing::field::display), wasm_frames(error).join(" < "));
+    let core_dump = written.map(tracing::field::display);
+    let wasm_stack = wasm_frames(error).join(" < ");
     let place =
         if php_stack.is_empty() { "no PHP code was running".to_owned() } else { format!("PHP was in {php_stack}") };
     tenant_log!(context.log, ERROR, event = "backtrace", php_file, php_line, wasm_stack, core_dump, "{place}");

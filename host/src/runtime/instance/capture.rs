@@ -19,40 +19,41 @@ pub struct Frozen {
     pub resolved: Resolved,
     pub lasting: Range<usize>,
     pub descriptors: Vec<Option<KeptDescriptor>>,
-    /// Describes each descriptor that a copy cannot have.
+    /// A description of each open descriptor that the image's copies cannot get back.
     pub lost: Vec<String>,
-    /// None if it has used no shared object.
+    /// `None` if the image depends on no state of this process, and so stays valid after a restart.
     pub pinned: Option<Pinned>,
 }
 
 impl Instance {
-    /// Does what of `boot` is the same for all tenants, and leaves the instance ready to become an image.
+    /// Runs the part of `boot` that is the same for all tenants, and leaves the instance ready to become an image.
     pub async fn prepare(&mut self) -> anyhow::Result<()> {
-        let limit = self.allowance();
-        self.drive(async |store, guest| scheduler::run_alone(store, limit, guest.call_prepare(store)).await).await?;
+        let allowance = self.allowance();
+        self.drive(async |store, guest| scheduler::run_alone(store, allowance, guest.call_prepare(store)).await)
+            .await?;
         self.measure_memory().await
     }
 
-    /// From now on, notes what an image of the instance would depend on.
+    /// Starts recording the files that an image of the instance would depend on.
     pub fn record(&mut self) {
         let state = self.store.data_mut();
         state.recording = Some(Recording::new(state.context.quotas.memory.empty_permit()));
     }
 
-    /// Says what the instance is to do about a warm-up's code, and gives what it has done so far.
+    /// Sets what the instance is to report or to preload, and returns what it has gathered so far.
     pub fn replace_preloading(&mut self, new: Preloading) -> Preloading {
         let recording = self.store.data_mut().recording.as_mut();
         recording.map(|recording| std::mem::replace(&mut recording.preloading, new)).unwrap_or_default()
     }
 
-    /// Has a snapshot's warm-up name the code that it has loaded, which goes in its recording.
+    /// Makes a snapshot's warm-up list the code that it has loaded. The list is added to its recording.
     pub async fn report_code(&mut self) -> Result<(), Failure> {
         self.call_freeze().await.map(drop)
     }
 
     async fn call_freeze(&mut self) -> Result<(u32, u32), Failure> {
-        let limit = self.allowance();
-        self.drive(async |store, guest| scheduler::run_alone(store, limit, guest.call_freeze(store)).await).await
+        let allowance = self.allowance();
+        self.drive(async |store, guest| scheduler::run_alone(store, allowance, guest.call_freeze(store)).await).await
     }
 
     pub fn end_recording(&mut self) -> Option<Recording> {
@@ -61,9 +62,9 @@ impl Instance {
 
     /// Starts PHP but no application, and puts these scripts in its opcache.
     pub async fn precompile(&mut self, scripts: Vec<Vec<u8>>) -> Result<(), Failure> {
-        let limit = self.allowance();
+        let allowance = self.allowance();
         let call = async |store: &Accessor<State>, guest: &Guest| {
-            scheduler::run_alone(store, limit, guest.call_precompile(store, scripts)).await
+            scheduler::run_alone(store, allowance, guest.call_precompile(store, scripts)).await
         };
         let readiness = self.drive(call).await?;
         self.capacity(readiness).map(drop)
@@ -101,7 +102,7 @@ impl Instance {
         Ok(())
     }
 
-    /// Empty unless the instance is ready to become an image.
+    /// The memory to store in an image. It is empty until `prepare` or `freeze` has run.
     pub fn memory(&mut self) -> &[u8] {
         self.store.data_mut().memory.bytes(self.final_size)
     }

@@ -26,17 +26,17 @@ use std::time::{Duration, Instant};
 use wasmtime::component::{Accessor, TypedFunc, WasmList};
 use wasmtime::{CallHook, Store, StoreContextMut, UpdateDeadline};
 
-/// How much the guest may hand over in one call.
+/// The most that the guest may pass to the host in one call.
 const MAX_CALL_BYTES: usize = 4 << 20;
 
-/// For the worker script, for Wasmtime's own calls into the guest, and one that it keeps spare.
+/// One for the worker script, one for Wasmtime's own calls into the guest, and one that Wasmtime keeps spare.
 const STACKS_OF_AN_INSTANCE: u64 = 3;
 
 /// What an instance costs outside its own memory and stacks: Wasmtime's structures, and the kernel's page tables and
 /// mappings. That is half of what a small one takes.
 const HOST_BYTES_OF_AN_INSTANCE: u64 = 512 << 10;
 
-/// The generated bindings would copy the lists.
+/// The export `layout`. It is called by hand, since the generated bindings would copy the lists.
 type Layout = TypedFunc<(u32,), ((WasmList<u8>, WasmList<u8>, FrameLayout),)>;
 
 pub struct Instance {
@@ -47,7 +47,7 @@ pub struct Instance {
     frames: FrameLayout,
     /// The size of its memory, once it is ready to become an image.
     final_size: usize,
-    _room: [Permit; 3],
+    _permits: [Permit; 3],
 }
 
 impl Instance {
@@ -57,7 +57,7 @@ impl Instance {
         environment: Environment,
         role: Role,
     ) -> Result<Self, Failure> {
-        let room = Self::take_room(&environment.context)?;
+        let permits = Self::take_permits(&environment.context)?;
         let disk = environment.context.disk.clone();
         let files = environment.files.clone();
         let state = State::new(environment, role, image);
@@ -69,12 +69,12 @@ impl Instance {
         let (guest, layout, frames) = made.map_err(|error| Failure::of(error, &store.data().memory))?;
         store.set_hostcall_fuel(MAX_CALL_BYTES);
         store.epoch_deadline_callback(on_tick);
-        Ok(Self { runtime, store, guest, layout, frames, final_size: 0, _room: room })
+        Ok(Self { runtime, store, guest, layout, frames, final_size: 0, _permits: permits })
     }
 
-    /// Gives an instance that equals its image to another tenant.
-    pub(super) async fn adopt(mut self, environment: Environment, role: Role, room: [Permit; 3]) -> Self {
-        self._room = room;
+    /// Hands a spare instance, which must equal its image, to a tenant.
+    pub(super) async fn adopt(mut self, environment: Environment, role: Role, permits: [Permit; 3]) -> Self {
+        self._permits = permits;
         environment.context.disk.await_count(&environment.files).await;
         let state = State::new(environment, role, &self.store.data().image);
         let old = std::mem::replace(self.store.data_mut(), state);
@@ -82,13 +82,13 @@ impl Instance {
         self
     }
 
-    pub(super) fn take_room(context: &TenantContext) -> Result<[Permit; 3], Failure> {
+    pub(super) fn take_permits(context: &TenantContext) -> Result<[Permit; 3], Failure> {
         let instances = &context.quotas.instances;
         let stacks = &context.quotas.stacks;
         let memory = &context.quotas.memory;
-        let room =
+        let permits =
             || Ok([instances.take(1)?, stacks.take(STACKS_OF_AN_INSTANCE)?, memory.take(HOST_BYTES_OF_AN_INSTANCE)?]);
-        room().map_err(Failure::NoRoom)
+        permits().map_err(Failure::NoRoom)
     }
 
     pub(super) fn rewind(&mut self) -> Result<(), Failure> {
@@ -105,9 +105,10 @@ impl Instance {
 
     /// Starts PHP, and in worker mode the application. Returns how many requests the instance can serve at once.
     pub async fn boot(&mut self) -> Result<usize, Failure> {
-        let limit = self.allowance();
-        let readiness =
-            self.drive(async |store, guest| scheduler::run_alone(store, limit, guest.call_boot(store)).await).await?;
+        let allowance = self.allowance();
+        let readiness = self
+            .drive(async |store, guest| scheduler::run_alone(store, allowance, guest.call_boot(store)).await)
+            .await?;
         self.capacity(readiness)
     }
 
@@ -116,7 +117,7 @@ impl Instance {
         match readiness {
             Readiness::Failed => Err(memory.exhausted().map_or(Failure::NotReady, Failure::OutOfMemory)),
             Readiness::NeedsBlankImage => Err(Failure::NeedsBlankImage),
-            // It would be replaced at once, again and again.
+            // An instance that asks to exit while it boots would be replaced at once, again and again.
             _ if process.exit_reason.is_some() => Err(Failure::NotReady),
             _ if matches!(process.role, Role::AsyncWorker { .. }) => Ok(context.config.pool.async_fibers() as usize),
             Readiness::ManyRequests if context.config.site.mode == Mode::Worker => {
@@ -126,7 +127,7 @@ impl Instance {
         }
     }
 
-    /// Serves until `intake` has no more or the instance wants replacing, in which case this says why.
+    /// Serves until `intake` has no more work. If the instance asks to be replaced first, this returns the reason.
     pub async fn serve(&mut self, intake: &mut impl Intake, capacity: usize) -> Result<Option<ExitReason>, Failure> {
         self.drive(async |store, guest| scheduler::serve(store, guest, intake, capacity).await).await?;
         Ok(self.store.data().process.exit_reason)
@@ -134,11 +135,11 @@ impl Instance {
 
     /// Runs what follows the worker script's loop.
     pub async fn retire(mut self) -> Result<(), Failure> {
-        let limit = self.allowance();
+        let allowance = self.allowance();
         if self.store.data().mode() != Mode::Worker {
             return Ok(());
         }
-        self.drive(async |store, guest| scheduler::run_alone(store, limit, guest.call_retire(store)).await).await
+        self.drive(async |store, guest| scheduler::run_alone(store, allowance, guest.call_retire(store)).await).await
     }
 
     /// Runs PHP's command line, and returns its exit status.
@@ -154,7 +155,7 @@ impl Instance {
         }
     }
 
-    /// Lets the guest run for as long as `work` takes. If it fails, each request in flight gets its answer.
+    /// Runs the guest until `work` is done. If the guest fails, each request in flight gets an error response.
     async fn drive<R>(
         &mut self,
         work: impl AsyncFnOnce(&Accessor<State>, &Guest) -> wasmtime::Result<R>,
@@ -166,7 +167,7 @@ impl Instance {
             let mut running =
                 pin!(tokio::task::unconstrained(store.run_concurrent(async |store| work(store, guest).await)));
             let mut step = |cx: &mut Context| {
-                // A bug of ours, or a library's, costs one instance like any trap. The store is not run again.
+                // A panic in the host is treated as a trap: it costs this instance, whose store is not run again.
                 catch_unwind(AssertUnwindSafe(|| running.as_mut().poll(cx)))
                     .unwrap_or_else(|_| Poll::Ready(Err(wasmtime::format_err!("the host panicked"))))
             };
@@ -220,6 +221,6 @@ fn on_tick(mut store: StoreContextMut<State>) -> wasmtime::Result<UpdateDeadline
     let state = store.data_mut();
     state.memory.check().map_err(Failure::OutOfMemory)?;
     state.enforce_deadlines(Instant::now(), Duration::ZERO)?;
-    // A guest that wakes finds that ticks have passed while it waited.
+    // A guest that has just woken meets a tick that passed while it waited. It should not have to yield for that.
     Ok(if state.meter.time_on_thread() < TICK / 4 { UpdateDeadline::Continue(1) } else { UpdateDeadline::Yield(1) })
 }
