@@ -1,4 +1,4 @@
-//! One call of a closure in an async worker, from both of its ends.
+//! One call of a closure in an async worker, and the slot through which its outcome reaches the caller.
 
 use crate::limits::deadline::Allowance;
 use crate::limits::quota::Permit;
@@ -13,37 +13,38 @@ use tokio_util::sync::CancellationToken;
 pub enum Outcome {
     Returned(Value),
     Failed(Value),
-    /// The host says why.
+    /// The call produced no result. The text is the host's explanation.
     Lost(String),
 }
 
-/// Where the outcome is left.
+/// What a call and its promise share. The worker leaves the outcome here, with the time at which it settled.
 pub struct Slot {
     pub outcome: Mutex<Option<(Instant, Outcome)>>,
     pub cancelled: CancellationToken,
-    /// When its awaiter will cancel it. An awaiter in the same worker cannot, while the call computes.
+    /// When the caller's wait times out. The call checks this itself, since a caller in the same worker cannot run to
+    /// cancel it while it computes.
     pub awaited_until: Mutex<Option<Instant>>,
-    /// One for all the promises of a task.
-    pub bell: Arc<Notify>,
+    /// Notified when the call settles. All the promises of one task share it.
+    pub notify: Arc<Notify>,
 }
 
-/// The worker's end. If it is dropped, the promise fails.
+/// The worker's end of a call. If it is dropped before it has settled, its promise fails.
 pub struct Call {
     pub id: u64,
     pub request: Value,
     pub allowance: Allowance,
-    /// Of the request that it is for.
+    /// The ID of the request that made the call, for log lines.
     pub request_id: Option<String>,
     pub account: Arc<Account>,
     pub slot: Arc<Slot>,
-    /// Its place among the calls in flight, until it has settled.
+    /// Counts the call as in flight. It is taken when the call settles.
     pub admission: Option<Permit>,
     pub _stack: Permit,
     pub knows_of_cancellation: bool,
 }
 
 impl Call {
-    /// Only the first outcome counts.
+    /// Passes the outcome to the promise. Any later outcome is ignored.
     pub fn settle(&mut self, outcome: Outcome) {
         if self.admission.take().is_some() {
             self.account.count(match outcome {
@@ -52,11 +53,11 @@ impl Call {
                 Outcome::Failed(_) | Outcome::Lost(_) => Counter::TasksFailed,
             });
             *self.slot.outcome.lock() = Some((Instant::now(), outcome));
-            self.slot.bell.notify_one();
+            self.slot.notify.notify_one();
         }
     }
 
-    /// None once it is past caring.
+    /// The token that cancels the call. `None` once the call has settled, or has been told that it is cancelled.
     pub fn cancellation(&self) -> Option<&CancellationToken> {
         (self.admission.is_some() && !self.knows_of_cancellation).then_some(&self.slot.cancelled)
     }
@@ -68,11 +69,11 @@ impl Call {
         self.cancellation().is_some_and(CancellationToken::is_cancelled)
     }
 
-    /// True once, when it has been cancelled.
+    /// Returns true the first time that it finds the call cancelled.
     pub fn acknowledge_cancellation(&mut self) -> bool {
-        let is_news = self.is_newly_cancelled();
-        self.knows_of_cancellation |= is_news;
-        is_news
+        let is_new = self.is_newly_cancelled();
+        self.knows_of_cancellation |= is_new;
+        is_new
     }
 }
 

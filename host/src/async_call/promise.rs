@@ -9,14 +9,14 @@ use std::time::Instant;
 use tokio::sync::Notify;
 use wasmtime::Result;
 
-/// Those of one task.
+/// The promises that one task has yet to collect, by ID.
 #[derive(Default)]
 pub struct Promises {
     pub all: BTreeMap<u64, Promise>,
-    pub bell: Option<Arc<Notify>>,
+    pub notify: Option<Arc<Notify>>,
 }
 
-/// To drop it cancels its call.
+/// Dropping a promise cancels its call.
 pub struct Promise {
     pub id: u64,
     pub slot: Arc<Slot>,
@@ -33,10 +33,12 @@ impl Drop for Promise {
 
 impl Promises {
     pub fn note_awaited(&self, ids: &[u64], until: Option<Instant>) {
-        ids.iter().filter_map(|id| self.all.get(id)).for_each(|promise| *promise.slot.awaited_until.lock() = until);
+        for promise in ids.iter().filter_map(|id| self.all.get(id)) {
+            *promise.slot.awaited_until.lock() = until;
+        }
     }
 
-    /// The index of the one that settled first, if that was in time.
+    /// The index in `ids` of the promise that settled first, if it did so before `until`.
     pub fn first_settled(&self, ids: &[u64], until: Option<Instant>) -> Result<Option<u32>, Error> {
         let mut first = None;
         for (index, id) in (0..).zip(ids) {

@@ -1,6 +1,6 @@
 //! A tenant's calls that wait for an async worker, and what each worker is doing.
 //!
-//! Workers pull, as the instances that serve requests do, and are started as calls find none free.
+//! Workers pull calls, as the instances that serve requests do. A worker is started when a call finds none free.
 
 use super::call::{Call, Outcome};
 use crate::config::{self, Limit};
@@ -12,7 +12,7 @@ use std::sync::atomic::AtomicU64;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-/// After a worker has failed to start, those that there are do the work for this long.
+/// After a worker has failed to start, no other is started for this long, as long as one is running.
 const BACK_OFF: Duration = Duration::from_millis(500);
 
 pub struct Queue {
@@ -31,8 +31,8 @@ struct State {
 }
 
 enum Worker {
-    /// It is starting or has been woken, and will take a call.
-    Coming,
+    /// The worker is starting or has been woken, and is about to take a call.
+    Waking,
     Free {
         waker: Waker,
         is_idle: bool,
@@ -59,7 +59,7 @@ impl Queue {
         self.in_flight.used()
     }
 
-    /// Gives the call back if `capacity` are waiting already, or nobody wants it any more.
+    /// Queues a call. Returns it instead if `capacity` calls are waiting already, or if it has been cancelled.
     pub fn push(&self, call: Call, capacity: usize, start: impl Start) -> Result<(), Box<Call>> {
         self.change(start, |state| {
             if state.waiting.len() >= capacity || call.cancellation().is_none_or(|token| token.is_cancelled()) {
@@ -74,7 +74,7 @@ impl Queue {
         self.state.lock().waiting.remove(&id);
     }
 
-    /// The next call for a worker, or `None` if it is to go.
+    /// The next call for a worker, or `None` if the worker is to retire.
     pub fn take(
         &self,
         index: u32,
@@ -105,7 +105,7 @@ impl Queue {
         self.change(start, |state| state.workers.remove(&index));
     }
 
-    /// The calls fail if there is no other worker to take them.
+    /// Forgets a worker that could not start. If there is no other worker, all waiting calls fail.
     pub fn note_failed_start(&self, index: u32, why: &str) {
         let state = &mut *self.state.lock();
         state.workers.remove(&index);
@@ -117,7 +117,7 @@ impl Queue {
         }
     }
 
-    /// Has the workers go that have nothing to do. With `for_good`, so do the others as they come to that.
+    /// Retires the idle workers. With `for_good`, the busy ones retire too as soon as they are idle.
     pub fn dismiss(&self, for_good: bool) {
         let state = &mut *self.state.lock();
         state.is_closed |= for_good;
@@ -129,18 +129,18 @@ impl Queue {
         }
     }
 
-    /// Applies a change, and then sees that each call has a worker on its way.
+    /// Applies a change, and then wakes or starts a worker for each call that has none on its way.
     fn change<R>(&self, mut start: impl Start, change: impl FnOnce(&mut State) -> R) -> R {
         let state = &mut *self.state.lock();
         let result = change(state);
-        let coming = state.workers.values().filter(|worker| matches!(worker, Worker::Coming)).count();
-        for _ in coming..state.waiting.len() {
+        let waking = state.workers.values().filter(|worker| matches!(worker, Worker::Waking)).count();
+        for _ in waking..state.waiting.len() {
             let is_backing_off = !state.workers.is_empty() && state.failed_at.is_some_and(|at| at.elapsed() < BACK_OFF);
             let free = state.workers.iter().filter_map(|(index, worker)| match worker {
                 Worker::Free { waker, is_idle } => Some((*index, waker, *is_idle)),
                 _ => None,
             });
-            // A call that computes would hold up those that wait in the same worker.
+            // An idle worker is preferred: a call that computes would hold up the calls that are waiting in a busy one.
             let index = match free.min_by_key(|(.., is_idle)| !is_idle) {
                 Some((index, waker, _)) => {
                     waker.wake_by_ref();
@@ -153,7 +153,7 @@ impl Queue {
                     index
                 }
             };
-            state.workers.insert(index, Worker::Coming);
+            state.workers.insert(index, Worker::Waking);
         }
         result
     }

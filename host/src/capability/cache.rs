@@ -1,8 +1,8 @@
-//! What a tenant's instances keep for each other, behind APCu's functions. It outlives them.
+//! The store behind APCu's functions. A tenant's instances share it, and it outlives them.
 
 use crate::config::Limit;
 use crate::limits::quota::{Permit, Quota};
-use crate::shared_state::Holdings;
+use crate::shared_state::Handles;
 use crate::telemetry::TenantLog;
 use crate::wit::cache::{self, Condition, Entry};
 use parking_lot::Mutex;
@@ -25,7 +25,7 @@ pub struct Cache {
 struct Stored {
     value: Vec<u8>,
     since: Instant,
-    /// In seconds; 0 is for ever.
+    /// The time to live, in seconds. With 0 the entry never expires.
     lifetime: u32,
     hits: u64,
     charge: Permit,
@@ -47,8 +47,11 @@ impl Cache {
         }
     }
 
-    /// To look for what has expired takes long, so that must free a good part or all goes.
-    /// Nothing goes for want of the tenant's or the server's memory, which others may have caused.
+    /// Charges for a new entry. If the cache is full, expired entries are evicted. That scan is slow, so unless it
+    /// frees an eighth of the capacity, the whole cache is cleared.
+    ///
+    /// Nothing is evicted when it is the tenant or the server that is short of memory, since others may have caused
+    /// that.
     fn make_room(&mut self, bytes: u64) -> Option<Permit> {
         if bytes <= self.capacity && self.quota.used() + bytes > self.capacity {
             self.entries.retain(|_, stored| stored.is_alive());
@@ -60,10 +63,9 @@ impl Cache {
     }
 }
 
-/// The parts of an instance and of its tenant that this interface uses.
 pub struct CacheView<'a> {
     pub cache: &'a Mutex<Cache>,
-    pub holdings: &'a mut Holdings,
+    pub handles: &'a mut Handles,
     pub log: &'a TenantLog,
 }
 
@@ -82,7 +84,7 @@ impl cache::Host for CacheView<'_> {
     }
 
     fn put(&mut self, key: Vec<u8>, value: Option<Vec<u8>>, lifetime: Option<u32>, only_if: Condition) -> bool {
-        self.holdings.tie_to_process();
+        self.handles.tie_to_process();
         let cache = &mut *self.cache.lock();
         let old = cache.entries.get(&key).filter(|stored| stored.is_alive());
         let holds = match only_if {
@@ -109,7 +111,8 @@ impl cache::Host for CacheView<'_> {
     }
 
     fn entries(&mut self, first_key: Vec<u8>) -> Vec<Entry> {
-        let (cache, now) = (self.cache.lock(), UNIX_EPOCH.elapsed().unwrap_or_default());
+        let cache = self.cache.lock();
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default();
         let describe = |(key, stored): (&Vec<u8>, &Stored)| Entry {
             key: key.clone(),
             size: stored.charge.amount().try_into().unwrap_or(u32::MAX),

@@ -4,7 +4,6 @@ use crate::wit::wasi::clocks::{monotonic_clock, wall_clock};
 use std::time::{Instant, SystemTime};
 use wasmtime::component::HasData;
 
-/// The parts of an instance and of its tenant that this interface uses.
 pub struct ClocksView<'a> {
     pub started: &'a Instant,
 }
@@ -23,7 +22,7 @@ impl wall_clock::Host for ClocksView<'_> {
 }
 
 impl monotonic_clock::Host for ClocksView<'_> {
-    /// It starts with the instance, and so does not tell how long the machine has been up.
+    /// The clock starts with the instance, so that it does not reveal the machine's uptime.
     fn now(&mut self) -> u64 {
         self.started.elapsed().as_nanos().try_into().unwrap_or(u64::MAX)
     }

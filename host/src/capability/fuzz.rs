@@ -8,13 +8,13 @@ use std::sync::LazyLock;
 
 static TENANT: LazyLock<config::Tenant> = LazyLock::new(|| config::Tenant::bare("tenant"));
 
-/// As a response's head, a message, a statement in SQL and a shared value.
+/// Parses the data as a response's head, a mail message, an SQL statement and a shared value.
 pub fn guest_text(data: &[u8]) {
     let lines = Vec::from_iter(data.split(|byte| *byte == b'\n').map(<[u8]>::to_vec));
     if let Ok(head) = head::parse(200, &lines) {
         assert!(!head.status().is_informational() && !head.headers().contains_key("transfer-encoding"));
     }
-    let addressing = mail::message::Addressing { to_addressees: true, ..Default::default() };
+    let addressing = mail::message::Addressing { reads_recipients_from_headers: true, ..Default::default() };
     if let Ok(message) = mail::message::Message::parse(data, addressing, &mail::message::Origin::of(&TENANT)) {
         assert!(message.text.windows(2).all(|pair| (pair[0] == b'\r') == (pair[1] == b'\n')));
     }

@@ -3,7 +3,7 @@
 pub use crate::exchange::*; // moved
 
 use super::tasks::{CanWait, Tasks, wait, wait_off_the_clock};
-use crate::exchange::{Room, Written, head};
+use crate::exchange::{Writable, Written, head};
 use crate::filesystem::BodyStorage;
 use crate::telemetry::tenant_log;
 use crate::wit::{self, Error};
@@ -12,7 +12,6 @@ use hyper::StatusCode;
 use wasmtime::Result;
 use wasmtime::component::{Accessor, HasData};
 
-/// The parts of an instance and of its tenant that this interface uses.
 pub struct HttpView<'a> {
     pub tasks: &'a mut Tasks,
     pub storage: BodyStorage<'a>,
@@ -75,7 +74,7 @@ impl<T> wit::http::HostWithStore<T> for HasHttp {
         match written {
             Ok(Written::Sent(mut room)) => match poll_immediate(&mut room).await {
                 Some(result) => Ok(result),
-                // Boxed, so that the writes that do not wait need not carry the room for this.
+                // Boxed, to keep the future small for the many writes that do not wait.
                 None => Box::pin(await_client(accessor, share, room)).await,
             },
             Ok(Written::Unsent | Written::Last) => Ok(Ok(())),
@@ -84,8 +83,13 @@ impl<T> wit::http::HostWithStore<T> for HasHttp {
     }
 }
 
-/// Waits until the client has taken enough. For a download, only the connection's write timeout bounds that.
-async fn await_client<T>(accessor: &Accessor<T, HasHttp>, share: bool, mut room: Room) -> Result<Result<(), Error>> {
+/// Waits until the client has read enough for PHP to write more. In a download the wait does not count against the
+/// task's time limit, and only the connection's write timeout bounds it.
+async fn await_client<T>(
+    accessor: &Accessor<T, HasHttp>,
+    share: bool,
+    mut room: Writable,
+) -> Result<Result<(), Error>> {
     let is_download = accessor.with(|mut access| -> Result<_> {
         let exchange = access.get().tasks.exchange()?;
         let is_download = !exchange.response.is_event_stream();
@@ -103,7 +107,8 @@ async fn await_client<T>(accessor: &Accessor<T, HasHttp>, share: bool, mut room:
         if !matches!(result, Err(Error::Interrupted)) {
             return Ok(result);
         }
-        // A function like `readfile` goes on writing when its time is up, and none of that may pile up.
+        // A function like `readfile` goes on writing after its time is up. The response is aborted, so that none of
+        // that output piles up.
         let is_overdue = accessor.with(|mut access| -> Result<_> {
             let tasks = access.get().tasks;
             let is_overdue = tasks.passed_limit().is_some();

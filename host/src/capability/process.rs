@@ -1,4 +1,4 @@
-//! What a guest is told about itself, how it logs, and how it ends.
+//! The guest as a process: its configuration, its log, and its exit.
 
 use super::tasks::Tasks;
 use crate::config::{self, Mode};
@@ -19,7 +19,7 @@ use tokio_util::task::TaskTracker;
 use wasmtime::component::HasData;
 
 pub enum Role {
-    /// A member of a tenant's pool, with its place there.
+    /// An instance that serves requests, with its index in the tenant's pool.
     Server {
         index: u32,
     },
@@ -29,7 +29,7 @@ pub enum Role {
     CommandLine(Box<Program>),
 }
 
-/// One run of PHP's command line. What it is not given is its tenant's.
+/// One run of PHP's command line. Where a field is `None`, the tenant's setting applies.
 pub struct Program {
     pub arguments: Vec<Vec<u8>>,
     pub environment: Option<Vec<Vec<u8>>>,
@@ -43,24 +43,23 @@ pub struct Program {
     pub background: Option<Background>,
 }
 
-/// What a tenant holds its jobs' detached children by.
+/// Keeps track of the children that a tenant's jobs have left running.
 #[derive(Clone)]
 pub struct Background {
-    /// The tenant waits for these as it goes.
+    /// The tenant waits for these children when it shuts down.
     pub members: TaskTracker,
-    /// Ends them at once.
+    /// Ends the children at once when it is cancelled.
     pub halted: CancellationToken,
 }
 
 impl Program {
-    /// One whose output is logged.
+    /// A program whose output goes to the tenant's log.
     pub fn new(arguments: &[impl AsRef<OsStr>], allowance: Allowance) -> Self {
-        let (arguments, streams) = (arguments.iter().map(bytes).collect(), Descriptors::to_log());
         Self {
-            arguments,
+            arguments: arguments.iter().map(bytes).collect(),
             environment: None,
             directory: None,
-            streams,
+            streams: Descriptors::to_log(),
             allowance,
             id: new_process_id(),
             stop: CancellationToken::new(),
@@ -77,7 +76,7 @@ impl Program {
     }
 }
 
-/// One that no process of the machine has.
+/// A process ID for a guest. It is above Linux's highest, so no real process has it.
 pub fn new_process_id() -> u32 {
     const FIRST: u32 = 1 << 23;
     static STARTED: AtomicU32 = AtomicU32::new(0);
@@ -138,9 +137,9 @@ fn bytes(text: impl AsRef<OsStr>) -> Vec<u8> {
     text.as_ref().as_bytes().to_vec()
 }
 
-/// Kraal's defaults, and then the tenant's own directives.
+/// The `php.ini` directives: Kraal's defaults, followed by the tenant's own.
 fn ini(config: &config::Tenant, role: &Role) -> Vec<(String, String)> {
-    // The arena is to fill up before the tenant's memory does. Half of the least is for interned strings.
+    // opcache's arena should fill up before the tenant's memory does. Interned strings take half of the minimum.
     let arena_mib = config.limits.memory.map_or(128, |limit| (limit >> 22).clamp(16, 128));
     let mut ini = vec![("opcache.memory_consumption", arena_mib.to_string())];
     for name in ["mysqli.default_socket", "pdo_mysql.default_socket"] {
@@ -190,7 +189,6 @@ pub fn fingerprint(config: &config::Tenant) -> String {
     format!("{:?}", (ini, worker(config), env, switches, user, files, routing))
 }
 
-/// The parts of an instance and of its tenant that this interface uses.
 pub struct ProcessView<'a> {
     pub process: &'a mut Process,
     pub tasks: &'a mut Tasks,
@@ -215,22 +213,22 @@ impl process::Host for ProcessView<'_> {
             Role::AsyncWorker { index } => (*index, Some(async_worker(config)), None),
             Role::CommandLine(program) => (0, None, Some(&**program)),
         };
-        let tenants = || {
-            // Composer and other commands cannot do without one.
+        let tenant_environment = || {
+            // Composer and other commands fail without `HOME`.
             let lacks_home = program.is_some() && config.env.iter().all(|(name, _)| bytes(name) != b"HOME");
             let variables = config.env.iter().map(|(name, value)| [bytes(name), bytes(value)].join(&b'='));
             variables.chain(lacks_home.then(|| bytes("HOME=/tmp"))).collect()
         };
-        // Applications written for PHP-FPM take it to differ between requests that run at once.
-        let servers = || std::process::id() + if config.site.mode == Mode::Worker { 0 } else { index };
+        // Applications written for PHP-FPM expect concurrent requests to have different process IDs.
+        let server_process_id = || std::process::id() + if config.site.mode == Mode::Worker { 0 } else { index };
         Configuration {
             arguments: program.map(|program| program.arguments.clone()).unwrap_or_default(),
-            environment: program.and_then(|program| program.environment.clone()).unwrap_or_else(tenants),
+            environment: program.and_then(|program| program.environment.clone()).unwrap_or_else(tenant_environment),
             ini: ini(config, &self.process.role),
             working_directory: bytes(
                 program.and_then(|program| program.directory.as_ref()).unwrap_or(&config.files.working_directory),
             ),
-            process_id: program.map_or_else(servers, |program| program.id),
+            process_id: program.map_or_else(server_process_id, |program| program.id),
             user: rustix::process::geteuid().as_raw(),
             group: rustix::process::getegid().as_raw(),
             index,
@@ -275,7 +273,9 @@ impl process::Host for ProcessView<'_> {
     }
 
     fn note_heap(&mut self, bytes: u64) {
-        self.tasks.vitals.iter().for_each(|vitals| vitals.note_heap(bytes));
+        if let Some(stats) = &self.tasks.stats {
+            stats.note_heap(bytes);
+        }
     }
 
     fn cpu_time(&mut self) -> u64 {

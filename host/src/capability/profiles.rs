@@ -1,5 +1,5 @@
-//! The profiler's part in a request. The guest says when each call starts and ends, and the host keeps the profile, so
-//! that it outlasts a trap.
+//! Lets PHP report to the profiler. The guest says when each call starts and ends, and the host keeps the profile, so
+//! that it survives a trap.
 
 #[allow(unused_imports, reason = "callers are switching")] // moved
 pub use crate::telemetry::profiles::{Subject, TenantProfiles}; // moved
@@ -16,13 +16,12 @@ use wasmtime::component::HasData;
 const MAX_TEXT_BYTES: usize = 512;
 const MAX_ATTRIBUTES: usize = 64;
 
-/// Every format can carry it as a name.
+/// Shortens and escapes the guest's text, so that every profile format can carry it.
 fn text(bytes: &[u8]) -> String {
     let text = String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_TEXT_BYTES + 1)]);
     shortened(&printable(&text), MAX_TEXT_BYTES)
 }
 
-/// The parts of an instance and of its tenant that this interface uses.
 pub struct ProfilesView<'a> {
     pub spans: SpansView<'a>,
 }
@@ -47,9 +46,9 @@ impl ProfilesView<'_> {
 }
 
 impl profiles::Host for ProfilesView<'_> {
-    fn start(&mut self, insists: bool) -> bool {
+    fn start(&mut self, is_forced: bool) -> bool {
         let cpu = nanoseconds(self.spans.tasks.cpu_of_turn());
-        self.profiling().is_some_and(|profiling| profiling.start_recording(insists, cpu))
+        self.profiling().is_some_and(|profiling| profiling.start_recording(is_forced, cpu))
     }
 
     fn enter(&mut self, caller: u32, name: Vec<u8>, file: Vec<u8>, line: u32, heap: Heap) -> Option<u32> {

@@ -1,4 +1,4 @@
-//! The programs that an instance has started, which end when it does: more instances of its tenant, or sendmail.
+//! Child processes: more instances of the same tenant, or sendmail. They end when their parent does.
 
 use super::process::{Background, Process, Program, Role, new_process_id};
 use super::tasks::{CanWait, Tasks, wait};
@@ -16,11 +16,11 @@ use std::sync::Arc;
 use tokio::sync::{oneshot, watch};
 use wasmtime::component::{Accessor, HasData};
 
-/// Of the children that have ended and have not been asked about, the oldest are forgotten.
+/// Past this many children, the oldest that has ended without being waited for is forgotten.
 const MAX_CHILDREN: usize = 1024;
 const MAX_STREAMS: usize = 16;
 
-/// What the host holds for each argument, beside its text.
+/// The host's overhead for each argument or variable, beyond its text.
 const BYTES_FOR_AN_ARGUMENT: usize = 48;
 
 /// Starts other instances of the same tenant. The runtime implements it.
@@ -38,13 +38,12 @@ pub trait Launch: Send + Sync {
 pub struct Children(BTreeMap<u32, Child>);
 
 struct Child {
-    /// As `waitpid` gives it.
+    /// The wait status, in the form of `waitpid`, once the child has ended.
     status: watch::Receiver<Option<u32>>,
-    /// To drop it ends the child too.
+    /// Sends the child a signal, which ends it. Dropping the sender ends the child too.
     signal: Option<oneshot::Sender<u8>>,
 }
 
-/// The parts of an instance and of its tenant that this interface uses.
 pub struct ProgramsView<'a> {
     pub children: &'a mut Children,
     pub descriptors: &'a Descriptors,
@@ -70,14 +69,14 @@ impl CanWait for HasPrograms {
 
 impl ProgramsView<'_> {
     /// Charges for a child's arguments or variables.
-    pub fn room_for_texts<'a>(&self, texts: impl Iterator<Item = &'a Vec<u8>>) -> Result<Permit, Error> {
+    pub fn charge_for_arguments<'a>(&self, texts: impl Iterator<Item = &'a Vec<u8>>) -> Result<Permit, Error> {
         let bytes: usize = texts.map(|text| text.len() + BYTES_FOR_AN_ARGUMENT).sum();
         self.quotas.memory.take_for(bytes as u64, self.log, "to start a program").ok_or(Error::Again)
     }
 
-    pub fn room_for_child<'a>(&self, texts: impl Iterator<Item = &'a Vec<u8>>) -> Result<[Permit; 2], Error> {
+    pub fn charge_for_child<'a>(&self, texts: impl Iterator<Item = &'a Vec<u8>>) -> Result<[Permit; 2], Error> {
         let process = self.quotas.processes.take_for(1, self.log, "to start a program").ok_or(Error::Again)?;
-        Ok([process, self.room_for_texts(texts)?])
+        Ok([process, self.charge_for_arguments(texts)?])
     }
 
     pub fn streams_for_child(&self, numbers: &[Option<u32>]) -> Vec<Option<Arc<Descriptor>>> {
@@ -85,7 +84,7 @@ impl ProgramsView<'_> {
     }
 
     /// Runs a child until `running` gives its exit status, or it gets a signal.
-    pub fn add_child(&mut self, id: u32, running: BoxFuture<'static, u8>, shares: [Permit; 2]) {
+    pub fn add_child(&mut self, id: u32, running: BoxFuture<'static, u8>, permits: [Permit; 2]) {
         let (signal, signalled) = oneshot::channel::<u8>();
         let (ended, status) = watch::channel(None);
         let life = async move {
@@ -93,7 +92,7 @@ impl ProgramsView<'_> {
                 status = running => u32::from(status) << 8,
                 signal = signalled => signal.map_or(0, u32::from),
             };
-            drop(shares);
+            drop(permits);
             ended.send_replace(Some(status));
         };
         self.launcher.spawn(life.boxed());
@@ -113,7 +112,7 @@ impl programs::Host for ProgramsView<'_> {
         directory: Vec<u8>,
         streams: Vec<Option<u32>>,
     ) -> Result<u32, Error> {
-        let shares = self.room_for_child(arguments.iter().chain(&environment).chain([&directory]))?;
+        let permits = self.charge_for_child(arguments.iter().chain(&environment).chain([&directory]))?;
         let id = new_process_id();
         let role = Role::CommandLine(Box::new(Program {
             arguments,
@@ -126,7 +125,7 @@ impl programs::Host for ProgramsView<'_> {
             background: None,
         }));
         let running = self.launcher.run(role);
-        self.add_child(id, running, shares);
+        self.add_child(id, running, permits);
         Ok(id)
     }
 

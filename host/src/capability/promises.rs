@@ -6,7 +6,7 @@ use super::tasks::{CanWait, Tasks, wait_at_most};
 use crate::async_call::{Call, Outcome, Promise, Queue, Slot};
 use crate::config::{self, Limit};
 use crate::limits::TenantQuotas;
-use crate::shared_state::Holdings;
+use crate::shared_state::Handles;
 use crate::telemetry::{Counter, TenantLog, request_id};
 use crate::wit::process::ExitReason;
 use crate::wit::promises::{self, Refusal};
@@ -18,14 +18,13 @@ use tokio::sync::Notify;
 use wasmtime::Result;
 use wasmtime::component::{Accessor, HasData};
 
-/// What the host holds for a promise and its call, beside their values.
+/// The host's overhead for a promise and its call, beyond their values.
 const BYTES_FOR_A_PROMISE: u64 = 1024;
 
-/// The parts of an instance and of its tenant that this interface uses.
 pub struct PromisesView<'a> {
     pub tasks: &'a mut Tasks,
     pub calls: &'a Arc<Queue>,
-    pub holdings: &'a mut Holdings,
+    pub handles: &'a mut Handles,
     pub process: &'a mut Process,
     pub launcher: &'a dyn Launch,
     pub config: &'a config::Tenant,
@@ -51,13 +50,13 @@ impl PromisesView<'_> {
         self.calls.push(call, capacity, start)
     }
 
-    fn try_dispatch(&mut self, request: shared::Value, bell: Arc<Notify>) -> Result<Promise, Refusal> {
+    fn try_dispatch(&mut self, request: shared::Value, notify: Arc<Notify>) -> Result<Promise, Refusal> {
         // A cancelled task could otherwise start its own successor, for ever.
         let cancelled = self.tasks.own_call().map(|own| own.slot.cancelled.child_token()).unwrap_or_default();
         let Self { calls, log, config, .. } = *self;
         let memory = &self.quotas.memory;
         let fibers = &self.quotas.fibers;
-        let request = self.holdings.accept(request, u64::MAX, memory).map_err(|_| Refusal::NoRoom)?;
+        let request = self.handles.accept(request, u64::MAX, memory).map_err(|_| Refusal::NoRoom)?;
         if config.pool.async_workers == 0 {
             return Err(Refusal::Disabled);
         }
@@ -67,11 +66,12 @@ impl PromisesView<'_> {
         let admission = Some(calls.in_flight.take_for(1, log, "an async task").ok_or(Refusal::Full)?);
         let stack = fibers.take_for(1, log, "an async task").ok_or(Refusal::Full)?;
         let charge = memory.take_for(BYTES_FOR_A_PROMISE, log, "an async task").ok_or(Refusal::NoRoom)?;
-        let (id, allowance) =
-            (calls.last_id.fetch_add(1, Relaxed) + 1, self.process.allowance_to_pass_on(self.tasks, &config.limits));
-        let slot = Arc::new(Slot { outcome: None.into(), cancelled, awaited_until: None.into(), bell });
+        let id = calls.last_id.fetch_add(1, Relaxed) + 1;
+        let allowance = self.process.allowance_to_pass_on(self.tasks, &config.limits);
+        let slot = Arc::new(Slot { outcome: None.into(), cancelled, awaited_until: None.into(), notify });
         let promise = Promise { id, slot: slot.clone(), queue: calls.clone(), _charge: charge };
-        let (request_id, account) = (request_id(), self.log.account.clone());
+        let request_id = request_id();
+        let account = self.log.account.clone();
         let call = Call {
             id,
             request,
@@ -84,7 +84,7 @@ impl PromisesView<'_> {
             knows_of_cancellation: false,
         };
         if let Err(mut refused) = self.queue_call(call, config.pool.async_queue()) {
-            // It is counted as rejected, and not as failed too.
+            // Without its permit, the dropped call is not counted as failed as well as rejected.
             refused.admission = None;
             log.limit_reached(Limit::AsyncQueueCapacity, "refused an async task");
             return Err(Refusal::Full);
@@ -95,8 +95,9 @@ impl PromisesView<'_> {
 
 impl promises::Host for PromisesView<'_> {
     fn dispatch(&mut self, request: shared::Value) -> Result<Result<u64, Refusal>> {
-        let bell = self.tasks.promises()?.bell.get_or_insert_default().clone();
-        let (promise, all) = (self.try_dispatch(request, bell), &mut self.tasks.promises()?.all);
+        let notify = self.tasks.promises()?.notify.get_or_insert_default().clone();
+        let promise = self.try_dispatch(request, notify);
+        let all = &mut self.tasks.promises()?.all;
         self.log.account.count(if promise.is_ok() { Counter::TasksDispatched } else { Counter::TasksRejected });
         Ok(promise.map(|promise| all.entry(promise.id).or_insert(promise).id))
     }
@@ -104,18 +105,18 @@ impl promises::Host for PromisesView<'_> {
     fn take(&mut self, id: u64) -> Result<Option<Result<Vec<u8>, Vec<u8>>>> {
         let outcome = self.tasks.promises()?.all.remove(&id).and_then(|promise| promise.slot.outcome.lock().take());
         Ok(outcome.map(|(_, outcome)| match outcome {
-            Outcome::Returned(value) => Ok(self.holdings.hand_over(&value)),
+            Outcome::Returned(value) => Ok(self.handles.copy_to_guest(&value)),
             Outcome::Failed(text) => Err(text.data),
             Outcome::Lost(text) => Err(text.into()),
         }))
     }
 
     fn fetch(&mut self) -> Result<Vec<u8>> {
-        Ok(self.holdings.hand_over(&self.tasks.call()?.request))
+        Ok(self.handles.copy_to_guest(&self.tasks.call()?.request))
     }
 
     fn settle(&mut self, value: shared::Value, has_failed: bool) -> Result<()> {
-        self.tasks.call()?.settle(match self.holdings.accept(value, u64::MAX, &self.quotas.memory) {
+        self.tasks.call()?.settle(match self.handles.accept(value, u64::MAX, &self.quotas.memory) {
             Ok(text) if has_failed => Outcome::Failed(text),
             Ok(value) => Outcome::Returned(value),
             Err(_) => Outcome::Lost("there is no memory left for its result".into()),
@@ -131,7 +132,7 @@ impl promises::Host for PromisesView<'_> {
     fn decline(&mut self) -> Result<()> {
         self.process.exit_reason.get_or_insert(ExitReason::Scheduled);
         let call = self.tasks.take_call()?;
-        // One that has settled is no longer counted, and must not be run again.
+        // A call that has settled must not be queued and run again.
         if call.cancellation().is_some() {
             let _ = self.queue_call(call, usize::MAX);
         }
@@ -147,18 +148,18 @@ impl<T> promises::HostWithStore<T> for HasPromises {
         share: bool,
     ) -> Result<Result<u32, Error>> {
         let until = timeout.and_then(|timeout| Instant::now().checked_add(Duration::from_nanos(timeout)));
-        let (task, bell, charge) = accessor.with(|mut access| -> Result<_> {
+        let (task, notify, charge) = accessor.with(|mut access| -> Result<_> {
             let PromisesView { tasks, quotas, log, .. } = access.get();
             let charge = quotas.memory.take_for(size_of_val(&*ids) as u64, log, "to await promises");
             tasks.promises()?.note_awaited(&ids, until);
-            Ok((tasks.current_id()?, tasks.promises()?.bell.get_or_insert_default().clone(), charge))
+            Ok((tasks.current_id()?, tasks.promises()?.notify.get_or_insert_default().clone(), charge))
         })?;
         let first = async {
             let _charge = charge.ok_or(Error::NoMemory)?;
             loop {
                 match accessor.with(|mut access| access.get().tasks.promises_of(task)?.first_settled(&ids, until))? {
                     Some(index) => return Ok(index),
-                    None => bell.notified().await,
+                    None => notify.notified().await,
                 }
             }
         };
@@ -166,7 +167,7 @@ impl<T> promises::HostWithStore<T> for HasPromises {
         accessor.with(|mut access| {
             let tasks = access.get().tasks;
             tasks.promises()?.note_awaited(&ids, None);
-            // Its promises are cancelled with it, and it must not take their failure for the cause.
+            // A cancelled task's promises are cancelled too. It must see its own cancellation, not their failure.
             Ok(if tasks.own_call().is_some_and(Call::is_newly_cancelled) { Err(Error::Interrupted) } else { first })
         })
     }

@@ -8,21 +8,22 @@ use parking_lot::Mutex;
 use std::collections::{BTreeSet, VecDeque};
 use wasmtime::component::HasData;
 
-/// An instance that has missed more is told that all have changed.
+/// How many announcements are kept. An instance that has missed more is told that every script has changed.
 const MAX_KEPT: usize = 256;
 const MAX_PATH_BYTES: usize = 1024;
 
+/// The paths that the tenant's instances have announced as changed, latest first. An empty path means all scripts.
 #[derive(Default)]
-pub struct Journal {
+pub struct Announcements {
     latest: VecDeque<Vec<u8>>,
-    /// How many there have ever been.
+    /// How many announcements there have ever been.
     pub count: u64,
 }
 
 /// The scripts that the tenant's next image is to have.
 pub struct Compiled {
     pub paths: BTreeSet<Vec<u8>>,
-    /// Whether one has been added since this was cleared.
+    /// Whether a path has been added since this flag was last cleared.
     pub has_news: bool,
     charge: Permit,
 }
@@ -49,9 +50,8 @@ impl Compiled {
     }
 }
 
-/// The parts of an instance and of its tenant that this interface uses.
 pub struct ScriptsView<'a> {
-    pub journal: &'a Mutex<Journal>,
+    pub announcements: &'a Mutex<Announcements>,
     pub changes_seen: &'a mut u64,
     pub compiled: &'a Mutex<Compiled>,
     pub recording: Option<&'a mut Recording>,
@@ -66,24 +66,24 @@ impl HasData for HasScripts {
 
 impl scripts::Host for ScriptsView<'_> {
     fn announce(&mut self, path: Vec<u8>) {
-        let journal = &mut *self.journal.lock();
-        if journal.latest.len() == MAX_KEPT {
-            journal.latest.pop_back();
+        let announcements = &mut *self.announcements.lock();
+        if announcements.latest.len() == MAX_KEPT {
+            announcements.latest.pop_back();
         }
-        journal.latest.push_front(if path.len() <= MAX_PATH_BYTES { path } else { Vec::new() });
-        journal.count += 1;
+        announcements.latest.push_front(if path.len() <= MAX_PATH_BYTES { path } else { Vec::new() });
+        announcements.count += 1;
     }
 
     fn changes(&mut self) -> Vec<Vec<u8>> {
-        let journal = self.journal.lock();
-        match usize::try_from(journal.count - std::mem::replace(self.changes_seen, journal.count)) {
-            Ok(missed @ ..=MAX_KEPT) => journal.latest.iter().take(missed).cloned().collect(),
+        let announcements = self.announcements.lock();
+        match usize::try_from(announcements.count - std::mem::replace(self.changes_seen, announcements.count)) {
+            Ok(missed @ ..=MAX_KEPT) => announcements.latest.iter().take(missed).cloned().collect(),
             _ => vec![Vec::new()],
         }
     }
 
     fn compiled(&mut self, path: Vec<u8>, is_reusable: bool) {
-        // What a script of a phar depends on is the phar.
+        // A script inside a phar depends on the phar's file.
         let file = path.strip_prefix(b"phar://").map_or(&path[..], |inner| {
             inner.windows(6).position(|part| part == b".phar/").map_or(inner, |at| &inner[..at + 5])
         });

@@ -1,13 +1,13 @@
 //! Lets PHP create and use the objects of `OxPHP\Shared`.
 
-pub use crate::shared_state::{Pinned, Space, types}; // moved
+pub use crate::shared_state::{ObjectStore, Pinned, types}; // moved
 
 use super::tasks::{CanWait, Tasks, wait_at_most};
 use crate::config::{self, Limit, LockDiagnostics};
 use crate::shared_state::cycles::{self, Bounds};
 use crate::shared_state::object::{Body, Cell, Channel, Dictionary, Kind, Pool, Purpose};
-use crate::shared_state::space::Table;
-use crate::shared_state::{Holdings, Id, Ticket, Value};
+use crate::shared_state::store::Table;
+use crate::shared_state::{Handles, Id, Ticket, Value};
 use crate::telemetry::{Counter, TenantLog, tenant_log};
 use crate::wit::Error;
 use crate::wit::shared::{self, Design, Entry, Extent, Fault, Operation, SlotStep, Usage};
@@ -16,15 +16,14 @@ use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 use wasmtime::component::{Accessor, HasData};
 
-/// A channel is refused if this much for each of its places would be too much.
-const LEAST_BYTES_FOR_A_PLACE: u64 = 16;
+/// A channel is refused if it could not hold its capacity of items even at this many bytes each.
+const MIN_ITEM_BYTES: u64 = 16;
 
 const KEY_BYTES_AT_ONCE: usize = 64 << 10;
 
-/// The parts of an instance and of its tenant that this interface uses.
 pub struct SharedView<'a> {
-    pub holdings: &'a mut Holdings,
-    pub space: &'a Arc<Space>,
+    pub handles: &'a mut Handles,
+    pub store: &'a Arc<ObjectStore>,
     pub tasks: &'a mut Tasks,
     pub config: &'a config::Tenant,
     pub log: &'a TenantLog,
@@ -44,23 +43,24 @@ impl CanWait for HasShared {
 
 impl SharedView<'_> {
     fn accept_shared(&mut self, value: shared::Value) -> Result<Value, Fault> {
-        self.holdings.accept(value, self.config.shared.shared_max_value_size, &self.space.memory)
+        self.handles.accept(value, self.config.shared.shared_max_value_size, &self.store.memory)
     }
 
-    /// For a cell, or for a key of a dictionary. One that is no larger than what is there always has room.
+    /// Accepts a value for a cell, or for a key of a dictionary. A value that is no larger than the one that it
+    /// replaces is accepted even when the quota is full.
     fn accept_replacement(&mut self, value: shared::Value, id: Id, key: &[u8]) -> Result<Value, Fault> {
-        let Self { space, config, log, .. } = *self;
-        let old_bytes = |table: &mut Table| match table.look(id)? {
+        let Self { store, config, log, .. } = *self;
+        let old_bytes = |table: &mut Table| match table.get(id)? {
             Body::Cell(cell) => Some(cell.value.as_ref()?.charge.amount()),
             Body::Dictionary(dictionary) => Some(dictionary.entries().get(key)?.1.charge.amount()),
             _ => None,
         };
-        self.holdings.accept_with(value, config.shared.shared_max_value_size, |bytes| {
+        self.handles.accept_with(value, config.shared.shared_max_value_size, |bytes| {
             let bytes = bytes + key.len() as u64;
-            if space.memory.has_room(bytes).is_ok() || space.with(old_bytes) < Some(bytes) {
-                return space.memory.take_for(bytes, log, "to keep a value");
+            if store.memory.has_room(bytes).is_ok() || store.with(old_bytes) < Some(bytes) {
+                return store.memory.take_for(bytes, log, "to keep a value");
             }
-            let mut charge = space.memory.empty_permit();
+            let mut charge = store.memory.empty_permit();
             charge.set(bytes);
             Some(charge)
         })
@@ -70,8 +70,8 @@ impl SharedView<'_> {
         if key.len() as u64 <= self.config.shared.shared_max_value_size { Ok(()) } else { Err(Fault::TooLarge) }
     }
 
-    fn entry(holdings: &mut Holdings, entry: Option<&(u64, Value)>, wants_data: bool) -> Entry {
-        let data = entry.filter(|_| wants_data).map(|(_, value)| holdings.hand_over(value));
+    fn entry(handles: &mut Handles, entry: Option<&(u64, Value)>, wants_data: bool) -> Entry {
+        let data = entry.filter(|_| wants_data).map(|(_, value)| handles.copy_to_guest(value));
         Entry { version: entry.map_or(0, |(version, _)| *version), data: data.unwrap_or_default() }
     }
 }
@@ -92,7 +92,7 @@ fn some_keys<T>(all: &BTreeMap<Vec<u8>, T>, after: Vec<u8>, is_listed: fn(&T) ->
 
 impl shared::Host for SharedView<'_> {
     fn stage(&mut self, part: Vec<u8>) -> Result<(), Fault> {
-        self.holdings.stage(&part)
+        self.handles.stage(&part)
     }
 
     fn create(&mut self, design: Design) -> Result<Id, Fault> {
@@ -105,7 +105,7 @@ impl shared::Host for SharedView<'_> {
                 (Kind::Once, cell(if poisons { Purpose::OnceOrPoison } else { Purpose::Once }, None))
             }
             Design::Mutex(value) => (Kind::Mutex, cell(Purpose::Mutex, Some(self.accept_shared(value)?))),
-            Design::Channel(limit) if limit > max_channel_bytes / LEAST_BYTES_FOR_A_PLACE => {
+            Design::Channel(limit) if limit > max_channel_bytes / MIN_ITEM_BYTES => {
                 self.log.limit_reached(Limit::SharedMaxChannelBytes, "refused a channel");
                 return Err(Fault::NoRoom);
             }
@@ -115,19 +115,19 @@ impl shared::Host for SharedView<'_> {
                 (Kind::Pool, Body::Pool(Pool::new(limit, self.accept_shared(recipe)?).into()))
             }
         };
-        let space = self.space;
-        Ok(self.holdings.hold(space.with(|table| space.add(table, kind, body))?))
+        let store = self.store;
+        Ok(self.handles.hold(store.with(|table| store.add(table, kind, body))?))
     }
 
     fn release(&mut self, id: Id) -> bool {
-        self.space.with(|table| {
-            self.holdings.release(id);
+        self.store.with(|table| {
+            self.handles.release(id);
             table.reference(id).is_some()
         })
     }
 
     fn calculate(&mut self, id: Id, operation: Operation, operand: i64, expected: i64) -> Result<i64, Fault> {
-        self.space.with(|table| {
+        self.store.with(|table| {
             let number = table.operate(id)?.number()?;
             let new = match operation {
                 Operation::Swap => operand,
@@ -144,41 +144,41 @@ impl shared::Host for SharedView<'_> {
 
     fn lock(&mut self, id: Id, queues: bool) -> wasmtime::Result<Result<Option<Vec<u8>>, Fault>> {
         let task = self.tasks.current_id()?;
-        Ok(self.space.change(id, |table| self.holdings.lock(table, task, id, queues)))
+        Ok(self.store.change(id, |table| self.handles.lock(table, task, id, queues)))
     }
 
     fn unlock(&mut self, id: Id, value: Option<shared::Value>, failed: bool) -> wasmtime::Result<Result<(), Fault>> {
         let value = value.map(|value| self.accept_replacement(value, id, &[])).transpose();
-        let refusal = value.as_ref().map(drop).map_err(|fault| *fault);
-        Ok(self.holdings.unlock(self.tasks.current_id()?, id, value.unwrap_or(None), failed).and(refusal))
+        let refusal = value.as_ref().map(drop).map_err(|error| *error);
+        Ok(self.handles.unlock(self.tasks.current_id()?, id, value.unwrap_or(None), failed).and(refusal))
     }
 
     fn peek(&mut self, id: Id) -> Result<Option<Vec<u8>>, Fault> {
-        self.space.with(|table| match table.operate(id)? {
+        self.store.with(|table| match table.operate(id)? {
             Body::Cell(Cell { purpose: Purpose::Poisoned, .. }) => Err(Fault::Poisoned),
             Body::Cell(Cell { holder: Some(_), .. }) => Err(Fault::Again),
-            Body::Cell(cell) => Ok(cell.value.as_ref().map(|value| self.holdings.hand_over(value))),
-            other => Ok(Some(self.holdings.hand_over(&other.pool()?.recipe))),
+            Body::Cell(cell) => Ok(cell.value.as_ref().map(|value| self.handles.copy_to_guest(value))),
+            other => Ok(Some(self.handles.copy_to_guest(&other.pool()?.recipe))),
         })
     }
 
     fn send(&mut self, id: Id, value: shared::Value) -> Result<(), Fault> {
         let value = self.accept_shared(value);
-        // Even a refusal passes the turn on to the next who waits.
-        self.space.change(id, |table| table.operate(id)?.channel()?.send(value?))
+        // Even a refused send must wake the next waiter.
+        self.store.change(id, |table| table.operate(id)?.channel()?.send(value?))
     }
 
     fn receive(&mut self, id: Id) -> Result<Vec<u8>, Fault> {
-        let value = self.space.change(id, |table| table.operate(id)?.channel()?.receive())?;
-        Ok(self.holdings.hand_over(&value))
+        let value = self.store.change(id, |table| table.operate(id)?.channel()?.receive())?;
+        Ok(self.handles.copy_to_guest(&value))
     }
 
     fn close(&mut self, id: Id) -> Result<bool, Fault> {
-        self.space.change(id, |table| Ok(!std::mem::replace(&mut table.operate(id)?.channel()?.is_closed, true)))
+        self.store.change(id, |table| Ok(!std::mem::replace(&mut table.operate(id)?.channel()?.is_closed, true)))
     }
 
     fn measure(&mut self, id: Id) -> Result<Extent, Fault> {
-        self.space.with(|table| match table.operate(id)? {
+        self.store.with(|table| match table.operate(id)? {
             Body::Channel(it) => Ok(Extent { count: it.count(), limit: it.limit, is_closed: it.is_closed }),
             Body::Dictionary(it) => Ok(Extent { count: it.entries().len() as u64, limit: it.limit, is_closed: false }),
             _ => Err(Fault::Stale),
@@ -190,8 +190,8 @@ impl shared::Host for SharedView<'_> {
     }
 
     fn get(&mut self, id: Id, key: Vec<u8>) -> Result<Entry, Fault> {
-        let holdings = &mut *self.holdings;
-        self.space.with(|table| Ok(Self::entry(holdings, table.operate(id)?.dictionary()?.entries().get(&key), true)))
+        let handles = &mut *self.handles;
+        self.store.with(|table| Ok(Self::entry(handles, table.operate(id)?.dictionary()?.entries().get(&key), true)))
     }
 
     fn put(
@@ -208,23 +208,23 @@ impl shared::Host for SharedView<'_> {
         }
         let config = &self.config.shared;
         let bounds = Bounds { depth: config.shared_cycle_detect_depth, edges: config.shared_cycle_detect_edges };
-        self.space.with(|table| {
+        self.store.with(|table| {
             let old = table.operate(id)?.dictionary()?.entries().get(&key);
             if expected.is_some_and(|expected| expected != old.map_or(0, |(version, _)| *version)) {
-                return Ok(Self::entry(self.holdings, old, wants_data));
+                return Ok(Self::entry(self.handles, old, wants_data));
             }
-            let children = |id| table.look(id).into_iter().flat_map(Body::children);
+            let children = |id| table.get(id).into_iter().flat_map(Body::children);
             if cycles::may_reach(value.iter().flat_map(Value::children), id, bounds, children) {
                 return Err(Fault::Cycle);
             }
             let new = value.map(|value| (table.next_number(), value));
             let old = table.body(id)?.dictionary()?.put(key, new)?;
-            Ok(Self::entry(self.holdings, old.as_ref(), wants_data))
+            Ok(Self::entry(self.handles, old.as_ref(), wants_data))
         })
     }
 
     fn clear(&mut self, id: Id) -> Result<u64, Fault> {
-        let old = self.space.with(|table| {
+        let old = self.store.with(|table| {
             let dictionary = table.operate(id)?.dictionary()?;
             Ok(std::mem::replace(dictionary, Dictionary::new(dictionary.limit)))
         });
@@ -232,7 +232,7 @@ impl shared::Host for SharedView<'_> {
     }
 
     fn keys(&mut self, id: Option<Id>, after: Vec<u8>) -> Result<Vec<Vec<u8>>, Fault> {
-        self.space.with(|table| match id {
+        self.store.with(|table| match id {
             Some(id) => Ok(some_keys(table.operate(id)?.dictionary()?.entries(), after, |_| true)),
             None => Ok(some_keys(&table.registry, after, |(_, bound)| bound.is_some())),
         })
@@ -240,31 +240,31 @@ impl shared::Host for SharedView<'_> {
 
     fn use_slot(&mut self, id: Id, step: SlotStep) -> wasmtime::Result<Result<Usage, Fault>> {
         let task = self.tasks.current_id()?;
-        Ok(self.space.change(id, |table| self.holdings.use_slot(table, task, id, step)))
+        Ok(self.store.change(id, |table| self.handles.use_slot(table, task, id, step)))
     }
 
     fn find_key(&mut self, key: Vec<u8>) -> Result<Id, Fault> {
         self.check_key(&key)?;
-        let space = self.space;
-        let once = space.with(|table| {
+        let store = self.store;
+        let once = store.with(|table| {
             if let Some(once) = table.registry.get(&key).and_then(|(id, _)| table.reference(*id)) {
                 return Ok(once);
             }
-            let once = space.add(table, Kind::Once, cell(Purpose::Key(key.clone()), None))?;
+            let once = store.add(table, Kind::Once, cell(Purpose::Key(key.clone()), None))?;
             table.registry.insert(key, (once.id, None));
             Ok(once)
         });
-        once.map(|once| self.holdings.hold(once))
+        once.map(|once| self.handles.hold(once))
     }
 
     fn remove_key(&mut self, key: Vec<u8>) -> bool {
-        self.space.with(|table| {
+        self.store.with(|table| {
             table.registry.get(&key).is_some_and(|(_, bound)| bound.is_some()) && table.registry.remove(&key).is_some()
         })
     }
 
     fn totals(&mut self) -> (u64, u64) {
-        self.space.totals()
+        self.store.totals()
     }
 }
 
@@ -277,9 +277,9 @@ impl<T> shared::HostWithStore<T> for HasShared {
         share: bool,
     ) -> wasmtime::Result<Result<(), Error>> {
         let ticket = accessor.with(|mut access| -> wasmtime::Result<_> {
-            let SharedView { holdings, space, tasks, config, log } = access.get();
-            let caller = holdings.caller(tasks.current_id()?);
-            let (ticket, is_deadlock) = Ticket::take(space.clone(), caller, id, to_send, share);
+            let SharedView { handles, store, tasks, config, log } = access.get();
+            let caller = handles.caller(tasks.current_id()?);
+            let (ticket, is_deadlock) = Ticket::take(store.clone(), caller, id, to_send, share);
             let diagnostics = config.shared.shared_lock_diagnostics;
             if is_deadlock && diagnostics != LockDiagnostics::Off {
                 log.account.count(Counter::Deadlocks);

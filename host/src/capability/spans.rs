@@ -17,7 +17,6 @@ fn attributes(given: spans::Attributes) -> impl Iterator<Item = span::KeyValue> 
     given.into_iter().take(span::MAX_ITEMS).map(|(key, value)| attribute(text(&key), text(&value)))
 }
 
-/// The parts of an instance and of its tenant that this interface uses.
 pub struct SpansView<'a> {
     pub tasks: &'a mut Tasks,
     pub exporter: Option<&'a Arc<TenantSpans>>,
@@ -35,7 +34,7 @@ impl SpansView<'_> {
         self.tasks.exchange().ok()?.tracing.as_mut().filter(|_| has_apm)
     }
 
-    /// With no number, the innermost.
+    /// Edits the open span with this number. With no number it edits the innermost, which may be the request's own.
     fn edit_span(&mut self, number: Option<u32>, edit: impl FnOnce(&mut Span)) {
         let Some(Tracing { trace, open, .. }) = self.tracing() else { return };
         match open.iter_mut().rfind(|(own, _)| number.is_none_or(|number| number == *own)) {
@@ -69,7 +68,9 @@ impl spans::Host for SpansView<'_> {
     }
 
     fn end(&mut self, number: u32) {
-        self.tracing().into_iter().for_each(|tracing| tracing.open.retain(|(own, _)| *own != number));
+        if let Some(tracing) = self.tracing() {
+            tracing.open.retain(|(own, _)| *own != number);
+        }
     }
 
     fn annotate(&mut self, number: Option<u32>, given: spans::Attributes) {

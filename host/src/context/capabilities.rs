@@ -4,12 +4,12 @@ use super::ServerResources;
 use crate::async_call::Queue;
 use crate::capability::cache::Cache;
 use crate::capability::mail::Mailer;
-use crate::capability::scripts::{Compiled, Journal};
+use crate::capability::scripts::{Announcements, Compiled};
 use crate::capability::tasks::Stopping;
 use crate::config;
 use crate::limits::TenantQuotas;
 use crate::network::Network;
-use crate::shared_state::Space;
+use crate::shared_state::ObjectStore;
 use crate::sources::Rewrites;
 use crate::telemetry::TenantLog;
 use parking_lot::Mutex;
@@ -24,11 +24,11 @@ pub struct CapabilityState {
     /// APCu's entries.
     pub cache: Mutex<Cache>,
     /// The objects of `OxPHP\Shared`.
-    pub space: Arc<Space>,
+    pub space: Arc<ObjectStore>,
     /// The async calls that wait for a worker.
     pub calls: Arc<Queue>,
     /// The scripts that instances have announced as changed.
-    pub scripts: Arc<Mutex<Journal>>,
+    pub scripts: Arc<Mutex<Announcements>>,
     /// The scripts that instances have had to compile.
     pub compiled: Arc<Mutex<Compiled>>,
     /// How often the tenant rewrites the files that its snapshot has read.
@@ -52,7 +52,7 @@ impl CapabilityState {
         let mailer = Mailer::new(config, quotas, log, &resources.network, previous.map(|old| &*old.mailer));
         Self {
             cache: Mutex::new(Cache::new(&quotas.memory, config.limits.memory)),
-            space: Space::new(config, &quotas.memory, log.clone()),
+            space: ObjectStore::new(config, &quotas.memory, log.clone()),
             calls: Arc::new(Queue::new(&config.pool)),
             compiled: Arc::new(Mutex::new(Compiled::new(quotas.memory.empty_permit()))),
             scripts: Arc::default(),
@@ -68,7 +68,7 @@ impl CapabilityState {
     pub(super) fn for_warmup(&self, config: &config::Tenant, quotas: &TenantQuotas, log: &Arc<TenantLog>) -> Self {
         Self {
             cache: Mutex::new(Cache::new(&quotas.memory, config.limits.memory)),
-            space: Space::new(config, &quotas.memory, log.clone()),
+            space: ObjectStore::new(config, &quotas.memory, log.clone()),
             calls: Arc::new(Queue::new(&config.pool)),
             compiled: Arc::new(Mutex::new(Compiled::new(quotas.memory.empty_permit()))),
             scripts: self.scripts.clone(),

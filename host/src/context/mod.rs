@@ -17,7 +17,7 @@ use crate::capability::scripts::Compiled;
 use crate::config;
 use crate::filesystem::{BodyStorage, Disk};
 use crate::limits::TenantQuotas;
-use crate::shared_state::Space;
+use crate::shared_state::ObjectStore;
 use crate::telemetry::profiles::TenantProfiles;
 use crate::telemetry::traces::TenantSpans;
 use crate::telemetry::{Account, InstanceRegistry, TenantLog, TenantTelemetry};
@@ -26,7 +26,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// What the instances of one tenant share. It outlives them, and holds no descriptor or mapping, so an idle tenant is cheap.
+/// What the instances of one tenant share. It outlives them, and holds no descriptor or mapping, so that an idle tenant
+/// is cheap.
 pub struct TenantContext {
     pub config: config::Tenant,
     pub log: Arc<TenantLog>,
@@ -41,7 +42,7 @@ pub struct TenantContext {
     pub roster: Arc<InstanceRegistry>,         // moved
     pub post: Option<Arc<TenantSpans>>,        // moved
     pub profiles: Option<Arc<TenantProfiles>>, // moved
-    pub space: Arc<Space>,                     // moved
+    pub space: Arc<ObjectStore>,               // moved
     pub calls: Arc<Queue>,                     // moved
     pub compiled: Arc<Mutex<Compiled>>,        // moved
 }

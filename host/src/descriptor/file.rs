@@ -28,9 +28,9 @@ pub struct OpenFile {
     pub tracked: TrackedFile,
     appends: bool,
     history: Option<Box<History>>,
-    /// The path that it was opened by, unless that is in a writable mount, which no other tenant has.
+    /// The path that the file was opened by, if other tenants may have it too. `None` in a writable mount.
     pub path_if_shared: Option<PathBuf>,
-    /// Chosen at its first `flock`.
+    /// Chosen at the file's first `flock`.
     pub lock_target: OnceLock<LockTarget>,
     _open_file: Permit,
 }
@@ -72,7 +72,7 @@ impl OpenFile {
         &self.tracked.file
     }
 
-    /// With no offset, at the file's own position.
+    /// Writes at `offset`, or else at the file's position, and charges the tenant's disk for any growth.
     pub fn write(&self, data: &[u8], offset: Option<u64>) -> io::Result<usize> {
         let mut file = &self.tracked.file;
         let end = |length| {
@@ -92,7 +92,7 @@ impl AsFd for OpenFile {
     }
 }
 
-/// Stands for the lock on a whole file among those on bytes.
+/// The range by which a `flock` is noted in a file's history. No byte-range lock may cover it.
 pub const WHOLE_FILE: Range<u64> = 0..1;
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -104,10 +104,10 @@ pub struct Reopening {
     position: u64,
 }
 
-/// What is noted of an open file in an instance that is to become an image.
+/// How a file was opened and locked. Only an instance that is to become an image keeps this.
 struct History {
     opening: Reopening,
-    /// Whether it was made to be the opener's alone, as a temporary file is.
+    /// Whether it was created with `O_EXCL`, as a temporary file is. Copies of the image must not share such a file.
     is_private: bool,
     locked: Mutex<BTreeSet<u64>>,
 }
@@ -119,7 +119,6 @@ impl History {
     }
 }
 
-/// The history of a file in an instance that is to become an image.
 impl OpenFile {
     pub fn note_lock(&self, kind: LockKind, bytes: Range<u64>) {
         let Some(mut locked) = self.history.as_ref().map(|history| history.locked.lock()) else { return };
@@ -129,7 +128,8 @@ impl OpenFile {
         }
     }
 
-    /// The error describes a file that cannot be had again. A copy would go on as if it still held a lock.
+    /// How a copy of the image can open the file again. The error describes a file that it must not: a temporary one, a
+    /// removed one, or one whose lock the copy would wrongly believe that it holds.
     pub fn reopening(&self) -> Result<Reopening, String> {
         let History { opening, is_private, locked } = self.history.as_deref().ok_or("a file")?;
         let describe = |state| format!("the {state} file {}", text(&opening.path));

@@ -18,7 +18,7 @@ pub enum KeptDescriptor {
 }
 
 impl Descriptors {
-    /// Also describes each that a copy cannot have.
+    /// The table as an image stores it, and a description of each descriptor that the image's copies cannot get back.
     pub fn keep(&self) -> (Vec<Option<KeptDescriptor>>, Vec<String>) {
         let mut lost = Vec::new();
         let mut keep = |descriptor: &Descriptor| {

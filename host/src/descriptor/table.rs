@@ -11,7 +11,7 @@ use std::sync::Arc;
 /// The guest's `FD_SETSIZE`. A tenant's limits are usually far lower.
 pub const MAX_DESCRIPTORS: usize = 32768;
 
-/// What one call moves. It bounds how long the call holds a PHP thread, and what it allocates.
+/// The most that one call reads or writes. It bounds how long the call holds a PHP thread, and what it allocates.
 pub const MAX_TRANSFER: usize = 256 << 10;
 
 pub enum Descriptor {
@@ -22,10 +22,10 @@ pub enum Descriptor {
     Standard(OwnedFd),
     /// A server's standard stream: it reads as empty, and what is written is logged.
     Log(Level),
-    /// What was open when the image was made, and cannot be had again.
+    /// A socket or a stream that was open when the image was made. It reads as closed by its peer.
     Closed,
-    /// A file that was open when the image was made, and cannot be opened again. Each use fails, since to read as empty
-    /// would be a wrong result.
+    /// A file that was open when the image was made, and cannot be opened again. Each use fails, since reading it as
+    /// empty would give a wrong result.
     Lost,
 }
 
@@ -61,7 +61,9 @@ impl Descriptors {
     }
 
     pub fn replace(&mut self, number: u32, descriptor: Descriptor) {
-        self.0.get_mut(number as usize).into_iter().zip([descriptor]).for_each(|(old, new)| *old = Some(new.into()));
+        if let Some(slot) = self.0.get_mut(number as usize) {
+            *slot = Some(descriptor.into());
+        }
     }
 
     pub fn get(&self, number: u32) -> Result<&Arc<Descriptor>, Error> {

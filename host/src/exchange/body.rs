@@ -14,7 +14,7 @@ pub const PART_BYTES: usize = 64 << 10;
 
 pub enum Body {
     Whole(Bytes),
-    /// An error breaks off the connection, so that the client cannot take a part for the whole.
+    /// An error aborts the connection, so that the client cannot mistake a part of the body for the whole.
     Stream(BoxStream<'static, Result<Bytes>>),
 }
 
@@ -24,7 +24,7 @@ impl Default for Body {
     }
 }
 
-/// Bytes that are charged to their tenant until the last who holds them is done.
+/// Bytes that count against their tenant's quota until their last holder drops them.
 pub struct Charged {
     pub bytes: Vec<u8>,
     pub charge: Permit,
@@ -54,7 +54,10 @@ pub fn read_range(file: &File, range: Range<u64>) -> Result<Vec<u8>> {
     file.read_exact_at(&mut bytes, range.start).map(|()| bytes)
 }
 
-/// The same, on a thread that may wait for the disk.
-pub async fn read_elsewhere(file: Arc<impl AsRef<File> + Send + Sync + 'static>, range: Range<u64>) -> Result<Vec<u8>> {
+/// Like [`read_range`], but on the blocking pool, for a caller that must not wait for the disk.
+pub async fn spawn_read_range(
+    file: Arc<impl AsRef<File> + Send + Sync + 'static>,
+    range: Range<u64>,
+) -> Result<Vec<u8>> {
     tokio::task::spawn_blocking(move || read_range((*file).as_ref(), range)).await?
 }

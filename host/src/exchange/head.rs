@@ -1,14 +1,14 @@
-//! Turns PHP's status and header lines into a response's head. How the response is framed stays the server's affair.
+//! Turns PHP's status and header lines into a response's head. Only the server decides how the response is framed.
 
 use crate::telemetry::text;
 use anyhow::{Context, Result, ensure};
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{Response, StatusCode};
 
-/// Clients and proxies refuse far less.
+/// Clients and proxies have far lower limits, so no working application meets this one.
 const MAX_HEAD_BYTES: usize = 128 << 10;
 
-/// The server adds its own, and a map of headers has room for only so many.
+/// A `HeaderMap` has a maximum size, and the server needs room to add its own headers.
 const MAX_HEADERS: usize = 4096;
 
 const HOP_BY_HOP: [HeaderName; 5] = [
@@ -25,7 +25,7 @@ pub fn parse(mut status: u16, lines: &[Vec<u8>]) -> Result<Response<()>> {
     ensure!(lines.len() <= MAX_HEADERS, "the response has more than {MAX_HEADERS} headers");
     let mut head = Response::new(());
     for line in lines {
-        // nginx passes over a line with no colon, and applications send them.
+        // Applications do send lines with no colon, and nginx ignores them.
         let Some(colon) = line.iter().position(|byte| *byte == b':') else { continue };
         let name = HeaderName::from_bytes(line[..colon].trim_ascii()).ok();
         let header = name.zip(HeaderValue::from_bytes(line[colon + 1..].trim_ascii()).ok());

@@ -6,7 +6,7 @@ mod pipe;
 mod response;
 
 pub use body::Body;
-pub use pipe::Room;
+pub use pipe::Writable;
 pub use response::{MAX_WHOLE_BYTES, RETRY_SECONDS, Reply, Written};
 
 use crate::filesystem::Spool;
@@ -21,7 +21,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use tokio::sync::oneshot;
 
-/// What PHP has yet to read of a request's body. All of it has arrived.
+/// The part of a request's body that PHP has yet to read. The whole body has arrived before PHP starts.
 #[derive(Default)]
 pub enum RequestBody {
     #[default]
@@ -39,7 +39,7 @@ impl RequestBody {
         }
     }
 
-    /// What has been read to its end no longer counts against the tenant.
+    /// Returns the next part. Once the last has been read, the body no longer counts against the tenant.
     pub fn read(&mut self) -> std::io::Result<Vec<u8>> {
         match std::mem::take(self) {
             Self::Empty => Ok(Vec::new()),
@@ -57,7 +57,7 @@ impl RequestBody {
 
 pub struct Request {
     pub id: String,
-    /// As `wit/` describes them.
+    /// The CGI variables, encoded as `wit/http.wit` describes.
     pub variables: Vec<u8>,
     pub body: RequestBody,
     pub is_head: bool,
@@ -76,12 +76,12 @@ pub struct Exchange {
     pub tracing: Option<Tracing>,
     pub profiling: Option<Profiling>,
     pub on_slow_client: Option<OnSlowClient>,
-    /// What admitted the request, held until its task ends.
+    /// The permits that admitted the request, which are held until its task ends.
     _admission: [Permit; 2],
 }
 
 impl Exchange {
-    /// Also returns the receiver of the response. `admission` is held until the request's task ends.
+    /// Also returns the receiver of the response.
     pub fn open(request: Request, quotas: &TenantQuotas, admission: [Permit; 2]) -> (Self, oneshot::Receiver<Reply>) {
         let Request { id, variables, body, is_head, trace, subject } = request;
         let (response, reply) = Response::new(is_head, quotas.buffers.empty_permit());

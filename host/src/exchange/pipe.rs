@@ -1,9 +1,9 @@
-//! Output that has left PHP and that the client has yet to take.
+//! Buffers output that PHP has written and the client has yet to read.
 //!
-//! A window of it is kept in memory. The rest goes to disk, so that PHP can end and free its instance. Where that is not
-//! wanted or there is no room, PHP goes at the client's pace.
+//! A window of it is kept in memory. The rest is spooled to disk, so that PHP can finish and free its instance. If
+//! spooling is off or the disk has no room, PHP is held to the client's pace.
 
-use super::body::{Body, Charged, first_part, read_elsewhere};
+use super::body::{Body, Charged, first_part, spawn_read_range};
 use crate::filesystem::{BodyStorage, Spool};
 use crate::wit::Error;
 use bytes::Bytes;
@@ -17,11 +17,11 @@ use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 
-/// A write takes a place in the window for each `PLACE_BYTES`, or part of that.
+/// The window's size in slots. A write takes one slot for each `SLOT_BYTES`, rounded up.
 const WINDOW: usize = 64;
-const PLACE_BYTES: usize = 16 << 10;
+const SLOT_BYTES: usize = 16 << 10;
 
-/// What a write in memory takes beside its bytes.
+/// The host's overhead for a write that is kept in memory.
 const BYTES_FOR_A_WRITE: usize = 128;
 
 enum Part {
@@ -34,17 +34,23 @@ enum Stage {
     #[default]
     Open,
     Complete,
-    BrokenOff,
-    Unwanted,
+    Aborted,
+    ReaderGone,
 }
 
 #[derive(Default)]
 struct Pipe {
     parts: VecDeque<Part>,
-    places_taken: usize,
+    slots_taken: usize,
     stage: Stage,
     reader: Option<Waker>,
     writer: Option<Waker>,
+}
+
+fn wake(waiting: &mut Option<Waker>) {
+    if let Some(waker) = waiting.take() {
+        waker.wake();
+    }
 }
 
 impl Pipe {
@@ -56,18 +62,19 @@ impl Pipe {
             }
             (_, Part::Held(bytes)) if bytes.is_empty() => {}
             (_, part) => {
-                self.places_taken += part.places();
+                self.slots_taken += part.slots();
                 self.parts.push_back(part);
             }
         }
-        self.reader.take().into_iter().for_each(Waker::wake);
+        wake(&mut self.reader);
     }
 
     fn end(&mut self, stage: Stage) {
         if self.stage == Stage::Open {
             self.stage = stage;
         }
-        [self.reader.take(), self.writer.take()].into_iter().flatten().for_each(Waker::wake);
+        wake(&mut self.reader);
+        wake(&mut self.writer);
     }
 
     fn poll_part(&mut self, cx: &Context) -> Poll<io::Result<Option<Part>>> {
@@ -76,7 +83,7 @@ impl Pipe {
             return match self.stage {
                 Stage::Open => Poll::Pending,
                 Stage::Complete => Poll::Ready(Ok(None)),
-                Stage::BrokenOff | Stage::Unwanted => Poll::Ready(Err(io::Error::other("PHP did not finish"))),
+                Stage::Aborted | Stage::ReaderGone => Poll::Ready(Err(io::Error::other("PHP did not finish"))),
             };
         };
         if let Part::Spooled(spool, range) = &mut part {
@@ -86,22 +93,24 @@ impl Pipe {
                 self.parts.push_front(Part::Spooled(spool.clone(), rest));
             }
         }
-        self.places_taken -= part.places();
-        self.writer.take_if(|_| self.places_taken < WINDOW).into_iter().for_each(Waker::wake);
+        self.slots_taken -= part.slots();
+        if self.slots_taken < WINDOW {
+            wake(&mut self.writer);
+        }
         Poll::Ready(Ok(Some(part)))
     }
 }
 
 impl Part {
-    fn places(&self) -> usize {
-        if let Self::Held(bytes) = self { bytes.len().div_ceil(PLACE_BYTES) } else { 0 }
+    fn slots(&self) -> usize {
+        if let Self::Held(bytes) = self { bytes.len().div_ceil(SLOT_BYTES) } else { 0 }
     }
 }
 
-/// Dropped without `complete`, it breaks off the response.
+/// PHP's end of the pipe. Dropping it without `complete` aborts the response.
 pub struct Writer {
     pipe: Arc<Mutex<Pipe>>,
-    /// It goes when the client has caught up. None if there is to be none.
+    /// The current spool, which is freed once the client has read it all. `None` if spooling is off or has failed.
     spool: Option<Weak<Spool>>,
 }
 
@@ -114,20 +123,20 @@ pub fn open(start: Bytes, may_spool: bool) -> (Writer, Body) {
     (Writer { pipe, spool: may_spool.then(Weak::new) }, Body::Stream(parts.boxed()))
 }
 
-/// Ready when PHP may write again, or the client has gone.
-pub struct Room {
+/// A future that is ready when PHP may write again. It fails if the client has disconnected.
+pub struct Writable {
     pipe: Arc<Mutex<Pipe>>,
-    keeps_pace: bool,
+    has_backpressure: bool,
 }
 
-impl Future for Room {
+impl Future for Writable {
     type Output = Result<(), Error>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context) -> Poll<Self::Output> {
         let pipe = &mut *self.pipe.lock();
         if pipe.stage != Stage::Open {
             return Poll::Ready(Err(Error::BrokenPipe));
-        } else if !self.keeps_pace || pipe.places_taken < WINDOW {
+        } else if !self.has_backpressure || pipe.slots_taken < WINDOW {
             return Poll::Ready(Ok(()));
         }
         pipe.writer = Some(cx.waker().clone());
@@ -136,15 +145,16 @@ impl Future for Room {
 }
 
 impl Writer {
-    /// Gives what PHP must then wait for.
-    pub fn write(&mut self, bytes: Vec<u8>, storage: BodyStorage) -> Room {
-        Room { keeps_pace: !self.put(bytes, storage), pipe: self.pipe.clone() }
+    /// Queues `bytes`, and returns what PHP must wait for before it writes more.
+    pub fn write(&mut self, bytes: Vec<u8>, storage: BodyStorage) -> Writable {
+        Writable { has_backpressure: !self.put(bytes, storage), pipe: self.pipe.clone() }
     }
 
-    /// True if PHP need not wait for the client, however slow.
+    /// Queues `bytes`. Returns true if PHP need not wait for the client, however slow that is.
     fn put(&mut self, bytes: Vec<u8>, storage: BodyStorage) -> bool {
-        let (size, has_place) = ((bytes.len() + BYTES_FOR_A_WRITE) as u64, self.pipe.lock().places_taken < WINDOW);
-        let mut charge = has_place.then(|| storage.quotas.buffers.take(size).ok()).flatten();
+        let size = (bytes.len() + BYTES_FOR_A_WRITE) as u64;
+        let has_slot = self.pipe.lock().slots_taken < WINDOW;
+        let mut charge = has_slot.then(|| storage.quotas.buffers.take(size).ok()).flatten();
         if charge.is_none() {
             if let Some(part) = self.spooled(&bytes, storage) {
                 self.pipe.lock().push(part);
@@ -154,7 +164,7 @@ impl Writer {
         }
         match charge {
             Some(charge) => self.pipe.lock().push(Part::Held(Charged { bytes, charge }.into())),
-            None => self.pipe.lock().end(Stage::BrokenOff),
+            None => self.pipe.lock().end(Stage::Aborted),
         }
         self.spool.is_some()
     }
@@ -173,7 +183,7 @@ impl Writer {
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        self.pipe.lock().end(Stage::BrokenOff);
+        self.pipe.lock().end(Stage::Aborted);
     }
 }
 
@@ -185,7 +195,7 @@ impl Reader {
     async fn next(&self) -> io::Result<Option<Bytes>> {
         Ok(match poll_fn(|cx| self.pipe.lock().poll_part(cx)).await? {
             Some(Part::Held(bytes)) => Some(bytes),
-            Some(Part::Spooled(spool, range)) => Some(read_elsewhere(spool, range).await?.into()),
+            Some(Part::Spooled(spool, range)) => Some(spawn_read_range(spool, range).await?.into()),
             None => None,
         })
     }
@@ -194,8 +204,8 @@ impl Reader {
 impl Drop for Reader {
     fn drop(&mut self) {
         let pipe = &mut *self.pipe.lock();
-        pipe.end(Stage::Unwanted);
+        pipe.end(Stage::ReaderGone);
         pipe.parts.clear();
-        pipe.places_taken = 0;
+        pipe.slots_taken = 0;
     }
 }

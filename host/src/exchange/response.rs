@@ -1,12 +1,13 @@
 //! A response on its way from PHP to the client.
 //!
-//! Output is held until a flush or a size limit. Until then a failure can still change the status, and the body can be
-//! compressed. After that it streams, and a failure breaks it off, so that the client cannot take a part for the whole.
+//! Output is buffered until a flush or a size limit. Until then a failure can still change the status, and the body can
+//! be compressed. After that it streams, and a failure aborts it, so that the client cannot mistake a part for the
+//! whole.
 //!
-//! A script's `Content-Length` is binding, as it is behind nginx: more output is dropped, and less breaks off.
+//! A script's `Content-Length` is binding, as it is behind nginx: more output is dropped, and less aborts the response.
 
 use super::body::{Body, Charged};
-use super::pipe::{self, Room};
+use super::pipe::{self, Writable};
 use crate::filesystem::BodyStorage;
 use crate::limits::quota::Permit;
 use crate::wit::Error;
@@ -18,16 +19,16 @@ use tokio::sync::oneshot;
 
 pub const MAX_WHOLE_BYTES: usize = 3 << 20;
 
-/// What a map of headers takes for each, beside its text.
+/// What a `HeaderMap` takes for each header, beyond its text.
 const BYTES_FOR_A_HEADER: usize = 128;
 
 /// A script may print this much past its `Content-Length`. After that it is told that its client has gone.
 const MAX_SURPLUS_BYTES: u64 = 64 << 10;
 
-/// When a client may try again after a 503.
+/// The `Retry-After` of a 503.
 pub const RETRY_SECONDS: HeaderValue = HeaderValue::from_static("5");
 
-/// PHP's response, or the status of one that the server is to make.
+/// PHP's response, or the status of an error page that the server is to send in its place.
 pub type Reply = Result<hyper::Response<Body>, StatusCode>;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -51,7 +52,7 @@ pub struct Held {
 pub struct Stream {
     pipe: pipe::Writer,
     /// What is left of the declared length.
-    owed: Option<u64>,
+    remaining: Option<u64>,
     is_events: bool,
     has_failed: bool,
 }
@@ -68,11 +69,11 @@ pub enum Response {
 
 /// What has become of a write.
 pub enum Written {
-    /// It is held, or dropped.
+    /// The data was buffered or dropped.
     Unsent,
-    /// It has completed the declared length.
+    /// The data has completed the declared length.
     Last,
-    Sent(Room),
+    Sent(Writable),
 }
 
 impl Response {
@@ -106,24 +107,24 @@ impl Response {
         matches!(self, Self::Held(_))
     }
 
-    /// Whether it is sending server-sent events, which need have no end.
+    /// Whether the response is a stream of server-sent events, which may never end.
     pub fn is_event_stream(&self) -> bool {
         matches!(self, Self::Streaming(Stream { is_events: true, .. }))
     }
 
     pub fn mark_cancelled(&mut self) {
-        self.worsen(Outcome::Cancelled);
+        self.record_outcome(Outcome::Cancelled);
     }
 
     pub fn mark_failed(&mut self) {
-        self.worsen(Outcome::Failed);
+        self.record_outcome(Outcome::Failed);
     }
 
     pub fn mark_timed_out(&mut self) {
-        self.worsen(Outcome::TimedOut);
+        self.record_outcome(Outcome::TimedOut);
     }
 
-    fn worsen(&mut self, outcome: Outcome) {
+    fn record_outcome(&mut self, outcome: Outcome) {
         match self {
             Self::Held(held) if outcome > held.outcome => held.outcome = outcome,
             Self::Streaming(stream) => stream.has_failed = true,
@@ -148,17 +149,18 @@ impl Response {
         }
         let mut dropped = data.len() as u64;
         let mut written = Written::Unsent;
-        if let Self::Streaming(Stream { pipe, owed, is_events, .. }) = self {
-            dropped = owed.map_or(0, |owed| dropped.saturating_sub(owed));
-            if let Some(owed) = owed {
-                data.truncate(usize::try_from(*owed).unwrap_or(usize::MAX));
-                *owed -= data.len() as u64;
+        if let Self::Streaming(Stream { pipe, remaining, is_events, .. }) = self {
+            dropped = remaining.map_or(0, |remaining| dropped.saturating_sub(remaining));
+            if let Some(remaining) = remaining {
+                data.truncate(usize::try_from(*remaining).unwrap_or(usize::MAX));
+                *remaining -= data.len() as u64;
             }
             let room = pipe.write(data, storage);
-            if *owed != Some(0) {
+            if *remaining != Some(0) {
                 return Ok(Written::Sent(room));
             }
-            // An event stream ends only when it is told that its client has gone, and after a HEAD it prints nothing.
+            // A script that sends events ends only when a write fails. After a HEAD it may print too little to reach
+            // the limit on surplus, so it is told at once.
             let is_endless = *is_events;
             self.finish();
             if is_endless {
@@ -183,14 +185,14 @@ impl Response {
         let is_events = text("content-type").to_ascii_lowercase().starts_with("text/event-stream");
         // Events that a client cannot keep up with are better held back at their source than piled up.
         let is_live = is_events || text("x-accel-buffering").eq_ignore_ascii_case("no");
-        let owed = held.trim_output();
+        let remaining = held.trim_output();
         let (pipe, body) = pipe::open(held.output.into(), has_spool && !is_live);
         let _ = held.reply.send(Ok(head.map(|()| body)));
-        *self = Self::Streaming(Stream { pipe, owed, is_events, has_failed: false });
+        *self = Self::Streaming(Stream { pipe, remaining, is_events, has_failed: false });
     }
 
     pub fn finish(&mut self) {
-        // Only a stream can be broken off.
+        // A body that is too short must be aborted, and only a stream can be.
         if matches!(self, Self::Held(held) if held.is_short()) {
             self.start_streaming(false);
         }
@@ -205,7 +207,7 @@ impl Response {
                 let _ = reply.send(Ok(head.map(|()| Body::Whole(output.into()))));
             }
             Self::Streaming(
-                Stream { pipe, owed: Some(0), .. } | Stream { pipe, owed: None, has_failed: false, .. },
+                Stream { pipe, remaining: Some(0), .. } | Stream { pipe, remaining: None, has_failed: false, .. },
             ) => {
                 pipe.complete();
             }
@@ -213,7 +215,7 @@ impl Response {
         }
     }
 
-    /// Answers `status` in PHP's place or, if it is too late for that, breaks off.
+    /// Answers `status` in PHP's place or, if the head has been sent, aborts the response.
     pub fn refuse(&mut self, status: StatusCode) {
         if let Self::Held(held) = mem::replace(self, Self::Over) {
             let _ = held.reply.send(Err(status));
@@ -222,12 +224,13 @@ impl Response {
 }
 
 impl Held {
-    /// Whether there is less output than was declared. An answer that says why the script was stopped is never so.
+    /// Whether there is less output than was declared. A 503 or a 504 for a script that was stopped never counts as
+    /// short.
     fn is_short(&self) -> bool {
         self.outcome < Outcome::TimedOut && self.length.is_some_and(|length| (self.output.bytes.len() as u64) < length)
     }
 
-    /// Drops what is past the declared length, and gives how much is still owed.
+    /// Drops the output past the declared length, and returns how much of that length is still missing.
     fn trim_output(&mut self) -> Option<u64> {
         let length = self.length?;
         self.output.bytes.truncate(usize::try_from(length).unwrap_or(usize::MAX));

@@ -152,12 +152,12 @@ fn mail(state: &mut State) -> MailView<'_> {
 }
 
 fn cache(state: &mut State) -> CacheView<'_> {
-    CacheView { cache: &state.context.capabilities.cache, holdings: &mut state.holdings, log: &state.context.log }
+    CacheView { cache: &state.context.capabilities.cache, handles: &mut state.handles, log: &state.context.log }
 }
 
 fn scripts(state: &mut State) -> ScriptsView<'_> {
     ScriptsView {
-        journal: &state.context.capabilities.scripts,
+        announcements: &state.context.capabilities.scripts,
         changes_seen: &mut state.scripts_seen,
         compiled: &state.context.capabilities.compiled,
         recording: state.recording.as_mut(),
@@ -167,8 +167,8 @@ fn scripts(state: &mut State) -> ScriptsView<'_> {
 
 fn shared(state: &mut State) -> SharedView<'_> {
     SharedView {
-        holdings: &mut state.holdings,
-        space: &state.context.capabilities.space,
+        handles: &mut state.handles,
+        store: &state.context.capabilities.space,
         tasks: &mut state.tasks,
         config: &state.context.config,
         log: &state.context.log,
@@ -179,7 +179,7 @@ fn promises(state: &mut State) -> PromisesView<'_> {
     PromisesView {
         tasks: &mut state.tasks,
         calls: &state.context.capabilities.calls,
-        holdings: &mut state.holdings,
+        handles: &mut state.handles,
         process: &mut state.process,
         launcher: &*state.launcher,
         config: &state.context.config,

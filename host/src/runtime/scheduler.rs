@@ -164,7 +164,7 @@ fn end(state: &mut State, id: TaskId, is_idle: bool) -> Result<()> {
     }
     // A fatal error can keep PHP from releasing its shared objects and pool slots.
     if mode == Mode::Classic {
-        state.holdings.clear();
+        state.handles.clear();
     }
     if is_idle {
         state.memory.settle();

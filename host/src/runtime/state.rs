@@ -12,7 +12,7 @@ use crate::limits::deadline::Verdict;
 use crate::limits::meter::Meter;
 use crate::memory::Memory;
 use crate::network::Resolved;
-use crate::shared_state::Holdings;
+use crate::shared_state::Handles;
 use crate::sources::Recording;
 use crate::telemetry::JobOutput;
 use crate::wit::TaskId;
@@ -38,7 +38,7 @@ pub struct State {
     pub recording: Option<Recording>,
     pub files: Arc<Namespace>,
     pub descriptors: Descriptors,
-    pub holdings: Holdings,
+    pub handles: Handles,
     pub resolved: Resolved,
     pub temporary_files: TemporaryFiles,
     pub launcher: Arc<dyn Launch>,
@@ -75,7 +75,7 @@ impl State {
                 image.common_size,
             ),
             image: image.clone(),
-            holdings: Holdings::new(context.capabilities.space.clone(), context.quotas.memory.clone()),
+            handles: Handles::new(context.capabilities.space.clone(), context.quotas.memory.clone()),
             resolved: Resolved::default(),
             temporary_files: TemporaryFiles::default(),
             started: Instant::now(),
@@ -106,7 +106,7 @@ impl State {
     /// Lists the instance in its tenant's metrics. An instance that only makes an image is not listed.
     pub fn enrol(&mut self, index: u32) {
         let TenantContext { telemetry, account, .. } = &*self.context;
-        self.tasks.vitals = Some(telemetry.instances.enrol(index, self.mode() == Mode::Worker, account.clone()));
+        self.tasks.stats = Some(telemetry.instances.enrol(index, self.mode() == Mode::Worker, account.clone()));
     }
 
     /// Interrupts the running task if it is past its deadline, and fails if it has ignored that for too long. `held_up`
@@ -117,8 +117,8 @@ impl State {
             self.memory.interrupt();
         }
         self.tasks.report_stuck(now, &self.context.log);
-        self.tasks.heed(&self.context.capabilities.stopping, now);
-        match self.tasks.judge(now, held_up) {
+        self.tasks.cancel_for_shutdown(&self.context.capabilities.stopping, now);
+        match self.tasks.check_deadline(now, held_up) {
             Verdict::Continue => {}
             Verdict::Interrupt => self.memory.interrupt(),
             Verdict::Kill => return Err(Failure::Overdue(self.tasks.passed_limit().unwrap_or(Limit::RequestTime))),
@@ -128,8 +128,8 @@ impl State {
 
     /// Cleans up after a task whose export has returned.
     pub fn end_task(&mut self, id: TaskId) -> wasmtime::Result<()> {
-        self.holdings.end_task(id);
-        if let Some(stats) = &self.tasks.vitals {
+        self.handles.end_task(id);
+        if let Some(stats) = &self.tasks.stats {
             stats.end(id, self.process.exit_reason.is_none());
         }
         self.tasks.end(id)
@@ -138,7 +138,7 @@ impl State {
     /// Resets the instance to its image, which is much quicker than making a new instance.
     pub fn rewind(&mut self) -> wasmtime::Result<()> {
         self.memory.rewind(self.image.lasting.clone())?;
-        self.holdings.clear();
+        self.handles.clear();
         self.children = Children::default();
         self.resolved = Resolved::default();
         self.process.exit_reason = None;

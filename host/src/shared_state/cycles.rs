@@ -1,4 +1,4 @@
-//! Keeps dictionaries from holding themselves, which counting references would never free.
+//! Keeps a dictionary from containing itself, since reference counting would never free it.
 
 use super::Id;
 use std::collections::BTreeSet;
@@ -8,7 +8,7 @@ pub struct Bounds {
     pub edges: u32,
 }
 
-/// Whether `target` is among `first` and all that they hold. A search that passes its bounds says that it is.
+/// Whether `target` is among `first` or is reachable from them. A search that exceeds its bounds answers true.
 pub fn may_reach<Children: Iterator<Item = Id>>(
     first: impl Iterator<Item = Id>,
     target: Id,

@@ -1,9 +1,9 @@
 //! What the operator can see of a tenant's shared objects: the answers of `/__ox_shared/`.
 
 use super::Id;
-use super::object::{Body, Kind};
+use super::object::{Body, Cell, Kind};
 use super::preview::Preview;
-use super::space::{Object, Space, Table};
+use super::store::{Object, ObjectStore, Table};
 use crate::config::SharedState;
 use serde_json::{Value as Json, json};
 use std::collections::{BTreeSet, VecDeque};
@@ -21,10 +21,11 @@ fn item(id: Id, object: &Object) -> Json {
     })
 }
 
-/// To the host, a key is a letter for its type and then its text.
+/// A key as text. Its first byte is a letter for its PHP type, and is left out.
 fn key_text(key: &[u8], settings: &SharedState) -> String {
-    let (text, most) = (key.get(1..).unwrap_or_default(), settings.shared_preview_string_limit as usize);
-    String::from_utf8_lossy(&text[..text.len().min(most)]).into_owned()
+    let text = key.get(1..).unwrap_or_default();
+    let max = settings.shared_preview_string_limit as usize;
+    String::from_utf8_lossy(&text[..text.len().min(max)]).into_owned()
 }
 
 pub fn types() -> Json {
@@ -32,10 +33,10 @@ pub fn types() -> Json {
     json!({ "types": Kind::ALL.map(describe) })
 }
 
-impl Space {
+impl ObjectStore {
     pub fn summary(&self, settings: &SharedState) -> Json {
-        let by_type = self.with(|table| table.census()).into_iter().zip(Kind::ALL).map(|(census, kind)| {
-            (kind.name(), json!({ "count": census.objects, "bytes": census.bytes, "ops": census.operations }))
+        let by_type = self.with(|table| table.stats()).into_iter().zip(Kind::ALL).map(|(stats, kind)| {
+            (kind.name(), json!({ "count": stats.objects, "bytes": stats.bytes, "ops": stats.operations }))
         });
         let [(entries, max_entries), (bytes, max_bytes)] = self.usage();
         json!({
@@ -51,7 +52,7 @@ impl Space {
         })
     }
 
-    /// Those from the ID `cursor` on.
+    /// A page of the objects, from the ID `cursor` on.
     pub fn entries(&self, cursor: Id, limit: usize) -> Json {
         self.with(|table| {
             let mut rest = table.listed().skip_while(|(id, _)| *id < cursor);
@@ -63,19 +64,25 @@ impl Space {
     pub fn entry(&self, id: Id, settings: &SharedState) -> Option<Json> {
         self.with(|table| {
             let mut entry = item(id, table.object(id)?);
-            entry["type_specific"] = particulars(table, id, settings)?;
+            entry["type_specific"] = details(table, id, settings)?;
             Some(entry)
         })
     }
 
     pub fn preview(&self, id: Id, settings: &SharedState) -> Option<Json> {
         self.with(|table| {
-            let (object, mut preview) = (table.object(id)?, Preview::new(settings));
+            let object = table.object(id)?;
+            let mut preview = Preview::new(settings);
             match &object.body {
                 Body::Number(number) if object.kind == Kind::Flag => preview.text = (*number != 0).to_string(),
                 Body::Number(number) => preview.text = number.to_string(),
-                Body::Cell(cell) => cell.value.iter().for_each(|value| preview.add(&value.data)),
-                Body::Channel(channel) => channel.first().iter().for_each(|value| preview.add(&value.data)),
+                Body::Cell(Cell { value: Some(value), .. }) => preview.add(&value.data),
+                Body::Cell(_) => {}
+                Body::Channel(channel) => {
+                    if let Some(value) = channel.first() {
+                        preview.add(&value.data);
+                    }
+                }
                 Body::Pool(pool) => preview.text = format!("{} of {} in use", pool.in_use, pool.limit),
                 Body::Dictionary(dictionary) => {
                     for (index, (key, (_, value))) in dictionary.entries().iter().enumerate() {
@@ -97,8 +104,11 @@ impl Space {
     /// The objects that `root` keeps alive, the nearest first.
     pub fn graph(&self, root: Id, max_depth: usize, max_edges: usize, settings: &SharedState) -> Option<Json> {
         self.with(|table| {
-            let (mut nodes, mut edges, mut truncated) = (Vec::new(), Vec::new(), false);
-            let (mut pending, mut seen) = (VecDeque::from([(root, 0)]), BTreeSet::from([root]));
+            let mut nodes = Vec::new();
+            let mut edges = Vec::new();
+            let mut truncated = false;
+            let mut pending = VecDeque::from([(root, 0)]);
+            let mut seen = BTreeSet::from([root]);
             while let Some((from, depth)) = pending.pop_front() {
                 let object = table.object(from)?;
                 nodes.push(item(from, object));
@@ -116,8 +126,9 @@ impl Space {
     }
 }
 
-fn particulars(table: &Table, id: Id, settings: &SharedState) -> Option<Json> {
-    let (object, (senders, others)) = (table.object(id)?, table.line.counts(id));
+fn details(table: &Table, id: Id, settings: &SharedState) -> Option<Json> {
+    let object = table.object(id)?;
+    let (senders, others) = table.wait_queue.counts(id);
     Some(match &object.body {
         Body::Number(number) if object.kind == Kind::Flag => json!({ "value": *number != 0 }),
         Body::Number(number) => json!({ "value": number }),

@@ -2,41 +2,42 @@
 
 use super::Id;
 use super::object::{Body, Kind};
-use super::space::{Object, Space, Table};
+use super::store::{Object, ObjectStore, Table};
 use crate::telemetry::Scrape;
 
-/// Of each type, so many of the oldest objects have series of their own.
+/// For each type, only this many of the oldest objects get series of their own.
 const MAX_OBJECTS_SHOWN: u64 = 20;
 
 #[derive(Clone, Copy, Default)]
-pub struct Census {
+pub struct KindStats {
     pub objects: u64,
     pub bytes: u64,
-    /// Also on those that are gone.
+    /// Includes the operations on objects that have been freed.
     pub operations: u64,
 }
 
 impl Table {
-    /// By kind.
-    pub fn census(&self) -> [Census; Kind::ALL.len()] {
-        let mut all = self.operations.map(|operations| Census { operations, ..Census::default() });
+    /// The totals of each kind of object, in the order of `Kind::ALL`.
+    pub fn stats(&self) -> [KindStats; Kind::ALL.len()] {
+        let mut all = self.operations.map(|operations| KindStats { operations, ..KindStats::default() });
         for (_, object) in self.listed() {
-            let Census { objects, bytes, .. } = &mut all[object.kind as usize];
-            (*objects, *bytes) = (*objects + 1, *bytes + object.bytes());
+            let KindStats { objects, bytes, .. } = &mut all[object.kind as usize];
+            *objects += 1;
+            *bytes += object.bytes();
         }
         all
     }
 }
 
-impl Space {
+impl ObjectStore {
     pub fn report(&self, scrape: &mut Scrape) {
-        let Some(census) = self.with(|table| table.has_been_used().then(|| table.census())) else { return };
+        let Some(stats) = self.with(|table| table.has_been_used().then(|| table.stats())) else { return };
         scrape.gauge("oxphp_shared_total_bytes", "The size of its shared objects.", &[], self.memory.used() as f64);
         for (kind, (used, limit)) in ["entries", "bytes"].into_iter().zip(self.usage()) {
             let part = used as f64 / limit as f64;
             scrape.gauge("oxphp_shared_capacity_saturation", "The part of the limit in use.", &[("kind", kind)], part);
         }
-        for (Census { objects, bytes, operations }, kind) in census.into_iter().zip(Kind::ALL) {
+        for (KindStats { objects, bytes, operations }, kind) in stats.into_iter().zip(Kind::ALL) {
             let labels = &[("type", kind.name())];
             scrape.gauge("oxphp_shared_objects_total", "Its shared objects.", labels, objects as f64);
             scrape.gauge("oxphp_shared_bytes", "Their size.", labels, bytes as f64);
@@ -47,7 +48,7 @@ impl Space {
             for (id, object) in table.listed() {
                 shown[object.kind as usize] += 1;
                 if shown[object.kind as usize] <= MAX_OBJECTS_SHOWN {
-                    report_object(id, object, table.line.counts(id), scrape);
+                    report_object(id, object, table.wait_queue.counts(id), scrape);
                 }
             }
         });
@@ -55,7 +56,8 @@ impl Space {
 }
 
 fn report_object(id: Id, object: &Object, (senders, others): (u64, u64), scrape: &mut Scrape) {
-    let (kind, id) = (object.kind.name().to_lowercase(), id.to_string());
+    let kind = object.kind.name().to_lowercase();
+    let id = id.to_string();
     let own = (&*format!("{kind}_id"), &*id);
     let mut add = |name: &str, help, reason, value: f64| {
         let add = if name.ends_with("_total") { Scrape::counter } else { Scrape::gauge };
@@ -84,7 +86,9 @@ fn report_object(id: Id, object: &Object, (senders, others): (u64, u64), scrape:
             for (reason, count) in ["idle_timeout", "evict", "shutdown"].into_iter().zip(pool.evicted) {
                 add("evicted_total", "Idle ones that were let go.", reason, count as f64);
             }
-            pool.waits.iter().for_each(|waits| scrape.histogram(waits, &[own]));
+            if let Some(waits) = &pool.waits {
+                scrape.histogram(waits, &[own]);
+            }
         }
     }
 }

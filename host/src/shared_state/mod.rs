@@ -1,19 +1,19 @@
 //! The objects of `OxPHP\Shared`, which a tenant's instances share and which outlive them.
 
 pub mod cycles;
-mod holdings;
+mod handles;
 mod inspection;
-mod line;
 mod metrics;
 pub mod object;
 pub mod preview;
 mod reference;
-pub mod space;
+pub mod store;
 mod ticket;
+mod wait_queue;
 
-pub use holdings::{Holdings, Pinned};
+pub use handles::{Handles, Pinned};
 pub use inspection::types;
 pub use object::Value;
 pub use reference::Id;
-pub use space::Space;
+pub use store::ObjectStore;
 pub use ticket::Ticket;

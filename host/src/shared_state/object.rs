@@ -1,8 +1,8 @@
 //! The kinds of shared object, and what is in each.
 
 use super::Id;
-use super::line::Caller;
 use super::reference::Reference;
+use super::wait_queue::Caller;
 use crate::limits::quota::Permit;
 use crate::wit::shared::Fault;
 use prometheus::{Histogram, HistogramOpts};
@@ -10,17 +10,17 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// Something of PHP's, which only a guest can read.
+/// A serialised PHP value, and references to the shared objects that it names.
 pub struct Value {
     pub data: Vec<u8>,
     pub objects: Vec<Arc<Reference>>,
     pub charge: Permit,
 }
 
-/// What the host holds for a value, beside its data and with its place in a channel or a dictionary.
+/// The host's overhead for a value, including its entry in a channel or a dictionary.
 pub const BYTES_FOR_A_VALUE: usize = 256;
 
-/// In the order of their tags in a value.
+/// The variants are in the order of their tags in a serialised value.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Counter,
@@ -41,7 +41,7 @@ impl Kind {
         ["Counter", "Atomic", "Flag", "Once", "Mutex", "Channel", "Map", "Pool"][self as usize]
     }
 
-    /// OxPHP's number for it.
+    /// The number by which OxPHP's introspection names the type.
     pub fn tag(self) -> u8 {
         [10, 13, 11, 12, 30, 31, 20, 50][self as usize]
     }
@@ -57,7 +57,7 @@ pub enum Body {
 
 /// When a waiter should try again.
 #[derive(PartialEq)]
-pub enum Chance {
+pub enum Availability {
     Now,
     From(Instant),
     NotYet,
@@ -90,7 +90,7 @@ impl Body {
         }
     }
 
-    /// The objects that it keeps alive. Those in a channel are only passing through.
+    /// The objects that this one keeps alive. A channel's items do not count, since they only pass through it.
     pub fn children(&self) -> impl Iterator<Item = Id> {
         let (value, links) = match self {
             Self::Cell(cell) => (cell.value.as_ref(), None),
@@ -101,7 +101,7 @@ impl Body {
         value.into_iter().flat_map(Value::children).chain(links.into_iter().flatten())
     }
 
-    /// The same, each with its key if it has one. This takes as long as a dictionary is large.
+    /// Like `children`, but with each one's key in a dictionary. It takes time in proportion to the dictionary's size.
     pub fn links(&self) -> impl Iterator<Item = (Option<&[u8]>, Id)> {
         let entries = if let Self::Dictionary(dictionary) = self { Some(&dictionary.entries) } else { None };
         let keyed =
@@ -109,7 +109,7 @@ impl Body {
         keyed.chain(self.children().filter(move |_| entries.is_none()).map(|id| (None, id)))
     }
 
-    /// What its values are charged.
+    /// The bytes that the object's values are charged for.
     pub fn bytes(&self) -> u64 {
         match self {
             Self::Number(_) => 0,
@@ -140,7 +140,7 @@ pub enum Purpose {
     Once,
     OnceOrPoison,
     Poisoned,
-    /// A once of the registry.
+    /// The `Once` that holds the registry's value for this key.
     Key(Vec<u8>),
 }
 
@@ -151,7 +151,7 @@ pub struct Channel {
     max_bytes: u64,
     pub is_closed: bool,
     pub sent: u64,
-    /// Those that came after it was closed.
+    /// How many items were refused because the channel was closed.
     pub dropped: u64,
 }
 
@@ -186,7 +186,7 @@ impl Channel {
     pub fn receive(&mut self) -> Result<Value, Fault> {
         let value = self.queue.pop_front().ok_or(self.refusal())?;
         self.bytes -= value.data.len() as u64;
-        // Only the values are charged for.
+        // Spare capacity is not charged to the tenant, so it must not stay large.
         if self.queue.len() < self.queue.capacity() / 3 {
             self.queue.shrink_to(self.queue.len() * 2);
         }
@@ -199,9 +199,9 @@ impl Channel {
 }
 
 pub struct Dictionary {
-    /// Each with its version.
+    /// Each value with its version.
     entries: BTreeMap<Vec<u8>, (u64, Value)>,
-    /// How often its values name each object.
+    /// How many times the values name each shared object.
     links: BTreeMap<Id, usize>,
     bytes: u64,
     pub limit: u64,
@@ -217,19 +217,21 @@ impl Dictionary {
     }
 
     pub fn saturation(&self) -> f64 {
-        self.bound().map_or(0.0, |most| self.entries.len() as f64 / most.max(1) as f64)
+        self.bound().map_or(0.0, |max| self.entries.len() as f64 / max.max(1) as f64)
     }
 
     pub fn entries(&self) -> &BTreeMap<Vec<u8>, (u64, Value)> {
         &self.entries
     }
 
-    /// Gives the old entry.
+    /// Sets or removes an entry, and returns the old one.
     pub fn put(&mut self, key: Vec<u8>, new: Option<(u64, Value)>) -> Result<Option<(u64, Value)>, Fault> {
         if new.is_some() && self.entries.len() as u64 >= self.limit && !self.entries.contains_key(&key) {
             return Err(Fault::NoRoom);
         }
-        new.iter().flat_map(|(_, value)| value.children()).for_each(|id| *self.links.entry(id).or_default() += 1);
+        for id in new.iter().flat_map(|(_, value)| value.children()) {
+            *self.links.entry(id).or_default() += 1;
+        }
         let bytes = |entry: &Option<(u64, Value)>| entry.as_ref().map_or(0, |(_, value)| value.charge.amount());
         self.bytes += bytes(&new);
         let old = match new {
@@ -250,10 +252,10 @@ pub struct Pool {
     pub recipe: Value,
     pub limit: u64,
     pub in_use: u64,
-    /// By instance.
+    /// How many idle resources each instance has. A resource lives in its instance's memory.
     pub idle: BTreeMap<u64, u64>,
     pub acquired: u64,
-    /// By [`Eviction`].
+    /// The counts of evictions, indexed by [`Eviction`].
     pub evicted: [u64; 3],
     pub waits: Option<Histogram>,
 }
@@ -273,9 +275,11 @@ impl Pool {
         self.idle.values().sum()
     }
 
-    /// True if it is one of the instance's own. Where another's idle slot is in the way, that one loses it.
+    /// Takes a slot, and returns true if it reuses an idle resource of the instance. If the pool would exceed its
+    /// limit, the instance with the most idle resources loses one.
     pub fn acquire(&mut self, instance: u64) -> bool {
-        (self.in_use, self.acquired) = (self.in_use + 1, self.acquired + 1);
+        self.in_use += 1;
+        self.acquired += 1;
         let is_reused = self.take_idle(instance);
         if self.in_use + self.all_idle() > self.limit
             && let Some((&other, _)) = self.idle.iter().max_by_key(|(_, count)| **count)
@@ -289,7 +293,7 @@ impl Pool {
         self.evicted[why as usize] += u64::from(self.take_idle(instance));
     }
 
-    /// False if the instance has no idle slot.
+    /// Returns false if the instance has no idle slot.
     fn take_idle(&mut self, instance: u64) -> bool {
         let count = self.idle.remove(&instance);
         self.idle.extend(count.filter(|count| *count > 1).map(|count| (instance, count - 1)));
@@ -299,6 +303,9 @@ impl Pool {
     pub fn note_wait(&mut self, time: Duration) {
         let options = || HistogramOpts::new("oxphp_shared_pool_wait_seconds", "Waits for a resource.");
         let new = || Histogram::with_opts(options().buckets(vec![0.001, 0.01, 0.1, 1.0, 10.0])).ok();
-        self.waits = self.waits.take().or_else(new).inspect(|waits| waits.observe(time.as_secs_f64()));
+        self.waits = self.waits.take().or_else(new);
+        if let Some(waits) = &self.waits {
+            waits.observe(time.as_secs_f64());
+        }
     }
 }

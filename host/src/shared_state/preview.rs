@@ -1,4 +1,4 @@
-//! The start of a value, as text for the operator. `guest-shims/extension/crossing/values.c` has its form.
+//! Shows the start of a value to the operator. `guest-shims/extension/marshalling/values.c` defines the encoding.
 
 use super::object::Kind;
 use crate::config::SharedState;
@@ -7,7 +7,7 @@ use bytes::Buf;
 
 const MAX_DEPTH: u32 = 8;
 
-/// No more items are begun past this.
+/// No further item is begun once the text has this length.
 const MAX_BYTES: usize = 16 << 10;
 
 pub struct Preview<'a> {
@@ -20,7 +20,7 @@ impl<'a> Preview<'a> {
         Self { text: String::new(), settings }
     }
 
-    /// It ends in `…` where it is cut short, or cannot be read.
+    /// Appends a value. The text ends in `…` if the value is cut short or is malformed.
     pub fn add(&mut self, mut data: &[u8]) {
         if self.add_value(&mut data, 0).is_none() {
             self.text.push('…');
@@ -28,9 +28,9 @@ impl<'a> Preview<'a> {
     }
 
     pub fn add_string(&mut self, bytes: &[u8]) {
-        let most = (self.settings.shared_preview_string_limit as usize).min(MAX_BYTES);
-        let text = String::from_utf8_lossy(&bytes[..bytes.len().min(most + 1)]);
-        self.text += &format!("{:?}", shortened(&text, most));
+        let max = (self.settings.shared_preview_string_limit as usize).min(MAX_BYTES);
+        let text = String::from_utf8_lossy(&bytes[..bytes.len().min(max + 1)]);
+        self.text += &format!("{:?}", shortened(&text, max));
     }
 
     /// Whether there is room for the item with this index.

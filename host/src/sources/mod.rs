@@ -1,7 +1,8 @@
-//! The files that an image has been made from, so that it is not used once one has changed.
+//! The *sources* of an image: the files that it was made from. An image is not used once one of them has changed.
 //!
-//! They are its scripts, and all that its boot has read or looked for. In a writable folder only what the boot can have
-//! learnt counts: a log that it only writes to is no source, nor are the contents of a folder that it has not listed.
+//! They are its scripts, and all that its boot has read or looked for. In a writable folder, only what the boot can
+//! have learnt counts: a log that it only writes to is not a source, nor are the contents of a folder that it has not
+//! listed.
 
 mod preloading;
 mod recording;
@@ -15,5 +16,5 @@ pub use preloading::Preloading;
 pub use recording::Recording;
 pub use rewrites::Rewrites;
 pub use set::{BYTES_FOR_A_PATH, Freshness, MAX_SOURCES, Sources};
-pub use stamp::{Look, changed_at};
+pub use stamp::{Observed, changed_at};
 pub use tracker::SourceTracker;

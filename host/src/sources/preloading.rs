@@ -2,15 +2,16 @@
 
 pub use crate::capability::wit::scripts::Code;
 
-/// Of all names and patterns together. Classes are named first, so it is inline caches that would be left out.
+/// The limit on all names and patterns together. Classes are reported first, so inline caches are left out before them.
 const MAX_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
 pub struct Preloading {
     pub is_warm_up: bool,
-    /// What a warm-up has named, or else what the instance is to load. Each class comes after those that it extends.
+    /// In a warm-up, the code that it has reported. Otherwise, the code to preload. A class follows those that it
+    /// extends.
     pub code: Vec<Code>,
-    /// The places in `code` of the classes that did not load as in the warm-up, in order.
+    /// The indices in `code` of the classes that did not load as they did in the warm-up, in ascending order.
     pub failures: Vec<usize>,
     bytes: usize,
 }
@@ -24,7 +25,7 @@ impl Preloading {
         Self { code, ..Self::default() }
     }
 
-    /// What is past the limit is left for each request to load.
+    /// Notes code that a warm-up has loaded. Code past the limit is not preloaded, so each request loads it.
     pub fn add(&mut self, code: Code) {
         let text = match &code {
             Code::Autoloaded(class) => class.name.len() + class.file.len(),

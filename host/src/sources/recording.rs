@@ -1,16 +1,16 @@
 //! Gathers the sources of an instance that is to become an image.
 
 use super::set::{Kind, Source};
-use super::stamp::{Look, PathHash, as_path, hashes, stamp};
+use super::stamp::{Observed, PathHash, as_path, hashes, stamp};
 use super::{BYTES_FOR_A_PATH, MAX_SOURCES, Preloading, Sources};
 use crate::filesystem::{Namespace, Node};
 use crate::limits::quota::Permit;
 use std::collections::BTreeMap;
 
 pub struct Recording {
-    /// None once there have been too many.
+    /// `None` once there have been too many sources to keep.
     seen: Option<Sources>,
-    /// What the instance has itself changed, each with whether it is a database.
+    /// The paths that the instance has itself changed, each with whether it is a database.
     written: BTreeMap<PathHash, bool>,
     charge: Permit,
     pub preloading: Preloading,
@@ -21,14 +21,14 @@ impl Recording {
         Self { seen: Some(Sources::default()), written: BTreeMap::new(), charge, preloading: Preloading::default() }
     }
 
-    pub fn note_look(&mut self, files: &Namespace, path: &[u8], look: Look) {
+    pub fn note_read(&mut self, files: &Namespace, path: &[u8], observed: Observed) {
         let Some(Sources(seen)) = &mut self.seen else { return };
         if let Some(source) = seen.get_mut(path) {
             let Kind::Data { hash, .. } = source.kind else { return };
             // An application may look for a cache, write it, and only then include it.
-            if look > source.look || self.written.contains_key(&hash) {
-                source.look = if look > source.look { look } else { source.look };
-                source.stamp = stamp(files, path, source.look);
+            if observed > source.observed || self.written.contains_key(&hash) {
+                source.observed = if observed > source.observed { observed } else { source.observed };
+                source.stamp = stamp(files, path, source.observed);
             }
             return;
         }
@@ -36,12 +36,12 @@ impl Recording {
             self.seen = None;
             return;
         }
-        let (look, kind) = if files.is_read_only(as_path(path)) {
-            (Look::Contents, Kind::ReadOnly)
+        let (observed, kind) = if files.is_read_only(as_path(path)) {
+            (Observed::Contents, Kind::ReadOnly)
         } else {
-            (look, Kind::Data { hash: hashes(files, path)[0], is_database: false })
+            (observed, Kind::Data { hash: hashes(files, path)[0], is_database: false })
         };
-        seen.insert(path.to_vec(), Source { stamp: stamp(files, path, look), look, kind });
+        seen.insert(path.to_vec(), Source { stamp: stamp(files, path, observed), observed, kind });
     }
 
     pub fn note_write(&mut self, [own, folder]: [PathHash; 2], is_database: bool) {
@@ -52,7 +52,7 @@ impl Recording {
     }
 
     pub fn note_script(&mut self, files: &Namespace, path: &[u8], is_reusable: bool) {
-        self.note_look(files, path, Look::Contents);
+        self.note_read(files, path, Observed::Contents);
         if let Some(source) = self.seen.as_mut().and_then(|seen| seen.0.get_mut(path)) {
             source.kind = Kind::Script { is_reusable };
         }
@@ -62,7 +62,8 @@ impl Recording {
         self.seen.iter().flat_map(Sources::reusable_scripts)
     }
 
-    /// None if there were too many to keep. Only an application that `has_booted` has read data. It may take long.
+    /// Returns the image's sources, or `None` if there were too many. Data files count only if the application
+    /// `has_booted`. This checks many files, so it may take long.
     pub fn finish(self, files: &Namespace, begun: i64, has_booted: bool) -> Option<Sources> {
         let mut sources = self.seen?;
         sources.0.retain(|path, source| match &mut source.kind {
@@ -70,18 +71,18 @@ impl Recording {
             // A script that the application has made and removed again cannot come back.
             Kind::Script { .. } => {
                 source.stamp.is_some_and(|(.., times)| times[2] < begun)
-                    || stamp(files, path, Look::Contents).is_some()
+                    || stamp(files, path, Observed::Contents).is_some()
                     || files.is_read_only(as_path(path))
             }
             Kind::Data { hash, is_database } => {
                 let Some(was_database) = self.written.get(&*hash) else { return has_booted };
                 // The boot's own writes must not make its image stale.
                 *is_database = *was_database;
-                let was_read = source.look == Look::Contents;
+                let was_read = source.observed == Observed::Contents;
                 if !was_read {
-                    source.look = Look::Presence;
+                    source.observed = Observed::Presence;
                 }
-                source.stamp = stamp(files, path, source.look);
+                source.stamp = stamp(files, path, source.observed);
                 // A log may come and go, but requests rely on the folder or the link that the boot has written through.
                 has_booted && (was_read || is_folder_or_link(files, path))
             }

@@ -7,14 +7,14 @@ use super::stamp::PathHash;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-/// A file that the tenant has rewritten more often than this, with no quiet spell in between, is busy.
+/// A file counts as busy once the tenant has rewritten it more often than this without a pause of `QUIET_PERIOD`.
 const OCCASIONAL_REWRITES: u32 = 4;
-const QUIET_SPELL: Duration = Duration::from_secs(3600);
+const QUIET_PERIOD: Duration = Duration::from_secs(3600);
 
-/// Any further source is never busy, so each change to it is seen at once.
+/// Sources past this number never count as busy, so each change to them makes the image stale.
 const MAX_WATCHED: usize = 4096;
 
-/// It outlives the tenant's images.
+/// How often the tenant has rewritten each source. The counts outlive the tenant's images.
 #[derive(Default)]
 pub struct Rewrites(BTreeMap<PathHash, History>);
 
@@ -28,12 +28,12 @@ struct History {
 
 impl History {
     fn recent_count(&self) -> u32 {
-        if self.last.is_some_and(|last| last.elapsed() < QUIET_SPELL) { self.count } else { 0 }
+        if self.last.is_some_and(|last| last.elapsed() < QUIET_PERIOD) { self.count } else { 0 }
     }
 }
 
 impl Rewrites {
-    /// Each comes with whether it is known to be a database. What has been counted for them so far is kept.
+    /// Replaces the set of watched sources, keeping the counts of those that stay. The flag marks a known database.
     pub fn watch(&mut self, sources: impl Iterator<Item = (PathHash, bool)>) {
         let old = std::mem::take(&mut self.0);
         for (hash, is_database) in sources.take(MAX_WATCHED) {

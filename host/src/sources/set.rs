@@ -1,16 +1,16 @@
 //! The sources of one image, and whether they have changed since it was made.
 
 use super::Rewrites;
-use super::stamp::{Look, PathHash, Stamp, stamp};
+use super::stamp::{Observed, PathHash, Stamp, stamp};
 use crate::filesystem::Namespace;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-/// Each is looked at whenever the image is checked.
+/// The most sources that an image may have. Each costs a `stat` whenever the image is checked.
 pub const MAX_SOURCES: usize = 30_000;
 
-/// What the host holds for each, beside its path.
+/// The host's overhead for each source, beyond its path.
 pub const BYTES_FOR_A_PATH: usize = 128;
 
 /// The default of `opcache.file_update_protection`.
@@ -22,22 +22,22 @@ pub struct Sources(pub(super) BTreeMap<Vec<u8>, Source>);
 #[derive(Deserialize, Serialize)]
 pub(super) struct Source {
     pub stamp: Stamp,
-    pub look: Look,
+    pub observed: Observed,
     pub kind: Kind,
 }
 
 #[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
 pub(super) enum Kind {
-    /// It is reusable if the next image can compile it by its path.
+    /// A script is reusable if the next image can compile it given only its path.
     Script { is_reusable: bool },
-    /// Anything else that the tenant cannot change.
+    /// Any other file that the tenant cannot change.
     ReadOnly,
-    /// Anything else that it can. A database is a file that has been opened to be both read and written,
-    /// or that the boot has left open for writing.
+    /// Any other file that the tenant can change. It is a database if it has been opened for both reading and writing,
+    /// or if the boot has left it open for writing.
     Data { hash: PathHash, is_database: bool },
 }
 
-/// How an image stands to the tenant's files, from best to worst.
+/// How well an image matches the tenant's files, from best to worst.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Freshness {
     Fresh,
@@ -50,7 +50,7 @@ impl Sources {
     pub fn compare_with(&self, files: &Namespace, rewrites: &Mutex<Rewrites>) -> Freshness {
         let mut freshness = Freshness::Fresh;
         for (path, source) in &self.0 {
-            if stamp(files, path, source.look) == source.stamp {
+            if stamp(files, path, source.observed) == source.stamp {
                 continue;
             }
             match source.kind {
@@ -61,7 +61,7 @@ impl Sources {
         freshness
     }
 
-    /// From now on, counts how often the tenant rewrites those that it can.
+    /// Starts counting how often the tenant rewrites those sources that it can write to.
     pub fn count_rewrites_in(&self, rewrites: &Mutex<Rewrites>) {
         let data = self.0.values().filter_map(|source| match source.kind {
             Kind::Data { hash, is_database } => Some((hash, is_database)),
@@ -78,13 +78,13 @@ impl Sources {
         self.reusable().map(|(path, _)| path)
     }
 
-    /// Those that were too young for opcache at `time` are left out.
+    /// The scripts in the image's opcache: the reusable ones, but for those that were too young to cache at `time`.
     pub fn cached_scripts(&self, time: i64) -> impl Iterator<Item = &Vec<u8>> {
         let is_old = move |stamp: Stamp| stamp.is_some_and(|(.., times)| times[0] + YOUNG_SECONDS < time);
         self.reusable().filter(move |(_, source)| is_old(source.stamp)).map(|(path, _)| path)
     }
 
-    /// What the host holds for them.
+    /// The memory that the host needs for the list.
     pub fn bytes(&self) -> u64 {
         self.0.keys().map(|path| (path.len() + BYTES_FOR_A_PATH) as u64).sum()
     }

@@ -1,6 +1,6 @@
 //! Observes an instance's file calls, to learn an image's sources or to count how often they are rewritten.
 
-use super::stamp::{Look, hashes};
+use super::stamp::{Observed, hashes};
 use super::{Recording, Rewrites};
 use crate::descriptor::{KeptDescriptor, Reopening};
 use crate::filesystem::{How, Namespace};
@@ -15,26 +15,27 @@ pub struct SourceTracker<'a> {
 }
 
 impl SourceTracker<'_> {
-    pub fn note_look(&mut self, path: &[u8], look: Look) {
+    pub fn note_read(&mut self, path: &[u8], observed: Observed) {
         if let Some(recording) = &mut self.recording {
-            recording.note_look(self.files, path, look);
+            recording.note_read(self.files, path, observed);
         }
     }
 
     pub fn note_open(&mut self, path: &[u8], how: &How) {
         let reads = how.read && !how.truncate && !how.exclusive;
-        self.note_look(path, if reads { Look::Contents } else { Look::Presence });
+        self.note_read(path, if reads { Observed::Contents } else { Observed::Presence });
         if how.write || how.truncate {
             self.note_write(path, reads);
         }
     }
 
-    /// For a path that is made, removed or renamed, or is given other times.
+    /// Notes that a path is created, removed or renamed, or is given other times.
     pub fn note_change(&mut self, path: &[u8]) {
         self.note_write(path, false);
     }
 
-    /// Requests write to a file that the boot has left open without opening it, so it is treated as a database.
+    /// Treats the files that the boot has left open for writing as databases, since requests write to them without
+    /// opening them.
     pub fn note_kept_files(&mut self, descriptors: &[Option<KeptDescriptor>]) {
         for descriptor in descriptors.iter().flatten() {
             if let KeptDescriptor::File(Reopening { path, write: true, .. }) = descriptor {

@@ -20,10 +20,9 @@ use std::time::Duration;
 use wasmtime::component::{Accessor, HasData};
 use wasmtime::ensure;
 
-/// How many lines one write to the log takes, for the same reason.
+/// The most lines that one write to the log takes, which bounds how long the call holds a PHP thread.
 const MAX_LINES: usize = 64;
 
-/// The parts of an instance and of its tenant that this interface uses.
 pub struct DescriptorsView<'a> {
     pub descriptors: &'a mut Descriptors,
     pub tasks: &'a mut Tasks,
@@ -98,7 +97,7 @@ impl descriptors::Host for DescriptorsView<'_> {
     }
 }
 
-/// What the host holds for each while the task waits.
+/// What the host allocates for each polled descriptor while the task waits.
 const BYTES_FOR_A_WATCH: u64 = 32;
 
 impl<T> descriptors::HostWithStore<T> for HasDescriptors {

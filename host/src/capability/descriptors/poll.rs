@@ -12,10 +12,11 @@ use std::sync::Arc;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-/// A descriptor, unless its number is not open, and what it is to be ready for.
+/// A descriptor and the events to wait for. The descriptor is `None` if its number is not open.
 pub type Watch = (Option<Arc<Descriptor>>, Events);
 
-/// Registers with the reactor for this wait alone, so that it keeps no readiness that the guest has since used up.
+/// Waits until any descriptor is ready. Each wait registers with the reactor anew, so that the reactor remembers no
+/// readiness that the guest has since consumed.
 pub async fn ready(watches: &[Watch]) -> Result<Vec<Events>, Error> {
     loop {
         if let Some(events) = ready_now(watches)? {
@@ -45,7 +46,7 @@ async fn event_on(real: BorrowedFd<'_>, interest: Interest) -> io::Result<()> {
         |real| unsafe { AsyncFd::<BorrowedFd>::register_with_interest(real, interest) }.map_err(io::Error::from);
     let copy;
     let registered = match register(real) {
-        // Another task waits on it too, and epoll takes each number once.
+        // Another task is waiting on the same descriptor, and epoll accepts each number only once.
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
             copy = real.try_clone_to_owned()?;
             register(copy.as_fd())
@@ -55,7 +56,7 @@ async fn event_on(real: BorrowedFd<'_>, interest: Interest) -> io::Result<()> {
     registered?.ready(interest).await.map(drop)
 }
 
-/// What each descriptor is ready for, if any is ready.
+/// Polls without waiting. Returns the events of each descriptor, or `None` if none is ready.
 pub fn ready_now(watches: &[Watch]) -> Result<Option<Vec<Events>>, Error> {
     const FLAGS: [(Events, PollFlags); 4] = [
         (Events::READABLE, PollFlags::IN),

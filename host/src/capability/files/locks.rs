@@ -1,7 +1,7 @@
-//! Locks on files. Each is its open file's, so it holds against other processes and goes when an instance does.
+//! File locks. A lock belongs to its open file, so it holds against other processes and ends with its instance.
 //!
-//! Only a tenant's writable files are its alone. A `flock` on anything else would hold up the other tenants that have
-//! the same file, so it is taken on a stand-in: one byte of a file in the tenant's state folder.
+//! Only a tenant's writable files are private to it. A `flock` on any other file would block the other tenants that
+//! have the same file, so it is taken on a stand-in: one byte of a file in the tenant's state folder.
 
 use crate::config;
 use crate::descriptor::{LockTarget, OpenFile};
@@ -17,11 +17,11 @@ use rustix::io::Errno;
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
 
-/// The kernel keeps a record for each separate range, and looks through them all. So only the few bytes that SQLite
-/// locks can be had: those of a WAL's index, and those of a database.
+/// The kernel keeps a record for each separate range, and searches them linearly. So only the few bytes that SQLite
+/// uses may be locked: those of a WAL's index, and those of a database.
 const LOCKABLE: [std::ops::Range<u64>; 2] = [120..136, 1 << 30..(1 << 30) + 512];
 
-/// Beside the tenant's `/tmp`. It stays empty.
+/// The name of the stand-in file, which lies beside the tenant's `/tmp` and stays empty.
 const STAND_IN_NAME: &str = "locks";
 
 /// What is needed to lock a file on behalf of a tenant.
@@ -42,7 +42,7 @@ impl Locker<'_> {
             }
         };
         let LockTarget::StandIn { file, byte, .. } = target else { return try_whole(open.as_fd(), kind) };
-        let set = |kind| ask(file.as_fd(), FcntlArg::F_OFD_SETLK(&record(kind, *byte, 1)?));
+        let set = |kind| fcntl_lock(file.as_fd(), FcntlArg::F_OFD_SETLK(&range_lock(kind, *byte, 1)?));
         // As with `flock`, a change that fails leaves no lock. Two readers that both want to write would wait forever.
         set(kind).or_else(|error| set(LockKind::Unlocked).and(Err(error)))
     }
@@ -59,9 +59,10 @@ impl Locker<'_> {
         let descriptor = descriptor.ok_or(Error::TooManyDescriptors)?;
         let stand_in = self.config.files.tmp.with_file_name(STAND_IN_NAME);
         let file = File::options().read(true).write(true).create(true).truncate(false).open(stand_in)?;
-        // The server must be able to use one that `kraal run --user root` has made. Its folder is private.
+        // The server must be able to use a stand-in that `kraal run --user root` has created. Its folder is private.
         modes::lift_umask(&file, &Metadata::from_file(&file)?, 0o666);
-        // Inodes use the low bits and devices few, so files all but never share a byte. Each process finds the same.
+        // Inode numbers use the low bits and device numbers few bits, so two files almost never get the same byte.
+        // Every process computes the same byte for a file.
         let byte = (opened.ino() ^ opened.dev().reverse_bits() >> 2) & (u64::MAX >> 2);
         Ok(LockTarget::StandIn { file, byte: byte.cast_signed(), _descriptor: descriptor })
     }
@@ -76,34 +77,35 @@ pub fn try_whole(file: BorrowedFd, kind: LockKind) -> Result<(), Error> {
     Ok(rustix::fs::flock(file, operation)?)
 }
 
-/// These are on the file itself, so that a program outside that writes to a database respects its readers. An exclusive
-/// one needs a file that is open for writing, and the only one of those that tenants share is `/dev/null`.
+/// Locks a range of the file itself, not of a stand-in, so that an outside program that writes to a database respects
+/// its readers. An exclusive lock needs a file that is open for writing, and the only such file that tenants share is
+/// `/dev/null`.
 pub fn try_range(open: &OpenFile, kind: LockKind, start: u64, length: u64) -> Result<(), Error> {
     if open.tracked.is_device() {
         return Err(Error::NotSupported);
     }
-    ask(open.as_fd(), FcntlArg::F_OFD_SETLK(&describe(kind, start, length)?))
+    fcntl_lock(open.as_fd(), FcntlArg::F_OFD_SETLK(&checked_range_lock(kind, start, length)?))
 }
 
-/// Shared locks do not show, since they may be another tenant's.
+/// Whether a byte is locked exclusively. Shared locks are not reported, since they may be another tenant's.
 pub fn is_locked(file: BorrowedFd, offset: u64) -> Result<bool, Error> {
-    let mut lock = describe(LockKind::Shared, offset, 1)?;
-    ask(file, FcntlArg::F_OFD_GETLK(&mut lock))?;
+    let mut lock = checked_range_lock(LockKind::Shared, offset, 1)?;
+    fcntl_lock(file, FcntlArg::F_OFD_GETLK(&mut lock))?;
     Ok(i32::from(lock.l_type) != libc::F_UNLCK)
 }
 
-fn ask(file: BorrowedFd, question: FcntlArg) -> Result<(), Error> {
+fn fcntl_lock(file: BorrowedFd, question: FcntlArg) -> Result<(), Error> {
     fcntl(file, question).map(drop).map_err(|errno| Errno::from_raw_os_error(errno as i32).into())
 }
 
-fn describe(kind: LockKind, start: u64, length: u64) -> Result<libc::flock, Error> {
+fn checked_range_lock(kind: LockKind, start: u64, length: u64) -> Result<libc::flock, Error> {
     if !LOCKABLE.iter().any(|range| range.contains(&start) && (1..=range.end - start).contains(&length)) {
         return Err(Error::Invalid);
     }
-    record(kind, start.cast_signed(), length.cast_signed())
+    range_lock(kind, start.cast_signed(), length.cast_signed())
 }
 
-fn record(kind: LockKind, l_start: i64, l_len: i64) -> Result<libc::flock, Error> {
+fn range_lock(kind: LockKind, l_start: i64, l_len: i64) -> Result<libc::flock, Error> {
     let kind = match kind {
         LockKind::Shared => libc::F_RDLCK,
         LockKind::Exclusive => libc::F_WRLCK,

@@ -1,6 +1,7 @@
-//! Files. All tenants share one Unix user, so the mounts are the only boundary between them.
+//! The guest's file calls. All tenants run as one Unix user, so their mounts are the only boundary between them.
 //!
-//! Calls run on the PHP thread, since they take microseconds and each moves little. Only `sync` goes elsewhere.
+//! Calls run on the PHP thread, since each takes microseconds and moves little data. Only `sync` uses the blocking
+//! pool.
 
 mod locks;
 
@@ -12,7 +13,7 @@ use crate::filesystem::namespace::Place;
 use crate::filesystem::{How, Listing, Namespace, Node, TemporaryFiles, modes};
 use crate::limits::TenantQuotas;
 use crate::limits::quota::Permit;
-use crate::sources::{Look, SourceTracker};
+use crate::sources::{Observed, SourceTracker};
 use crate::telemetry::TenantLog;
 use crate::wit::Error;
 use crate::wit::files::{self, LockKind, Metadata, OpenFlags, Origin, Permissions, Space};
@@ -40,11 +41,11 @@ const MAX_PATH: usize = 4096;
 
 const PERMISSION_BITS: u32 = 0o1777;
 
-/// A file with one of these would run as the server's user for anyone on the host.
+/// Setuid and setgid. A file with either would run as the server's user for anyone on the host.
 const SET_ID_BITS: u32 = 0o6000;
 
-/// A folder keeps these whatever its mode, or the tenant could hide what is in it from the count of its disk.
-const OWNER_LISTS: u32 = 0o500;
+/// A folder always lets its owner list it, or a tenant could hide files from the count of its disk usage.
+const OWNER_CAN_LIST: u32 = 0o500;
 
 fn path(bytes: &[u8]) -> Result<&Path> {
     match bytes {
@@ -56,7 +57,7 @@ fn path(bytes: &[u8]) -> Result<&Path> {
 
 impl From<Node> for Metadata {
     fn from(node: Node) -> Self {
-        let Node::Real(real) = node else { return Self::made_up(libc::S_IFDIR | 0o555) };
+        let Node::Real(real) = node else { return Self::synthetic(libc::S_IFDIR | 0o555) };
         Self {
             device: real.dev(),
             inode: real.ino(),
@@ -74,8 +75,8 @@ impl From<Node> for Metadata {
 }
 
 impl Metadata {
-    /// For what has no file of the host's behind it.
-    fn made_up(mode: u32) -> Self {
+    /// Metadata for something that has no file on the host.
+    fn synthetic(mode: u32) -> Self {
         Self {
             device: 0,
             inode: 0,
@@ -98,7 +99,6 @@ fn time(seconds: i64) -> Result<Option<SystemTimeSpec>> {
     Ok(Some(SystemTimeSpec::Absolute(cap_std::time::SystemTime::from_std(time.ok_or(Error::Invalid)?))))
 }
 
-/// The parts of an instance and of its tenant that this interface uses.
 pub struct FilesView<'a> {
     pub descriptors: &'a mut Descriptors,
     pub files: &'a Arc<Namespace>,
@@ -147,14 +147,14 @@ impl FilesView<'_> {
         Locker { files: self.files, config: self.config, quotas: self.quotas, log: self.log }
     }
 
-    /// Checks a path that the guest is about to look at, which an image then depends on.
-    fn path_to_look_at<'a>(&mut self, at: &'a [u8], look: Look) -> Result<&'a Path> {
+    /// Validates a path that the guest is about to read, and records it as a source of the image.
+    fn path_to_read<'a>(&mut self, at: &'a [u8], observed: Observed) -> Result<&'a Path> {
         let checked = path(at)?;
-        self.sources.note_look(at, look);
+        self.sources.note_read(at, observed);
         Ok(checked)
     }
 
-    /// Checks a path that the guest is about to change.
+    /// Validates a path that the guest is about to change, and records the change.
     fn path_to_change<'a>(&mut self, at: &'a [u8]) -> Result<&'a Path> {
         let checked = path(at)?;
         self.sources.note_change(at);
@@ -184,12 +184,13 @@ impl files::Host for FilesView<'_> {
     }
 
     fn stat(&mut self, at: Vec<u8>, follow: bool) -> Result<Metadata> {
-        let at = self.path_to_look_at(&at, if follow { Look::Metadata } else { Look::Presence })?;
+        let at = self.path_to_read(&at, if follow { Observed::Metadata } else { Observed::Presence })?;
         Ok(self.files.metadata(at, follow)?.into())
     }
 
     fn check_access(&mut self, at: Vec<u8>, wanted: Permissions) -> Result<()> {
-        let (at, files) = (self.path_to_look_at(&at, Look::Presence)?, self.files);
+        let at = self.path_to_read(&at, Observed::Presence)?;
+        let files = self.files;
         if wanted == Permissions::empty() {
             return Ok(files.metadata(at, true).map(drop)?);
         }
@@ -212,12 +213,13 @@ impl files::Host for FilesView<'_> {
     }
 
     fn canonicalize(&mut self, at: Vec<u8>) -> Result<Vec<u8>> {
-        let at = self.path_to_look_at(&at, Look::Presence)?;
+        let at = self.path_to_read(&at, Observed::Presence)?;
         Ok(self.files.find("/".as_ref(), at)?.0.into_os_string().into_vec())
     }
 
     fn read_link(&mut self, at: Vec<u8>) -> Result<Vec<u8>> {
-        let (at, files) = (self.path_to_look_at(&at, Look::Presence)?, self.files);
+        let at = self.path_to_read(&at, Observed::Presence)?;
+        let files = self.files;
         Ok(files.link_target(&files.resolve(at, false)?)?.into_os_string().into_vec())
     }
 
@@ -240,7 +242,7 @@ impl files::Host for FilesView<'_> {
             return Err(Error::Exists);
         }
         let at = self.path_to_change(&at)?;
-        let mode = mode & PERMISSION_BITS | OWNER_LISTS;
+        let mode = mode & PERMISSION_BITS | OWNER_CAN_LIST;
         self.change_files(|files| {
             files.change_name(at, Adds::NameAndBlock, |dir, name| modes::create_folder(dir, name.as_ref(), mode))
         })
@@ -263,7 +265,8 @@ impl files::Host for FilesView<'_> {
     }
 
     fn rename(&mut self, old: Vec<u8>, new: Vec<u8>) -> Result<()> {
-        let (old, new) = (self.path_to_change(&old)?, self.path_to_change(&new)?);
+        let old = self.path_to_change(&old)?;
+        let new = self.path_to_change(&new)?;
         self.change_files(|files| {
             files.change_names(old, new, Adds::Move, |from, old, to, new| from.rename(old, to, new))
         })?;
@@ -272,14 +275,16 @@ impl files::Host for FilesView<'_> {
     }
 
     fn hard_link(&mut self, old: Vec<u8>, new: Vec<u8>) -> Result<()> {
-        let (old, new) = (path(&old)?, self.path_to_change(&new)?);
+        let old = path(&old)?;
+        let new = self.path_to_change(&new)?;
         self.change_files(|files| {
             files.change_names(old, new, Adds::Name, |from, old, to, new| from.hard_link(old, to, new))
         })
     }
 
     fn symbolic_link(&mut self, target: Vec<u8>, link: Vec<u8>) -> Result<()> {
-        let (target, link) = (OsStr::from_bytes(&target), self.path_to_change(&link)?);
+        let target = OsStr::from_bytes(&target);
+        let link = self.path_to_change(&link)?;
         self.change_files(|files| {
             files.change_name(link, Adds::NameAndBlock, |dir, name| dir.symlink_contents(target, name))
         })
@@ -287,10 +292,11 @@ impl files::Host for FilesView<'_> {
 
     fn set_mode(&mut self, at: Vec<u8>, mode: u32) -> Result<()> {
         let with = cap_std::fs::Permissions::from_mode;
-        // On a folder the group bit is harmless and common. The name must stay what it is meanwhile.
+        // On a folder, setgid is harmless and common. Names are held still, so that a file cannot take the folder's
+        // place between the check and the change.
         Ok(self.files.change(path(&at)?, |dir, name| {
             self.files.disk.while_names_stay(|| match dir.open_dir(name) {
-                Ok(folder) => folder.set_permissions(".", with(mode & 0o3777 | OWNER_LISTS)),
+                Ok(folder) => folder.set_permissions(".", with(mode & 0o3777 | OWNER_CAN_LIST)),
                 Err(_) if mode & SET_ID_BITS != 0 => Err(Errno::PERM.into()),
                 Err(error) if error.kind() != io::ErrorKind::NotADirectory => Err(error),
                 Err(_) => dir.set_permissions(name, with(mode & PERMISSION_BITS)),
@@ -299,13 +305,14 @@ impl files::Host for FilesView<'_> {
     }
 
     fn set_times(&mut self, at: Vec<u8>, accessed: i64, modified: i64) -> Result<()> {
-        let (accessed, modified) = (time(accessed)?, time(modified)?);
+        let accessed = time(accessed)?;
+        let modified = time(modified)?;
         let at = self.path_to_change(&at)?;
         Ok(self.files.change(at, |dir, name| dir.set_symlink_times(name, accessed, modified))?)
     }
 
     fn open_directory(&mut self, at: Vec<u8>) -> Result<u32> {
-        let at = self.path_to_look_at(&at, Look::Contents)?;
+        let at = self.path_to_read(&at, Observed::Contents)?;
         let listing = Listing::open(self.files, at, self.take_open_file()?)?;
         self.descriptors.insert(Descriptor::Directory(listing))
     }
@@ -317,7 +324,7 @@ impl files::Host for FilesView<'_> {
 
     fn stat_open(&mut self, number: u32) -> Result<Metadata> {
         let metadata = match &**self.descriptors.get(number)? {
-            Descriptor::Log(_) => return Ok(Metadata::made_up(libc::S_IFIFO | 0o600)),
+            Descriptor::Log(_) => return Ok(Metadata::synthetic(libc::S_IFIFO | 0o600)),
             Descriptor::File(open) => open.tracked.file.metadata()?,
             other => File::from(other.real()?.try_clone_to_owned()?).metadata()?,
         };
@@ -379,7 +386,8 @@ impl<T> files::HostWithStore<T> for HasFiles {
             (view.descriptors.get(number).cloned(), view.syncs.clone())
         });
         wait(accessor, false, async {
-            let (descriptor, permit) = (descriptor?, syncs.acquire_owned().await);
+            let descriptor = descriptor?;
+            let permit = syncs.acquire_owned().await;
             let sync = tokio::task::spawn_blocking(move || {
                 let _permit = permit;
                 Ok(rustix::fs::fsync(descriptor.real()?)?)

@@ -14,7 +14,8 @@ use std::time::{Duration, Instant};
 
 pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
 
-/// The message as it was written, as it is sent, and as it is escaped on its way. The last two may be twice as long.
+/// Memory is charged for this many times a message's size: it is held as written, as sent, and as escaped for SMTP, and
+/// the last two may be twice as long.
 const COPIES: u64 = 5;
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -27,7 +28,9 @@ impl Sent {
     fn add_one(&mut self, now: Instant, limit: u32) -> bool {
         while self.0.pop_front_if(|time| now - *time >= HOUR).is_some() {}
         let has_room = self.0.len() < limit as usize;
-        self.0.extend(has_room.then_some(now));
+        if has_room {
+            self.0.push_back(now);
+        }
         has_room
     }
 }
@@ -81,7 +84,7 @@ impl Draft {
     }
 
     /// Undoes the doubling of each dot that starts a line.
-    pub fn undouble_dots(&mut self) {
+    pub fn remove_dot_stuffing(&mut self) {
         let mut before = [b'\n'; 2];
         self.text.retain(|byte| {
             let is_second_dot = before == *b"\n." && *byte == b'.';
@@ -91,10 +94,10 @@ impl Draft {
     }
 }
 
-/// One run of the command.
+/// One run of the `sendmail` command.
 pub struct Sendmail {
     pub mailer: Arc<Mailer>,
-    /// Of the request that has started it. Another may have the turn by the time that it logs.
+    /// The request that started the run. Another request may be running by the time that the run logs.
     pub request_id: String,
 }
 
@@ -110,7 +113,7 @@ impl Sendmail {
         let relay = relay.as_ref().context("the tenant has no `smtp` relay")?;
         let _connection =
             connections.take_for(1, log, "a connection to the relay").context("there is no connection for it")?;
-        // Before it is parsed, since that takes time whether it is sound or not.
+        // The rate is checked first, since even an invalid message takes time to parse.
         if !messages_an_hour.is_none_or(|limit| sent.lock().add_one(Instant::now(), limit)) {
             log.limit_reached(Limit::MailRate, "refused a message");
             anyhow::bail!("the tenant has sent all that it may in an hour");
@@ -127,10 +130,10 @@ impl Sendmail {
         Ok(())
     }
 
-    pub fn log_failure(&self, fault: &anyhow::Error) {
-        let fault = text(format!("{fault:#}").as_bytes());
+    pub fn log_failure(&self, error: &anyhow::Error) {
+        let error = text(format!("{error:#}").as_bytes());
         in_request(&self.request_id, || {
-            tenant_log!(self.mailer.log, WARN, event = "mail_failed", "cannot send mail: {fault}")
+            tenant_log!(self.mailer.log, WARN, event = "mail_failed", "cannot send mail: {error}")
         });
     }
 }

@@ -10,16 +10,16 @@ use mailparse::{MailAddr, MailHeader, MailHeaderMap, SingleInfo};
 
 pub const MAX_RECIPIENTS: usize = 100;
 const MAX_HEAD_BYTES: usize = 64 << 10;
-/// The time that it takes to read one grows with the square of its length.
+/// The time to parse a list of addresses grows with the square of its length.
 const MAX_ADDRESS_HEADER_BYTES: usize = 8 << 10;
 
-/// Whom a message is from and for, as far as that is said outside it.
+/// The sender and the recipients that are given outside the message: as arguments, or by SMTP commands.
 #[derive(Debug, Default, PartialEq)]
 pub struct Addressing {
     pub sender: Option<Vec<u8>>,
     pub recipients: Vec<Vec<u8>>,
-    /// Whether it is also for those that its headers name.
-    pub to_addressees: bool,
+    /// Whether to send it to the addresses in `To`, `Cc` and `Bcc` too, as `sendmail -t` does.
+    pub reads_recipients_from_headers: bool,
 }
 
 /// Who a message is from, unless it says otherwise.
@@ -38,15 +38,15 @@ impl Origin {
 
 pub struct Message {
     pub envelope: Envelope,
-    /// The name that it is sent under.
+    /// The host name to greet the relay with.
     pub host: String,
-    /// Each line ends in CRLF, and so no relay can see another end to it than ours.
+    /// Every line ends in CRLF, so no relay can disagree with us about where the message ends.
     pub text: Vec<u8>,
-    /// The recipients that are no addresses.
+    /// The recipients that are not valid addresses.
     pub unusable: Vec<Refusal>,
 }
 
-/// Someone who does not get a message that others do.
+/// A recipient that does not get a message, although others do.
 pub struct Refusal {
     pub recipient: String,
     pub reason: String,
@@ -54,7 +54,7 @@ pub struct Refusal {
 
 impl Message {
     pub fn parse(written: &[u8], addressing: Addressing, origin: &Origin) -> Result<Self> {
-        let Addressing { sender, recipients, to_addressees } = addressing;
+        let Addressing { sender, recipients, reads_recipients_from_headers } = addressing;
         let host = origin.host.clone();
         let mut text = with_crlf(written);
         // A message need have no body.
@@ -72,7 +72,7 @@ impl Message {
         ensure!(recipients.len() <= MAX_RECIPIENTS, "it may have {MAX_RECIPIENTS} recipients");
 
         let mut lists: Vec<&[u8]> = recipients.iter().map(Vec::as_slice).collect();
-        for name in ["To", "Cc", "Bcc"].into_iter().filter(|_| to_addressees) {
+        for name in ["To", "Cc", "Bcc"].into_iter().filter(|_| reads_recipients_from_headers) {
             lists.extend(headers.get_all_headers(name).into_iter().map(MailHeader::get_value_raw));
         }
         let mut to = Vec::new();
@@ -176,7 +176,7 @@ mod tests {
     fn no_message_has_a_bare_line_break_or_shows_its_blind_copies() {
         property::check("(Bcc: hidden@b\\.example|bcc: hidden@b\\.example|X: y|\r\n|\r|\n|\\.| ){0,12}", |middle| {
             let written = format!("To: a@a.example\n{middle}\r\n\r\nbody");
-            let addressing = Addressing { to_addressees: true, ..Addressing::default() };
+            let addressing = Addressing { reads_recipients_from_headers: true, ..Addressing::default() };
             let Ok(message) =
                 Message::parse(written.as_bytes(), addressing, &Origin::of(&config::Tenant::bare("shop")))
             else {

@@ -1,4 +1,4 @@
-//! What sendmail does for PHP: finds out whom a message is for, and hands it to the tenant's relay.
+//! A built-in `sendmail`: it finds a message's recipients, and passes the message to the tenant's SMTP relay.
 
 mod delivery;
 pub mod message;
@@ -18,7 +18,6 @@ use futures_util::FutureExt;
 use std::sync::Arc;
 use wasmtime::component::{Accessor, HasData};
 
-/// The parts of an instance and of its tenant that this interface uses.
 pub struct MailView<'a> {
     pub programs: ProgramsView<'a>,
     pub mailer: &'a Arc<Mailer>,
@@ -44,10 +43,10 @@ impl MailView<'_> {
 
 impl mail::Host for MailView<'_> {
     fn start(&mut self, arguments: Vec<Vec<u8>>, streams: Vec<Option<u32>>) -> Result<u32, Error> {
-        let shares = self.programs.room_for_child(arguments.iter())?;
+        let permits = self.programs.charge_for_child(arguments.iter())?;
         let running = self.sendmail().run(arguments, self.programs.streams_for_child(&streams));
         let id = new_process_id();
-        self.programs.add_child(id, running.boxed(), shares);
+        self.programs.add_child(id, running.boxed(), permits);
         Ok(id)
     }
 }
@@ -64,7 +63,7 @@ impl<T> mail::HostWithStore<T> for HasMail {
             Ok::<_, Error>((
                 view.sendmail(),
                 view.programs.descriptors.get(input)?.clone(),
-                view.programs.room_for_texts(arguments.iter())?,
+                view.programs.charge_for_arguments(arguments.iter())?,
             ))
         });
         wait(accessor, share, async {

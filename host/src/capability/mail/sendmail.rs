@@ -10,7 +10,7 @@ use std::sync::Arc;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 use tokio::net::UnixStream;
 
-/// As in `sysexits.h`. PHP's `mail()` takes a temporary failure for a success, so that status is never given.
+/// `EX_UNAVAILABLE` of `sysexits.h`. `EX_TEMPFAIL` is never returned, since PHP's `mail()` takes it for success.
 const UNAVAILABLE: u8 = 69;
 
 #[derive(Debug, Default, PartialEq)]
@@ -22,7 +22,7 @@ struct Options {
 }
 
 impl Options {
-    /// Options that only matter to a queue are passed over.
+    /// Ignores the options that matter only to a mail queue.
     fn parse(arguments: Vec<Vec<u8>>) -> Self {
         let mut options = Self::default();
         let mut words = arguments.into_iter();
@@ -30,9 +30,11 @@ impl Options {
             match &word[..] {
                 b"--" => options.addressing.recipients.extend(words.by_ref()),
                 b"-bs" => options.speaks_smtp = true,
-                b"-t" => options.addressing.to_addressees = true,
+                b"-t" => options.addressing.reads_recipients_from_headers = true,
                 b"-i" | b"-oi" => options.has_plain_dots = true,
-                b"-ti" | b"-it" => (options.addressing.to_addressees, options.has_plain_dots) = (true, true),
+                b"-ti" | b"-it" => {
+                    (options.addressing.reads_recipients_from_headers, options.has_plain_dots) = (true, true)
+                }
                 b"-f" | b"-r" => options.addressing.sender = words.next(),
                 [b'-', b'f' | b'r', sender @ ..] => options.addressing.sender = Some(sender.to_vec()),
                 [b'-', b'B' | b'C' | b'F' | b'L' | b'N' | b'O' | b'R' | b'V' | b'X'] => drop(words.next()),
@@ -45,13 +47,13 @@ impl Options {
 }
 
 impl Sendmail {
-    /// Returns its exit status. `streams` are its standard input and output.
+    /// Returns the command's exit status. `streams` are its standard input and output.
     pub async fn run(self, arguments: Vec<Vec<u8>>, streams: Vec<Option<Arc<Descriptor>>>) -> u8 {
         let stream = |number: usize| streams.get(number)?.as_deref();
         match self.take_messages(Options::parse(arguments), stream(0), stream(1)).await {
             Ok(()) => 0,
-            Err(fault) => {
-                self.log_failure(&fault);
+            Err(error) => {
+                self.log_failure(&error);
                 UNAVAILABLE
             }
         }
@@ -72,7 +74,7 @@ impl Sendmail {
         }
         let mut draft = self.read_to_end(&mut input).await?;
         if !options.has_plain_dots {
-            draft.undouble_dots();
+            draft.remove_dot_stuffing();
         }
         self.deliver(draft, options.addressing).await
     }
@@ -88,7 +90,8 @@ impl Sendmail {
     }
 }
 
-/// A pipe is a stream socket here. Datagrams are left alone, since the guest's own reads filter their senders.
+/// The guest's pipes are stream sockets. A datagram socket is not accepted, since reading it here would skip the
+/// firewall's check of each sender.
 fn pipe(descriptor: Option<&Descriptor>) -> Result<Option<UnixStream>> {
     match descriptor {
         Some(Descriptor::Socket(socket)) if sockopt::socket_type(socket)? == SocketType::STREAM => {
@@ -106,7 +109,7 @@ fn reader(descriptor: Option<&Descriptor>) -> Result<Box<dyn AsyncRead + Send + 
     Ok(Box::new(pipe(descriptor)?.context("sendmail's input must be a pipe or a file")?))
 }
 
-/// Replies that do not go to a pipe have nobody waiting for them.
+/// Replies are discarded unless the output is a pipe, since nobody can be waiting for them.
 fn writer(descriptor: Option<&Descriptor>) -> Result<Box<dyn AsyncWrite + Send + Unpin>> {
     Ok(match pipe(descriptor)? {
         Some(pipe) => Box::new(pipe),

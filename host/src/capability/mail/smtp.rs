@@ -1,4 +1,4 @@
-//! One conversation with a relay.
+//! The SMTP client: one session with a relay.
 
 use super::message::{Message, Refusal};
 use crate::config::Relay;
@@ -11,28 +11,29 @@ use lettre::transport::smtp::extension::{ClientId, Extension, MailBodyParameter,
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-const TIME: Duration = Duration::from_secs(60);
-const CONNECT_TIME: Duration = Duration::from_secs(10);
-const QUIT_TIME: Duration = Duration::from_secs(1);
+const SESSION_TIMEOUT: Duration = Duration::from_secs(60);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const QUIT_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Returns the recipients that the relay has refused. It fails if that is all of them.
+/// Returns the recipients that the relay has refused, and fails if it has refused them all.
 pub async fn deliver(relay: &Relay, network: &Network, message: &Message) -> Result<Vec<Refusal>> {
-    let delivered = tokio::time::timeout(TIME, converse(relay, network, message)).await;
+    let delivered = tokio::time::timeout(SESSION_TIMEOUT, run_session(relay, network, message)).await;
     delivered
         .unwrap_or_else(|late| Err(late.into()))
         .with_context(|| format!("the relay {}:{}", relay.host, relay.port))
 }
 
-async fn converse(relay: &Relay, network: &Network, message: &Message) -> Result<Vec<Refusal>> {
+async fn run_session(relay: &Relay, network: &Network, message: &Message) -> Result<Vec<Refusal>> {
     let ips = match relay.host.parse::<IpAddr>() {
         Ok(ip) => vec![ip],
         Err(_) => network.look_up(&relay.host).await.ok().context("its name cannot be resolved")?,
     };
     let addresses: Vec<_> = ips.iter().map(|ip| SocketAddr::new(*ip, relay.port)).collect();
-    let (name, tls) = (ClientId::Domain(message.host.clone()), || TlsParameters::new(relay.host.clone()));
+    let name = ClientId::Domain(message.host.clone());
+    let tls = || TlsParameters::new(relay.host.clone());
     let from_start = relay.is_tls.then(tls).transpose()?;
     let mut connection =
-        AsyncSmtpConnection::connect_tokio1(&addresses[..], Some(CONNECT_TIME), &name, from_start, None).await?;
+        AsyncSmtpConnection::connect_tokio1(&addresses[..], Some(CONNECT_TIMEOUT), &name, from_start, None).await?;
     // A relay on this machine seldom has a certificate that anyone has signed, and needs none.
     let is_local = ips.iter().all(IpAddr::is_loopback);
     if connection.can_starttls() && !is_local {
@@ -43,12 +44,12 @@ async fn converse(relay: &Relay, network: &Network, message: &Message) -> Result
         connection.auth(&[Mechanism::Plain, Mechanism::Login], &Credentials::from(login.clone())).await?;
     }
     let refused = transfer(&mut connection, message).await?;
-    // The message is taken, so a relay that is slow to part must not turn that into a failure.
-    let _ = tokio::time::timeout(QUIT_TIME, connection.quit()).await;
+    // The relay has accepted the message, so a slow answer to QUIT must not count as a failure.
+    let _ = tokio::time::timeout(QUIT_TIMEOUT, connection.quit()).await;
     Ok(refused)
 }
 
-/// The library's own `send` gives up at the first recipient that is refused.
+/// Sends the envelope and the message. lettre's own `send` would give up at the first refused recipient.
 async fn transfer(connection: &mut AsyncSmtpConnection, message: &Message) -> Result<Vec<Refusal>> {
     let Message { envelope, text, .. } = message;
     let offers = |extension| connection.server_info().supports_feature(extension);

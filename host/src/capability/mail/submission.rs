@@ -8,8 +8,8 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWrite
 /// Twice what RFC 5321 allows a command. A longer line of a message is read in parts.
 const MAX_LINE_BYTES: u64 = 1024;
 
-/// Whatever has made this many mistakes is no mail client.
-const MAX_MISTAKES: u32 = 20;
+/// A peer that sends this many invalid commands is not a mail client.
+const MAX_ERRORS: u32 = 20;
 
 pub async fn serve(
     sendmail: &Sendmail,
@@ -17,13 +17,13 @@ pub async fn serve(
     output: &mut (impl AsyncWrite + Unpin),
 ) -> Result<()> {
     let mut addressing = Addressing::default();
-    let mut mistakes = 0;
+    let mut errors = 0;
     output.write_all(b"220 localhost ESMTP Kraal\r\n").await?;
     while let Some(line) = read_line(input).await? {
         let verb = line.get(..4).unwrap_or_default().to_ascii_uppercase();
         let reply = match (&verb[..], path_in(&line)) {
             (b"QUIT", _) => {
-                // The client need not wait for this.
+                // The client may have closed its end already.
                 let _ = output.write_all(b"221 Goodbye\r\n").await;
                 break;
             }
@@ -46,16 +46,16 @@ pub async fn serve(
                 let addressing = std::mem::take(&mut addressing);
                 let delivered = match read_message(sendmail, input).await? {
                     Ok(draft) => sendmail.deliver(draft, addressing).await,
-                    Err(fault) => Err(fault),
+                    Err(error) => Err(error),
                 };
-                match delivered.inspect_err(|fault| sendmail.log_failure(fault)) {
+                match delivered.inspect_err(|error| sendmail.log_failure(error)) {
                     Ok(()) => "250 The relay has taken it",
                     Err(_) => "554 It cannot be sent: the tenant's log says why",
                 }
             }
             (verb, _) => {
-                mistakes += 1;
-                ensure!(mistakes <= MAX_MISTAKES, "what `sendmail -bs` was given is not SMTP");
+                errors += 1;
+                ensure!(errors <= MAX_ERRORS, "what `sendmail -bs` was given is not SMTP");
                 match verb {
                     b"MAIL" | b"RCPT" | b"DATA" => "503 Send MAIL FROM, then RCPT TO, then DATA",
                     _ => "500 Unknown command",
@@ -77,7 +77,7 @@ fn path_in(line: &[u8]) -> Option<Vec<u8>> {
     path.map(<[u8]>::to_vec)
 }
 
-/// None at the end of the input.
+/// Returns `None` at the end of the input.
 async fn read_line(input: &mut BufReader<impl AsyncRead + Unpin>) -> Result<Option<Vec<u8>>> {
     // A writer that keeps the pipe full must not keep this thread from other tenants.
     if (input.buffer().len() as u64) < MAX_LINE_BYTES {
@@ -88,7 +88,8 @@ async fn read_line(input: &mut BufReader<impl AsyncRead + Unpin>) -> Result<Opti
     Ok((length > 0).then_some(line))
 }
 
-/// The outer error ends the session. After the inner one, the rest of the message has been skipped.
+/// Reads the text that follows DATA. An outer error ends the session. An inner error refuses only this message, the
+/// rest of which has been skipped.
 async fn read_message(sendmail: &Sendmail, input: &mut BufReader<impl AsyncRead + Unpin>) -> Result<Result<Draft>> {
     let mut draft = Ok(sendmail.draft());
     let mut starts_line = true;

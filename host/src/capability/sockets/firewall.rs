@@ -45,7 +45,7 @@ pub struct Firewall<'a> {
 }
 
 impl Firewall<'_> {
-    /// The only source of addresses to connect or send to.
+    /// Checks an address against the rules. Every address to connect or send to must come from here.
     pub fn permitted(&self, address: Address) -> Result<SocketAddrAny, Error> {
         let outbound = self.outbound;
         match address {
@@ -57,9 +57,9 @@ impl Firewall<'_> {
                 let ip =
                     <[u8; 4]>::try_from(ip).map(IpAddr::from).or_else(|ip| <[u8; 16]>::try_from(ip).map(IpAddr::from));
                 let ip = ip.map_err(|_| Error::Invalid)?;
-                let judged = SocketAddr::new(policy::effective(ip), port);
-                let names = self.resolved.names_of(judged.ip());
-                if self.network.is_internal_listener(judged) {
+                let effective = SocketAddr::new(policy::effective(ip), port);
+                let names = self.resolved.names_of(effective.ip());
+                if self.network.is_internal_listener(effective) {
                     tenant_log!(
                         self.log,
                         WARN,
@@ -69,11 +69,11 @@ impl Firewall<'_> {
                     return Err(Error::Access);
                 }
                 match names.last() {
-                    _ if outbound.allows_address(judged.ip(), Some(port), &names) => {
+                    _ if outbound.allows_address(effective.ip(), Some(port), &names) => {
                         Ok(SocketAddr::new(ip, port).into())
                     }
                     Some(name) => Err(refuse(self.log, format_args!("{name}:{port}"))),
-                    None => Err(refuse(self.log, judged)),
+                    None => Err(refuse(self.log, effective)),
                 }
             }
         }
@@ -98,7 +98,7 @@ impl Firewall<'_> {
         Ok((data, from))
     }
 
-    /// Gives the number of bytes back.
+    /// Adds `bytes` to the tenant's metrics, and returns it in the guest's type.
     pub fn count_traffic(&self, flow: &'static str, bytes: usize) -> u32 {
         self.log.account.add(Counter::Network, flow, bytes as u64);
         count(bytes)

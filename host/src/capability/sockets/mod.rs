@@ -36,7 +36,8 @@ impl SocketsView<'_> {
         }
     }
 
-    /// Puts one end of a pair in the socket's place. On any other port a client goes on to the host's real addresses.
+    /// Connects to the server inside this process, by replacing the socket with one end of a socket pair. A port that
+    /// the server does not listen on is refused, and the client then goes on to the host's real addresses.
     fn call_own_host(&mut self, number: u32, port: u16) -> Result<()> {
         let Self { network, log, config, .. } = *self;
         let connections = &self.quotas.connections;

@@ -1,4 +1,4 @@
-//! Questions to DNS. A tenant may ask about the names that a rule could allow, and learns no address that none does.
+//! DNS. A tenant may look up only names that a rule could allow, and is given only addresses that a rule allows.
 
 use super::firewall::{octets, refuse};
 use super::{HasSockets, SocketsView};
@@ -96,7 +96,7 @@ impl SocketsView<'_> {
     }
 }
 
-/// With no escapes, the resolver reads the same labels as the rules do.
+/// Accepts only names without escapes, so that the resolver and the rules see the same labels.
 fn plain_name(name: Vec<u8>) -> Option<String> {
     let is_plain = name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(byte));
     String::from_utf8(name).ok().filter(|name| is_plain && (1..=MAX_NAME).contains(&name.len()))

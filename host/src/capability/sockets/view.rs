@@ -10,7 +10,6 @@ use crate::telemetry::TenantLog;
 use std::sync::Arc;
 use wasmtime::component::HasData;
 
-/// The parts of an instance and of its tenant that this interface uses.
 pub struct SocketsView<'a> {
     pub descriptors: &'a mut Descriptors,
     pub resolved: &'a mut Resolved,

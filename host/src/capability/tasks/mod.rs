@@ -1,4 +1,7 @@
-//! An instance's tasks: which has the turn, how long each may take, and the native stacks under their fibers.
+//! An instance's tasks: which one runs, how long each may take, and the native stacks of their Fibers.
+//!
+//! A task is one call of an export: a request, an async call, a boot or a command. Only the task that has the *turn*
+//! may run. It can give the turn up while it waits, so that one instance serves many requests at once.
 
 mod stopping;
 mod wait;
@@ -26,7 +29,7 @@ use tokio::sync::oneshot;
 use wasmtime::component::{Access, Accessor, HasData};
 use wasmtime::{AsContextMut, Result, ensure, format_err};
 
-/// What a task is for. Booting, retiring and the command line are for neither.
+/// The request or the async call that a task handles. Booting, retiring and the command line have neither.
 #[derive(Default)]
 pub struct Work {
     exchange: Option<Exchange>,
@@ -50,9 +53,9 @@ struct Task {
     exchange: Option<Exchange>,
     call: Option<Call>,
     promises: Promises,
-    /// Ends the wait that the task is in.
-    alarm: Option<oneshot::Sender<()>>,
-    /// When to report it as stuck, unless that has been done.
+    /// Interrupts the task's wait. It is `Some` only while the task waits.
+    interrupt: Option<oneshot::Sender<()>>,
+    /// When to report the task as stuck. `None` once it has been reported.
     stuck_at: Option<Instant>,
 }
 
@@ -62,13 +65,13 @@ impl Task {
     }
 
     fn end_wait(&mut self) {
-        if let Some(alarm) = self.alarm.take() {
-            let _ = alarm.send(());
+        if let Some(interrupt) = self.interrupt.take() {
+            let _ = interrupt.send(());
         }
     }
 }
 
-/// A request that has sent nothing after this long is reported, and left alone.
+/// A request that has sent nothing after this long is logged as stuck, but not stopped.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
@@ -76,22 +79,23 @@ pub struct Tasks {
     all: HashMap<TaskId, Task>,
     last_id: TaskId,
     turn: Option<TaskId>,
-    /// Tasks whose wait is over, in line for the turn.
+    /// The tasks whose wait is over, in the order in which they get the turn.
     ready: VecDeque<(TaskId, oneshot::Sender<()>)>,
-    /// Who to tell when the turn comes free or a task gets ready.
+    /// Woken when the turn becomes free or a task becomes ready.
     scheduler: Option<Waker>,
-    /// For each fiber, its share of the tenant's.
+    /// One permit of the tenant's `limits.fibers` for each Fiber.
     fiber_stacks: Vec<Permit>,
-    /// Stacks that the guest says it has given back, each with the latest task at that time. They are believed once a
-    /// later task has ended: that one could not have got a thread if theirs were still there.
+    /// The permits of stacks that the guest claims to have released, each with the latest task at that time. The guest
+    /// is not trusted, so a permit is freed only once a later task has ended: that task could not have got a thread if
+    /// the released one still existed.
     released_stacks: Vec<(TaskId, Permit)>,
     /// How long the guest has run with the turn free, which only a hostile one does for more than a moment.
     run_out_of_turn: Duration,
-    next_look_for_stuck: Option<Instant>,
+    next_stuck_scan: Option<Instant>,
     meter: Arc<Meter>,
-    /// How much of the meter's CPU time has been put down to someone.
+    /// How much of the meter's CPU time has been charged to tasks so far.
     cpu_charged: Duration,
-    pub vitals: Option<Arc<InstanceStats>>,
+    pub stats: Option<Arc<InstanceStats>>,
 }
 
 const MAX_RUN_OUT_OF_TURN: Duration = Duration::from_secs(1);
@@ -105,10 +109,15 @@ impl Tasks {
     pub fn begin(&mut self, Work { exchange, call }: Work, allowance: Allowance) -> TaskId {
         self.last_id = self.last_id.wrapping_add(1);
         let now = Instant::now();
-        self.vitals.iter().filter(|_| exchange.is_some()).for_each(|vitals| vitals.begin(self.last_id, now));
+        if let Some(stats) = &self.stats
+            && exchange.is_some()
+        {
+            stats.begin(self.last_id, now);
+        }
         let deadline = Deadline::new(now, call.as_ref().map_or(allowance, |call| call.allowance));
-        let (promises, stuck_at) = (Promises::default(), Some(now + STUCK_AFTER));
-        self.all.insert(self.last_id, Task { deadline, exchange, call, promises, alarm: None, stuck_at });
+        let promises = Promises::default();
+        let stuck_at = Some(now + STUCK_AFTER);
+        self.all.insert(self.last_id, Task { deadline, exchange, call, promises, interrupt: None, stuck_at });
         self.give_turn(self.last_id);
         self.last_id
     }
@@ -125,19 +134,19 @@ impl Tasks {
         Ok(())
     }
 
-    /// Answers all requests of an instance that is lost: `culprit` for the one that had the turn, and 503 for the rest.
-    /// Gives their number.
-    pub fn abandon(&mut self, culprit: StatusCode) -> u64 {
+    /// Answers all requests of an instance that has failed: with `status` for the one that had the turn, and with 503
+    /// for the rest. Returns how many there were.
+    pub fn abandon(&mut self, status: StatusCode) -> u64 {
         let requests = self.all.values().filter(|task| task.exchange.is_some()).count();
         for (id, task) in self.all.drain() {
             if let Some(exchange) = task.exchange {
-                exchange.refuse(if self.turn == Some(id) { culprit } else { StatusCode::SERVICE_UNAVAILABLE });
+                exchange.refuse(if self.turn == Some(id) { status } else { StatusCode::SERVICE_UNAVAILABLE });
             }
         }
         requests as u64
     }
 
-    /// Gives a free turn to the next ready task. True if it is still free.
+    /// If the turn is free, gives it to the next ready task. Returns whether it is still free.
     pub fn pass_turn(&mut self, cx: &Context) -> bool {
         self.scheduler = Some(cx.waker().clone());
         if self.turn.is_none()
@@ -156,29 +165,31 @@ impl Tasks {
     fn give_turn(&mut self, id: TaskId) {
         self.turn = Some(id);
         enter_request(self.all.get(&id).and_then(Task::request_id));
-        (self.run_out_of_turn, self.cpu_charged) = (Duration::ZERO, self.meter.cpu());
+        self.run_out_of_turn = Duration::ZERO;
+        self.cpu_charged = self.meter.cpu();
     }
 
-    /// Puts the CPU time since the last call, or since the turn was given, down to the task that has it.
+    /// Charges the running task for the CPU time since it got the turn, or since it was last charged.
     fn charge_turn(&mut self, now: Instant) -> Duration {
         let total = self.meter.cpu();
         let cpu = total.saturating_sub(std::mem::replace(&mut self.cpu_charged, total));
         if let Some(task) = self.turn.and_then(|id| self.all.get_mut(&id)) {
             task.deadline.charge(now, cpu);
-            let profiling = task.exchange.as_mut().and_then(|exchange| exchange.profiling.as_mut());
-            profiling.into_iter().for_each(|profiling| profiling.note_cpu(task.deadline.cpu_used()));
+            if let Some(Exchange { profiling: Some(profiling), .. }) = &mut task.exchange {
+                profiling.note_cpu(task.deadline.cpu_used());
+            }
         }
         cpu
     }
 
-    /// All that the task that has the turn has used.
+    /// All the CPU time that the running task has used.
     pub fn cpu_of_turn(&self) -> Duration {
         let charged = self.turn.and_then(|id| self.all.get(&id)).map(|task| task.deadline.cpu_used());
         charged.unwrap_or_default() + self.meter.cpu().saturating_sub(self.cpu_charged)
     }
 
-    /// Judges the task that has the turn. Beside running, it has held up its instance for `held_up`.
-    pub fn judge(&mut self, now: Instant, held_up: Duration) -> Verdict {
+    /// Checks the running task against its deadline. `held_up` is time for which it has kept the turn without running.
+    pub fn check_deadline(&mut self, now: Instant, held_up: Duration) -> Verdict {
         let ran = self.charge_turn(now) + held_up;
         match self.current() {
             Ok(task) => match task.deadline.judge(now, ran) {
@@ -192,12 +203,12 @@ impl Tasks {
         }
     }
 
-    /// Logs the requests that have become stuck. It looks through them at most once a second.
+    /// Logs the requests that have become stuck. It scans them at most once a second.
     pub fn report_stuck(&mut self, now: Instant, log: &TenantLog) {
-        if self.next_look_for_stuck.is_some_and(|next| now < next) {
+        if self.next_stuck_scan.is_some_and(|next| now < next) {
             return;
         }
-        self.next_look_for_stuck = Some(now + Duration::from_secs(1));
+        self.next_stuck_scan = Some(now + Duration::from_secs(1));
         for task in self.all.values_mut() {
             if let Some(exchange) = task.exchange.as_ref().filter(|exchange| exchange.response.is_held())
                 && task.stuck_at.take_if(|at| *at <= now).is_some()
@@ -205,16 +216,16 @@ impl Tasks {
                 in_request(&exchange.id, || {
                     tenant_log!(log, WARN, event = "request_stuck", "no answer after {STUCK_AFTER:?}")
                 });
-                if let Some(vitals) = &self.vitals {
-                    log.account.count_for_worker(Counter::LongRunning, "", vitals.index);
-                    let is_waiting = task.alarm.is_some();
-                    log.account.count_for_worker(Counter::Stuck, if is_waiting { "io" } else { "cpu" }, vitals.index);
+                if let Some(stats) = &self.stats {
+                    log.account.count_for_worker(Counter::LongRunning, "", stats.index);
+                    let is_waiting = task.interrupt.is_some();
+                    log.account.count_for_worker(Counter::Stuck, if is_waiting { "io" } else { "cpu" }, stats.index);
                 }
             }
         }
     }
 
-    /// The setting whose limit the task that has the turn is past.
+    /// The time limit that the running task has exceeded, if any.
     pub fn passed_limit(&mut self) -> Option<Limit> {
         Some(self.current().ok()?.deadline.overdue(Instant::now())?.setting)
     }
@@ -245,7 +256,7 @@ impl Tasks {
         self.current()?.call.as_mut().ok_or_else(|| format_err!("the task has no call"))
     }
 
-    /// None in a task that is no async call.
+    /// The async call that the running task handles, if it handles one.
     pub fn own_call(&self) -> Option<&Call> {
         self.all.get(&self.turn?)?.call.as_ref()
     }
@@ -266,14 +277,13 @@ impl Tasks {
         Ok(&self.all.get(&id).ok_or(Error::NotFound)?.promises)
     }
 
-    /// A response that is on its way may take longer than a request.
+    /// Moves the running task to the longer time limit of a streamed response.
     pub fn extend_for_stream(&mut self, limits: &Limits) -> Result<()> {
         self.current()?.deadline.extend_for_stream(Instant::now(), limits);
         Ok(())
     }
 }
 
-/// The parts of an instance and of its tenant that this interface uses.
 pub struct TasksView<'a> {
     pub tasks: &'a mut Tasks,
     pub is_command_line: bool,
@@ -301,10 +311,14 @@ impl wit::tasks::Host for TasksView<'_> {
     }
 
     fn interruption(&mut self) -> Result<Option<Cause>> {
-        let (Task { deadline, call, .. }, now) = (self.tasks.current()?, Instant::now());
+        let Task { deadline, call, .. } = self.tasks.current()?;
+        let now = Instant::now();
         let Some(passed) = deadline.acknowledge(now) else {
-            let is_cancelled = call.as_mut().is_some_and(Call::acknowledge_cancellation);
-            return Ok(is_cancelled.then(|| deadline.leave_time_to_unwind(now)).map(|()| Cause::Cancelled));
+            if !call.as_mut().is_some_and(Call::acknowledge_cancellation) {
+                return Ok(None);
+            }
+            deadline.leave_time_to_unwind(now);
+            return Ok(Some(Cause::Cancelled));
         };
         let account = &self.log.account;
         if self.tasks.exchange().is_ok() {
@@ -313,7 +327,9 @@ impl wit::tasks::Host for TasksView<'_> {
             account.count(Counter::TasksStranded);
         }
         if passed.is_shutdown() {
-            self.tasks.exchange().into_iter().for_each(|exchange| exchange.response.mark_cancelled());
+            if let Ok(exchange) = self.tasks.exchange() {
+                exchange.response.mark_cancelled();
+            }
             return Ok(Some(Cause::Shutdown));
         }
         if let Ok(exchange) = self.tasks.exchange() {
@@ -326,7 +342,9 @@ impl wit::tasks::Host for TasksView<'_> {
     }
 
     fn wake(&mut self, id: TaskId) -> Result<()> {
-        self.tasks.all.get_mut(&id).into_iter().for_each(Task::end_wait);
+        if let Some(task) = self.tasks.all.get_mut(&id) {
+            task.end_wait();
+        }
         Ok(())
     }
 }
@@ -344,10 +362,10 @@ impl<T> wit::tasks::HostWithStore<T> for HasTasks {
     fn claim_stack(mut access: Access<T, Self>) -> bool {
         let TasksView { tasks, quotas, log, .. } = access.get();
         let take_new = || quotas.fibers.take_for(1, log, "a Fiber");
-        let Some(share) = tasks.released_stacks.pop().map(|(_, share)| share).or_else(take_new) else {
+        let Some(permit) = tasks.released_stacks.pop().map(|(_, permit)| permit).or_else(take_new) else {
             return false;
         };
-        tasks.fiber_stacks.push(share);
+        tasks.fiber_stacks.push(permit);
         let limit = tasks.thread_limit();
         access.as_context_mut().set_max_component_handles(limit);
         true
@@ -355,7 +373,7 @@ impl<T> wit::tasks::HostWithStore<T> for HasTasks {
 
     fn release_stack(mut access: Access<T, Self>) {
         let tasks = access.get().tasks;
-        tasks.released_stacks.extend(tasks.fiber_stacks.pop().map(|share| (tasks.last_id, share)));
+        tasks.released_stacks.extend(tasks.fiber_stacks.pop().map(|permit| (tasks.last_id, permit)));
         let limit = tasks.thread_limit();
         access.as_context_mut().set_max_component_handles(limit);
     }

@@ -1,11 +1,11 @@
-//! What a server that is stopping no longer waits for.
+//! Cancels tasks while the server shuts down: first the event streams, which never end by themselves, and then all.
 
 use super::Tasks;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-/// An instance looks at it whenever its tasks are judged.
+/// How far the shutdown has got. Each instance reads it whenever it checks its deadlines.
 #[derive(Default)]
 pub struct Stopping {
     ends_event_streams: AtomicBool,
@@ -24,7 +24,7 @@ impl Stopping {
 }
 
 impl Tasks {
-    pub fn heed(&mut self, stopping: &Stopping, now: Instant) {
+    pub fn cancel_for_shutdown(&mut self, stopping: &Stopping, now: Instant) {
         if !stopping.ends_event_streams.load(Relaxed) {
             return;
         }

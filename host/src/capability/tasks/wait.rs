@@ -1,4 +1,4 @@
-//! The one way in which an import waits.
+//! Suspends a task in an import. Every import that waits does so here, and so obeys deadlines and cancellation.
 
 use super::Tasks;
 use crate::async_call::Call;
@@ -17,8 +17,8 @@ pub trait CanWait: HasData {
     fn tasks<'a>(view: Self::Data<'a>) -> &'a mut Tasks;
 }
 
-/// Suspends the current task until `work` is done, its time is up, or it is woken or cancelled. With `share`, other tasks have the
-/// turn meanwhile, and this returns once the task has it back.
+/// Suspends the running task until `work` is done, its time is up, or it is woken or cancelled. With `share`, other
+/// tasks may run meanwhile, and this returns once the task has the turn again.
 pub async fn wait<T, D: CanWait, R>(
     accessor: &Accessor<T, D>,
     share: bool,
@@ -28,13 +28,13 @@ pub async fn wait<T, D: CanWait, R>(
     if let Some(result) = poll_immediate(&mut work).await {
         return Ok(result);
     }
-    let Waiting { id, deadline, alarm, cancellation } =
+    let Waiting { id, deadline, interrupt, cancellation } =
         accessor.with(|mut access| D::tasks(access.get()).begin_wait(share))?;
     let deadline = OptionFuture::from(deadline.map(|at| tokio::time::sleep_until(at.into())));
     let result = tokio::select! {
         biased;
         result = work => result,
-        _ = alarm => Err(Error::Interrupted),
+        _ = interrupt => Err(Error::Interrupted),
         Some(()) = deadline => Err(Error::Interrupted),
         Some(()) = OptionFuture::from(cancellation.as_ref().map(CancellationToken::cancelled)) => Err(Error::Interrupted),
     };
@@ -44,7 +44,7 @@ pub async fn wait<T, D: CanWait, R>(
     Ok(result)
 }
 
-/// The same, but it fails with `TimedOut` after so many nanoseconds.
+/// Like [`wait`], but fails with `TimedOut` after `nanoseconds`.
 pub async fn wait_at_most<T, D: CanWait, R>(
     accessor: &Accessor<T, D>,
     nanoseconds: Option<u64>,
@@ -60,7 +60,7 @@ pub async fn wait_at_most<T, D: CanWait, R>(
     wait(accessor, share, limited).await
 }
 
-/// The same, but the time does not count against the task's limits. Something else must see to it that `work` ends.
+/// Like [`wait`], but the time does not count against the task's limits. The caller must make sure that `work` ends.
 pub async fn wait_off_the_clock<T, D: CanWait, R>(
     accessor: &Accessor<T, D>,
     share: bool,
@@ -76,7 +76,7 @@ pub async fn wait_off_the_clock<T, D: CanWait, R>(
 struct Waiting {
     id: TaskId,
     deadline: Option<Instant>,
-    alarm: oneshot::Receiver<()>,
+    interrupt: oneshot::Receiver<()>,
     cancellation: Option<CancellationToken>,
 }
 
@@ -84,8 +84,8 @@ impl Tasks {
     fn begin_wait(&mut self, share: bool) -> Result<Waiting> {
         let id = self.current_id()?;
         let task = self.current()?;
-        let (ring, alarm) = oneshot::channel();
-        ensure!(task.alarm.replace(ring).is_none(), "a task waits twice at once");
+        let (sender, interrupt) = oneshot::channel();
+        ensure!(task.interrupt.replace(sender).is_none(), "a task waits twice at once");
         let deadline = task.deadline.next().map(|limit| limit.at);
         let cancellation = task.call.as_ref().and_then(Call::cancellation).cloned();
         // An overdue task keeps the turn, so that it cannot dodge its end by waiting again and again.
@@ -96,12 +96,12 @@ impl Tasks {
             enter_request(None);
             self.wake_scheduler();
         }
-        Ok(Waiting { id, deadline, alarm, cancellation })
+        Ok(Waiting { id, deadline, interrupt, cancellation })
     }
 
-    /// Returns what to wait on for the turn, unless the task has kept it.
+    /// Queues the task for the turn, and returns what to wait on for it. `None` if the task has kept the turn.
     fn end_wait(&mut self, id: TaskId) -> Result<Option<oneshot::Receiver<()>>> {
-        self.all.get_mut(&id).ok_or_else(|| format_err!("a task returned while it waited"))?.alarm = None;
+        self.all.get_mut(&id).ok_or_else(|| format_err!("a task returned while it waited"))?.interrupt = None;
         if self.turn == Some(id) {
             return Ok(None);
         }

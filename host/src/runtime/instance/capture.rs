@@ -83,7 +83,7 @@ impl Instance {
             .note_kept_files(&descriptors);
         // An image with resolved names is made again after a restart, so it keeps no address longer than a worker would.
         if !state.resolved.is_empty() {
-            state.holdings.tie_to_process();
+            state.handles.tie_to_process();
         }
         Ok(Frozen {
             common_size: state.image.common_size,
@@ -91,7 +91,7 @@ impl Instance {
             lasting: start as usize..start as usize + length as usize,
             descriptors,
             lost,
-            pinned: state.holdings.pin(),
+            pinned: state.handles.pin(),
         })
     }
 

@@ -1,10 +1,10 @@
-//! What one instance has of its tenant's shared objects. All goes back when it is dropped, so also after a trap.
+//! One instance's references, locks and pool slots. Dropping them releases them all, so a trap leaks none.
 
 use super::Id;
-use super::line::Caller;
-use super::object::{BYTES_FOR_A_VALUE, Chance, Eviction, Purpose, Value};
+use super::object::{Availability, BYTES_FOR_A_VALUE, Eviction, Purpose, Value};
 use super::reference::Reference;
-use super::space::{Space, Table};
+use super::store::{ObjectStore, Table};
+use super::wait_queue::Caller;
 use crate::config::Limit;
 use crate::limits::quota::{Permit, Quota};
 use crate::wit::TaskId;
@@ -14,21 +14,22 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// What the host holds for each reference, lock and pool in here, and for each object that a value names.
+/// The host's overhead for each reference, lock and pool that an instance holds, and for each object that a value
+/// names.
 const BYTES_FOR_A_REFERENCE: usize = 48;
 
-/// The objects that an image's memory has handles of.
+/// Keeps alive the objects that an image's memory has handles to.
 #[derive(Clone, Default)]
 pub struct Pinned {
     _objects: Arc<[Arc<Reference>]>,
 }
 
-pub struct Holdings {
-    space: Arc<Space>,
+pub struct Handles {
+    store: Arc<ObjectStore>,
     instance: u64,
     references: BTreeMap<Id, Arc<Reference>>,
     locks: BTreeSet<(TaskId, Id)>,
-    /// The pools in which it has slots, each with how many of them are in use.
+    /// The pools in which the instance has slots, each with how many of those are in use.
     slots: BTreeMap<Id, u64>,
     staged: Vec<u8>,
     memory: Arc<Quota>,
@@ -36,11 +37,11 @@ pub struct Holdings {
     is_used: bool,
 }
 
-impl Holdings {
-    pub fn new(space: Arc<Space>, memory: Arc<Quota>) -> Self {
+impl Handles {
+    pub fn new(store: Arc<ObjectStore>, memory: Arc<Quota>) -> Self {
         static INSTANCES: AtomicU64 = AtomicU64::new(0);
         Self {
-            space,
+            store,
             instance: INSTANCES.fetch_add(1, Relaxed),
             references: BTreeMap::new(),
             locks: BTreeSet::new(),
@@ -52,12 +53,12 @@ impl Holdings {
         }
     }
 
-    /// None if it has never held an object, so that its memory is true to any space.
+    /// `None` if the instance has never held an object, so that an image of it is valid with any store.
     pub fn pin(&self) -> Option<Pinned> {
         self.is_used.then(|| Pinned { _objects: self.references.values().cloned().collect() })
     }
 
-    /// For other state of this process's that an image would be of no use without.
+    /// Marks the instance as depending on other state of this process, so that its image is not used after a restart.
     pub fn tie_to_process(&mut self) {
         self.is_used = true;
     }
@@ -84,8 +85,9 @@ impl Holdings {
         self.update_charge();
     }
 
+    /// Collects the start of a value that is too large for one call. `accept` puts it in front of the last part.
     pub fn stage(&mut self, part: &[u8]) -> Result<(), Fault> {
-        let has_room = self.memory.take_for(part.len() as u64, &self.space.log, "a large value").is_some();
+        let has_room = self.memory.take_for(part.len() as u64, &self.store.log, "a large value").is_some();
         if has_room {
             self.staged.extend_from_slice(part);
         } else {
@@ -97,7 +99,7 @@ impl Holdings {
 
     /// Takes in a value of at most `max_size`, and charges `quota` for it.
     pub fn accept(&mut self, value: shared::Value, max_size: u64, quota: &Arc<Quota>) -> Result<Value, Fault> {
-        let log = self.space.log.clone();
+        let log = self.store.log.clone();
         self.accept_with(value, max_size, |bytes| quota.take_for(bytes, &log, "to keep a value"))
     }
 
@@ -115,35 +117,37 @@ impl Holdings {
             self.update_charge();
         }
         if data.len() as u64 > max_size {
-            self.space.log.limit_reached(Limit::SharedMaxValueSize, format_args!("refused {} bytes", data.len()));
+            self.store.log.limit_reached(Limit::SharedMaxValueSize, format_args!("refused {} bytes", data.len()));
             return Err(Fault::TooLarge);
         }
         let bytes = BYTES_FOR_A_VALUE + data.len() + objects.len() * BYTES_FOR_A_REFERENCE;
         let charge = charge(bytes as u64).ok_or(Fault::NoRoom)?;
-        let objects = objects.iter().map(|id| self.space.with(|table| table.reference(*id))).collect::<Option<_>>();
+        let objects = objects.iter().map(|id| self.store.with(|table| table.reference(*id))).collect::<Option<_>>();
         Ok(Value { data, objects: objects.ok_or(Fault::Stale)?, charge })
     }
 
-    /// A copy for the guest.
-    pub fn hand_over(&mut self, value: &Value) -> Vec<u8> {
-        value.objects.iter().for_each(|object| _ = self.hold(object.clone()));
+    /// Copies a value for the guest, and gives the instance a reference to each object that the value names.
+    pub fn copy_to_guest(&mut self, value: &Value) -> Vec<u8> {
+        for object in &value.objects {
+            self.hold(object.clone());
+        }
         value.data.clone()
     }
 
     pub fn lock(&mut self, table: &mut Table, task: TaskId, id: Id, queues: bool) -> Result<Option<Vec<u8>>, Fault> {
         let caller = self.caller(task);
-        let is_anothers_turn = queues && table.chance(id, caller, false) != Chance::Now;
+        let is_anothers_turn = queues && table.availability(id, caller, false) != Availability::Now;
         let cell = table.operate(id)?.cell()?;
         match (&cell.purpose, &cell.value, cell.holder) {
             (Purpose::Poisoned, ..) => return Err(Fault::Poisoned),
-            (purpose, Some(value), _) if *purpose != Purpose::Mutex => return Ok(Some(self.hand_over(value))),
+            (purpose, Some(value), _) if *purpose != Purpose::Mutex => return Ok(Some(self.copy_to_guest(value))),
             (.., Some(holder)) if holder == caller => return Err(Fault::Reentered),
             (.., holder) if holder.is_some() || is_anothers_turn => return Err(Fault::Again),
             _ => cell.holder = Some(caller),
         }
         self.locks.insert((task, id));
         self.update_charge();
-        Ok(cell.value.as_ref().map(|value| self.hand_over(value)))
+        Ok(cell.value.as_ref().map(|value| self.copy_to_guest(value)))
     }
 
     pub fn unlock(&mut self, task: TaskId, id: Id, value: Option<Value>, has_failed: bool) -> Result<(), Fault> {
@@ -151,8 +155,9 @@ impl Holdings {
             return Err(Fault::Stale);
         }
         self.update_charge();
-        self.space.change(id, |table| {
-            let (cell, is_filled) = (table.body(id)?.cell()?, value.is_some());
+        self.store.change(id, |table| {
+            let cell = table.body(id)?.cell()?;
+            let is_filled = value.is_some();
             cell.holder = None;
             cell.value = value.or(cell.value.take());
             match &cell.purpose {
@@ -161,7 +166,7 @@ impl Holdings {
                     let key = key.clone();
                     table.registry.insert(key, (id, table.reference(id)));
                 }
-                Purpose::Mutex => table.keep_for_longest_waiter(id),
+                Purpose::Mutex => table.reserve_for_longest_waiter(id),
                 _ => {}
             }
             Ok(())
@@ -177,8 +182,8 @@ impl Holdings {
 
     pub fn use_slot(&mut self, table: &mut Table, task: TaskId, id: Id, step: SlotStep) -> Result<Usage, Fault> {
         let is_anothers_turn =
-            step == SlotStep::AcquireInTurn && table.chance(id, self.caller(task), false) != Chance::Now;
-        let waiting = if step == SlotStep::Look { table.line.counts(id).1 } else { 0 };
+            step == SlotStep::AcquireInTurn && table.availability(id, self.caller(task), false) != Availability::Now;
+        let waiting = if step == SlotStep::Look { table.wait_queue.counts(id).1 } else { 0 };
         let mut own = self.slots.remove(&id).unwrap_or(0);
         let pool = table.operate(id)?.pool()?;
         let mut is_reused = Ok(false);
@@ -187,10 +192,12 @@ impl Holdings {
                 is_reused = Err(Fault::Again);
             }
             SlotStep::Acquire | SlotStep::AcquireInTurn => {
-                (is_reused, own) = (Ok(pool.acquire(self.instance)), own + 1)
+                is_reused = Ok(pool.acquire(self.instance));
+                own += 1;
             }
             SlotStep::Release | SlotStep::Discard if own > 0 => {
-                (pool.in_use, own) = (pool.in_use - 1, own - 1);
+                pool.in_use -= 1;
+                own -= 1;
                 if step == SlotStep::Release {
                     *pool.idle.entry(self.instance).or_default() += 1;
                 }
@@ -199,35 +206,39 @@ impl Holdings {
             SlotStep::Expire => pool.evict(self.instance, Eviction::Idle),
             SlotStep::Release | SlotStep::Discard | SlotStep::Look => {}
         }
-        let (own_idle, idle) = (pool.idle.get(&self.instance).copied().unwrap_or(0), pool.all_idle());
-        self.slots.extend((own + own_idle > 0).then_some((id, own)));
+        let own_idle = pool.idle.get(&self.instance).copied().unwrap_or(0);
+        let idle = pool.all_idle();
+        if own + own_idle > 0 {
+            self.slots.insert(id, own);
+        }
         self.update_charge();
         let usage = Usage { is_reused: is_reused?, own_idle, idle, in_use: pool.in_use, waiting, limit: pool.limit };
         if !matches!(step, SlotStep::Evict | SlotStep::Expire | SlotStep::Look) {
-            table.keep_for_longest_waiter(id);
+            table.reserve_for_longest_waiter(id);
         }
         Ok(usage)
     }
 
-    /// Gives everything back.
+    /// Releases all locks, slots and references.
     pub fn clear(&mut self) {
         while let Some(&(task, _)) = self.locks.first() {
             self.end_task(task);
         }
         for (id, own) in std::mem::take(&mut self.slots) {
-            self.space.change(id, |table| {
+            self.store.change(id, |table| {
                 if let Ok(pool) = table.body(id).and_then(|body| body.pool()) {
                     pool.in_use -= own;
                     pool.evicted[Eviction::Shutdown as usize] += pool.idle.remove(&self.instance).unwrap_or(0);
                 }
             });
         }
-        (self.references, self.staged) = Default::default();
+        self.references.clear();
+        self.staged = Vec::new();
         self.update_charge();
     }
 }
 
-impl Drop for Holdings {
+impl Drop for Handles {
     fn drop(&mut self) {
         self.clear();
     }

@@ -2,9 +2,9 @@
 //!
 //! One lock covers them all, which makes the searches for cycles and for deadlocks exact.
 
-use super::line::{Caller, Line};
-use super::object::{Body, Cell, Chance, Kind, Purpose};
+use super::object::{Availability, Body, Cell, Kind, Purpose};
 use super::reference::{Id, Owner, Reference};
+use super::wait_queue::{Caller, WaitQueue};
 use crate::config::{self, Limit};
 use crate::limits::quota::{Permit, Quota};
 use crate::telemetry::TenantLog;
@@ -14,26 +14,26 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-/// What the host holds for an object with nothing in it.
+/// The host's overhead for an empty object.
 const BYTES_FOR_AN_OBJECT: usize = 512;
 
-/// Whoever asks first gets a free lock, which spares a switch of threads. But one who has waited this long is owed it,
-/// and it is kept for them for a while: not for ever, since their instance may be busy.
+/// A free lock goes to whoever asks first, which saves a thread switch. But once a task has waited for `LONG_WAIT`, the
+/// lock is reserved for it. The reservation expires, since that task's instance may be busy.
 const LONG_WAIT: Duration = Duration::from_millis(1);
-const KEPT_FOR: Duration = Duration::from_millis(5);
+const RESERVATION: Duration = Duration::from_millis(5);
 
-pub struct Space {
+pub struct ObjectStore {
     table: Mutex<Table>,
     /// Objects are freed from this list, since a long chain of them would overflow the stack if each freed the next.
     unreferenced: Mutex<Vec<Id>>,
     pub memory: Arc<Quota>,
     pub log: Arc<TenantLog>,
     objects: Arc<Quota>,
-    /// Tells it from any other, in any process.
+    /// A random number that tells this store from any other, in any process.
     pub identity: u128,
 }
 
-impl Owner for Space {
+impl Owner for ObjectStore {
     fn release(&self, id: Id) {
         self.unreferenced.lock().push(id);
         // If another thread holds the lock, it sweeps before it unlocks.
@@ -46,11 +46,11 @@ impl Owner for Space {
 #[derive(Default)]
 pub struct Table {
     objects: BTreeMap<Id, Object>,
-    /// Each once is kept alive from here when it has a value.
+    /// The `Once` of each key. The registry keeps it alive from when it has a value.
     pub registry: BTreeMap<Vec<u8>, (Id, Option<Arc<Reference>>)>,
-    pub line: Line,
+    pub wait_queue: WaitQueue,
     last_number: u64,
-    /// By kind.
+    /// The counts of operations, indexed by [`Kind`].
     pub operations: [u64; Kind::ALL.len()],
 }
 
@@ -60,7 +60,7 @@ pub struct Object {
     pub created: Instant,
     pub operations: u64,
     reference: Weak<Reference>,
-    kept_for: Option<(Caller, Instant)>,
+    reserved_for: Option<(Caller, Instant)>,
     _charges: [Permit; 2],
 }
 
@@ -74,8 +74,8 @@ impl Object {
     }
 }
 
-impl Space {
-    /// Half of the tenant's memory is left for instances, or none could start that might empty it.
+impl ObjectStore {
+    /// The store may take at most half of the tenant's memory. Otherwise no instance could start to empty it.
     pub fn new(config: &config::Tenant, memory: &Arc<Quota>, log: Arc<TenantLog>) -> Arc<Self> {
         let own = (Limit::SharedMaxBytes, config.shared.shared_max_bytes);
         let half = config.limits.memory.map(|all| (Limit::Memory, all / 2));
@@ -102,7 +102,7 @@ impl Space {
         result
     }
 
-    /// Afterwards, wakes those who wait for the object and might now have it.
+    /// Like `with`, but then wakes the tasks that wait for the object and might now get it.
     pub fn change<R>(&self, id: Id, work: impl FnOnce(&mut Table) -> R) -> R {
         self.with(|table| {
             let result = work(table);
@@ -136,13 +136,15 @@ impl Space {
         let count = self.objects.take_for(count, &self.log, "a shared object").ok_or(Fault::NoRoom)?;
         let charges = [count, self.charge(BYTES_FOR_AN_OBJECT + bytes)?];
         let reference = Arc::new(Reference { id: table.next_number(), owner: Arc::<Self>::downgrade(self) });
-        let (created, weak) = (Instant::now(), Arc::downgrade(&reference));
-        let object = Object { kind, body, created, operations: 0, reference: weak, kept_for: None, _charges: charges };
+        let created = Instant::now();
+        let weak = Arc::downgrade(&reference);
+        let object =
+            Object { kind, body, created, operations: 0, reference: weak, reserved_for: None, _charges: charges };
         table.objects.insert(reference.id, object);
         Ok(reference)
     }
 
-    /// What is used of the entries and of the bytes, each with its limit.
+    /// The entries and the bytes that are in use, each with its limit.
     pub fn usage(&self) -> [(u64, u64); 2] {
         [&self.objects, &self.memory].map(|quota| (quota.used(), quota.reading().2.unwrap_or(u64::MAX)))
     }
@@ -163,7 +165,7 @@ impl Table {
         self.objects.get(&id)?.reference.upgrade()
     }
 
-    pub fn look(&self, id: Id) -> Option<&Body> {
+    pub fn get(&self, id: Id) -> Option<&Body> {
         Some(&self.objects.get(&id)?.body)
     }
 
@@ -171,7 +173,7 @@ impl Table {
         Ok(&mut self.objects.get_mut(&id).ok_or(Fault::Stale)?.body)
     }
 
-    /// The same, counted as an operation.
+    /// Like `body`, but counts an operation on the object.
     pub fn operate(&mut self, id: Id) -> Result<&mut Body, Fault> {
         let object = self.objects.get_mut(&id).ok_or(Fault::Stale)?;
         object.operations += 1;
@@ -183,7 +185,7 @@ impl Table {
         self.objects.get(&id)
     }
 
-    /// Those that PHP has made, the oldest first.
+    /// The objects that PHP has created, oldest first. The registry's own are left out.
     pub fn listed(&self) -> impl Iterator<Item = (Id, &Object)> {
         let is_key = |object: &Object| matches!(object.body, Body::Cell(Cell { purpose: Purpose::Key(_), .. }));
         self.objects.iter().filter(move |(_, object)| !is_key(object)).map(|(id, object)| (*id, object))
@@ -193,29 +195,30 @@ impl Table {
         self.last_number > 0
     }
 
-    pub fn chance(&self, id: Id, caller: Caller, to_send: bool) -> Chance {
-        let Some(object) = self.objects.get(&id) else { return Chance::Now };
-        match object.kept_for {
-            _ if !object.body.is_available(to_send) => Chance::NotYet,
-            Some((other, until)) if other != caller && Instant::now() < until => Chance::From(until),
-            _ => Chance::Now,
+    pub fn availability(&self, id: Id, caller: Caller, to_send: bool) -> Availability {
+        let Some(object) = self.objects.get(&id) else { return Availability::Now };
+        match object.reserved_for {
+            _ if !object.body.is_available(to_send) => Availability::NotYet,
+            Some((other, until)) if other != caller && Instant::now() < until => Availability::From(until),
+            _ => Availability::Now,
         }
     }
 
     fn wake(&self, id: Id) {
-        for (place, waiter) in self.line.heads(id) {
-            if self.chance(id, waiter.caller, place.to_send) != Chance::NotYet {
-                waiter.bell.notify_one();
+        for (position, waiter) in self.wait_queue.heads(id) {
+            if self.availability(id, waiter.caller, position.to_send) != Availability::NotYet {
+                waiter.notify.notify_one();
             }
         }
     }
 
-    /// Call it when a lock or a slot has been taken or given back.
-    pub fn keep_for_longest_waiter(&mut self, id: Id) {
-        let longest = self.line.heads(id).map(|(_, waiter)| waiter).min_by_key(|waiter| waiter.since);
-        let owed = longest.filter(|waiter| waiter.since.elapsed() >= LONG_WAIT);
+    /// Reserves the object for its longest waiter, if that has waited long. Call it whenever a lock or a slot changes
+    /// hands.
+    pub fn reserve_for_longest_waiter(&mut self, id: Id) {
+        let longest = self.wait_queue.heads(id).map(|(_, waiter)| waiter).min_by_key(|waiter| waiter.since);
+        let starved = longest.filter(|waiter| waiter.since.elapsed() >= LONG_WAIT);
         if let Some(object) = self.objects.get_mut(&id) {
-            object.kept_for = owed.map(|waiter| (waiter.caller, Instant::now() + KEPT_FOR));
+            object.reserved_for = starved.map(|waiter| (waiter.caller, Instant::now() + RESERVATION));
         }
     }
 }
