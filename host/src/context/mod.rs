@@ -4,11 +4,9 @@
 
 mod capabilities;
 mod former; // moved
-mod replaced; // moved
 mod resources;
 
 pub use capabilities::CapabilityState;
-pub use replaced::ReplacedFolders; // moved
 pub use resources::ServerResources;
 
 use crate::async_call::Queue;

@@ -14,7 +14,6 @@ mod spool;
 mod temporary;
 mod temporary_records;
 
-pub use crate::context::ReplacedFolders; // moved
 pub use crate::network::CA_BUNDLE; // moved
 pub use disk::Disk;
 pub use disk::tracked::TrackedFile;

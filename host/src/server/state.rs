@@ -42,7 +42,7 @@ impl Server {
             process.make_base_image().await?;
         }
 
-        let ServerResources { network, span_queue, profile_store, .. } = &process.resources;
+        let ServerResources { network, span_queue, profile_store, .. } = &*process.resources;
         let exporter = span_queue.clone().map(|queue| Exporter::start(queue, network.clone())).transpose()?;
         let profiler = profile_store
             .clone()

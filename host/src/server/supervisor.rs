@@ -4,7 +4,7 @@ use super::drain::drain;
 use super::reload::{Command, Reloader};
 use super::state::Server;
 use crate::config::{Config, Manifest};
-use crate::filesystem::ReplacedFolders;
+use crate::tenant::ReplacedFolders;
 use anyhow::{Context, Result};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;

@@ -1,48 +1,56 @@
-//! Keeps a copy of a tenant's log lines where its owner can read them.
+//! Copies a tenant's log lines to its `log_file`, where its owner can read them.
 
-use super::pool::Pool;
+use super::generation::Generation;
 use crate::telemetry::Follower;
 use anyhow::Result;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// Lines are gathered for this long.
-const PAUSE: Duration = Duration::from_millis(200);
+/// Lines are gathered for this long, and then written together.
+const BATCH_DELAY: Duration = Duration::from_millis(200);
 
-pub fn start(pool: &Arc<Pool>) {
-    let Some(path) = pool.context.config.log_file.clone().filter(|_| pool.context.config.is_served()) else { return };
-    let (mut follower, pool) = (Follower::new(pool.context.account.clone(), false), pool.clone());
-    // Not on the tenant's lane, where it would count as activity and wait behind PHP.
-    tokio::spawn(pool.members.clone().track_future(async move {
-        let mut has_failed = false;
-        while !pool.closed.is_cancelled() {
-            let gather = async {
-                follower.await_news().await;
-                tokio::time::sleep(PAUSE).await;
-            };
-            pool.closed.run_until_cancelled(gather).await;
-            let fault = write(&pool, path.clone(), follower.take()).await.err();
-            if !std::mem::replace(&mut has_failed, fault.is_some())
-                && let Some(fault) = fault
-            {
-                let (tenant, path) = (pool.context.log.name(), path.display());
-                tracing::warn!(tenant, event = "log_file_failed", "cannot write to {path}, its `log_file`: {fault:#}");
-            }
-            // The failure has caused lines of its own, which would cause the next.
-            if has_failed {
-                follower.take();
-            }
-        }
-    }));
+pub fn start(generation: &Arc<Generation>) {
+    let context = &generation.context;
+    if let Some(path) = &context.config.log_file
+        && context.config.is_served()
+    {
+        let follower = Follower::new(context.account.clone(), false);
+        // Not on the tenant's run queue, where it would count as activity and wait behind PHP.
+        tokio::spawn(generation.tasks.track_future(copy_lines(generation.clone(), follower, path.clone())));
+    }
 }
 
-async fn write(pool: &Pool, path: PathBuf, text: String) -> Result<()> {
+/// Runs until the generation is closed, and then writes what is left. A run of failures is logged only once.
+async fn copy_lines(generation: Arc<Generation>, mut follower: Follower, path: PathBuf) {
+    let mut was_failing = false;
+    while !generation.closed.is_cancelled() {
+        let gather = async {
+            follower.await_news().await;
+            tokio::time::sleep(BATCH_DELAY).await;
+        };
+        generation.closed.run_until_cancelled(gather).await;
+        let written = append(&generation, path.clone(), follower.take()).await;
+        if let Err(error) = &written {
+            if !was_failing {
+                let tenant = generation.context.log.name();
+                let path = path.display();
+                tracing::warn!(tenant, event = "log_file_failed", "cannot write to {path}, its `log_file`: {error:#}");
+            }
+            // Discard the lines that the failure itself has caused, or writing them would fail again, without end.
+            follower.take();
+        }
+        was_failing = written.is_err();
+    }
+}
+
+async fn append(generation: &Generation, path: PathBuf, text: String) -> Result<()> {
     if text.is_empty() {
         return Ok(());
     }
-    let (files, run_queue) = (pool.folders.open_async().await?, pool.run_queue.clone());
-    pool.context.disk.await_count(&files).await;
+    let files = generation.folders.open_async().await?;
+    generation.context.disk.await_count(&files).await;
+    let run_queue = generation.run_queue.clone();
     let append = move || {
         let start = Instant::now();
         files.append_to_log(&path, &text).inspect(|()| run_queue.charge(start))

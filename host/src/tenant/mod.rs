@@ -1,196 +1,147 @@
-//! A tenant at run time: what it is granted, the requests it has admitted, and its instances.
+//! A tenant at run time: one site's PHP requests, the instances that serve them, and its jobs.
+//!
+//! [`Tenant`] joins these parts, each of which uses only those listed after it:
+//!
+//! - [`pool`] starts and retires instances, and hands them requests.
+//! - [`images`] keeps the memory image that instances start from, and [`jobs`] and [`log_file`] run in the background.
+//! - [`admission`] decides whether a request may wait for an instance, and for how long.
+//! - [`generation`] holds what all of these work with: the tenant's limits, run queue, [`folders`] and tasks.
+//!
+//! [`ProcessContext`] holds what all tenants share, and gives each part its own piece of that.
 
-mod budget;
+mod admission;
 mod folders;
 mod generation;
 mod images;
 mod jobs;
 mod log_file;
-mod member;
-mod minimum;
 mod pool;
-mod queue;
-mod reading;
-mod reclaim;
-mod shedding;
-mod stall;
+mod process;
+mod shared_runtime;
 mod usage;
 
+pub use admission::OVERLOADED;
+pub use folders::ReplacedFolders;
 pub use images::{remove as remove_image, tidy as tidy_images};
+pub use process::ProcessContext;
 pub use usage::Usage;
 
-use crate::capability::http::{Exchange, Reply, Request};
 use crate::config;
-use crate::context::{ServerResources, TenantContext};
+use crate::context::TenantContext;
+use crate::exchange::{Exchange, Reply, Request};
 use crate::filesystem::Namespace;
-use crate::limits::quota::{Permit, Quota};
-use crate::runtime::{Executor, RunQueue, Runtime, Spares};
-use crate::telemetry::Account;
+use crate::limits::quota::Quota;
+use crate::runtime::RunQueue;
+use admission::RequestPermits;
 use anyhow::Result;
 use futures_util::future::OptionFuture;
-use generation::{Generation, Generations};
+use generation::Generation;
 use hyper::StatusCode;
 use images::{Images, WarmupRequests};
 use pool::Pool;
-use reclaim::Awake;
-use std::sync::{Arc, OnceLock};
-use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
+use std::sync::Arc;
 
-/// OxPHP's status for "Site is overloaded".
-pub const OVERLOADED: StatusCode = match StatusCode::from_u16(529) {
-    Ok(status) => status,
-    Err(_) => unreachable!(),
-};
-
-/// What all tenants of a process share.
-pub struct ProcessContext {
-    runtime: Arc<Runtime>,
-    pub resources: ServerResources,
-    executor: Arc<Executor>,
-    awake: Awake,
-    generations: Generations,
-    /// The image with PHP's modules started, and instances of it.
-    base: OnceLock<Arc<Spares>>,
-    /// The size of all stored images together.
-    image_budget: u64,
-    /// For making images ahead of any visitor.
-    preparing: Semaphore,
-    /// For starting instances ahead of any visitor.
-    starting: Semaphore,
-}
-
-impl ProcessContext {
-    /// Starts the threads that PHP runs on. They are not those of the current Tokio runtime, so that a busy tenant
-    /// delays no accept and no probe.
-    pub fn start(runtime: Arc<Runtime>, resources: ServerResources, image_budget: u64) -> Result<Arc<Self>> {
-        runtime.start_ticking()?;
-        let executor = Executor::start(config::cpus(), &Handle::current())?;
-        let preparing = Semaphore::new(config::cpus());
-        let shared = Arc::new(Self {
-            runtime,
-            resources,
-            executor,
-            awake: Awake::default(),
-            generations: Generations::default(),
-            base: OnceLock::new(),
-            image_budget,
-            preparing,
-            starting: Semaphore::new(config::cpus() * 2),
-        });
-        tokio::spawn(reclaim::under_pressure(shared.clone()));
-        tokio::spawn(reclaim::trim_heap(shared.clone()));
-        tokio::spawn(stall::scan_each_second(shared.clone()));
-        Ok(shared)
-    }
-
-    pub async fn make_base_image(&self) -> Result<()> {
-        let base = self
-            .runtime
-            .make_base_image(&self.resources, self.executor.run_queue(Some(1.0), Account::of("(base image)")))
-            .await?;
-        self.base.get_or_init(|| base);
-        Ok(())
-    }
-}
-
-/// An idle one holds no instance, mapping or descriptor.
+/// A site's PHP, from its start until a reload or a restart replaces it. An idle tenant holds no instance, memory
+/// mapping or file descriptor.
 pub struct Tenant {
     pub context: Arc<TenantContext>,
-    requests: Arc<Quota>,
+    generation: Arc<Generation>,
     pool: Arc<Pool>,
 }
 
-/// The right to one request in flight, queued or running.
-pub struct Admission([Permit; 2]);
-
-fn admit(TenantContext { log, quotas, .. }: &TenantContext, requests: &Arc<Quota>) -> Result<Admission, StatusCode> {
-    let request = requests.take_for(1, log, "a request").ok_or(OVERLOADED)?;
-    Ok(Admission([request, quotas.stacks.take_for(1, log, "a native stack").ok_or(OVERLOADED)?]))
-}
-
 impl Tenant {
-    /// Starts the least number of instances, and its jobs.
-    pub fn start(config: config::Tenant, shared: &Arc<ProcessContext>, warmup_requests: WarmupRequests) -> Self {
-        let generation = Generation::begin(config, shared);
-        let context = generation.context.clone();
-        let requests = generation.requests.clone();
-        let pool = Pool::start(generation, shared.clone(), Images::new(warmup_requests));
-        log_file::start(&pool);
-        jobs::start(&pool);
-        images::prepare(&pool);
-        Self { pool, context, requests }
+    /// Starts the tenant's minimum of instances, its jobs and its warm-up, all in the background.
+    pub fn start(config: config::Tenant, process: &Arc<ProcessContext>, warmup_requests: WarmupRequests) -> Self {
+        let generation = Generation::begin(config, &process.generations, &process.runtime, &process.resources);
+        let images = Images::new(generation.clone(), process.image_store.clone(), warmup_requests);
+        let pool = pool::start(generation.clone(), images.clone(), process.pools.clone());
+        log_file::start(&generation);
+        jobs::start(&generation);
+        images.prebuild();
+        Self { context: generation.context.clone(), generation, pool }
     }
 
+    /// The tenant's file system. This may block on the disk, if its folders have to be opened.
     pub fn files(&self) -> Result<Arc<Namespace>> {
-        self.pool.folders.open()
+        self.generation.folders.open()
     }
 
-    /// For other work that is done for the tenant, which then shares its CPU with PHP.
+    /// Work that is spawned here, such as compression, shares the tenant's CPU time with its PHP.
     pub fn run_queue(&self) -> &Arc<RunQueue> {
-        &self.pool.run_queue
+        &self.generation.run_queue
     }
 
-    /// Its part of the connections that all tenants' clients have.
+    /// The tenant's part of `all_clients`, the server's quota of client connections.
     pub fn part_of(&self, all_clients: &Arc<Quota>) -> Arc<Quota> {
-        Quota::continued_part(all_clients, Some(&self.pool.generation.clients))
+        Quota::continued_part(all_clients, Some(&self.generation.clients))
     }
 
+    /// Whether PHP cannot run, because its instances fail to start or one of its folders is missing.
     pub fn is_broken(&self) -> bool {
-        self.pool.is_broken() || self.pool.folders.are_missing()
+        self.pool.is_broken() || self.generation.folders.are_missing()
     }
 
+    /// Whether requests have waited for a minute beside an idle worker.
     pub fn is_stalled(&self) -> bool {
-        self.pool.stall.lock().is_stalled()
+        self.pool.is_stalled()
     }
 
-    pub fn admit(&self) -> Result<Admission, StatusCode> {
-        admit(&self.context, &self.requests)
+    /// Counts one request against the tenant's limits, for as long as the permits are held.
+    pub fn admit(&self) -> Result<RequestPermits, StatusCode> {
+        admission::admit(&self.context, &self.generation.requests)
     }
 
+    /// Queues a request and waits for the head of PHP's response. Dropping the future takes it out of the queue.
     pub async fn serve(&self, request: Request) -> Reply {
-        let note_shed = |_: &_| request.trace.iter().for_each(|trace| trace.note_shed("concurrent_requests"));
-        let (Admission(shares), body_bytes) = (self.admit().inspect_err(note_shed)?, request.body.length());
-        let (exchange, mut reply) = Exchange::new(request, &self.context, shares);
-        let mut ticket = self.pool.enqueue(exchange, body_bytes)?;
+        let permits = self.admit().inspect_err(|_| {
+            if let Some(trace) = &request.trace {
+                trace.note_shed("concurrent_requests");
+            }
+        })?;
+        let body_bytes = request.body.length();
+        let (exchange, mut reply) = Exchange::open(request, &self.context.quotas, permits);
+        let mut queued = self.pool.enqueue(exchange, body_bytes)?;
         let reply = tokio::select! {
             biased;
             reply = &mut reply => reply,
-            Some(()) = OptionFuture::from(ticket.deadline.map(tokio::time::sleep_until)) => {
-                ticket.expire();
+            Some(()) = OptionFuture::from(queued.deadline().map(tokio::time::sleep_until)) => {
+                queued.expire();
                 reply.await
             }
         };
-        ticket.has_reply = true;
+        queued.mark_answered();
         reply.unwrap_or(Err(StatusCode::SERVICE_UNAVAILABLE))
     }
 
-    /// Lets its instances go as they run out of requests. One that comes even so is still served.
+    /// Begins a graceful shutdown: instances retire as they run out of requests. A late request is still served.
     pub fn close(&self) {
         self.pool.close();
+        self.generation.close();
     }
 
-    /// Starts no more jobs, and lets its daemons go. Its requests go on.
+    /// Starts no more jobs, and tells the daemons to stop. Requests are still served.
     pub fn end_jobs(&self) {
-        self.pool.closed.cancel();
+        self.generation.closed.cancel();
     }
 
-    /// Starts no more requests, and answers 503 to those that wait.
+    /// Answers 503 to the requests in the queue, and to any that arrive later.
     pub fn refuse_all(&self) {
         self.pool.refuse_all();
     }
 
-    /// Ends its instances at once, whatever they are doing, and starts no more.
+    /// Ends all instances at once, whatever they are doing, and starts no more.
     pub fn halt(&self) {
-        self.pool.halt();
+        self.generation.halted.cancel();
+        self.close();
     }
 
-    /// Once it is closed, waits until its requests have ended and its worker scripts have run to their ends.
+    /// Waits until the tenant has been closed, and its requests, worker scripts and jobs have all ended.
     pub async fn ended(&self) {
-        self.pool.members.wait().await;
+        self.generation.tasks.wait().await;
     }
 
+    /// Whether nothing of the tenant is running.
     pub fn has_ended(&self) -> bool {
-        self.pool.members.is_empty()
+        self.generation.tasks.is_empty()
     }
 }

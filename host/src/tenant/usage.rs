@@ -1,8 +1,7 @@
-//! What a tenant is using, beside its limits.
+//! Reports what a tenant is using, and its limits, for metrics and the status page.
 
 use super::Tenant;
-use crate::config::Limit;
-use crate::config::Mode;
+use crate::config::{Limit, Mode};
 use crate::telemetry::Scrape;
 use serde::Serialize;
 use std::time::Duration;
@@ -10,6 +9,7 @@ use std::time::Duration;
 /// After this long with no instance and no request, a tenant is left out of scrapes and of the status page.
 const IDLE_AFTER: Duration = Duration::from_secs(600);
 
+/// How much of one limit a tenant is using, in that limit's unit.
 #[derive(Serialize)]
 pub struct Usage {
     /// The setting that raises the limit.
@@ -19,40 +19,49 @@ pub struct Usage {
 }
 
 impl Tenant {
-    /// In a scrape, and in the status.
+    /// Whether to list the tenant in metrics and on the status page, which leave out those that have long been idle.
     pub fn is_worth_showing(&self) -> bool {
         self.context.quotas.instances.used() > 0
             || self.context.account.was_active_within(IDLE_AFTER)
             || self.is_out_of_order()
     }
 
-    pub fn usage(&self) -> Vec<Usage> {
-        let (context, workers) = (&self.context, self.context.config.pool.workers.max as u64);
-        let quotas = context.quotas.configured().into_iter().chain([&self.requests]).map(|quota| quota.reading());
-        let counted = [(Limit::Workers, self.pool.places() as u64, Some(workers))].into_iter().chain(quotas);
-        let counted = counted
-            .chain(context.disk.readings().into_iter().flatten())
-            .map(|(setting, used, limit)| Usage { setting, used: used as f64, limit: limit.map(|limit| limit as f64) });
-        let cpu = Usage { setting: Limit::Cpu, used: context.account.load(), limit: context.config.limits.cpu };
-        [cpu].into_iter().chain(counted).collect()
+    /// Whether the tenant answers 503 for a reason of its own: an error in its settings, or PHP that cannot run.
+    pub fn is_out_of_order(&self) -> bool {
+        !self.context.config.is_sound || self.is_broken()
     }
 
+    pub fn usage(&self) -> Vec<Usage> {
+        let context = &self.context;
+        let mut counts =
+            vec![(Limit::Workers, self.pool.workers() as u64, Some(context.config.pool.workers.max as u64))];
+        counts.extend(context.quotas.configured().into_iter().map(|quota| quota.reading()));
+        counts.push(self.generation.requests.reading());
+        counts.extend(context.disk.readings().into_iter().flatten());
+        let mut usage =
+            vec![Usage { setting: Limit::Cpu, used: context.account.load(), limit: context.config.limits.cpu }];
+        for (setting, used, limit) in counts {
+            usage.push(Usage { setting, used: used as f64, limit: limit.map(|limit| limit as f64) });
+        }
+        usage
+    }
+
+    /// Adds all of the tenant's metrics to a scrape.
     pub fn report(&self, scrape: &mut Scrape) {
-        let (context, pool) = (&self.context, &self.context.config.pool);
+        let context = &self.context;
+        let pool = &context.config.pool;
         context.config.name.clone_into(&mut scrape.tenant);
         for Usage { setting, used, limit } in self.usage() {
-            scrape.gauge(
-                "kraal_usage",
-                "What it is using, in the unit of the limit.",
-                &[("limit", setting.key())],
-                used,
-            );
-            limit.inspect(|limit| scrape.gauge("kraal_limit", "What it may use.", &[("limit", setting.key())], *limit));
+            let labels = [("limit", setting.key())];
+            scrape.gauge("kraal_usage", "What it is using, in the unit of the limit.", &labels, used);
+            if let Some(limit) = limit {
+                scrape.gauge("kraal_limit", "What it may use.", &labels, limit);
+            }
         }
         let mut gauge = |name, help, value: u64| scrape.gauge(name, help, &[], value as f64);
         gauge("kraal_instances", "Its instances of all kinds.", context.quotas.instances.used());
         gauge("kraal_broken", "1 if it answers 503 for a fault of its own.", self.is_out_of_order().into());
-        gauge("oxphp_pending_requests", "Requests to PHP, queued or running.", self.requests.used());
+        gauge("oxphp_pending_requests", "Requests to PHP, queued or running.", self.generation.requests.used());
         gauge("oxphp_workers_min", "The least of `workers`.", pool.workers.min as u64);
         gauge("oxphp_workers_max", "The most of `workers`.", pool.workers.max as u64);
         if context.config.site.mode == Mode::Worker {
@@ -64,18 +73,18 @@ impl Tenant {
             );
         }
         if pool.async_workers > 0 {
-            gauge("oxphp_async_tasks_in_flight", "Async tasks, queued or running.", context.calls.in_flight());
+            gauge(
+                "oxphp_async_tasks_in_flight",
+                "Async tasks, queued or running.",
+                context.capabilities.calls.in_flight(),
+            );
             gauge("oxphp_async_tasks_in_flight_limit", "How many there may be.", pool.async_in_flight());
         }
-        self.pool.queue_reading().report(scrape);
-        context.roster.report(scrape);
+        self.pool.queue_stats().report(scrape);
+        context.telemetry.instances.report(scrape);
         if context.config.shared.shared_metrics_enabled {
-            context.space.report(scrape);
+            context.capabilities.space.report(scrape);
         }
         context.account.report(scrape);
-    }
-
-    pub fn is_out_of_order(&self) -> bool {
-        !self.context.config.is_sound || self.is_broken()
     }
 }

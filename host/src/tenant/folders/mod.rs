@@ -1,89 +1,58 @@
-//! A tenant's mounts, open only while it is in use.
+//! The folders that a tenant has mounted. They are opened on demand, and closed again when nothing uses them, so that
+//! an idle tenant holds no file descriptor.
 
+mod replaced;
+mod state;
 mod watcher;
+
+pub use replaced::ReplacedFolders;
 
 use crate::context::TenantContext;
 use crate::filesystem::Namespace;
-use crate::limits::quota::Permit;
-use anyhow::{Context, Result, bail};
-use parking_lot::Mutex;
-use std::path::PathBuf;
+use anyhow::{Context, Result};
+use state::FolderState;
 use std::sync::Arc;
-use tokio::task::spawn_blocking;
 use watcher::Watcher;
 
-pub struct Folders(Arc<Inner>);
-
-struct Inner {
-    context: Arc<TenantContext>,
-    /// Never held during a call to the disk.
-    open: Mutex<Option<Open>>,
-    /// Held while they are being opened.
-    opening: Mutex<()>,
-}
-
-struct Open {
-    files: Arc<Namespace>,
-    /// A folder that has been deleted or moved away since, and whose successor is not served yet.
-    missing: Option<PathBuf>,
-    _descriptors: Permit,
-}
+#[derive(Clone)]
+pub struct Folders(Arc<FolderState>);
 
 impl Folders {
     pub fn new(context: Arc<TenantContext>) -> Self {
-        Self(Arc::new(Inner { context, open: Mutex::default(), opening: Mutex::default() }))
+        Self(Arc::new(FolderState::new(context)))
     }
 
-    /// May wait for the disk.
+    /// The tenant's file system. This blocks on the disk if the folders are not open yet.
     pub fn open(&self) -> Result<Arc<Namespace>> {
-        self.0.open()
-    }
-
-    /// For the threads that must not wait for the disk.
-    pub async fn open_async(&self) -> Result<Arc<Namespace>> {
-        if let Some(files) = self.0.already_open()? {
+        let state = &self.0;
+        let _opening = state.opening.lock();
+        if let Some(files) = state.files()? {
             return Ok(files);
         }
-        let inner = self.0.clone();
-        spawn_blocking(move || inner.open()).await?
+        let files = Arc::new(state.open_namespace()?);
+        let descriptors = &state.context.quotas.descriptors;
+        let permit = descriptors.take_for(files.descriptors(), &state.context.log, "to open the tenant's folders");
+        state.set_open(files.clone(), permit.context("the server has no descriptors left")?);
+        tokio::spawn(Watcher::new(state, &files).run(descriptors.is_server_tight()));
+        Ok(files)
     }
 
-    /// Gives back their descriptors now, unless someone is using them.
+    /// Like [`open`](Self::open), for callers that must not block.
+    pub async fn open_async(&self) -> Result<Arc<Namespace>> {
+        if let Some(files) = self.0.files()? {
+            return Ok(files);
+        }
+        let folders = self.clone();
+        tokio::task::spawn_blocking(move || folders.open()).await?
+    }
+
+    /// Frees the folders' descriptors now, unless something is using them.
     pub fn close_if_unused(&self) {
         self.0.close_if_unused();
     }
 
-    /// Whether a folder has gone while it was open, and has not come back yet.
+    /// Whether a folder was deleted or moved away while it was open, and has not been replaced yet.
     pub fn are_missing(&self) -> bool {
-        self.0.open.lock().as_ref().is_some_and(|open| open.missing.is_some())
-    }
-}
-
-impl Inner {
-    fn already_open(&self) -> Result<Option<Arc<Namespace>>> {
-        match &*self.open.lock() {
-            Some(Open { missing: Some(path), .. }) => bail!("{} has gone, and is not back in full", path.display()),
-            open => Ok(open.as_ref().map(|open| open.files.clone())),
-        }
-    }
-
-    fn open(self: &Arc<Self>) -> Result<Arc<Namespace>> {
-        let _opening = self.opening.lock();
-        if let Some(files) = self.already_open()? {
-            return Ok(files);
-        }
-        let TenantContext { config, disk, log, .. } = &*self.context;
-        let descriptors = &self.context.quotas.descriptors;
-        let files = Arc::new(Namespace::open(&config.files, disk.clone())?);
-        let share = descriptors.take_for(files.descriptors(), log, "to open the tenant's folders");
-        let share = share.context("the server has no descriptors left")?;
-        *self.open.lock() = Some(Open { files: files.clone(), missing: None, _descriptors: share });
-        tokio::spawn(Watcher::new(self, &files).run(descriptors.is_server_tight()));
-        Ok(files)
-    }
-
-    fn close_if_unused(&self) {
-        let closed = self.open.lock().take_if(|open| Arc::strong_count(&open.files) == 1);
-        drop(closed);
+        self.0.is_folder_missing()
     }
 }

@@ -1,86 +1,91 @@
-//! Closes a tenant's folders when nobody uses them, and notices when others have taken their places.
+//! Closes a tenant's folders when nothing uses them, and restarts the tenant when they have been replaced.
 //!
-//! An open folder stays the same folder when it is renamed or deleted, and so does each file that an instance has open
-//! in it. So after a deploy or a restore the tenant is started anew, once the new folders have stopped growing.
+//! A descriptor keeps referring to the same folder or file when that is renamed or deleted. So after a deploy or a
+//! restore, the tenant has to be restarted, which is done once the new folders have stopped growing.
 
-use super::Inner;
-use crate::filesystem::{Namespace, ReplacedFolders, Replacement};
+use super::replaced::ReplacedFolders;
+use super::state::FolderState;
+use crate::filesystem::{Namespace, Replacement};
 use crate::telemetry::tenant_log;
-use anyhow::Result;
+use std::convert::Infallible;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
-/// How often to look whether they are in place. At every second look they are closed, if nobody uses them.
-const LOOK_PERIOD: Duration = Duration::from_secs(1);
+/// How often to check whether the folders have been replaced. Every second check also closes them, if they are unused.
+const CHECK_PERIOD: Duration = Duration::from_secs(1);
 
-/// How soon they are closed when the server is short of descriptors.
+/// How soon unused folders are closed when the server is short of descriptors.
 const SHORT_LINGER: Duration = Duration::from_millis(50);
 
 /// A new folder is taken to be complete when nothing has been added to it for this long.
 const QUIET: Duration = Duration::from_millis(500);
 
-/// A missing writable folder is made only after this long, since it would be in the way of `mv` or `cp -r`.
-const QUIET_BEFORE_MAKING: Duration = Duration::from_secs(3);
+/// A missing writable folder is created only after this long, since it would be in the way of `mv` or `cp -r`.
+const QUIET_BEFORE_CREATING: Duration = Duration::from_secs(3);
 
-/// A folder that something never stops writing to is served after this long.
+/// A new folder that never stops changing is served after this long.
 const LONGEST_SETTLING: Duration = Duration::from_secs(60);
 
-/// Between two tries with folders that cannot be served.
+/// The pause after a restart has failed.
 const RETRY_PAUSE: Duration = Duration::from_secs(3);
 
-/// Looks after one opening of the folders. It keeps neither them nor their tenant alive.
+/// Watches the folders from when they are opened until they are closed. It keeps neither them nor their tenant alive.
 pub struct Watcher {
-    folders: Weak<Inner>,
+    state: Weak<FolderState>,
     files: Weak<Namespace>,
 }
 
+/// The watched folders have been closed, or their tenant has been dropped. This ends the watcher.
+pub struct Closed;
+
+enum Outcome {
+    Restarted,
+    OldFoldersAreBack,
+}
+
 impl Watcher {
-    pub(super) fn new(folders: &Arc<Inner>, files: &Arc<Namespace>) -> Self {
-        Self { folders: Arc::downgrade(folders), files: Arc::downgrade(files) }
+    pub fn new(state: &Arc<FolderState>, files: &Arc<Namespace>) -> Self {
+        Self { state: Arc::downgrade(state), files: Arc::downgrade(files) }
     }
 
-    /// Ends when the folders have been closed, or the tenant has gone.
-    pub async fn run(self, is_server_short: bool) -> Option<()> {
-        if is_server_short {
+    pub async fn run(self, is_short_of_descriptors: bool) -> Result<Infallible, Closed> {
+        if is_short_of_descriptors {
             sleep(SHORT_LINGER).await;
-            self.folders()?.close_if_unused();
+            self.state()?.close_if_unused();
         }
-        let mut has_successor = false;
-        for may_close in [false, true].into_iter().cycle() {
-            sleep(LOOK_PERIOD).await;
-            if !has_successor && let Some(replacement) = self.look().await? {
-                has_successor = self.follow(replacement).await?;
+        let mut has_restarted = false;
+        loop {
+            for _ in 0..2 {
+                sleep(CHECK_PERIOD).await;
+                if !has_restarted && let Some(replacement) = self.find_replacement().await? {
+                    has_restarted = matches!(self.restart_when_settled(replacement).await?, Outcome::Restarted);
+                }
             }
-            if may_close {
-                self.folders()?.close_if_unused();
-            }
+            self.state()?.close_if_unused();
         }
-        None
     }
 
-    /// None once this opening is over.
-    fn folders(&self) -> Option<Arc<Inner>> {
-        self.folders.upgrade().filter(|_| self.files.strong_count() > 0)
+    fn state(&self) -> Result<Arc<FolderState>, Closed> {
+        self.state.upgrade().filter(|_| self.files.strong_count() > 0).ok_or(Closed)
     }
 
-    /// The outer None means that this opening is over.
-    async fn look(&self) -> Option<Option<Replacement>> {
-        let files = self.folders().and(self.files.upgrade())?;
-        spawn_blocking(move || files.replacement()).await.ok()
+    async fn find_replacement(&self) -> Result<Option<Replacement>, Closed> {
+        self.state()?;
+        let files = self.files.upgrade().ok_or(Closed)?;
+        spawn_blocking(move || files.replacement()).await.map_err(|_| Closed)
     }
 
-    /// True when the tenant has been started anew, and false if the old folders have come back.
-    async fn follow(&self, mut last: Replacement) -> Option<bool> {
+    async fn restart_when_settled(&self, mut last: Replacement) -> Result<Outcome, Closed> {
         let mut complete_since = Instant::now();
         let mut unchanged_since = Instant::now();
-        let mut last_fault = String::new();
+        let mut last_error = String::new();
         loop {
             sleep(QUIET).await;
-            let found = self.look().await?;
-            self.note_gone(found.as_ref());
-            let Some(found) = found else { return Some(false) };
+            let found = self.find_replacement().await?;
+            self.state()?.set_missing(&self.files, found.as_ref().and_then(|found| found.gone.clone()));
+            let Some(found) = found else { return Ok(Outcome::OldFoldersAreBack) };
             if found.is_incomplete {
                 complete_since = Instant::now();
             }
@@ -88,42 +93,29 @@ impl Watcher {
                 unchanged_since = Instant::now();
             }
             last = found;
-            let quiet = if last.lacks_writable { QUIET_BEFORE_MAKING } else { QUIET };
+            let quiet = if last.lacks_writable { QUIET_BEFORE_CREATING } else { QUIET };
             let has_settled = unchanged_since.elapsed() >= quiet || complete_since.elapsed() >= LONGEST_SETTLING;
             if last.is_incomplete || !has_settled {
                 continue;
             }
-            let Err(fault) = start_anew(self.folders()?).await else { return Some(true) };
-            let fault = format!("{fault:#}");
-            if fault != last_fault {
-                let log = &self.folders()?.context.log;
-                tenant_log!(log, ERROR, event = "folders_not_served", "cannot serve its new folders: {fault}");
-                last_fault = fault;
+            let Err(error) = restart(self.state()?).await else { return Ok(Outcome::Restarted) };
+            let error = format!("{error:#}");
+            if error != last_error {
+                let log = &self.state()?.context.log;
+                tenant_log!(log, ERROR, event = "folders_not_served", "cannot serve its new folders: {error}");
+                last_error = error;
             }
             sleep(RETRY_PAUSE).await;
         }
     }
-
-    fn note_gone(&self, replacement: Option<&Replacement>) {
-        let Some(folders) = self.folders() else { return };
-        let mut open = folders.open.lock();
-        if let Some(open) = open.as_mut().filter(|open| Arc::as_ptr(&open.files) == self.files.as_ptr()) {
-            open.missing = replacement.and_then(|replacement| replacement.gone.clone());
-        }
-    }
 }
 
-/// A tenant whose new folders cannot be opened is better left with the old.
-async fn start_anew(folders: Arc<Inner>) -> Result<()> {
-    let context = folders.context.clone();
-    spawn_blocking(move || Namespace::open(&folders.context.config.files, folders.context.disk.clone()).map(drop))
-        .await??;
+/// Asks the server to restart the tenant, but only if the new folders can be opened: else the old serve it better.
+async fn restart(state: Arc<FolderState>) -> anyhow::Result<()> {
+    let context = state.context.clone();
+    spawn_blocking(move || state.open_namespace().map(drop)).await??;
     ReplacedFolders::report(context.clone()).await?;
-    tenant_log!(
-        context.log,
-        INFO,
-        event = "folders_replaced",
-        "its folders have been replaced, and the new are served"
-    );
+    let message = "its folders have been replaced, and the new are served";
+    tenant_log!(context.log, INFO, event = "folders_replaced", "{message}");
     Ok(())
 }

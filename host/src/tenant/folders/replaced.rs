@@ -1,13 +1,13 @@
-//! Tells the server of the tenants whose folders have been replaced while they were open.
+//! The channel on which a tenant asks the server to restart it, because its folders have been replaced.
 
-use super::TenantContext;
+use crate::context::TenantContext;
 use anyhow::Result;
 use std::sync::{Arc, LazyLock};
 use tokio::sync::{Mutex, mpsc, oneshot};
 
-/// A tenant's request to be started anew, so that nothing of it goes on using the old folders.
+/// A tenant's request to be restarted, so that none of its instances goes on using the old folders.
 pub struct ReplacedFolders {
-    /// Tells the tenant from a successor of the same name.
+    /// Identifies the generation that asks, since a successor may have the same name.
     pub context: Arc<TenantContext>,
     /// An error says why the new folders cannot be served. The tenant then asks again.
     pub answer: oneshot::Sender<Result<()>>,
@@ -22,14 +22,14 @@ static REQUESTS: LazyLock<Channel> = LazyLock::new(|| {
 });
 
 impl ReplacedFolders {
-    /// Asks the server, and waits for its answer.
-    pub async fn report(context: Arc<TenantContext>) -> Result<()> {
+    /// Asks the server for a restart, and waits for its answer.
+    pub(super) async fn report(context: Arc<TenantContext>) -> Result<()> {
         let (answer, answered) = oneshot::channel();
         let _ = REQUESTS.0.send(Self { context, answer });
         answered.await?
     }
 
-    /// Nothing is lost if the future is dropped.
+    /// Waits for the next request. This is cancel safe: no request is lost if the future is dropped.
     pub async fn next() -> Option<Self> {
         REQUESTS.1.lock().await.recv().await
     }

@@ -1,25 +1,17 @@
-//! A pool's queue at one moment, for metrics and the log.
+//! The state of a tenant's queue at one moment, for metrics and the log.
 
 use crate::telemetry::Scrape;
-use std::time::Duration;
 
 #[derive(Default)]
-pub struct Reading {
-    /// Those that wait for a slot too.
-    pub waiting: u64,
+pub struct QueueStats {
+    /// The requests that have one of the queue's slots. Parked requests are not counted.
     pub depth: u64,
     pub capacity: u64,
     pub budget_us: u64,
     pub ceiling_us: u64,
 }
 
-impl Reading {
-    pub fn new(waiting: usize, capacity: u32, (budget, ceiling): (Duration, Duration)) -> Self {
-        let (waiting, capacity) = (waiting as u64, u64::from(capacity));
-        let [budget_us, ceiling_us] = [budget, ceiling].map(|time| time.as_micros().try_into().unwrap_or(u64::MAX));
-        Self { waiting, depth: waiting.min(capacity), capacity, budget_us, ceiling_us }
-    }
-
+impl QueueStats {
     pub fn free_slots(&self) -> u64 {
         self.capacity - self.depth
     }
