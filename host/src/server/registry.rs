@@ -109,12 +109,16 @@ impl SiteRegistry {
 
     /// Gives one tenant new instances and a new image, even if its settings are the same.
     pub(super) fn restart(self: &Arc<Self>, tenant: config::Tenant) {
+        self.certificates.update(&tenant);
+        self.replace_site(tenant);
+    }
+
+    fn replace_site(self: &Arc<Self>, tenant: config::Tenant) {
         // This also stops the old site from storing an image, which would replace the one that is removed here.
         if let Some(old) = self.find(&tenant.name) {
             old.tenant.end_jobs();
         }
         remove_image(&tenant);
-        self.certificates.update(&tenant);
         let site = self.start_site(tenant);
         let replaced = Arc::make_mut(&mut *self.active.write()).insert(site);
         self.retire(replaced);
@@ -124,7 +128,9 @@ impl SiteRegistry {
     pub(super) fn reopen_folders(self: &Arc<Self>, context: &Arc<TenantContext>) -> anyhow::Result<()> {
         if self.find(&context.config.name).is_some_and(|site| Arc::ptr_eq(&site.tenant.context, context)) {
             crate::http::check_site(&context.config)?;
-            self.restart(context.config.clone());
+            // The certificate is left alone: these settings hold the one from the site's start, which a reload may
+            // have renewed since.
+            self.replace_site(context.config.clone());
         }
         Ok(())
     }
