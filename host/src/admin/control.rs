@@ -100,7 +100,8 @@ async fn execute(
     Ok((report + "\n", None))
 }
 
-/// A client that follows a log has no timeout, since it may be a pager. If it is slow it misses lines, and blocks nobody.
+/// A client that follows a log has no timeout, since it may be a pager. If it is slow it misses lines, and blocks
+/// nobody.
 async fn reply(mut stream: tokio::net::UnixStream, text: String, follower: Option<Follower>) -> Result<()> {
     let Some(mut follower) = follower else {
         return Ok(tokio::time::timeout(CLIENT_TIMEOUT, stream.write_all(text.as_bytes())).await??);

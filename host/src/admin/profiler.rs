@@ -4,7 +4,7 @@ use super::page::page;
 use super::request::AdminRequest;
 use super::state::Admin;
 use crate::config::{self, ProfileFormat as Format};
-use crate::http::{Response, json_response, plain_text, redirect, refusal, with_body};
+use crate::http::{Response, json_response, plain_text, redirect, status_response, with_body};
 use crate::telemetry::profiles::Summary;
 use crate::telemetry::profiles::export::{Profiler, formats};
 use headers::authorization::{Basic, Bearer};
@@ -29,7 +29,7 @@ pub fn handle(admin: &Admin, request: &AdminRequest) -> Option<Response> {
     let triggers = admin.server.dispatcher.profile_triggers.as_ref()?;
     let route = request.head.uri.path().strip_prefix(PREFIX)?;
     if !triggers.authorizes_admin(&presented_token(&request.head.headers).unwrap_or_default()) {
-        let mut response = refusal(StatusCode::UNAUTHORIZED);
+        let mut response = status_response(StatusCode::UNAUTHORIZED);
         for scheme in ["Bearer", "Basic realm=\"Profiler\""] {
             response.headers_mut().append(header::WWW_AUTHENTICATE, HeaderValue::from_static(scheme));
         }
@@ -43,7 +43,7 @@ pub fn handle(admin: &Admin, request: &AdminRequest) -> Option<Response> {
     runs.retain(|run| request.param("tenant").is_none_or(|name| name == run.tenant));
     let listed = runs.iter().skip(request.param_or("offset", 0)).take(request.param_or("limit", RUNS_PER_PAGE));
     match route {
-        _ if request.head.method == Method::DELETE => Some(refusal(StatusCode::METHOD_NOT_ALLOWED)),
+        _ if request.head.method == Method::DELETE => Some(status_response(StatusCode::METHOD_NOT_ALLOWED)),
         "" | "/" => Some(index(listed)),
         "/runs" => Some(json_response(&json!({ "runs": Vec::from_iter(listed), "total": runs.len() }))),
         "/token" => Some(plain_text(StatusCode::OK, triggers.browser_token(request.param("tenant")?)?)),
@@ -80,9 +80,13 @@ fn handle_run(profiler: &Profiler, run: &Summary, suffix: &str, request: &Parts)
         "" if request.method == Method::DELETE => {
             profiler.profile_store.remove(&run.run_id);
             let removed = profiler.archive.remove(run);
-            Some(refusal(if removed.is_ok() { StatusCode::NO_CONTENT } else { StatusCode::INTERNAL_SERVER_ERROR }))
+            Some(status_response(if removed.is_ok() {
+                StatusCode::NO_CONTENT
+            } else {
+                StatusCode::INTERNAL_SERVER_ERROR
+            }))
         }
-        _ if request.method == Method::DELETE => Some(refusal(StatusCode::METHOD_NOT_ALLOWED)),
+        _ if request.method == Method::DELETE => Some(status_response(StatusCode::METHOD_NOT_ALLOWED)),
         "" => {
             let mut summary = json!(run);
             summary["notes"] = json!(in_memory.as_ref().map(|run| &run.recording.notes));

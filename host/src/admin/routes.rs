@@ -4,7 +4,7 @@ use super::request::AdminRequest;
 use super::state::Admin;
 use super::{health, metrics, profiler, settings, shared_state, status};
 use crate::http::site::response_headers;
-use crate::http::{Response, refusal};
+use crate::http::{Response, status_response};
 use Handler::{Probe, Report};
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
@@ -44,9 +44,9 @@ pub async fn handle(admin: Arc<Admin>, head: Parts, peer: IpAddr) -> Response {
     let is_peer_allowed = allowed.is_empty() || allowed.iter().any(|network| network.contains(&peer));
     let is_head = head.method == Method::HEAD;
     let mut response = match route(head.uri.path()) {
-        _ if !is_method_allowed(&head.method, head.uri.path()) => refusal(StatusCode::METHOD_NOT_ALLOWED),
+        _ if !is_method_allowed(&head.method, head.uri.path()) => status_response(StatusCode::METHOD_NOT_ALLOWED),
         Probe(handler) => handler(&admin),
-        Report(_) if !is_peer_allowed => refusal(StatusCode::FORBIDDEN),
+        Report(_) if !is_peer_allowed => status_response(StatusCode::FORBIDDEN),
         Report(handler) => {
             let lock = admin.report_lock.clone().lock_owned().await;
             let report = tokio::task::spawn_blocking(move || {
@@ -54,7 +54,7 @@ pub async fn handle(admin: Arc<Admin>, head: Parts, peer: IpAddr) -> Response {
                 let _lock = lock;
                 handler(&admin, &AdminRequest::new(head))
             });
-            report.await.ok().flatten().unwrap_or_else(|| refusal(StatusCode::NOT_FOUND))
+            report.await.ok().flatten().unwrap_or_else(|| status_response(StatusCode::NOT_FOUND))
         }
     };
     response_headers::fit_to_request(&mut response, is_head);

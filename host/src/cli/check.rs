@@ -1,4 +1,5 @@
-//! `kraal config`. Its check loads the configuration as the server would, and as the server's user, but changes nothing.
+//! `kraal config`. Its check loads the configuration as the server would, and as the server's user, but changes
+//! nothing.
 
 use crate::config::{self, Config, Manifest, Mount, Problems, Tenant, Weight};
 use crate::filesystem::Namespace;
@@ -51,10 +52,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     };
     let problems = loaded.map_or_else(|problems| problems, |config| check_files(config, was_root));
     println!("config: {}", if problems.has_faults() { "INVALID" } else { "OK" });
-    for (weight, line) in problems.lines() {
+    for (severity, line) in problems.lines() {
         println!(
             "  {}{}",
-            if weight == Weight::Notice { "! " } else { "" },
+            if severity == Weight::Notice { "! " } else { "" },
             line.replace(char::is_control, "\u{fffd}")
         );
     }
@@ -70,34 +71,28 @@ fn check_files(config: Config, was_root: bool) -> Problems {
         problems.add_unplaced(format_args!("{user} cannot write to {}: set `state_dir`", state.display()));
     }
     for tenant in tenants.iter().filter(|tenant| tenant.is_served()) {
-        let mut report = |responsible: Responsible, problem: String| {
+        let mut report = |cause: Cause, problem: String| {
             let message = format!("`{}`: {problem}", tenant.name);
-            match responsible {
-                Responsible::Tenant if has_manifest => problems.report(Weight::Notice, &tenant.declared.0, message),
+            match cause {
+                Cause::Tenant if has_manifest => problems.report(Weight::Notice, &tenant.declared.0, message),
                 _ => problems.add(&tenant.declared.0, message),
             }
         };
         if let Err(error) = http::check_site(tenant) {
-            report(responsible_for_site(tenant), format!("{error:#}"));
+            report(cause_of_site_error(tenant), format!("{error:#}"));
             continue;
         }
         for mount in tenant.files.mounts.iter().filter(|mount| checked_mounts.insert((&mount.host, &mount.writable))) {
-            let mut counts = [(Responsible::Operator, 0), (Responsible::Tenant, 0)];
-            for (responsible, verb, path) in inaccessible_paths(mount, &tenant.files.hidden) {
-                let (_, count) = &mut counts[responsible as usize];
+            let mut counts = [(Cause::Operator, 0), (Cause::Tenant, 0)];
+            for (cause, verb, path) in inaccessible_paths(mount, &tenant.files.hidden) {
+                let (_, count) = &mut counts[cause as usize];
                 *count += 1;
                 if *count <= MAX_NAMED {
-                    report(
-                        responsible,
-                        format!("{user} cannot {verb} {}: change its owner or its mode", path.display()),
-                    );
+                    report(cause, format!("{user} cannot {verb} {}: change its owner or its mode", path.display()));
                 }
             }
-            for (responsible, count) in counts.into_iter().filter(|(_, count)| *count > MAX_NAMED) {
-                report(
-                    responsible,
-                    format!("{user} cannot use {} more in {}", count - MAX_NAMED, mount.host.display()),
-                );
+            for (cause, count) in counts.into_iter().filter(|(_, count)| *count > MAX_NAMED) {
+                report(cause, format!("{user} cannot use {} more in {}", count - MAX_NAMED, mount.host.display()));
             }
         }
     }
@@ -107,14 +102,15 @@ fn check_files(config: Config, was_root: bool) -> Problems {
 /// Who can have caused a problem. One that a tenant can cause in its own files is only a warning, since otherwise any
 /// tenant could make the check fail for the whole server.
 #[derive(Clone, Copy)]
-enum Responsible {
+enum Cause {
     Operator,
     Tenant,
 }
 
-/// A tenant that can write to its document root or its entry can also remove them, or break the rules that are kept there.
-fn responsible_for_site(tenant: &Tenant) -> Responsible {
-    let Ok(files) = Namespace::for_reading(&tenant.files) else { return Responsible::Operator };
+/// A tenant that can write to its document root or its entry can also remove them, or break the rules that are kept
+/// there.
+fn cause_of_site_error(tenant: &Tenant) -> Cause {
+    let Ok(files) = Namespace::for_reading(&tenant.files) else { return Cause::Operator };
     let mounts = &tenant.files.mounts;
     let writable = mounts.iter().flat_map(|mount| mount.outermost_writable().map(|folder| mount.guest.join(folder)));
     let writable: Vec<_> = writable.collect();
@@ -124,9 +120,9 @@ fn responsible_for_site(tenant: &Tenant) -> Responsible {
     };
     let site = &tenant.site;
     if site.entry.iter().chain([&site.document_root]).any(|path| is_writable(path)) {
-        Responsible::Tenant
+        Cause::Tenant
     } else {
-        Responsible::Operator
+        Cause::Operator
     }
 }
 
@@ -135,17 +131,13 @@ fn is_or_can_be_made_writable(path: &Path) -> bool {
 }
 
 /// A tenant can clear the owner's write bit, as Drupal does, but it cannot give a folder to another user.
-fn responsible_for_unwritable(folder: &Path) -> Responsible {
+fn cause_of_unwritable(folder: &Path) -> Cause {
     let owner_may_write = |mode: u32| mode & 0o200 != 0;
-    if folder.metadata().is_ok_and(|folder| !owner_may_write(folder.mode())) {
-        Responsible::Tenant
-    } else {
-        Responsible::Operator
-    }
+    if folder.metadata().is_ok_and(|folder| !owner_may_write(folder.mode())) { Cause::Tenant } else { Cause::Operator }
 }
 
 /// Yields each path of the mount that this user cannot use, with the verb for what fails.
-fn inaccessible_paths(mount: &Mount, hidden: &[PathBuf]) -> impl Iterator<Item = (Responsible, &'static str, PathBuf)> {
+fn inaccessible_paths(mount: &Mount, hidden: &[PathBuf]) -> impl Iterator<Item = (Cause, &'static str, PathBuf)> {
     let writable = mount.outermost_writable().filter(|folder| mount.enclosing_writable(folder).is_none());
     let writable: Vec<_> = writable.map(|folder| mount.host.join(folder)).collect();
     let real_paths: Vec<_> = writable.iter().filter_map(|folder| folder.canonicalize().ok()).collect();
@@ -158,7 +150,7 @@ fn inaccessible_paths(mount: &Mount, hidden: &[PathBuf]) -> impl Iterator<Item =
     });
     let unreadable = unreadable.map(move |entry| {
         let is_in_writable = real_paths.iter().any(|folder| entry.path().starts_with(folder));
-        (if is_in_writable { Responsible::Tenant } else { Responsible::Operator }, "read", entry.into_path())
+        (if is_in_writable { Cause::Tenant } else { Cause::Operator }, "read", entry.into_path())
     });
-    unwritable.map(|folder| (responsible_for_unwritable(&folder), "write to", folder)).chain(unreadable)
+    unwritable.map(|folder| (cause_of_unwritable(&folder), "write to", folder)).chain(unreadable)
 }

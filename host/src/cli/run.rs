@@ -86,7 +86,6 @@ pub fn run(arguments: Arguments, for_php: Vec<OsString>) -> Result<ExitCode> {
     telemetry::log_to_stderr();
     let Arguments { manifest, tenant, dir, allow_outbound, user, .. } = arguments;
     let runtime = Runtime::new()?;
-    let cpus = config::cpus();
     let temporary = manifest.is_none().then(TemporaryState::create).transpose()?;
     let mut config = match (manifest.zip(tenant), &temporary) {
         (Some((manifest, name)), _) => load_tenant(&manifest, &name, &user)?,
@@ -95,11 +94,8 @@ pub fn run(arguments: Arguments, for_php: Vec<OsString>) -> Result<ExitCode> {
             if user.is_given() {
                 user.switch(Some(state))?;
             }
-            config::for_command_line(
-                dir.iter().map(|text| parse_mount(text)).collect::<Result<_>>()?,
-                allow_outbound,
-                state,
-            )?
+            let mounts = dir.iter().map(|text| parse_mount(text)).collect::<Result<_>>()?;
+            config::for_command_line(mounts, allow_outbound, state)?
         }
     };
     let network = Network::new(config.server.resolvers, config.server.internal_addr);
@@ -127,7 +123,7 @@ pub fn run(arguments: Arguments, for_php: Vec<OsString>) -> Result<ExitCode> {
     let mut threads = Builder::new_current_thread();
     if context.config.pool.async_workers > 0 {
         threads = Builder::new_multi_thread();
-        threads.worker_threads(cpus);
+        threads.worker_threads(config::cpus());
     }
 
     // Signals are caught rather than left to kill the process, so that the private /tmp is removed.

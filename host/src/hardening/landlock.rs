@@ -1,5 +1,5 @@
-//! Landlock limits the files that the process may open. It also forbids executing any file, listening on a new port, and
-//! signalling another process.
+//! Landlock limits the files that the process may open. It also forbids executing any file, listening on a new port,
+//! and signalling another process.
 
 use crate::config::Reach;
 use crate::filesystem::CA_BUNDLE;
@@ -10,7 +10,8 @@ use landlock::{
 };
 use std::path::Path;
 
-/// The newest Landlock version whose access rights this file accounts for. An older kernel enforces those that it knows.
+/// The newest Landlock version whose access rights this file accounts for. An older kernel enforces those that it
+/// knows.
 const TARGET_ABI: ABI = ABI::V6;
 
 /// Returns how much of the ruleset the kernel enforces: `full`, `partial` or `off`.

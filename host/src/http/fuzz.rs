@@ -64,7 +64,8 @@ pub fn request(data: &[u8]) {
     assert!(profiler.take(&mut head, "").is_none());
 }
 
-/// The first line is the request's target. The rest is the `.htaccess` file of the document root and of the folder `/sub`.
+/// The first line is the request's target. The rest is the `.htaccess` file of the document root and of the folder
+/// `/sub`.
 pub fn htaccess(data: &[u8]) {
     let (target, file) = data.split_at(data.iter().position(|byte| *byte == b'\n').unwrap_or(0));
     if let Ok(request) = hyper::Request::get(target).header("user-agent", target).body(()) {

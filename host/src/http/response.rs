@@ -27,7 +27,7 @@ pub fn json_response(value: &serde_json::Value) -> Response {
 }
 
 /// The default response for a status: its code and reason as text, with `Retry-After` or `Allow` where one belongs.
-pub fn refusal(status: StatusCode) -> Response {
+pub fn status_response(status: StatusCode) -> Response {
     let reason = status.canonical_reason().unwrap_or(OVERLOADED_REASON);
     let mut response = plain_text(status, format!("{} {reason}", status.as_str()));
     match status {
@@ -48,7 +48,7 @@ pub fn refusal(status: StatusCode) -> Response {
 
 /// Fails with 400 if `url`, which may hold parts of the request, is not a valid header value.
 pub fn redirect(status: StatusCode, url: String) -> Result<Response, StatusCode> {
-    let mut response = refusal(status);
+    let mut response = status_response(status);
     response.headers_mut().insert(header::LOCATION, url.try_into().map_err(|_| StatusCode::BAD_REQUEST)?);
     Ok(response)
 }

@@ -10,7 +10,7 @@ use crate::http::request::span::RequestSpan;
 use crate::http::request::{access_log, authority, client, id};
 use crate::http::site::{Site, response_headers};
 use crate::http::transport::connection::{ConnectionInfo, MAX_BUFFER_BYTES};
-use crate::http::{Response, plain_text, refusal};
+use crate::http::{Response, plain_text, status_response};
 use crate::telemetry::{Account, enter_request};
 use crate::tenant::OVERLOADED;
 use hyper::body::Incoming;
@@ -202,7 +202,7 @@ fn is_misdirected(connection: &ConnectionInfo, site: &Arc<Site>, sites: &Sites) 
 
 /// Answers a request that has reached no site.
 fn reject(status: StatusCode, request: &RequestContext) -> Response {
-    let mut response = refusal(status);
+    let mut response = status_response(status);
     response_headers::add_security_headers(response.headers_mut(), Framing::SameOrigin);
     if request.link.reject_if_uncharged() {
         close_connection_after(&mut response, request);

@@ -67,7 +67,8 @@ impl SiteRegistry {
         ReloadPlan::new(self.snapshot().iter().map(|site| site.config()), declared, is_complete)
     }
 
-    /// Starts the plan's new sites, switches all requests to the new table at once, and retires the sites that it lacks.
+    /// Starts the plan's new sites, switches all requests to the new table at once, and retires the sites that it
+    /// lacks.
     pub(super) fn apply(self: &Arc<Self>, ReloadPlan { tenants, removed }: ReloadPlan) {
         let old = self.snapshot();
         let removed = || removed.iter().filter_map(|name| old.by_name(name));

@@ -155,8 +155,8 @@ impl Reloader {
 }
 
 fn log_problems(problems: &Problems) {
-    for (weight, problem) in problems.lines() {
-        match weight {
+    for (severity, problem) in problems.lines() {
+        match severity {
             Weight::Notice | Weight::Harmless => tracing::warn!(event = "config_warning", "{problem}"),
             Weight::CostsTenant | Weight::StopsStart => tracing::error!(event = "manifest_problem", "{problem}"),
         }

@@ -26,8 +26,8 @@ const LINGER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A request's body, before it has been read.
 ///
-/// If it is dropped unread, it is discarded in the background, like nginx's lingering close. Closing a socket with unread
-/// data would reset the connection, and the client might never see the response.
+/// If it is dropped unread, it is discarded in the background, like nginx's lingering close. Closing a socket with
+/// unread data would reset the connection, and the client might never see the response.
 pub struct Upload {
     incoming: Option<Incoming>,
     lingers: bool,

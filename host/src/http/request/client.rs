@@ -93,8 +93,8 @@ fn forwarded_hops(headers: &HeaderMap) -> Vec<Hop<'_>> {
     items(headers, "forwarded").into_iter().map(hop).collect()
 }
 
-/// Most proxies append to `X-Forwarded-For` and only pass on the other headers. So where one of those has too few items,
-/// its leftmost item applies to the remaining hops.
+/// Most proxies append to `X-Forwarded-For` and only pass on the other headers. So where one of those has too few
+/// items, its leftmost item applies to the remaining hops.
 fn x_forwarded_hops(headers: &HeaderMap) -> Vec<Hop<'_>> {
     let [nodes, schemes, hosts, ports] =
         ["x-forwarded-for", "x-forwarded-proto", "x-forwarded-host", "x-forwarded-port"]

@@ -11,8 +11,8 @@ use std::time::UNIX_EPOCH;
 
 pub const HEADER: HeaderName = HeaderName::from_static("x-request-id");
 
-/// Uses the client's `X-Request-ID` if that is safe to log. Otherwise the ID is made from the span's IDs or, with no span,
-/// from the time, a random value for this process, and a counter.
+/// Uses the client's `X-Request-ID` if that is safe to log. Otherwise the ID is made from the span's IDs or, with no
+/// span, from the time, a random value for this process, and a counter.
 pub fn choose(headers: &HeaderMap, span: Option<&RequestSpan>) -> String {
     static PROCESS: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(()) & 0xffff);
     static COUNTER: AtomicU32 = AtomicU32::new(0);

@@ -51,8 +51,8 @@ impl Triggers {
         })
     }
 
-    /// Returns `list` without the pairs called `name`, and whether the first of those held the token. Returns None if there
-    /// is no such pair.
+    /// Returns `list` without the pairs called `name`, and whether the first of those held the token. Returns None if
+    /// there is no such pair.
     fn take_pair(&self, list: &str, separator: &str, name: &str, tenant: &str) -> Option<(String, bool)> {
         let value_of = |pair: &str| Some(pair.trim_start().strip_prefix(name)?.strip_prefix('=')?.to_owned());
         let given = list.split(separator).find_map(value_of)?;
@@ -62,7 +62,8 @@ impl Triggers {
         Some((others.trim_start().to_owned(), forms.iter().any(|form| is_token(token.as_deref(), form))))
     }
 
-    /// Returns what triggers a profile, if anything. Removes all triggers from the request, so that PHP never sees the token.
+    /// Returns what triggers a profile, if anything. Removes all triggers from the request, so that PHP never sees the
+    /// token.
     pub fn take(&self, head: &mut Parts, tenant: &str) -> Option<Source> {
         let header = head.headers.remove("x-oxphp-profile");
         let header = header.is_some_and(|value| is_token(self.token.as_deref(), value.as_bytes()));

@@ -59,7 +59,8 @@ impl UrlPath {
         !self.ends_in_slash && self.segments.extension().is_some()
     }
 
-    /// The shortest prefix that ends in `.php`. Routing tries no longer one, so a long path costs no more than a short one.
+    /// The shortest prefix that ends in `.php`. Routing tries no longer one, so a long path costs no more than a short
+    /// one.
     pub fn first_script(&self) -> Option<&Path> {
         self.segments.ancestors().filter(|prefix| is_php(prefix)).last()
     }

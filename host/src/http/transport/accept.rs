@@ -66,7 +66,8 @@ impl AcceptQueue {
         }
     }
 
-    /// This is cancel safe: dropping the future loses no client. It never returns None, as the semaphore is never closed.
+    /// This is cancel safe: dropping the future loses no client. It never returns None, as the semaphore is never
+    /// closed.
     pub async fn next(&mut self) -> Option<Accepted> {
         if self.pending.is_none() {
             self.pending = Some(self.accept().await);

@@ -45,7 +45,8 @@ impl Fairness {
 pub struct FairnessWaiter(Option<(Arc<Fairness>, PollSemaphore)>);
 
 impl FairnessWaiter {
-    /// Is ready when the connection may be polled once. One that has not reached a site yet has no `fairness` to wait for.
+    /// Is ready when the connection may be polled once. One that has not reached a site yet has no `fairness` to wait
+    /// for.
     pub fn poll_turn(&mut self, fairness: Option<Arc<Fairness>>, cx: &mut Context) -> Poll<()> {
         let Some(fairness) = fairness else { return Poll::Ready(()) };
         self.0.take_if(|(previous, _)| !Arc::ptr_eq(previous, &fairness));

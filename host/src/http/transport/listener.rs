@@ -50,7 +50,8 @@ fn bind(address: SocketAddr, write_timeout: Duration) -> io::Result<TcpListener>
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC, None)?;
     sockopt::set_socket_reuseaddr(&socket, true)?;
-    // Accepted sockets inherit these options. The user timeout bounds how long the kernel keeps unsent data after a close.
+    // Accepted sockets inherit these options. The user timeout bounds how long the kernel keeps unsent data after a
+    // close.
     sockopt::set_tcp_nodelay(&socket, true)?;
     sockopt::set_tcp_user_timeout(&socket, write_timeout.as_millis().try_into().unwrap_or(u32::MAX))?;
     socket2::SockRef::from(&socket).set_tcp_notsent_lowat(MAX_UNSENT_BYTES)?;

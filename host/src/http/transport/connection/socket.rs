@@ -13,8 +13,9 @@ use tokio::net::TcpStream;
 pub struct Socket {
     stream: TcpStream,
     activity: Arc<Activity>,
-    /// In HTTP/1.0 a streamed response ends when the connection does, so only a reset shows that it was cut short. While
-    /// this is set, the kernel sends one for any close without a shutdown before it, even if this process is killed.
+    /// In HTTP/1.0 a streamed response ends when the connection does, so only a reset shows that it was cut short.
+    /// While this is set, the kernel sends one for any close without a shutdown before it, even if this process is
+    /// killed.
     resets_on_close: bool,
 }
 

@@ -31,7 +31,8 @@ impl TlsSite {
     }
 }
 
-/// Every site has a slot, even without a certificate of its own, so that another site's wildcard cannot match its hosts.
+/// Every site has a slot, even without a certificate of its own, so that another site's wildcard cannot match its
+/// hosts.
 pub struct CertificateSlot {
     pub site: TlsSite,
     pub certificate: RwLock<Option<Certificate>>,

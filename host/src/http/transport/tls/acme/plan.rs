@@ -68,8 +68,8 @@ impl Plan {
         let has_all_hosts = self.leaf.as_ref().is_some_and(|leaf| leaf.hosts == self.hosts);
         let due = if has_all_hosts { self.renewal() } else { UNIX_EPOCH };
         let order = due.max(self.back_off.map_or(UNIX_EPOCH, |(_, until)| until)).max(self.not_before);
-        // An order can name the certificate that it replaces only once its renewal information is known, so a fetch that
-        // is due comes first.
+        // An order can name the certificate that it replaces only once its renewal information is known, so a fetch
+        // that is due comes first.
         let can_fetch = self.leaf.as_ref().is_some_and(|leaf| leaf.identifier.is_some() && now < leaf.end);
         if can_fetch && self.next_fetch <= order.max(now) {
             (self.next_fetch.min(order), Step::FetchRenewalInfo)
@@ -130,8 +130,8 @@ impl Plan {
         self.obtained = now;
     }
 
-    /// Ends the back-off. The retry is due from `now` and no earlier, so that frequent reloads cannot put it ahead of the
-    /// other tenants' renewals.
+    /// Ends the back-off. The retry is due from `now` and no earlier, so that frequent reloads cannot put it ahead of
+    /// the other tenants' renewals.
     pub fn forget_failures(&mut self, now: SystemTime) {
         self.back_off = self.back_off.map(|(_, until)| (Duration::ZERO, until.min(now)));
     }

@@ -23,7 +23,8 @@ const MAX_SLEEP: Duration = Duration::from_mins(10);
 struct Renewer {
     acme: Arc<Acme>,
     store: Arc<CertificateStore>,
-    /// Caches the directory's `renewalInfo` URL, with when it was fetched, so that thousands of tenants share one fetch.
+    /// Caches the directory's `renewalInfo` URL, with when it was fetched, so that thousands of tenants share one
+    /// fetch.
     renewal_info_url: Option<(Instant, Result<Option<String>, String>)>,
     /// The CA has answered 503, and has asked for no further request before this time.
     paused_until: SystemTime,

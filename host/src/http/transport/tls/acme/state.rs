@@ -91,7 +91,8 @@ impl Acme {
         self.notify_change();
     }
 
-    /// Chooses between the certificate on disk and the one in use: the newer, among those that cover a host of the site.
+    /// Chooses between the certificate on disk and the one in use: the newer, among those that cover a host of the
+    /// site.
     pub fn best_certificate(&self, site: &TlsSite, previous: Option<&CertificateSlot>) -> Option<Certificate> {
         let file = self.folder.join(certificate_file(&site.state_name));
         let in_use = previous.and_then(|slot| slot.certificate.read().clone());
