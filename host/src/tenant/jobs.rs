@@ -139,7 +139,7 @@ impl Runner {
         }
     }
 
-    /// Restarts the daemon whenever it ends. When the generation is closed it is told to stop, and killed after `grace`.
+    /// Keeps the daemon running. Once the generation closes, it has `grace` to stop before it is killed.
     async fn run_daemon(&self, grace: Duration) {
         let mut back_off = Duration::ZERO;
         while self.sleep_unless_closed(back_off).await {

@@ -111,7 +111,7 @@ impl Images {
             }
         }
         self.renewal.attempts.fetch_add(1, Relaxed);
-        // The build's opcache may take a quarter of the tenant's memory, and must not starve an instance that is serving.
+        // The build's opcache may take a quarter of the tenant's memory, and must not starve a serving instance.
         let room = context.quotas.memory.has_room(context.config.limits.memory.unwrap_or(0) / 3);
         room.map_err(|limit| anyhow!("there is no room to make it ({limit})"))?;
 

@@ -273,7 +273,7 @@ impl Pool {
 
 /// Carrying out decisions.
 impl Pool {
-    /// Applies a change and, under the same lock, sees that each queued request has an instance on its way or is refused.
+    /// Applies a change and, under the same lock, finds an instance for each queued request or refuses it.
     fn update<R>(self: &Arc<Self>, change: impl FnOnce(&mut Inner) -> R) -> R {
         let inner = &mut *self.inner.lock();
         let result = change(inner);

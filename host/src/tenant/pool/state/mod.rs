@@ -312,7 +312,7 @@ impl<W: Clone> PoolState<W> {
         })
     }
 
-    /// The idle instances that could be evicted and still leave `keep` workers: since when each has idled, and its index.
+    /// The idle instances that could be evicted and leave `keep` workers, as pairs of `idle_since` and index.
     pub fn evictable(&self, keep: usize) -> Vec<(Instant, u32)> {
         let staying = self.slots.iter().filter(|(_, slot)| !matches!(slot, Slot::Evicted | Slot::AwaitingClient));
         let surplus = staying.clone().count().saturating_sub(keep);
