@@ -2,6 +2,7 @@
 //! grants access to all of that.
 
 use crate::support::process::copy_folder;
+use crate::support::tls::{ECDSA, certificate, handshake};
 use crate::support::{Server, Tenant, checkout, current_uid, eventually, folder_with, wait_until, write};
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -174,4 +175,25 @@ fn an_overlayfs_copy_up_is_not_taken_for_a_replaced_folder() {
     // The test expects nothing to happen, so it has no event to wait for. A restart would come within two seconds.
     std::thread::sleep(Duration::from_secs(3));
     assert_eq!(server.evaluate("return apcu_fetch('kept');"), 1);
+}
+
+#[test]
+fn a_renewed_certificate_stays_in_use_when_the_folder_is_replaced() {
+    let keys = folder_with(&[]);
+    certificate(keys.path(), "site", "worker", ECDSA);
+    let tls = format!("tls = {{ cert = '{0}/site.crt', key = '{0}/site.key' }}", keys.path().display());
+    let sites = Sites::of(&[("worker", &format!("{}\n{tls}", MODES[1].1))], "server.https_addr = 0");
+    let served = || {
+        let report = handshake(sites.server.listener("https_address"), "-servername worker").unwrap();
+        report.split("CERTIFICATE-----").nth(1).unwrap().to_owned()
+    };
+    let first = served();
+    certificate(keys.path(), "site", "worker", ECDSA);
+    assert!(sites.server.kraal(&["reload"]).0);
+    let renewed = served();
+    assert_ne!(renewed, first);
+
+    sites.rename_into_place("worker");
+    sites.server.await_line("event", "folders_replaced");
+    assert_eq!(served(), renewed);
 }
