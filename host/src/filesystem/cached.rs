@@ -1,4 +1,4 @@
-//! Look-ups that the kernel answers from its caches, and so never wait for the disk.
+//! Path lookups that the kernel answers from its caches. They never wait for the disk, so HTTP threads may make them.
 
 use super::Namespace;
 use super::mounts::Source;
@@ -8,11 +8,13 @@ use std::io::Result;
 use std::path::{Component, Path};
 
 impl Namespace {
-    /// What `path` is. It lies in `folder`, which has no link in its path. None if only `find` can tell: a name is not
-    /// cached, is a link or leads into another mount, or the kernel is older than Linux 5.12.
+    /// Returns the metadata of `path`, which lies in `folder`. The path of `folder` must have no symbolic link in it.
+    ///
+    /// Returns `None` if the caller must fall back to [`Namespace::find`]: a component is not cached, is a link or
+    /// leads into another mount, or the kernel is older than Linux 5.12.
     pub fn find_cached(&self, folder: &Path, path: &Path) -> Option<Result<Statx>> {
         let (mut mount, _) = self.mount_of(path)?;
-        // A writable folder is a part of the mount around it, where a link on the way to it shows.
+        // Start from the mount that encloses a writable subfolder, so that a link on the way to the subfolder is seen.
         while matches!(mount.source, Source::Subfolder(_)) {
             mount = self.mount_of(mount.at.parent()?)?.0;
         }

@@ -1,4 +1,4 @@
-//! An open directory: the names on disk, as the mounts amend them.
+//! An open directory, whose listing is the names on disk with mount points added and hidden names removed.
 
 use super::namespace::{Namespace, Place};
 use crate::limits::quota::Permit;

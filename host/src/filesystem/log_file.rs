@@ -5,15 +5,15 @@ use super::{How, Namespace};
 use std::io::{Result, Write};
 use std::path::Path;
 
-/// Then it gets the ending `.1`, in place of the one before.
-const FULL_BYTES: u64 = 4 << 20;
+/// At this size the log is rotated: it gets the suffix `.1`, and replaces the previous such file.
+const ROTATE_AT_BYTES: u64 = 4 << 20;
 
 impl Namespace {
     pub fn append_to_log(&self, path: &Path, text: &str) -> Result<()> {
-        let how = How { write: true, append: true, create: true, follow: true, mode: 0o644, ..How::default() };
-        let log = self.open_file(path, &how)?;
+        let options = How { write: true, append: true, create: true, follow: true, mode: 0o644, ..How::default() };
+        let log = self.open_file(path, &options)?;
         log.resize(|length| Ok(length.saturating_add(text.len() as u64)), || (&log.file).write_all(text.as_bytes()))?;
-        if log.file.metadata()?.len() < FULL_BYTES {
+        if log.file.metadata()?.len() < ROTATE_AT_BYTES {
             return Ok(());
         }
         self.change_names(path, &path.with_added_extension("1"), Adds::Move, |from, old, to, new| {

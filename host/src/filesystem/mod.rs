@@ -15,8 +15,7 @@ mod temporary;
 mod temporary_records;
 
 pub use crate::network::CA_BUNDLE; // moved
-pub use disk::Disk;
-pub use disk::tracked::TrackedFile;
+pub use disk::{Disk, TrackedFile};
 pub use listing::Listing;
 pub use modes::create_open_folders;
 pub use namespace::{Namespace, Node};

@@ -1,6 +1,6 @@
-//! Creates files and folders that are not to be private, as the process's umask would make them.
+//! Creates files and folders with the mode that was asked for, although the process's umask makes everything private.
 //!
-//! A tenant's have the mode that it asks for, since each guest applies a umask of its own.
+//! Each guest applies a umask of its own, so the host must not apply another.
 
 use cap_std::fs::{Dir, DirBuilder, DirBuilderExt, Metadata, MetadataExt, Permissions, PermissionsExt};
 use std::fs::File;
@@ -10,18 +10,18 @@ use std::path::Path;
 
 const GROUP_AND_OTHERS: u32 = 0o077;
 
-/// A new folder inherits this from the one that it is in.
+/// A new folder inherits this bit from its parent, and a change of mode must keep it.
 const SET_GROUP_ID: u32 = 0o2000;
 
-/// The mode of the folders that the server makes for others to see into.
+/// The mode of the folders that the server creates for other users to read.
 const OPEN_FOLDER: u32 = 0o755;
 
-/// Under a default ACL the kernel ignores the umask, and its choice of mode stands.
+/// Whether the umask has removed permissions. Under a default ACL the kernel ignores the umask, and its mode is kept.
 fn was_masked(made: &Metadata, wanted: u32) -> bool {
     wanted & GROUP_AND_OTHERS != 0 && made.mode() & GROUP_AND_OTHERS == 0
 }
 
-/// For a file that has just been created. It is no less usable where the file system refuses, as FAT does.
+/// Gives a newly created file the `wanted` mode. Failure is ignored, since file systems such as FAT have no modes.
 pub fn lift_umask(file: &File, made: &Metadata, wanted: u32) {
     if was_masked(made, wanted) {
         let _ = file.set_permissions(std::fs::Permissions::from_mode(wanted));
@@ -38,7 +38,7 @@ pub fn create_folder(dir: &Dir, path: &Path, mode: u32) -> Result<()> {
     Ok(())
 }
 
-/// Makes each folder of a relative path that is missing, such that anyone may look into it.
+/// Creates the missing folders of a relative path, readable by everyone.
 pub fn create_open_folders(dir: &Dir, path: &Path) -> Result<()> {
     let missing: Vec<_> = path.ancestors().take_while(|above| above != &Path::new("") && !dir.is_dir(above)).collect();
     for folder in missing.into_iter().rev() {

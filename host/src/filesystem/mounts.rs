@@ -18,7 +18,7 @@ pub struct Mount {
     pub at: PathBuf,
     pub source: Source,
     pub writable: bool,
-    /// None for what is not a folder of the tenant's own.
+    /// Where the folder is on the host. `None` for the standard mounts, hidden paths and nested writable folders.
     pub origin: Option<Origin>,
 }
 
@@ -27,9 +27,9 @@ impl Mount {
         Self { at: at.into(), source, writable, origin: None }
     }
 
-    /// `host` is where its open folder was found.
-    fn found_at(mut self, host: &Path, is_made_if_missing: bool) -> Result<Self> {
-        self.origin = self.dir().map(|dir| Origin::new(dir, host, is_made_if_missing)).transpose()?;
+    /// Records `host` as the path at which the mount's folder was opened.
+    fn found_at(mut self, host: &Path, is_created_if_missing: bool) -> Result<Self> {
+        self.origin = self.dir().map(|dir| Origin::new(dir, host, is_created_if_missing)).transpose()?;
         Ok(self)
     }
 
@@ -50,10 +50,11 @@ pub enum Source {
     File(Arc<Dir>, PathBuf),
     /// The host's device of the same path.
     Device,
+    /// Masks a path of the enclosing mount, so that the tenant finds nothing there.
     Hidden,
 }
 
-/// Returns the mounts, the deepest first. Makes the writable folders that are missing.
+/// Opens all of a tenant's mounts, and returns them deepest first. Creates the writable folders that are missing.
 pub fn open(config: &config::Files) -> Result<Vec<Mount>> {
     let tmp = &config.tmp;
     if let Err(error) = DirBuilder::new().recursive(true).mode(0o700).create(tmp) {
@@ -62,12 +63,12 @@ pub fn open(config: &config::Files) -> Result<Vec<Mount>> {
     }
     let mut tmp = open_one(&config::Mount::new(tmp, "/tmp", true), &[])?;
     for origin in tmp.iter_mut().filter_map(|mount| mount.origin.as_mut()) {
-        origin.is_made_if_missing = true;
+        origin.is_created_if_missing = true;
     }
     Ok(deepest_first(standard().into_iter().chain(tmp).chain(declared(config)?)))
 }
 
-/// Those that the operator has named.
+/// Opens only the mounts that the configuration names.
 pub fn declared(config: &config::Files) -> Result<Vec<Mount>> {
     let open = |mount: &config::Mount| {
         open_one(mount, &config.hidden).with_context(|| format!("cannot mount {}", mount.host.display()))
@@ -75,8 +76,11 @@ pub fn declared(config: &config::Files) -> Result<Vec<Mount>> {
     Ok(deepest_first(config.mounts.iter().map(open).collect::<Result<Vec<_>>>()?.into_iter().flatten()))
 }
 
-/// Landlock lets a folder be opened as a mount, and refuses only what is then done in it. It has no say in `access`.
-pub fn check_reach(config: &config::Files) -> Result<()> {
+/// Fails if Landlock keeps the process out of a mount.
+///
+/// Opening a folder as a mount succeeds even then. But Landlock does not restrict `access`, so a folder that `access`
+/// allows and `open` refuses is one that Landlock has blocked.
+pub(super) fn check_landlock(config: &config::Files) -> Result<()> {
     for config::Mount { host, .. } in &config.mounts {
         let is_refused = std::fs::File::open(host).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
         ensure!(
@@ -89,7 +93,7 @@ pub fn check_reach(config: &config::Files) -> Result<()> {
     Ok(())
 }
 
-/// Of two at one place, the later wins.
+/// Sorts the mounts so that a search finds the innermost first. Of two at the same path, the later is kept.
 fn deepest_first(mounts: impl DoubleEndedIterator<Item = Mount>) -> Vec<Mount> {
     let mut mounts: Vec<_> = mounts.rev().collect();
     mounts.sort_by(|one, other| other.at.cmp(&one.at));
@@ -97,8 +101,9 @@ fn deepest_first(mounts: impl DoubleEndedIterator<Item = Mount>) -> Vec<Mount> {
     mounts
 }
 
+/// Returns the mounts that every tenant has: two devices and the CA bundle.
 fn standard() -> Vec<Mount> {
-    static BUNDLE: LazyLock<Option<(Arc<Dir>, PathBuf)>> = LazyLock::new(|| in_its_folder(CA_BUNDLE.as_ref()?).ok());
+    static BUNDLE: LazyLock<Option<(Arc<Dir>, PathBuf)>> = LazyLock::new(|| open_parent(CA_BUNDLE.as_ref()?).ok());
     let device = |at: &str, writable| Mount::new(at, Source::Device, writable);
     let bundle = |at: &str| BUNDLE.clone().map(|(dir, name)| Mount::new(at, Source::File(dir, name), false));
     let mut mounts = vec![device("/dev/null", true), device("/dev/urandom", false)];
@@ -107,7 +112,7 @@ fn standard() -> Vec<Mount> {
     mounts
 }
 
-fn in_its_folder(file: &Path) -> Result<(Arc<Dir>, PathBuf)> {
+fn open_parent(file: &Path) -> Result<(Arc<Dir>, PathBuf)> {
     let (Some(folder), Some(name), true) = (file.parent(), file.file_name(), file.is_file()) else {
         bail!("it is neither a folder nor a regular file")
     };
@@ -116,11 +121,11 @@ fn in_its_folder(file: &Path) -> Result<(Arc<Dir>, PathBuf)> {
 
 fn open_one(config: &config::Mount, hidden: &[PathBuf]) -> Result<Vec<Mount>> {
     let host = &config.host;
-    // It was this path that was checked against the other tenants'.
+    // Isolation from other tenants was checked for this exact path, so it must not have become a link since.
     ensure!(host.canonicalize()? == *host, "a link has taken its place: run `kraal restart` to follow it");
     let writable = config.writable.iter().any(|folder| folder.as_os_str().is_empty());
     if !host.is_dir() {
-        let (dir, name) = in_its_folder(host)?;
+        let (dir, name) = open_parent(host)?;
         let folder = host.parent().unwrap_or(host);
         return Ok(vec![Mount::new(&config.guest, Source::File(dir, name), writable).found_at(folder, false)?]);
     }

@@ -19,20 +19,22 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
-/// How many names one path may visit, links included. It bounds how long a call holds a PHP thread.
+/// How many components a path may visit, including those of links. It bounds how long a call holds a PHP thread.
 const MAX_STEPS: usize = 256;
 
+/// The file system as one tenant sees it.
 pub struct Namespace {
-    pub mounts: Vec<Mount>,
+    /// Sorted deepest first.
+    pub(super) mounts: Vec<Mount>,
     pub opened: Instant,
-    /// None with no manifest, where the whole state folder is temporary.
-    pub records: Option<Records>,
+    /// `None` without a manifest, where the whole state folder is temporary.
+    pub(super) records: Option<Records>,
     /// False if the operator has mounted something else at `/tmp`.
     has_private_tmp: bool,
     pub disk: Arc<Disk>,
 }
 
-/// What a path with no link in it names.
+/// Where a resolved path leads. A resolved path is absolute, and has no symbolic link or `..` in it.
 pub enum Place<'a> {
     Beneath {
         dir: &'a Dir,
@@ -47,7 +49,7 @@ pub enum Place<'a> {
     Nowhere,
 }
 
-/// A file's metadata; a scaffold has none.
+/// A file's metadata. A folder that exists only to hold mount points has none.
 pub enum Node {
     Real(Metadata),
     Scaffold,
@@ -73,16 +75,18 @@ impl Namespace {
         Ok(Self { mounts: mounts::open(config)?, opened: Instant::now(), records, has_private_tmp, disk })
     }
 
-    /// Only the mounts that the operator has named, all read-only. Opening them creates nothing.
+    /// Opens only the mounts that the configuration names, all read-only. It creates nothing on disk.
     pub fn for_reading(config: &config::Files) -> anyhow::Result<Self> {
         let mut config = config.clone();
-        config.mounts.iter_mut().for_each(|mount| mount.writable.clear());
+        for mount in &mut config.mounts {
+            mount.writable.clear();
+        }
         let mounts = mounts::declared(&config)?;
-        mounts::check_reach(&config)?;
+        mounts::check_landlock(&config)?;
         Ok(Self { mounts, opened: Instant::now(), records: None, has_private_tmp: false, disk: Disk::unlimited() })
     }
 
-    /// How many it holds.
+    /// Returns how many file descriptors the mounts hold. The CA bundle's is shared by all tenants, and does not count.
     pub fn descriptors(&self) -> u64 {
         let has_own = |mount: &&Mount| match &mount.source {
             Source::Folder(_) | Source::Subfolder(_) => true,
@@ -92,7 +96,8 @@ impl Namespace {
         self.mounts.iter().filter(has_own).count() as u64
     }
 
-    /// Comparing paths is slow, so this passes over the mounts whose first name has another first letter.
+    /// Lists the mounts that could contain `path` or lie below it. Comparing paths is slow, so it filters by first
+    /// letter.
     fn mounts_near<'a>(&'a self, path: &Path) -> impl Iterator<Item = &'a Mount> {
         let initial = |path: &Path| match path.as_os_str().as_bytes() {
             [b'/', letter, ..] if letter.is_ascii_alphanumeric() => Some(*letter),
@@ -102,13 +107,14 @@ impl Namespace {
         self.mounts.iter().filter(move |mount| initial(&mount.at).zip(wanted).is_none_or(|(own, wanted)| own == wanted))
     }
 
-    pub fn mount_of<'a>(&'a self, path: &'a Path) -> Option<(&'a Mount, &'a Path)> {
+    /// Returns the innermost mount that contains `path`, and the path relative to that mount.
+    pub(super) fn mount_of<'a>(&'a self, path: &'a Path) -> Option<(&'a Mount, &'a Path)> {
         let (mount, rest) =
             self.mounts_near(path).find_map(|mount| Some((mount, path.strip_prefix(&mount.at).ok()?)))?;
         Some((mount, if rest.as_os_str().is_empty() { Path::new(".") } else { rest }))
     }
 
-    pub fn mounts_below<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = &'a Mount> {
+    pub(super) fn mounts_below<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = &'a Mount> {
         self.mounts_near(path).filter(move |mount| mount.at.starts_with(path) && mount.at != path)
     }
 
@@ -136,17 +142,17 @@ impl Namespace {
         Ok(self.walk(PathBuf::from("/"), path, follow)?.0)
     }
 
-    /// Finds `path` from `resolved`, a folder with no link in its path.
+    /// Resolves `path` relative to the folder `resolved`, and returns the result with its metadata.
     pub fn find(&self, resolved: &Path, path: &Path) -> Result<(PathBuf, Node)> {
         let (found, node) = self.walk(resolved.to_owned(), path, true)?;
         let node = node.map_or_else(|| self.node(&found), Ok)?;
         Ok((found, node))
     }
 
-    /// Also returns what is at the end, if that was seen on the way.
+    /// Resolves `path` one component at a time. Also returns the last component's metadata, if the walk has read it.
     fn walk(&self, mut resolved: PathBuf, path: &Path, follow: bool) -> Result<(PathBuf, Option<Node>)> {
         let names = |path: &Path| -> Vec<OsString> { path.iter().rev().map(OsString::from).collect() };
-        let must_be_dir = names_a_folder(path);
+        let must_be_dir = has_trailing_slash(path);
         let mut pending = names(path);
         let mut last_seen = None;
         for _ in 0..MAX_STEPS {
@@ -177,7 +183,7 @@ impl Namespace {
 
     fn node(&self, resolved: &Path) -> Result<Node> {
         match self.place(resolved) {
-            // That takes one call, and the other three.
+            // `dir_metadata` takes one system call, where `symlink_metadata` takes three.
             Place::Beneath { dir, path, .. } if path == Path::new(".") => dir.dir_metadata().map(Node::Real),
             Place::Beneath { dir, path, .. } => dir.symlink_metadata(path).map(Node::Real),
             Place::Device { .. } => Ok(Node::Real(Metadata::from_just_metadata(resolved.metadata()?))),
@@ -194,10 +200,10 @@ impl Namespace {
         }
     }
 
-    /// Tries a read in one step, which gives the answer of a walk unless the path leaves its mount or the mount has
-    /// others over it. `None` asks for the walk.
-    fn shortcut<T>(&self, path: &Path, read: impl FnOnce(&Dir, &Path) -> Result<T>) -> Option<Result<T>> {
-        if names_a_folder(path) || path.components().any(|part| part == Component::ParentDir) {
+    /// The fast path: runs `read` on the whole path at once. That gives the same result as a walk, unless the path
+    /// leaves its mount or other mounts cover part of it. Returns `None` if the caller must walk.
+    fn try_without_walk<T>(&self, path: &Path, read: impl FnOnce(&Dir, &Path) -> Result<T>) -> Option<Result<T>> {
+        if has_trailing_slash(path) || path.components().any(|part| part == Component::ParentDir) {
             return None;
         }
         let (mount, rest) = self.mount_of(path)?;
@@ -205,41 +211,46 @@ impl Namespace {
         if self.mounts_below(&mount.at).any(|other| !matches!(other.source, Source::Subfolder(_))) {
             return None;
         }
-        // cap-std's refusal to leave a folder is not an error of the system's.
+        // When a path escapes the mount, cap-std returns an error that has no errno.
         Some(read(dir, rest)).filter(|result| result.as_ref().err().is_none_or(|error| error.raw_os_error().is_some()))
     }
 
     pub fn metadata(&self, path: &Path, follow: bool) -> Result<Node> {
-        let quick =
-            self.shortcut(path, |dir, rest| if follow { dir.metadata(rest) } else { dir.symlink_metadata(rest) });
+        let quick = self
+            .try_without_walk(path, |dir, rest| if follow { dir.metadata(rest) } else { dir.symlink_metadata(rest) });
         quick.map_or_else(|| self.node(&self.resolve(path, follow)?), |metadata| metadata.map(Node::Real))
     }
 
-    /// Opens a regular file or a folder, and of devices only those that are mounted.
-    pub fn open_file(&self, path: &Path, how: &How) -> Result<TrackedFile> {
-        let changes = how.write || how.create || how.truncate || how.exclusive;
+    /// Opens a regular file, a folder, or one of the mounted devices.
+    pub fn open_file(&self, path: &Path, options: &How) -> Result<TrackedFile> {
+        let changes = options.write || options.create || options.truncate || options.exclusive;
         let track = |(file, metadata): (File, Metadata), is_in_writable_mount| -> Result<TrackedFile> {
             let mut file = self.disk.track_known(file, &metadata, changes);
             file.is_in_writable_mount = is_in_writable_mount;
-            file.charge_if_nameless()?;
+            file.charge_if_unlinked()?;
             Ok(file)
         };
-        if !changes && let Some(result) = self.shortcut(path, |dir, path| how.open_existing(dir, path, how.follow)) {
+        if !changes
+            && let Some(result) =
+                self.try_without_walk(path, |dir, path| options.open_existing(dir, path, options.follow))
+        {
             return track(result?, self.mount_of(path).is_some_and(|(mount, _)| mount.writable));
         }
-        if changes && names_a_folder(path) {
+        if changes && has_trailing_slash(path) {
             return Err(Errno::ISDIR.into());
         }
-        let (resolved, node) = self.walk(PathBuf::from("/"), path, how.follow && !how.exclusive)?;
+        let (resolved, node) = self.walk(PathBuf::from("/"), path, options.follow && !options.exclusive)?;
         match self.place(&resolved) {
-            Place::Beneath { dir, path, writable } if !changes => track(how.open_existing(dir, path, false)?, writable),
+            Place::Beneath { dir, path, writable } if !changes => {
+                track(options.open_existing(dir, path, false)?, writable)
+            }
             Place::Beneath { dir, path, writable: true } => {
                 let entry = entry(dir, path)?;
-                let adds = if how.create { Adds::Name } else { Adds::Nothing };
+                let adds = if options.create { Adds::Name } else { Adds::Nothing };
                 let may_copy = self.prepare_to_unshare(&resolved, node.as_ref());
-                let intent = if how.truncate { Intent::Truncate } else { Intent::Write };
-                let intent = (may_copy && !how.exclusive).then_some(intent);
-                let open = |exists| how.open_or_create(&entry.folder, entry.name.as_ref(), exists);
+                let intent = if options.truncate { Intent::Truncate } else { Intent::Write };
+                let intent = (may_copy && !options.exclusive).then_some(intent);
+                let open = |exists| options.open_or_create(&entry.folder, entry.name.as_ref(), exists);
                 let opened = self.disk.change_own_copy(&entry, adds, intent, open);
                 let mut file = track(opened?, true)?;
                 if !self.is_in_tmp(&resolved) {
@@ -248,18 +259,18 @@ impl Namespace {
                 }
                 Ok(file)
             }
-            Place::Device { .. } if how.exclusive => Err(Errno::EXIST.into()),
+            Place::Device { .. } if options.exclusive => Err(Errno::EXIST.into()),
             Place::Device { writable } if writable || !changes => {
-                File::options().read(how.read).write(how.write).open(&resolved).map(TrackedFile::device)
+                File::options().read(options.read).write(options.write).open(&resolved).map(TrackedFile::device)
             }
             Place::Scaffold => Err(Errno::ISDIR.into()),
-            Place::Nowhere if !how.create => Err(Errno::NOENT.into()),
+            Place::Nowhere if !options.create => Err(Errno::NOENT.into()),
             _ => Err(Errno::ROFS.into()),
         }
     }
 
-    /// Says whether a file may be replaced by a copy. One that is mounted by itself may not: its folder is not the
-    /// tenant's. Before a file is copied, the count gets a chance to find its other names among the tenant's own.
+    /// Returns whether a file may be replaced by a copy. A file that is itself a mount may not, because its folder is
+    /// not the tenant's. If the file looks shared, a recount first checks whether its other links are the tenant's own.
     fn prepare_to_unshare(&self, resolved: &Path, node: Option<&Node>) -> bool {
         if matches!(node, Some(Node::Real(file)) if self.disk.is_shared(file)) {
             self.disk.count_now_if_cheap(self);
@@ -267,14 +278,14 @@ impl Namespace {
         self.mount_of(resolved).is_some_and(|(mount, _)| mount.at != resolved)
     }
 
-    /// That of what the path leads to, if it is in a writable mount.
+    /// Returns the metadata of the file that `path` leads to, if that is in a writable mount.
     pub fn metadata_if_writable(&self, path: &Path) -> Option<Metadata> {
         let resolved = self.resolve(path, true).ok()?;
         let (dir, path) = self.writable(&resolved).ok()?;
         dir.symlink_metadata(path).ok()
     }
 
-    /// Runs a change to what `path` names, if that is writable.
+    /// Runs a change to the attributes of the file that `path` leads to, if that is writable.
     pub fn change<T>(&self, path: &Path, change: impl FnOnce(&Dir, &Path) -> Result<T>) -> Result<T> {
         let (resolved, node) = self.walk(PathBuf::from("/"), path, true)?;
         let (dir, path) = self.writable(&resolved)?;
@@ -297,7 +308,7 @@ impl Namespace {
         }
     }
 
-    /// Runs a change to the name `path` in its folder.
+    /// Runs and charges a change that creates or removes the directory entry `path`.
     pub fn change_name(&self, path: &Path, adds: Adds, change: impl FnOnce(&Dir, &OsStr) -> Result<()>) -> Result<()> {
         let resolved = self.resolve(path, false)?;
         let entry = self.changeable(&resolved)?;
@@ -306,7 +317,8 @@ impl Namespace {
         Ok(())
     }
 
-    /// The old name must be writable too, or the new one would be a way to change a read-only file.
+    /// Runs and charges a rename or a hard link. The old name must be writable too, or the new name would be a way to
+    /// change a read-only file.
     pub fn change_names(
         &self,
         old: &Path,
@@ -314,15 +326,17 @@ impl Namespace {
         adds: Adds,
         change: impl FnOnce(&Dir, &OsStr, &Dir, &OsStr) -> Result<()>,
     ) -> Result<()> {
-        let (old_path, new_path) = (self.resolve(old, false)?, self.resolve(new, false)?);
-        let (old, new) = (self.changeable(&old_path)?, self.changeable(&new_path)?);
+        let old_path = self.resolve(old, false)?;
+        let new_path = self.resolve(new, false)?;
+        let old = self.changeable(&old_path)?;
+        let new = self.changeable(&new_path)?;
         self.disk.change_names(&[&old, &new], adds, || change(&old.folder, old.name, &new.folder, new.name))?;
         self.announce_change_to(&old_path);
         self.announce_change_to(&new_path);
         Ok(())
     }
 
-    /// A name that is writable, and that no mount depends on.
+    /// Opens the directory entry at `resolved`, if it is writable and is neither a mount point nor above one.
     fn changeable<'a>(&'a self, resolved: &'a Path) -> Result<Entry<'a>> {
         if self.mounts.iter().any(|mount| mount.at.starts_with(resolved)) {
             return Err(Errno::BUSY.into());
@@ -338,8 +352,8 @@ impl Namespace {
         }
     }
 
-    /// The names in a folder that mounts decide, and whether each is there or hidden.
-    pub fn mounted_names<'a>(&'a self, resolved: &'a Path) -> impl Iterator<Item = (OsString, bool)> {
+    /// Lists the names that mounts add to a folder (with `true`) or hide from it (with `false`).
+    pub(super) fn mounted_names<'a>(&'a self, resolved: &'a Path) -> impl Iterator<Item = (OsString, bool)> {
         self.mounts_below(resolved).filter_map(move |mount| {
             let name = mount.at.strip_prefix(resolved).ok()?.iter().next()?;
             let is_hidden = matches!(mount.source, Source::Hidden);
@@ -369,7 +383,7 @@ impl Namespace {
         matches!(self.place(&resolved), Place::Beneath { writable: false, .. })
     }
 
-    /// Whether `resolved` is in a writable mount that is inside `folder`, and is not all of it.
+    /// Whether `resolved` is in a writable mount that lies strictly inside `folder`.
     pub fn is_in_writable_part_of(&self, folder: &Path, resolved: &Path) -> bool {
         self.mount_of(resolved).is_some_and(|(mount, _)| mount.writable && !folder.starts_with(&mount.at))
     }
@@ -408,7 +422,7 @@ fn entry<'a>(dir: &Dir, path: &'a Path) -> Result<Entry<'a>> {
     Ok(Entry { folder: dir.open_dir(Path::new(".").join(path.parent().unwrap_or(path)))?, name })
 }
 
-fn names_a_folder(path: &Path) -> bool {
+fn has_trailing_slash(path: &Path) -> bool {
     let bytes = path.as_os_str().as_bytes();
     bytes.ends_with(b"/") || bytes.ends_with(b"/.")
 }

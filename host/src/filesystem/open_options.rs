@@ -9,7 +9,7 @@ use std::fs::File;
 use std::io::{ErrorKind, Result};
 use std::path::Path;
 
-/// How to open a file.
+/// The flags and the mode with which to open a file.
 #[derive(Default)]
 pub struct How {
     pub read: bool,
@@ -33,13 +33,13 @@ impl How {
         options
     }
 
-    pub fn open_existing(&self, dir: &Dir, path: &Path, follow: bool) -> Result<(File, Metadata)> {
+    pub(super) fn open_existing(&self, dir: &Dir, path: &Path, follow: bool) -> Result<(File, Metadata)> {
         open(dir, path, &self.options(follow))
     }
 
-    /// Only a file that is known to be new may be given a mode. `exists` is what a look has just found, and another
-    /// process may have made that untrue.
-    pub fn open_or_create(&self, dir: &Dir, name: &Path, exists: bool) -> Result<(File, Metadata)> {
+    /// Opens or creates `name`. Only a file that this call has created may be given a mode, so creation is tried with
+    /// `O_EXCL` first. `exists` is a hint from a recent lookup, which another process may have made untrue.
+    pub(super) fn open_or_create(&self, dir: &Dir, name: &Path, exists: bool) -> Result<(File, Metadata)> {
         if !self.create || exists && !self.exclusive {
             match self.open_existing(dir, name, false) {
                 Err(error) if self.create && error.kind() == ErrorKind::NotFound => {}

@@ -1,28 +1,28 @@
-//! Finds out whether other folders have taken the places of those that a tenant has open.
+//! Detects that a deployment has replaced the folders that a tenant has open.
 
 use super::Namespace;
 use cap_std::fs::MetadataExt;
 use std::path::PathBuf;
 use walkdir::WalkDir;
 
-/// How much of a new folder is looked at to tell whether it is still being filled.
-const MAX_SURVEYED: usize = 200_000;
+/// How many entries of a new folder are examined to tell whether it is still being filled.
+const MAX_ENTRIES_EXAMINED: usize = 200_000;
 
-/// What has taken the place of some open folders. Two that are equal mean that nothing was added in between.
+/// A summary of the folders that have replaced the open ones. If two in a row are equal, nothing was added in between.
 #[derive(Default, PartialEq)]
 pub struct Replacement {
-    /// An open folder that cannot be served any more, because it has been deleted or nothing has its name.
+    /// An open folder that can no longer be served, because it has been deleted or its path no longer exists.
     pub gone: Option<PathBuf>,
     /// Whether a folder is missing that the tenant cannot do without.
     pub is_incomplete: bool,
-    /// Whether a folder is missing that opening would make.
+    /// Whether a writable folder is missing, which reopening would create.
     pub lacks_writable: bool,
     names: u64,
     bytes: u64,
 }
 
 impl Namespace {
-    /// None while each folder is still where it was found. Otherwise it may take long.
+    /// Returns `None` while every folder is still in place. Otherwise it walks the new folders, which may take long.
     pub fn replacement(&self) -> Option<Replacement> {
         let mut replacement = None;
         for mount in &self.mounts {
@@ -31,7 +31,7 @@ impl Namespace {
             };
             let found: &mut Replacement = replacement.get_or_insert_default();
             let is_missing = !origin.path.exists();
-            if origin.is_made_if_missing {
+            if origin.is_created_if_missing {
                 found.lacks_writable |= is_missing;
             } else {
                 found.is_incomplete |= is_missing;
@@ -40,7 +40,7 @@ impl Namespace {
                     found.gone = Some(origin.path.clone());
                 }
             }
-            for entry in WalkDir::new(&origin.path).into_iter().take(MAX_SURVEYED).flatten() {
+            for entry in WalkDir::new(&origin.path).into_iter().take(MAX_ENTRIES_EXAMINED).flatten() {
                 found.names += 1;
                 found.bytes = found.bytes.wrapping_add(entry.metadata().map_or(0, |metadata| metadata.len()));
             }

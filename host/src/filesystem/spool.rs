@@ -1,6 +1,7 @@
-//! A file with no name, in which a body waits for PHP or for a client. It counts against its tenant's disk.
+//! Spools: unnamed files that hold a body until PHP or the client reads it. They count against the tenant's disk.
 //!
-//! Bodies only borrow the disk, so they leave room for the tenant's own files, and the large leave room for the small.
+//! Bodies use the disk only briefly, so they must leave room for the tenant's own files, and large bodies must leave
+//! room for small ones.
 
 use super::{Disk, TrackedFile};
 use crate::config::{self, Limit};
@@ -14,19 +15,21 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-/// Responses leave this much of a disk free, or half of a smaller one: the largest default upload and PHP's copy of it.
-const LEFT_BY_RESPONSES: u64 = 128 << 20;
+/// Responses leave this much of a disk free, or half of a smaller disk. It fits the largest default upload and PHP's
+/// copy.
+const RESPONSE_HEADROOM: u64 = 128 << 20;
 
-/// Beside others, a request's body leaves as much of the spool free as it holds, up to one part in this many.
-const PART_FOR_SMALL_BODIES: u64 = 16;
+/// While other bodies are spooled, a request body leaves as much of the quota free as it holds, up to 1/N of the quota.
+const SMALL_BODY_RESERVE_DIVISOR: u64 = 16;
 
-/// Requests' bodies leave as much of a disk free as they hold together. A small one need leave only this many times its size.
-const LEFT_FOR_EACH_BYTE: u64 = 4;
+/// Request bodies leave as much disk free as they hold together, but one body never has to leave more than N times its
+/// size.
+const HEADROOM_PER_BYTE: u64 = 4;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Content {
     Request,
-    /// It can do without the disk, by going at its client's pace.
+    /// A response can do without a spool, by making PHP wait for the client.
     Response,
 }
 
@@ -39,7 +42,7 @@ pub struct BodyStorage<'a> {
     pub log: &'a TenantLog,
 }
 
-/// Each method logs the reason for a refusal. The tenant's disk must have been counted.
+/// The tenant's disk must have been counted before these methods are called. Each logs the reason for a refusal.
 impl BodyStorage<'_> {
     pub fn spool_for_request(self) -> Option<Spool> {
         Spool::new(Content::Request, &self.quotas.spooled, self)
@@ -62,7 +65,7 @@ pub struct Spool {
     _descriptor: Permit,
 }
 
-/// Each method logs why, if it gives nothing. The tenant's disk must have been counted.
+/// Each method logs the reason when it returns `None`.
 impl Spool {
     fn new(content: Content, quota: &Arc<Quota>, storage: BodyStorage) -> Option<Self> {
         let descriptor = storage.quotas.descriptors.take_for(1, storage.log, "a file for a body")?;
@@ -71,7 +74,7 @@ impl Spool {
         Some(Self { file, content, length: Mutex::new(quota.empty_permit()), _descriptor: descriptor })
     }
 
-    /// Gives where the data is.
+    /// Appends `data`, and returns its range in the file.
     pub fn write(&self, data: &[u8], storage: BodyStorage) -> Option<Range<u64>> {
         let mut length = self.length.lock();
         let start = length.amount();
@@ -85,20 +88,21 @@ impl Spool {
         None
     }
 
-    /// Whether enough is left for others once `range` is written. The quotas count it already.
+    /// Whether enough space is left for others once `range` is written. The quotas already include `range`.
     fn leaves_room(&self, range: &Range<u64>, storage: BodyStorage) -> bool {
         let all = storage.quotas.spooled.used();
         let responses = storage.quotas.spooled_responses.used();
         let limit = storage.config.spool_limit();
-        let crowds_out = all > range.end && limit.saturating_sub(all) < range.end.min(limit / PART_FOR_SMALL_BODIES);
+        let crowds_out =
+            all > range.end && limit.saturating_sub(all) < range.end.min(limit / SMALL_BODY_RESERVE_DIVISOR);
         if self.content == Content::Request && crowds_out {
             report_limit(storage.config.spool_setting(), storage);
             return false;
         }
         let is_short = |(total, free): (u64, u64)| {
             let to_leave = match self.content {
-                Content::Request => all.saturating_sub(responses).min(range.end * LEFT_FOR_EACH_BYTE),
-                Content::Response => responses.max(LEFT_BY_RESPONSES.min(total / 2)),
+                Content::Request => all.saturating_sub(responses).min(range.end * HEADROOM_PER_BYTE),
+                Content::Response => responses.max(RESPONSE_HEADROOM.min(total / 2)),
             };
             free < to_leave + (range.end - range.start)
         };
@@ -113,7 +117,7 @@ impl Spool {
         true
     }
 
-    /// Its size, and what is free. None for one that has no size.
+    /// Returns the total and the free bytes of the file system, or `None` if it reports no size.
     fn space_of_file_system(&self) -> Option<(u64, u64)> {
         let system = rustix::fs::fstatvfs(&self.file.file).ok().filter(|system| system.f_blocks > 0)?;
         Some((system.f_blocks.saturating_mul(system.f_frsize), system.f_bavail.saturating_mul(system.f_frsize)))
@@ -125,7 +129,7 @@ fn report_limit(setting: Limit, storage: BodyStorage) {
 }
 
 fn report(error: &io::Error, storage: BodyStorage) {
-    // The disk has told of its own limit.
+    // `Disk` has already logged a refusal by `limits.disk`.
     if error.kind() != ErrorKind::StorageFull || storage.config.limits.disk.is_none() {
         tenant_log!(storage.log, ERROR, event = "spool_failed", "cannot keep a body on disk: {error}");
     }

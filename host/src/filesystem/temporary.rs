@@ -6,11 +6,12 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-/// For one instance. A request has at most `max_file_uploads`, and the others each hold a descriptor.
+/// The limit for one instance. A request has at most `max_file_uploads` uploads, and other temporary files each hold a
+/// descriptor.
 const MAX_FILES: usize = 1024;
 const MAX_PATH_BYTES: usize = 1024;
 
-/// Those of one instance, by their paths as PHP gave them. To drop this removes them.
+/// One instance's temporary files, by their paths as PHP gave them. Dropping this removes the files.
 #[derive(Default)]
 pub struct TemporaryFiles(HashMap<PathBuf, Record>);
 
@@ -46,7 +47,7 @@ impl Drop for TemporaryFiles {
     }
 }
 
-/// To drop it removes the record, and leaves the file.
+/// A temporary file's record in the state folder. Dropping it removes the record but not the file.
 struct Record {
     files: Arc<Namespace>,
     number: Option<u64>,

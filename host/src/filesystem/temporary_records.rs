@@ -1,6 +1,7 @@
-//! Records of temporary files, by which those of a server that was killed can be removed.
+//! Records temporary files on disk, so that the next process can remove them if this one is killed.
 //!
-//! A record is a link in the state folder whose target is the file's path, in a folder that its process keeps locked.
+//! A record is a symbolic link whose target is the file's path. A process keeps its folder of records locked, so an
+//! unlocked folder belongs to a process that has died.
 
 use parking_lot::Mutex;
 use rustix::fs::AtFlags;
@@ -12,9 +13,9 @@ use tempfile::TempDir;
 
 /// The records that one opening of a tenant's folders has made.
 pub struct Records {
-    /// Holds a folder for each opening, of this process or another.
+    /// The parent of the record folders of every opening, in this process or another.
     all: PathBuf,
-    /// Made for the first record.
+    /// This opening's folder, which is created with its first record.
     own: Mutex<Option<OwnFolder>>,
 }
 
@@ -29,6 +30,7 @@ impl Records {
         Self { all, own: Mutex::default() }
     }
 
+    /// Records `path`, and returns the number to pass to [`Records::remove`].
     pub fn add(&self, path: &Path) -> io::Result<u64> {
         let mut own = self.own.lock();
         let own = match &mut *own {
@@ -41,7 +43,7 @@ impl Records {
     }
 
     /// Calls `remove` for each file that a killed process has recorded, and deletes that process's records.
-    pub fn remove_abandoned(&self, remove: impl Fn(&Path)) {
+    pub(super) fn remove_abandoned(&self, remove: impl Fn(&Path)) {
         for folder in fs::read_dir(&self.all).into_iter().flatten().flatten() {
             let Ok(lock) = File::open(folder.path()) else { continue };
             if lock.try_lock().is_err() {
@@ -57,7 +59,8 @@ impl Records {
     }
 
     fn make_own_folder(&self) -> io::Result<OwnFolder> {
-        // The server must be able to use one that `kraal run --user root` has made. The folder above is private.
+        // `kraal run --user root` may create this folder, and the server must still be able to use it. Its parent is
+        // private.
         if fs::create_dir(&self.all).is_ok() {
             fs::set_permissions(&self.all, Permissions::from_mode(0o777))?;
         }

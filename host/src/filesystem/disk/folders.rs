@@ -6,14 +6,14 @@ use std::time::Instant;
 
 /// One opening of a tenant's folders.
 pub trait Folders: Send + Sync + 'static {
-    /// Differs between two openings unless they have found the same folders.
+    /// A hash that is equal for two openings only if they found the same folders on the host.
     fn identity(&self) -> u64;
 
     fn opened(&self) -> Instant;
 
-    /// Each writable mount, as a folder and a name in it.
+    /// Lists each writable mount, as an open folder and a name in it.
     fn writable_mounts(&self) -> impl Iterator<Item = (&Dir, &Path)>;
 
-    /// Removes the temporary files of processes that have been killed.
+    /// Removes the temporary files that killed processes have left behind.
     fn remove_abandoned_files(&self);
 }

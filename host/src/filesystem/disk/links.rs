@@ -16,18 +16,18 @@ use std::os::unix::fs::PermissionsExt;
 pub enum Intent {
     Write,
     Truncate,
-    /// To change its mode or its times, which its owner may do without the right to write.
+    /// Change its mode or its times, which its owner may do without write permission.
     SetAttributes,
 }
 
 impl Ledger {
-    /// How many of a file's names are the tenant's.
+    /// Returns how many of a file's hard links are in the tenant's folders.
     fn own_names(&self, file: &Metadata) -> u64 {
         self.own_links.get(&inode(file)).copied().unwrap_or(1)
     }
 
-    /// Notes the links that the tenant has made or removed, given what some names led to before and after.
-    pub fn follow_links(&mut self, before: &[Metadata], after: &[Metadata]) {
+    /// Updates `own_links` after a change, given the files that the affected names led to before and after it.
+    pub(super) fn update_links(&mut self, before: &[Metadata], after: &[Metadata]) {
         for old in before.iter().filter(|old| old.is_file()) {
             let links = after
                 .iter()
@@ -43,7 +43,8 @@ impl Ledger {
 }
 
 impl Disk {
-    /// A file that the tenant already has open for writing does not count, since its writers must not be parted.
+    /// Whether the file has a hard link outside the tenant's folders. A file that the tenant already has open for
+    /// writing is never reported as shared, because a copy would split its writers between two files.
     pub fn is_shared(&self, file: &Metadata) -> bool {
         if !self.is_limited() || !file.is_file() || file.nlink() <= 1 {
             return false;
@@ -52,8 +53,8 @@ impl Disk {
         file.nlink() > ledger.own_names(file) && ledger.open.get(&inode(file)).is_none_or(|opened| opened.writers == 0)
     }
 
-    /// As `change_names`, but a shared file is first replaced by a copy, unless there is no `intent`. `change` is told
-    /// whether the name exists.
+    /// Like [`Disk::change_names`], but if there is an `intent`, a shared file is first replaced by a private copy. The
+    /// argument of `change` is whether the name exists.
     pub fn change_own_copy<T>(
         &self,
         entry: &Entry,
@@ -82,7 +83,7 @@ impl Disk {
     }
 }
 
-/// A change that the kernel will refuse must leave the file as it is.
+/// Whether the kernel would allow the change. If it would not, the file must not be replaced by a copy either.
 fn is_permitted(entry: &Entry, file: &Metadata, intent: Intent) -> bool {
     let to_write = AccessType::Access(AccessModes { readable: false, writable: true, executable: false });
     let is_owner = file.uid() == rustix::process::geteuid().as_raw();

@@ -1,14 +1,14 @@
-//! What a tenant's writable folders hold, and the limits on that.
+//! Disk accounting: how many bytes and names a tenant's writable folders hold, and the limits on both.
 //!
-//! The folders are counted once, and from then on each change is made and charged under one lock. A file is charged by
-//! its length, holes and all, until it has neither a name nor anyone who has it open.
+//! The folders are counted once. From then on, each change is made and charged under one lock. A file is charged by its
+//! length, including holes, until it has no name left and nobody has it open.
 
 mod counting;
 mod folders;
 mod links;
 mod scan;
 mod schedule;
-pub mod tracked;
+mod tracked;
 
 pub use folders::Folders;
 pub use links::Intent;
@@ -20,7 +20,7 @@ use crate::telemetry::{TenantLog, tenant_log};
 use cap_std::fs::{Dir, Metadata, MetadataExt};
 use parking_lot::Mutex;
 use rustix::io::Errno;
-use schedule::Counted;
+use schedule::LastCount;
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::io::{Error, ErrorKind, Result};
@@ -50,16 +50,17 @@ fn has_one_name(metadata: &Metadata) -> bool {
     metadata.is_dir() || metadata.nlink() == 1
 }
 
+/// One tenant's disk usage and limits.
 pub struct Disk {
-    /// With none, nothing is counted.
+    /// `None` for a tenant without disk limits, whose usage is not counted.
     limit: Option<Usage>,
     /// Held through each change, which may wait for the disk. The HTTP threads never take it.
     changing: Mutex<()>,
-    /// Held only for sums.
+    /// Held only briefly, and never during I/O.
     ledger: Mutex<Ledger>,
     /// Held through each count.
     counting: Mutex<()>,
-    /// Held by whoever waits for the first count of some folders, so that the others wait without a thread.
+    /// Held while waiting for the first count. It is an async lock, so that the other waiters block no thread.
     first_count: tokio::sync::Mutex<()>,
     changes: AtomicU64,
     log: Arc<TenantLog>,
@@ -68,42 +69,44 @@ pub struct Disk {
 #[derive(Default)]
 struct Ledger {
     used: Usage,
-    open: HashMap<Inode, Opened>,
-    /// The files for which the tenant has several names, each with the number of those.
+    open: HashMap<Inode, OpenInode>,
+    /// For each file with several hard links in the tenant's folders, the number of those links.
     own_links: HashMap<Inode, u64>,
     /// None until the folders have been counted.
-    counted: Option<Counted>,
+    counted: Option<LastCount>,
     is_counting_in_background: bool,
-    /// Whether the last count ran beside the tenant's writes, which it may then have counted twice.
+    /// Whether `used` may be too high, as it is when a write during a scan was counted by both the scan and the ledger.
     may_overstate: bool,
-    /// Since the last count began: all that was added, and whether a name was moved, perhaps out of its way.
+    /// What the tenant has added since the last count began.
     added: Usage,
+    /// Whether a name has been moved since the last count began. The scan may then have missed it.
     has_moves: bool,
-    /// Since the last count began: whether a file has gained or lost one of several names.
+    /// Whether a file has gained or lost one of several hard links since the last count began.
     has_relinked: bool,
+    /// Whether a limit has refused a write since the last count began, which brings the next count forward.
     has_refused: bool,
 }
 
 #[derive(Default)]
-struct Opened {
+struct OpenInode {
     handles: u32,
-    /// How many of those can write.
+    /// How many of the handles can write.
     writers: u32,
-    /// What it is charged, once it has no name.
-    nameless_bytes: Option<u64>,
+    /// The bytes that stay charged for the file after its last name has been removed.
+    unlinked_bytes: Option<u64>,
 }
 
-/// A name in an open folder, which stays the same place whatever is renamed meanwhile.
+/// A directory entry. Its folder is held open, so a concurrent rename cannot redirect it.
 pub struct Entry<'a> {
     pub folder: Dir,
     pub name: &'a OsStr,
 }
 
-/// What a change to names may add.
+/// What a change to directory entries may add to the tenant's usage.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Adds {
     Nothing,
-    /// A name for what loses another.
+    /// A new name for a file that loses its old one.
     Move,
     /// An empty file, or a hard link.
     Name,
@@ -125,8 +128,8 @@ impl Ledger {
         for old in before {
             match (find(after, old), self.open.get_mut(&inode(old))) {
                 (None, _) if !has_one_name(old) => {}
-                (None, Some(opened)) if opened.nameless_bytes.is_none() => {
-                    opened.nameless_bytes = Some(cost(old.len()))
+                (None, Some(opened)) if opened.unlinked_bytes.is_none() => {
+                    opened.unlinked_bytes = Some(cost(old.len()))
                 }
                 (length, _) => self.resize(cost(old.len()), cost(length.unwrap_or(0))),
             }
@@ -151,13 +154,13 @@ impl Disk {
         }
     }
 
-    /// Rises after each change that the tenant makes outside its `/tmp`. Read it before looking at a file: while it
-    /// stays the same, the tenant has not changed that file.
+    /// A counter of the changes that the tenant has made outside its `/tmp`. A cache reads it before it looks at a
+    /// file: while the counter stays the same, the tenant has not changed that file.
     pub fn changes(&self) -> u64 {
         self.changes.load(Ordering::Acquire)
     }
 
-    pub fn announce_change(&self) {
+    pub(super) fn announce_change(&self) {
         self.changes.fetch_add(1, Ordering::Release);
     }
 
@@ -165,16 +168,16 @@ impl Disk {
         Arc::new(Self::new(&Limits::NONE, Arc::new(TenantLog::new("", None))))
     }
 
-    pub fn is_limited(&self) -> bool {
+    pub(super) fn is_limited(&self) -> bool {
         self.limit.is_some()
     }
 
-    /// The limit, and what is left of it.
+    /// Returns the limit in bytes and how many of them are free, or `None` if there is no limit.
     pub fn space(&self) -> Option<(u64, u64)> {
         self.limit.map(|limit| (limit.bytes, limit.bytes.saturating_sub(self.ledger.lock().used.bytes)))
     }
 
-    /// None until the folders have been counted.
+    /// Returns the usage of `limits.disk` and `limits.files`, or `None` until the folders have been counted.
     pub fn readings(&self) -> Option<[Reading; 2]> {
         let ledger = self.ledger.lock();
         let limit = ledger.counted.and(self.limit)?;
@@ -195,14 +198,14 @@ impl Disk {
         Err(Errno::NOSPC.into())
     }
 
-    /// Runs a change that affects these names alone. `adds` is about the last.
+    /// Runs and charges a change that affects only `entries`. `adds` describes what it may create at the last entry.
     pub fn change_names<T>(&self, entries: &[&Entry], adds: Adds, change: impl FnOnce() -> Result<T>) -> Result<T> {
         self.charge_for(entries, adds, || self.report_if_full(change()))
     }
 
     fn charge_for<T>(&self, entries: &[&Entry], adds: Adds, change: impl FnOnce() -> Result<T>) -> Result<T> {
         let (Some(_), Some(last)) = (self.limit, entries.last()) else { return change() };
-        let look = || -> (Vec<_>, HashMap<_, _>) {
+        let snapshot = || -> (Vec<_>, HashMap<_, _>) {
             let files = entries.iter().filter_map(|entry| entry.folder.symlink_metadata(entry.name).ok());
             let folders = entries.iter().filter_map(|entry| entry.folder.dir_metadata().ok());
             (files.collect(), folders.map(|folder| (inode(&folder), cost(folder.len()))).collect())
@@ -212,23 +215,24 @@ impl Disk {
             let bytes = if adds == Adds::NameAndBlock { BLOCK } else { 0 };
             self.check_room(Usage { bytes, names: (adds != Adds::Move).into() })?;
         }
-        let (files_before, folders_before) = look();
+        let (files_before, folders_before) = snapshot();
         let result = change();
-        let (files, folders) = look();
+        let (files, folders) = snapshot();
         let ledger = &mut *self.ledger.lock();
         ledger.rename(&files_before, &files);
-        ledger.follow_links(&files_before, &files);
+        ledger.update_links(&files_before, &files);
         ledger.resize(folders_before.values().sum(), folders.values().sum());
         ledger.has_moves |= entries.len() > 1;
         result
     }
 
+    /// Runs `work` while the tenant's other charged changes wait.
     pub fn while_names_stay<T>(&self, work: impl FnOnce() -> T) -> T {
         let _changing = self.changing.lock();
         work()
     }
 
-    /// Logs a change that the file system has had no room for. Nothing else would tell it from the tenant's own limit.
+    /// Logs an error if the file system itself is full. PHP sees the same `ENOSPC` as for the tenant's own limit.
     fn report_if_full<T>(&self, result: Result<T>) -> Result<T> {
         if let Some(error) = result.as_ref().err().filter(|error| is_disk_full(error)) {
             let fix = "make room on the disk of the state folder, or of the tenant's writable folders";
@@ -263,10 +267,11 @@ mod tests {
             disk.count(&files);
             let mut held = Vec::new();
             for (kind, one, other, length) in steps {
-                let (one, other) = (one.as_ref(), other.as_ref());
-                let how = How { write: true, create: true, truncate: kind == 0, mode: 0o600, ..How::default() };
+                let one = one.as_ref();
+                let other = other.as_ref();
+                let options = How { write: true, create: true, truncate: kind == 0, mode: 0o600, ..How::default() };
                 let _ = match kind {
-                    0..3 => files.open_file(one, &how).and_then(|open| {
+                    0..3 => files.open_file(one, &options).and_then(|open| {
                         open.resize(|_| Ok(length), || open.file.set_len(length))?;
                         held.extend((kind == 2).then_some(open));
                         Ok(())
@@ -284,7 +289,7 @@ mod tests {
                 prop_assert!(used.bytes <= LIMIT.bytes + BLOCK && used.names <= LIMIT.names);
             }
             drop(held);
-            prop_assert_eq!(disk.ledger.lock().used, scan::take(&files)?.0);
+            prop_assert_eq!(disk.ledger.lock().used, scan::run(&files)?.0);
             Ok(())
         });
     }

@@ -1,4 +1,4 @@
-//! Counts what is in a tenant's writable folders.
+//! Walks a tenant's writable folders and adds up their bytes and names.
 
 use super::{Folders, Inode, Usage, cost, has_one_name, inode};
 use cap_std::fs::{Dir, Metadata};
@@ -6,36 +6,41 @@ use std::collections::{HashMap, HashSet};
 use std::io::{Error, ErrorKind, Result};
 use std::path::Path;
 
-/// Each level holds a descriptor. No path reaches this deep, but a tenant can get there by moving folders.
+/// Each level of the walk holds a descriptor. No path is this deep, but a tenant can nest deeper by moving folders.
 const MAX_DEPTH: usize = 256;
 
 #[derive(Default)]
-struct Census {
+struct Scan {
     usage: Usage,
-    /// What could be met twice: mounts, and files with several names.
+    /// The inodes that the walk could meet twice: mounts, and files with several hard links.
     seen: HashSet<Inode>,
-    /// For each file with several names: how many of them have been met.
+    /// For each file with several hard links, how many of them the walk has met.
     links: HashMap<Inode, u64>,
 }
 
-/// Also gives the files that have several names in these folders, each with the number of those.
-pub fn take(files: &impl Folders) -> Result<(Usage, HashMap<Inode, u64>)> {
-    let mut census = Census::default();
-    let mut tops = Vec::new();
+/// Returns the usage, and the number of hard links of each file that has several in these folders.
+pub fn run(files: &impl Folders) -> Result<(Usage, HashMap<Inode, u64>)> {
+    let mut scan = Scan::default();
+    let mut roots = Vec::new();
     for (dir, path) in files.writable_mounts() {
         let metadata = dir.symlink_metadata(path)?;
-        if census.seen.insert(inode(&metadata)) {
-            census.add_bytes(&metadata);
-            tops.extend(metadata.is_dir().then_some(dir));
+        if scan.seen.insert(inode(&metadata)) {
+            scan.add_bytes(&metadata);
+            if metadata.is_dir() {
+                roots.push(dir);
+            }
         }
     }
-    tops.into_iter().try_for_each(|dir| census.walk(dir))?;
-    Ok((census.usage, census.links.into_iter().filter(|(_, names)| *names > 1).collect()))
+    for dir in roots {
+        scan.walk(dir)?;
+    }
+    Ok((scan.usage, scan.links.into_iter().filter(|(_, names)| *names > 1).collect()))
 }
 
-/// What has just gone need not be counted. What the server's user cannot read, as `lost+found`, is not the tenant's,
-/// which cannot lock a folder against that user.
-fn unless_out_of_sight<T>(result: Result<T>) -> Result<Option<T>> {
+/// Turns the error for an entry that need not be counted into `None`. Either the entry has just been removed, or the
+/// server's user cannot read it, as with `lost+found`. A tenant cannot lock that user out, so such an entry is not its
+/// own.
+fn skip_if_inaccessible<T>(result: Result<T>) -> Result<Option<T>> {
     use ErrorKind::{NotADirectory, NotFound, PermissionDenied};
     result.map(Some).or_else(|error| match error.kind() {
         NotFound | NotADirectory | PermissionDenied => Ok(None),
@@ -43,7 +48,7 @@ fn unless_out_of_sight<T>(result: Result<T>) -> Result<Option<T>> {
     })
 }
 
-impl Census {
+impl Scan {
     fn add_bytes(&mut self, metadata: &Metadata) {
         self.usage.bytes = self.usage.bytes.saturating_add(cost(metadata.len()));
     }
@@ -55,7 +60,7 @@ impl Census {
                 levels.pop();
                 continue;
             };
-            let Some(metadata) = unless_out_of_sight(entry.metadata())? else { continue };
+            let Some(metadata) = skip_if_inaccessible(entry.metadata())? else { continue };
             self.usage.names += 1;
             if !has_one_name(&metadata) {
                 *self.links.entry(inode(&metadata)).or_default() += 1;
@@ -69,7 +74,7 @@ impl Census {
             } else if metadata.is_dir() && levels.len() == MAX_DEPTH {
                 return Err(Error::other(format!("they are more than {MAX_DEPTH} deep")));
             } else if metadata.is_dir() {
-                levels.extend(unless_out_of_sight(entry.open_dir().and_then(|folder| folder.entries()))?);
+                levels.extend(skip_if_inaccessible(entry.open_dir().and_then(|folder| folder.entries()))?);
             }
         }
         Ok(())

@@ -7,28 +7,29 @@ use std::io::Result;
 use std::sync::Arc;
 use tokio::runtime::Handle;
 
-/// The last close of a removed file frees its blocks. From this size on, that is not done on a thread that others need.
+/// The last close of a removed file frees its blocks. From this size on, the close is moved to a blocking thread.
 const SLOW_TO_FREE_BYTES: u64 = 4 << 20;
 
 pub struct TrackedFile {
     pub file: File,
-    /// None for a device.
+    /// `None` for a device, which takes no disk space.
     on_disk: Option<(Arc<Disk>, Inode)>,
     is_writer: bool,
-    /// Whether a write raises the disk's `changes`.
+    /// Whether a write increments [`Disk::changes`].
     pub announces_changes: bool,
     pub is_in_writable_mount: bool,
 }
 
 impl Disk {
-    /// For a file that the host itself writes to.
+    /// Tracks a file that the host itself writes to, such as a spool.
     pub fn track(self: &Arc<Self>, file: File) -> Result<TrackedFile> {
         let metadata = Metadata::from_file(&file)?;
         let tracked = self.track_known(file, &metadata, true);
-        tracked.charge_if_nameless()?;
+        tracked.charge_if_unlinked()?;
         Ok(tracked)
     }
 
+    /// Tracks a file whose metadata the caller already has.
     pub fn track_known(self: &Arc<Self>, file: File, metadata: &Metadata, is_writer: bool) -> TrackedFile {
         if self.is_limited() {
             let mut ledger = self.ledger.lock();
@@ -54,21 +55,22 @@ impl TrackedFile {
         self.on_disk.as_ref().filter(|(disk, _)| disk.is_limited())
     }
 
-    /// Once a file is tracked, the ledger sees it lose its last name. It may have lost that before.
-    pub fn charge_if_nameless(&self) -> Result<()> {
+    /// Charges for a file that lost its last name before it was tracked. The ledger sees any later removal by itself.
+    pub fn charge_if_unlinked(&self) -> Result<()> {
         let Some((disk, inode)) = self.charged_to() else { return Ok(()) };
         let metadata = Metadata::from_file(&self.file)?;
         if metadata.nlink() == 0 {
             let ledger = &mut *disk.ledger.lock();
-            if let Some(opened) = ledger.open.get_mut(inode).filter(|opened| opened.nameless_bytes.is_none()) {
-                opened.nameless_bytes = Some(cost(metadata.len()));
+            if let Some(opened) = ledger.open.get_mut(inode).filter(|opened| opened.unlinked_bytes.is_none()) {
+                opened.unlinked_bytes = Some(cost(metadata.len()));
                 ledger.resize(0, cost(metadata.len()));
             }
         }
         Ok(())
     }
 
-    /// Runs a change after which the file is no longer than `end` says, given its length now, or than it is.
+    /// Runs and charges a write or a truncation. `end` is given the current length, and returns the offset up to which
+    /// `change` may extend the file.
     pub fn resize<T>(&self, end: impl FnOnce(u64) -> Result<u64>, change: impl FnOnce() -> Result<T>) -> Result<T> {
         let Some((disk, inode)) = &self.on_disk else { return change() };
         let change = || {
@@ -91,13 +93,13 @@ impl TrackedFile {
         let after = cost(self.file.metadata()?.len());
         let ledger = &mut *disk.ledger.lock();
         ledger.resize(cost(length), after);
-        if let Some(charged) = ledger.open.get_mut(inode).and_then(|opened| opened.nameless_bytes.as_mut()) {
+        if let Some(charged) = ledger.open.get_mut(inode).and_then(|opened| opened.unlinked_bytes.as_mut()) {
             *charged = after;
         }
         result
     }
 
-    /// Gives the bytes that closing the file will free.
+    /// Unregisters this handle, and returns the bytes that closing it will free, if any.
     fn release(&self) -> Option<u64> {
         let (disk, inode) = self.charged_to()?;
         let ledger = &mut *disk.ledger.lock();
@@ -107,7 +109,7 @@ impl TrackedFile {
         if opened.handles > 0 {
             return None;
         }
-        let nameless = ledger.open.remove(inode)?.nameless_bytes?;
+        let nameless = ledger.open.remove(inode)?.unlinked_bytes?;
         ledger.resize(nameless, 0);
         Some(nameless)
     }
@@ -116,9 +118,9 @@ impl TrackedFile {
 impl Drop for TrackedFile {
     fn drop(&mut self) {
         if self.release() >= Some(SLOW_TO_FREE_BYTES)
-            && let (Ok(runtime), Ok(stand_in)) = (Handle::try_current(), File::open("/dev/null"))
+            && let (Ok(runtime), Ok(placeholder)) = (Handle::try_current(), File::open("/dev/null"))
         {
-            let file = std::mem::replace(&mut self.file, stand_in);
+            let file = std::mem::replace(&mut self.file, placeholder);
             runtime.spawn_blocking(move || drop(file));
         }
     }
