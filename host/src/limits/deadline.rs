@@ -1,4 +1,4 @@
-//! A task's time limit, as a ladder: ask PHP to stop, allow a grace for shutdown functions, and only then end it.
+//! A task's time limits, enforced in stages: interrupt PHP, allow a grace period for shutdown functions, then kill it.
 
 use crate::config::{Limit, Limits};
 use std::sync::{Arc, Weak};
@@ -7,19 +7,20 @@ use std::time::{Duration, Instant};
 /// How long each stage of shutting down may take. It is PHP's default `hard_timeout`.
 const GRACE: Duration = Duration::from_secs(2);
 
-/// Shutdown functions, destructors and the session's handler may each need to be interrupted.
-const GRACES: u8 = 3;
+/// How many grace periods a task gets. Shutdown functions, destructors and the session handler may each need one.
+const GRACE_PERIODS: u8 = 3;
 
-/// How long an overdue task may run without noticing, as it does in a long built-in function. Time for which it is
-/// queued does not count, so a busy machine ends no instance.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// How long an overdue task may run without handling its interrupt, as it does in a long built-in function. Time spent
+/// waiting for a thread does not count, so a busy machine kills no instance.
+const MAX_OVERRUN: Duration = Duration::from_secs(1);
 
 /// PHP's own default for `max_execution_time`, which holds where the tenant has no `request_time`.
-const PHPS_TIME_LIMIT: Duration = Duration::from_secs(30);
+const PHP_DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(30);
 
 /// How long an async task may go on once it is cancelled, for its `finally` blocks.
 pub const TIME_TO_UNWIND: Duration = Duration::from_secs(5);
 
+/// One limit on a task: when it expires, and how long it was.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TimeLimit {
     pub at: Instant,
@@ -34,6 +35,7 @@ impl TimeLimit {
     }
 }
 
+/// What to do with a running task.
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
     Continue,
@@ -42,7 +44,9 @@ pub enum Verdict {
 }
 
 enum Stage {
-    Running { own: Option<TimeLimit> },
+    /// `script_limit` is PHP's `max_execution_time`.
+    Running { script_limit: Option<TimeLimit> },
+    /// The task has been told that it exceeded a limit, and has `left` more grace periods after this one.
     Grace { passed: TimeLimit, until: Instant, left: u8 },
 }
 
@@ -50,11 +54,11 @@ enum Stage {
 struct Pause {
     since: Instant,
     cpu_before: Duration,
-    /// A guest that cancels the wait drops this.
+    /// The guard that [`Deadline::pause`] returned. A guest that cancels the wait drops it, which ends the pause.
     wait: Weak<()>,
 }
 
-/// What a task is allowed. `None` is no limit.
+/// The wall time and the CPU time that a task may use. `None` is no limit.
 #[derive(Clone, Copy, Default)]
 pub struct Allowance {
     pub time: Option<Duration>,
@@ -62,20 +66,24 @@ pub struct Allowance {
 }
 
 impl Allowance {
-    /// For a request, and for the start and the end of a worker script.
+    /// The limits for a request, which also apply to the start and the end of a worker script.
     pub fn of_request(limits: &Limits) -> Self {
         Self { time: limits.request_time, cpu: limits.request_cpu }
     }
 }
 
+/// All the time limits of one task, and how far their enforcement has gone.
 pub struct Deadline {
     started: Instant,
-    tenants: Option<TimeLimit>,
+    /// The tenant's `request_time`, or its `stream_time` once the response is streaming.
+    tenant_limit: Option<TimeLimit>,
     cpu_allowed: Option<Duration>,
     cpu_used: Duration,
-    /// From the moment at which it was used up.
+    /// Set at the moment when `cpu_used` exceeds `cpu_allowed`.
     cpu: Option<TimeLimit>,
+    /// Set when the server stops and will wait no longer.
     shutdown: Option<TimeLimit>,
+    /// Set when an async task is cancelled.
     unwinding: Option<TimeLimit>,
     stage: Stage,
     pause: Option<Pause>,
@@ -83,20 +91,20 @@ pub struct Deadline {
 }
 
 impl Deadline {
-    pub fn new(started: Instant, allowance: Allowance) -> Self {
+    pub fn new(started: Instant, limits: Allowance) -> Self {
         let mut deadline = Self {
             started,
-            tenants: None,
-            cpu_allowed: allowance.cpu,
+            tenant_limit: None,
+            cpu_allowed: limits.cpu,
             cpu_used: Duration::ZERO,
             cpu: None,
             shutdown: None,
             unwinding: None,
-            stage: Stage::Running { own: None },
+            stage: Stage::Running { script_limit: None },
             pause: None,
             run_while_overdue: Duration::ZERO,
         };
-        deadline.set_tenants(Limit::RequestTime, allowance.time);
+        deadline.set_tenant_limit(Limit::RequestTime, limits.time);
         deadline
     }
 
@@ -104,30 +112,31 @@ impl Deadline {
         self.cpu_used
     }
 
-    fn set_tenants(&mut self, setting: Limit, length: Option<Duration>) {
-        self.tenants = length.map(|length| TimeLimit { at: self.started + length, length, setting });
+    fn set_tenant_limit(&mut self, setting: Limit, length: Option<Duration>) {
+        self.tenant_limit = length.map(|length| TimeLimit { at: self.started + length, length, setting });
     }
 
-    /// Restarts PHP's own limit, which may end the task sooner than the tenant's but never later.
+    /// Restarts PHP's `max_execution_time`, which can end the task sooner than the tenant's limit but never later.
     pub fn set_own(&mut self, now: Instant, length: Option<Duration>) {
-        if let Stage::Running { own } = &mut self.stage {
-            *own = length.map(|length| TimeLimit { at: now + length, length, setting: Limit::MaxExecutionTime });
+        if let Stage::Running { script_limit } = &mut self.stage {
+            *script_limit =
+                length.map(|length| TimeLimit { at: now + length, length, setting: Limit::MaxExecutionTime });
         }
     }
 
-    /// For each write to a response that is on its way, which may take longer than a request. Unless the script has
-    /// chosen a time limit, PHP's own now only bounds the time between two writes.
+    /// Call it for each write to a streaming response, which may last longer than an ordinary request. Unless the
+    /// script has chosen its own time limit, `max_execution_time` then bounds only the time between two writes.
     pub fn extend_for_stream(&mut self, now: Instant, limits: &Limits) {
-        self.set_tenants(Limit::StreamTime, limits.stream_time);
-        let default_seconds = limits.request_time.unwrap_or(PHPS_TIME_LIMIT).as_millis().div_ceil(1000);
-        if let Stage::Running { own: Some(own) } = &mut self.stage
-            && u128::from(own.length.as_secs()) == default_seconds
+        self.set_tenant_limit(Limit::StreamTime, limits.stream_time);
+        let default_seconds = limits.request_time.unwrap_or(PHP_DEFAULT_TIME_LIMIT).as_millis().div_ceil(1000);
+        if let Stage::Running { script_limit: Some(script_limit) } = &mut self.stage
+            && u128::from(script_limit.length.as_secs()) == default_seconds
         {
-            own.at = now + own.length;
+            script_limit.at = now + script_limit.length;
         }
     }
 
-    /// Stops the clock for as long as the result is kept, unless the task is out of time already.
+    /// Stops the clock for as long as the returned guard is kept, unless the task is already overdue.
     pub fn pause(&mut self, now: Instant) -> Arc<()> {
         let wait = Arc::new(());
         if self.overdue(now).is_none() {
@@ -136,46 +145,50 @@ impl Deadline {
         wait
     }
 
-    /// Puts off the limits on wall time by the length of the pause.
+    /// Ends a pause, and postpones the limits on wall time by its length.
     pub fn resume(&mut self, now: Instant) {
         let is_paused = self.is_paused();
         let Some(pause) = self.pause.take().filter(|_| is_paused) else { return };
         let waited = now.saturating_duration_since(pause.since).saturating_sub(self.cpu_used - pause.cpu_before);
         self.started += waited;
-        let own = if let Stage::Running { own } = &mut self.stage { own.as_mut() } else { None };
-        for limit in self.tenants.iter_mut().chain(own) {
+        let script_limit =
+            if let Stage::Running { script_limit } = &mut self.stage { script_limit.as_mut() } else { None };
+        for limit in self.tenant_limit.iter_mut().chain(script_limit) {
             limit.at += waited;
         }
     }
 
-    /// A hostile guest can compute in one thread while another waits.
+    /// A pause lapses once the task uses much CPU, because a hostile guest can compute in one thread while another
+    /// waits.
     fn is_paused(&self) -> bool {
         self.pause
             .as_ref()
             .is_some_and(|pause| pause.wait.strong_count() > 0 && self.cpu_used - pause.cpu_before < GRACE)
     }
 
-    /// Ends its time now, because the server is stopping. False if it is ending already.
+    /// Expires the task now, because the server is stopping. Returns false if the task was already ending.
     pub fn cancel(&mut self, now: Instant) -> bool {
         let is_running = matches!(self.stage, Stage::Running { .. }) && self.shutdown.is_none();
         self.shutdown.get_or_insert(TimeLimit { at: now, length: Duration::ZERO, setting: Limit::DrainTimeoutSeconds });
         is_running
     }
 
-    /// For an async task that has been told that it is cancelled.
+    /// Gives an async task that has just been cancelled [`TIME_TO_UNWIND`] to finish.
     pub fn leave_time_to_unwind(&mut self, now: Instant) {
         self.unwinding =
             Some(TimeLimit { at: now + TIME_TO_UNWIND, length: TIME_TO_UNWIND, setting: Limit::Cancellation });
     }
 
-    /// The limit that comes next.
+    /// Returns the limit that expires first.
     pub fn next(&self) -> Option<TimeLimit> {
         match self.stage {
             Stage::Running { .. } if self.is_paused() => self.shutdown.or(self.cpu),
-            Stage::Running { own } => [self.tenants, own, self.cpu, self.shutdown, self.unwinding]
-                .into_iter()
-                .flatten()
-                .min_by_key(|limit| limit.at),
+            Stage::Running { script_limit } => {
+                [self.tenant_limit, script_limit, self.cpu, self.shutdown, self.unwinding]
+                    .into_iter()
+                    .flatten()
+                    .min_by_key(|limit| limit.at)
+            }
             Stage::Grace { passed, until, .. } => Some(TimeLimit { at: until, ..passed }),
         }
     }
@@ -184,6 +197,7 @@ impl Deadline {
         self.next().filter(|limit| limit.at <= now)
     }
 
+    /// Adds CPU time that the task has used.
     pub fn charge(&mut self, now: Instant, cpu: Duration) {
         self.cpu_used += cpu;
         if let Some(length) = self.cpu_allowed.filter(|allowed| self.cpu_used > *allowed) {
@@ -191,19 +205,19 @@ impl Deadline {
         }
     }
 
-    /// Judges a task that has just held its instance for `ran`.
+    /// Decides what to do with a task that has just run for `ran`.
     pub fn judge(&mut self, now: Instant, ran: Duration) -> Verdict {
         if self.overdue(now).is_none() {
             return Verdict::Continue;
         }
         self.run_while_overdue += ran;
-        if self.run_while_overdue > PATIENCE { Verdict::Kill } else { Verdict::Interrupt }
+        if self.run_while_overdue > MAX_OVERRUN { Verdict::Kill } else { Verdict::Interrupt }
     }
 
-    /// Tells the task which limit it has passed, and starts a grace if one is left.
+    /// Returns the limit that the task has exceeded, to be reported to PHP, and starts a grace period if one is left.
     pub fn acknowledge(&mut self, now: Instant) -> Option<TimeLimit> {
         let passed = self.overdue(now)?;
-        let left = if let Stage::Grace { left, .. } = self.stage { left } else { GRACES };
+        let left = if let Stage::Grace { left, .. } = self.stage { left } else { GRACE_PERIODS };
         if let Some(left) = left.checked_sub(1) {
             self.stage = Stage::Grace { passed, until: now + GRACE, left };
             self.run_while_overdue = Duration::ZERO;
@@ -260,7 +274,9 @@ mod tests {
                 }
                 deadline.set_own(now, own_limit.map(Duration::from_secs));
             }
-            prop_assert!(now - start <= REQUEST_TIME + (GRACE + PATIENCE) * GRACES.into() + PATIENCE + STEP);
+            prop_assert!(
+                now - start <= REQUEST_TIME + (GRACE + MAX_OVERRUN) * GRACE_PERIODS.into() + MAX_OVERRUN + STEP
+            );
             Ok(())
         });
     }

@@ -1,4 +1,4 @@
-//! What an instance has used of the threads that it has run on, as the kernel counts it.
+//! Measures the CPU time and the page faults of an instance, across the threads that it runs on.
 
 use nix::sys::resource::{UsageWho, getrusage};
 use parking_lot::Mutex;
@@ -6,40 +6,43 @@ use rustix::time::{ClockId, clock_gettime};
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-/// A reading takes two system calls, and a small request would make five. So one is used again for this long.
+/// A sample takes two system calls, and a small request would take five samples. So a sample is reused for this long.
 const RECENT: Duration = Duration::from_micros(25);
 
-/// The current thread's counts.
+/// A sample of the current thread's CPU time and page faults.
 #[derive(Clone, Copy)]
-pub struct Reading {
+pub struct ThreadUsage {
     at: Instant,
     pub cpu: Duration,
     faults: u64,
 }
 
 thread_local! {
-    static LAST: Cell<Option<Reading>> = const { Cell::new(None) };
+    static LAST: Cell<Option<ThreadUsage>> = const { Cell::new(None) };
 }
 
-/// A write to a page of an image that has to be read from disk first counts only as a major fault.
+/// Counts minor and major faults together: a write to an image page that must first be read from disk is only a major
+/// one.
 pub fn thread_faults() -> u64 {
     let usage = getrusage(UsageWho::RUSAGE_THREAD);
     usage.map_or(0, |usage| (usage.minor_page_faults() + usage.major_page_faults()).cast_unsigned())
 }
 
-impl Reading {
+impl ThreadUsage {
     fn fresh() -> Self {
         let cpu = clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default();
-        let reading = Self { at: Instant::now(), cpu, faults: thread_faults() };
-        LAST.set(Some(reading));
-        reading
+        let sample = Self { at: Instant::now(), cpu, faults: thread_faults() };
+        LAST.set(Some(sample));
+        sample
     }
 
+    /// Returns this thread's last sample if it is recent enough, or else takes a new one.
     pub fn recent() -> Self {
         LAST.get().filter(|last| last.at.elapsed() < RECENT).unwrap_or_else(Self::fresh)
     }
 }
 
+/// One instance's running totals.
 #[derive(Default)]
 pub struct Meter(Mutex<Totals>);
 
@@ -47,39 +50,47 @@ pub struct Meter(Mutex<Totals>);
 struct Totals {
     cpu: Duration,
     faults: u64,
-    /// While the instance has a thread.
-    start: Option<Reading>,
+    /// The sample from the start of the current run. `None` between runs.
+    start: Option<ThreadUsage>,
 }
 
 impl Meter {
-    /// The other methods may be called within `work`, or between two runs, but from no other thread meanwhile.
+    /// Runs `work`, and adds what it uses to the totals. While it runs, the other methods may be called only from this
+    /// thread.
     pub fn run<R>(&self, work: impl FnOnce() -> R) -> R {
-        self.0.lock().start = Some(Reading::recent());
+        self.0.lock().start = Some(ThreadUsage::recent());
         let result = work();
-        // With an older reading, what the guest did last would be free.
-        let totals = self.totals(Reading::fresh);
+        // A reused sample would leave the guest's last work uncharged.
+        let totals = self.totals(ThreadUsage::fresh);
         *self.0.lock() = totals;
         result
     }
 
-    fn totals(&self, read: fn() -> Reading) -> Totals {
+    fn totals(&self, read: fn() -> ThreadUsage) -> Totals {
         let totals = *self.0.lock();
-        let Some((start, now)) = totals.start.map(|start| (start, read())) else { return totals };
-        let (cpu, faults) = (now.cpu.saturating_sub(start.cpu), now.faults.saturating_sub(start.faults));
-        Totals { cpu: totals.cpu + cpu, faults: totals.faults + faults, start: None }
+        let Some(start) = totals.start else { return totals };
+        let now = read();
+        Totals {
+            cpu: totals.cpu + now.cpu.saturating_sub(start.cpu),
+            faults: totals.faults + now.faults.saturating_sub(start.faults),
+            start: None,
+        }
     }
 
     pub fn cpu(&self) -> Duration {
-        self.totals(Reading::recent).cpu
+        self.totals(ThreadUsage::recent).cpu
     }
 
-    /// Each page that the instance has made resident has cost one, wherever that page is.
+    /// Returns the instance's page faults. Every page that it has made resident, on a stack or in its memory, caused
+    /// one.
     pub fn faults(&self) -> u64 {
-        self.totals(Reading::recent).faults
+        self.totals(ThreadUsage::recent).faults
     }
 
-    /// For how long the instance has had its thread.
+    /// Returns how long the current run has lasted.
     pub fn time_on_thread(&self) -> Duration {
         self.0.lock().start.map_or(Duration::ZERO, |start| start.at.elapsed())
     }
 }
+
+pub use self::ThreadUsage as Reading; // moved

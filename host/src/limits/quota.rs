@@ -1,4 +1,7 @@
-//! Limits on what is held at one time. A share goes back when it is dropped, so also when an instance traps.
+//! Quotas: limits on how much of a resource is held at one time.
+//!
+//! A [`Permit`] returns its amount when it is dropped, and so also when an instance traps. Quotas form a tree: what is
+//! taken from one is charged to its parent too.
 
 use crate::config::Limit;
 use std::sync::Arc;
@@ -6,11 +9,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use tokio::sync::Notify;
 
-/// Of what all tenants share, one may hold this many times what is still free. So the largest is refused first, while
-/// the small still find room, and one alone gets four fifths.
-const HELD_FOR_EACH_FREE: u64 = 4;
+/// A tenant may hold this many times what is still free of a shared quota. So the largest user is refused first while
+/// small ones still find room, and a tenant that is alone gets four fifths.
+const HELD_PER_FREE: u64 = 4;
 
-/// A setting, what is used, and the limit.
+/// A quota's state, for metrics and the status page: the setting that limits it, the amount used, and the limit if any.
 pub type Reading = (Limit, u64, Option<u64>);
 
 /// Where [`Quota::take_for`] reports a refusal. A tenant's log implements it.
@@ -29,33 +32,33 @@ pub struct Quota {
     /// The setting to raise.
     setting: Limit,
     limit: u64,
-    /// Shared with the quotas that this one continues.
+    /// Shared with the same quota of the tenant's earlier generations. See [`Quota::continuing`].
     used: Arc<AtomicU64>,
-    whole: Whole,
-    /// Told when this one is tight.
+    parent: Parent,
+    /// Notified when this quota is running out, so that idle instances can be retired.
     pressure: Option<Arc<Notify>>,
-    /// Whether its own limit has refused something since anyone asked whether it is tight.
+    /// Whether this quota's own limit has refused something since the last call of [`Quota::is_tight`].
     has_refused: AtomicBool,
 }
 
-/// What else is charged with a quota.
-enum Whole {
+/// The quota that is charged together with this one.
+enum Parent {
     None,
-    /// Another of the same tenant's.
-    Own(Arc<Quota>),
-    /// One that all tenants share.
-    Common(Arc<Quota>),
+    /// A wider quota of the same tenant.
+    Tenant(Arc<Quota>),
+    /// A quota that all tenants share, of which each may hold only a fair part.
+    Shared(Arc<Quota>),
 }
 
 impl Quota {
-    /// With no limit, it only counts.
+    /// Creates a quota. One without a limit only counts.
     pub fn new(setting: Limit, limit: Option<impl Into<u64>>) -> Self {
         let limit = limit.map_or(u64::MAX, Into::into);
         Self {
             setting,
             limit,
             used: Arc::default(),
-            whole: Whole::None,
+            parent: Parent::None,
             pressure: None,
             has_refused: AtomicBool::new(false),
         }
@@ -66,25 +69,28 @@ impl Quota {
         Self::continued_part(common, None)
     }
 
-    /// The same, counted together with `previous`.
+    /// Like [`Quota::tenants_part`], but counted together with `previous`.
     pub fn continued_part(common: &Arc<Self>, previous: Option<&Arc<Self>>) -> Arc<Self> {
-        Self::new(common.setting, None::<u64>).drawing_on(common).continuing(previous).into()
+        Self::new(common.setting, None::<u64>).within_shared(common).continuing(previous).into()
     }
 
-    /// For something that may take one in so many `parts` of `own`, and at most `most`.
+    /// Creates a child of `own` that may take 1/`parts` of its limit, and at most `most`.
     pub fn fraction(own: &Arc<Self>, parts: u64, most: u64) -> Arc<Self> {
         Self::new(own.setting, Some(most.min(own.limit / parts))).within(own).into()
     }
 
-    pub fn drawing_on(self, common: &Arc<Self>) -> Self {
-        Self { whole: Whole::Common(common.clone()), ..self }
+    /// Makes this quota a child of one that all tenants share.
+    pub(super) fn within_shared(self, common: &Arc<Self>) -> Self {
+        Self { parent: Parent::Shared(common.clone()), ..self }
     }
 
+    /// Makes this quota a child of another of the same tenant.
     pub fn within(self, own: &Arc<Self>) -> Self {
-        Self { whole: Whole::Own(own.clone()), ..self }
+        Self { parent: Parent::Tenant(own.clone()), ..self }
     }
 
-    /// Makes this and `previous` count together, each against its own limit. Both must be part of the same whole.
+    /// Makes this quota and `previous` share one count, which each checks against its own limit. That keeps a reload
+    /// from doubling a tenant's limits. Their parents must share a count too.
     pub fn continuing(self, previous: Option<&Arc<Self>>) -> Self {
         match previous {
             Some(previous) => Self { used: previous.used.clone(), ..self },
@@ -92,7 +98,8 @@ impl Quota {
         }
     }
 
-    pub fn alerting(self, pressure: &Arc<Notify>) -> Self {
+    /// Makes this quota notify `pressure` when it is running out.
+    pub(super) fn notifying(self, pressure: &Arc<Notify>) -> Self {
         Self { pressure: Some(pressure.clone()), ..self }
     }
 
@@ -100,11 +107,15 @@ impl Quota {
         self.used.load(Relaxed)
     }
 
-    pub fn reading(&self) -> Reading {
-        (self.setting, self.used(), (self.limit < u64::MAX).then_some(self.limit))
+    pub fn limit(&self) -> Option<u64> {
+        (self.limit < u64::MAX).then_some(self.limit)
     }
 
-    /// Whether what is idle should make room.
+    pub fn reading(&self) -> Reading {
+        (self.setting, self.used(), self.limit())
+    }
+
+    /// Whether idle instances should be retired to make room. It clears the record of a refusal.
     pub fn is_tight(&self) -> bool {
         self.has_refused.swap(false, Relaxed) || self.is_mostly_used()
     }
@@ -119,17 +130,17 @@ impl Quota {
 
     /// Whether the quota that this one shares with other tenants is mostly used.
     pub fn is_server_tight(&self) -> bool {
-        match &self.whole {
-            Whole::None => false,
-            Whole::Own(whole) => whole.is_server_tight(),
-            Whole::Common(whole) => whole.is_mostly_used(),
+        match &self.parent {
+            Parent::None => false,
+            Parent::Tenant(parent) => parent.is_server_tight(),
+            Parent::Shared(parent) => parent.is_mostly_used(),
         }
     }
 
-    /// The error is the setting to raise.
+    /// Takes `amount`, or fails with the setting to raise.
     pub fn take(self: &Arc<Self>, amount: u64) -> Result<Permit, Limit> {
-        let mut share = self.empty_permit();
-        share.grow(amount).map(|()| share)
+        let mut permit = self.empty_permit();
+        permit.grow(amount).map(|()| permit)
     }
 
     /// Takes `amount`, or logs that `what` was refused.
@@ -141,20 +152,22 @@ impl Quota {
         Permit { quota: self.clone(), amount: 0 }
     }
 
-    /// The error is the setting that leaves no room for `more`.
+    /// Checks that `more` would fit, without taking it. The error is the setting to raise.
     pub fn has_room(&self, more: u64) -> Result<(), Limit> {
         let held = self.used.load(Relaxed).saturating_add(more);
-        match &self.whole {
+        match &self.parent {
             _ if held > self.limit => {
                 self.has_refused.store(true, Relaxed);
-                self.pressure.iter().for_each(|pressure| pressure.notify_one());
+                if let Some(pressure) = &self.pressure {
+                    pressure.notify_one();
+                }
                 Err(self.setting)
             }
-            Whole::None => Ok(()),
-            Whole::Own(whole) => whole.has_room(more),
-            Whole::Common(whole) => {
-                let free = whole.limit.saturating_sub(whole.used.load(Relaxed).saturating_add(more));
-                if held <= free.saturating_mul(HELD_FOR_EACH_FREE) { Ok(()) } else { Err(whole.setting) }
+            Parent::None => Ok(()),
+            Parent::Tenant(parent) => parent.has_room(more),
+            Parent::Shared(parent) => {
+                let free = parent.limit.saturating_sub(parent.used.load(Relaxed).saturating_add(more));
+                if held <= free.saturating_mul(HELD_PER_FREE) { Ok(()) } else { Err(parent.setting) }
             }
         }
     }
@@ -164,12 +177,13 @@ impl Quota {
         if let Some(pressure) = self.pressure.as_ref().filter(|_| to > from && self.is_mostly_used()) {
             pressure.notify_one();
         }
-        if let Whole::Own(whole) | Whole::Common(whole) = &self.whole {
-            whole.change(from, to);
+        if let Parent::Tenant(parent) | Parent::Shared(parent) = &self.parent {
+            parent.change(from, to);
         }
     }
 }
 
+/// An amount taken from a quota, which is returned on drop.
 pub struct Permit {
     quota: Arc<Quota>,
     amount: u64,
@@ -188,11 +202,11 @@ impl Permit {
     pub fn grow(&mut self, more: u64) -> Result<(), Limit> {
         self.quota.has_room(more)?;
         self.set(self.amount + more);
-        // Another thread may have seen the same room.
+        // Check again, since another thread may have taken the same room.
         self.quota.has_room(0).inspect_err(|_| self.set(self.amount - more))
     }
 
-    /// Records what is held, room or not.
+    /// Sets the amount without checking the limit, to record something that is already in use.
     pub fn set(&mut self, amount: u64) {
         self.quota.change(std::mem::replace(&mut self.amount, amount), amount);
     }
@@ -211,17 +225,17 @@ mod tests {
     use proptest::prelude::*;
 
     #[test]
-    fn shares_are_granted_exactly_while_they_fit() {
+    fn permits_are_granted_exactly_while_they_fit() {
         property::check(prop::collection::vec((0..60u64, any::<bool>()), 0..50), |steps| {
             let quota = Arc::new(Quota::new(Limit::Memory, Some(100u64)));
-            let mut shares: Vec<Permit> = Vec::new();
+            let mut permits: Vec<Permit> = Vec::new();
             for (amount, release) in steps {
-                let held: u64 = shares.iter().map(Permit::amount).sum();
-                let share = quota.take(amount);
-                prop_assert_eq!(share.is_ok(), held + amount <= 100);
-                shares.extend(share);
-                if release && !shares.is_empty() {
-                    shares.remove(0);
+                let held: u64 = permits.iter().map(Permit::amount).sum();
+                let permit = quota.take(amount);
+                prop_assert_eq!(permit.is_ok(), held + amount <= 100);
+                permits.extend(permit);
+                if release && !permits.is_empty() {
+                    permits.remove(0);
                 }
             }
             Ok(())
@@ -233,9 +247,9 @@ mod tests {
         property::check(prop::collection::vec((0..3usize, 1..400u64), 200), |steps| {
             let common = Arc::new(Quota::new(Limit::Memory, Some(10_000u64)));
             let tenants = [(); 4].map(|()| Quota::tenants_part(&common));
-            let shares: Vec<_> = steps.iter().flat_map(|(tenant, amount)| tenants[*tenant].take(*amount)).collect();
+            let permits: Vec<_> = steps.iter().flat_map(|(tenant, amount)| tenants[*tenant].take(*amount)).collect();
             prop_assert!(common.is_tight() && tenants[3].take(50).is_ok());
-            drop(shares);
+            drop(permits);
             prop_assert!(tenants[0].take(8000).is_ok() && tenants[0].take(8001).err() == Some(Limit::Memory));
             Ok(())
         });

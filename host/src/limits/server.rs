@@ -6,12 +6,13 @@ use rustix::process::{Resource, getrlimit};
 use std::sync::Arc;
 use tokio::sync::Notify;
 
-/// About what the host holds for a tenant that has no instance: its settings, its routes and its metrics.
-const BYTES_OF_AN_IDLE_TENANT: u64 = 16 << 10;
+/// Roughly what the host holds for a tenant that has no instance: its settings, its routes and its metrics.
+const IDLE_TENANT_BYTES: u64 = 16 << 10;
 
 pub struct ServerQuotas {
     pub(super) memory: Arc<Quota>,
-    /// The part of `memory` that is charged for tenants as such. It is at most half, so that instances still find room.
+    /// The part of `memory` that pays for the tenants themselves. It is at most half, so that instances still find
+    /// room.
     idle_tenants: Arc<Quota>,
     pub(super) instances: Arc<Quota>,
     pub(super) stacks: Arc<Quota>,
@@ -23,7 +24,7 @@ pub struct ServerQuotas {
 impl ServerQuotas {
     pub fn new(memory: Option<u64>, instances: u32, stacks: u32) -> Self {
         let pressure = Arc::new(Notify::new());
-        let quota = |setting, limit| Arc::new(Quota::new(setting, limit).alerting(&pressure));
+        let quota = |setting, limit| Arc::new(Quota::new(setting, limit).notifying(&pressure));
         let memory = quota(Limit::ServerMemory, memory);
         Self {
             idle_tenants: Quota::fraction(&memory, 2, u64::MAX),
@@ -42,9 +43,9 @@ impl ServerQuotas {
             .map(|(name, quota)| (name, quota.reading()))
     }
 
-    /// Thousands of idle tenants take much of the server's memory, which instances must then leave alone.
+    /// Charges for a tenant's fixed overhead. Thousands of idle tenants take memory that instances must not count on.
     pub fn charge_for_tenant(&self) -> Option<Permit> {
-        self.idle_tenants.take(BYTES_OF_AN_IDLE_TENANT).ok()
+        self.idle_tenants.take(IDLE_TENANT_BYTES).ok()
     }
 
     fn all(&self) -> [&Quota; 4] {

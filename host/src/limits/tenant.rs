@@ -34,7 +34,7 @@ impl TenantQuotas {
         let limits = &config.limits;
         let continued = |quota: Quota, old: fn(&Self) -> &Arc<Quota>| Arc::new(quota.continuing(previous.map(old)));
 
-        let memory = Quota::new(Limit::Memory, limits.memory).drawing_on(&server.memory).alerting(&server.pressure);
+        let memory = Quota::new(Limit::Memory, limits.memory).within_shared(&server.memory).notifying(&server.pressure);
         let memory = continued(memory, |old| &old.memory);
         let buffers = Quota::new(Limit::Memory, Some(limits.memory.map_or(MAX_BUFFER_BYTES, |all| all / 4)));
         let stacks = Quota::continued_part(&server.stacks, previous.map(|old| &old.stacks));

@@ -1,6 +1,6 @@
-//! The memory that an instance starts with: parts of files, with zeroes between them.
+//! The memory that an instance starts with: ranges that are backed by files, with zeroes between them.
 //!
-//! Instances map the parts copy-on-write, and so share what they do not change.
+//! Instances map the ranges copy-on-write, and so share every page that they do not change.
 
 use bytes::Bytes;
 use memmap2::Mmap;
@@ -12,29 +12,34 @@ use std::sync::Arc;
 /// Parts start and end at multiples of this, which no page size in use exceeds.
 pub const WASM_PAGE: usize = 1 << 16;
 
-/// Each costs an instance two mappings. The long runs of zeroes are the ends of opcache's two areas.
+/// Each extent costs an instance two mappings. Three are enough to skip the unused ends of opcache's two areas.
 const MAX_EXTENTS: usize = 3;
 
+/// One file-backed range of an image.
 pub struct Part {
     pub address: usize,
     pub file: Arc<File>,
     pub offset: u64,
-    /// What the file has there.
+    /// The file's contents at `offset`.
     pub bytes: Bytes,
 }
 
 impl Part {
-    /// `extents` lie one after another at the start of `file`, which nobody may change from now on.
+    /// Maps `file`, which holds the contents of `extents` back to back. Nobody may change the file from now on.
     pub fn all_in(file: File, extents: &[Range<usize>]) -> io::Result<Vec<Self>> {
         // SAFETY: an image's file has no name by which it could be opened, and is not written to again.
-        let (all, file, mut end) = (Bytes::from_owner(unsafe { Mmap::map(&file) }?), Arc::new(file), 0usize);
-        let part = |extent: &Range<usize>| {
-            let offset = end;
-            end =
-                offset.checked_add(extent.len()).filter(|end| *end <= all.len()).ok_or(io::ErrorKind::UnexpectedEof)?;
-            Ok(Self { address: extent.start, file: file.clone(), offset: offset as u64, bytes: all.slice(offset..end) })
-        };
-        extents.iter().map(part).collect()
+        let contents = Bytes::from_owner(unsafe { Mmap::map(&file) }?);
+        let file = Arc::new(file);
+        let mut parts = Vec::new();
+        let mut offset = 0usize;
+        for extent in extents {
+            let end = offset.checked_add(extent.len()).filter(|end| *end <= contents.len());
+            let end = end.ok_or(io::ErrorKind::UnexpectedEof)?;
+            let bytes = contents.slice(offset..end);
+            parts.push(Self { address: extent.start, file: file.clone(), offset: offset as u64, bytes });
+            offset = end;
+        }
+        Ok(parts)
     }
 
     pub fn range(&self) -> Range<usize> {
@@ -44,7 +49,7 @@ impl Part {
 
 pub struct MemoryImage {
     pub size: usize,
-    /// In order, and apart.
+    /// Sorted by address, and not overlapping.
     pub parts: Vec<Part>,
 }
 
@@ -53,14 +58,15 @@ impl MemoryImage {
         Self { size, parts }
     }
 
-    /// So many bytes of its first part.
+    /// Returns the first `length` bytes of the first part.
     pub fn start(&self, length: usize) -> Option<Part> {
         let Part { address, file, offset, bytes } = self.parts.first().filter(|_| length > 0)?;
         Some(Part { address: *address, file: file.clone(), offset: *offset, bytes: bytes.slice(..length) })
     }
 
-    /// Divides `range` into pieces, each with what the image has there, or with none for zeroes.
-    pub fn pieces(&self, range: Range<usize>) -> impl Iterator<Item = (Range<usize>, Option<&[u8]>)> {
+    /// Splits `range` at the parts' boundaries. Each piece comes with the image's bytes, or with `None` if it is all
+    /// zeroes.
+    pub(super) fn pieces(&self, range: Range<usize>) -> impl Iterator<Item = (Range<usize>, Option<&[u8]>)> {
         let mut rest = range;
         std::iter::from_fn(move || {
             let next = self.parts.iter().find(|part| part.range().end > rest.start);
@@ -79,7 +85,8 @@ pub fn is_zero(bytes: &[u8]) -> bool {
     bytes.chunks(WASM_PAGE).all(|chunk| *chunk == ZEROES[..chunk.len()])
 }
 
-/// A few ranges that hold all of `memory` from `start` on that is not zero, and leave out the longest runs that are.
+/// Returns up to `MAX_EXTENTS` ranges that cover every non-zero byte from `start` on, and skip the longest runs of
+/// zeroes.
 pub fn extents(memory: &[u8], start: usize) -> Vec<Range<usize>> {
     let used: Vec<_> =
         (start..memory.len()).step_by(WASM_PAGE).filter(|at| !is_zero(&memory[*at..][..WASM_PAGE])).collect();
@@ -104,13 +111,18 @@ mod tests {
     fn any_range_of_an_image_reads_as_the_memory_that_it_was_made_of() {
         const SIZE: usize = 12 * WASM_PAGE;
         property::check((prop::collection::vec(0..SIZE, 1..6), 0..SIZE, 0..SIZE), |(marks, one, other)| {
-            let (mut memory, mut file) = (vec![0; SIZE], tempfile::tempfile()?);
-            marks.iter().for_each(|at| memory[*at] = 1);
+            let mut memory = vec![0; SIZE];
+            for at in marks {
+                memory[at] = 1;
+            }
             let extents = extents(&memory, 0);
             prop_assert!(extents.len() <= MAX_EXTENTS);
-            extents.iter().try_for_each(|extent| file.write_all(&memory[extent.clone()]))?;
-            let (image, range) =
-                (MemoryImage::new(SIZE, Part::all_in(file, &extents)?), one.min(other)..one.max(other));
+            let mut file = tempfile::tempfile()?;
+            for extent in &extents {
+                file.write_all(&memory[extent.clone()])?;
+            }
+            let image = MemoryImage::new(SIZE, Part::all_in(file, &extents)?);
+            let range = one.min(other)..one.max(other);
             let pieces =
                 image.pieces(range.clone()).map(|(piece, bytes)| bytes.map_or(vec![0; piece.len()], Vec::from));
             prop_assert!(pieces.collect::<Vec<_>>().concat() == memory[range]);

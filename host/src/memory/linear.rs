@@ -12,22 +12,24 @@ use std::ops::Range;
 use std::ptr::with_exposed_provenance_mut;
 use std::sync::Arc;
 
-/// Up to so many written pages are put right by copying, which spares the next request their faults.
+/// A rewind restores up to this many dirty pages by copying, which saves the next request their page faults.
 const MAX_COPIED_PAGES: u64 = 4096;
 
-/// Those then count as written for good. So now and then all are dropped, and a large request's go.
+/// Copied pages stay dirty and resident. So every Nth rewind drops all pages, including those that one large request
+/// touched.
 const REWINDS_BETWEEN_DROPS: u32 = 256;
 
-/// It is part of its store's data. So whoever borrows it has the guest paused, and no other borrow of the memory.
-pub struct Linear {
+/// An instance's linear memory. It lives in the store's data, so whoever borrows it has the guest paused, and holds the
+/// only borrow of the memory.
+pub struct LinearMemory {
     base: usize,
-    /// How much of the memory is known to be there.
+    /// How many bytes of the memory are known to be accessible.
     size: usize,
     image: Arc<MemoryImage>,
     rewinds: u32,
 }
 
-impl Linear {
+impl LinearMemory {
     /// # Safety
     ///
     /// `base` must be the start of a store's memory that has the image's size, and the result must go in that store.
@@ -36,15 +38,16 @@ impl Linear {
             if part.range().end > image.size {
                 return Err(std::io::ErrorKind::InvalidData.into());
             }
-            let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::FIXED);
+            let access = ProtFlags::READ | ProtFlags::WRITE;
+            let flags = MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE;
             let place = with_exposed_provenance_mut(base + part.address);
             // SAFETY: the part is inside the memory, and a write to it stays private.
-            unsafe { mmap(place, part.bytes.len(), access, flags | MapFlags::NORESERVE, &part.file, part.offset) }?;
+            unsafe { mmap(place, part.bytes.len(), access, flags, &part.file, part.offset) }?;
         }
         Ok(Self { base, size: image.size, image, rewinds: 0 })
     }
 
-    /// Takes the addresses of a list that Wasmtime has found to be inside the memory.
+    /// Converts host addresses to guest addresses. The range must be known to be inside the memory, as a `WasmList` is.
     pub fn locate(&mut self, list: Range<usize>) -> Range<usize> {
         self.size = self.size.max(list.end - self.base);
         list.start - self.base..list.end - self.base
@@ -56,14 +59,14 @@ impl Linear {
         unsafe { std::slice::from_raw_parts_mut(with_exposed_provenance_mut(self.base + range.start), range.len()) }
     }
 
-    /// The pages revert to the image.
+    /// Returns the pages to the kernel, after which they read as the image again.
     fn drop_pages(&mut self, range: Range<usize>) -> Result<()> {
         let start = with_exposed_provenance_mut(self.base + range.start);
         // SAFETY: all that a guest can address is reserved for this memory, which nothing else borrows.
         Ok(unsafe { madvise(start, range.len(), Advice::LinuxDontNeed) }?)
     }
 
-    /// Zeroes a range, and gives the kernel back what it can of it.
+    /// Zeroes a range, and returns as many of its pages as possible to the kernel.
     pub fn discard(&mut self, range: Range<usize>) -> Result<()> {
         let start = range.start.next_multiple_of(page_size()).min(range.end);
         let whole_pages = start..(range.end - range.end % page_size()).max(start);
@@ -75,18 +78,21 @@ impl Linear {
         self.drop_pages(whole_pages.clone())?;
         for (piece, bytes) in self.image.clone().pieces(whole_pages) {
             let pages = piece.step_by(page_size()).zip(bytes.unwrap_or_default().chunks(page_size()));
-            pages.filter(|(_, page)| !is_zero(page)).for_each(|(at, page)| self.bytes(at..at + page.len()).fill(0));
+            // A dropped page reads as the image, so it must be zeroed wherever the image is not.
+            for (at, page) in pages.filter(|(_, page)| !is_zero(page)) {
+                self.bytes(at..at + page.len()).fill(0);
+            }
         }
         Ok(())
     }
 
-    /// Makes the memory equal to the image again, but for the range `kept`. It is no longer than `most`.
+    /// Resets the memory to the image, except for the range `kept`. `most` is an upper bound on the memory's size.
     pub fn rewind(&mut self, most: usize, kept: Range<usize>) -> Result<()> {
         let image = self.image.clone();
-        let lasting = kept.start.next_multiple_of(page_size()).min(image.size);
-        let lasting = lasting..(kept.end.min(image.size) / page_size() * page_size()).max(lasting);
+        let kept_pages = kept.start.next_multiple_of(page_size()).min(image.size);
+        let kept_pages = kept_pages..(kept.end.min(image.size) / page_size() * page_size()).max(kept_pages);
         self.rewinds = (self.rewinds + 1) % REWINDS_BETWEEN_DROPS;
-        for area in [0..lasting.start, lasting.end..most.next_multiple_of(page_size())] {
+        for area in [0..kept_pages.start, kept_pages.end..most.next_multiple_of(page_size())] {
             let addresses = self.base + area.start..self.base + area.end;
             let scan =
                 (self.rewinds != 0).then(|| residency::written(addresses, Backing::File, MAX_COPIED_PAGES)).flatten();
@@ -95,7 +101,7 @@ impl Linear {
                 continue;
             };
             for pages in written {
-                // A page that the guest has written to is there.
+                // A page that the guest has written to is inside the memory.
                 let pages = self.locate(pages);
                 for (piece, bytes) in image.pieces(pages) {
                     match bytes {
@@ -111,7 +117,7 @@ impl Linear {
         Ok(())
     }
 
-    /// A page of the image is shared, and does not count until it is written to.
+    /// Returns the private bytes among the first `most`. A page of the image is shared until it is written to.
     pub fn resident_bytes(&self, most: usize) -> usize {
         let count = |(piece, bytes): (Range<usize>, Option<&[u8]>)| {
             let backing = if bytes.is_some() { Backing::File } else { Backing::Anonymous };

@@ -1,8 +1,8 @@
-//! An instance's memory: what it costs its tenant.
+//! An instance's memory: mapping its image, resetting it between requests, and charging it to the tenant.
 //!
-//! The limit is on pages touched, not reserved: stacks and opcache's arena are mostly never touched. So growth is
-//! refused only if it could not be used in full. Each page fault is charged as a page, which is cheap to know and never
-//! too little, and now and then the kernel is asked for the truth.
+//! The limit is on pages touched, not reserved, because most of the stacks and of opcache's arena is never touched.
+//! Growth is refused only if the new pages could not all be used. Each page fault is charged as one page, an estimate
+//! that is cheap and never too low. When the estimate has grown enough, the kernel is asked for the exact figure.
 //!
 //! On a kernel that does not report pages, such as gVisor, an instance is charged for all that its memory has grown by.
 
@@ -24,7 +24,7 @@ use crate::config::{self, Limit, Mode};
 use crate::limits::meter::Meter;
 use crate::limits::quota::{Permit, Quota};
 use crate::telemetry::TenantLog;
-use linear::Linear;
+use linear::LinearMemory;
 use rustix::param::page_size;
 use stacks::Stacks;
 use std::ops::Range;
@@ -33,27 +33,30 @@ use wasmtime::component::WasmList;
 use wasmtime::error::Context;
 use wasmtime::{AsContext, ResourceLimiter, Store, StoreContextMut, ensure};
 
-/// An instance's charge may run ahead of the truth by one part in this many of its tenant's limit.
+/// An instance's estimated charge may exceed its last measurement by 1/N of its tenant's limit.
 const ESTIMATE_RATIO: u64 = 64;
 
 /// Where memory is charged by its size, this stands for an instance's stacks and for what it writes to its image.
-const BYTES_BESIDE_GROWTH: u64 = 2 << 20;
+const FIXED_OVERHEAD_BYTES: u64 = 2 << 20;
 
 const ADDRESS_SPACE: usize = 1 << 32;
 
+/// One instance's linear memory and stacks, and the charge for them.
 pub struct Memory {
     /// None until the image has been mapped.
-    linear: Option<Linear>,
+    linear: Option<LinearMemory>,
     image: Arc<MemoryImage>,
     /// How much of the image all tenants share, and so is charged to none.
     common_size: usize,
+    /// The byte that PHP polls to learn that it has been interrupted.
     interrupt_flag: Range<usize>,
-    /// This counts the small heap for exceptions too, which the limiter cannot tell apart.
+    /// The size of the memory. It includes the small heap for exceptions, whose growth the limiter cannot tell apart.
     reserved: usize,
     pub stacks: Stacks,
     charge: Permit,
-    /// What the kernel said last, and how far above that the charge may go. None for a tenant with no limit.
+    /// The resident bytes at the last measurement.
     measured: u64,
+    /// How far the charge may rise above `measured` before the next measurement. `None` for a tenant with no limit.
     max_estimate: Option<u64>,
     meter: Arc<Meter>,
     faults_charged: u64,
@@ -72,24 +75,25 @@ fn addresses(list: &WasmList<u8>, store: impl AsContext) -> Range<usize> {
     range.start.expose_provenance()..range.end.expose_provenance()
 }
 
-/// Takes the result of the export `layout`, and maps the image.
+/// Finds the linear memory from the two lists that the guest's export `layout` returns, and maps the image over it.
 pub fn locate<T: AsMut<Memory>>(
     store: &mut Store<T>,
     whole: &WasmList<u8>,
     flag: &WasmList<u8>,
 ) -> wasmtime::Result<()> {
-    let (whole, flag) = (addresses(whole, &*store), addresses(flag, &*store));
+    let whole = addresses(whole, &*store);
+    let flag = addresses(flag, &*store);
     let memory = store.data_mut().as_mut();
     ensure!(flag.len() == 1 && whole.len() == memory.image.size, "the guest's layout is not valid");
     // SAFETY: Wasmtime has checked that the list is in the memory, which so far may not outgrow the image. Only a list
     // that starts at the first byte can be as long as that.
-    let linear = memory.linear.insert(unsafe { Linear::map(whole.start, memory.image.clone()) }?);
+    let linear = memory.linear.insert(unsafe { LinearMemory::map(whole.start, memory.image.clone()) }?);
     memory.interrupt_flag = linear.locate(flag);
     memory.charge_for_size();
     Ok(())
 }
 
-/// Takes the result of a later call of `layout`, and gives what `Memory::bytes` needs.
+/// Returns the memory's current length, for [`Memory::bytes`], from the result of a later call of `layout`.
 pub fn locate_again<T: AsMut<Memory>>(store: &mut Store<T>, whole: &WasmList<u8>) -> wasmtime::Result<usize> {
     let whole = addresses(whole, &*store);
     Ok(store.data_mut().as_mut().linear()?.locate(whole).end)
@@ -124,19 +128,21 @@ impl Memory {
         }
     }
 
-    /// The setting whose limit the instance has met, if it has and so is best replaced.
+    /// Returns the limit that the instance has run into, if any. Such an instance should be replaced.
     pub fn exhausted(&self) -> Option<Limit> {
         self.exhausted
     }
 
-    /// From the state that the same store has had so far.
+    /// Adopts the linear memory of `old`, which must be the previous state of the same store.
     pub fn take_over(&mut self, old: Self) {
-        (self.linear, self.interrupt_flag, self.reserved) = (old.linear, old.interrupt_flag, old.reserved);
+        self.linear = old.linear;
+        self.interrupt_flag = old.interrupt_flag;
+        self.reserved = old.reserved;
         self.charge.set(old.meter.faults() * page_size() as u64);
         self.charge_for_size();
     }
 
-    fn linear(&mut self) -> wasmtime::Result<&mut Linear> {
+    fn linear(&mut self) -> wasmtime::Result<&mut LinearMemory> {
         self.linear.as_mut().context("the guest has no image yet")
     }
 
@@ -146,7 +152,9 @@ impl Memory {
 
     /// Makes PHP ask why it was interrupted, at its next jump or call.
     pub fn interrupt(&mut self) {
-        self.linear.iter_mut().for_each(|linear| linear.bytes(self.interrupt_flag.clone()).fill(1));
+        if let Some(linear) = &mut self.linear {
+            linear.bytes(self.interrupt_flag.clone()).fill(1);
+        }
     }
 
     /// Undoes all that the guest has written since it was started from its image, but for the range `kept`.
@@ -169,7 +177,8 @@ impl Memory {
         if self.measured > before { self.has_room(0) } else { Ok(()) }
     }
 
-    /// Stops charging for pages that were given back. An idle instance is not looked at otherwise.
+    /// Corrects the charge for freed pages. Call it when the instance becomes idle, since nothing measures it after
+    /// that.
     pub fn settle(&mut self) {
         if self.may_shrink && self.max_idle_size.is_some_and(|most| self.measured > most) {
             self.exhausted = Some(Limit::Memory);
@@ -184,12 +193,13 @@ impl Memory {
             let stacks = if *residency::IS_REPORTED { self.stacks.resident() as u64 } else { 0 };
             self.measured = self.resident_bytes() + stacks;
             self.charge.set(self.measured);
-            // What is on stacks goes with their threads.
-            (self.faults_charged, self.may_shrink) = (self.meter.faults(), stacks > most / 4);
+            self.faults_charged = self.meter.faults();
+            // Stack pages are freed when their threads end.
+            self.may_shrink = stacks > most / 4;
         }
     }
 
-    /// Call it when the memory has grown, since there may be no page faults to tell.
+    /// Updates the charge after growth, on a kernel that reports no page faults.
     fn charge_for_size(&mut self) {
         if !*residency::IS_REPORTED {
             self.measure();
@@ -198,7 +208,7 @@ impl Memory {
 
     pub fn resident_bytes(&self) -> u64 {
         if !*residency::IS_REPORTED {
-            return self.reserved.saturating_sub(self.common_size) as u64 + BYTES_BESIDE_GROWTH;
+            return self.reserved.saturating_sub(self.common_size) as u64 + FIXED_OVERHEAD_BYTES;
         }
         self.linear.as_ref().map_or(0, |linear| linear.resident_bytes(self.reserved.min(ADDRESS_SPACE)) as u64)
     }

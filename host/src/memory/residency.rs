@@ -13,15 +13,15 @@ use std::os::unix::fs::FileExt;
 use std::ptr::with_exposed_provenance_mut;
 use std::sync::LazyLock;
 
-/// A process that has given up root may no longer open it.
+/// The process's page map. It must be opened early, because a process that has given up root can no longer open it.
 pub static PAGEMAP: LazyLock<Option<File>> = LazyLock::new(|| File::open("/proc/self/pagemap").ok());
 
 fn pages(range: &Range<usize>) -> Range<usize> {
     range.start / page_size()..range.end.div_ceil(page_size())
 }
 
-/// Whether the kernel tells which pages are touched, and counts the faults that touch them. gVisor does neither.
-pub static IS_REPORTED: LazyLock<bool> = LazyLock::new(|| {
+/// Whether the kernel reports which pages are resident, and counts page faults. gVisor does neither.
+pub(super) static IS_REPORTED: LazyLock<bool> = LazyLock::new(|| {
     let Ok(mut probe) = MmapMut::map_anon(2 * page_size()) else { return false };
     let faults = thread_faults();
     std::hint::black_box(&mut probe[..])[0] = 1;
@@ -43,7 +43,7 @@ pub fn private(range: Range<usize>, backing: Backing) -> usize {
     by_scan(whole_pages, backing).or_else(|| by_page_map(&range)).unwrap_or_else(|| by_mincore(&range))
 }
 
-/// The quickest way, since the kernel passes over what has no page tables.
+/// Uses the `PAGEMAP_SCAN` ioctl. It is the quickest method, since the kernel skips ranges that have no page tables.
 fn by_scan(mut rest: Range<usize>, backing: Backing) -> Option<usize> {
     let mut bytes = 0;
     loop {
@@ -67,7 +67,7 @@ fn by_page_map(range: &Range<usize>) -> Option<usize> {
     Some(entries.into_iter().map(u64::from_ne_bytes).filter(is_private).count() * page_size())
 }
 
-/// For a process that may not read its page map. It misses what is swapped out, and counts a file's cached pages.
+/// The fallback for a process that cannot read its page map. It misses swapped pages, and counts a file's cached pages.
 fn by_mincore(range: &Range<usize>) -> usize {
     let mut states = vec![0; pages(range).len()];
     let start = with_exposed_provenance_mut(pages(range).start * page_size());
@@ -82,8 +82,8 @@ const MAX_RUNS: usize = 1024;
 /// `_IOWR('f', 16, struct pm_scan_arg)`, of Linux 6.7.
 pub const PAGEMAP_SCAN: u32 = 0xc060_6610;
 
-/// The runs of pages that have been written to, and the address up to which it has looked. None on an older kernel.
-/// With `max_pages` 0, there is no limit on the pages.
+/// Returns the runs of dirty pages in `range`, and the address at which the scan stopped, or `None` before Linux 6.7. A
+/// `max_pages` of 0 means no limit.
 pub fn written(range: Range<usize>, backing: Backing, max_pages: u64) -> Option<(Vec<Range<usize>>, usize)> {
     let mut runs = Vec::<page_region>::with_capacity(MAX_RUNS);
     let shared = u64::from(match backing {

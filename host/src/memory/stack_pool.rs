@@ -1,4 +1,5 @@
-//! Native stacks for Wasmtime, a few of which are kept for the next request or Fiber. To map one costs more than either.
+//! Allocates native stacks for Wasmtime, and keeps some for reuse: mapping a stack costs more than a small request
+//! does.
 
 use memmap2::{MmapMut, MmapOptions, UncheckedAdvice};
 use parking_lot::Mutex;
@@ -11,22 +12,23 @@ use wasmtime::{Result, StackCreator, StackMemory};
 
 const MAX_SPARE: usize = 256;
 
-/// A whole page of the largest size in use.
+/// One page of the largest page size in use.
 const GUARD_BYTES: usize = 64 << 10;
 
-/// How much of its top stays resident, which saves the next fiber its page faults.
+/// How much of the top of a spare stack stays resident, which saves the next fiber its page faults.
 const KEPT_RESIDENT_BYTES: usize = 16 << 10;
 
 /// What `trim_current_stack` leaves resident below its caller. Wasmtime reuses the stack for the instance's next thread.
 const KEPT_BELOW_FRAME: usize = 256 << 10;
 
-/// All that it holds are zeroed, and of one size.
+/// The spare stacks, which are all zeroed and of one size.
 #[derive(Clone, Default)]
 pub struct StackPool(Arc<Mutex<Vec<Mapping>>>);
 
 struct Stack {
-    /// It starts with the guard.
+    /// `None` only while the stack is being dropped.
     mapping: Option<Mapping>,
+    /// The addresses of the mapping, including the guard at its start.
     whole: Range<usize>,
     pool: StackPool,
 }
@@ -64,7 +66,7 @@ fn pages_far_below(frame: usize) -> Option<Range<usize>> {
 
 /// Returns to the kernel the unused depths of the stack that the caller runs on. It does nothing on a stack that is not
 /// from a [`StackPool`].
-pub fn trim_current_stack() {
+pub(super) fn trim_current_stack() {
     let marker = 0u8;
     let Some(pages) = pages_far_below(std::hint::black_box(&raw const marker).addr()) else { return };
     // SAFETY: the pages belong to the stack that holds `marker`, which stays mapped while this runs on it. Stacks grow

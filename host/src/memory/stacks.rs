@@ -1,7 +1,7 @@
 //! The native stacks that an instance's threads run on.
 //!
-//! Wasmtime does not say which stack it has given to whom. But it calls a hook as a thread enters the guest
-//! and as it leaves, on that thread's stack, and so the address of a local variable tells.
+//! Wasmtime does not say which stack it has given to which thread. But it calls a hook on that stack whenever a thread
+//! enters or leaves the guest, so the address of a local variable in the hook identifies the stack.
 
 use super::residency::{self, Backing};
 use super::stack_pool::trim_current_stack;
@@ -17,16 +17,16 @@ pub const HOST_STACK: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct Stacks {
-    /// By the place where each entered the guest.
+    /// The guest's threads, by the stack address at which each entered the guest.
     threads: BTreeMap<usize, Thread>,
     /// The instance's page faults, as of when a thread last ended.
     faults: u64,
 }
 
 struct Thread {
-    /// How many calls into the guest it is in.
+    /// How many nested calls into the guest the thread is in.
     calls: u32,
-    /// No more than the instance had when the thread began.
+    /// A lower bound on the instance's page faults when the thread began.
     faults_before: u64,
 }
 
@@ -45,7 +45,9 @@ impl Stacks {
         let here = here();
         match self.current(here) {
             Some((_, thread)) => thread.calls += 1,
-            None => drop(self.threads.insert(here, Thread { calls: 1, faults_before: self.faults })),
+            None => {
+                self.threads.insert(here, Thread { calls: 1, faults_before: self.faults });
+            }
         }
     }
 

@@ -3,6 +3,6 @@
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-/// The system's, with no link in its path.
+/// The path of the system's CA bundle, with symbolic links resolved.
 pub static CA_BUNDLE: LazyLock<Option<PathBuf>> =
     LazyLock::new(|| openssl_probe::probe().cert_file?.canonicalize().ok());

@@ -1,4 +1,6 @@
-//! The server's own connections, made with its resolver and CA bundle, which are all that its wall lets it use.
+//! Outbound connections of the server itself: to ACME, to the trace collector and for profile export.
+//!
+//! They use the server's own resolver and CA bundle, because the hardened process cannot open the system's other files.
 
 use super::{CA_BUNDLE, Network};
 use anyhow::{Context, Result};
@@ -18,13 +20,13 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 use tokio_util::either::Either;
 
-/// For each of a host's addresses.
-const CONNECT_TIME: Duration = Duration::from_secs(10);
+/// The timeout for each of a host's addresses.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Dialler {
     network: Arc<Network>,
-    /// With none, it makes only plain connections.
+    /// `None` for plain connections.
     tls: Option<TlsConnector>,
 }
 
@@ -37,7 +39,7 @@ impl Dialler {
         }
     }
 
-    /// `protocol` is the one to ask for by ALPN.
+    /// Creates a dialer that uses TLS, and asks for `protocol` by ALPN.
     pub fn secure(network: Arc<Network>, protocol: &str) -> Result<Self> {
         let bundle = CA_BUNDLE.as_ref().context("there is no CA bundle: install one, or set SSL_CERT_FILE")?;
         let mut roots = RootCertStore::empty();
@@ -50,14 +52,14 @@ impl Dialler {
         Ok(Self { network, tls: Some(Arc::new(config).into()) })
     }
 
-    async fn reach(&self, host: &str, port: u16) -> Result<TcpStream> {
+    async fn connect_tcp(&self, host: &str, port: u16) -> Result<TcpStream> {
         let addresses = match host.parse::<IpAddr>() {
             Ok(address) => vec![address],
             Err(_) => self.network.look_up(host).await.ok().with_context(|| format!("cannot resolve {host}"))?,
         };
         let mut failure = std::io::ErrorKind::TimedOut.into();
         for address in addresses {
-            match tokio::time::timeout(CONNECT_TIME, TcpStream::connect((address, port))).await {
+            match tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect((address, port))).await {
                 Ok(Ok(stream)) => return Ok(stream),
                 Ok(Err(error)) => failure = error,
                 Err(_) => {}
@@ -68,8 +70,8 @@ impl Dialler {
 
     pub async fn connect(&self, url: &Uri) -> Result<TokioIo<Either<TcpStream, TlsStream<TcpStream>>>> {
         let host = url.host().with_context(|| format!("{url} has no host"))?.trim_matches(['[', ']']);
-        let usual_port = if url.scheme() == Some(&Scheme::HTTP) { 80 } else { 443 };
-        let stream = self.reach(host, url.port_u16().unwrap_or(usual_port)).await?;
+        let default_port = if url.scheme() == Some(&Scheme::HTTP) { 80 } else { 443 };
+        let stream = self.connect_tcp(host, url.port_u16().unwrap_or(default_port)).await?;
         stream.set_nodelay(true)?;
         Ok(TokioIo::new(match &self.tls {
             Some(tls) => Either::Right(tls.connect(ServerName::try_from(host.to_owned())?, stream).await?),
@@ -77,7 +79,7 @@ impl Dialler {
         }))
     }
 
-    /// By HTTP/1.1, on a connection of its own.
+    /// Sends a request by HTTP/1.1, on a new connection.
     pub async fn send<B>(&self, mut request: Request<B>) -> Result<Response<Incoming>>
     where
         B: Body<Data: Send, Error: std::error::Error + Send + Sync> + Send + 'static,

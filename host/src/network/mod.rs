@@ -1,4 +1,4 @@
-//! What the sockets of all tenants share: the resolver, and the address that none may reach.
+//! Outbound networking that all tenants share: DNS, the policy on destinations, and the server's own connections.
 
 mod ca_bundle;
 pub mod dial;
@@ -22,7 +22,7 @@ use std::sync::OnceLock;
 /// More addresses for one name are of no use to a client.
 const MAX_ADDRESSES: usize = 32;
 
-/// How many answers an instance may rely on. To connect by an older one, it must ask again.
+/// How many DNS answers are remembered for an instance. To connect by an older answer, it must look the name up again.
 const MAX_REMEMBERED: usize = 1024;
 
 pub struct Network {
@@ -38,6 +38,7 @@ impl Network {
         Self { name_servers, internal_listener, resolver: OnceLock::new(), own_calls: OnceLock::new() }
     }
 
+    /// Whether a connection to `address` would reach the server's internal listener, which no tenant may do.
     pub fn is_internal_listener(&self, address: SocketAddr) -> bool {
         self.internal_listener.is_some_and(|listener| {
             // Only this machine's own addresses can be bound.
@@ -47,7 +48,7 @@ impl Network {
         })
     }
 
-    /// The first call reads the system's files.
+    /// Returns the resolver. The first call reads the system's configuration files.
     pub fn resolver(&self) -> Option<&TokioResolver> {
         let failed = |error: &_| tracing::warn!("no name can be resolved; set `resolvers`: {error}");
         self.resolver.get_or_init(|| self.make_resolver().inspect_err(failed).ok()).as_ref()
@@ -65,7 +66,9 @@ impl Network {
     fn make_resolver(&self) -> anyhow::Result<TokioResolver> {
         let server = |address: &SocketAddr| {
             let mut server = NameServerConfig::udp_and_tcp(address.ip());
-            server.connections.iter_mut().for_each(|connection| connection.port = address.port());
+            for connection in &mut server.connections {
+                connection.port = address.port();
+            }
             server
         };
         let mut builder = if self.name_servers.is_empty() {
@@ -83,7 +86,7 @@ fn error_of(error: NetError) -> Error {
     if error.is_no_records_found() || error.is_nx_domain() { Error::NotFound } else { Error::Again }
 }
 
-/// The answers that one instance was given, the latest last. A rule for a name allows these addresses.
+/// The DNS answers that one instance has been given, oldest first. An outbound rule for a name allows these addresses.
 #[derive(Clone, Default, serde::Deserialize, serde::Serialize)]
 pub struct Resolved(VecDeque<(IpAddr, String)>);
 

@@ -7,20 +7,21 @@ use std::net::Ipv4Addr;
 use std::os::unix::net::UnixStream;
 use tokio::sync::mpsc::UnboundedSender;
 
-/// What its own hosts resolve to first: the address that RFC 7600 sets aside to stand for none.
+/// The first address that a tenant's own hosts resolve to. It is the dummy address of RFC 7600, which is never routed.
 pub const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 0, 8);
 
-/// Where the server takes them.
+/// The server's in-process listener for these connections.
 pub struct OwnCalls {
-    /// Each with whether it speaks TLS.
+    /// The ports that the server listens on, each with whether it uses TLS.
     pub ports: Vec<(u16, bool)>,
     pub calls: UnboundedSender<OwnCall>,
 }
 
+/// The server's end of a connection from a tenant to one of its own hosts.
 pub struct OwnCall {
     pub stream: UnixStream,
     pub tenant: String,
     pub is_tls: bool,
-    /// The server's end is one of the tenant's connections too, which bounds the channel.
+    /// This end also counts against the tenant's connections, which bounds the channel that carries it.
     pub connection: Permit,
 }

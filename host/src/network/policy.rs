@@ -14,7 +14,8 @@ impl Outbound {
             .any(|rule| matches!(rule, OutboundRule::Internet(destination, ports) if allows(destination, ports)))
     }
 
-    /// A lookup carries its name out of the machine, so a rule for one address allows none but that of `localhost`.
+    /// Whether the tenant may look up `name`. A DNS query can carry data out of the machine, so a rule for a single
+    /// address allows no lookup, except of `localhost` for a loopback address.
     pub fn allows_lookup(&self, name: &str) -> bool {
         self.any_rule(|destination, _| match destination {
             Destination::Names(pattern) => HostPattern::matching(name).any(|found| found == *pattern),
@@ -23,7 +24,8 @@ impl Outbound {
         })
     }
 
-    /// `names` are those that the host has resolved to `ip`. With no `port`, any will do.
+    /// Whether the tenant may connect to `ip`. `names` are those that the host has resolved to `ip` for this instance.
+    /// With no `port`, a rule for any port is enough.
     pub fn allows_address(&self, ip: IpAddr, port: Option<u16>, names: &[&str]) -> bool {
         self.any_rule(|destination, ports| {
             let is_named = |pattern: &HostPattern| {
@@ -46,7 +48,8 @@ impl Outbound {
     }
 }
 
-/// Where a connection to `ip` really goes.
+/// Returns the address that a connection to `ip` really reaches: IPv4-mapped addresses are unwrapped, and the
+/// unspecified address is loopback.
 pub fn effective(ip: IpAddr) -> IpAddr {
     match ip.to_canonical() {
         IpAddr::V4(ip) if ip.is_unspecified() => Ipv4Addr::LOCALHOST.into(),
@@ -149,7 +152,8 @@ mod tests {
     #[test]
     fn a_name_allows_its_own_addresses_on_its_own_ports() -> Result<()> {
         let outbound = rules(&["DB.internal:3306", "*.pay.example:443", "10.1.0.0/16:8000-8100"])?;
-        let (private, public) = ("10.0.0.5".parse()?, "93.184.1.1".parse()?);
+        let private = "10.0.0.5".parse()?;
+        let public = "93.184.1.1".parse()?;
         assert!(outbound.allows_address(private, Some(3306), &["db.internal"]));
         assert!(!outbound.allows_address(private, Some(3307), &["db.internal"]));
         assert!(!outbound.allows_address(private, Some(3306), &[]));
