@@ -1,4 +1,4 @@
-//! All that is counted and kept about a tenant. It goes by the tenant's name, and so outlasts reloads and restarts.
+//! A tenant's counters, histograms and journal. They are registered by the tenant's name, and so survive reloads.
 
 use super::journal::Journal;
 use super::metrics::counts::{Counter, Timing};
@@ -27,9 +27,9 @@ pub struct Account {
 
 #[derive(Default)]
 struct Totals {
-    /// By the value of the counter's label, and the worker's index. A tenant pays only for those that it has moved.
+    /// Keyed by counter, label value and worker index. A counter takes memory only once the tenant has used it.
     counts: BTreeMap<(Counter, &'static str, Option<u32>), u64>,
-    /// In cores, as it was at that time.
+    /// An exponential moving average of CPU use in cores, and when it was last updated.
     load: Option<(Instant, f64)>,
     last_request: Option<Instant>,
 }
@@ -41,21 +41,22 @@ impl Totals {
 }
 
 impl Account {
+    /// Returns the account of this name, and creates it if there is none.
     pub fn of(name: &str) -> Arc<Self> {
         let mut all = BY_NAME.lock();
-        all.get(name).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let (totals, timings, journal) = Default::default();
-            let account = Arc::new(Self {
-                name: name.to_owned(),
-                opened: Instant::now(),
-                is_removed: false.into(),
-                totals,
-                timings,
-                journal,
-            });
-            all.insert(name.to_owned(), Arc::downgrade(&account));
-            account
-        })
+        if let Some(account) = all.get(name).and_then(Weak::upgrade) {
+            return account;
+        }
+        let account = Arc::new(Self {
+            name: name.to_owned(),
+            opened: Instant::now(),
+            is_removed: false.into(),
+            totals: Mutex::default(),
+            timings: Default::default(),
+            journal: Journal::default(),
+        });
+        all.insert(name.to_owned(), Arc::downgrade(&account));
+        account
     }
 
     pub fn find(name: &str) -> Option<Arc<Self>> {
@@ -66,26 +67,26 @@ impl Account {
         &self.name
     }
 
-    /// For a site that has been removed: the next site of this name gets an account of its own.
+    /// Call it when the site is removed, so that the next site of this name gets a new account.
     pub fn give_up_name(&self) {
         if !self.is_removed.swap(true, Relaxed) {
             BY_NAME.lock().remove(&self.name);
         }
     }
 
-    /// For a site that has come back while its removed generation, whose account it shares, was still draining.
+    /// Registers the name again, for a site that is added back while its removed generation is still draining.
     pub fn take_back_name(self: &Arc<Self>) {
         if self.is_removed.swap(false, Relaxed) {
             BY_NAME.lock().insert(self.name.clone(), Arc::downgrade(self));
         }
     }
 
-    /// The value of the field `site_removed`, which keeps a line out of the journal of the next site of this name.
+    /// The value of the log field `site_removed`, which keeps a line out of the journal of the next site of this name.
     pub fn removal_mark(&self) -> Option<bool> {
         self.is_removed.load(Relaxed).then_some(true)
     }
 
-    /// The same, for a line about the site that had `name` at `time`.
+    /// Like [`Account::removal_mark`], for a line about the site that had `name` at `time`.
     pub fn removal_mark_of(name: &str, time: Instant) -> Option<bool> {
         Self::find(name).is_none_or(|account| account.opened > time).then_some(true)
     }
@@ -94,7 +95,7 @@ impl Account {
         self.add(counter, "", 1);
     }
 
-    /// `label` is empty for a counter that has none.
+    /// Adds to a counter. `label` is empty for a counter that has none.
     pub fn add(&self, counter: Counter, label: &'static str, amount: u64) {
         *self.totals.lock().counts.entry((counter, label, None)).or_default() += amount;
     }
@@ -127,17 +128,18 @@ impl Account {
         }
     }
 
+    /// Returns the tenant's recent CPU use, in cores.
     pub fn load(&self) -> f64 {
         self.totals.lock().load(Instant::now())
     }
 
-    /// Whether it has had a request, or run anything, in that time.
+    /// Whether the tenant has had a request or used the CPU within the last `time`.
     pub fn was_active_within(&self, time: Duration) -> bool {
         let totals = self.totals.lock();
         totals.last_request.max(totals.load.map(|(at, _)| at)).is_some_and(|at| at.elapsed() < time)
     }
 
-    /// By the value of its label.
+    /// Returns a counter's values, by the value of its label.
     pub fn counts_of(&self, wanted: Counter) -> BTreeMap<&'static str, u64> {
         let counts = &self.totals.lock().counts;
         counts.iter().filter(|(key, _)| key.0 == wanted).map(|(key, count)| (key.1, *count)).collect()
@@ -149,11 +151,9 @@ impl Account {
             counts.insert((counter, "", None), counts.get(&(Counter::Network, flow, None)).copied().unwrap_or(0));
         }
         for counter in Counter::ALL {
-            counter
-                .definition()
-                .from_zero
-                .iter()
-                .for_each(|label| _ = counts.entry((*counter, label, None)).or_default());
+            for label in counter.definition().from_zero {
+                counts.entry((*counter, label, None)).or_default();
+            }
         }
         for ((counter, label, worker), count) in counts {
             let definition = counter.definition();
@@ -161,7 +161,9 @@ impl Account {
             let labels = [("worker_id", worker.as_str()), (definition.label, label)];
             scrape.counter(definition.name, definition.help, &labels, count as f64 / definition.unit());
         }
-        self.timings.iter().filter_map(OnceLock::get).flatten().for_each(|histogram| scrape.histogram(histogram, &[]));
+        for histogram in self.timings.iter().filter_map(OnceLock::get).flatten() {
+            scrape.histogram(histogram, &[]);
+        }
     }
 }
 

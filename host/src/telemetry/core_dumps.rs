@@ -1,4 +1,4 @@
-//! The folder of core dumps, which has each tenant's latest.
+//! Writes core dumps of trapped instances, at a limited rate. The folder keeps one for each of the last few tenants.
 
 use parking_lot::Mutex;
 use std::io::Write;
@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
-/// To make one holds up a thread, and takes twice as much memory again as the instance has.
-const LEAST_PAUSE: Duration = Duration::from_secs(60);
-/// Between two of one tenant, so that others get their turn.
-const LEAST_PAUSE_FOR_ONE: Duration = Duration::from_secs(180);
+/// The interval between any two dumps. Making one blocks a thread, and takes twice the instance's memory on top.
+const MIN_INTERVAL: Duration = Duration::from_secs(60);
+/// The interval between two dumps in a row of the same tenant. It is longer, so that other tenants get a turn.
+const MIN_TENANT_INTERVAL: Duration = Duration::from_secs(180);
 const MAX_FILES: usize = 8;
 const EXTENSION: &str = "coredump";
 
@@ -23,10 +23,10 @@ impl CoreDumps {
         Self { folder, last: None.into() }
     }
 
-    /// Gives the file's name, unless it is too soon for another or it cannot be written.
+    /// Writes a dump and returns the file's name, or `None` if it is too soon for another or the write fails.
     pub fn write(&self, tenant: &str, make: impl FnOnce() -> Vec<u8>) -> Option<String> {
-        let is_due = |(at, whose): &(Instant, String)| {
-            at.elapsed() >= if whose == tenant { LEAST_PAUSE_FOR_ONE } else { LEAST_PAUSE }
+        let is_due = |(at, last_tenant): &(Instant, String)| {
+            at.elapsed() >= if last_tenant == tenant { MIN_TENANT_INTERVAL } else { MIN_INTERVAL }
         };
         let mut last = self.last.try_lock().filter(|last| last.as_ref().is_none_or(is_due))?;
         let name = format!("{tenant}.{EXTENSION}");

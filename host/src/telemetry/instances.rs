@@ -1,4 +1,4 @@
-//! What each of a tenant's instances is doing, for whoever looks from outside.
+//! Per-instance statistics, for the metrics.
 
 use crate::telemetry::{Account, Counter, Scrape, Timing};
 use crate::wit::TaskId;
@@ -17,31 +17,33 @@ pub struct InstanceStats {
 
 #[derive(Default)]
 struct State {
-    /// Each with its start.
+    /// The requests in flight, each with its start time.
     in_flight: BTreeMap<TaskId, Instant>,
     requests: u64,
     heap_bytes: u64,
 }
 
-/// By index. An instance that has left its place is listed until another takes that.
+/// A tenant's instances by index. One that is retiring stays listed until it ends, or another takes its index.
 #[derive(Default)]
 pub struct InstanceRegistry(Mutex<BTreeMap<u32, Weak<InstanceStats>>>);
 
 impl InstanceRegistry {
     pub fn enrol(&self, index: u32, is_worker: bool, account: Arc<Account>) -> Arc<InstanceStats> {
-        let vitals =
+        let stats =
             Arc::new(InstanceStats { index, is_worker, account, started: Instant::now(), state: Mutex::default() });
-        self.0.lock().insert(index, Arc::downgrade(&vitals));
-        vitals
+        self.0.lock().insert(index, Arc::downgrade(&stats));
+        stats
     }
 
     pub fn report(&self, scrape: &mut Scrape) {
         let all = Vec::from_iter(self.0.lock().values().filter_map(Weak::upgrade));
-        let busy = all.iter().filter(|vitals| !vitals.state.lock().in_flight.is_empty()).count();
+        let busy = all.iter().filter(|stats| !stats.state.lock().in_flight.is_empty()).count();
         scrape.gauge("oxphp_workers_current", "Instances that serve requests.", &[], all.len() as f64);
         scrape.gauge("oxphp_busy_workers", "Those that have a request.", &[], busy as f64);
         scrape.gauge("oxphp_workers_idle", "Those that have none.", &[], (all.len() - busy) as f64);
-        all.iter().for_each(|vitals| vitals.report(scrape));
+        for stats in all {
+            stats.report(scrape);
+        }
     }
 }
 
@@ -52,11 +54,12 @@ impl InstanceStats {
         state.requests += 1;
     }
 
-    pub fn end(&self, task: TaskId, goes_on: bool) {
+    /// Records the end of a request. `keeps_running` is whether the worker goes on to serve more.
+    pub fn end(&self, task: TaskId, keeps_running: bool) {
         if let Some(start) = self.state.lock().in_flight.remove(&task).filter(|_| self.is_worker) {
             self.account.observe(Timing::Handler, start.elapsed());
             self.account.count(Counter::WorkerRequests);
-            self.account.add(Counter::SoftResets, "", goes_on.into());
+            self.account.add(Counter::SoftResets, "", keeps_running.into());
         }
     }
 
@@ -65,7 +68,8 @@ impl InstanceStats {
     }
 
     fn report(&self, scrape: &mut Scrape) {
-        let (state, index) = (self.state.lock(), self.index.to_string());
+        let state = self.state.lock();
+        let index = self.index.to_string();
         let age = state.in_flight.values().next().map_or(0.0, |start| start.elapsed().as_secs_f64());
         scrape.gauge(
             "oxphp_worker_request_age_seconds",

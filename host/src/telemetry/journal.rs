@@ -5,10 +5,10 @@ use std::collections::VecDeque;
 use tokio::sync::Notify;
 use tracing::Level;
 
-/// The latest line is kept even if it is longer.
+/// The size of a journal. The latest line is kept even if it is longer than this.
 const KEPT_BYTES: usize = 32 << 10;
 
-/// Those who follow the lines have this much more, in which to fall behind.
+/// The size while someone follows the journal, which lets a follower fall behind without losing lines.
 const KEPT_BYTES_WHILE_FOLLOWED: usize = 256 << 10;
 
 const KEPT_ERRORS: usize = 3;
@@ -17,18 +17,18 @@ const MAX_ERROR_BYTES: usize = 500;
 
 #[derive(Default)]
 pub struct Journal {
-    pub(super) kept: Mutex<Kept>,
-    pub(super) news: Notify,
+    pub(super) kept: Mutex<Buffer>,
+    pub(super) added: Notify,
 }
 
 #[derive(Default)]
-pub(super) struct Kept {
+pub(super) struct Buffer {
     pub(super) lines: VecDeque<Box<str>>,
     bytes: usize,
-    /// How many lines there have been.
+    /// How many lines have ever been added.
     pub(super) count: u64,
     pub(super) followers: usize,
-    /// Apart, so that chatter does not hide them.
+    /// The latest errors, which are kept separately so that other lines do not push them out.
     errors: VecDeque<String>,
 }
 
@@ -39,16 +39,17 @@ impl Journal {
             kept.errors.truncate(KEPT_ERRORS - 1);
             kept.errors.push_front(line[..line.floor_char_boundary(MAX_ERROR_BYTES)].to_owned());
         }
-        (kept.bytes, kept.count) = (kept.bytes + line.len(), kept.count + 1);
+        kept.bytes += line.len();
+        kept.count += 1;
         kept.lines.push_back(line.into());
         let most = if kept.followers > 0 { KEPT_BYTES_WHILE_FOLLOWED } else { KEPT_BYTES };
         while kept.bytes > most && kept.lines.len() > 1 {
             kept.bytes -= kept.lines.pop_front().map_or(0, |oldest| oldest.len());
         }
-        self.news.notify_waiters();
+        self.added.notify_waiters();
     }
 
-    /// The latest first.
+    /// Returns the latest errors, newest first.
     pub fn errors(&self) -> Vec<String> {
         self.kept.lock().errors.clone().into()
     }

@@ -1,4 +1,4 @@
-//! Counts events within one second at a time.
+//! A fixed-window counter, for limits on events per second.
 
 use parking_lot::Mutex;
 use std::time::{Duration, Instant};
@@ -13,11 +13,12 @@ impl Default for PerSecond {
 }
 
 impl PerSecond {
-    /// Counts one more, and gives the number so far in this second.
+    /// Counts an event, and returns the number of events so far in this second.
     pub fn count(&self) -> u64 {
         let (begun, events) = &mut *self.0.lock();
         if begun.elapsed() >= Duration::from_secs(1) {
-            (*begun, *events) = (Instant::now(), 0);
+            *begun = Instant::now();
+            *events = 0;
         }
         *events += 1;
         *events

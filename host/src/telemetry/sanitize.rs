@@ -7,14 +7,15 @@ const CUT_MARK: &str = "…(truncated)";
 
 /// Escapes control characters, so that a tenant's text can neither steer a terminal nor pose as another line.
 pub fn printable(text: &str) -> String {
-    text.chars().fold(String::new(), |mut printable, character| {
+    let mut printable = String::with_capacity(text.len());
+    for character in text.chars() {
         if character.is_control() {
-            printable.extend(character.escape_default())
+            printable.extend(character.escape_default());
         } else {
-            printable.push(character)
+            printable.push(character);
         }
-        printable
-    })
+    }
+    printable
 }
 
 /// A tenant's bytes as text of a bounded length.
@@ -25,7 +26,7 @@ pub fn text(bytes: &[u8]) -> String {
     }
 }
 
-/// With the mark, it has at most so many bytes.
+/// Truncates `text` to `most` bytes, including the mark that says so.
 pub fn shortened(text: &str, most: usize) -> String {
     if text.len() <= most {
         text.to_owned()

@@ -1,4 +1,4 @@
-//! What a job prints, put together into lines: PHP writes each `echo`, and each part of a warning, by itself.
+//! Joins a job's output into log lines. PHP writes each `echo`, and each part of a warning, separately.
 
 use crate::telemetry::{TenantLog, tenant_log, text};
 use crate::wit::process::Level;
@@ -18,7 +18,7 @@ impl JobOutput {
         Self { log, level: Level::Info, unfinished: Vec::new() }
     }
 
-    /// `piece` has no line break but at its end.
+    /// Appends `piece`, which may have a line break only at its end.
     pub fn add(&mut self, level: Level, piece: &[u8]) {
         if level != self.level {
             self.finish_line();

@@ -8,7 +8,7 @@ use tracing::field::{Field, Visit};
 use tracing::{Event, Subscriber};
 use tracing_subscriber::layer::{Context, Layer};
 
-/// The target of a line that names a tenant, but may be about others too and so is not for its journal.
+/// The log target for a line that names a tenant but may mention others too, and so must stay out of its journal.
 pub const OPERATOR_ONLY: &str = "kraal::operator";
 
 /// Reads a tenant's lines in order.
@@ -27,21 +27,27 @@ impl Follower {
         Self { account, seen }
     }
 
-    /// Those that have come since the last call, each with its line break.
+    /// Returns the lines that were added since the last call, each with its line break.
     pub fn take(&mut self) -> String {
         let kept = self.account.journal.kept.lock();
         let unseen = usize::try_from(kept.count - std::mem::replace(&mut self.seen, kept.count)).unwrap_or(usize::MAX);
         let missed = unseen.saturating_sub(kept.lines.len());
-        let gap =
-            if missed > 0 { format!("({missed} lines came too fast, and are left out)\n") } else { String::new() };
-        kept.lines.iter().skip(kept.lines.len().saturating_sub(unseen)).fold(gap, |text, line| text + line + "\n")
+        let mut text = String::new();
+        if missed > 0 {
+            let _ = writeln!(text, "({missed} lines came too fast, and are left out)");
+        }
+        for line in kept.lines.iter().skip(kept.lines.len().saturating_sub(unseen)) {
+            text.push_str(line);
+            text.push('\n');
+        }
+        text
     }
 
     pub async fn await_news(&self) {
-        let Journal { kept, news } = &self.account.journal;
-        let news = news.notified();
+        let Journal { kept, added } = &self.account.journal;
+        let added = added.notified();
         if kept.lock().count == self.seen {
-            news.await;
+            added.await;
         }
     }
 }
@@ -52,8 +58,8 @@ impl Drop for Follower {
     }
 }
 
-/// Copies each line that names a tenant into that one's journal.
-pub struct ToJournals;
+/// A `tracing` layer that copies each line with a `tenant` field into that tenant's journal.
+pub struct JournalLayer;
 
 #[derive(Default)]
 struct Line {
@@ -83,12 +89,13 @@ impl Visit for Line {
     }
 }
 
-impl<S: Subscriber> Layer<S> for ToJournals {
+impl<S: Subscriber> Layer<S> for JournalLayer {
     fn on_event(&self, event: &Event, _: Context<S>) {
         if event.metadata().target() == OPERATOR_ONLY {
             return;
         }
-        let (mut line, level) = (Line::default(), *event.metadata().level());
+        let level = *event.metadata().level();
+        let mut line = Line::default();
         event.record(&mut line);
         if let Line { account: Some(account), is_of_removed_site: false, message, fields } = line {
             let time = chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Millis, true);

@@ -1,4 +1,4 @@
-//! Log lines on their way to standard output. Whoever logs never waits for whoever reads.
+//! Queues log lines for a thread that writes them to standard output, so that a slow reader never blocks the server.
 
 use parking_lot::{Condvar, Mutex};
 use std::io::{self, Write};
@@ -8,7 +8,7 @@ use std::time::Duration;
 const MAX_QUEUED_BYTES: usize = 8 << 20;
 
 /// How long a reader that has stopped can delay the end of the process.
-const LAST_WAIT: Duration = Duration::from_secs(2);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 struct Lines {
     bytes: Vec<u8>,
@@ -20,7 +20,7 @@ struct Lines {
 static LINES: Mutex<Lines> = Mutex::new(Lines { bytes: Vec::new(), dropped: 0, has_writer: false, is_writing: false });
 static CHANGED: Condvar = Condvar::new();
 
-/// Takes a whole line with each write.
+/// The writer for `tracing`. Each write must be a whole line.
 pub struct Queue;
 
 impl Write for Queue {
@@ -42,18 +42,19 @@ impl Write for Queue {
     }
 }
 
-/// Until this is called there is no thread, and each line is written on the spot. Dropping it writes what is left.
+/// Starts the writing thread. Until then, lines are written synchronously.
 pub fn start_writer() -> io::Result<Writer> {
     std::thread::Builder::new().name("kraal-log".into()).spawn(write_all_lines)?;
     LINES.lock().has_writer = true;
     Ok(Writer(()))
 }
 
+/// Dropping this waits for the queued lines to be written.
 pub struct Writer(());
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        CHANGED.wait_while_for(&mut LINES.lock(), |lines| lines.is_writing || !lines.bytes.is_empty(), LAST_WAIT);
+        CHANGED.wait_while_for(&mut LINES.lock(), |lines| lines.is_writing || !lines.bytes.is_empty(), FLUSH_TIMEOUT);
     }
 }
 

@@ -1,4 +1,4 @@
-//! Which request is being worked on, so that any log line can name it.
+//! The ID of the request that the current task is working on, so that any log line can name it.
 
 use std::cell::RefCell;
 
@@ -6,15 +6,17 @@ tokio::task_local! {
     static ID: RefCell<String>;
 }
 
-/// `work` may go from one request to another. Outside it, there is never one.
+/// Runs `work` in a scope in which [`enter_request`] has an effect. The scope starts with no request.
 pub fn with_requests<F: Future>(work: F) -> impl Future<Output = F::Output> {
     ID.scope(RefCell::default(), work)
 }
 
+/// Sets or clears the current request.
 pub fn enter_request(id: Option<&str>) {
     let _ = ID.try_with(|current| id.unwrap_or_default().clone_into(&mut current.borrow_mut()));
 }
 
+/// Runs synchronous `work` with `id` as the current request.
 pub fn in_request<R>(id: &str, work: impl FnOnce() -> R) -> R {
     ID.sync_scope(id.to_owned().into(), work)
 }

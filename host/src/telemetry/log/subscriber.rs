@@ -12,9 +12,9 @@ use tracing_subscriber::util::SubscriberInitExt;
 pub fn log_to_stdout(filter: EnvFilter) {
     let logger = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(|| queue::Queue);
     if io::stdout().is_terminal() {
-        logger.fmt_fields(readable_fields()).finish().with(journal::ToJournals).init();
+        logger.fmt_fields(readable_fields()).finish().with(journal::JournalLayer).init();
     } else {
-        logger.json().finish().with(journal::ToJournals).init();
+        logger.json().finish().with(journal::JournalLayer).init();
     }
 }
 

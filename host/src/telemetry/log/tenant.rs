@@ -1,4 +1,4 @@
-//! The lines that a tenant can cause, held to its rate.
+//! Rate limiting for the log lines that a tenant can cause.
 
 use crate::config::Limit;
 use crate::limits::quota::RefusalLog;
@@ -17,26 +17,26 @@ macro_rules! tenant_log {
 }
 pub(crate) use tenant_log;
 
-/// For a tenant with no rate of its own, since any client can cause these.
-const REFUSALS_A_SECOND: u32 = 10;
+/// The rate of `limit_reached` lines for a tenant with no `log_rate`. They need one, since any client can cause them.
+const REFUSALS_PER_SECOND: u32 = 10;
 
-/// Each is counted apart, so that a flood of one hides none of the others.
+/// Each kind of line has its own count, so that a flood of one kind hides none of the others.
 enum Kind {
-    Chatter,
+    Ordinary,
     Error,
     Refusal,
 }
 
 pub struct TenantLog {
     pub account: Arc<Account>,
-    lines_a_second: Option<u32>,
-    /// The lines of each kind.
-    offered: [PerSecond; 3],
+    lines_per_second: Option<u32>,
+    /// The lines attempted in this second, indexed by `Kind`.
+    attempts: [PerSecond; 3],
 }
 
 impl TenantLog {
-    pub fn new(name: &str, lines_a_second: Option<u32>) -> Self {
-        Self { account: Account::of(name), lines_a_second, offered: Default::default() }
+    pub fn new(name: &str, lines_per_second: Option<u32>) -> Self {
+        Self { account: Account::of(name), lines_per_second, attempts: Default::default() }
     }
 
     pub fn name(&self) -> &str {
@@ -44,21 +44,22 @@ impl TenantLog {
     }
 
     pub fn admit_line(&self, level: Level) -> bool {
-        self.admit(if level == Level::ERROR { Kind::Error } else { Kind::Chatter })
+        self.admit(if level == Level::ERROR { Kind::Error } else { Kind::Ordinary })
     }
 
     fn admit(&self, kind: Kind) -> bool {
-        let least = matches!(kind, Kind::Refusal).then_some(REFUSALS_A_SECOND);
-        let Some(rate) = self.lines_a_second.or(least).map(u64::from) else { return true };
-        let offered = self.offered[kind as usize].count();
-        if offered > rate && self.lines_a_second.is_some() {
+        let least = matches!(kind, Kind::Refusal).then_some(REFUSALS_PER_SECOND);
+        let Some(rate) = self.lines_per_second.or(least).map(u64::from) else { return true };
+        let attempts = self.attempts[kind as usize].count();
+        if attempts > rate && self.lines_per_second.is_some() {
             self.account.add(Counter::Refusals, Limit::LogRate.key(), 1);
-            if offered == rate + 1 {
-                let (event, limit) = ("limit_reached", Limit::LogRate.key());
+            if attempts == rate + 1 {
+                let event = "limit_reached";
+                let limit = Limit::LogRate.key();
                 tracing::warn!(tenant = self.name(), event, limit, "dropping log lines for the rest of this second");
             }
         }
-        offered <= rate
+        attempts <= rate
     }
 
     /// Reports a refusal. `limit` is the setting to raise.

@@ -5,19 +5,21 @@ use prometheus::{Histogram, HistogramOpts};
 pub struct Definition {
     pub name: &'static str,
     pub help: &'static str,
-    /// Empty if it has none.
+    /// The name of the counter's label, or empty if it has none.
     pub label: &'static str,
-    /// The values of the label that are shown before they have been counted.
+    /// The label values that are reported as zero before they have been counted.
     pub from_zero: &'static [&'static str],
 }
 
 impl Definition {
-    /// Times are counted in nanoseconds.
+    /// The divisor from the stored count to the reported value. Times are stored in nanoseconds and reported in
+    /// seconds.
     pub fn unit(&self) -> f64 {
         if self.name.ends_with("_seconds_total") { 1e9 } else { 1.0 }
     }
 }
 
+// Each entry is `Variant: "metric name" by "label" [label values that start at zero], "help";`
 macro_rules! counters {
     ($($variant:ident: $name:literal $(by $label:literal)? [$($zero:literal),*], $help:literal;)+) => {
         #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]

@@ -1,18 +1,18 @@
-//! One scrape, while it is being filled in.
+//! Collects the samples of one Prometheus scrape, and encodes them as text.
 
 use prometheus::core::Collector;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 use prometheus::{Histogram, TextEncoder};
 use std::collections::BTreeMap;
 
-/// Those with an empty value are left out.
+/// Names and values. A label with an empty value is left out.
 type Labels<'a> = &'a [(&'a str, &'a str)];
 
 pub struct Scrape {
     families: BTreeMap<String, MetricFamily>,
-    /// Whose the next samples are.
+    /// The tenant that the next samples belong to.
     pub tenant: String,
-    /// With no manifest, OxPHP's metrics have only OxPHP's labels.
+    /// Without a manifest, the `oxphp_` metrics get no `tenant` label, for compatibility with OxPHP.
     has_manifest: bool,
 }
 
@@ -22,14 +22,16 @@ impl Scrape {
     }
 
     pub fn counter(&mut self, name: &str, help: &str, labels: Labels, value: f64) {
-        let (mut metric, mut counter) = (Metric::default(), Counter::default());
+        let mut metric = Metric::default();
+        let mut counter = Counter::default();
         counter.set_value(value);
         metric.set_counter(counter);
         self.add(name, help, MetricType::COUNTER, labels, metric);
     }
 
     pub fn gauge(&mut self, name: &str, help: &str, labels: Labels, value: f64) {
-        let (mut metric, mut gauge) = (Metric::default(), Gauge::default());
+        let mut metric = Metric::default();
+        let mut gauge = Gauge::default();
         gauge.set_value(value);
         metric.set_gauge(gauge);
         self.add(name, help, MetricType::GAUGE, labels, metric);

@@ -9,4 +9,4 @@ mod store;
 pub use recorder::Recorder;
 pub use request::{Profiling, Subject, TenantProfiles, nanoseconds};
 pub use run::{Cost, Function, Recording, Run, Source, Summary};
-pub use store::{ProfileStore, Reader, least_wanted};
+pub use store::{ProfileStore, Subscription, next_to_evict};

@@ -1,23 +1,23 @@
-//! Builds a profile from what the guest says of its calls, within its limits and charged to its tenant.
+//! Builds a profile from the calls that the guest reports. The profile is bounded in size and charged to its tenant.
 
 use super::run::{Call, Cost, Function, Note, Recording};
 use crate::config::Limit;
 use crate::limits::quota::Permit;
 use std::collections::HashMap;
 
-/// Whatever the setting says.
+/// The upper bound on `profiler_max_depth`.
 const MAX_DEPTH: u32 = 512;
 const MAX_NOTES: usize = 10_000;
 
 /// What the host holds for a text, beside its bytes.
-const BYTES_FOR_A_TEXT: usize = 64;
+const STRING_OVERHEAD_BYTES: usize = 64;
 
 pub struct Recorder {
     recording: Recording,
     numbers: HashMap<Function, usize>,
     max_calls: usize,
     max_depth: u32,
-    /// The latest readings.
+    /// The latest readings of the clocks and the heap.
     latest: Cost,
     /// The setting that has kept something out, if any.
     pub truncated_by: Option<Limit>,
@@ -41,7 +41,8 @@ impl Recorder {
         self.recording.charge.grow(bytes as u64).map_err(|setting| self.truncated_by = Some(setting)).ok()
     }
 
-    /// Gives 0 for a call that is too deep, and none once there is no room.
+    /// Records the start of a call, and returns its number: 0 if the call is too deep to record, or `None` if the
+    /// profile is full.
     pub fn enter(&mut self, caller: usize, function: Function, now: Cost) -> Option<usize> {
         let depth = self.recording.calls.get(caller)?.depth + 1;
         if depth > self.max_depth {
@@ -55,14 +56,14 @@ impl Recorder {
         let number = match self.numbers.get(&function) {
             Some(number) => *number,
             None => {
-                self.make_room(2 * (function.name.len() + function.file.len() + 2 * BYTES_FOR_A_TEXT))?;
+                self.make_room(2 * (function.name.len() + function.file.len() + 2 * STRING_OVERHEAD_BYTES))?;
                 self.recording.functions.push(function.clone());
                 *self.numbers.entry(function).or_insert(self.recording.functions.len() - 1)
             }
         };
         let calls = &mut self.recording.calls;
         if calls.len() == 1 {
-            // The heap could not be known before.
+            // The guest first reports its heap with its first call, so the request's own readings start here.
             calls[0].cost = Cost { heap: now.heap, peak: now.peak, ..calls[0].cost };
         }
         self.latest = now;
@@ -73,19 +74,22 @@ impl Recorder {
     pub fn leave(&mut self, number: usize, now: Cost, has_failed: bool) {
         self.latest = now;
         if let Some(call) = self.recording.calls.get_mut(number).filter(|call| call.is_open && number > 0) {
-            (call.cost, call.is_open) = (now.minus(call.cost), false);
+            call.cost = now.minus(call.cost);
+            call.is_open = false;
             call.has_failed |= has_failed;
         }
     }
 
-    /// The note gets the name of the call's function.
+    /// Attaches a note to call `number`. Returns `None` if there is no such call, or no room.
     pub fn add_note(&mut self, number: usize, mut note: Note, is_failure: bool) -> Option<()> {
         let call = self.recording.calls.get_mut(number)?;
         call.has_failed |= is_failure;
         note.function = self.recording.functions[call.function].name.clone();
         let texts = note.attributes.iter().flat_map(|(key, value)| [key, value]).chain([&note.function, &note.name]);
-        let bytes = texts.map(|text| text.len() + BYTES_FOR_A_TEXT).sum();
-        (self.recording.notes.len() < MAX_NOTES).then_some(())?;
+        let bytes = texts.map(|text| text.len() + STRING_OVERHEAD_BYTES).sum();
+        if self.recording.notes.len() >= MAX_NOTES {
+            return None;
+        }
         self.make_room(bytes)?;
         self.recording.notes.push(note);
         Some(())
@@ -95,10 +99,12 @@ impl Recorder {
         self.latest.cpu = self.latest.cpu.max(cpu);
     }
 
-    /// Calls that are still open end now.
+    /// Ends the recording at `wall`, together with the calls that are still open.
     pub fn finish(mut self, wall: i64) -> Recording {
         let now = Cost { wall, ..self.latest };
-        self.recording.calls.iter_mut().filter(|call| call.is_open).for_each(|call| call.cost = now.minus(call.cost));
+        for call in self.recording.calls.iter_mut().filter(|call| call.is_open) {
+            call.cost = now.minus(call.cost);
+        }
         self.recording.calls.shrink_to_fit();
         self.recording
     }

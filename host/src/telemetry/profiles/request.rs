@@ -7,12 +7,12 @@ use parking_lot::Mutex;
 use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-/// A tenant's profiles may take one part in this many of its memory.
-const PART_OF_MEMORY: u64 = 8;
+/// A tenant's profiles may take 1/N of its memory limit.
+const MEMORY_DIVISOR: u64 = 8;
 
-const MAX_TENANTS_BYTES: u64 = 256 << 20;
+const MAX_BYTES_PER_TENANT: u64 = 256 << 20;
 
-/// One tenant's way to the shelf.
+/// One tenant's handle on the profile store, with the quota that its profiles are charged to.
 pub struct TenantProfiles {
     pub profile_store: Arc<ProfileStore>,
     memory: Arc<Quota>,
@@ -23,15 +23,16 @@ impl TenantProfiles {
     pub fn new(profile_store: &Arc<ProfileStore>, memory: &Arc<Quota>, log: Arc<TenantLog>) -> Arc<Self> {
         Arc::new(Self {
             profile_store: profile_store.clone(),
-            memory: Quota::fraction(memory, PART_OF_MEMORY, MAX_TENANTS_BYTES),
+            memory: Quota::fraction(memory, MEMORY_DIVISOR, MAX_BYTES_PER_TENANT),
             log,
         })
     }
 }
 
-/// A request that may come to be profiled. Its profile is shelved once both its response and its task are done with it.
+/// The profile of a request, if one is started. The response and the task both hold it, and it is stored when both have
+/// dropped it.
 pub struct Subject {
-    allotment: Arc<TenantProfiles>,
+    profiles: Arc<TenantProfiles>,
     source: Option<Source>,
     summary: Mutex<Summary>,
     recording: Mutex<Option<Recording>>,
@@ -39,8 +40,8 @@ pub struct Subject {
 
 impl Subject {
     /// `summary` describes the request. With no `source`, only its PHP can start a profile.
-    pub fn new(allotment: Arc<TenantProfiles>, summary: Summary, source: Option<Source>) -> Arc<Self> {
-        Arc::new(Self { allotment, source, summary: summary.into(), recording: None.into() })
+    pub fn new(profiles: Arc<TenantProfiles>, summary: Summary, source: Option<Source>) -> Arc<Self> {
+        Arc::new(Self { profiles, source, summary: summary.into(), recording: None.into() })
     }
 
     pub fn note_status(&self, status: hyper::StatusCode) {
@@ -51,8 +52,10 @@ impl Subject {
 impl Drop for Subject {
     fn drop(&mut self) {
         let Some(recording) = self.recording.get_mut().take() else { return };
-        let (request, calls) = (std::mem::take(self.summary.get_mut()), &recording.calls);
-        let (account, source) = (self.allotment.log.account.clone(), self.source.unwrap_or_default());
+        let request = std::mem::take(self.summary.get_mut());
+        let calls = &recording.calls;
+        let account = self.profiles.log.account.clone();
+        let source = self.source.unwrap_or_default();
         let named: String = request.request_id.chars().filter(char::is_ascii_alphanumeric).take(8).collect();
         let summary = Summary {
             run_id: format!("{}-{named}-{:04x}", request.timestamp_ms, rand::random::<u16>()),
@@ -69,13 +72,13 @@ impl Drop for Subject {
         account.add(Counter::Profiles, source.label(), 1);
         account.add(Counter::ProfiledCalls, "", summary.span_count as u64);
         account.add(Counter::ProfilesTruncated, "", summary.truncated.into());
-        self.allotment.profile_store.add(Arc::new(Run { summary, recording, account }));
+        self.profiles.profile_store.add(Arc::new(Run { summary, recording, account }));
     }
 }
 
-/// A task's part in that.
+/// A task's recorder, which hands its recording to the request's profile when the task ends.
 pub struct Profiling {
-    subject: Arc<Subject>,
+    request: Arc<Subject>,
     pub recorder: Option<Box<Recorder>>,
     pub start: Instant,
 }
@@ -85,17 +88,17 @@ pub fn nanoseconds(time: Duration) -> i64 {
 }
 
 impl Profiling {
-    pub fn new(subject: Arc<Subject>) -> Self {
-        Self { subject, recorder: None, start: Instant::now() }
+    pub fn new(request: Arc<Subject>) -> Self {
+        Self { request, recorder: None, start: Instant::now() }
     }
 
-    /// Starts recording, or starts again, if the request has asked for a profile or PHP `insists`. `cpu` is what the task
-    /// has used so far. Returns whether it is recording now.
-    pub fn start_recording(&mut self, insists: bool, cpu: i64) -> bool {
-        if !insists && self.subject.source.is_none() {
+    /// Starts or restarts recording, if the request has asked for a profile or PHP `forces` one. `cpu` is the time that
+    /// the task has used so far. Returns whether it has started.
+    pub fn start_recording(&mut self, forces: bool, cpu: i64) -> bool {
+        if !forces && self.request.source.is_none() {
             return false;
         }
-        let TenantProfiles { profile_store, memory, .. } = &*self.subject.allotment;
+        let TenantProfiles { profile_store, memory, .. } = &*self.request.profiles;
         self.recorder = None;
         self.start = Instant::now();
         profile_store.make_room(memory);
@@ -103,14 +106,16 @@ impl Profiling {
         let depth = profile_store.settings.profiler_max_depth;
         self.recorder =
             Some(Recorder::new(calls, depth, memory.empty_permit(), Cost { cpu, ..Cost::default() }).into());
-        self.subject.summary.lock().timestamp_ms =
+        self.request.summary.lock().timestamp_ms =
             UNIX_EPOCH.elapsed().unwrap_or_default().as_millis().try_into().unwrap_or(0);
         true
     }
 
-    /// For the calls that never return.
+    /// Records the task's CPU time, which becomes the end time of calls that never return.
     pub fn note_cpu(&mut self, cpu: Duration) {
-        self.recorder.iter_mut().for_each(|recorder| recorder.note_cpu(nanoseconds(cpu)));
+        if let Some(recorder) = &mut self.recorder {
+            recorder.note_cpu(nanoseconds(cpu));
+        }
     }
 }
 
@@ -118,9 +123,9 @@ impl Drop for Profiling {
     fn drop(&mut self) {
         let Some(recorder) = self.recorder.take() else { return };
         if let Some(setting) = recorder.truncated_by {
-            self.subject.allotment.log.limit_reached(setting, "a profile lacks its later calls");
-            self.subject.summary.lock().truncated = true;
+            self.request.profiles.log.limit_reached(setting, "a profile lacks its later calls");
+            self.request.summary.lock().truncated = true;
         }
-        *self.subject.recording.lock() = Some(recorder.finish(nanoseconds(self.start.elapsed())));
+        *self.request.recording.lock() = Some(recorder.finish(nanoseconds(self.start.elapsed())));
     }
 }

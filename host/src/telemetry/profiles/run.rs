@@ -36,11 +36,11 @@ pub struct Summary {
     pub leaked_count: usize,
     pub truncated: bool,
     pub oxphp_version: String,
-    /// Those that are on the disk.
+    /// The formats in which the run is on disk.
     pub formats: Vec<String>,
 }
 
-/// What has asked for a profile.
+/// What triggered a profile.
 #[derive(Clone, Copy, Default, Deserialize, Serialize)]
 pub enum Source {
     Header,
@@ -52,7 +52,9 @@ pub enum Source {
 }
 
 impl Source {
-    pub fn is_operators(self) -> bool {
+    /// Whether the operator requested the profile. Such profiles have priority over sampled ones and those that PHP
+    /// starts.
+    pub(super) fn is_operator_request(self) -> bool {
         !matches!(self, Self::SampleRate | Self::Sdk)
     }
 
@@ -63,7 +65,7 @@ impl Source {
 
 pub struct Recording {
     pub functions: Vec<Function>,
-    /// In the order of their starts. The first is the request as a whole, and is its own caller.
+    /// The calls in the order in which they started. The first is the whole request, and is its own caller.
     pub calls: Vec<Call>,
     pub notes: Vec<Note>,
     pub charge: Permit,
@@ -79,7 +81,7 @@ pub struct Function {
 pub struct Call {
     pub caller: usize,
     pub function: usize,
-    /// With what it has called. While it is open, this has the readings at its start.
+    /// The cost including callees. While the call is open, this holds the readings from its start.
     pub cost: Cost,
     pub depth: u32,
     pub is_open: bool,
@@ -106,11 +108,11 @@ impl Cost {
         }
     }
 
-    pub fn plus(self, other: Self) -> Self {
+    pub(super) fn plus(self, other: Self) -> Self {
         self.combine(other, i64::saturating_add)
     }
 
-    pub fn minus(self, other: Self) -> Self {
+    pub(super) fn minus(self, other: Self) -> Self {
         self.combine(other, i64::saturating_sub)
     }
 }

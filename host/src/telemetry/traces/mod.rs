@@ -8,6 +8,6 @@ pub mod statement;
 mod trace;
 
 pub use attribute::attribute;
-pub use queue::{Parcel, SpanQueue, TenantSpans};
+pub use queue::{SpanQueue, TenantSpans};
 pub use span::Span;
 pub use trace::{Trace, Tracing, new_span_id};

@@ -1,6 +1,7 @@
-//! Takes spans from the outbox to the collector, a batch at a time. Nothing waits for it but a server that stops.
+//! Sends queued spans to the OTLP collector in batches. Requests never wait for this; only shutdown does.
 
-use super::{Parcel, SpanQueue, attribute};
+use super::queue::QueuedSpan;
+use super::{SpanQueue, attribute};
 use crate::config::OtlpProtocol;
 use crate::network::Network;
 use crate::network::dial::Dialler;
@@ -25,11 +26,11 @@ use tokio::time::{sleep, timeout};
 use tonic::metadata::MetadataMap;
 
 /// Spans are gathered for this long, unless there are enough for a batch. A retry waits as long.
-const PAUSE: Duration = Duration::from_millis(100);
-const SPANS_IN_A_BATCH: usize = 512;
+const BATCH_DELAY: Duration = Duration::from_millis(100);
+const MAX_BATCH_SPANS: usize = 512;
 
-/// With one span more, this is within the 4 MiB that gRPC servers take by default.
-const BYTES_IN_A_BATCH: usize = 3 << 20;
+/// A batch may exceed this by one span, and still be within the 4 MiB that gRPC servers accept by default.
+const MAX_BATCH_BYTES: usize = 3 << 20;
 
 /// A connection that fails this quickly is tried once more.
 const QUICK_FAILURE: Duration = Duration::from_secs(1);
@@ -38,15 +39,15 @@ pub struct Exporter {
     pub span_queue: Arc<SpanQueue>,
     dialler: Dialler,
     url: Uri,
-    /// Held while a batch is on its way.
-    turn: tokio::sync::Mutex<()>,
+    /// Held while batches are being sent.
+    sending: tokio::sync::Mutex<()>,
     is_failing: AtomicBool,
     failures: AtomicU64,
     failed_spans: AtomicU64,
     retries: AtomicU64,
 }
 
-/// What the collector has said itself, which another try would not change.
+/// An error response from the collector. Unlike a failed connection, it is not retried.
 #[derive(Debug)]
 struct Refusal(String);
 
@@ -58,51 +59,61 @@ impl std::fmt::Display for Refusal {
 
 impl Exporter {
     pub fn start(span_queue: Arc<SpanQueue>, network: Arc<Network>) -> Result<Arc<Self>> {
-        let (usual, path, protocol) = match span_queue.settings.otel_exporter_otlp_protocol {
+        let (default_url, path, protocol) = match span_queue.settings.otel_exporter_otlp_protocol {
             OtlpProtocol::Grpc => ("http://localhost:4317", "", "h2"),
             OtlpProtocol::Http => ("http://localhost:4318", "/v1/traces", "http/1.1"),
         };
-        let base = span_queue.settings.otel_exporter_otlp_endpoint.as_ref().map_or(usual.to_owned(), Uri::to_string);
+        let base =
+            span_queue.settings.otel_exporter_otlp_endpoint.as_ref().map_or(default_url.to_owned(), Uri::to_string);
         let url: Uri = format!("{}{path}", base.trim_end_matches('/')).parse()?;
         let dialler = Dialler::for_url(&url, network, protocol)?;
-        let (turn, is_failing, failures, failed_spans, retries) = Default::default();
-        let exporter = Arc::new(Self { span_queue, dialler, url, turn, is_failing, failures, failed_spans, retries });
+        let exporter = Arc::new(Self {
+            span_queue,
+            dialler,
+            url,
+            sending: tokio::sync::Mutex::default(),
+            is_failing: AtomicBool::default(),
+            failures: AtomicU64::default(),
+            failed_spans: AtomicU64::default(),
+            retries: AtomicU64::default(),
+        });
         tokio::spawn(exporter.clone().run());
         Ok(exporter)
     }
 
     async fn run(self: Arc<Self>) {
         loop {
-            self.span_queue.news.notified().await;
-            if self.span_queue.waiting.lock().len() < SPANS_IN_A_BATCH || self.is_failing.load(Relaxed) {
-                sleep(PAUSE).await;
+            self.span_queue.added.notified().await;
+            if self.span_queue.waiting.lock().len() < MAX_BATCH_SPANS || self.is_failing.load(Relaxed) {
+                sleep(BATCH_DELAY).await;
             }
             self.flush().await;
         }
     }
 
-    /// Sends those that wait now.
+    /// Sends all the spans that are queued now.
     pub async fn flush(&self) {
-        let _turn = self.turn.lock().await;
-        let mut parcels = std::mem::take(&mut *self.span_queue.waiting.lock());
-        while !parcels.is_empty() {
+        let _sending = self.sending.lock().await;
+        let mut queue = std::mem::take(&mut *self.span_queue.waiting.lock());
+        while !queue.is_empty() {
             let mut bytes = 0;
-            let fits = |parcel: &&Parcel| {
+            let fits = |queued: &&QueuedSpan| {
                 let before = bytes;
-                bytes += parcel.span.encoded_len();
-                before < BYTES_IN_A_BATCH
+                bytes += queued.span.encoded_len();
+                before < MAX_BATCH_BYTES
             };
-            let count = parcels.iter().take(SPANS_IN_A_BATCH).take_while(fits).count();
-            let (spans, _held): (_, Vec<_>) = parcels.drain(..count).map(|parcel| (parcel.span, parcel.held)).unzip();
-            let fault = self.deliver(&self.batch(spans)).await.err();
-            let was_failing = self.is_failing.swap(fault.is_some(), Relaxed);
-            let Some(fault) = fault else { continue };
+            let count = queue.iter().take(MAX_BATCH_SPANS).take_while(fits).count();
+            let (spans, _permits): (_, Vec<_>) =
+                queue.drain(..count).map(|queued| (queued.span, queued.permits)).unzip();
+            let error = self.deliver(&self.batch(spans)).await.err();
+            let was_failing = self.is_failing.swap(error.is_some(), Relaxed);
+            let Some(error) = error else { continue };
             self.failures.fetch_add(1, Relaxed);
             self.failed_spans.fetch_add(count as u64, Relaxed);
             if !was_failing {
                 tracing::warn!(
                     event = "export_failed",
-                    "spans are being lost on their way to the collector: {fault:#}"
+                    "spans are being lost on their way to the collector: {error:#}"
                 );
             }
         }
@@ -116,22 +127,22 @@ impl Exporter {
         let is_named = |key| settings.otel_resource_attributes.iter().any(|(other, _)| other == key);
         let service = service.into_iter().filter(|(key, value)| !value.is_empty() && !is_named(*key));
         let attributes = service.chain(others).map(|(key, value)| attribute(key, value.clone())).collect();
-        let (name, version) = ("kraal".to_owned(), env!("CARGO_PKG_VERSION").to_owned());
-        let scope = Some(InstrumentationScope { name, version, ..Default::default() });
+        let version = env!("CARGO_PKG_VERSION").to_owned();
+        let scope = Some(InstrumentationScope { name: "kraal".to_owned(), version, ..Default::default() });
         let resource = Some(Resource { attributes, ..Default::default() });
         let scope_spans = vec![ScopeSpans { scope, spans, ..Default::default() }];
         Batch { resource_spans: vec![ResourceSpans { resource, scope_spans, ..Default::default() }] }
     }
 
     async fn deliver(&self, batch: &Batch) -> Result<()> {
-        let (start, most) =
-            (Instant::now(), Duration::from_millis(self.span_queue.settings.otel_exporter_otlp_timeout.into()));
+        let start = Instant::now();
+        let time_limit = Duration::from_millis(self.span_queue.settings.otel_exporter_otlp_timeout.into());
         let attempt =
-            async || timeout(most, self.send(batch)).await.unwrap_or_else(|_| Err(anyhow!("it does not answer")));
+            async || timeout(time_limit, self.send(batch)).await.unwrap_or_else(|_| Err(anyhow!("it does not answer")));
         match attempt().await {
-            Err(fault) if !fault.is::<Refusal>() && start.elapsed() < QUICK_FAILURE.min(most / 2) => {
+            Err(error) if !error.is::<Refusal>() && start.elapsed() < QUICK_FAILURE.min(time_limit / 2) => {
                 self.retries.fetch_add(1, Relaxed);
-                sleep(PAUSE).await;
+                sleep(BATCH_DELAY).await;
                 attempt().await
             }
             outcome => outcome,

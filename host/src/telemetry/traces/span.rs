@@ -1,4 +1,4 @@
-//! One span, within its limits and charged to its tenant. To drop it ends it.
+//! An open span, which is bounded in size and charged to its tenant. Dropping it ends it and queues it for export.
 
 pub use opentelemetry_proto::tonic::common::v1::KeyValue;
 
@@ -14,23 +14,23 @@ use prost::Message;
 use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-/// Of its attributes, of its events, and of an event's attributes.
+/// The limit on a span's attributes, on its events, and on an event's attributes.
 pub const MAX_ITEMS: usize = 128;
 const MAX_BYTES: u64 = 128 << 10;
 
 /// What the host holds for a span, an event or an attribute, beside its text.
-const BYTES_FOR_AN_ITEM: usize = 128;
+const ITEM_OVERHEAD_BYTES: usize = 128;
 
 pub struct Span {
     pub id: SpanId,
     data: otlp::Span,
     start: Instant,
     charge: Permit,
-    post: Arc<TenantSpans>,
+    spans: Arc<TenantSpans>,
 }
 
 fn cost(part: &impl Message, items: usize) -> u64 {
-    (part.encoded_len() + items * BYTES_FOR_AN_ITEM) as u64
+    (part.encoded_len() + items * ITEM_OVERHEAD_BYTES) as u64
 }
 
 fn nanoseconds(time: Duration) -> u64 {
@@ -38,9 +38,9 @@ fn nanoseconds(time: Duration) -> u64 {
 }
 
 impl Span {
-    /// None if the trace is not sampled, or its tenant has no room.
+    /// Starts a span. Returns `None` if the trace is not sampled, or the tenant has no room for it.
     pub fn begin(
-        post: &Arc<TenantSpans>,
+        spans: &Arc<TenantSpans>,
         trace: &SpanContext,
         (id, parent): (SpanId, SpanId),
         kind: SpanKind,
@@ -56,8 +56,8 @@ impl Span {
             start_time_unix_nano: nanoseconds(UNIX_EPOCH.elapsed().unwrap_or_default()),
             ..otlp::Span::default()
         })?;
-        let charge = post.charge(data.encoded_len() + size_of::<Self>() + BYTES_FOR_AN_ITEM)?;
-        Some(Self { id, data, start: Instant::now(), charge, post: post.clone() })
+        let charge = spans.charge(data.encoded_len() + size_of::<Self>() + ITEM_OVERHEAD_BYTES)?;
+        Some(Self { id, data, start: Instant::now(), charge, spans: spans.clone() })
     }
 
     fn now(&self) -> u64 {
@@ -77,7 +77,10 @@ impl Span {
         for new in attributes {
             let old = self.data.attributes.iter().position(|old| old.key == new.key);
             if (old.is_some() || self.data.attributes.len() < MAX_ITEMS) && self.make_room(&new, 1) {
-                old.map(|index| self.data.attributes.swap_remove(index)).inspect(|old| self.refund(old, 1));
+                if let Some(index) = old {
+                    let replaced = self.data.attributes.swap_remove(index);
+                    self.refund(&replaced, 1);
+                }
                 self.data.attributes.push(new);
             } else {
                 self.data.dropped_attributes_count = self.data.dropped_attributes_count.saturating_add(1);
@@ -95,9 +98,9 @@ impl Span {
         }
     }
 
-    /// What is empty is left out.
+    /// Adds an `exception` event and marks the span as failed. Empty texts are left out.
     pub fn add_exception(&mut self, [class, message, trace, file]: [&str; 4], line: u32) {
-        let settings = self.post.settings();
+        let settings = self.spans.settings();
         let cut = |text, most: u32| shortened(text, if most == 0 { usize::MAX } else { most as usize });
         let message = cut(message, settings.otel_apm_message_max_bytes);
         let texts = [
@@ -113,7 +116,9 @@ impl Span {
     }
 
     pub fn set_status(&mut self, code: StatusCode, message: String) {
-        self.data.status.take().filter(|old| !old.message.is_empty()).inspect(|old| self.refund(old, 0));
+        if let Some(old) = self.data.status.take().filter(|old| !old.message.is_empty()) {
+            self.refund(&old, 0);
+        }
         let status = Status { code: code.into(), message };
         let has_room = status.message.is_empty() || self.make_room(&status, 0);
         self.data.status = Some(if has_room { status } else { Status { message: String::new(), ..status } });
@@ -122,11 +127,11 @@ impl Span {
 
 impl Drop for Span {
     fn drop(&mut self) {
-        let slow = Duration::from_millis(self.post.settings().otel_apm_slow_query_ms.into());
+        let slow = Duration::from_millis(self.spans.settings().otel_apm_slow_query_ms.into());
         if self.data.kind() == SpanKind::Client && self.start.elapsed() >= slow {
             self.annotate([attribute("oxphp.db.slow", true)]);
         }
         self.data.end_time_unix_nano = self.now();
-        self.post.send(std::mem::take(&mut self.data), &mut self.charge);
+        self.spans.send(std::mem::take(&mut self.data), &mut self.charge);
     }
 }

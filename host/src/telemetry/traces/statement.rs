@@ -1,10 +1,12 @@
-//! What of an SQL statement may go to a collector.
+//! Removes literals and comments from an SQL statement before it is sent to a collector.
 
 use regex_lite::{Captures, Regex};
 use std::sync::LazyLock;
 
-/// Dialects disagree on backslashes and double quotes. Where they do, more is hidden: so after a backslash in a string,
-/// and from a dollar quote or a string that does not end, all the rest.
+/// Matches a name to keep (group 1), a comment (group 2), or a literal.
+///
+/// SQL dialects disagree on backslashes and double quotes, so in doubt more is hidden. A string with a backslash, a
+/// dollar quote and an unterminated string each hide the whole rest of the statement.
 static TOKEN: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let kept = r"`[^`]*`|\$\d+|[A-Za-z_][\w$]*";
     let comment = r"/\*.*?(?:\*/|$)|--[^\n]*";
@@ -19,7 +21,7 @@ pub fn without_literals(statement: &str) -> String {
     TOKEN.iter().map(|token| token.replace_all(statement, hide)).collect()
 }
 
-/// Its first word.
+/// Returns the statement's first word in upper case, such as `SELECT`.
 pub fn operation(statement: &str) -> String {
     let mut words = statement.split(|letter: char| !letter.is_ascii_alphabetic());
     words.find(|word| !word.is_empty()).unwrap_or_default().to_ascii_uppercase()

@@ -6,11 +6,11 @@ use parking_lot::Mutex;
 use std::sync::Arc;
 
 pub struct Trace {
-    /// That of the request's own span.
+    /// The context of the request's own span.
     pub context: SpanContext,
-    /// Invalid if the trace starts here.
+    /// The caller's span, or `SpanId::INVALID` if the trace starts here.
     pub parent: SpanId,
-    /// None if it is not recorded, and once the response's head has left.
+    /// The request's own span. `None` if the trace is not recorded, and once the response head has been sent.
     pub root: Mutex<Option<Span>>,
 }
 
@@ -19,7 +19,7 @@ pub fn new_span_id() -> SpanId {
 }
 
 impl Trace {
-    /// The header `traceparent`, for what happens beneath `span`.
+    /// Returns the value of a `traceparent` header that makes `span` the parent.
     pub fn header(&self, span: SpanId) -> String {
         format!("00-{}-{span}-{:02x}", self.context.trace_id(), self.context.trace_flags())
     }
@@ -38,16 +38,18 @@ impl Trace {
         }
     }
 
-    /// Says why admission has refused the request.
+    /// Records why admission control has refused the request.
     pub fn note_shed(&self, reason: &'static str) {
-        self.root.lock().iter_mut().for_each(|root| root.annotate([attribute("oxphp.shed_reason", reason)]));
+        if let Some(root) = &mut *self.root.lock() {
+            root.annotate([attribute("oxphp.shed_reason", reason)]);
+        }
     }
 }
 
-/// A task's part in a trace. Spans that are open at its end are closed as leaked.
+/// The spans that one task has open in a trace. Those that are still open when it ends are marked as leaked.
 pub struct Tracing {
     pub trace: Arc<Trace>,
-    /// By the number that PHP has for each, the innermost last.
+    /// The open spans, innermost last, each with the number by which PHP refers to it.
     pub open: Vec<(u32, Span)>,
     pub last_number: u32,
 }
@@ -64,6 +66,8 @@ impl Tracing {
 
 impl Drop for Tracing {
     fn drop(&mut self) {
-        self.open.iter_mut().for_each(|(_, span)| span.annotate([attribute("oxphp.span.leaked", true)]));
+        for (_, span) in &mut self.open {
+            span.annotate([attribute("oxphp.span.leaked", true)]);
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::formats;
 use crate::config::{self, ProfileFormat as Format};
-use crate::telemetry::profiles::{Run, Summary, least_wanted};
+use crate::telemetry::profiles::{Run, Summary, next_to_evict};
 use crate::telemetry::{Counter, PerSecond};
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
@@ -16,10 +16,10 @@ const INDEX: &str = "index.json";
 pub struct Archive {
     settings: config::Profiler,
     folder: PathBuf,
-    /// The oldest first.
+    /// The runs on disk, oldest first.
     index: Mutex<Vec<Summary>>,
-    /// The runs that the operator has asked for are counted apart.
-    offered: [PerSecond; 2],
+    /// The write rate, counted separately for automatic runs (0) and those that the operator has requested (1).
+    attempts: [PerSecond; 2],
 }
 
 impl Archive {
@@ -28,7 +28,7 @@ impl Archive {
         let lines = fs::read_to_string(folder.join(INDEX)).unwrap_or_default();
         let is_name = |run: &Summary| run.run_id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
         let index = Vec::from_iter(lines.lines().flat_map(serde_json::from_str).filter(is_name));
-        Ok(Self { settings: settings.clone(), folder, index: index.into(), offered: Default::default() })
+        Ok(Self { settings: settings.clone(), folder, index: index.into(), attempts: Default::default() })
     }
 
     pub fn all(&self) -> Vec<Summary> {
@@ -50,13 +50,14 @@ impl Archive {
         Ok(file.persist(path).map(drop)?)
     }
 
-    /// False if it is one too many for this second.
+    /// Writes a run in each configured format. Returns false if `profiler_disk_max_per_sec` has been reached.
     pub fn add(&self, run: &Run) -> Result<bool> {
-        let offered = self.offered[usize::from(run.summary.source.is_operators())].count();
-        if offered > self.settings.profiler_disk_max_per_sec.into() {
+        let attempts = self.attempts[usize::from(run.summary.source.is_operator_request())].count();
+        if attempts > self.settings.profiler_disk_max_per_sec.into() {
             return Ok(false);
         }
-        let (wanted, id) = (&self.settings.profiler_output_formats, &run.summary.run_id);
+        let wanted = &self.settings.profiler_output_formats;
+        let id = &run.summary.run_id;
         for format in wanted {
             let bytes = formats::render(&run.recording, *format)?;
             self.replace(self.path(id, *format), &bytes).inspect_err(|_| self.remove_files(id))?;
@@ -66,7 +67,7 @@ impl Archive {
         let index = &mut *self.index.lock();
         index.push(Summary { formats, ..run.summary.clone() });
         while index.len() > self.settings.profiler_retention_count as usize {
-            self.remove_files(&index.remove(least_wanted(index.iter()).unwrap_or(0)).run_id);
+            self.remove_files(&index.remove(next_to_evict(index.iter()).unwrap_or(0)).run_id);
         }
         self.write_index(index).map(|()| true)
     }
@@ -79,7 +80,9 @@ impl Archive {
     }
 
     fn remove_files(&self, id: &str) {
-        Format::ALL.into_iter().for_each(|format| _ = fs::remove_file(self.path(id, format)));
+        for format in Format::ALL {
+            let _ = fs::remove_file(self.path(id, format));
+        }
     }
 
     fn write_index(&self, index: &[Summary]) -> Result<()> {

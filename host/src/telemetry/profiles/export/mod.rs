@@ -1,48 +1,41 @@
-//! The profiler, outside the request: which to profile, and where a profile goes. Nothing waits for any of that.
+//! Exports finished profiles to the disk and to `profiler_export_url`, in the background.
 
 mod archive;
 pub mod formats;
 mod push;
 
-use super::{ProfileStore, Reader, Run, Subject, Summary, TenantProfiles};
-use crate::http::request::context::RequestContext;
-use crate::http::request::profiling;
-use crate::limits::meter::Reading;
+use super::{ProfileStore, Run, Subscription};
+use crate::limits::meter::ThreadUsage;
 use crate::network::Network;
 use crate::network::dial::Dialler;
-use crate::telemetry::{Counter, shortened};
+use crate::telemetry::Counter;
 use anyhow::Result;
 use archive::Archive;
-use hyper::{Uri, header};
+use hyper::Uri;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-/// What tenants ask for themselves keeps a thread busy for at most a quarter of the time.
-const REST_FOR_EACH_WORK: u32 = 3;
-
-const MAX_TEXT_BYTES: usize = 512;
+/// After exporting a profile that the operator did not request, the exporter sleeps this many times as long as that
+/// took. Tenants can then keep a thread busy for at most a quarter of the time.
+const SLEEP_RATIO: u32 = 3;
 
 pub struct Profiler {
     pub profile_store: Arc<ProfileStore>,
-    pub triggers: profiling::Triggers,
     pub archive: Archive,
     is_disk_failing: AtomicBool,
     is_push_failing: AtomicBool,
 }
 
 impl Profiler {
-    pub fn start(profile_store: Arc<ProfileStore>, has_manifest: bool, network: Arc<Network>) -> Result<Arc<Self>> {
-        let (archive, (is_disk_failing, is_push_failing)) =
-            (Archive::open(&profile_store.settings)?, Default::default());
-        let triggers = profiling::Triggers::new(&profile_store.settings, has_manifest)?;
+    pub fn start(profile_store: Arc<ProfileStore>, _has_manifest: bool, network: Arc<Network>) -> Result<Arc<Self>> {
+        let archive = Archive::open(&profile_store.settings)?;
         let profiler = Arc::new(Self {
             profile_store: profile_store.clone(),
-            triggers,
             archive,
-            is_disk_failing,
-            is_push_failing,
+            is_disk_failing: AtomicBool::default(),
+            is_push_failing: AtomicBool::default(),
         });
         tokio::spawn(profiler.clone().write_each(profile_store.follow(Counter::ProfilesNotWritten)));
         if let Some(url) = profile_store.settings.profiler_export_url.clone() {
@@ -56,27 +49,29 @@ impl Profiler {
         self.is_disk_failing.load(Relaxed) || self.is_push_failing.load(Relaxed)
     }
 
-    /// It runs on a thread of its own, and the time counts as the tenant's.
+    /// Runs `work` on a blocking thread, and charges its CPU time to the run's tenant.
     async fn work_on<R: Send + 'static>(
         self: &Arc<Self>,
         run: Arc<Run>,
         work: fn(&Self, &Run) -> Result<R>,
     ) -> Result<R> {
-        let (profiler, began, was_asked) = (self.clone(), Instant::now(), run.summary.source.is_operators());
+        let profiler = self.clone();
+        let began = Instant::now();
+        let was_asked = run.summary.source.is_operator_request();
         let timed = move || {
-            let start = Reading::recent().cpu;
+            let start = ThreadUsage::recent().cpu;
             let result = work(&profiler, &run);
-            run.account.add_cpu(Reading::recent().cpu.saturating_sub(start), Instant::now());
+            run.account.add_cpu(ThreadUsage::recent().cpu.saturating_sub(start), Instant::now());
             result
         };
         let result = tokio::task::spawn_blocking(timed).await?;
         if !was_asked {
-            tokio::time::sleep(began.elapsed() * REST_FOR_EACH_WORK).await;
+            tokio::time::sleep(began.elapsed() * SLEEP_RATIO).await;
         }
         result
     }
 
-    async fn write_each(self: Arc<Self>, mut runs: Reader) {
+    async fn write_each(self: Arc<Self>, mut runs: Subscription) {
         while let Some(run) = runs.next().await {
             let account = run.account.clone();
             let written = self.work_on(run, |profiler, run| profiler.archive.add(run)).await;
@@ -87,14 +82,14 @@ impl Profiler {
         }
     }
 
-    async fn post_each(self: Arc<Self>, mut runs: Reader, dialler: Dialler, url: Uri) {
+    async fn post_each(self: Arc<Self>, mut runs: Subscription, dialler: Dialler, url: Uri) {
         while let Some(run) = runs.next().await {
-            let (account, token) =
-                (run.account.clone(), self.profile_store.settings.profiler_export_auth_token.as_deref());
+            let account = run.account.clone();
+            let token = self.profile_store.settings.profiler_export_auth_token.as_deref();
             let posted =
                 match self.work_on(run, |profiler, run| push::body(run, &profiler.profile_store.settings)).await {
                     Ok(body) => push::post(&dialler, &url, token, body).await,
-                    Err(fault) => Err(fault),
+                    Err(error) => Err(error),
                 };
             account.add(Counter::ProfilesNotPosted, "", posted.is_err().into());
             report_first(&self.is_push_failing, posted.err(), "profiles cannot be posted");
@@ -102,23 +97,10 @@ impl Profiler {
     }
 }
 
-fn report_first(is_failing: &AtomicBool, fault: Option<anyhow::Error>, what: &str) {
-    if let (false, Some(fault)) = (is_failing.swap(fault.is_some(), Relaxed), fault) {
-        tracing::warn!(event = "profile_lost", "{what}: {fault:#}");
+/// Records the outcome of an export, and logs only the first error of a series.
+fn report_first(is_failing: &AtomicBool, error: Option<anyhow::Error>, what: &str) {
+    let was_failing = is_failing.swap(error.is_some(), Relaxed);
+    if !was_failing && let Some(error) = error {
+        tracing::warn!(event = "profile_lost", "{what}: {error:#}");
     }
-}
-
-/// What a profile would say of this request.
-pub fn subject(call: &RequestContext, allotment: &Arc<TenantProfiles>) -> Arc<Subject> {
-    let short = |text: &str| shortened(text, MAX_TEXT_BYTES);
-    let summary = Summary {
-        request_id: call.id.clone(),
-        trace_id: call.trace.as_ref().map(|trace| trace.context.trace_id().to_string()),
-        method: short(call.head.method.as_str()),
-        url: short(call.head.uri.path_and_query().map_or("/", |target| target.as_str())),
-        user_agent: call.head.headers.get(header::USER_AGENT).and_then(|agent| agent.to_str().ok()).map(short),
-        client_ip: call.client.address.ip().to_string(),
-        ..Summary::default()
-    };
-    Subject::new(allotment.clone(), summary, call.wants_profile)
 }

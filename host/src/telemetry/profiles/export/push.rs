@@ -12,13 +12,14 @@ use serde_json::{Value as Json, json};
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
-/// Before each attempt.
-const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_millis(100), Duration::from_millis(200)];
-const TIME_FOR_ALL: Duration = Duration::from_secs(5);
+/// The delay before each attempt.
+const RETRY_DELAYS: [Duration; 3] = [Duration::ZERO, Duration::from_millis(100), Duration::from_millis(200)];
+const TOTAL_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Also gives its media type.
+/// Returns the body to post, and its media type.
 pub fn body(Run { summary, recording, .. }: &Run, settings: &config::Profiler) -> Result<(Bytes, &'static str)> {
-    let (seconds, format) = (summary.timestamp_ms / 1000, settings.profiler_export_format);
+    let seconds = summary.timestamp_ms / 1000;
+    let format = settings.profiler_export_format;
     let mut envelope = match settings.envelope() {
         Envelope::None => return Ok((formats::render(recording, format)?.into(), formats::media_type(format))),
         Envelope::XhGui => json!({ "meta": {
@@ -58,7 +59,7 @@ pub async fn post(dialler: &Dialler, url: &Uri, token: Option<&str>, (body, medi
     };
     let attempts = async {
         let mut outcome = Err(anyhow!("it was not tried"));
-        for pause in PAUSES {
+        for pause in RETRY_DELAYS {
             if outcome.is_err() {
                 sleep(pause).await;
                 outcome = attempt().await;
@@ -66,5 +67,5 @@ pub async fn post(dialler: &Dialler, url: &Uri, token: Option<&str>, (body, medi
         }
         outcome
     };
-    timeout(TIME_FOR_ALL, attempts).await.unwrap_or_else(|_| Err(anyhow!("it does not answer")))
+    timeout(TOTAL_TIMEOUT, attempts).await.unwrap_or_else(|_| Err(anyhow!("it does not answer")))
 }

@@ -1,4 +1,4 @@
-//! A profile as other programs read it.
+//! Renders a profile in the formats of other tools: XHProf, speedscope, pprof and collapsed stacks.
 
 mod pprof;
 mod stacks;
@@ -11,7 +11,7 @@ use stacks::Stacks;
 use std::collections::BTreeMap;
 use std::io::Read;
 
-/// Past it, the calls that took the least time are left out.
+/// The size limit of an XHProf profile. Beyond it, the calls that took the least time are left out.
 const MAX_XHPROF_BYTES: usize = 4 << 20;
 const BYTES_FOR_FIGURES: usize = 64;
 
@@ -36,21 +36,25 @@ pub fn render(recording: &Recording, format: Format) -> std::io::Result<Vec<u8>>
     Ok(bytes)
 }
 
-/// As in XHProf, a function that is N times below itself is `name@N`, so that the graph has no cycle.
+/// As in XHProf, a function at recursion depth N is named `name@N`, so that the call graph has no cycle.
 pub fn xhprof(recording: &Recording) -> Json {
     let stacks = Stacks::of(recording);
-    let (mut nodes, mut edges) = (Vec::<(usize, u32)>::new(), BTreeMap::<_, (i64, Cost)>::new());
+    // For each stack, its top function and that function's recursion depth.
+    let mut nodes = Vec::<(usize, u32)>::new();
+    let mut edges = BTreeMap::<_, (i64, Cost)>::new();
     for (number, stack) in stacks.all.iter().enumerate() {
-        let outer = stacks.down_from(number).skip(1).find(|below| stacks.all[*below].function == stack.function);
+        let outer = stacks.ancestors(number).skip(1).find(|parent| stacks.all[*parent].function == stack.function);
         nodes.push((stack.function, outer.map_or(0, |outer| nodes[outer].1 + 1)));
-        let (calls, cost) = edges.entry(((number > 0).then(|| nodes[stack.below]), nodes[number])).or_default();
-        (*calls, *cost) = (*calls + stack.calls, cost.plus(stack.whole));
+        let (calls, cost) = edges.entry(((number > 0).then(|| nodes[stack.parent]), nodes[number])).or_default();
+        *calls += stack.calls;
+        *cost = cost.plus(stack.inclusive);
     }
     let name = |(function, level): (usize, u32)| {
         let name = &stacks.functions[function].name;
         if level == 0 { name.clone() } else { format!("{name}@{level}") }
     };
-    let (mut edges, mut bytes) = (Vec::from_iter(edges), 0);
+    let mut edges = Vec::from_iter(edges);
+    let mut bytes = 0;
     edges.sort_by_key(|(_, (_, cost))| std::cmp::Reverse(cost.wall));
     let described = edges.into_iter().map_while(|((caller, callee), (calls, Cost { wall, cpu, heap, peak }))| {
         let key = Vec::from_iter(caller.into_iter().chain([callee]).map(name)).join("==>");
@@ -75,13 +79,14 @@ fn speedscope(stacks: &Stacks) -> impl serde::Serialize {
         about: Json,
         profiles: [Profile; 1],
     }
-    let (weights, samples): (Vec<_>, _) = stacks.listed().map(|(stack, functions)| (stack.own.wall, functions)).unzip();
+    let (weights, samples): (Vec<_>, _) =
+        stacks.listed().map(|(stack, functions)| (stack.exclusive.wall, functions)).unzip();
     let end = weights.iter().fold(0i64, |sum, weight| sum.saturating_add(*weight));
     let about = json!({ "type": "sampled", "name": "wall", "unit": "nanoseconds", "startValue": 0, "endValue": end });
     let frames = stacks.functions.iter().map(|it| json!({ "name": it.name, "file": it.file, "line": it.line }));
-    let (schema, frames) = ("https://www.speedscope.app/file-format-schema.json", Json::from_iter(frames));
+    let schema = "https://www.speedscope.app/file-format-schema.json";
     File {
-        about: json!({ "$schema": schema, "shared": { "frames": frames } }),
+        about: json!({ "$schema": schema, "shared": { "frames": Json::from_iter(frames) } }),
         profiles: [Profile { about, samples, weights }],
     }
 }
@@ -90,7 +95,7 @@ fn collapsed(stacks: &Stacks) -> String {
     let names = Vec::from_iter(stacks.functions.iter().map(|function| function.name.replace(';', ",")));
     let line = |(stack, functions): (&stacks::Stack, Vec<usize>)| {
         let names = Vec::from_iter(functions.into_iter().map(|function| &*names[function]));
-        format!("{} {}\n", names.join(";"), stack.own.wall / 1000)
+        format!("{} {}\n", names.join(";"), stack.exclusive.wall / 1000)
     };
     stacks.listed().map(line).collect()
 }

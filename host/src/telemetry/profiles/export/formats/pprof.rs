@@ -1,4 +1,4 @@
-//! The part of pprof's `profile.proto` that a profile needs. A text is its place in `string_table`.
+//! The part of pprof's `profile.proto` that a profile needs. Strings are given as indexes into `string_table`.
 
 use super::stacks::Stacks;
 use prost::Message;
@@ -65,24 +65,27 @@ struct Function {
 }
 
 pub fn encode(stacks: &Stacks) -> Vec<u8> {
-    let (mut profile, mut texts) = (Profile::default(), vec![String::new()]);
-    let mut place_of = |text: &str| {
+    let mut profile = Profile::default();
+    let mut texts = vec![String::new()];
+    let mut add_string = |text: &str| {
         texts.push(text.to_owned());
         texts.len() as u64 - 1
     };
     for (kind, unit) in [("wall", "nanoseconds"), ("cpu", "nanoseconds"), ("calls", "count"), ("heap", "bytes")] {
-        profile.sample_type.push(ValueType { kind: place_of(kind), unit: place_of(unit) });
+        profile.sample_type.push(ValueType { kind: add_string(kind), unit: add_string(unit) });
     }
     for (id, function) in (1..).zip(stacks.functions) {
-        profile.function.push(Function { id, name: place_of(&function.name), filename: place_of(&function.file) });
+        profile.function.push(Function { id, name: add_string(&function.name), filename: add_string(&function.file) });
         profile.location.push(Location { id, line: Some(Line { function_id: id, line: function.line }) });
     }
     for (stack, functions) in stacks.listed() {
         let location_id = functions.into_iter().rev().map(|function| function as u64 + 1).collect();
-        profile
-            .sample
-            .push(Sample { location_id, value: vec![stack.own.wall, stack.own.cpu, stack.calls, stack.own.heap] });
+        profile.sample.push(Sample {
+            location_id,
+            value: vec![stack.exclusive.wall, stack.exclusive.cpu, stack.calls, stack.exclusive.heap],
+        });
     }
-    let (duration_nanos, default_sample_type) = (stacks.all[0].whole.wall, profile.sample_type[0].kind);
+    let duration_nanos = stacks.all[0].inclusive.wall;
+    let default_sample_type = profile.sample_type[0].kind;
     Profile { string_table: texts, duration_nanos, default_sample_type, ..profile }.encode_to_vec()
 }
