@@ -1,10 +1,10 @@
 //! The fuzz targets, which `tests/fuzz/run` builds and starts. They are no part of the library's interface.
 
 use crate::capability;
-use crate::capability::wit::FrameLayout;
 use crate::config;
 use crate::http;
 use crate::runtime;
+use crate::wit::FrameLayout;
 
 /// The variable `TARGET` chooses.
 pub fn target() -> fn(&[u8]) {

@@ -1,7 +1,7 @@
 //! Kraal, a PHP application server that runs each site in its own WebAssembly sandbox.
 //!
-//! Imports point one way: `cli` → `http` → `tenant` → `runtime` → `capability`, with `config` and `telemetry` under
-//! all. `docs/architecture.md` follows a request through them.
+//! Imports point one way, from `cli` through `server`, `http`, `tenant`, `runtime` and `capability` down to `config`.
+//! `layers.rs` lists the whole order and tests it. `docs/internals/architecture.md` follows a request through the layers.
 
 mod admin;
 mod async_call;
@@ -17,6 +17,8 @@ mod filesystem;
 pub mod fuzz;
 mod hardening;
 mod http;
+#[cfg(test)]
+mod layers;
 mod limits;
 mod memory;
 mod network;

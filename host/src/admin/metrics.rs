@@ -42,7 +42,7 @@ fn report_all(admin: &Admin, scrape: &mut Scrape) {
     for (state, count) in [("active", active.len()), ("idle", sites.iter().len() - active.len())] {
         scrape.gauge("kraal_tenants", "Only those that are active have metrics.", &[("state", state)], count as f64);
     }
-    for (resource, (_, used, limit)) in server.process.resources.readings() {
+    for (resource, (_, used, limit)) in server.process.resources.quotas.readings() {
         let labels = [("resource", resource)];
         scrape.gauge("kraal_server_usage", "What all tenants are using together.", &labels, used as f64);
         if let Some(limit) = limit {

@@ -2,8 +2,8 @@
 
 use super::request::AdminRequest;
 use super::state::Admin;
-use crate::capability::shared::types;
 use crate::http::{Response, json_response};
+use crate::shared_state::types;
 
 pub const PREFIX: &str = "/__ox_shared/";
 
@@ -12,7 +12,7 @@ const MAX_LISTED: usize = 500;
 
 pub fn handle(admin: &Admin, request: &AdminRequest) -> Option<Response> {
     let site = admin.site(request.param("tenant"))?;
-    let space = &site.tenant.context.space;
+    let space = &site.tenant.context.capabilities.shared_objects;
     let settings = &site.config().shared;
     if !settings.shared_enabled || !settings.shared_introspection_enabled {
         return None;

@@ -1,9 +1,7 @@
 //! Lets PHP read its request and write its response.
 
-pub use crate::exchange::*; // moved
-
 use super::tasks::{CanWait, Tasks, wait, wait_off_the_clock};
-use crate::exchange::{Writable, Written, head};
+use crate::exchange::{Exchange, Writable, Written, head};
 use crate::filesystem::BodyStorage;
 use crate::telemetry::tenant_log;
 use crate::wit::{self, Error};

@@ -25,5 +25,3 @@ pub mod shared;
 pub mod sockets;
 pub mod spans;
 pub mod tasks;
-
-pub(crate) use crate::{sources, wit}; // moved

@@ -47,7 +47,7 @@ pub struct Program {
 #[derive(Clone)]
 pub struct Background {
     /// The tenant waits for these children when it shuts down.
-    pub members: TaskTracker,
+    pub tracker: TaskTracker,
     /// Ends the children at once when it is cancelled.
     pub halted: CancellationToken,
 }

@@ -1,9 +1,6 @@
 //! Lets PHP report to the profiler. The guest says when each call starts and ends, and the host keeps the profile, so
 //! that it survives a trap.
 
-#[allow(unused_imports, reason = "callers are switching")] // moved
-pub use crate::telemetry::profiles::{Subject, TenantProfiles}; // moved
-
 use super::spans::SpansView;
 use crate::telemetry::profiles::run::Note;
 use crate::telemetry::profiles::{Cost, Function, Profiling, Recorder, nanoseconds};

@@ -131,14 +131,14 @@ impl programs::Host for ProgramsView<'_> {
 
     fn detach(&mut self, id: u32) -> Result<(), Error> {
         let Role::CommandLine(program) = &self.process.role else { return Err(Error::NotSupported) };
-        let Background { members, halted } = program.background.clone().ok_or(Error::NotSupported)?;
+        let Background { tracker, halted } = program.background.clone().ok_or(Error::NotSupported)?;
         let place = self.children.0.get_mut(&id).ok_or(Error::NotFound)?;
         let mut child = std::mem::replace(place, Child { status: watch::channel(Some(0)).1, signal: None });
         let keep = async move {
             halted.run_until_cancelled(child.status.changed()).await;
             drop(child);
         };
-        self.launcher.spawn(members.track_future(keep).boxed());
+        self.launcher.spawn(tracker.track_future(keep).boxed());
         Ok(())
     }
 

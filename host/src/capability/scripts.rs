@@ -24,18 +24,18 @@ pub struct Announcements {
 pub struct Compiled {
     pub paths: BTreeSet<Vec<u8>>,
     /// Whether a path has been added since this flag was last cleared.
-    pub has_news: bool,
+    pub has_additions: bool,
     charge: Permit,
 }
 
 impl Compiled {
     pub fn new(charge: Permit) -> Self {
-        Self { paths: BTreeSet::new(), has_news: false, charge }
+        Self { paths: BTreeSet::new(), has_additions: false, charge }
     }
 
     pub fn take(&mut self) -> BTreeSet<Vec<u8>> {
         self.charge.set(0);
-        self.has_news = false;
+        self.has_additions = false;
         std::mem::take(&mut self.paths)
     }
 
@@ -45,7 +45,7 @@ impl Compiled {
             && self.charge.grow((path.len() + BYTES_FOR_A_PATH) as u64).is_ok()
         {
             self.paths.insert(path);
-            self.has_news = true;
+            self.has_additions = true;
         }
     }
 }

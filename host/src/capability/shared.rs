@@ -1,13 +1,11 @@
 //! Lets PHP create and use the objects of `OxPHP\Shared`.
 
-pub use crate::shared_state::{ObjectStore, Pinned, types}; // moved
-
 use super::tasks::{CanWait, Tasks, wait_at_most};
 use crate::config::{self, Limit, LockDiagnostics};
 use crate::shared_state::cycles::{self, Bounds};
 use crate::shared_state::object::{Body, Cell, Channel, Dictionary, Kind, Pool, Purpose};
 use crate::shared_state::store::Table;
-use crate::shared_state::{Handles, Id, Ticket, Value};
+use crate::shared_state::{Handles, Id, ObjectStore, Ticket, Value};
 use crate::telemetry::{Counter, TenantLog, tenant_log};
 use crate::wit::Error;
 use crate::wit::shared::{self, Design, Entry, Extent, Fault, Operation, SlotStep, Usage};

@@ -1,10 +1,8 @@
 //! Lets PHP open spans beneath its request's own, and annotate them.
 
-pub use crate::telemetry::traces::{Trace, new_span_id}; // moved
-
 use super::tasks::Tasks;
 use crate::telemetry::text;
-use crate::telemetry::traces::{Span, TenantSpans, Tracing, attribute, span, statement};
+use crate::telemetry::traces::{Span, TenantSpans, Tracing, attribute, new_span_id, span, statement};
 use crate::wit::spans;
 use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
 use opentelemetry_proto::tonic::trace::v1::status::StatusCode;

@@ -1,11 +1,11 @@
 //! `kraal run`: PHP's command line in the sandbox, on its own or as one of a manifest's tenants.
 
 use crate::capability::process::{Program, Role};
-use crate::capability::tasks::TIME_TO_UNWIND;
 use crate::config::{self, Config, Manifest, Mount, OutboundRule};
 use crate::context::{ServerResources, TenantContext};
 use crate::filesystem::Namespace;
 use crate::hardening::{self, TemporaryState, UserOption};
+use crate::limits::deadline::TIME_TO_UNWIND;
 use crate::network::Network;
 use crate::runtime::{CRASHED, Launcher, Runtime};
 use crate::server::shutdown_signal;
@@ -110,12 +110,12 @@ pub fn run(arguments: Arguments, for_php: Vec<OsString>) -> Result<ExitCode> {
     let role = Role::CommandLine(Program::as_this_process(&for_php)?.into());
     // The runtime is leaked, since freeing PHP's compiled code would only delay the exit.
     std::mem::forget(runtime.clone());
-    let php = Launcher::apart(runtime, None).command(context.clone(), files, role);
+    let php = Launcher::standalone(runtime, None).command(context.clone(), files, role);
     let php = async {
         let outcome = php.await;
         // Async calls that the script did not await have been cancelled, and get time to unwind.
         let start = Instant::now();
-        while context.calls.in_flight() > 0 && start.elapsed() < TIME_TO_UNWIND {
+        while context.capabilities.calls.in_flight() > 0 && start.elapsed() < TIME_TO_UNWIND {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
         outcome

@@ -24,7 +24,7 @@ pub struct CapabilityState {
     /// APCu's entries.
     pub cache: Mutex<Cache>,
     /// The objects of `OxPHP\Shared`.
-    pub space: Arc<ObjectStore>,
+    pub shared_objects: Arc<ObjectStore>,
     /// The async calls that wait for a worker.
     pub calls: Arc<Queue>,
     /// The scripts that instances have announced as changed.
@@ -52,7 +52,7 @@ impl CapabilityState {
         let mailer = Mailer::new(config, quotas, log, &resources.network, previous.map(|old| &*old.mailer));
         Self {
             cache: Mutex::new(Cache::new(&quotas.memory, config.limits.memory)),
-            space: ObjectStore::new(config, &quotas.memory, log.clone()),
+            shared_objects: ObjectStore::new(config, &quotas.memory, log.clone()),
             calls: Arc::new(Queue::new(&config.pool)),
             compiled: Arc::new(Mutex::new(Compiled::new(quotas.memory.empty_permit()))),
             scripts: Arc::default(),
@@ -68,7 +68,7 @@ impl CapabilityState {
     pub(super) fn for_warmup(&self, config: &config::Tenant, quotas: &TenantQuotas, log: &Arc<TenantLog>) -> Self {
         Self {
             cache: Mutex::new(Cache::new(&quotas.memory, config.limits.memory)),
-            space: ObjectStore::new(config, &quotas.memory, log.clone()),
+            shared_objects: ObjectStore::new(config, &quotas.memory, log.clone()),
             calls: Arc::new(Queue::new(&config.pool)),
             compiled: Arc::new(Mutex::new(Compiled::new(quotas.memory.empty_permit()))),
             scripts: self.scripts.clone(),

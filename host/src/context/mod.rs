@@ -3,23 +3,18 @@
 //! Nothing below this module names a context. Lower layers take just the parts that they need.
 
 mod capabilities;
-mod former; // moved
 mod resources;
 
 pub use capabilities::CapabilityState;
 pub use resources::ServerResources;
 
-use crate::async_call::Queue;
 use crate::capability::cache::Cache;
-use crate::capability::scripts::Compiled;
 use crate::config;
 use crate::filesystem::{BodyStorage, Disk};
 use crate::limits::TenantQuotas;
-use crate::shared_state::ObjectStore;
 use crate::telemetry::profiles::TenantProfiles;
 use crate::telemetry::traces::TenantSpans;
-use crate::telemetry::{Account, InstanceRegistry, TenantLog, TenantTelemetry};
-use parking_lot::Mutex;
+use crate::telemetry::{Account, TenantLog, TenantTelemetry};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -37,12 +32,6 @@ pub struct TenantContext {
     pub capabilities: CapabilityState,
     /// Set once an instance has found that the tenant's settings keep it from starting from the base image.
     pub needs_blank_image: AtomicBool,
-    pub roster: Arc<InstanceRegistry>,         // moved
-    pub post: Option<Arc<TenantSpans>>,        // moved
-    pub profiles: Option<Arc<TenantProfiles>>, // moved
-    pub space: Arc<ObjectStore>,               // moved
-    pub calls: Arc<Queue>,                     // moved
-    pub compiled: Arc<Mutex<Compiled>>,        // moved
 }
 
 impl TenantContext {
@@ -72,12 +61,6 @@ impl TenantContext {
         let capabilities =
             CapabilityState::new(&config, &quotas, &log, resources, previous.map(|old| &old.capabilities));
         Arc::new(Self {
-            roster: telemetry.instances.clone(),     // moved
-            post: telemetry.spans.clone(),           // moved
-            profiles: telemetry.profiles.clone(),    // moved
-            space: capabilities.space.clone(),       // moved
-            calls: capabilities.calls.clone(),       // moved
-            compiled: capabilities.compiled.clone(), // moved
             account: log.account.clone(),
             needs_blank_image: AtomicBool::new(false),
             config,
@@ -107,12 +90,6 @@ impl TenantContext {
         };
         let capabilities = self.capabilities.for_warmup(&self.config, &self.quotas, &self.log);
         Arc::new(Self {
-            roster: telemetry.instances.clone(),     // moved
-            post: telemetry.spans.clone(),           // moved
-            profiles: telemetry.profiles.clone(),    // moved
-            space: capabilities.space.clone(),       // moved
-            calls: capabilities.calls.clone(),       // moved
-            compiled: capabilities.compiled.clone(), // moved
             config: self.config.clone(),
             log: self.log.clone(),
             account: self.account.clone(),

@@ -7,13 +7,11 @@ use crate::telemetry::CoreDumps;
 use crate::telemetry::profiles::ProfileStore;
 use crate::telemetry::traces::SpanQueue;
 use std::sync::Arc;
-use tokio::sync::Notify;
 
 /// Built once for the process. Each [`TenantContext`](super::TenantContext) is made from it.
 pub struct ServerResources {
     pub quotas: ServerQuotas,
     pub network: Arc<Network>,
-    pub pressure: Arc<Notify>, // moved
     pub stopping: Arc<Stopping>,
     /// `None` unless spans are sent to a collector.
     pub span_queue: Option<Arc<SpanQueue>>,
@@ -27,7 +25,6 @@ impl ServerResources {
     pub fn new(network: Network, memory: Option<u64>, instances: u32, stacks: u32) -> Self {
         let quotas = ServerQuotas::new(memory, instances, stacks);
         Self {
-            pressure: quotas.pressure.clone(), // moved
             quotas,
             network: Arc::new(network),
             stopping: Arc::default(),

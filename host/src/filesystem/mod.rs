@@ -14,7 +14,6 @@ mod spool;
 mod temporary;
 mod temporary_records;
 
-pub use crate::network::CA_BUNDLE; // moved
 pub use disk::{Disk, TrackedFile};
 pub use listing::Listing;
 pub use modes::create_open_folders;

@@ -2,7 +2,7 @@
 //! and signalling another process.
 
 use crate::config::Reach;
-use crate::filesystem::CA_BUNDLE;
+use crate::network::CA_BUNDLE;
 use anyhow::Result;
 use landlock::{
     ABI, Access, AccessFs, AccessNet, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus,

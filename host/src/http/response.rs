@@ -1,6 +1,6 @@
 //! Constructors for the responses that the server makes itself.
 
-use crate::capability::http::{Body, RETRY_SECONDS};
+use crate::exchange::{Body, RETRY_SECONDS};
 use crate::tenant::OVERLOADED;
 use hyper::StatusCode;
 use hyper::ext::ReasonPhrase;

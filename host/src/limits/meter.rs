@@ -92,5 +92,3 @@ impl Meter {
         self.0.lock().start.map_or(Duration::ZERO, |start| start.at.elapsed())
     }
 }
-
-pub use self::ThreadUsage as Reading; // moved

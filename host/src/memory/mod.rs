@@ -14,7 +14,6 @@ mod residency;
 mod stack_pool;
 mod stacks;
 
-pub use crate::runtime::Image; // moved
 pub use image::{MemoryImage, Part, WASM_PAGE, extents};
 pub use residency::{PAGEMAP, PAGEMAP_SCAN};
 pub use stack_pool::StackPool;

@@ -20,7 +20,7 @@ impl Runtime {
     ) -> Result<Arc<Spares>> {
         let context = TenantContext::new(config::Tenant::bare("(base image)"), resources);
         let files = Arc::new(Namespace::for_reading(&context.config.files)?);
-        let launcher = Launcher::apart(self.clone(), Some(run_queue));
+        let launcher = Launcher::standalone(self.clone(), Some(run_queue));
         let role = Role::Server { index: 0 };
         let mut instance = launcher.instantiate(&self.blank_image, context.clone(), files.clone(), role).await?;
         instance.prepare().await.context("cannot make the base image")?;

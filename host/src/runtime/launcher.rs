@@ -27,15 +27,15 @@ pub struct Launcher {
     /// The base image and its spare instances. With none, instances start from the blank image.
     pub base: Option<Arc<Spares>>,
     /// Tracks the async workers, so that the tenant can wait for them when it shuts down.
-    pub members: TaskTracker,
+    pub tracker: TaskTracker,
     /// Ends the async workers at once when it is cancelled.
     pub halted: CancellationToken,
 }
 
 impl Launcher {
     /// A launcher that belongs to no served tenant, as for `kraal run` and for the base image.
-    pub fn apart(runtime: Arc<Runtime>, run_queue: Option<Arc<RunQueue>>) -> Self {
-        Self { runtime, run_queue, base: None, members: TaskTracker::new(), halted: CancellationToken::new() }
+    pub fn standalone(runtime: Arc<Runtime>, run_queue: Option<Arc<RunQueue>>) -> Self {
+        Self { runtime, run_queue, base: None, tracker: TaskTracker::new(), halted: CancellationToken::new() }
     }
 
     pub(super) fn environment(&self, context: Arc<TenantContext>, files: Arc<Namespace>) -> Environment {
@@ -111,7 +111,7 @@ impl Launch for TenantLauncher {
     fn start_async_worker(&self, index: u32) {
         let worker = with_requests(self.clone().run_async_worker(index));
         let worker = self.launcher.halted.clone().run_until_cancelled_owned(worker).map(drop);
-        self.spawn(self.launcher.members.track_future(worker).boxed());
+        self.spawn(self.launcher.tracker.track_future(worker).boxed());
     }
 
     fn spawn(&self, task: BoxFuture<'static, ()>) {

@@ -168,7 +168,7 @@ fn scripts(state: &mut State) -> ScriptsView<'_> {
 fn shared(state: &mut State) -> SharedView<'_> {
     SharedView {
         handles: &mut state.handles,
-        store: &state.context.capabilities.space,
+        store: &state.context.capabilities.shared_objects,
         tasks: &mut state.tasks,
         config: &state.context.config,
         log: &state.context.log,

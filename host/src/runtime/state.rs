@@ -75,7 +75,7 @@ impl State {
                 image.common_size,
             ),
             image: image.clone(),
-            handles: Handles::new(context.capabilities.space.clone(), context.quotas.memory.clone()),
+            handles: Handles::new(context.capabilities.shared_objects.clone(), context.quotas.memory.clone()),
             resolved: Resolved::default(),
             temporary_files: TemporaryFiles::default(),
             started: Instant::now(),
@@ -104,9 +104,9 @@ impl State {
     }
 
     /// Lists the instance in its tenant's metrics. An instance that only makes an image is not listed.
-    pub fn enrol(&mut self, index: u32) {
+    pub fn register(&mut self, index: u32) {
         let TenantContext { telemetry, account, .. } = &*self.context;
-        self.tasks.stats = Some(telemetry.instances.enrol(index, self.mode() == Mode::Worker, account.clone()));
+        self.tasks.stats = Some(telemetry.instances.register(index, self.mode() == Mode::Worker, account.clone()));
     }
 
     /// Interrupts the running task if it is past its deadline, and fails if it has ignored that for too long. `held_up`

@@ -2,12 +2,11 @@
 
 use super::dispatch::Dispatcher;
 use super::registry::SiteRegistry;
-use crate::capability::sockets::{OWN_ADDRESS, OwnCall, OwnCalls};
 use crate::config::{self, Limit};
 use crate::http::transport::accept::{AcceptQueue, StallStats};
 use crate::http::transport::connection::{ConnectionDriver, ConnectionInfo, Protocol};
 use crate::http::{Listeners, Response};
-use crate::network::Network;
+use crate::network::{Network, OWN_ADDRESS, OwnCall, OwnCalls};
 use crate::telemetry::with_requests;
 use anyhow::Result;
 use futures_util::FutureExt;

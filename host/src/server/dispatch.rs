@@ -130,7 +130,7 @@ impl Dispatcher {
                 if let Some(triggers) = &self.profile_triggers {
                     request.wants_profile = triggers.take(&mut request.head, name);
                 }
-                if let (Some(span), Some(spans)) = (&span, &site.tenant.context.post) {
+                if let (Some(span), Some(spans)) = (&span, &site.tenant.context.telemetry.spans) {
                     span.record(&request, spans);
                 }
                 match self.sites.certificates.acme.challenge_response(request.head.uri.path(), name) {

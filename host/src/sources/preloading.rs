@@ -1,6 +1,6 @@
 //! The code that a snapshot's warm-up has loaded, on its way to the instance that becomes the image.
 
-pub use crate::capability::wit::scripts::Code;
+pub use crate::wit::scripts::Code;
 
 /// The limit on all names and patterns together. Classes are reported first, so inline caches are left out before them.
 const MAX_BYTES: usize = 8 << 20;

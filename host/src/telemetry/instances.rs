@@ -28,7 +28,7 @@ struct State {
 pub struct InstanceRegistry(Mutex<BTreeMap<u32, Weak<InstanceStats>>>);
 
 impl InstanceRegistry {
-    pub fn enrol(&self, index: u32, is_worker: bool, account: Arc<Account>) -> Arc<InstanceStats> {
+    pub fn register(&self, index: u32, is_worker: bool, account: Arc<Account>) -> Arc<InstanceStats> {
         let stats =
             Arc::new(InstanceStats { index, is_worker, account, started: Instant::now(), state: Mutex::default() });
         self.0.lock().insert(index, Arc::downgrade(&stats));

@@ -106,7 +106,7 @@ impl Generation {
             runtime: self.runtime.wasm.clone(),
             run_queue: Some(self.run_queue.clone()),
             base: self.runtime.base_image(),
-            members: self.tasks.clone(),
+            tracker: self.tasks.clone(),
             halted: self.halted.clone(),
         }
     }

@@ -134,7 +134,7 @@ impl Runner {
             *followed_until = due.max(Utc::now());
             let mut program = Program::new(&self.arguments, Allowance { time: Some(timeout), cpu: None });
             program.background =
-                Some(Background { members: self.generation.tasks.clone(), halted: self.generation.halted.clone() });
+                Some(Background { tracker: self.generation.tasks.clone(), halted: self.generation.halted.clone() });
             self.run_once(program).await;
         }
     }

@@ -83,7 +83,7 @@ impl Tenant {
         self.pool.queue_stats().report(scrape);
         context.telemetry.instances.report(scrape);
         if context.config.shared.shared_metrics_enabled {
-            context.capabilities.space.report(scrape);
+            context.capabilities.shared_objects.report(scrape);
         }
         context.account.report(scrape);
     }

@@ -2,8 +2,6 @@
 
 mod poll;
 
-pub use crate::descriptor::KeptDescriptor; // moved
-
 use super::process;
 use super::sockets::Firewall;
 use super::tasks::{CanWait, Tasks, wait};

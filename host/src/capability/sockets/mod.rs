@@ -4,11 +4,11 @@ mod firewall;
 mod names;
 mod view;
 
-pub use crate::network::{OWN_ADDRESS, OwnCall, OwnCalls}; // moved
 pub use firewall::Firewall;
 pub use view::{HasSockets, SocketsView};
 
 use crate::descriptor::{Descriptor, Socket, transferable};
+use crate::network::{OWN_ADDRESS, OwnCall, OwnCalls};
 use crate::wit::Error;
 use crate::wit::sockets::{self, Address, Direction, Endpoint, Family, Kind, Setting};
 use rustix::net::{self, AddressFamily, SendFlags, SocketFlags, SocketType, sockopt};

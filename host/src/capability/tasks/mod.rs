@@ -6,7 +6,6 @@
 mod stopping;
 mod wait;
 
-pub use crate::limits::deadline::{Allowance, TIME_TO_UNWIND}; // moved
 pub use stopping::Stopping;
 pub use wait::{CanWait, wait, wait_at_most, wait_off_the_clock};
 
@@ -14,7 +13,7 @@ use crate::async_call::{Call, Promises};
 use crate::config::{Limit, Limits};
 use crate::exchange::Exchange;
 use crate::limits::TenantQuotas;
-use crate::limits::deadline::{Deadline, Verdict};
+use crate::limits::deadline::{Allowance, Deadline, Verdict};
 use crate::limits::meter::Meter;
 use crate::limits::quota::Permit;
 use crate::telemetry::{Counter, InstanceStats, TenantLog, enter_request, in_request, tenant_log};

@@ -1,7 +1,7 @@
 //! The access log: one line for each request, written when its response's head is ready or its client disconnects.
 
-use crate::capability::spans::Trace;
 use crate::config::AccessLog;
+use crate::telemetry::traces::Trace;
 use crate::telemetry::{Account, shortened};
 use hyper::{Method, Request, StatusCode, Uri, header};
 use std::net::IpAddr;

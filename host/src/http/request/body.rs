@@ -1,9 +1,9 @@
 //! A request's body. All of it is read before PHP starts, so that a slow client holds no instance.
 
-use crate::capability::http::RequestBody;
-use crate::capability::http::body::Charged;
 use crate::config::Limit;
 use crate::context::TenantContext;
+use crate::exchange::RequestBody;
+use crate::exchange::body::Charged;
 use crate::filesystem::{Namespace, Spool};
 use crate::http::transport::activity::BodyTracker;
 use bytes::Bytes;
@@ -63,7 +63,7 @@ impl Upload {
         };
         let declared = incoming.size_hint().lower();
         check_length(declared, head, context)?;
-        if declared > MAX_BUFFERED_BYTES as u64 && !Spool::could_take(declared, context) {
+        if declared > MAX_BUFFERED_BYTES as u64 && !context.body_storage().could_spool(declared) {
             return Err(StatusCode::INSUFFICIENT_STORAGE);
         }
         // Few requests have a body, so this future is boxed rather than made chunk of every request's.
@@ -139,8 +139,8 @@ async fn flush_to_spool(
     let bytes = std::mem::take(&mut buffer.bytes);
     let context = context.clone();
     let written = tokio::task::spawn_blocking(move || {
-        let spool = spool.or_else(|| Spool::for_request(&context).map(Box::new))?;
-        spool.append(&bytes, &context).map(|_| spool)
+        let spool = spool.or_else(|| context.body_storage().spool_for_request().map(Box::new))?;
+        spool.write(&bytes, context.body_storage()).map(|_| spool)
     });
     let spool = written.await.ok().flatten().ok_or(StatusCode::INSUFFICIENT_STORAGE)?;
     buffer.charge.set(0);

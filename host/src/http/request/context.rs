@@ -1,9 +1,9 @@
 //! A request's head, and what the server has found out about the request.
 
 use super::client::Client;
-use crate::capability::spans::Trace;
 use crate::http::transport::connection::ConnectionInfo;
 use crate::telemetry::profiles::Source;
+use crate::telemetry::traces::Trace;
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use hyper::{Method, StatusCode};

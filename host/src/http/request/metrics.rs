@@ -1,6 +1,6 @@
 //! Counts a request in its tenant's metrics: its method, status, duration and response size.
 
-use crate::capability::http::Body;
+use crate::exchange::Body;
 use crate::http::Response;
 use crate::telemetry::{Account, Counter, Timing};
 use futures_util::{StreamExt, TryStreamExt};

@@ -1,9 +1,8 @@
 //! Decides which requests are profiled, and describes a request for its profile.
 
 use super::context::RequestContext;
-use crate::capability::profiles::{Subject, TenantProfiles};
 use crate::config;
-use crate::telemetry::profiles::{Source, Summary};
+use crate::telemetry::profiles::{Source, Subject, Summary, TenantProfiles};
 use crate::telemetry::shortened;
 use globset::GlobSet;
 use hyper::header::{COOKIE, HeaderValue, USER_AGENT};

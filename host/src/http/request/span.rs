@@ -1,11 +1,10 @@
 //! A request's W3C trace context and its root span, which ends when the response's head is ready or the client leaves.
 
 use super::context::RequestContext;
-use crate::capability::http::Body;
-use crate::capability::spans::{Trace, new_span_id};
+use crate::exchange::Body;
 use crate::http::Response;
 use crate::telemetry::shortened;
-use crate::telemetry::traces::{Span, TenantSpans, attribute};
+use crate::telemetry::traces::{Span, TenantSpans, Trace, attribute, new_span_id};
 use hyper::HeaderMap;
 use hyper::header::{self, HeaderValue};
 use opentelemetry::propagation::TextMapPropagator;

@@ -1,8 +1,8 @@
 //! Finishes every response of a site, whether PHP or the server made it: error pages, security headers and empty
 //! bodies.
 
-use crate::capability::http::Body;
 use crate::config::{ErrorPages, Framing};
+use crate::exchange::Body;
 use crate::http::Response;
 use hyper::header::{self, HeaderValue};
 use hyper::{HeaderMap, StatusCode};

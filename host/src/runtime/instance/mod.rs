@@ -95,8 +95,8 @@ impl Instance {
         self.store.data_mut().rewind().map_err(|error| Failure::of(error, &self.store.data().memory))
     }
 
-    pub fn enrol(&mut self, index: u32) {
-        self.store.data_mut().enrol(index);
+    pub fn register(&mut self, index: u32) {
+        self.store.data_mut().register(index);
     }
 
     fn allowance(&self) -> Allowance {

@@ -48,7 +48,7 @@ impl Images {
     /// Schedules a renewal if instances have compiled enough scripts since the last one. Call this between requests.
     pub fn renew_if_scripts_were_compiled(self: &Arc<Self>) {
         let compiled = self.context().capabilities.compiled.lock();
-        if compiled.has_news && compiled.paths.len() >= MIN_NEW_SCRIPTS {
+        if compiled.has_additions && compiled.paths.len() >= MIN_NEW_SCRIPTS {
             drop(compiled);
             self.schedule_renewal_if_stored();
         }
@@ -136,7 +136,7 @@ impl Images {
     fn lacks_many_scripts(&self, image: &MappedImage) -> bool {
         let cached = image.cached_scripts();
         let compiled = &mut *self.context().capabilities.compiled.lock();
-        compiled.has_news = false;
+        compiled.has_additions = false;
         let rejected = &self.last_build.lock().rejected_scripts;
         let new =
             compiled.paths.iter().filter(|path| !cached.contains(path) && !rejected.contains(&crc32fast::hash(path)));

@@ -96,7 +96,7 @@ fn temporary_shortage(pool: &Pool, error: &anyhow::Error) -> Option<Limit> {
 async fn serve(mut intake: PoolIntake, mut instance: Instance, concurrency: usize) -> Result<(), Failure> {
     let log = intake.pool.context.log.clone();
     let worker = intake.index;
-    instance.enrol(worker);
+    instance.register(worker);
     let exit_reason = instance.serve(&mut intake, concurrency).await?;
     // This frees the slot, so that a replacement need not wait while the worker script runs to its end.
     drop(intake);

@@ -4,9 +4,9 @@ mod negotiation;
 
 pub use negotiation::Accepted;
 
-use crate::capability::http::body::Charged;
-use crate::capability::http::{Body, MAX_WHOLE_BYTES};
 use crate::config::{Coding, cpus};
+use crate::exchange::body::Charged;
+use crate::exchange::{Body, MAX_WHOLE_BYTES};
 use crate::http::Response;
 use crate::telemetry::{Account, Counter};
 use crate::tenant::Tenant;

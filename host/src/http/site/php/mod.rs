@@ -6,7 +6,7 @@ pub mod warmup;
 use super::disk::DiskThreads;
 use super::layout::{Folders, Layout};
 use super::routing::Script;
-use crate::capability::http;
+use crate::exchange;
 use crate::http::Response;
 use crate::http::request::body::Upload;
 use crate::http::request::context::RequestContext;
@@ -26,7 +26,7 @@ pub async fn run(
     Folders { layout, files }: Folders,
 ) -> Result<Response, StatusCode> {
     let body = upload.read(&request.head, &tenant.context, &files).await?;
-    let length = body.as_ref().map(http::RequestBody::length);
+    let length = body.as_ref().map(exchange::RequestBody::length);
     if let Some(length) = length {
         tenant.context.account.add(Counter::Network, "requests", length);
     }
@@ -41,10 +41,10 @@ pub async fn run(
     let variables = cgi::variables(request, target, query, length, script, router.root());
     let id = request.id.clone();
     let is_head = request.head.method == Method::HEAD;
-    let subject = tenant.context.profiles.as_ref().map(|profiles| profiling::subject(request, profiles));
+    let subject = tenant.context.telemetry.profiles.as_ref().map(|profiles| profiling::subject(request, profiles));
     let body = body.unwrap_or_default();
     let trace = request.trace.clone();
-    let reply = tenant.serve(http::Request { id, variables, body, is_head, trace, subject: subject.clone() }).await;
+    let reply = tenant.serve(exchange::Request { id, variables, body, is_head, trace, subject: subject.clone() }).await;
     if let Some(subject) = subject {
         subject.note_status(reply.as_ref().map_or_else(|status| *status, Response::status));
     }

@@ -2,8 +2,8 @@
 //! authorized.
 
 use super::cgi;
-use crate::capability::http::{Request, RequestBody};
 use crate::config::{self, HostPattern};
+use crate::exchange::{Request, RequestBody};
 use crate::filesystem::Namespace;
 use crate::http::request::client::Client;
 use crate::http::request::context::RequestContext;

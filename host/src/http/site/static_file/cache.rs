@@ -1,9 +1,9 @@
 //! A site's in-memory cache of small files, with their compressed copies.
 
 use super::version::Version;
-use crate::capability::http::body::Charged;
 use crate::config::{Coding, Limit};
 use crate::context::TenantContext;
+use crate::exchange::body::Charged;
 use crate::http::site::compression::encode;
 use crate::http::site::disk::{Epoch, Stamp};
 use crate::limits::quota::{Permit, Quota};

@@ -2,8 +2,8 @@
 
 use super::cache::{Cache, CachedFile, Entry, MAX_FILE_BYTES};
 use super::version::Version;
-use crate::capability::http::body::{Charged, read_range};
 use crate::context::TenantContext;
+use crate::exchange::body::{Charged, read_range};
 use crate::filesystem::{How, TrackedFile};
 use crate::http::site::disk::{DiskThreads, Epoch, Stamp, Stop, View};
 use crate::limits::quota::Permit;

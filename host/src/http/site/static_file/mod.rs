@@ -8,10 +8,10 @@ pub use cache::CachedFile;
 pub use loading::{Content, StaticFiles};
 
 use super::compression::{self, Accepted};
-use crate::capability::http::Body;
-use crate::capability::http::body::{Charged, PART_BYTES, first_part};
 use crate::config::Coding;
 use crate::context::TenantContext;
+use crate::exchange::Body;
+use crate::exchange::body::{Charged, PART_BYTES, first_part};
 use crate::http::{Response, refusal};
 use crate::limits::quota::Permit;
 use crate::telemetry::Counter;

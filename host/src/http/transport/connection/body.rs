@@ -1,7 +1,7 @@
 //! A response's body as hyper takes it, in chunks so small that any client which reads at all shows progress.
 
-use crate::capability::http::Body;
-use crate::capability::http::body::PART_BYTES;
+use crate::exchange::Body;
+use crate::exchange::body::PART_BYTES;
 use crate::http::transport::activity::InFlight;
 use bytes::Bytes;
 use futures_util::StreamExt;

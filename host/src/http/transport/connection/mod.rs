@@ -11,8 +11,8 @@ pub use eviction::ConnectionTable;
 pub use info::ConnectionInfo;
 
 use super::fairness::FairnessWaiter;
-use crate::capability::http::Body;
 use crate::config;
+use crate::exchange::Body;
 use crate::http::Response;
 use crate::telemetry::PerSecond;
 use body::TrackedBody;
