@@ -1,5 +1,5 @@
 // Cleans up after a request, in every mode. There is one rule: what the request has finished stays, and what it has
-// left half done is undone. If that is impossible, the instance is replaced. docs/workers.md lists the cases.
+// left half done is undone. If that is impossible, the instance is replaced. docs/reference/workers.md lists the cases.
 //
 // Settings and handlers are reset by globals/ in a worker, and by PHP's own shutdown in classic mode.
 #pragma once

@@ -109,7 +109,7 @@ async fn reply(mut stream: tokio::net::UnixStream, text: String, follower: Optio
     stream.write_all(text.as_bytes()).await?;
     loop {
         tokio::select! {
-            () = follower.await_news() => {}
+            () = follower.wait_for_lines() => {}
             _ = stream.read_u8() => return Ok(()),
         }
         stream.write_all(follower.take().as_bytes()).await?;

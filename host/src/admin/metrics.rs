@@ -38,7 +38,7 @@ fn report_all(admin: &Admin, scrape: &mut Scrape) {
     }
 
     let sites = server.sites.snapshot();
-    let active = Vec::from_iter(sites.iter().filter(|site| !server.has_manifest || site.tenant.is_worth_showing()));
+    let active = Vec::from_iter(sites.iter().filter(|site| !server.has_manifest || site.tenant.should_report()));
     for (state, count) in [("active", active.len()), ("idle", sites.iter().len() - active.len())] {
         scrape.gauge("kraal_tenants", "Only those that are active have metrics.", &[("state", state)], count as f64);
     }

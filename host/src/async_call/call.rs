@@ -1,6 +1,6 @@
 //! One call of a closure in an async worker, and the slot through which its outcome reaches the caller.
 
-use crate::limits::deadline::Allowance;
+use crate::limits::deadline::TaskLimits;
 use crate::limits::quota::Permit;
 use crate::shared_state::Value;
 use crate::telemetry::{Account, Counter};
@@ -32,7 +32,7 @@ pub struct Slot {
 pub struct Call {
     pub id: u64,
     pub request: Value,
-    pub allowance: Allowance,
+    pub allowance: TaskLimits,
     /// The ID of the request that made the call, for log lines.
     pub request_id: Option<String>,
     pub account: Arc<Account>,

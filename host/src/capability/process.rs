@@ -3,7 +3,7 @@
 use super::tasks::Tasks;
 use crate::config::{self, Mode};
 use crate::descriptor::Descriptors;
-use crate::limits::deadline::Allowance;
+use crate::limits::deadline::TaskLimits;
 use crate::limits::meter::Meter;
 use crate::memory::Memory;
 use crate::telemetry::{Counter, TenantLog, TenantTelemetry, tenant_log, text};
@@ -35,7 +35,7 @@ pub struct Program {
     pub environment: Option<Vec<Vec<u8>>>,
     pub directory: Option<PathBuf>,
     pub streams: Descriptors,
-    pub allowance: Allowance,
+    pub allowance: TaskLimits,
     pub id: u32,
     /// Cancelled when a daemon is to finish its current job and exit.
     pub stop: CancellationToken,
@@ -54,7 +54,7 @@ pub struct Background {
 
 impl Program {
     /// A program whose output goes to the tenant's log.
-    pub fn new(arguments: &[impl AsRef<OsStr>], allowance: Allowance) -> Self {
+    pub fn new(arguments: &[impl AsRef<OsStr>], allowance: TaskLimits) -> Self {
         Self {
             arguments: arguments.iter().map(bytes).collect(),
             environment: None,
@@ -71,7 +71,7 @@ impl Program {
         Ok(Self {
             streams: Descriptors::of_this_process()?,
             id: std::process::id(),
-            ..Self::new(arguments, Allowance::default())
+            ..Self::new(arguments, TaskLimits::default())
         })
     }
 }
@@ -90,10 +90,10 @@ pub struct Process {
 
 impl Process {
     /// The time limits of a program or an async call that the current task starts.
-    pub fn allowance_to_pass_on(&self, tasks: &Tasks, limits: &config::Limits) -> Allowance {
+    pub fn allowance_to_pass_on(&self, tasks: &Tasks, limits: &config::Limits) -> TaskLimits {
         match &self.role {
             Role::CommandLine(program) => program.allowance,
-            _ => tasks.allowance_of_call().unwrap_or_else(|| Allowance::of_request(limits)),
+            _ => tasks.allowance_of_call().unwrap_or_else(|| TaskLimits::of_request(limits)),
         }
     }
 
@@ -274,7 +274,7 @@ impl process::Host for ProcessView<'_> {
 
     fn note_heap(&mut self, bytes: u64) {
         if let Some(stats) = &self.tasks.stats {
-            stats.note_heap(bytes);
+            stats.set_heap_bytes(bytes);
         }
     }
 

@@ -3,7 +3,7 @@
 
 use super::spans::SpansView;
 use crate::telemetry::profiles::run::Note;
-use crate::telemetry::profiles::{Cost, Function, Profiling, Recorder, nanoseconds};
+use crate::telemetry::profiles::{Cost, Function, Recorder, TaskProfile, nanoseconds};
 use crate::telemetry::traces::attribute;
 use crate::telemetry::{printable, shortened};
 use crate::wit::profiles::{self, Heap, NoteKind};
@@ -30,13 +30,13 @@ impl HasData for HasProfiles {
 }
 
 impl ProfilesView<'_> {
-    fn profiling(&mut self) -> Option<&mut Profiling> {
+    fn profiling(&mut self) -> Option<&mut TaskProfile> {
         self.spans.tasks.exchange().ok()?.profiling.as_mut()
     }
 
     fn record<R>(&mut self, heap: Heap, work: impl FnOnce(&mut Recorder, Cost) -> R) -> Option<R> {
         let cpu = nanoseconds(self.spans.tasks.cpu_of_turn());
-        let Profiling { recorder, start, .. } = self.profiling()?;
+        let TaskProfile { recorder, start, .. } = self.profiling()?;
         let [heap, peak] = [heap.now, heap.peak].map(|bytes| bytes.try_into().unwrap_or(i64::MAX));
         Some(work(recorder.as_mut()?, Cost { wall: nanoseconds(start.elapsed()), cpu, heap, peak }))
     }
@@ -67,7 +67,7 @@ impl profiles::Host for ProfilesView<'_> {
             let attributes = note.attributes.iter().map(|(key, value)| attribute(key, value.clone()));
             self.spans.trace_event(note.name.clone(), kind, attributes);
         }
-        if let Some(Profiling { recorder: Some(recorder), start, .. }) = self.profiling() {
+        if let Some(TaskProfile { recorder: Some(recorder), start, .. }) = self.profiling() {
             recorder.add_note(call as usize, Note { at_us: nanoseconds(start.elapsed()) / 1000, ..note }, is_failure);
         }
     }

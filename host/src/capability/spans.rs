@@ -2,7 +2,7 @@
 
 use super::tasks::Tasks;
 use crate::telemetry::text;
-use crate::telemetry::traces::{Span, TenantSpans, Tracing, attribute, new_span_id, span, statement};
+use crate::telemetry::traces::{Span, TaskTrace, TenantSpans, attribute, new_span_id, span, statement};
 use crate::wit::spans;
 use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
 use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
@@ -27,14 +27,14 @@ impl HasData for HasSpans {
 }
 
 impl SpansView<'_> {
-    fn tracing(&mut self) -> Option<&mut Tracing> {
+    fn tracing(&mut self) -> Option<&mut TaskTrace> {
         let has_apm = self.exporter.is_some_and(|exporter| exporter.settings().otel_apm_enabled);
         self.tasks.exchange().ok()?.tracing.as_mut().filter(|_| has_apm)
     }
 
     /// Edits the open span with this number. With no number it edits the innermost, which may be the request's own.
     fn edit_span(&mut self, number: Option<u32>, edit: impl FnOnce(&mut Span)) {
-        let Some(Tracing { trace, open, .. }) = self.tracing() else { return };
+        let Some(TaskTrace { trace, open, .. }) = self.tracing() else { return };
         match open.iter_mut().rfind(|(own, _)| number.is_none_or(|number| number == *own)) {
             Some((_, span)) => edit(span),
             None if number.is_none() => _ = trace.root.lock().as_mut().map(edit),
@@ -50,7 +50,7 @@ impl SpansView<'_> {
 impl spans::Host for SpansView<'_> {
     fn begin(&mut self, name: Vec<u8>, given: spans::Attributes, statement: Option<Vec<u8>>) -> u32 {
         let exporter = self.exporter;
-        let has_room = |tracing: &&mut Tracing| tracing.open.len() < MAX_OPEN_SPANS && tracing.last_number < u32::MAX;
+        let has_room = |tracing: &&mut TaskTrace| tracing.open.len() < MAX_OPEN_SPANS && tracing.last_number < u32::MAX;
         let Some((tracing, exporter)) = self.tracing().filter(has_room).zip(exporter) else { return 0 };
         let kind = if given.iter().any(|(key, _)| key == b"db.system") { SpanKind::Client } else { SpanKind::Internal };
         let place = (new_span_id(), tracing.innermost());

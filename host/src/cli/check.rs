@@ -1,7 +1,7 @@
 //! `kraal config`. Its check loads the configuration as the server would, and as the server's user, but changes
 //! nothing.
 
-use crate::config::{self, Config, Manifest, Mount, Problems, Tenant, Weight};
+use crate::config::{self, Config, Manifest, Mount, Problems, Severity, Tenant};
 use crate::filesystem::Namespace;
 use crate::hardening::{self, UserOption};
 use crate::http;
@@ -41,7 +41,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let loaded = match &arguments.manifest.clone().or_else(config::mounted_manifest) {
         Some(path) => {
             arguments.user.switch(None)?;
-            Manifest::read(path).and_then(|manifest| manifest.draft(None))
+            Manifest::read(path).and_then(|manifest| manifest.config_with_problems(None))
         }
         None => {
             // With no manifest, the server reads its TLS key before it drops root, so the check does the same.
@@ -51,15 +51,15 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         }
     };
     let problems = loaded.map_or_else(|problems| problems, |config| check_files(config, was_root));
-    println!("config: {}", if problems.has_faults() { "INVALID" } else { "OK" });
+    println!("config: {}", if problems.has_errors() { "INVALID" } else { "OK" });
     for (severity, line) in problems.lines() {
         println!(
             "  {}{}",
-            if severity == Weight::Notice { "! " } else { "" },
+            if severity == Severity::Notice { "! " } else { "" },
             line.replace(char::is_control, "\u{fffd}")
         );
     }
-    Ok(if problems.has_faults() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    Ok(if problems.has_errors() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 fn check_files(config: Config, was_root: bool) -> Problems {
@@ -68,13 +68,13 @@ fn check_files(config: Config, was_root: bool) -> Problems {
     let mut checked_mounts = HashSet::new();
     // A server that starts as root creates a missing state folder, and gives it to its user.
     if !(was_root && !state.exists() || is_or_can_be_made_writable(&state)) {
-        problems.add_unplaced(format_args!("{user} cannot write to {}: set `state_dir`", state.display()));
+        problems.add_without_origin(format_args!("{user} cannot write to {}: set `state_dir`", state.display()));
     }
     for tenant in tenants.iter().filter(|tenant| tenant.is_served()) {
         let mut report = |cause: Cause, problem: String| {
             let message = format!("`{}`: {problem}", tenant.name);
             match cause {
-                Cause::Tenant if has_manifest => problems.report(Weight::Notice, &tenant.declared.0, message),
+                Cause::Tenant if has_manifest => problems.report(Severity::Notice, &tenant.declared.0, message),
                 _ => problems.add(&tenant.declared.0, message),
             }
         };

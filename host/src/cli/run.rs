@@ -100,7 +100,7 @@ pub fn run(arguments: Arguments, for_php: Vec<OsString>) -> Result<ExitCode> {
     };
     let network = Network::new(config.server.resolvers, config.server.internal_addr);
     if temporary.is_none() {
-        hardening::confine(&config.reach.without_parents(), &config.state, false, &network)?;
+        hardening::confine(&config.allowed_paths.without_parents(), &config.state, false, &network)?;
     }
 
     runtime.start_ticking()?;
@@ -145,7 +145,7 @@ fn load_tenant(path: &Path, name: &str, user: &UserOption) -> Result<Config> {
     config.tenants.retain(|tenant| tenant.name == name);
     let tenant = config.tenants.first().with_context(|| format!("{} has no tenant `{name}`", path.display()))?;
     // A tenant with `enabled = false` is allowed, since the operator may need a command to repair it.
-    ensure!(tenant.is_sound, "the tenant `{name}` is disabled: {}", config.problems);
+    ensure!(tenant.is_valid, "the tenant `{name}` is disabled: {}", config.problems);
     Ok(config)
 }
 

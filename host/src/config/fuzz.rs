@@ -12,7 +12,7 @@ pub fn manifest(data: &[u8]) {
     let mut table = Node::from_toml(&String::from_utf8_lossy(data), origin, problems);
     table.join_dotted_keys("ini");
     manifest::read_as_every_table(&table, problems);
-    assert_eq!(problems.has_faults(), problems.errors().count() > 0);
+    assert_eq!(problems.has_errors(), problems.errors().count() > 0);
 }
 
 /// A path on the first line, and then a `.oxphpdeny`.

@@ -16,9 +16,9 @@ mod system;
 
 pub use env::standalone::{for_command_line, for_folder, from_variables, internal_address};
 pub use manifest::{Manifest, schema};
-pub use parse::{Problems, Weight};
+pub use parse::{Problems, Severity};
 pub use settings::Config;
-pub use settings::allowed_paths::Reach;
+pub use settings::allowed_paths::AllowedPaths;
 pub use settings::certificate::{Certificate, Tls, cryptography};
 pub use settings::host_pattern::HostPattern;
 pub use settings::server::profiler::{Envelope, Format as ProfileFormat, Profiler};

@@ -4,7 +4,7 @@
 //! The first site to have a name keeps its state in `tenants/NAME`, and later ones in `tenants/NAME~2` and so on. No
 //! folder is ever moved, so a site that is still finishing its requests cannot reach its successor's.
 
-use super::parse::Weight;
+use super::parse::Severity;
 use super::settings::Config;
 use super::settings::host_pattern::HostPattern;
 use super::settings::tenant::Tenant;
@@ -81,7 +81,7 @@ pub fn assign_state(config: &mut Config) -> Result<()> {
         let records = registry.entry(tenant.name.clone()).or_default();
         let known_sites = records.len();
         // The hosts of an invalid tenant may have been misread. It is not served, so its record can wait.
-        let index = if tenant.is_sound {
+        let index = if tenant.is_valid {
             make_current(records, Record::of(tenant))
         } else {
             records.iter().position(|record| record.is_current).unwrap_or(records.len())
@@ -89,7 +89,7 @@ pub fn assign_state(config: &mut Config) -> Result<()> {
         if index > 0 {
             let folder = format!("{}~{}", tenant.name, index + 1);
             tenant.files.tmp = config.state.join(TENANTS_FOLDER).join(folder).join("tmp");
-            if tenant.is_sound && index == known_sites {
+            if tenant.is_valid && index == known_sites {
                 new_sites.push(tenant);
             }
         }
@@ -103,9 +103,9 @@ pub fn assign_state(config: &mut Config) -> Result<()> {
         tracing::error!(event = "state_not_recorded", "{error}");
         // Without a record, a new site under an old name would lose its folder at the next reload.
         for tenant in new_sites {
-            tenant.is_sound = false;
+            tenant.is_valid = false;
             let message = format!("`{}` is a new site under an old name, and must be recorded: {error}", tenant.name);
-            config.problems.report(Weight::CostsTenant, &tenant.declared.0, message);
+            config.problems.report(Severity::DisablesTenant, &tenant.declared.0, message);
         }
     }
     Ok(())

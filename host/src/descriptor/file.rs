@@ -1,6 +1,6 @@
 //! An open file, and what an image needs to know in order to open it again.
 
-use crate::filesystem::{How, Namespace, TrackedFile};
+use crate::filesystem::{FileOptions, Namespace, TrackedFile};
 use crate::limits::quota::Permit;
 use crate::telemetry::text;
 use crate::wit::files::LockKind;
@@ -40,7 +40,7 @@ impl OpenFile {
     pub fn open(
         files: &Arc<Namespace>,
         path: &[u8],
-        how: &How,
+        how: &FileOptions,
         permit: Permit,
         keeps_history: bool,
     ) -> io::Result<Self> {
@@ -62,7 +62,8 @@ impl OpenFile {
     ) -> io::Result<Self> {
         let Reopening { ref path, read, write, append, position } = *file;
         // A log file may have been rotated away since.
-        let how = How { read, write, append, create: append, follow: true, mode: 0o644, ..How::default() };
+        let how =
+            FileOptions { read, write, append, create: append, follow: true, mode: 0o644, ..FileOptions::default() };
         let file = Self::open(files, path, &how, permit, keeps_history)?;
         rustix::fs::seek(&file, SeekFrom::Start(position))?;
         Ok(file)
@@ -113,7 +114,7 @@ struct History {
 }
 
 impl History {
-    pub fn new(path: &[u8], &How { read, write, append, exclusive, .. }: &How) -> Box<Self> {
+    pub fn new(path: &[u8], &FileOptions { read, write, append, exclusive, .. }: &FileOptions) -> Box<Self> {
         let opening = Reopening { path: path.to_vec(), read, write, append, position: 0 };
         Box::new(Self { opening, is_private: exclusive, locked: Mutex::default() })
     }

@@ -12,8 +12,8 @@ pub use response::{MAX_WHOLE_BYTES, RETRY_SECONDS, Reply, Written};
 use crate::filesystem::Spool;
 use crate::limits::TenantQuotas;
 use crate::limits::quota::Permit;
-use crate::telemetry::profiles::{Profiling, Subject};
-use crate::telemetry::traces::{Trace, Tracing};
+use crate::telemetry::profiles::{RequestProfile, TaskProfile};
+use crate::telemetry::traces::{TaskTrace, Trace};
 use body::{Charged, first_part, read_range};
 use hyper::StatusCode;
 use response::Response;
@@ -62,7 +62,7 @@ pub struct Request {
     pub body: RequestBody,
     pub is_head: bool,
     pub trace: Option<Arc<Trace>>,
-    pub subject: Option<Arc<Subject>>,
+    pub subject: Option<Arc<RequestProfile>>,
 }
 
 /// Called when a script begins to wait for its client to take more of a download.
@@ -73,8 +73,8 @@ pub struct Exchange {
     pub variables: Vec<u8>,
     pub body: RequestBody,
     pub response: Response,
-    pub tracing: Option<Tracing>,
-    pub profiling: Option<Profiling>,
+    pub tracing: Option<TaskTrace>,
+    pub profiling: Option<TaskProfile>,
     pub on_slow_client: Option<OnSlowClient>,
     /// The permits that admitted the request, which are held until its task ends.
     _admission: [Permit; 2],
@@ -85,8 +85,8 @@ impl Exchange {
     pub fn open(request: Request, quotas: &TenantQuotas, admission: [Permit; 2]) -> (Self, oneshot::Receiver<Reply>) {
         let Request { id, variables, body, is_head, trace, subject } = request;
         let (response, reply) = Response::new(is_head, quotas.buffers.empty_permit());
-        let tracing = trace.map(Tracing::new);
-        let profiling = subject.map(Profiling::new);
+        let tracing = trace.map(TaskTrace::new);
+        let profiling = subject.map(TaskProfile::new);
         (Self { id, variables, body, response, tracing, profiling, on_slow_client: None, _admission: admission }, reply)
     }
 

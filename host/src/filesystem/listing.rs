@@ -24,7 +24,7 @@ impl Listing {
         let resolved = files.resolve(path, true)?;
         let on_disk: Option<ReadDir> = match files.place(&resolved) {
             Place::Beneath { dir, path, .. } => Some(dir.read_dir(path)?),
-            Place::Scaffold => None,
+            Place::VirtualDir => None,
             Place::Device { .. } => return Err(Errno::NOTDIR.into()),
             Place::Nowhere => return Err(Errno::NOENT.into()),
         };

@@ -18,7 +18,7 @@ pub use disk::{Disk, TrackedFile};
 pub use listing::Listing;
 pub use modes::create_open_folders;
 pub use namespace::{Namespace, Node};
-pub use open_options::How;
+pub use open_options::FileOptions;
 pub use replacement::Replacement;
 pub use spool::{BodyStorage, Spool};
 pub use temporary::TemporaryFiles;

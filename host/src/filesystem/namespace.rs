@@ -5,7 +5,7 @@
 
 use super::disk::{Adds, Disk, Entry, Folders, Intent, TrackedFile, is_disk_full};
 use super::mounts::{self, Mount, Source};
-use super::open_options::How;
+use super::open_options::FileOptions;
 use super::temporary_records::Records;
 use crate::config;
 use cap_std::fs::{Dir, Metadata};
@@ -45,21 +45,21 @@ pub enum Place<'a> {
         writable: bool,
     },
     /// A folder that exists only because something is mounted below it.
-    Scaffold,
+    VirtualDir,
     Nowhere,
 }
 
 /// A file's metadata. A folder that exists only to hold mount points has none.
 pub enum Node {
     Real(Metadata),
-    Scaffold,
+    VirtualDir,
 }
 
 impl Node {
     pub fn is_dir(&self) -> bool {
         match self {
             Self::Real(metadata) => metadata.is_dir(),
-            Self::Scaffold => true,
+            Self::VirtualDir => true,
         }
     }
 
@@ -132,7 +132,7 @@ impl Namespace {
             Some((Mount { source: Source::Device, writable, at, .. }, _)) if at == resolved => {
                 Place::Device { writable: *writable }
             }
-            _ if leads_to_mount() => Place::Scaffold,
+            _ if leads_to_mount() => Place::VirtualDir,
             _ => Place::Nowhere,
         }
     }
@@ -187,7 +187,7 @@ impl Namespace {
             Place::Beneath { dir, path, .. } if path == Path::new(".") => dir.dir_metadata().map(Node::Real),
             Place::Beneath { dir, path, .. } => dir.symlink_metadata(path).map(Node::Real),
             Place::Device { .. } => Ok(Node::Real(Metadata::from_just_metadata(resolved.metadata()?))),
-            Place::Scaffold => Ok(Node::Scaffold),
+            Place::VirtualDir => Ok(Node::VirtualDir),
             Place::Nowhere => Err(Errno::NOENT.into()),
         }
     }
@@ -195,7 +195,7 @@ impl Namespace {
     pub fn link_target(&self, resolved: &Path) -> Result<PathBuf> {
         match self.place(resolved) {
             Place::Beneath { dir, path, .. } => dir.read_link_contents(path),
-            Place::Device { .. } | Place::Scaffold => Err(Errno::INVAL.into()),
+            Place::Device { .. } | Place::VirtualDir => Err(Errno::INVAL.into()),
             Place::Nowhere => Err(Errno::NOENT.into()),
         }
     }
@@ -222,7 +222,7 @@ impl Namespace {
     }
 
     /// Opens a regular file, a folder, or one of the mounted devices.
-    pub fn open_file(&self, path: &Path, options: &How) -> Result<TrackedFile> {
+    pub fn open_file(&self, path: &Path, options: &FileOptions) -> Result<TrackedFile> {
         let changes = options.write || options.create || options.truncate || options.exclusive;
         let track = |(file, metadata): (File, Metadata), is_in_writable_mount| -> Result<TrackedFile> {
             let mut file = self.disk.track_known(file, &metadata, changes);
@@ -263,7 +263,7 @@ impl Namespace {
             Place::Device { writable } if writable || !changes => {
                 File::options().read(options.read).write(options.write).open(&resolved).map(TrackedFile::device)
             }
-            Place::Scaffold => Err(Errno::ISDIR.into()),
+            Place::VirtualDir => Err(Errno::ISDIR.into()),
             Place::Nowhere if !options.create => Err(Errno::NOENT.into()),
             _ => Err(Errno::ROFS.into()),
         }
@@ -462,14 +462,14 @@ mod tests {
             |path| {
                 let mut contents = String::new();
                 if let Ok(mut file) =
-                    files.open_file(path.as_ref(), &How { read: true, follow: true, ..How::default() })
+                    files.open_file(path.as_ref(), &FileOptions { read: true, follow: true, ..FileOptions::default() })
                 {
                     file.file.read_to_string(&mut contents)?;
                 }
                 prop_assert_ne!(&contents, "secret");
                 reached_code.set(reached_code.get() + u32::from(contents == "code"));
                 if let Ok(mut file) =
-                    files.open_file(path.as_ref(), &How { write: true, follow: true, ..How::default() })
+                    files.open_file(path.as_ref(), &FileOptions { write: true, follow: true, ..FileOptions::default() })
                 {
                     file.file.write_all(b"overwritten")?;
                 }

@@ -11,7 +11,7 @@ use std::path::Path;
 
 /// The flags and the mode with which to open a file.
 #[derive(Default)]
-pub struct How {
+pub struct FileOptions {
     pub read: bool,
     pub write: bool,
     pub append: bool,
@@ -22,7 +22,7 @@ pub struct How {
     pub mode: u32,
 }
 
-impl How {
+impl FileOptions {
     fn options(&self, follow: bool) -> OpenOptions {
         let mut options = OpenOptions::new();
         options.read(self.read).write(self.write).truncate(self.truncate).mode(self.mode);

@@ -1,7 +1,7 @@
 //! Landlock limits the files that the process may open. It also forbids executing any file, listening on a new port,
 //! and signalling another process.
 
-use crate::config::Reach;
+use crate::config::AllowedPaths;
 use crate::network::CA_BUNDLE;
 use anyhow::Result;
 use landlock::{
@@ -15,7 +15,7 @@ use std::path::Path;
 const TARGET_ABI: ABI = ABI::V6;
 
 /// Returns how much of the ruleset the kernel enforces: `full`, `partial` or `off`.
-pub fn apply(reach: &Reach, state: &Path, is_state_temporary: bool) -> Result<&'static str> {
+pub fn apply(reach: &AllowedPaths, state: &Path, is_state_temporary: bool) -> Result<&'static str> {
     use AccessFs::{MakeDir, MakeReg, MakeSym, ReadDir, ReadFile, Refer, RemoveDir, RemoveFile, Truncate, WriteFile};
     let read = ReadFile | ReadDir;
     let write = read | WriteFile | Truncate | MakeReg | MakeDir | MakeSym | RemoveFile | RemoveDir | Refer;

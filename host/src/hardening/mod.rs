@@ -10,7 +10,7 @@ mod user;
 pub use temporary_state::TemporaryState;
 pub use user::{UserOption, as_user, user_name};
 
-use crate::config::{self, Config, Reach};
+use crate::config::{self, AllowedPaths, Config};
 use crate::network::Network;
 use anyhow::{Context, Result, ensure};
 use std::fs::DirBuilder;
@@ -26,8 +26,8 @@ pub struct Confinement {
 
 /// Creates the folders for profiles and core dumps, since Landlock can only allow what exists. Returns all paths that
 /// the server needs.
-pub fn create_output_folders(config: &Config) -> Result<Reach> {
-    let mut reach = config.reach.clone();
+pub fn create_output_folders(config: &Config) -> Result<AllowedPaths> {
+    let mut reach = config.allowed_paths.clone();
     for (setting, folder) in config.outputs() {
         let created = DirBuilder::new().recursive(true).mode(0o700).create(folder).and_then(|()| folder.canonicalize());
         let context = || format!("cannot create {} {}: set `{setting}`", folder.display(), as_user());
@@ -37,7 +37,7 @@ pub fn create_output_folders(config: &Config) -> Result<Reach> {
 }
 
 /// Restricts the process, for good, to the paths in `reach`, its state folder, and the system calls that it needs.
-pub fn confine(reach: &Reach, state: &Path, is_state_temporary: bool, network: &Network) -> Result<Confinement> {
+pub fn confine(reach: &AllowedPaths, state: &Path, is_state_temporary: bool, network: &Network) -> Result<Confinement> {
     // These three read system files on their first use, which Landlock would refuse later.
     let _ = network.resolver();
     config::cpus();

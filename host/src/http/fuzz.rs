@@ -57,8 +57,8 @@ pub fn request(data: &[u8]) {
     for family in [ForwardingHeaders::XForwarded, ForwardingHeaders::Forwarded] {
         client::identify(([10, 0, 0, 1], 1).into(), false, &head.headers, proxies, family);
     }
-    Accepted::of(&head.headers, &tenant.web).for_one_answer();
-    FILE.wanted(&head.headers, true);
+    Accepted::of(&head.headers, &tenant.web).for_response();
+    FILE.select(&head.headers, true);
     assert!(id::choose(&head.headers, None).bytes().all(|byte| byte.is_ascii_graphic()));
     profiler.take(&mut head, "");
     assert!(profiler.take(&mut head, "").is_none());
@@ -69,7 +69,7 @@ pub fn request(data: &[u8]) {
 pub fn htaccess(data: &[u8]) {
     let (target, file) = data.split_at(data.iter().position(|byte| *byte == b'\n').unwrap_or(0));
     if let Ok(request) = hyper::Request::get(target).header("user-agent", target).body(()) {
-        let _ = super::site::htaccess::example::judge([file, file], request, [192, 0, 2, 1].into());
+        let _ = super::site::htaccess::example::evaluate([file, file], request, [192, 0, 2, 1].into());
     }
 }
 

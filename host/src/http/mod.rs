@@ -10,7 +10,6 @@ mod response;
 pub mod site;
 pub mod transport;
 
-pub use response::status_response as refusal;
 pub use response::{Response, json_response, plain_text, redirect, status_response, with_body};
 pub use site::layout::check_site;
 pub use transport::listener::Listeners;

@@ -60,12 +60,12 @@ struct Pause {
 
 /// The wall time and the CPU time that a task may use. `None` is no limit.
 #[derive(Clone, Copy, Default)]
-pub struct Allowance {
+pub struct TaskLimits {
     pub time: Option<Duration>,
     pub cpu: Option<Duration>,
 }
 
-impl Allowance {
+impl TaskLimits {
     /// The limits for a request, which also apply to the start and the end of a worker script.
     pub fn of_request(limits: &Limits) -> Self {
         Self { time: limits.request_time, cpu: limits.request_cpu }
@@ -91,7 +91,7 @@ pub struct Deadline {
 }
 
 impl Deadline {
-    pub fn new(started: Instant, limits: Allowance) -> Self {
+    pub fn new(started: Instant, limits: TaskLimits) -> Self {
         let mut deadline = Self {
             started,
             tenant_limit: None,
@@ -117,7 +117,7 @@ impl Deadline {
     }
 
     /// Restarts PHP's `max_execution_time`, which can end the task sooner than the tenant's limit but never later.
-    pub fn set_own(&mut self, now: Instant, length: Option<Duration>) {
+    pub fn set_script_limit(&mut self, now: Instant, length: Option<Duration>) {
         if let Stage::Running { script_limit } = &mut self.stage {
             *script_limit =
                 length.map(|length| TimeLimit { at: now + length, length, setting: Limit::MaxExecutionTime });
@@ -206,7 +206,7 @@ impl Deadline {
     }
 
     /// Decides what to do with a task that has just run for `ran`.
-    pub fn judge(&mut self, now: Instant, ran: Duration) -> Verdict {
+    pub fn check(&mut self, now: Instant, ran: Duration) -> Verdict {
         if self.overdue(now).is_none() {
             return Verdict::Continue;
         }
@@ -236,7 +236,7 @@ mod tests {
     fn a_pause_puts_off_the_end_only_while_the_task_really_waits() {
         const HOUR: Duration = Duration::from_secs(3600);
         let start = Instant::now();
-        let new = || Deadline::new(start, Allowance { time: Some(GRACE), cpu: None });
+        let new = || Deadline::new(start, TaskLimits { time: Some(GRACE), cpu: None });
 
         let mut waiting = new();
         let _wait = waiting.pause(start);
@@ -260,11 +260,11 @@ mod tests {
         const REQUEST_TIME: Duration = Duration::from_secs(3);
         property::check(prop::collection::vec((any::<bool>(), prop::option::of(0..100u64)), 200), |moves| {
             let start = Instant::now();
-            let mut deadline = Deadline::new(start, Allowance { time: Some(REQUEST_TIME), ..Allowance::default() });
+            let mut deadline = Deadline::new(start, TaskLimits { time: Some(REQUEST_TIME), ..TaskLimits::default() });
             let mut now = start;
             for (acknowledges, own_limit) in moves {
                 now += STEP;
-                if deadline.judge(now, STEP) == Verdict::Kill {
+                if deadline.check(now, STEP) == Verdict::Kill {
                     break;
                 }
                 let is_in_grace = matches!(deadline.stage, Stage::Grace { .. });
@@ -272,7 +272,7 @@ mod tests {
                 if acknowledges {
                     deadline.acknowledge(now);
                 }
-                deadline.set_own(now, own_limit.map(Duration::from_secs));
+                deadline.set_script_limit(now, own_limit.map(Duration::from_secs));
             }
             prop_assert!(
                 now - start <= REQUEST_TIME + (GRACE + MAX_OVERRUN) * GRACE_PERIODS.into() + MAX_OVERRUN + STEP

@@ -24,13 +24,13 @@ use tokio_util::either::Either;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
-pub struct Dialler {
+pub struct Dialer {
     network: Arc<Network>,
     /// `None` for plain connections.
     tls: Option<TlsConnector>,
 }
 
-impl Dialler {
+impl Dialer {
     pub fn for_url(url: &Uri, network: Arc<Network>, protocol: &str) -> Result<Self> {
         if url.scheme() == Some(&Scheme::HTTPS) {
             Self::secure(network, protocol)

@@ -6,7 +6,7 @@ mod own_hosts;
 pub mod policy;
 
 pub use ca_bundle::CA_BUNDLE;
-pub use own_hosts::{OWN_ADDRESS, OwnCall, OwnCalls};
+pub use own_hosts::{OWN_ADDRESS, SelfConnection, SelfListener};
 
 use crate::wit::Error;
 use hickory_resolver::config::{LookupIpStrategy, NameServerConfig, ResolverConfig};
@@ -30,12 +30,12 @@ pub struct Network {
     internal_listener: Option<SocketAddr>,
     resolver: OnceLock<Option<TokioResolver>>,
     /// Set once the server listens.
-    pub own_calls: OnceLock<OwnCalls>,
+    pub self_listener: OnceLock<SelfListener>,
 }
 
 impl Network {
     pub fn new(name_servers: Vec<SocketAddr>, internal_listener: Option<SocketAddr>) -> Self {
-        Self { name_servers, internal_listener, resolver: OnceLock::new(), own_calls: OnceLock::new() }
+        Self { name_servers, internal_listener, resolver: OnceLock::new(), self_listener: OnceLock::new() }
     }
 
     /// Whether a connection to `address` would reach the server's internal listener, which no tenant may do.

@@ -11,14 +11,14 @@ use tokio::sync::mpsc::UnboundedSender;
 pub const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 0, 8);
 
 /// The server's in-process listener for these connections.
-pub struct OwnCalls {
+pub struct SelfListener {
     /// The ports that the server listens on, each with whether it uses TLS.
     pub ports: Vec<(u16, bool)>,
-    pub calls: UnboundedSender<OwnCall>,
+    pub calls: UnboundedSender<SelfConnection>,
 }
 
 /// The server's end of a connection from a tenant to one of its own hosts.
-pub struct OwnCall {
+pub struct SelfConnection {
     pub stream: UnixStream,
     pub tenant: String,
     pub is_tls: bool,

@@ -7,7 +7,7 @@
 //! A poll that waits for the disk can take far longer. So a few spare threads serve the queues that have no thread at
 //! all, and more are started while a stalled disk blocks them all.
 
-use crate::limits::meter::Reading;
+use crate::limits::meter::ThreadUsage;
 use crate::telemetry::{Account, Counter};
 use async_task::{Runnable, ScheduleInfo, Task, WithInfo};
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -234,10 +234,10 @@ impl Executor {
                     self.reactor.spawn(self.clone().watch_for_stall());
                 }
                 let start = Instant::now();
-                let cpu = Reading::recent().cpu;
+                let cpu = ThreadUsage::recent().cpu;
                 // The panic hook has printed the panic, and only its task is lost.
                 let _ = catch_unwind(AssertUnwindSafe(|| runnable.run()));
-                (start, Reading::recent().cpu.saturating_sub(cpu))
+                (start, ThreadUsage::recent().cpu.saturating_sub(cpu))
             });
             queues.running -= 1;
             queues.polls += 1;

@@ -6,7 +6,7 @@ use crate::capability::process::Role;
 use crate::capability::programs::Launch;
 use crate::context::TenantContext;
 use crate::filesystem::Namespace;
-use crate::telemetry::{tenant_log, with_requests};
+use crate::telemetry::{tenant_log, with_request_scope};
 use futures_util::future::{BoxFuture, FutureExt};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -105,11 +105,11 @@ impl Launch for TenantLauncher {
         let ended = self.launcher.clone().command(self.context.clone(), self.files.clone(), role);
         let report =
             move |failure: &Failure| tenant_log!(log, ERROR, event = "instance_lost", "lost a program: {failure}");
-        with_requests(ended.map(move |ended| ended.inspect_err(report).unwrap_or(CRASHED))).boxed()
+        with_request_scope(ended.map(move |ended| ended.inspect_err(report).unwrap_or(CRASHED))).boxed()
     }
 
     fn start_async_worker(&self, index: u32) {
-        let worker = with_requests(self.clone().run_async_worker(index));
+        let worker = with_request_scope(self.clone().run_async_worker(index));
         let worker = self.launcher.halted.clone().run_until_cancelled_owned(worker).map(drop);
         self.spawn(self.launcher.tracker.track_future(worker).boxed());
     }

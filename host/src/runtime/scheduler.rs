@@ -7,7 +7,7 @@
 use super::state::State;
 use crate::capability::tasks::Work;
 use crate::config::Mode;
-use crate::limits::deadline::Allowance;
+use crate::limits::deadline::TaskLimits;
 use crate::wit::process::ExitReason;
 use crate::wit::{Guest, TaskId};
 use futures_util::future::poll_fn;
@@ -89,7 +89,7 @@ impl Watchdog {
     }
 }
 
-fn begin(store: &Accessor<State>, work: Work, allowance: Allowance) -> TaskId {
+fn begin(store: &Accessor<State>, work: Work, allowance: TaskLimits) -> TaskId {
     store.with(|mut access| {
         let tasks = &mut access.get().tasks;
         let id = tasks.begin(work, allowance);
@@ -102,7 +102,7 @@ fn begin(store: &Accessor<State>, work: Work, allowance: Allowance) -> TaskId {
 /// Runs a call as a task that shares the instance with no other.
 pub async fn run_alone<R>(
     store: &Accessor<State>,
-    allowance: Allowance,
+    allowance: TaskLimits,
     call: impl Future<Output = Result<R>>,
 ) -> Result<R> {
     let id = begin(store, Work::default(), allowance);
@@ -119,7 +119,7 @@ pub async fn run_alone<R>(
 
 /// Serves requests, up to `capacity` at once, until there are no more to take and the last has ended.
 pub async fn serve(store: &Accessor<State>, guest: &Guest, intake: &mut impl Intake, capacity: usize) -> Result<()> {
-    let allowance = store.with(|mut access| Allowance::of_request(&access.get().context.config.limits));
+    let allowance = store.with(|mut access| TaskLimits::of_request(&access.get().context.config.limits));
     let handle = |id| async move { guest.call_handle(store, id).await.map(|()| id) };
     let mut requests = FuturesUnordered::new();
     let mut watchdog = Watchdog::default();

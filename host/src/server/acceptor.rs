@@ -6,8 +6,8 @@ use crate::config::{self, Limit};
 use crate::http::transport::accept::{AcceptQueue, StallStats};
 use crate::http::transport::connection::{ConnectionDriver, ConnectionInfo, Protocol};
 use crate::http::{Listeners, Response};
-use crate::network::{Network, OWN_ADDRESS, OwnCall, OwnCalls};
-use crate::telemetry::with_requests;
+use crate::network::{Network, OWN_ADDRESS, SelfConnection, SelfListener};
+use crate::telemetry::with_request_scope;
 use anyhow::Result;
 use futures_util::FutureExt;
 use hyper::http::request::Parts;
@@ -89,7 +89,7 @@ impl Acceptor {
         }
 
         let (calls, self_calls) = mpsc::unbounded_channel();
-        self.network.own_calls.get_or_init(|| OwnCalls { ports, calls });
+        self.network.self_listener.get_or_init(|| SelfListener { ports, calls });
         tokio::spawn(self.clone().serve_self_calls(self_calls, tls()?));
 
         let max_connections = self.config.max_connections;
@@ -138,7 +138,7 @@ impl Acceptor {
     async fn serve_public(self: Arc<Self>, mut queue: AcceptQueue, running: TaskTrackerToken) {
         let serve = |accepted| {
             let dispatcher = self.dispatcher.clone();
-            let handler = move |request, connection| with_requests(dispatcher.clone().handle(request, connection));
+            let handler = move |request, connection| with_request_scope(dispatcher.clone().handle(request, connection));
             self.connections.spawn(self.driver.clone().serve(accepted, handler));
         };
         while let Some(Some(accepted)) = self.driver.draining.run_until_cancelled(queue.next()).await {
@@ -154,12 +154,12 @@ impl Acceptor {
     }
 
     /// Keeps running during the drain, since a request in flight may be waiting for a call to its own site.
-    async fn serve_self_calls(self: Arc<Self>, mut calls: mpsc::UnboundedReceiver<OwnCall>, tls: Protocol) {
+    async fn serve_self_calls(self: Arc<Self>, mut calls: mpsc::UnboundedReceiver<SelfConnection>, tls: Protocol) {
         let driver = self.driver.for_self_calls(&self.config);
         let address = (OWN_ADDRESS, 0).into();
-        while let Some(OwnCall { stream, tenant, is_tls, connection: permit }) = calls.recv().await {
+        while let Some(SelfConnection { stream, tenant, is_tls, connection: permit }) = calls.recv().await {
             let dispatcher = self.dispatcher.clone();
-            let handler = move |request, connection| with_requests(dispatcher.clone().handle(request, connection));
+            let handler = move |request, connection| with_request_scope(dispatcher.clone().handle(request, connection));
             let driver = driver.clone();
             let info = ConnectionInfo::new(address, address, Some(tenant));
             let protocol = if is_tls { tls.clone() } else { Protocol::Plain };

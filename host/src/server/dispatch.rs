@@ -107,16 +107,8 @@ impl Dispatcher {
         let (head, incoming) = request.into_parts();
         let upload = Upload::new(&head, incoming, self.config.body_timeout_seconds);
         let https_port = self.https_port.get().copied();
-        let mut request = RequestContext {
-            head,
-            id,
-            authority: None,
-            client,
-            link: connection,
-            https_port,
-            trace,
-            wants_profile: None,
-        };
+        let mut request =
+            RequestContext { head, id, authority: None, client, connection, https_port, trace, wants_profile: None };
 
         let site = self.route(&mut request);
         let account = site.as_ref().map_or(&self.unrouted, |site| &site.tenant.context.account);
@@ -174,10 +166,10 @@ impl Dispatcher {
         let sites = self.sites.read();
         let site =
             sites.by_host(request.authority.as_ref().map_or("", Authority::host)).ok_or(StatusCode::NOT_FOUND)?;
-        if is_misdirected(&request.link, site, &sites) {
+        if is_misdirected(&request.connection, site, &sites) {
             return Err(StatusCode::MISDIRECTED_REQUEST);
         }
-        if let Err(limit) = request.link.charge_to_site(&site.clients, &site.turns) {
+        if let Err(limit) = request.connection.charge_to_site(&site.clients, &site.fairness) {
             let message = "refused a client: the tenant has its share of the connections";
             site.tenant.context.log.limit_reached(limit, message);
             return Err(OVERLOADED);
@@ -195,7 +187,7 @@ fn is_misdirected(connection: &ConnectionInfo, site: &Arc<Site>, sites: &Sites) 
         return false;
     }
     // None stands for the server's default certificate, which all sites without one of their own share.
-    let certificate_owner = |site: &Arc<Site>| (site.config().tls != Tls::Servers).then_some(Arc::as_ptr(site));
+    let certificate_owner = |site: &Arc<Site>| (site.config().tls != Tls::ServerDefault).then_some(Arc::as_ptr(site));
     let named_in_handshake = sites.by_host(connection.server_name.as_deref().unwrap_or_default());
     named_in_handshake.and_then(certificate_owner) != certificate_owner(site)
 }
@@ -204,7 +196,7 @@ fn is_misdirected(connection: &ConnectionInfo, site: &Arc<Site>, sites: &Sites) 
 fn reject(status: StatusCode, request: &RequestContext) -> Response {
     let mut response = status_response(status);
     response_headers::add_security_headers(response.headers_mut(), Framing::SameOrigin);
-    if request.link.reject_if_uncharged() {
+    if request.connection.reject_if_uncharged() {
         close_connection_after(&mut response, request);
     }
     response

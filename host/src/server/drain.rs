@@ -27,7 +27,7 @@ pub async fn drain(server: &Server) {
 
     let sites = server.sites.active_and_retired();
     for site in &sites {
-        site.tenant.end_jobs();
+        site.tenant.stop_jobs();
     }
     let mut drained = pin!(async {
         acceptor.wait_until_idle().await;

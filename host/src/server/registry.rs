@@ -75,7 +75,7 @@ impl SiteRegistry {
         let reassigned = tenants.iter().filter(|(change, _)| *change == Change::Reassign);
         // This comes first, so that a new site under an old name gets neither the old one's logs nor its image.
         for site in removed().chain(reassigned.filter_map(|(_, tenant)| old.by_name(&tenant.name))) {
-            site.tenant.context.account.give_up_name();
+            site.tenant.context.account.release_name();
             remove_image(site.config());
         }
 
@@ -117,7 +117,7 @@ impl SiteRegistry {
     fn replace_site(self: &Arc<Self>, tenant: config::Tenant) {
         // This also stops the old site from storing an image, which would replace the one that is removed here.
         if let Some(old) = self.find(&tenant.name) {
-            old.tenant.end_jobs();
+            old.tenant.stop_jobs();
         }
         remove_image(&tenant);
         let site = self.start_site(tenant);
@@ -142,7 +142,7 @@ impl SiteRegistry {
 
     fn start_site(&self, tenant: config::Tenant) -> Arc<Site> {
         let site = Site::start(tenant, &self.process, &self.connection_quota);
-        site.tenant.context.account.take_back_name();
+        site.tenant.context.account.reclaim_name();
         site
     }
 

@@ -2,7 +2,7 @@
 
 use super::registry::SiteRegistry;
 use super::reload_plan::{self, Change, Debouncer, Hold};
-use crate::config::{self, Config, Manifest, Problems, Weight};
+use crate::config::{self, Config, Manifest, Problems, Severity};
 use crate::http;
 use crate::telemetry::OPERATOR_ONLY;
 use anyhow::{Context, Result, ensure};
@@ -100,7 +100,7 @@ impl Reloader {
             tracing::warn!(event = "restart_needed", "{notice}");
             report = format!("{report}\n{notice}");
         }
-        ensure!(!config.problems.has_faults(), "{report}; not all could be applied: {}", config.problems);
+        ensure!(!config.problems.has_errors(), "{report}; not all could be applied: {}", config.problems);
         Ok(report)
     }
 
@@ -114,7 +114,7 @@ impl Reloader {
             let Some(reason) = reload_plan::hold(running.config(), tenant, http::check_site) else { continue };
             if let Hold::UnusableFiles(error) = reason {
                 let message = format!("`{}`: {error:#}", tenant.name);
-                config.problems.report(Weight::CostsTenant, &tenant.declared.0, message);
+                config.problems.report(Severity::DisablesTenant, &tenant.declared.0, message);
             }
             to_hold.insert(&*tenant.name);
         }
@@ -134,7 +134,7 @@ impl Reloader {
     }
 
     fn resolve(&self, manifest: &Manifest) -> Result<Config> {
-        let config = manifest.config(Some(&self.initial.reach))?;
+        let config = manifest.config(Some(&self.initial.allowed_paths))?;
         reload_plan::ensure_same_folders(&self.initial, &config)?;
         Ok(config)
     }
@@ -146,7 +146,7 @@ impl Reloader {
         let tenant = config.tenants.into_iter().find(|tenant| tenant.name == name);
         let tenant = tenant.with_context(|| format!("the server has no tenant `{name}`"))?;
         ensure!(!tenant.is_halted, "`{name}` has `enabled = false`");
-        ensure!(tenant.is_sound, "`{name}` is left as it was: {}", config.problems);
+        ensure!(tenant.is_valid, "`{name}` is left as it was: {}", config.problems);
         http::check_site(&tenant).with_context(|| format!("`{name}` is left as it was"))?;
         self.sites.restart(tenant);
         tracing::info!(tenant = name, event = "restarted", "restarted the tenant");
@@ -157,8 +157,8 @@ impl Reloader {
 fn log_problems(problems: &Problems) {
     for (severity, problem) in problems.lines() {
         match severity {
-            Weight::Notice | Weight::Harmless => tracing::warn!(event = "config_warning", "{problem}"),
-            Weight::CostsTenant | Weight::StopsStart => tracing::error!(event = "manifest_problem", "{problem}"),
+            Severity::Notice | Severity::Recoverable => tracing::warn!(event = "config_warning", "{problem}"),
+            Severity::DisablesTenant | Severity::Fatal => tracing::error!(event = "manifest_problem", "{problem}"),
         }
     }
 }

@@ -34,7 +34,7 @@ impl ReloadPlan {
             if is_complete {
                 plan.removed.push(old.name.clone());
             } else {
-                let disabled = Tenant { is_sound: false, ..old.clone() };
+                let disabled = Tenant { is_valid: false, ..old.clone() };
                 plan.tenants.push((change(Some(old), &disabled), disabled));
             }
         }
@@ -69,7 +69,7 @@ pub enum Hold {
 pub fn hold(running: &Tenant, new: &Tenant, check_files: impl FnOnce(&Tenant) -> Result<()>) -> Option<Hold> {
     if new.is_halted || !running.is_served() || running == new {
         None
-    } else if new.is_sound {
+    } else if new.is_valid {
         check_files(new).err().map(Hold::UnusableFiles)
     } else {
         Some(Hold::InvalidSettings)
@@ -167,7 +167,7 @@ mod tests {
     #[test]
     fn only_a_working_tenant_with_a_bad_edit_is_held() {
         let running = Tenant::bare("shop");
-        let invalid = Tenant { is_sound: false, ..edited("shop") };
+        let invalid = Tenant { is_valid: false, ..edited("shop") };
         let unusable = |_: &Tenant| anyhow::bail!("no document root");
         assert!(matches!(hold(&running, &invalid, |_| Ok(())), Some(Hold::InvalidSettings)));
         assert!(matches!(hold(&running, &edited("shop"), unusable), Some(Hold::UnusableFiles(_))));

@@ -44,10 +44,7 @@ impl Server {
 
         let ServerResources { network, span_queue, profile_store, .. } = &*process.resources;
         let exporter = span_queue.clone().map(|queue| Exporter::start(queue, network.clone())).transpose()?;
-        let profiler = profile_store
-            .clone()
-            .map(|store| Profiler::start(store, config.has_manifest, network.clone()))
-            .transpose()?;
+        let profiler = profile_store.clone().map(|store| Profiler::start(store, network.clone())).transpose()?;
         let sites = SiteRegistry::new(config, process.clone());
         let dispatcher = Dispatcher::new(config, sites.clone())?;
         let acceptor = Acceptor::new(&config.server, sites.clone(), dispatcher.clone(), network.clone());

@@ -3,7 +3,7 @@
 use super::stamp::{Observed, hashes};
 use super::{Recording, Rewrites};
 use crate::descriptor::{KeptDescriptor, Reopening};
-use crate::filesystem::{How, Namespace};
+use crate::filesystem::{FileOptions, Namespace};
 use parking_lot::Mutex;
 
 /// File calls report here before they act, so that a change in between is noticed. Paths are absolute.
@@ -21,7 +21,7 @@ impl SourceTracker<'_> {
         }
     }
 
-    pub fn note_open(&mut self, path: &[u8], how: &How) {
+    pub fn note_open(&mut self, path: &[u8], how: &FileOptions) {
         let reads = how.read && !how.truncate && !how.exclusive;
         self.note_read(path, if reads { Observed::Contents } else { Observed::Presence });
         if how.write || how.truncate {

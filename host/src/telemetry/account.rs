@@ -68,14 +68,14 @@ impl Account {
     }
 
     /// Call it when the site is removed, so that the next site of this name gets a new account.
-    pub fn give_up_name(&self) {
+    pub fn release_name(&self) {
         if !self.is_removed.swap(true, Relaxed) {
             BY_NAME.lock().remove(&self.name);
         }
     }
 
     /// Registers the name again, for a site that is added back while its removed generation is still draining.
-    pub fn take_back_name(self: &Arc<Self>) {
+    pub fn reclaim_name(self: &Arc<Self>) {
         if self.is_removed.swap(false, Relaxed) {
             BY_NAME.lock().insert(self.name.clone(), Arc::downgrade(self));
         }

@@ -63,7 +63,7 @@ impl InstanceStats {
         }
     }
 
-    pub fn note_heap(&self, bytes: u64) {
+    pub fn set_heap_bytes(&self, bytes: u64) {
         self.state.lock().heap_bytes = bytes;
     }
 

@@ -18,7 +18,7 @@ pub use instances::{InstanceRegistry, InstanceStats};
 pub use log::job_output::JobOutput;
 pub use log::journal::{Follower, OPERATOR_ONLY};
 pub use log::queue::start_writer;
-pub use log::request::{enter_request, in_request, request_id, with_requests};
+pub use log::request::{enter_request, in_request, request_id, with_request_scope};
 pub use log::subscriber::{log_to_stderr, log_to_stdout};
 pub use log::tenant::TenantLog;
 pub(crate) use log::tenant::tenant_log;

@@ -3,7 +3,7 @@
 use super::generation::Generation;
 use crate::capability::process::{Background, Program, Role};
 use crate::config::Timing;
-use crate::limits::deadline::Allowance;
+use crate::limits::deadline::TaskLimits;
 use crate::telemetry::tenant_log;
 use anyhow::Result;
 use chrono::{DateTime, Utc};
@@ -132,7 +132,7 @@ impl Runner {
                 return;
             }
             *followed_until = due.max(Utc::now());
-            let mut program = Program::new(&self.arguments, Allowance { time: Some(timeout), cpu: None });
+            let mut program = Program::new(&self.arguments, TaskLimits { time: Some(timeout), cpu: None });
             program.background =
                 Some(Background { tracker: self.generation.tasks.clone(), halted: self.generation.halted.clone() });
             self.run_once(program).await;
@@ -143,7 +143,7 @@ impl Runner {
     async fn run_daemon(&self, grace: Duration) {
         let mut back_off = Duration::ZERO;
         while self.sleep_unless_closed(back_off).await {
-            let mut program = Program::new(&self.arguments, Allowance::default());
+            let mut program = Program::new(&self.arguments, TaskLimits::default());
             program.stop = self.generation.closed.clone();
             let start = Instant::now();
             let grace_is_over = async {

@@ -26,7 +26,7 @@ async fn copy_lines(generation: Arc<Generation>, mut follower: Follower, path: P
     let mut was_failing = false;
     while !generation.closed.is_cancelled() {
         let gather = async {
-            follower.await_news().await;
+            follower.wait_for_lines().await;
             tokio::time::sleep(BATCH_DELAY).await;
         };
         generation.closed.run_until_cancelled(gather).await;

@@ -72,7 +72,7 @@ impl Tenant {
     }
 
     /// The tenant's part of `all_clients`, the server's quota of client connections.
-    pub fn part_of(&self, all_clients: &Arc<Quota>) -> Arc<Quota> {
+    pub fn connection_quota(&self, all_clients: &Arc<Quota>) -> Arc<Quota> {
         Quota::continued_part(all_clients, Some(&self.generation.clients))
     }
 
@@ -95,7 +95,7 @@ impl Tenant {
     pub async fn serve(&self, request: Request) -> Reply {
         let permits = self.admit().inspect_err(|_| {
             if let Some(trace) = &request.trace {
-                trace.note_shed("concurrent_requests");
+                trace.set_shed_reason("concurrent_requests");
             }
         })?;
         let body_bytes = request.body.length();
@@ -120,7 +120,7 @@ impl Tenant {
     }
 
     /// Starts no more jobs, and tells the daemons to stop. Requests are still served.
-    pub fn end_jobs(&self) {
+    pub fn stop_jobs(&self) {
         self.generation.closed.cancel();
     }
 

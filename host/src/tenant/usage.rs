@@ -20,15 +20,15 @@ pub struct Usage {
 
 impl Tenant {
     /// Whether to list the tenant in metrics and on the status page, which leave out those that have long been idle.
-    pub fn is_worth_showing(&self) -> bool {
+    pub fn should_report(&self) -> bool {
         self.context.quotas.instances.used() > 0
             || self.context.account.was_active_within(IDLE_AFTER)
-            || self.is_out_of_order()
+            || self.is_unavailable()
     }
 
     /// Whether the tenant answers 503 for a reason of its own: an error in its settings, or PHP that cannot run.
-    pub fn is_out_of_order(&self) -> bool {
-        !self.context.config.is_sound || self.is_broken()
+    pub fn is_unavailable(&self) -> bool {
+        !self.context.config.is_valid || self.is_broken()
     }
 
     pub fn usage(&self) -> Vec<Usage> {
@@ -60,7 +60,7 @@ impl Tenant {
         }
         let mut gauge = |name, help, value: u64| scrape.gauge(name, help, &[], value as f64);
         gauge("kraal_instances", "Its instances of all kinds.", context.quotas.instances.used());
-        gauge("kraal_broken", "1 if it answers 503 for a fault of its own.", self.is_out_of_order().into());
+        gauge("kraal_broken", "1 if it answers 503 for a fault of its own.", self.is_unavailable().into());
         gauge("oxphp_pending_requests", "Requests to PHP, queued or running.", self.generation.requests.used());
         gauge("oxphp_workers_min", "The least of `workers`.", pool.workers.min as u64);
         gauge("oxphp_workers_max", "The most of `workers`.", pool.workers.max as u64);

@@ -44,8 +44,8 @@ impl Status {
     /// Broken tenants come first, even if they are idle, and then the busiest.
     pub fn collect(admin: &Admin) -> Self {
         let sites = admin.server.sites.snapshot();
-        let rank = |site: &Site| (site.tenant.is_out_of_order(), site.tenant.context.account.load());
-        let shown = sites.iter().filter(|site| site.tenant.is_worth_showing());
+        let rank = |site: &Site| (site.tenant.is_unavailable(), site.tenant.context.account.load());
+        let shown = sites.iter().filter(|site| site.tenant.should_report());
         let mut shown = Vec::from_iter(shown.map(|site| (rank(site), site)));
         shown.sort_by(|(one, _), (other, _)| other.0.cmp(&one.0).then(other.1.total_cmp(&one.1)));
         Self {
@@ -73,7 +73,7 @@ impl Row {
             name: account.name().to_owned(),
             state: match tenant.context.quotas.instances.used() {
                 _ if site.config().is_halted => "disabled",
-                _ if tenant.is_out_of_order() => "broken",
+                _ if tenant.is_unavailable() => "broken",
                 0 => "asleep",
                 _ => "running",
             },

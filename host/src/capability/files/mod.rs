@@ -10,7 +10,7 @@ use crate::config;
 use crate::descriptor::{Descriptor, Descriptors, OpenFile, WHOLE_FILE, count, read_buffer, transferable};
 use crate::filesystem::disk::Adds;
 use crate::filesystem::namespace::Place;
-use crate::filesystem::{How, Listing, Namespace, Node, TemporaryFiles, modes};
+use crate::filesystem::{FileOptions, Listing, Namespace, Node, TemporaryFiles, modes};
 use crate::limits::TenantQuotas;
 use crate::limits::quota::Permit;
 use crate::sources::{Observed, SourceTracker};
@@ -164,7 +164,7 @@ impl FilesView<'_> {
 
 impl files::Host for FilesView<'_> {
     fn open(&mut self, at: Vec<u8>, flags: OpenFlags, mode: u32) -> Result<u32> {
-        let how = How {
+        let how = FileOptions {
             read: flags.contains(OpenFlags::READ),
             write: flags.contains(OpenFlags::WRITE),
             append: flags.contains(OpenFlags::APPEND),
@@ -201,14 +201,14 @@ impl files::Host for FilesView<'_> {
         };
         match files.place(&files.resolve(at, true)?) {
             Place::Nowhere => Err(Error::NotFound),
-            Place::Beneath { writable: false, .. } | Place::Device { writable: false, .. } | Place::Scaffold
+            Place::Beneath { writable: false, .. } | Place::Device { writable: false, .. } | Place::VirtualDir
                 if modes.writable =>
             {
                 Err(Error::ReadOnly)
             }
             Place::Beneath { dir, path, .. } => Ok(dir.access(path, AccessType::Access(modes))?),
             Place::Device { .. } if modes.executable => Err(Error::Access),
-            Place::Device { .. } | Place::Scaffold => Ok(()),
+            Place::Device { .. } | Place::VirtualDir => Ok(()),
         }
     }
 
@@ -295,7 +295,7 @@ impl files::Host for FilesView<'_> {
         // On a folder, setgid is harmless and common. Names are held still, so that a file cannot take the folder's
         // place between the check and the change.
         Ok(self.files.change(path(&at)?, |dir, name| {
-            self.files.disk.while_names_stay(|| match dir.open_dir(name) {
+            self.files.disk.with_changes_locked(|| match dir.open_dir(name) {
                 Ok(folder) => folder.set_permissions(".", with(mode & 0o3777 | OWNER_CAN_LIST)),
                 Err(_) if mode & SET_ID_BITS != 0 => Err(Errno::PERM.into()),
                 Err(error) if error.kind() != io::ErrorKind::NotADirectory => Err(error),

@@ -8,7 +8,7 @@ pub use firewall::Firewall;
 pub use view::{HasSockets, SocketsView};
 
 use crate::descriptor::{Descriptor, Socket, transferable};
-use crate::network::{OWN_ADDRESS, OwnCall, OwnCalls};
+use crate::network::{OWN_ADDRESS, SelfConnection, SelfListener};
 use crate::wit::Error;
 use crate::wit::sockets::{self, Address, Direction, Endpoint, Family, Kind, Setting};
 use rustix::net::{self, AddressFamily, SendFlags, SocketFlags, SocketType, sockopt};
@@ -41,13 +41,13 @@ impl SocketsView<'_> {
     fn call_own_host(&mut self, number: u32, port: u16) -> Result<()> {
         let Self { network, log, config, .. } = *self;
         let connections = &self.quotas.connections;
-        let OwnCalls { ports, calls } = network.own_calls.get().ok_or(Error::ConnectionRefused)?;
+        let SelfListener { ports, calls } = network.self_listener.get().ok_or(Error::ConnectionRefused)?;
         let (_, is_tls) = *ports.iter().find(|(served, _)| *served == port).ok_or(Error::ConnectionRefused)?;
         self.socket(number)?;
         let take = || connections.take_for(1, log, "a socket").ok_or(Error::TooManyDescriptors);
         let (ours, servers) = net::socketpair(AddressFamily::UNIX, SocketType::STREAM, FLAGS, None)?;
         let socket = Socket::new(ours, take()?);
-        let call = OwnCall { stream: servers.into(), tenant: config.name.clone(), is_tls, connection: take()? };
+        let call = SelfConnection { stream: servers.into(), tenant: config.name.clone(), is_tls, connection: take()? };
         calls.send(call).map_err(|_| Error::ConnectionRefused)?;
         self.descriptors.replace(number, Descriptor::Socket(socket));
         Ok(())

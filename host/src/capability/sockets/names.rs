@@ -65,7 +65,7 @@ impl SocketsView<'_> {
     /// Whether `name` is one of the tenant's own hosts, and there is a server to answer for it.
     fn is_own_host(&self, name: &str) -> bool {
         let is_named = |pattern: HostPattern| pattern != HostPattern::Any && self.config.hosts.contains(&pattern);
-        self.network.own_calls.get().is_some() && HostPattern::matching(name).any(is_named)
+        self.network.self_listener.get().is_some() && HostPattern::matching(name).any(is_named)
     }
 
     /// Filters the resolver's answer by the rules, and remembers the addresses that the guest is given.

@@ -13,7 +13,7 @@ use crate::async_call::{Call, Promises};
 use crate::config::{Limit, Limits};
 use crate::exchange::Exchange;
 use crate::limits::TenantQuotas;
-use crate::limits::deadline::{Allowance, Deadline, Verdict};
+use crate::limits::deadline::{Deadline, TaskLimits, Verdict};
 use crate::limits::meter::Meter;
 use crate::limits::quota::Permit;
 use crate::telemetry::{Counter, InstanceStats, TenantLog, enter_request, in_request, tenant_log};
@@ -105,7 +105,7 @@ impl Tasks {
     }
 
     /// Adds a task and gives it the turn, which must be free.
-    pub fn begin(&mut self, Work { exchange, call }: Work, allowance: Allowance) -> TaskId {
+    pub fn begin(&mut self, Work { exchange, call }: Work, allowance: TaskLimits) -> TaskId {
         self.last_id = self.last_id.wrapping_add(1);
         let now = Instant::now();
         if let Some(stats) = &self.stats
@@ -175,7 +175,7 @@ impl Tasks {
         if let Some(task) = self.turn.and_then(|id| self.all.get_mut(&id)) {
             task.deadline.charge(now, cpu);
             if let Some(Exchange { profiling: Some(profiling), .. }) = &mut task.exchange {
-                profiling.note_cpu(task.deadline.cpu_used());
+                profiling.record_cpu(task.deadline.cpu_used());
             }
         }
         cpu
@@ -191,7 +191,7 @@ impl Tasks {
     pub fn check_deadline(&mut self, now: Instant, held_up: Duration) -> Verdict {
         let ran = self.charge_turn(now) + held_up;
         match self.current() {
-            Ok(task) => match task.deadline.judge(now, ran) {
+            Ok(task) => match task.deadline.check(now, ran) {
                 Verdict::Continue if task.call.as_ref().is_some_and(Call::is_newly_cancelled) => Verdict::Interrupt,
                 verdict => verdict,
             },
@@ -264,7 +264,7 @@ impl Tasks {
         self.current()?.call.take().ok_or_else(|| format_err!("the task has no call"))
     }
 
-    pub fn allowance_of_call(&self) -> Option<Allowance> {
+    pub fn allowance_of_call(&self) -> Option<TaskLimits> {
         Some(self.own_call()?.allowance)
     }
 
@@ -305,7 +305,7 @@ impl CanWait for HasTasks {
 impl wit::tasks::Host for TasksView<'_> {
     fn set_time_limit(&mut self, seconds: u32) -> Result<()> {
         let length = (seconds > 0).then(|| Duration::from_secs(seconds.into()));
-        self.tasks.current()?.deadline.set_own(Instant::now(), length);
+        self.tasks.current()?.deadline.set_script_limit(Instant::now(), length);
         Ok(())
     }
 

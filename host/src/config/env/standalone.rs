@@ -3,9 +3,9 @@
 use super::variables::table;
 use crate::config::IMAGES_FOLDER;
 use crate::config::parse::values::Switch;
-use crate::config::parse::{Node, Optional, Origin, Problems, Settings, Weight, settings};
+use crate::config::parse::{Node, Optional, Origin, Problems, Settings, Severity, settings};
 use crate::config::settings::Config;
-use crate::config::settings::allowed_paths::Reach;
+use crate::config::settings::allowed_paths::AllowedPaths;
 use crate::config::settings::host_pattern::HostPattern;
 use crate::config::settings::server::Server;
 use crate::config::settings::server::profiler::Profiler;
@@ -109,7 +109,7 @@ fn server_config(
         problems.add(written.origin_of("https_addr"), "it needs TLS_CERT and TLS_KEY");
     }
     for name in ["TLS_CERT", "TLS_KEY"].into_iter().filter(|name| env::var_os(name).is_some() && !is_set(name)) {
-        problems.report(Weight::Notice, &Origin::Variable(name.into()), "it is empty, so there is no TLS");
+        problems.report(Severity::Notice, &Origin::Variable(name.into()), "it is empty, so there is no TLS");
     }
     if server.h2_max_concurrent_streams == 0 {
         let streams = u32::try_from(tenant.pool.workers.max * H2_STREAMS_PER_WORKER).unwrap_or(u32::MAX);
@@ -142,12 +142,12 @@ fn add_web(tenant: &mut Tenant, server: &Server, defaults: &Defaults, problems: 
     }
     match web.error_pages_dir.as_deref().map(ErrorPages::read) {
         Some(Ok(pages)) => site.error_pages = pages,
-        Some(Err(error)) => problems.report(Weight::Harmless, written.origin_of("error_pages_dir"), error),
+        Some(Err(error)) => problems.report(Severity::Recoverable, written.origin_of("error_pages_dir"), error),
         None => {}
     }
     if site.has_entry_script() && !web.php_deny_paths.is_empty() {
         problems.report(
-            Weight::Notice,
+            Severity::Notice,
             written.origin_of("php_deny_paths"),
             "it is ignored: only the entry script runs",
         );
@@ -158,7 +158,7 @@ fn add_web(tenant: &mut Tenant, server: &Server, defaults: &Defaults, problems: 
             "{backlog} requests can be running or waiting, and would take all of MAX_CONNECTIONS: raise that, or lower \
              QUEUE_CAPACITY and QUEUE_MAX_WAITING"
         );
-        problems.report(Weight::Notice, &Origin::Default, message);
+        problems.report(Severity::Notice, &Origin::Default, message);
     }
     tenant.web = web;
 }
@@ -174,7 +174,7 @@ pub fn for_command_line(folders: Vec<Mount>, rules: Vec<OutboundRule>, state: &P
 }
 
 fn config_of(tenant: Tenant, server: Server, state: &Path, problems: Problems) -> Result<Config, Problems> {
-    let mut allowed = Reach::default();
+    let mut allowed = AllowedPaths::default();
     for mount in &tenant.files.mounts {
         allowed.add(&mount.host, !mount.writable.is_empty());
     }
@@ -189,7 +189,7 @@ fn config_of(tenant: Tenant, server: Server, state: &Path, problems: Problems) -
         // There is only one image, and it is deleted when the process ends.
         image_budget: u64::MAX,
         roots: Vec::new(),
-        reach: allowed,
+        allowed_paths: allowed,
         tenants: vec![tenant],
         problems: problems.unless_fatal()?,
         is_complete: true,

@@ -1,7 +1,7 @@
 //! Reads environment variables as the keys of a table.
 
 use crate::config::parse::values::switch;
-use crate::config::parse::{Key, Node, Origin, Problems, Settings, Value, Weight};
+use crate::config::parse::{Key, Node, Origin, Problems, Settings, Severity, Value};
 use crate::config::system::is_set;
 use std::env;
 
@@ -37,7 +37,7 @@ fn add_deprecated(table: &mut Node, keys: &[Key], problems: &mut Problems) {
     for (name, key) in DEPRECATED.into_iter().filter(|(_, key)| keys.iter().any(|known| known.name == *key)) {
         let Some(node) = variable(name, problems) else { continue };
         let (origin, Value::Text(text)) = (&node.origin, &node.value) else { continue };
-        problems.report(Weight::Notice, origin, format_args!("it is deprecated: use {}", key.to_uppercase()));
+        problems.report(Severity::Notice, origin, format_args!("it is deprecated: use {}", key.to_uppercase()));
         let meaning = |text: String| Node::text(origin.clone(), text);
         match (name, switch(text)) {
             ("COMPRESSION_LEVEL", _) if text == "0" => table.set("compression_encodings", meaning("off".into())),

@@ -2,7 +2,7 @@
 
 use super::isolation::{Claim, Claims};
 use super::secret::Variable;
-use crate::config::parse::{Node, Origin, Problems, Weight};
+use crate::config::parse::{Node, Origin, Problems, Severity};
 use crate::config::settings::certificate::Certificate;
 use crate::config::settings::resolved_path::ResolvedPath;
 use crate::config::settings::server::Server;
@@ -43,6 +43,6 @@ impl Builder<'_> {
         if let Variable::File(path) = variable {
             self.claims.secrets.push(self.claim(path, origin));
         }
-        variable.value(self.folder).map_err(|error| self.problems.report(Weight::CostsTenant, origin, error)).ok()
+        variable.value(self.folder).map_err(|error| self.problems.report(Severity::DisablesTenant, origin, error)).ok()
     }
 }

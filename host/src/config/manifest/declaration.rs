@@ -132,7 +132,7 @@ impl Builder<'_> {
             ini: self.ini(declaration.ini),
             name,
             hosts: declaration.hosts,
-            is_sound: true,
+            is_valid: true,
             is_halted: !declaration.enabled,
             pool,
             shared,

@@ -16,11 +16,11 @@ impl Manifest {
         let (tables, broken_files) = self.tables(&mut self.top(problems), problems);
         let declared: HashSet<_> = tables.into_iter().map(|(name, ..)| name).collect();
         let broken_files: HashSet<Arc<Path>> = broken_files.into_iter().collect();
-        for (name, table, is_sound) in old.tables(&mut old.top(problems), problems).0 {
+        for (name, table, is_valid) in old.tables(&mut old.top(problems), problems).0 {
             let is_in_broken_file =
                 matches!(&table.origin, Origin::Included(line) if broken_files.contains(&line.file));
             let has_vanished = is_in_broken_file && !declared.contains(&name);
-            if is_sound && (has_vanished || invalid.contains(&*name)) {
+            if is_valid && (has_vanished || invalid.contains(&*name)) {
                 self.kept.insert(name, table);
             }
         }

@@ -2,7 +2,7 @@
 
 use super::builder::Builder;
 use crate::config::parse::values::{Size, Time};
-use crate::config::parse::{Scalar, Weight};
+use crate::config::parse::{Scalar, Severity};
 use anyhow::{Result, ensure};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
@@ -99,7 +99,7 @@ impl Builder<'_> {
             let origin = table.origin_of(&name);
             if name == "extension" || name == "zend_extension" {
                 if let Some(warning) = extension_warning(&value) {
-                    self.problems.report(Weight::Notice, origin, warning);
+                    self.problems.report(Severity::Notice, origin, warning);
                 }
                 continue;
             }
@@ -107,13 +107,13 @@ impl Builder<'_> {
                 let found = self.loaded.nearest_directives.entry(name.clone());
                 let nearest = found.or_insert_with_key(|name| nearest(name, DIRECTIVES.iter().copied()));
                 let warning = format!("PHP has no directive `{name}`; the nearest known one is `{nearest}`");
-                self.problems.report(Weight::Notice, origin, warning);
+                self.problems.report(Severity::Notice, origin, warning);
             }
             match unit_of(&name).map_or_else(|| Ok(value.clone()), |unit| in_php_unit(&value, unit)) {
                 Ok(value) => ini.push((name, value)),
                 Err(fix) => {
                     let message = format!("cannot use `{value}`, so `{name}` keeps its default: {fix}");
-                    self.problems.report(Weight::Harmless, origin, message);
+                    self.problems.report(Severity::Recoverable, origin, message);
                 }
             }
         }

@@ -159,9 +159,9 @@ impl Check<'_> {
         let is_included = |party: &Claimant| self.tenants[party.0].declared.0.is_included();
         let included = other.filter(is_included);
         let (number, origin) = included.filter(|_| !is_included(&culprit)).unwrap_or(culprit);
-        self.tenants[number].is_sound = false;
+        self.tenants[number].is_valid = false;
         if let Some((other, _)) = included {
-            self.tenants[other].is_sound = false;
+            self.tenants[other].is_valid = false;
         }
         let origin = origin.or_in_file_of(&self.tenants[number].declared.0);
         if other.is_some_and(|(other, _)| other != culprit.0) {

@@ -5,7 +5,7 @@ use super::isolation::{self, Claims, ServerPaths};
 use super::{Manifest, ManifestOnlyKeys, SERVER_KEYS, TopLevelKeys, declaration, roots, server_table, with_variables};
 use crate::config::env::variables;
 use crate::config::parse::{Line, Node, Origin, Problems, Settings, Value, check_keys, is_table};
-use crate::config::settings::allowed_paths::Reach;
+use crate::config::settings::allowed_paths::AllowedPaths;
 use crate::config::settings::resolved_path::ResolvedPath;
 use crate::config::settings::server::Server;
 use crate::config::settings::server::profiler::Profiler;
@@ -28,14 +28,14 @@ type TenantTable = (String, Node, bool);
 impl Manifest {
     /// Builds the configuration, following links and reading secrets afresh. On a reload, `running` is what Landlock
     /// still lets the server open.
-    pub fn config(&self, running: Option<&Reach>) -> Result<Config, Problems> {
-        let config = self.draft(running)?;
+    pub fn config(&self, running: Option<&AllowedPaths>) -> Result<Config, Problems> {
+        let config = self.config_with_problems(running)?;
         Ok(Config { problems: config.problems.unless_fatal()?, ..config })
     }
 
     /// Like `config`, but succeeds despite fatal problems, unless the syntax is wrong, so that a check can look for
     /// more.
-    pub fn draft(&self, running: Option<&Reach>) -> Result<Config, Problems> {
+    pub fn config_with_problems(&self, running: Option<&AllowedPaths>) -> Result<Config, Problems> {
         let mut problems = Problems::default();
         problems.is_reload = running.is_some();
         let (mut top, is_well_formed) = problems.track(|problems| self.top(problems));
@@ -92,7 +92,7 @@ impl Manifest {
         );
         let memory = manifest_only.memory.or(total_memory().map(|bytes| bytes / 5 * 4));
         if memory.is_none() {
-            problems.add_unplaced("cannot find out how much memory this machine has: set `memory` in [server]");
+            problems.add_without_origin("cannot find out how much memory this machine has: set `memory` in [server]");
         }
         Ok(Config {
             server,
@@ -104,7 +104,7 @@ impl Manifest {
             memory,
             image_budget: manifest_only.image_budget,
             roots: manifest_only.roots,
-            reach: allowed,
+            allowed_paths: allowed,
             tenants,
             problems,
             is_complete: broken_files.is_empty(),
@@ -132,7 +132,7 @@ impl Manifest {
             let file: Arc<Path> =
                 path.strip_prefix(self.folder()).map_or(path.clone(), |inside| self.path.with_file_name(inside)).into();
             let origin = |number| Origin::Included(Line { file: file.clone(), number });
-            let (tenants, is_sound) = problems.track(|problems| {
+            let (tenants, is_valid) = problems.track(|problems| {
                 let text =
                     text.as_ref().map_err(|error| problems.add(&origin(0), format_args!("cannot read it: {error}")));
                 let mut top = Node::from_toml(text.ok()?, origin, problems);
@@ -143,21 +143,21 @@ impl Manifest {
                 }
                 tenants
             });
-            files.push((tenants, is_sound));
-            if !is_sound {
+            files.push((tenants, is_valid));
+            if !is_valid {
                 broken_files.push(file);
             }
         }
 
         let mut tables = Vec::<TenantTable>::new();
         let mut seen = BTreeMap::<_, usize>::new();
-        for (tenants, is_sound) in files {
+        for (tenants, is_valid) in files {
             let Some(Node { value: Value::Table(tenants), .. }) = tenants else { continue };
             for (name, table) in tenants {
                 match seen.entry(name.clone()) {
                     Entry::Occupied(first) => {
-                        let (_, first, is_sound) = &mut tables[*first.get()];
-                        *is_sound &= !first.origin.is_included();
+                        let (_, first, is_valid) = &mut tables[*first.get()];
+                        *is_valid &= !first.origin.is_included();
                         problems.add_conflict(
                             &table.origin,
                             format_args!("`{name}` is declared at {} too: rename one", first.origin),
@@ -165,7 +165,7 @@ impl Manifest {
                     }
                     Entry::Vacant(place) => {
                         place.insert(tables.len());
-                        tables.push((name, table, is_sound));
+                        tables.push((name, table, is_valid));
                     }
                 }
             }
@@ -198,7 +198,7 @@ impl Manifest {
             table.inherit(defaults, 2);
             let mut claims = Claims::default();
             let tenants_before = tenants.len();
-            let (mut tenant, is_sound) = problems.track(|problems| {
+            let (mut tenant, is_valid) = problems.track(|problems| {
                 let mut tenant =
                     Builder { table: &table, folder, server, state, loaded, claims: &mut claims, problems }
                         .tenant(name);
@@ -206,7 +206,7 @@ impl Manifest {
                     match tenants.get_mut(*owners.entry(host.clone()).or_insert(tenants_before)) {
                         None => tenant.hosts.push(host),
                         Some(owner) => {
-                            owner.is_sound &= !owner.declared.0.is_included();
+                            owner.is_valid &= !owner.declared.0.is_included();
                             let message =
                                 format!("the tenant `{}` has the host `{host}` too: remove it from one", owner.name);
                             problems.add_conflict(table.origin_of_item("hosts", index), message);
@@ -215,7 +215,7 @@ impl Manifest {
                 }
                 tenant
             });
-            tenant.is_sound = is_sound && is_in_sound_file;
+            tenant.is_valid = is_valid && is_in_sound_file;
             tenants.push(tenant);
             all_claims.push(claims);
         }

@@ -1,8 +1,8 @@
 //! Works out which host paths the process needs, and keeps tenants within `roots`.
 
 use super::isolation::{Claims, ServerPaths};
-use crate::config::parse::{Problems, Weight};
-use crate::config::settings::allowed_paths::Reach;
+use crate::config::parse::{Problems, Severity};
+use crate::config::settings::allowed_paths::AllowedPaths;
 use crate::config::settings::resolved_path::ResolvedPath;
 use crate::config::settings::tenant::Tenant;
 use std::path::{Path, PathBuf};
@@ -12,18 +12,18 @@ use std::path::{Path, PathBuf};
 pub fn allowed_paths_for(
     folder: &Path,
     roots: &[PathBuf],
-    running: Option<&Reach>,
+    running: Option<&AllowedPaths>,
     server: &ServerPaths,
     tenants: &mut [Tenant],
     claims: &[Claims],
     problems: &mut Problems,
-) -> Reach {
-    let named = Reach {
+) -> AllowedPaths {
+    let named = AllowedPaths {
         writable: roots.iter().map(|root| ResolvedPath::follow(&folder.join(root)).end).collect(),
-        ..Reach::default()
+        ..AllowedPaths::default()
     };
     let folder = ResolvedPath::follow(folder).end;
-    let mut allowed = Reach::default();
+    let mut allowed = AllowedPaths::default();
     for root in &named.writable {
         allowed.add_exactly(root, true);
     }
@@ -44,13 +44,13 @@ pub fn allowed_paths_for(
                 }
                 continue;
             };
-            tenant.is_sound = false;
+            tenant.is_valid = false;
             // A server that started without a tenant's folder must still be able to reload.
             if path.exists() {
                 problems.add(&mount.origin, format_args!("{} {fix}", path.display()));
             } else {
                 let message = format!("{} does not exist, and {fix}", path.display());
-                problems.report(Weight::CostsTenant, &mount.origin, message);
+                problems.report(Severity::DisablesTenant, &mount.origin, message);
             }
         }
     }

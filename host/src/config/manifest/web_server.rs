@@ -2,7 +2,7 @@
 
 use super::builder::Builder;
 use super::secret::Variable;
-use crate::config::parse::{List, Map, Node, Optional, Problems, Table, ValueParser, Weight, settings, text_of};
+use crate::config::parse::{List, Map, Node, Optional, Problems, Severity, Table, ValueParser, settings, text_of};
 use crate::config::settings::certificate::{Certificate, Tls};
 use crate::config::settings::host_pattern::HostPattern;
 use crate::config::settings::site::error_pages::ErrorPages;
@@ -80,7 +80,7 @@ impl ValueParser for TlsSource {
 
 impl Builder<'_> {
     pub(super) fn tls(&mut self, web_server: &WebServerKeys, hosts: &[HostPattern]) -> Tls {
-        let Some(source) = &web_server.tls else { return Tls::Servers };
+        let Some(source) = &web_server.tls else { return Tls::ServerDefault };
         let origin = self.table.origin_of("tls").or_in_file_of(&self.table.origin);
         if !self.server.has_tls() || *source == TlsSource::Acme && self.server.https_addr.is_none() {
             self.problems.add(origin, "there is no listener for this: set `https_addr` in [server]");
@@ -99,7 +99,9 @@ impl Builder<'_> {
                 let loaded = loaded.or_insert_with_key(|(chain, key)| {
                     Certificate::read(chain, key).map_err(|error| format!("cannot use the certificate: {error:#}"))
                 });
-                Tls::Own(loaded.clone().map_err(|error| self.problems.report(Weight::Harmless, origin, error)).ok())
+                Tls::Own(
+                    loaded.clone().map_err(|error| self.problems.report(Severity::Recoverable, origin, error)).ok(),
+                )
             }
         }
     }
@@ -113,7 +115,7 @@ impl Builder<'_> {
         }
         if site.has_entry_script() && !web.php_deny_paths.is_empty() {
             let message = "it is ignored where only an entry script runs";
-            self.problems.report(Weight::Notice, table.origin_of("php_deny_paths"), message);
+            self.problems.report(Severity::Notice, table.origin_of("php_deny_paths"), message);
         }
         for path in &web.symlink_allow_paths {
             if let Err(error) = check_link_target(&without_dots(&site.document_root.join(path))) {
@@ -131,7 +133,7 @@ impl Builder<'_> {
         let loaded = self.loaded.error_pages.entry(claim.resolved.end.clone());
         let loaded = loaded.or_insert_with_key(|folder| ErrorPages::read(folder).map_err(|error| format!("{error:#}")));
         self.claims.error_pages.push(claim);
-        loaded.clone().map_err(|error| self.problems.report(Weight::Harmless, origin, error)).ok()
+        loaded.clone().map_err(|error| self.problems.report(Severity::Recoverable, origin, error)).ok()
     }
 
     fn basic_auth(&mut self, BasicAuthKeys { users, paths, realm }: BasicAuthKeys) -> BasicAuth {

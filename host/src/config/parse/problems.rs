@@ -7,7 +7,7 @@ use std::fmt;
 #[derive(Debug, Default)]
 pub struct Problems {
     /// A map, because a problem in `[defaults]` is found again for each tenant and must be reported once.
-    found: BTreeMap<(Origin, String), Weight>,
+    found: BTreeMap<(Origin, String), Severity>,
     /// How many reports have disabled a tenant or worse. Repeats count, since they concern different tenants.
     disabling_reports: usize,
     pub(in crate::config) is_reload: bool,
@@ -15,36 +15,36 @@ pub struct Problems {
 
 /// The consequence of a problem, from the mildest to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub enum Weight {
+pub enum Severity {
     /// A warning. The configuration is still valid.
     Notice,
     /// An error that leaves the tenant served.
-    Harmless,
+    Recoverable,
     /// An error that disables one tenant.
-    CostsTenant,
+    DisablesTenant,
     /// An error that stops the start, or rejects a reload.
-    StopsStart,
+    Fatal,
 }
 
 impl Problems {
     /// Reports an error. It is fatal, unless it is in an included file, where it disables only the tenant.
     pub fn add(&mut self, origin: &Origin, message: impl fmt::Display) {
-        self.report(if origin.is_included() { Weight::CostsTenant } else { Weight::StopsStart }, origin, message);
+        self.report(if origin.is_included() { Severity::DisablesTenant } else { Severity::Fatal }, origin, message);
     }
 
     /// Reports a conflict between two tenants. Either may be the one that is serving, so it rejects a whole reload.
     pub fn add_conflict(&mut self, origin: &Origin, message: impl fmt::Display) {
-        if self.is_reload { self.report(Weight::StopsStart, origin, message) } else { self.add(origin, message) }
+        if self.is_reload { self.report(Severity::Fatal, origin, message) } else { self.add(origin, message) }
     }
 
     /// Reports a fatal error that no single line has caused.
-    pub fn add_unplaced(&mut self, message: impl fmt::Display) {
+    pub fn add_without_origin(&mut self, message: impl fmt::Display) {
         self.add(&Origin::Default, message);
     }
 
-    pub fn report(&mut self, severity: Weight, origin: &Origin, message: impl fmt::Display) {
+    pub fn report(&mut self, severity: Severity, origin: &Origin, message: impl fmt::Display) {
         self.found.insert((origin.clone(), format!("{message:#}")), severity);
-        self.disabling_reports += usize::from(severity >= Weight::CostsTenant);
+        self.disabling_reports += usize::from(severity >= Severity::DisablesTenant);
     }
 
     /// Runs `work`, and also returns whether it reported nothing bad enough to disable a tenant.
@@ -55,18 +55,18 @@ impl Problems {
 
     /// Fails if any problem is fatal.
     pub fn unless_fatal(self) -> Result<Self, Self> {
-        if self.found.values().any(|severity| *severity == Weight::StopsStart) { Err(self) } else { Ok(self) }
+        if self.found.values().any(|severity| *severity == Severity::Fatal) { Err(self) } else { Ok(self) }
     }
 
-    pub fn has_faults(&self) -> bool {
+    pub fn has_errors(&self) -> bool {
         self.errors().next().is_some()
     }
 
     pub fn errors(&self) -> impl Iterator<Item = String> {
-        self.lines().filter(|(severity, _)| *severity > Weight::Notice).map(|(_, line)| line)
+        self.lines().filter(|(severity, _)| *severity > Severity::Notice).map(|(_, line)| line)
     }
 
-    pub fn lines(&self) -> impl Iterator<Item = (Weight, String)> {
+    pub fn lines(&self) -> impl Iterator<Item = (Severity, String)> {
         self.found.iter().map(|((origin, message), severity)| match origin {
             Origin::Default => (*severity, message.clone()),
             _ => (*severity, format!("{origin}: {message}")),

@@ -17,7 +17,7 @@ fn is_too_wide(folder: &Path) -> bool {
 
 /// All paths are canonical.
 #[derive(Clone, Default)]
-pub struct Reach {
+pub struct AllowedPaths {
     pub writable: BTreeSet<PathBuf>,
     pub readable: BTreeSet<PathBuf>,
     /// The folders that hold tenants' folders, each with whether one of those is written to. Landlock's rules are
@@ -25,7 +25,7 @@ pub struct Reach {
     pub(in crate::config) parents: BTreeSet<(PathBuf, bool)>,
 }
 
-impl Reach {
+impl AllowedPaths {
     pub fn covers(&self, path: &Path, to_write: bool) -> bool {
         path.ancestors().any(|above| self.writable.contains(above) || !to_write && self.readable.contains(above))
     }
@@ -67,7 +67,7 @@ mod tests {
 
     #[test]
     fn a_folder_brings_its_parent_unless_that_is_the_systems() {
-        let mut allowed = Reach::default();
+        let mut allowed = AllowedPaths::default();
         allowed.add("/usr/share".as_ref(), true);
         assert_eq!(Vec::from_iter(allowed.granted(true)), ["/usr/share"].map(Path::new));
 

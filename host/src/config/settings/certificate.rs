@@ -19,7 +19,7 @@ pub fn cryptography() -> CryptoProvider {
 #[derive(Clone)]
 pub enum Tls {
     /// The tenant uses the server's certificate, if there is one.
-    Servers,
+    ServerDefault,
     /// The tenant names its own files. `None` if they cannot be used.
     Own(Option<Certificate>),
     Acme,

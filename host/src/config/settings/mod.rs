@@ -10,7 +10,7 @@ pub mod site;
 pub mod tenant;
 
 use super::parse::Problems;
-use allowed_paths::Reach;
+use allowed_paths::AllowedPaths;
 use certificate::Certificate;
 use server::Server;
 use server::profiler::Profiler;
@@ -34,7 +34,7 @@ pub struct Config {
     pub image_budget: u64,
     /// The `roots` setting, as it was written.
     pub roots: Vec<PathBuf>,
-    pub reach: Reach,
+    pub allowed_paths: AllowedPaths,
     pub tenants: Vec<Tenant>,
     /// The problems that were found and are not fatal.
     pub problems: Problems,

@@ -227,7 +227,7 @@ impl Disk {
     }
 
     /// Runs `work` while the tenant's other charged changes wait.
-    pub fn while_names_stay<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub fn with_changes_locked<T>(&self, work: impl FnOnce() -> T) -> T {
         let _changing = self.changing.lock();
         work()
     }
@@ -250,7 +250,7 @@ pub fn is_disk_full(error: &Error) -> bool {
 mod tests {
     use super::*;
     use crate::config;
-    use crate::filesystem::{How, Namespace};
+    use crate::filesystem::{FileOptions, Namespace};
     use crate::property;
     use proptest::prelude::*;
 
@@ -269,7 +269,13 @@ mod tests {
             for (kind, one, other, length) in steps {
                 let one = one.as_ref();
                 let other = other.as_ref();
-                let options = How { write: true, create: true, truncate: kind == 0, mode: 0o600, ..How::default() };
+                let options = FileOptions {
+                    write: true,
+                    create: true,
+                    truncate: kind == 0,
+                    mode: 0o600,
+                    ..FileOptions::default()
+                };
                 let _ = match kind {
                     0..3 => files.open_file(one, &options).and_then(|open| {
                         open.resize(|_| Ok(length), || open.file.set_len(length))?;

@@ -16,7 +16,7 @@ pub struct RequestContext {
     /// None only for an HTTP/1.0 request without `Host`.
     pub authority: Option<Authority>,
     pub client: Client,
-    pub link: Arc<ConnectionInfo>,
+    pub connection: Arc<ConnectionInfo>,
     pub https_port: Option<u16>,
     pub trace: Option<Arc<Trace>>,
     /// Set if the request is to be profiled: what has triggered that.

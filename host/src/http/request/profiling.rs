@@ -2,7 +2,7 @@
 
 use super::context::RequestContext;
 use crate::config;
-use crate::telemetry::profiles::{Source, Subject, Summary, TenantProfiles};
+use crate::telemetry::profiles::{RequestProfile, Source, Summary, TenantProfiles};
 use crate::telemetry::shortened;
 use globset::GlobSet;
 use hyper::header::{COOKIE, HeaderValue, USER_AGENT};
@@ -96,7 +96,7 @@ impl Triggers {
 }
 
 /// Describes a request for the profile that may be recorded of it.
-pub fn subject(request: &RequestContext, profiles: &Arc<TenantProfiles>) -> Arc<Subject> {
+pub fn subject(request: &RequestContext, profiles: &Arc<TenantProfiles>) -> Arc<RequestProfile> {
     let short = |text: &str| shortened(text, MAX_TEXT_BYTES);
     let summary = Summary {
         request_id: request.id.clone(),
@@ -107,5 +107,5 @@ pub fn subject(request: &RequestContext, profiles: &Arc<TenantProfiles>) -> Arc<
         client_ip: request.client.address.ip().to_string(),
         ..Summary::default()
     };
-    Subject::new(profiles.clone(), summary, request.wants_profile)
+    RequestProfile::new(profiles.clone(), summary, request.wants_profile)
 }

@@ -3,7 +3,7 @@
 //! A request is first resolved from what is cached, here and in the kernel. If that is not enough, it is resolved again
 //! on one of the few threads that the tenant may block. So a disk that stalls holds up only the tenants that are on it.
 
-use crate::filesystem::{How, Namespace, Node, TrackedFile};
+use crate::filesystem::{FileOptions, Namespace, Node, TrackedFile};
 use cap_std::fs::{Metadata, MetadataExt};
 use hyper::StatusCode;
 use rustix::fs::{FileType, Statx, makedev};
@@ -174,7 +174,7 @@ impl<'a> View<'a> {
 
 /// Opens a file of rules, which must be a regular file of at most `max_bytes`.
 pub fn open_regular(files: &Namespace, path: &Path, max_bytes: u64) -> io::Result<(TrackedFile, Stamp)> {
-    let open = files.open_file(path, &How { read: true, follow: true, ..How::default() })?;
+    let open = files.open_file(path, &FileOptions { read: true, follow: true, ..FileOptions::default() })?;
     let metadata = Metadata::from_file(&open.file)?;
     if !metadata.is_file() {
         return Err(io::Error::new(ErrorKind::InvalidData, "it must be a regular file"));

@@ -11,7 +11,7 @@ use super::{php, response_headers};
 use crate::http::request::body::Upload;
 use crate::http::request::context::RequestContext;
 use crate::http::request::url_path::UrlPath;
-use crate::http::{Response, redirect, refusal};
+use crate::http::{Response, redirect, status_response};
 use crate::telemetry::Counter;
 use crate::tenant::OVERLOADED;
 use hyper::{StatusCode, header};
@@ -31,7 +31,7 @@ impl Site {
         let accepted = Accepted::of(&request.head.headers, &config.web);
         let mut response = match (self.respond(request, upload, accepted).await, &config.site.basic_auth) {
             (Err(StatusCode::UNAUTHORIZED), Some(auth)) => basic_auth::challenge(auth),
-            (outcome, _) => outcome.unwrap_or_else(refusal),
+            (outcome, _) => outcome.unwrap_or_else(status_response),
         };
         if response.status() == OVERLOADED {
             self.refusal_delay.wait(arrived).await;

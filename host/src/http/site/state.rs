@@ -23,7 +23,7 @@ pub struct Site {
     /// The site's share of the server's connections.
     pub clients: Arc<Quota>,
     /// Keeps the site's connections from crowding out those of other sites on the HTTP threads.
-    pub turns: Arc<Fairness>,
+    pub fairness: Arc<Fairness>,
     /// The latest layout that was read successfully.
     layout: RwLock<Option<Arc<Layout>>>,
     pub(super) disk_threads: DiskThreads,
@@ -45,8 +45,8 @@ impl Site {
         let disk_threads = DiskThreads::new();
         let tenant = Tenant::start(config, process, warmup::requests);
         let site = Self {
-            clients: tenant.part_of(all_clients),
-            turns: Fairness::new(),
+            clients: tenant.connection_quota(all_clients),
+            fairness: Fairness::new(),
             layout: RwLock::new(layout.map(Arc::new)),
             static_files: StaticFiles::new(&tenant.context, disk_threads.clone()),
             disk_threads,

@@ -10,7 +10,7 @@ use super::{Failure, Image, Runtime};
 use crate::capability::process::{Exit, Role};
 use crate::config::Mode;
 use crate::context::TenantContext;
-use crate::limits::deadline::Allowance;
+use crate::limits::deadline::TaskLimits;
 use crate::limits::quota::Permit;
 use crate::memory::{self, WASM_PAGE};
 use crate::telemetry::Counter;
@@ -99,8 +99,8 @@ impl Instance {
         self.store.data_mut().register(index);
     }
 
-    fn allowance(&self) -> Allowance {
-        Allowance::of_request(&self.store.data().context.config.limits)
+    fn allowance(&self) -> TaskLimits {
+        TaskLimits::of_request(&self.store.data().context.config.limits)
     }
 
     /// Starts PHP, and in worker mode the application. Returns how many requests the instance can serve at once.
@@ -146,7 +146,7 @@ impl Instance {
     pub async fn run(mut self) -> Result<u8, Failure> {
         let allowance = match &self.store.data().process.role {
             Role::CommandLine(program) => program.allowance,
-            Role::Server { .. } | Role::AsyncWorker { .. } => Allowance::default(),
+            Role::Server { .. } | Role::AsyncWorker { .. } => TaskLimits::default(),
         };
         match self.drive(async |store, guest| scheduler::run_alone(store, allowance, guest.call_run(store)).await).await
         {

@@ -43,7 +43,7 @@ impl Follower {
         text
     }
 
-    pub async fn await_news(&self) {
+    pub async fn wait_for_lines(&self) {
         let Journal { kept, added } = &self.account.journal;
         let added = added.notified();
         if kept.lock().count == self.seen {

@@ -7,7 +7,7 @@ tokio::task_local! {
 }
 
 /// Runs `work` in a scope in which [`enter_request`] has an effect. The scope starts with no request.
-pub fn with_requests<F: Future>(work: F) -> impl Future<Output = F::Output> {
+pub fn with_request_scope<F: Future>(work: F) -> impl Future<Output = F::Output> {
     ID.scope(RefCell::default(), work)
 }
 

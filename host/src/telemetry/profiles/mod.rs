@@ -7,6 +7,6 @@ pub mod run;
 mod store;
 
 pub use recorder::Recorder;
-pub use request::{Profiling, Subject, TenantProfiles, nanoseconds};
+pub use request::{RequestProfile, TaskProfile, TenantProfiles, nanoseconds};
 pub use run::{Cost, Function, Recording, Run, Source, Summary};
 pub use store::{ProfileStore, Subscription, next_to_evict};

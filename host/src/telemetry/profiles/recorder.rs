@@ -95,7 +95,7 @@ impl Recorder {
         Some(())
     }
 
-    pub fn note_cpu(&mut self, cpu: i64) {
+    pub fn record_cpu(&mut self, cpu: i64) {
         self.latest.cpu = self.latest.cpu.max(cpu);
     }
 

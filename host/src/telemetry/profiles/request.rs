@@ -31,25 +31,25 @@ impl TenantProfiles {
 
 /// The profile of a request, if one is started. The response and the task both hold it, and it is stored when both have
 /// dropped it.
-pub struct Subject {
+pub struct RequestProfile {
     profiles: Arc<TenantProfiles>,
     source: Option<Source>,
     summary: Mutex<Summary>,
     recording: Mutex<Option<Recording>>,
 }
 
-impl Subject {
+impl RequestProfile {
     /// `summary` describes the request. With no `source`, only its PHP can start a profile.
     pub fn new(profiles: Arc<TenantProfiles>, summary: Summary, source: Option<Source>) -> Arc<Self> {
         Arc::new(Self { profiles, source, summary: summary.into(), recording: None.into() })
     }
 
-    pub fn note_status(&self, status: hyper::StatusCode) {
+    pub fn set_status(&self, status: hyper::StatusCode) {
         self.summary.lock().status = status.as_u16();
     }
 }
 
-impl Drop for Subject {
+impl Drop for RequestProfile {
     fn drop(&mut self) {
         let Some(recording) = self.recording.get_mut().take() else { return };
         let request = std::mem::take(self.summary.get_mut());
@@ -77,8 +77,8 @@ impl Drop for Subject {
 }
 
 /// A task's recorder, which hands its recording to the request's profile when the task ends.
-pub struct Profiling {
-    request: Arc<Subject>,
+pub struct TaskProfile {
+    request: Arc<RequestProfile>,
     pub recorder: Option<Box<Recorder>>,
     pub start: Instant,
 }
@@ -87,8 +87,8 @@ pub fn nanoseconds(time: Duration) -> i64 {
     time.as_nanos().try_into().unwrap_or(i64::MAX)
 }
 
-impl Profiling {
-    pub fn new(request: Arc<Subject>) -> Self {
+impl TaskProfile {
+    pub fn new(request: Arc<RequestProfile>) -> Self {
         Self { request, recorder: None, start: Instant::now() }
     }
 
@@ -112,14 +112,14 @@ impl Profiling {
     }
 
     /// Records the task's CPU time, which becomes the end time of calls that never return.
-    pub fn note_cpu(&mut self, cpu: Duration) {
+    pub fn record_cpu(&mut self, cpu: Duration) {
         if let Some(recorder) = &mut self.recorder {
-            recorder.note_cpu(nanoseconds(cpu));
+            recorder.record_cpu(nanoseconds(cpu));
         }
     }
 }
 
-impl Drop for Profiling {
+impl Drop for TaskProfile {
     fn drop(&mut self) {
         let Some(recorder) = self.recorder.take() else { return };
         if let Some(setting) = recorder.truncated_by {

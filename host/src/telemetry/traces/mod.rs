@@ -10,4 +10,4 @@ mod trace;
 pub use attribute::attribute;
 pub use queue::{SpanQueue, TenantSpans};
 pub use span::Span;
-pub use trace::{Trace, Tracing, new_span_id};
+pub use trace::{TaskTrace, Trace, new_span_id};

@@ -4,7 +4,7 @@ use super::queue::QueuedSpan;
 use super::{SpanQueue, attribute};
 use crate::config::OtlpProtocol;
 use crate::network::Network;
-use crate::network::dial::Dialler;
+use crate::network::dial::Dialer;
 use crate::telemetry::Scrape;
 use anyhow::{Result, anyhow, ensure};
 use bytes::Bytes;
@@ -37,7 +37,7 @@ const QUICK_FAILURE: Duration = Duration::from_secs(1);
 
 pub struct Exporter {
     pub span_queue: Arc<SpanQueue>,
-    dialler: Dialler,
+    dialer: Dialer,
     url: Uri,
     /// Held while batches are being sent.
     sending: tokio::sync::Mutex<()>,
@@ -66,10 +66,10 @@ impl Exporter {
         let base =
             span_queue.settings.otel_exporter_otlp_endpoint.as_ref().map_or(default_url.to_owned(), Uri::to_string);
         let url: Uri = format!("{}{path}", base.trim_end_matches('/')).parse()?;
-        let dialler = Dialler::for_url(&url, network, protocol)?;
+        let dialer = Dialer::for_url(&url, network, protocol)?;
         let exporter = Arc::new(Self {
             span_queue,
-            dialler,
+            dialer,
             url,
             sending: tokio::sync::Mutex::default(),
             is_failing: AtomicBool::default(),
@@ -155,11 +155,11 @@ impl Exporter {
             let request = Request::post(&self.url).header(header::CONTENT_TYPE, "application/x-protobuf");
             let mut request = request.body(Full::new(Bytes::from(batch.encode_to_vec())))?;
             request.headers_mut().extend(headers);
-            let status = self.dialler.send(request).await?.status();
+            let status = self.dialer.send(request).await?.status();
             ensure!(status.is_success(), Refusal(status.to_string()));
             return Ok(());
         }
-        let stream = self.dialler.connect(&self.url).await?;
+        let stream = self.dialer.connect(&self.url).await?;
         let (mut sender, connection) = hyper::client::conn::http2::handshake(TokioExecutor::new(), stream).await?;
         tokio::spawn(connection);
         let service =

@@ -39,7 +39,7 @@ impl Trace {
     }
 
     /// Records why admission control has refused the request.
-    pub fn note_shed(&self, reason: &'static str) {
+    pub fn set_shed_reason(&self, reason: &'static str) {
         if let Some(root) = &mut *self.root.lock() {
             root.annotate([attribute("oxphp.shed_reason", reason)]);
         }
@@ -47,14 +47,14 @@ impl Trace {
 }
 
 /// The spans that one task has open in a trace. Those that are still open when it ends are marked as leaked.
-pub struct Tracing {
+pub struct TaskTrace {
     pub trace: Arc<Trace>,
     /// The open spans, innermost last, each with the number by which PHP refers to it.
     pub open: Vec<(u32, Span)>,
     pub last_number: u32,
 }
 
-impl Tracing {
+impl TaskTrace {
     pub fn new(trace: Arc<Trace>) -> Self {
         Self { trace, open: Vec::new(), last_number: 0 }
     }
@@ -64,7 +64,7 @@ impl Tracing {
     }
 }
 
-impl Drop for Tracing {
+impl Drop for TaskTrace {
     fn drop(&mut self) {
         for (_, span) in &mut self.open {
             span.annotate([attribute("oxphp.span.leaked", true)]);

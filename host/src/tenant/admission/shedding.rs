@@ -24,7 +24,7 @@ impl ShedLog {
     pub fn record(&self, context: &TenantContext, reason: ShedReason, trace: Option<Arc<Trace>>) -> Option<Episode> {
         context.account.add(Counter::AdmissionRefused, reason.label(), 1);
         if let Some(trace) = trace {
-            trace.note_shed(reason.label());
+            trace.set_shed_reason(reason.label());
         }
         let why = match reason {
             ShedReason::WaitTimeout => "no instance was free within the wait budget",

@@ -325,7 +325,7 @@ impl Pool {
         while let Some(exchange) = queue.discard() {
             self.context.account.add(Counter::AdmissionRefused, reason, 1);
             if let Some(trace) = exchange.trace() {
-                trace.note_shed(reason);
+                trace.set_shed_reason(reason);
             }
             exchange.refuse(StatusCode::SERVICE_UNAVAILABLE);
         }

@@ -6,7 +6,7 @@ use crate::capability::process::Role;
 use crate::config::{Limit, Mode};
 use crate::exchange::{Exchange, OnSlowClient};
 use crate::runtime::{Failure, IdleTimer, Instance, Intake, MEMORY_TO_START, contain_panic};
-use crate::telemetry::{Counter, tenant_log, with_requests};
+use crate::telemetry::{Counter, tenant_log, with_request_scope};
 use crate::tenant::images::ImageLease;
 use crate::wit::process::ExitReason;
 use futures_util::FutureExt;
@@ -20,7 +20,7 @@ pub fn run(pool: Arc<Pool>, index: u32) -> BoxFuture<'static, ()> {
         pool.generation.halted.run_until_cancelled(start_and_serve(&pool, index)).await;
         pool.on_exit();
     };
-    with_requests(task).boxed()
+    with_request_scope(task).boxed()
 }
 
 async fn start_and_serve(pool: &Arc<Pool>, index: u32) {

@@ -7,7 +7,7 @@ pub mod traces;
 
 use super::certificate::Certificate;
 use crate::config::parse::values::{Count, ListenAddress, NameServer, Seconds, Switch, switch};
-use crate::config::parse::{List, Node, Optional, Problems, Scalar, Weight, settings};
+use crate::config::parse::{List, Node, Optional, Problems, Scalar, Severity, settings};
 use crate::config::system::{container, cpus};
 use anyhow::{Context, Result, bail};
 use hyper::Uri;
@@ -105,7 +105,7 @@ impl Server {
         folder: &Path,
         problems: &mut Problems,
     ) -> Option<Certificate> {
-        let mut notice = |key, message| problems.report(Weight::Notice, written.origin_of(key), message);
+        let mut notice = |key, message| problems.report(Severity::Notice, written.origin_of(key), message);
         if self.tls_min_version == TlsVersion::V1_3 && !self.has_tls() {
             notice("tls_min_version", "this has no effect, since there is no TLS");
         }

@@ -28,7 +28,7 @@ pub struct Tenant {
     pub name: String,
     pub hosts: Vec<HostPattern>,
     /// Whether its declaration is free of errors.
-    pub is_sound: bool,
+    pub is_valid: bool,
     /// Whether the operator has set `enabled = false`, which also ends its running requests at once.
     pub is_halted: bool,
     pub files: Files,
@@ -50,7 +50,7 @@ pub struct Tenant {
 
 impl Tenant {
     pub fn is_served(&self) -> bool {
-        self.is_sound && !self.is_halted
+        self.is_valid && !self.is_halted
     }
 
     /// The name of its state folder, which differs between two sites that have had the same tenant name.
@@ -73,12 +73,12 @@ impl Tenant {
         Self {
             name: name.to_owned(),
             hosts: Vec::new(),
-            is_sound: true,
+            is_valid: true,
             is_halted: false,
             files: Files::default(),
             site: Site::default(),
             web: Web::defaults(),
-            tls: Tls::Servers,
+            tls: Tls::ServerDefault,
             pool: Pool::defaults(),
             shared: SharedState::defaults(),
             env: Vec::new(),

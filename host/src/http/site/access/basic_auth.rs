@@ -1,7 +1,7 @@
 //! HTTP basic authentication, on the paths that a tenant's `basic_auth` protects.
 
 use crate::config::{BasicAuth, Password};
-use crate::http::{Response, refusal};
+use crate::http::{Response, status_response};
 use crate::tenant::Tenant;
 use headers::authorization::Basic;
 use headers::{Authorization, HeaderMapExt};
@@ -58,7 +58,7 @@ impl Authenticator {
 }
 
 pub fn challenge(auth: &BasicAuth) -> Response {
-    let mut response = refusal(StatusCode::UNAUTHORIZED);
+    let mut response = status_response(StatusCode::UNAUTHORIZED);
     let challenge = HeaderValue::try_from(format!("Basic realm=\"{}\", charset=\"UTF-8\"", auth.realm));
     response.headers_mut().extend(challenge.map(|value| (header::WWW_AUTHENTICATE, value)));
     response

@@ -280,12 +280,12 @@ impl Resolver<'_> {
         if chain.is_empty() {
             return Ok(None);
         }
-        let RequestContext { head, client, link, .. } = self.request;
+        let RequestContext { head, client, connection, .. } = self.request;
         let url = path.absolute();
         let htaccess_request = htaccess::Request {
             head,
             client,
-            server_address: link.local.ip(),
+            server_address: connection.local.ip(),
             document_root: self.view.root,
             path: &url,
             folder_bytes: chain.folder_bytes.min(url.len()),

@@ -70,7 +70,7 @@ impl Compressor {
 
     /// Compresses the response if that is worthwhile. If the tenant is out of memory, it is sent uncompressed.
     pub async fn apply(&self, response: &mut Response, accepted: Accepted, tenant: &Tenant) {
-        let (Some(coding), Body::Whole(plain)) = (accepted.for_one_answer(), response.body()) else { return };
+        let (Some(coding), Body::Whole(plain)) = (accepted.for_response(), response.body()) else { return };
         let media_type = response.headers().get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
         if response.status() == StatusCode::PARTIAL_CONTENT
             || response.headers().contains_key(header::CONTENT_ENCODING)

@@ -28,7 +28,7 @@ impl Accepted {
     }
 
     /// The coding for a body that is compressed for one response. On a tie, the fastest wins.
-    pub fn for_one_answer(self) -> Option<Coding> {
+    pub fn for_response(self) -> Option<Coding> {
         self.best([Coding::Zstd, Coding::Brotli, Coding::Gzip])
     }
 
@@ -45,9 +45,9 @@ impl Accepted {
 
 fn weight(text: &str) -> Option<u16> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-    let is_sound =
+    let is_valid =
         matches!(whole, "0" | "1") && fraction.len() <= 3 && fraction.bytes().all(|digit| digit.is_ascii_digit());
-    format!("{whole}{fraction:0<3}").parse().ok().filter(|weight| is_sound && *weight <= FULL_WEIGHT)
+    format!("{whole}{fraction:0<3}").parse().ok().filter(|weight| is_valid && *weight <= FULL_WEIGHT)
 }
 
 #[cfg(test)]
@@ -83,7 +83,7 @@ mod tests {
                 |coding: Coding| given(coding.name()).or(given("*")).filter(|_| web.level(coding) > 0).unwrap_or(0);
             let most = Coding::ALL.map(weight).into_iter().max().filter(|most| *most > 0);
             let accepted = Accepted::of(&headers, &web);
-            prop_assert_eq!([accepted.for_one_answer().map(weight), accepted.for_cached_copy().map(weight)], [most; 2]);
+            prop_assert_eq!([accepted.for_response().map(weight), accepted.for_cached_copy().map(weight)], [most; 2]);
             Ok(())
         });
     }

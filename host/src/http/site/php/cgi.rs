@@ -47,7 +47,7 @@ pub fn variables(
     script: &Script,
     document_root: &Path,
 ) -> Vec<u8> {
-    let RequestContext { head, authority, client, link, .. } = request;
+    let RequestContext { head, authority, client, connection, .. } = request;
     let mut variables = Variables(Vec::with_capacity(1024));
     // The guest looks these up in order, so those that it needs for each request come first.
     variables.add("REQUEST_METHOD", head.method.as_str());
@@ -87,7 +87,7 @@ pub fn variables(
     variables.add("REMOTE_ADDR", client.address.ip().to_string());
     variables.add("REMOTE_PORT", client.address.port().to_string());
     let host = client.host.as_ref().or(authority.as_ref());
-    variables.add("SERVER_ADDR", link.local.ip().to_string());
+    variables.add("SERVER_ADDR", connection.local.ip().to_string());
     variables.add("SERVER_NAME", host.map_or("localhost", Authority::host));
     variables
         .add("SERVER_PORT", client.port.or(host.and_then(Authority::port_u16)).unwrap_or(default_port).to_string());

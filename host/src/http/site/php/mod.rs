@@ -46,7 +46,7 @@ pub async fn run(
     let trace = request.trace.clone();
     let reply = tenant.serve(exchange::Request { id, variables, body, is_head, trace, subject: subject.clone() }).await;
     if let Some(subject) = subject {
-        subject.note_status(reply.as_ref().map_or_else(|status| *status, Response::status));
+        subject.set_status(reply.as_ref().map_or_else(|status| *status, Response::status));
     }
     let response = reply?;
     // A deploy can remove the script while the request is queued. That is a 404, not a 500.

@@ -34,7 +34,7 @@ pub fn requests(tenant: &config::Tenant, files: &Namespace) -> Result<Vec<Reques
             id: "warmup".to_owned(),
             authority: Some(url.authority().unwrap_or(&first_host).clone()),
             client: Client { address: here, is_secure, host: None, port: None },
-            link: ConnectionInfo::new(here, here, None).into(),
+            connection: ConnectionInfo::new(here, here, None).into(),
             https_port: None,
             trace: None,
             wants_profile: None,

@@ -4,7 +4,7 @@ use super::cache::{Cache, CachedFile, Entry, MAX_FILE_BYTES};
 use super::version::Version;
 use crate::context::TenantContext;
 use crate::exchange::body::{Charged, read_range};
-use crate::filesystem::{How, TrackedFile};
+use crate::filesystem::{FileOptions, TrackedFile};
 use crate::http::site::disk::{DiskThreads, Epoch, Stamp, Stop, View};
 use crate::limits::quota::Permit;
 use crate::telemetry::Counter;
@@ -103,7 +103,8 @@ impl StaticFiles {
         let files = view.blocking_files()?;
         let descriptor =
             context.quotas.descriptors.take_for(1, &context.log, "to open a file for a client").ok_or(OVERLOADED)?;
-        let open = files.open_file(resolved, &How { read: true, ..How::default() }).map_err(status_of)?;
+        let open =
+            files.open_file(resolved, &FileOptions { read: true, ..FileOptions::default() }).map_err(status_of)?;
         let metadata = Metadata::from_file(&open.file).map_err(status_of)?;
         let stamp = Stamp::of(&metadata);
         let settled = stamp.if_settled();

@@ -12,7 +12,7 @@ use crate::config::Coding;
 use crate::context::TenantContext;
 use crate::exchange::Body;
 use crate::exchange::body::{Charged, PART_BYTES, first_part};
-use crate::http::{Response, refusal};
+use crate::http::{Response, status_response};
 use crate::limits::quota::Permit;
 use crate::telemetry::Counter;
 use crate::tenant::OVERLOADED;
@@ -86,7 +86,7 @@ impl FileRequest<'_> {
     fn head_for(&self, version: &Version) -> (Response, Option<Range<u64>>) {
         let mut response = Response::default();
         *response.headers_mut() = version.headers.clone();
-        let range = match version.wanted(&self.head.headers, self.coding(version).is_none()) {
+        let range = match version.select(&self.head.headers, self.coding(version).is_none()) {
             Selection::Whole => 0..version.length,
             Selection::Part(range) => {
                 *response.status_mut() = StatusCode::PARTIAL_CONTENT;
@@ -101,11 +101,11 @@ impl FileRequest<'_> {
                 return (response, None);
             }
             Selection::Unsatisfiable => {
-                let mut response = refusal(StatusCode::RANGE_NOT_SATISFIABLE);
+                let mut response = status_response(StatusCode::RANGE_NOT_SATISFIABLE);
                 response.headers_mut().typed_insert(ContentRange::unsatisfied_bytes(version.length));
                 return (response, None);
             }
-            Selection::PreconditionFailed => return (refusal(StatusCode::PRECONDITION_FAILED), None),
+            Selection::PreconditionFailed => return (status_response(StatusCode::PRECONDITION_FAILED), None),
         };
         response.headers_mut().insert(header::CONTENT_LENGTH, (range.end - range.start).into());
         if version.is_compressible {

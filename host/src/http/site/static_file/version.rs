@@ -72,7 +72,7 @@ impl Version {
         Self { length, is_compressible: is_worth_compressing(media_type, length), headers, validators }
     }
 
-    pub fn wanted(&self, request: &HeaderMap, allows_range: bool) -> Selection {
+    pub fn select(&self, request: &HeaderMap, allows_range: bool) -> Selection {
         if let Some((tag, modified)) = &self.validators {
             let is_expected = match request.contains_key(header::IF_MATCH) {
                 true => request.typed_get::<IfMatch>().is_none_or(|tags| tags.precondition_passes(tag)),

@@ -2,7 +2,7 @@
 
 use crate::config::Limit;
 use crate::context::TenantContext;
-use crate::http::{Response, refusal};
+use crate::http::{Response, status_response};
 use crate::limits::quota::Permit;
 use hyper::StatusCode;
 use lru::LruCache;
@@ -54,7 +54,7 @@ impl RateLimit {
         }
         context.log.limit_reached(Limit::RequestRate, format_args!("refused a request from {client}"));
         let seconds_left = length.as_secs().saturating_sub(start.elapsed().as_secs()).max(1);
-        let mut response = refusal(StatusCode::TOO_MANY_REQUESTS);
+        let mut response = status_response(StatusCode::TOO_MANY_REQUESTS);
         for (name, number) in [
             ("retry-after", seconds_left),
             ("x-ratelimit-reset", seconds_left),

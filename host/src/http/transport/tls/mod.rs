@@ -81,7 +81,7 @@ impl CertificateManager {
         let site = TlsSite::new(tenant);
         let previous = self.store.slot(&site.name, &site.state_name);
         let certificate = match &tenant.tls {
-            Tls::Servers => None,
+            Tls::ServerDefault => None,
             Tls::Own(Some(certificate)) => Some(certificate.clone()),
             // The new files are unusable, so the old certificate stays in use.
             Tls::Own(None) => previous.as_ref().and_then(|slot| slot.certificate.read().clone()),

@@ -7,7 +7,7 @@ mod push;
 use super::{ProfileStore, Run, Subscription};
 use crate::limits::meter::ThreadUsage;
 use crate::network::Network;
-use crate::network::dial::Dialler;
+use crate::network::dial::Dialer;
 use crate::telemetry::Counter;
 use anyhow::Result;
 use archive::Archive;
@@ -29,7 +29,7 @@ pub struct Profiler {
 }
 
 impl Profiler {
-    pub fn start(profile_store: Arc<ProfileStore>, _has_manifest: bool, network: Arc<Network>) -> Result<Arc<Self>> {
+    pub fn start(profile_store: Arc<ProfileStore>, network: Arc<Network>) -> Result<Arc<Self>> {
         let archive = Archive::open(&profile_store.settings)?;
         let profiler = Arc::new(Self {
             profile_store: profile_store.clone(),
@@ -39,8 +39,8 @@ impl Profiler {
         });
         tokio::spawn(profiler.clone().write_each(profile_store.follow(Counter::ProfilesNotWritten)));
         if let Some(url) = profile_store.settings.profiler_export_url.clone() {
-            let dialler = Dialler::for_url(&url, network, "http/1.1")?;
-            tokio::spawn(profiler.clone().post_each(profile_store.follow(Counter::ProfilesNotPosted), dialler, url));
+            let dialer = Dialer::for_url(&url, network, "http/1.1")?;
+            tokio::spawn(profiler.clone().post_each(profile_store.follow(Counter::ProfilesNotPosted), dialer, url));
         }
         Ok(profiler)
     }
@@ -82,13 +82,13 @@ impl Profiler {
         }
     }
 
-    async fn post_each(self: Arc<Self>, mut runs: Subscription, dialler: Dialler, url: Uri) {
+    async fn post_each(self: Arc<Self>, mut runs: Subscription, dialer: Dialer, url: Uri) {
         while let Some(run) = runs.next().await {
             let account = run.account.clone();
             let token = self.profile_store.settings.profiler_export_auth_token.as_deref();
             let posted =
                 match self.work_on(run, |profiler, run| push::body(run, &profiler.profile_store.settings)).await {
-                    Ok(body) => push::post(&dialler, &url, token, body).await,
+                    Ok(body) => push::post(&dialer, &url, token, body).await,
                     Err(error) => Err(error),
                 };
             account.add(Counter::ProfilesNotPosted, "", posted.is_err().into());

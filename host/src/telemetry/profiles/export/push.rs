@@ -2,7 +2,7 @@
 
 use super::formats;
 use crate::config::{self, Envelope};
-use crate::network::dial::Dialler;
+use crate::network::dial::Dialer;
 use crate::telemetry::profiles::Run;
 use anyhow::{Result, anyhow, ensure};
 use bytes::Bytes;
@@ -47,13 +47,13 @@ pub fn body(Run { summary, recording, .. }: &Run, settings: &config::Profiler) -
     Ok((envelope.to_string().into(), "application/json"))
 }
 
-pub async fn post(dialler: &Dialler, url: &Uri, token: Option<&str>, (body, media_type): (Bytes, &str)) -> Result<()> {
+pub async fn post(dialer: &Dialer, url: &Uri, token: Option<&str>, (body, media_type): (Bytes, &str)) -> Result<()> {
     let attempt = async || {
         let mut request = Request::post(url).header(header::CONTENT_TYPE, media_type);
         if let Some(token) = token {
             request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
         }
-        let status = dialler.send(request.body(Full::new(body.clone()))?).await?.status();
+        let status = dialer.send(request.body(Full::new(body.clone()))?).await?.status();
         ensure!(status.is_success(), "it has answered {status}");
         Ok(())
     };

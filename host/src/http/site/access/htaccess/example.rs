@@ -25,7 +25,7 @@ impl FileTests for Files {
 }
 
 /// Evaluates a request. `texts` are the `.htaccess` files of the root and of `/sub`.
-pub fn judge(texts: [&[u8]; 2], request: hyper::Request<()>, address: IpAddr) -> Result<Outcome, Stop> {
+pub fn evaluate(texts: [&[u8]; 2], request: hyper::Request<()>, address: IpAddr) -> Result<Outcome, Stop> {
     let (head, ()) = request.into_parts();
     let path = UrlPath::parse(head.uri.path())?;
     let budget = &Budget::small();

@@ -1,6 +1,6 @@
 //! Properties of the access rules. The cases that are compared with Apache's answers are among the black-box tests.
 
-use super::example::judge;
+use super::example::evaluate;
 use crate::http::site::disk::Stop;
 use crate::property;
 use proptest::prelude::*;
@@ -10,7 +10,7 @@ const TARGET: &str = "(/sub)?/(a\\.txt|b\\.php|b\\.php/c|page|)(\\?x=1)?";
 /// The status of the denial, if there is one, and whether an unknown condition caused it.
 fn denial(root: &str, sub: &str, method: &str, target: &str) -> Option<(u16, bool)> {
     let request = hyper::Request::builder().method(method).uri(target).body(()).expect("the request is valid");
-    let outcome = judge([root.as_bytes(), sub.as_bytes()], request, [192, 0, 2, 1].into());
+    let outcome = evaluate([root.as_bytes(), sub.as_bytes()], request, [192, 0, 2, 1].into());
     outcome.expect("the files are small").err().map(|denial| (denial.status.as_u16(), denial.unknown.is_some()))
 }
 
@@ -66,7 +66,7 @@ fn any_directives_are_evaluated_within_the_budget() {
     property::check((format!("(({name})( ({word}){{1,2}}){{0,3}}\n){{1,4}}").as_str(), TARGET), |(text, target)| {
         let text = format!("RewriteEngine on\n{text}");
         let request = hyper::Request::get(target).body(())?;
-        if let Ok(Ok(Some(rewritten))) = judge([text.as_bytes(); 2], request, [192, 0, 2, 1].into()) {
+        if let Ok(Ok(Some(rewritten))) = evaluate([text.as_bytes(); 2], request, [192, 0, 2, 1].into()) {
             prop_assert!(rewritten.path.starts_with(b"/"));
             prop_assert!(!rewritten.path.split(|byte| *byte == b'/').any(|segment| segment == b".."));
         }
@@ -122,6 +122,6 @@ fn rules_that_loop_or_grow_end_with_the_budget() {
     for rule in ["^ - [N]", "(.*) $1$1 [N]", "^ - [N,E=a:%{ENV:a}%{ENV:a}a]"] {
         let text = format!("RewriteEngine on\nRewriteRule {rule}");
         let request = hyper::Request::get("/page").body(()).expect("the request is valid");
-        assert_eq!(judge([text.as_bytes(); 2], request, [192, 0, 2, 1].into()).err(), Some(Stop::OverBudget));
+        assert_eq!(evaluate([text.as_bytes(); 2], request, [192, 0, 2, 1].into()).err(), Some(Stop::OverBudget));
     }
 }

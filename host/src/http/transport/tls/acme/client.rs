@@ -1,7 +1,7 @@
 //! The HTTPS client for talking to the certificate authority.
 
 use crate::network::Network;
-use crate::network::dial::Dialler;
+use crate::network::dial::Dialer;
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use chrono::DateTime;
@@ -30,13 +30,13 @@ pub struct ResponseInfo {
 /// Clones share `last_response`, so the caller can see what the clone inside `instant_acme` has received.
 #[derive(Clone)]
 pub struct Client {
-    dialler: Dialler,
+    dialer: Dialer,
     last_response: Arc<Mutex<Option<ResponseInfo>>>,
 }
 
 impl Client {
     pub fn new(network: Arc<Network>) -> Result<Self> {
-        Ok(Self { dialler: Dialler::secure(network, "http/1.1")?, last_response: Arc::default() })
+        Ok(Self { dialer: Dialer::secure(network, "http/1.1")?, last_response: Arc::default() })
     }
 
     /// Returns None if the last request got no response.
@@ -57,7 +57,7 @@ impl Client {
     async fn send(&self, request: Request<BodyWrapper<Bytes>>) -> Result<Response<Bytes>> {
         *self.last_response.lock() = None;
         let exchange = async {
-            let (head, body) = self.dialler.send(request).await?.into_parts();
+            let (head, body) = self.dialer.send(request).await?.into_parts();
             let body = Limited::new(body, MAX_RESPONSE_BYTES).collect().await.map_err(|error| anyhow!(error))?;
             anyhow::Ok(Response::from_parts(head, body.to_bytes()))
         };
