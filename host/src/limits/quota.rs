@@ -13,8 +13,13 @@ use tokio::sync::Notify;
 /// small ones still find room, and a tenant that is alone gets four fifths.
 const HELD_PER_FREE: u64 = 4;
 
-/// A quota's state, for metrics and the status page: the setting that limits it, the amount used, and the limit if any.
-pub type Reading = (Limit, u64, Option<u64>);
+/// How much of a limit is in use at one moment, for metrics and the status page.
+pub struct QuotaUsage {
+    /// The setting that raises the limit.
+    pub setting: Limit,
+    pub used: u64,
+    pub limit: Option<u64>,
+}
 
 /// Where [`Quota::take_for`] reports a refusal. A tenant's log implements it.
 pub trait RefusalLog {
@@ -111,8 +116,8 @@ impl Quota {
         (self.limit < u64::MAX).then_some(self.limit)
     }
 
-    pub fn reading(&self) -> Reading {
-        (self.setting, self.used(), self.limit())
+    pub fn usage(&self) -> QuotaUsage {
+        QuotaUsage { setting: self.setting, used: self.used(), limit: self.limit() }
     }
 
     /// Whether idle instances should be retired to make room. It clears the record of a refusal.

@@ -146,7 +146,7 @@ impl ObjectStore {
 
     /// The entries and the bytes that are in use, each with its limit.
     pub fn usage(&self) -> [(u64, u64); 2] {
-        [&self.objects, &self.memory].map(|quota| (quota.used(), quota.reading().2.unwrap_or(u64::MAX)))
+        [&self.objects, &self.memory].map(|quota| (quota.used(), quota.limit().unwrap_or(u64::MAX)))
     }
 
     /// How many objects there are, and their bytes.

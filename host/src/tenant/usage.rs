@@ -2,6 +2,7 @@
 
 use super::Tenant;
 use crate::config::{Limit, Mode};
+use crate::limits::quota::QuotaUsage;
 use crate::telemetry::Scrape;
 use serde::Serialize;
 use std::time::Duration;
@@ -33,14 +34,15 @@ impl Tenant {
 
     pub fn usage(&self) -> Vec<Usage> {
         let context = &self.context;
+        let max_workers = Some(context.config.pool.workers.max as u64);
         let mut counts =
-            vec![(Limit::Workers, self.pool.workers() as u64, Some(context.config.pool.workers.max as u64))];
-        counts.extend(context.quotas.configured().into_iter().map(|quota| quota.reading()));
-        counts.push(self.generation.requests.reading());
-        counts.extend(context.disk.readings().into_iter().flatten());
+            vec![QuotaUsage { setting: Limit::Workers, used: self.pool.workers() as u64, limit: max_workers }];
+        counts.extend(context.quotas.configured().into_iter().map(|quota| quota.usage()));
+        counts.push(self.generation.requests.usage());
+        counts.extend(context.disk.usage().into_iter().flatten());
         let mut usage =
             vec![Usage { setting: Limit::Cpu, used: context.account.load(), limit: context.config.limits.cpu }];
-        for (setting, used, limit) in counts {
+        for QuotaUsage { setting, used, limit } in counts {
             usage.push(Usage { setting, used: used as f64, limit: limit.map(|limit| limit as f64) });
         }
         usage

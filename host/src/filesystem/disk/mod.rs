@@ -15,7 +15,7 @@ pub use links::Intent;
 pub use tracked::TrackedFile;
 
 use crate::config::{Limit, Limits};
-use crate::limits::quota::Reading;
+use crate::limits::quota::QuotaUsage;
 use crate::telemetry::{TenantLog, tenant_log};
 use cap_std::fs::{Dir, Metadata, MetadataExt};
 use parking_lot::Mutex;
@@ -178,11 +178,14 @@ impl Disk {
     }
 
     /// Returns the usage of `limits.disk` and `limits.files`, or `None` until the folders have been counted.
-    pub fn readings(&self) -> Option<[Reading; 2]> {
+    pub fn usage(&self) -> Option<[QuotaUsage; 2]> {
         let ledger = self.ledger.lock();
         let limit = ledger.counted.and(self.limit)?;
         let used = ledger.used;
-        Some([(Limit::Disk, used.bytes, Some(limit.bytes)), (Limit::Files, used.names, Some(limit.names))])
+        Some([
+            QuotaUsage { setting: Limit::Disk, used: used.bytes, limit: Some(limit.bytes) },
+            QuotaUsage { setting: Limit::Files, used: used.names, limit: Some(limit.names) },
+        ])
     }
 
     fn check_room(&self, more: Usage) -> Result<()> {
