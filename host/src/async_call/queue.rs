@@ -37,7 +37,8 @@ enum Worker {
         waker: Waker,
         is_idle: bool,
     },
-    Dismissed,
+    /// The worker has been woken to retire. It stays if a call has arrived by then.
+    Evicted,
     Busy,
 }
 
@@ -80,14 +81,14 @@ impl Queue {
         index: u32,
         waker: &Waker,
         is_idle: bool,
-        has_idled: bool,
+        is_idle_timeout: bool,
         start: impl Start,
     ) -> Poll<Option<Call>> {
         self.change(start, |state| {
-            let is_dismissed = matches!(state.workers.insert(index, Worker::Busy), Some(Worker::Dismissed));
+            let is_evicted = matches!(state.workers.insert(index, Worker::Busy), Some(Worker::Evicted));
             if let Some((_, call)) = state.waiting.pop_first() {
                 Poll::Ready(Some(call))
-            } else if is_idle && (has_idled || is_dismissed || state.is_closed) {
+            } else if is_idle && (is_idle_timeout || is_evicted || state.is_closed) {
                 state.workers.remove(&index);
                 Poll::Ready(None)
             } else {
@@ -117,14 +118,18 @@ impl Queue {
         }
     }
 
-    /// Retires the idle workers. With `for_good`, the busy ones retire too as soon as they are idle.
-    pub fn dismiss(&self, for_good: bool) {
-        let state = &mut *self.state.lock();
-        state.is_closed |= for_good;
-        for worker in state.workers.values_mut() {
+    /// Retires the idle workers now, and the busy ones as soon as they are idle.
+    pub fn close(&self) {
+        self.state.lock().is_closed = true;
+        self.evict_idle_workers();
+    }
+
+    /// Retires the workers that are idle now. A later call starts another.
+    pub fn evict_idle_workers(&self) {
+        for worker in self.state.lock().workers.values_mut() {
             if let Worker::Free { waker, is_idle: true } = worker {
                 waker.wake_by_ref();
-                *worker = Worker::Dismissed;
+                *worker = Worker::Evicted;
             }
         }
     }

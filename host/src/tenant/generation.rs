@@ -123,7 +123,7 @@ impl Generation {
 
     /// Stops the background work, and retires the async workers as they run out of tasks.
     pub fn close(&self) {
-        self.context.capabilities.calls.dismiss(true);
+        self.context.capabilities.calls.close();
         self.closed.cancel();
         self.tasks.close();
     }

@@ -77,7 +77,7 @@ struct ScratchContext(Arc<TenantContext>);
 
 impl Drop for ScratchContext {
     fn drop(&mut self) {
-        self.0.capabilities.calls.dismiss(true);
+        self.0.capabilities.calls.close();
     }
 }
 

@@ -54,7 +54,7 @@ fn evict_round(registry: &PoolRegistry) -> bool {
             pool.context.empty_cache();
         }
         if is_server_short || is_tenant_short {
-            pool.context.capabilities.calls.dismiss(false);
+            pool.context.capabilities.calls.evict_idle_workers();
             pools.push(pool);
         }
     }
