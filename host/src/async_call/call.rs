@@ -32,7 +32,7 @@ pub struct Slot {
 pub struct Call {
     pub id: u64,
     pub request: Value,
-    pub allowance: TaskLimits,
+    pub limits: TaskLimits,
     /// The ID of the request that made the call, for log lines.
     pub request_id: Option<String>,
     pub account: Arc<Account>,

@@ -90,10 +90,10 @@ pub struct Process {
 
 impl Process {
     /// The time limits of a program or an async call that the current task starts.
-    pub fn allowance_to_pass_on(&self, tasks: &Tasks, limits: &config::Limits) -> TaskLimits {
+    pub fn limits_to_pass_on(&self, tasks: &Tasks, limits: &config::Limits) -> TaskLimits {
         match &self.role {
             Role::CommandLine(program) => program.allowance,
-            _ => tasks.allowance_of_call().unwrap_or_else(|| TaskLimits::of_request(limits)),
+            _ => tasks.limits_of_call().unwrap_or_else(|| TaskLimits::of_request(limits)),
         }
     }
 

@@ -67,7 +67,7 @@ impl PromisesView<'_> {
         let stack = fibers.take_for(1, log, "an async task").ok_or(Refusal::Full)?;
         let charge = memory.take_for(BYTES_FOR_A_PROMISE, log, "an async task").ok_or(Refusal::NoRoom)?;
         let id = calls.last_id.fetch_add(1, Relaxed) + 1;
-        let allowance = self.process.allowance_to_pass_on(self.tasks, &config.limits);
+        let limits = self.process.limits_to_pass_on(self.tasks, &config.limits);
         let slot = Arc::new(Slot { outcome: None.into(), cancelled, awaited_until: None.into(), notify });
         let promise = Promise { id, slot: slot.clone(), queue: calls.clone(), _charge: charge };
         let request_id = request_id();
@@ -75,7 +75,7 @@ impl PromisesView<'_> {
         let call = Call {
             id,
             request,
-            allowance,
+            limits,
             request_id,
             account,
             slot,

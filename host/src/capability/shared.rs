@@ -5,7 +5,7 @@ use crate::config::{self, Limit, LockDiagnostics};
 use crate::shared_state::cycles::{self, Bounds};
 use crate::shared_state::object::{Body, Cell, Channel, Dictionary, Kind, Pool, Purpose};
 use crate::shared_state::store::Table;
-use crate::shared_state::{Handles, Id, ObjectStore, Ticket, Value};
+use crate::shared_state::{Handles, Id, ObjectStore, Value, Wait};
 use crate::telemetry::{Counter, TenantLog, tenant_log};
 use crate::wit::Error;
 use crate::wit::shared::{self, Design, Entry, Extent, Fault, Operation, SlotStep, Usage};
@@ -274,24 +274,24 @@ impl<T> shared::HostWithStore<T> for HasShared {
         timeout: Option<u64>,
         share: bool,
     ) -> wasmtime::Result<Result<(), Error>> {
-        let ticket = accessor.with(|mut access| -> wasmtime::Result<_> {
+        let wait = accessor.with(|mut access| -> wasmtime::Result<_> {
             let SharedView { handles, store, tasks, config, log } = access.get();
             let caller = handles.caller(tasks.current_id()?);
-            let (ticket, is_deadlock) = Ticket::take(store.clone(), caller, id, to_send, share);
+            let (wait, is_deadlock) = Wait::begin(store.clone(), caller, id, to_send, share);
             let diagnostics = config.shared.shared_lock_diagnostics;
             if is_deadlock && diagnostics != LockDiagnostics::Off {
                 log.account.count(Counter::Deadlocks);
                 let event = "shared.deadlock_detected";
                 tenant_log!(log, WARN, event, object = id, "locks are waiting for each other");
             }
-            Ok((!is_deadlock || diagnostics != LockDiagnostics::Strict).then_some(ticket))
+            Ok((!is_deadlock || diagnostics != LockDiagnostics::Strict).then_some(wait))
         })?;
-        let turn = async {
-            let ticket = ticket.ok_or(Error::Busy)?;
-            ticket.turn().await;
-            ticket.redeem();
+        let available = async {
+            let wait = wait.ok_or(Error::Busy)?;
+            wait.until_available().await;
+            wait.finish();
             Ok(())
         };
-        wait_at_most(accessor, timeout, share, turn).await
+        wait_at_most(accessor, timeout, share, available).await
     }
 }

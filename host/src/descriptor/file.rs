@@ -40,17 +40,17 @@ impl OpenFile {
     pub fn open(
         files: &Arc<Namespace>,
         path: &[u8],
-        how: &FileOptions,
+        options: &FileOptions,
         permit: Permit,
         keeps_history: bool,
     ) -> io::Result<Self> {
-        let history = keeps_history.then(|| History::new(path, how));
+        let history = keeps_history.then(|| History::new(path, options));
         let path = Path::new(OsStr::from_bytes(path));
-        let open = |files: &Namespace| files.open_file(path, how);
-        let tracked = if how.create { files.change_with_recount(open)? } else { open(files)? };
+        let open = |files: &Namespace| files.open_file(path, options);
+        let tracked = if options.create { files.change_with_recount(open)? } else { open(files)? };
         let path_if_shared = (!tracked.is_in_writable_mount).then(|| path.to_owned());
         let lock_target = OnceLock::new();
-        Ok(Self { tracked, appends: how.append, history, path_if_shared, lock_target, _open_file: permit })
+        Ok(Self { tracked, appends: options.append, history, path_if_shared, lock_target, _open_file: permit })
     }
 
     /// Opens a file that was open when the image was made, at the position that it had then.
@@ -62,9 +62,9 @@ impl OpenFile {
     ) -> io::Result<Self> {
         let Reopening { ref path, read, write, append, position } = *file;
         // A log file may have been rotated away since.
-        let how =
+        let options =
             FileOptions { read, write, append, create: append, follow: true, mode: 0o644, ..FileOptions::default() };
-        let file = Self::open(files, path, &how, permit, keeps_history)?;
+        let file = Self::open(files, path, &options, permit, keeps_history)?;
         rustix::fs::seek(&file, SeekFrom::Start(position))?;
         Ok(file)
     }

@@ -25,19 +25,19 @@ impl Default for Body {
 }
 
 /// Bytes that count against their tenant's quota until their last holder drops them.
-pub struct Charged {
+pub struct ChargedBytes {
     pub bytes: Vec<u8>,
     pub charge: Permit,
 }
 
-impl AsRef<[u8]> for Charged {
+impl AsRef<[u8]> for ChargedBytes {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }
 }
 
-impl From<Charged> for Bytes {
-    fn from(mut charged: Charged) -> Self {
+impl From<ChargedBytes> for Bytes {
+    fn from(mut charged: ChargedBytes) -> Self {
         charged.bytes.shrink_to_fit();
         Self::from_owner(charged)
     }

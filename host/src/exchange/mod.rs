@@ -14,7 +14,7 @@ use crate::limits::TenantQuotas;
 use crate::limits::quota::Permit;
 use crate::telemetry::profiles::{RequestProfile, TaskProfile};
 use crate::telemetry::traces::{TaskTrace, Trace};
-use body::{Charged, first_part, read_range};
+use body::{ChargedBytes, first_part, read_range};
 use hyper::StatusCode;
 use response::Response;
 use std::ops::Range;
@@ -26,7 +26,7 @@ use tokio::sync::oneshot;
 pub enum RequestBody {
     #[default]
     Empty,
-    Held(Charged),
+    Buffered(ChargedBytes),
     Spooled(Box<Spool>, Range<u64>),
 }
 
@@ -34,7 +34,7 @@ impl RequestBody {
     pub fn length(&self) -> u64 {
         match self {
             Self::Empty => 0,
-            Self::Held(held) => held.bytes.len() as u64,
+            Self::Buffered(buffered) => buffered.bytes.len() as u64,
             Self::Spooled(_, rest) => rest.end - rest.start,
         }
     }
@@ -43,7 +43,7 @@ impl RequestBody {
     pub fn read(&mut self) -> std::io::Result<Vec<u8>> {
         match std::mem::take(self) {
             Self::Empty => Ok(Vec::new()),
-            Self::Held(held) => Ok(held.bytes),
+            Self::Buffered(buffered) => Ok(buffered.bytes),
             Self::Spooled(spool, mut rest) => {
                 let part = read_range((*spool).as_ref(), first_part(&mut rest))?;
                 if !rest.is_empty() {
@@ -62,7 +62,7 @@ pub struct Request {
     pub body: RequestBody,
     pub is_head: bool,
     pub trace: Option<Arc<Trace>>,
-    pub subject: Option<Arc<RequestProfile>>,
+    pub profile: Option<Arc<RequestProfile>>,
 }
 
 /// Called when a script begins to wait for its client to take more of a download.
@@ -83,10 +83,10 @@ pub struct Exchange {
 impl Exchange {
     /// Also returns the receiver of the response.
     pub fn open(request: Request, quotas: &TenantQuotas, admission: [Permit; 2]) -> (Self, oneshot::Receiver<Reply>) {
-        let Request { id, variables, body, is_head, trace, subject } = request;
+        let Request { id, variables, body, is_head, trace, profile } = request;
         let (response, reply) = Response::new(is_head, quotas.buffers.empty_permit());
         let tracing = trace.map(TaskTrace::new);
-        let profiling = subject.map(TaskProfile::new);
+        let profiling = profile.map(TaskProfile::new);
         (Self { id, variables, body, response, tracing, profiling, on_slow_client: None, _admission: admission }, reply)
     }
 

@@ -3,7 +3,7 @@
 //! A window of it is kept in memory. The rest is spooled to disk, so that PHP can finish and free its instance. If
 //! spooling is off or the disk has no room, PHP is held to the client's pace.
 
-use super::body::{Body, Charged, first_part, spawn_read_range};
+use super::body::{Body, ChargedBytes, first_part, spawn_read_range};
 use crate::filesystem::{BodyStorage, Spool};
 use crate::wit::Error;
 use bytes::Bytes;
@@ -25,7 +25,7 @@ const SLOT_BYTES: usize = 16 << 10;
 const BYTES_FOR_A_WRITE: usize = 128;
 
 enum Part {
-    Held(Bytes),
+    Buffered(Bytes),
     Spooled(Arc<Spool>, Range<u64>),
 }
 
@@ -60,7 +60,7 @@ impl Pipe {
             (Some(Part::Spooled(last, before)), Part::Spooled(spool, range)) if Arc::ptr_eq(last, &spool) => {
                 before.end = range.end;
             }
-            (_, Part::Held(bytes)) if bytes.is_empty() => {}
+            (_, Part::Buffered(bytes)) if bytes.is_empty() => {}
             (_, part) => {
                 self.slots_taken += part.slots();
                 self.parts.push_back(part);
@@ -103,7 +103,7 @@ impl Pipe {
 
 impl Part {
     fn slots(&self) -> usize {
-        if let Self::Held(bytes) = self { bytes.len().div_ceil(SLOT_BYTES) } else { 0 }
+        if let Self::Buffered(bytes) = self { bytes.len().div_ceil(SLOT_BYTES) } else { 0 }
     }
 }
 
@@ -116,7 +116,7 @@ pub struct Writer {
 
 pub fn open(start: Bytes, may_spool: bool) -> (Writer, Body) {
     let pipe = Arc::<Mutex<Pipe>>::default();
-    pipe.lock().push(Part::Held(start));
+    pipe.lock().push(Part::Buffered(start));
     let parts = stream::try_unfold(Reader { pipe: pipe.clone() }, async |reader| {
         Ok::<_, io::Error>(reader.next().await?.map(|bytes| (bytes, reader)))
     });
@@ -163,7 +163,7 @@ impl Writer {
             charge = storage.quotas.memory.take_for(size, storage.log, "a part of a response");
         }
         match charge {
-            Some(charge) => self.pipe.lock().push(Part::Held(Charged { bytes, charge }.into())),
+            Some(charge) => self.pipe.lock().push(Part::Buffered(ChargedBytes { bytes, charge }.into())),
             None => self.pipe.lock().end(Stage::Aborted),
         }
         self.spool.is_some()
@@ -194,7 +194,7 @@ struct Reader {
 impl Reader {
     async fn next(&self) -> io::Result<Option<Bytes>> {
         Ok(match poll_fn(|cx| self.pipe.lock().poll_part(cx)).await? {
-            Some(Part::Held(bytes)) => Some(bytes),
+            Some(Part::Buffered(bytes)) => Some(bytes),
             Some(Part::Spooled(spool, range)) => Some(spawn_read_range(spool, range).await?.into()),
             None => None,
         })

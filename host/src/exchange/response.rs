@@ -6,7 +6,7 @@
 //!
 //! A script's `Content-Length` is binding, as it is behind nginx: more output is dropped, and less aborts the response.
 
-use super::body::{Body, Charged};
+use super::body::{Body, ChargedBytes};
 use super::pipe::{self, Writable};
 use crate::filesystem::BodyStorage;
 use crate::limits::quota::Permit;
@@ -39,12 +39,13 @@ enum Outcome {
     Cancelled,
 }
 
-pub struct Held {
+/// A response of which nothing has been sent yet.
+pub struct Buffered {
     reply: oneshot::Sender<Reply>,
     head: Option<hyper::Response<()>>,
     /// The length of the body, if the head says it.
     length: Option<u64>,
-    output: Charged,
+    output: ChargedBytes,
     outcome: Outcome,
     is_head: bool,
 }
@@ -58,7 +59,7 @@ pub struct Stream {
 }
 
 pub enum Response {
-    Held(Box<Held>),
+    Buffered(Box<Buffered>),
     Streaming(Stream),
     /// The client has all that was declared, and the script has printed this much more.
     Satisfied {
@@ -79,14 +80,14 @@ pub enum Written {
 impl Response {
     pub fn new(is_head: bool, charge: Permit) -> (Self, oneshot::Receiver<Reply>) {
         let (reply, receiver) = oneshot::channel();
-        let output = Charged { bytes: Vec::new(), charge };
-        let held = Held { reply, head: None, length: None, output, outcome: Outcome::Fine, is_head };
-        (Self::Held(Box::new(held)), receiver)
+        let output = ChargedBytes { bytes: Vec::new(), charge };
+        let buffered = Buffered { reply, head: None, length: None, output, outcome: Outcome::Fine, is_head };
+        (Self::Buffered(Box::new(buffered)), receiver)
     }
 
     pub fn set_head(&mut self, mut head: hyper::Response<()>, storage: BodyStorage) {
-        let Self::Held(held) = self else { return };
-        if held.head.is_none() {
+        let Self::Buffered(buffered) = self else { return };
+        if buffered.head.is_none() {
             let bytes =
                 head.headers().iter().map(|(name, value)| name.as_str().len() + value.len() + BYTES_FOR_A_HEADER);
             let Some(charge) = storage.quotas.memory.take_for(bytes.sum::<usize>() as u64, storage.log, "a response")
@@ -95,16 +96,16 @@ impl Response {
             };
             head.extensions_mut().insert(Arc::new(charge));
             let has_no_body =
-                held.is_head || matches!(head.status(), StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
+                buffered.is_head || matches!(head.status(), StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
             let declared =
                 head.headers().get(header::CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse().ok());
-            held.length = if has_no_body { Some(0) } else { declared };
-            held.head = Some(head);
+            buffered.length = if has_no_body { Some(0) } else { declared };
+            buffered.head = Some(head);
         }
     }
 
     pub fn is_held(&self) -> bool {
-        matches!(self, Self::Held(_))
+        matches!(self, Self::Buffered(_))
     }
 
     /// Whether the response is a stream of server-sent events, which may never end.
@@ -126,17 +127,18 @@ impl Response {
 
     fn record_outcome(&mut self, outcome: Outcome) {
         match self {
-            Self::Held(held) if outcome > held.outcome => held.outcome = outcome,
+            Self::Buffered(buffered) if outcome > buffered.outcome => buffered.outcome = outcome,
             Self::Streaming(stream) => stream.has_failed = true,
             _ => {}
         }
     }
 
     pub fn write(&mut self, mut data: Vec<u8>, flush: bool, storage: BodyStorage) -> Result<Written, Error> {
-        if let Self::Held(held) = self {
-            let Charged { bytes, charge } = &mut held.output;
+        if let Self::Buffered(buffered) = self {
+            let ChargedBytes { bytes, charge } = &mut buffered.output;
             let total = bytes.len() + data.len();
-            let is_far_over = held.length.is_some_and(|length| total as u64 > length.saturating_add(MAX_SURPLUS_BYTES));
+            let is_far_over =
+                buffered.length.is_some_and(|length| total as u64 > length.saturating_add(MAX_SURPLUS_BYTES));
             if !flush && !is_far_over && total <= MAX_WHOLE_BYTES && charge.grow(data.len() as u64).is_ok() {
                 if bytes.is_empty() {
                     *bytes = data
@@ -179,31 +181,31 @@ impl Response {
     }
 
     fn start_streaming(&mut self, has_spool: bool) {
-        let Self::Held(mut held) = mem::replace(self, Self::Over) else { return };
-        let head = held.take_head();
+        let Self::Buffered(mut buffered) = mem::replace(self, Self::Over) else { return };
+        let head = buffered.take_head();
         let text = |name| head.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let is_events = text("content-type").to_ascii_lowercase().starts_with("text/event-stream");
         // Events that a client cannot keep up with are better held back at their source than piled up.
         let is_live = is_events || text("x-accel-buffering").eq_ignore_ascii_case("no");
-        let remaining = held.trim_output();
-        let (pipe, body) = pipe::open(held.output.into(), has_spool && !is_live);
-        let _ = held.reply.send(Ok(head.map(|()| body)));
+        let remaining = buffered.trim_output();
+        let (pipe, body) = pipe::open(buffered.output.into(), has_spool && !is_live);
+        let _ = buffered.reply.send(Ok(head.map(|()| body)));
         *self = Self::Streaming(Stream { pipe, remaining, is_events, has_failed: false });
     }
 
     pub fn finish(&mut self) {
         // A body that is too short must be aborted, and only a stream can be.
-        if matches!(self, Self::Held(held) if held.is_short()) {
+        if matches!(self, Self::Buffered(buffered) if buffered.is_short()) {
             self.start_streaming(false);
         }
         match mem::replace(self, Self::Over) {
-            Self::Held(mut held) => {
-                let mut head = held.take_head();
-                held.trim_output();
-                if !held.is_head {
+            Self::Buffered(mut buffered) => {
+                let mut head = buffered.take_head();
+                buffered.trim_output();
+                if !buffered.is_head {
                     head.headers_mut().remove(header::CONTENT_LENGTH);
                 }
-                let Held { reply, output, .. } = *held;
+                let Buffered { reply, output, .. } = *buffered;
                 let _ = reply.send(Ok(head.map(|()| Body::Whole(output.into()))));
             }
             Self::Streaming(
@@ -217,13 +219,13 @@ impl Response {
 
     /// Answers `status` in PHP's place or, if the head has been sent, aborts the response.
     pub fn refuse(&mut self, status: StatusCode) {
-        if let Self::Held(held) = mem::replace(self, Self::Over) {
-            let _ = held.reply.send(Err(status));
+        if let Self::Buffered(buffered) = mem::replace(self, Self::Over) {
+            let _ = buffered.reply.send(Err(status));
         }
     }
 }
 
-impl Held {
+impl Buffered {
     /// Whether there is less output than was declared. A 503 or a 504 for a script that was stopped never counts as
     /// short.
     fn is_short(&self) -> bool {

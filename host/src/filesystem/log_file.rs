@@ -1,6 +1,6 @@
 //! Writes a tenant's `log_file`. It is among the tenant's files, so it is reached and charged as PHP's own are.
 
-use super::disk::Adds;
+use super::disk::Growth;
 use super::{FileOptions, Namespace};
 use std::io::{Result, Write};
 use std::path::Path;
@@ -23,7 +23,7 @@ impl Namespace {
         if log.file.metadata()?.len() < ROTATE_AT_BYTES {
             return Ok(());
         }
-        self.change_names(path, &path.with_added_extension("1"), Adds::Move, |from, old, to, new| {
+        self.change_names(path, &path.with_added_extension("1"), Growth::Move, |from, old, to, new| {
             from.rename(old, to, new)
         })
     }

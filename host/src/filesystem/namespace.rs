@@ -3,7 +3,7 @@
 //! cap-std confines each access to one mount, whatever happens on disk meanwhile. Links and `..` may lead from one
 //! mount to another, so they are followed here, in the tenant's tree and never in the host's.
 
-use super::disk::{Adds, Disk, Entry, Folders, Intent, TrackedFile, is_disk_full};
+use super::disk::{Disk, Entry, Folders, Growth, Intent, TrackedFile, is_disk_full};
 use super::mounts::{self, Mount, Source};
 use super::open_options::FileOptions;
 use super::temporary_records::Records;
@@ -246,12 +246,12 @@ impl Namespace {
             }
             Place::Beneath { dir, path, writable: true } => {
                 let entry = entry(dir, path)?;
-                let adds = if options.create { Adds::Name } else { Adds::Nothing };
+                let growth = if options.create { Growth::Name } else { Growth::Nothing };
                 let may_copy = self.prepare_to_unshare(&resolved, node.as_ref());
                 let intent = if options.truncate { Intent::Truncate } else { Intent::Write };
                 let intent = (may_copy && !options.exclusive).then_some(intent);
                 let open = |exists| options.open_or_create(&entry.folder, entry.name.as_ref(), exists);
-                let opened = self.disk.change_own_copy(&entry, adds, intent, open);
+                let opened = self.disk.change_own_copy(&entry, growth, intent, open);
                 let mut file = track(opened?, true)?;
                 if !self.is_in_tmp(&resolved) {
                     self.disk.announce_change();
@@ -292,7 +292,7 @@ impl Namespace {
         if matches!(&node, Some(Node::Real(file)) if self.disk.is_shared(file))
             && self.prepare_to_unshare(&resolved, node.as_ref())
         {
-            self.disk.change_own_copy(&entry(dir, path)?, Adds::Nothing, Some(Intent::SetAttributes), |_| Ok(()))?;
+            self.disk.change_own_copy(&entry(dir, path)?, Growth::Nothing, Some(Intent::SetAttributes), |_| Ok(()))?;
         }
         change(dir, path).inspect(|_| self.announce_change_to(&resolved))
     }
@@ -309,10 +309,15 @@ impl Namespace {
     }
 
     /// Runs and charges a change that creates or removes the directory entry `path`.
-    pub fn change_name(&self, path: &Path, adds: Adds, change: impl FnOnce(&Dir, &OsStr) -> Result<()>) -> Result<()> {
+    pub fn change_name(
+        &self,
+        path: &Path,
+        growth: Growth,
+        change: impl FnOnce(&Dir, &OsStr) -> Result<()>,
+    ) -> Result<()> {
         let resolved = self.resolve(path, false)?;
         let entry = self.changeable(&resolved)?;
-        self.disk.change_names(&[&entry], adds, || change(&entry.folder, entry.name))?;
+        self.disk.change_names(&[&entry], growth, || change(&entry.folder, entry.name))?;
         self.announce_change_to(&resolved);
         Ok(())
     }
@@ -323,14 +328,14 @@ impl Namespace {
         &self,
         old: &Path,
         new: &Path,
-        adds: Adds,
+        growth: Growth,
         change: impl FnOnce(&Dir, &OsStr, &Dir, &OsStr) -> Result<()>,
     ) -> Result<()> {
         let old_path = self.resolve(old, false)?;
         let new_path = self.resolve(new, false)?;
         let old = self.changeable(&old_path)?;
         let new = self.changeable(&new_path)?;
-        self.disk.change_names(&[&old, &new], adds, || change(&old.folder, old.name, &new.folder, new.name))?;
+        self.disk.change_names(&[&old, &new], growth, || change(&old.folder, old.name, &new.folder, new.name))?;
         self.announce_change_to(&old_path);
         self.announce_change_to(&new_path);
         Ok(())
@@ -363,7 +368,7 @@ impl Namespace {
 
     /// Removes a temporary file. The guest has given the path, so it is removed as the guest's own `unlink` would.
     pub(super) fn remove_temporary(&self, path: &Path) {
-        let _ = self.change_name(path, Adds::Nothing, |dir, name| dir.remove_file(name));
+        let _ = self.change_name(path, Growth::Nothing, |dir, name| dir.remove_file(name));
     }
 
     /// Runs a change that may add to the tenant's disk. If that is full, it is counted again and the change is retried,

@@ -43,7 +43,7 @@ pub fn confine(reach: &AllowedPaths, state: &Path, is_state_temporary: bool, net
     config::cpus();
     let user = user_name();
     let threads = std::fs::read_dir("/proc/self/task").map_or(1, Iterator::count);
-    ensure!(threads == 1, "a thread has started that would be outside the wall");
+    ensure!(threads == 1, "a thread has started too early to be confined");
     rustix::thread::set_no_new_privs(true).context("cannot give up new privileges")?;
     let landlock = landlock::apply(reach, state, is_state_temporary).context("cannot apply Landlock")?;
     Ok(Confinement { user, landlock, seccomp: seccomp::apply()? })

@@ -8,7 +8,7 @@ pub mod object;
 pub mod preview;
 mod reference;
 pub mod store;
-mod ticket;
+mod wait;
 mod wait_queue;
 
 pub use handles::{Handles, Pinned};
@@ -16,4 +16,4 @@ pub use inspection::types;
 pub use object::Value;
 pub use reference::Id;
 pub use store::ObjectStore;
-pub use ticket::Ticket;
+pub use wait::Wait;

@@ -24,7 +24,7 @@ pub struct Position {
     pub(super) instance: u64,
     /// Whether other tasks of the instance can run during the wait. A waiter that blocks them sorts first.
     pub(super) shares: bool,
-    pub(super) ticket: u64,
+    pub(super) sequence: u64,
 }
 
 pub struct Waiter {
@@ -61,7 +61,7 @@ impl WaitQueue {
     pub fn heads(&self, object: Id) -> impl Iterator<Item = (&Position, &Waiter)> {
         let first = self.from(Position { object, ..Position::default() }).next();
         std::iter::successors(first, |(position, _)| {
-            self.from(Position { shares: true, ticket: u64::MAX, ..**position }).next()
+            self.from(Position { shares: true, sequence: u64::MAX, ..**position }).next()
         })
     }
 }

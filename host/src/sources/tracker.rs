@@ -21,10 +21,10 @@ impl SourceTracker<'_> {
         }
     }
 
-    pub fn note_open(&mut self, path: &[u8], how: &FileOptions) {
-        let reads = how.read && !how.truncate && !how.exclusive;
+    pub fn note_open(&mut self, path: &[u8], options: &FileOptions) {
+        let reads = options.read && !options.truncate && !options.exclusive;
         self.note_read(path, if reads { Observed::Contents } else { Observed::Presence });
-        if how.write || how.truncate {
+        if options.write || options.truncate {
             self.note_write(path, reads);
         }
     }

@@ -1,7 +1,7 @@
 //! A tenant's counters, histograms and journal. They are registered by the tenant's name, and so survive reloads.
 
 use super::journal::Journal;
-use super::metrics::counts::{Counter, Timing};
+use super::metrics::counts::{Counter, Latency};
 use super::metrics::scrape::Scrape;
 use parking_lot::Mutex;
 use prometheus::Histogram;
@@ -21,7 +21,7 @@ pub struct Account {
     opened: Instant,
     is_removed: AtomicBool,
     totals: Mutex<Totals>,
-    timings: [OnceLock<Option<Histogram>>; Timing::ALL.len()],
+    latencies: [OnceLock<Option<Histogram>>; Latency::ALL.len()],
     pub journal: Journal,
 }
 
@@ -52,7 +52,7 @@ impl Account {
             opened: Instant::now(),
             is_removed: false.into(),
             totals: Mutex::default(),
-            timings: Default::default(),
+            latencies: Default::default(),
             journal: Journal::default(),
         });
         all.insert(name.to_owned(), Arc::downgrade(&account));
@@ -122,8 +122,8 @@ impl Account {
         }
     }
 
-    pub fn observe(&self, timing: Timing, time: Duration) {
-        if let Some(histogram) = self.timings[timing as usize].get_or_init(|| timing.histogram()) {
+    pub fn observe(&self, latency: Latency, time: Duration) {
+        if let Some(histogram) = self.latencies[latency as usize].get_or_init(|| latency.histogram()) {
             histogram.observe(time.as_secs_f64() * 1e6);
         }
     }
@@ -161,7 +161,7 @@ impl Account {
             let labels = [("worker_id", worker.as_str()), (definition.label, label)];
             scrape.counter(definition.name, definition.help, &labels, count as f64 / definition.unit());
         }
-        for histogram in self.timings.iter().filter_map(OnceLock::get).flatten() {
+        for histogram in self.latencies.iter().filter_map(OnceLock::get).flatten() {
             scrape.histogram(histogram, &[]);
         }
     }

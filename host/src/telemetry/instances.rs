@@ -1,6 +1,6 @@
 //! Per-instance statistics, for the metrics.
 
-use crate::telemetry::{Account, Counter, Scrape, Timing};
+use crate::telemetry::{Account, Counter, Latency, Scrape};
 use crate::wit::TaskId;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -57,7 +57,7 @@ impl InstanceStats {
     /// Records the end of a request. `keeps_running` is whether the worker goes on to serve more.
     pub fn end(&self, task: TaskId, keeps_running: bool) {
         if let Some(start) = self.state.lock().in_flight.remove(&task).filter(|_| self.is_worker) {
-            self.account.observe(Timing::Handler, start.elapsed());
+            self.account.observe(Latency::Handler, start.elapsed());
             self.account.count(Counter::WorkerRequests);
             self.account.add(Counter::SoftResets, "", keeps_running.into());
         }

@@ -22,7 +22,7 @@ pub use log::request::{enter_request, in_request, request_id, with_request_scope
 pub use log::subscriber::{log_to_stderr, log_to_stdout};
 pub use log::tenant::TenantLog;
 pub(crate) use log::tenant::tenant_log;
-pub use metrics::counts::{Counter, Timing};
+pub use metrics::counts::{Counter, Latency};
 pub use metrics::scrape::Scrape;
 pub use per_second::PerSecond;
 pub use sanitize::{printable, shortened, text};

@@ -8,7 +8,7 @@ mod locks;
 use super::tasks::{CanWait, Tasks, wait};
 use crate::config;
 use crate::descriptor::{Descriptor, Descriptors, OpenFile, WHOLE_FILE, count, read_buffer, transferable};
-use crate::filesystem::disk::Adds;
+use crate::filesystem::disk::Growth;
 use crate::filesystem::namespace::Place;
 use crate::filesystem::{FileOptions, Listing, Namespace, Node, TemporaryFiles, modes};
 use crate::limits::TenantQuotas;
@@ -164,7 +164,7 @@ impl FilesView<'_> {
 
 impl files::Host for FilesView<'_> {
     fn open(&mut self, at: Vec<u8>, flags: OpenFlags, mode: u32) -> Result<u32> {
-        let how = FileOptions {
+        let options = FileOptions {
             read: flags.contains(OpenFlags::READ),
             write: flags.contains(OpenFlags::WRITE),
             append: flags.contains(OpenFlags::APPEND),
@@ -178,8 +178,8 @@ impl files::Host for FilesView<'_> {
             return Err(Error::NotPermitted);
         }
         path(&at)?;
-        self.sources.note_open(&at, &how);
-        let file = OpenFile::open(self.files, &at, &how, self.take_open_file()?, self.sources.recording.is_some())?;
+        self.sources.note_open(&at, &options);
+        let file = OpenFile::open(self.files, &at, &options, self.take_open_file()?, self.sources.recording.is_some())?;
         self.descriptors.insert(Descriptor::File(file))
     }
 
@@ -244,18 +244,18 @@ impl files::Host for FilesView<'_> {
         let at = self.path_to_change(&at)?;
         let mode = mode & PERMISSION_BITS | OWNER_CAN_LIST;
         self.change_files(|files| {
-            files.change_name(at, Adds::NameAndBlock, |dir, name| modes::create_folder(dir, name.as_ref(), mode))
+            files.change_name(at, Growth::NameAndBlock, |dir, name| modes::create_folder(dir, name.as_ref(), mode))
         })
     }
 
     fn remove_directory(&mut self, at: Vec<u8>) -> Result<()> {
         let at = self.path_to_change(&at)?;
-        Ok(self.files.change_name(at, Adds::Nothing, |dir, name| dir.remove_dir(name))?)
+        Ok(self.files.change_name(at, Growth::Nothing, |dir, name| dir.remove_dir(name))?)
     }
 
     fn remove_file(&mut self, at: Vec<u8>) -> Result<()> {
         let at = self.path_to_change(&at)?;
-        self.files.change_name(at, Adds::Nothing, |dir, name| dir.remove_file(name))?;
+        self.files.change_name(at, Growth::Nothing, |dir, name| dir.remove_file(name))?;
         self.temporary_files.forget(at);
         Ok(())
     }
@@ -268,7 +268,7 @@ impl files::Host for FilesView<'_> {
         let old = self.path_to_change(&old)?;
         let new = self.path_to_change(&new)?;
         self.change_files(|files| {
-            files.change_names(old, new, Adds::Move, |from, old, to, new| from.rename(old, to, new))
+            files.change_names(old, new, Growth::Move, |from, old, to, new| from.rename(old, to, new))
         })?;
         self.temporary_files.forget(old);
         Ok(())
@@ -278,7 +278,7 @@ impl files::Host for FilesView<'_> {
         let old = path(&old)?;
         let new = self.path_to_change(&new)?;
         self.change_files(|files| {
-            files.change_names(old, new, Adds::Name, |from, old, to, new| from.hard_link(old, to, new))
+            files.change_names(old, new, Growth::Name, |from, old, to, new| from.hard_link(old, to, new))
         })
     }
 
@@ -286,7 +286,7 @@ impl files::Host for FilesView<'_> {
         let target = OsStr::from_bytes(&target);
         let link = self.path_to_change(&link)?;
         self.change_files(|files| {
-            files.change_name(link, Adds::NameAndBlock, |dir, name| dir.symlink_contents(target, name))
+            files.change_name(link, Growth::NameAndBlock, |dir, name| dir.symlink_contents(target, name))
         })
     }
 

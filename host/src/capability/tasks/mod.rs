@@ -105,7 +105,7 @@ impl Tasks {
     }
 
     /// Adds a task and gives it the turn, which must be free.
-    pub fn begin(&mut self, Work { exchange, call }: Work, allowance: TaskLimits) -> TaskId {
+    pub fn begin(&mut self, Work { exchange, call }: Work, limits: TaskLimits) -> TaskId {
         self.last_id = self.last_id.wrapping_add(1);
         let now = Instant::now();
         if let Some(stats) = &self.stats
@@ -113,7 +113,7 @@ impl Tasks {
         {
             stats.begin(self.last_id, now);
         }
-        let deadline = Deadline::new(now, call.as_ref().map_or(allowance, |call| call.allowance));
+        let deadline = Deadline::new(now, call.as_ref().map_or(limits, |call| call.limits));
         let promises = Promises::default();
         let stuck_at = Some(now + STUCK_AFTER);
         self.all.insert(self.last_id, Task { deadline, exchange, call, promises, interrupt: None, stuck_at });
@@ -264,8 +264,8 @@ impl Tasks {
         self.current()?.call.take().ok_or_else(|| format_err!("the task has no call"))
     }
 
-    pub fn allowance_of_call(&self) -> Option<TaskLimits> {
-        Some(self.own_call()?.allowance)
+    pub fn limits_of_call(&self) -> Option<TaskLimits> {
+        Some(self.own_call()?.limits)
     }
 
     pub fn promises(&mut self) -> Result<&mut Promises> {

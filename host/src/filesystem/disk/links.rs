@@ -2,7 +2,7 @@
 //!
 //! The other name may be another tenant's code, so the tenant gets a copy of its own before it changes such a file.
 
-use super::{Adds, Disk, Entry, Ledger, Usage, cost, inode};
+use super::{Disk, Entry, Growth, Ledger, Usage, cost, inode};
 use cap_fs_ext::{AccessType, DirExt, FollowSymlinks, OpenOptionsFollowExt};
 use cap_primitives::fs::AccessModes;
 use cap_std::fs::{Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
@@ -58,11 +58,11 @@ impl Disk {
     pub fn change_own_copy<T>(
         &self,
         entry: &Entry,
-        adds: Adds,
+        growth: Growth,
         intent: Option<Intent>,
         change: impl FnOnce(bool) -> Result<T>,
     ) -> Result<T> {
-        self.charge_for(&[entry], adds, || {
+        self.charge_for(&[entry], growth, || {
             let existing = entry.folder.symlink_metadata(entry.name).ok();
             if let (Some(file), Some(intent)) = (&existing, intent)
                 && self.is_shared(file)

@@ -104,7 +104,7 @@ pub struct Entry<'a> {
 
 /// What a change to directory entries may add to the tenant's usage.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Adds {
+pub enum Growth {
     Nothing,
     /// A new name for a file that loses its old one.
     Move,
@@ -202,11 +202,11 @@ impl Disk {
     }
 
     /// Runs and charges a change that affects only `entries`. `adds` describes what it may create at the last entry.
-    pub fn change_names<T>(&self, entries: &[&Entry], adds: Adds, change: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.charge_for(entries, adds, || self.report_if_full(change()))
+    pub fn change_names<T>(&self, entries: &[&Entry], growth: Growth, change: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.charge_for(entries, growth, || self.report_if_full(change()))
     }
 
-    fn charge_for<T>(&self, entries: &[&Entry], adds: Adds, change: impl FnOnce() -> Result<T>) -> Result<T> {
+    fn charge_for<T>(&self, entries: &[&Entry], growth: Growth, change: impl FnOnce() -> Result<T>) -> Result<T> {
         let (Some(_), Some(last)) = (self.limit, entries.last()) else { return change() };
         let snapshot = || -> (Vec<_>, HashMap<_, _>) {
             let files = entries.iter().filter_map(|entry| entry.folder.symlink_metadata(entry.name).ok());
@@ -214,9 +214,9 @@ impl Disk {
             (files.collect(), folders.map(|folder| (inode(&folder), cost(folder.len()))).collect())
         };
         let _changing = self.changing.lock();
-        if adds != Adds::Nothing && last.folder.symlink_metadata(last.name).is_err() {
-            let bytes = if adds == Adds::NameAndBlock { BLOCK } else { 0 };
-            self.check_room(Usage { bytes, names: (adds != Adds::Move).into() })?;
+        if growth != Growth::Nothing && last.folder.symlink_metadata(last.name).is_err() {
+            let bytes = if growth == Growth::NameAndBlock { BLOCK } else { 0 };
+            self.check_room(Usage { bytes, names: (growth != Growth::Move).into() })?;
         }
         let (files_before, folders_before) = snapshot();
         let result = change();
@@ -285,13 +285,15 @@ mod tests {
                         held.extend((kind == 2).then_some(open));
                         Ok(())
                     }),
-                    3 => files.change_name(one, Adds::NameAndBlock, |dir, name| dir.create_dir(name)),
-                    4 => files.change_name(one, Adds::Nothing, |dir, name| {
+                    3 => files.change_name(one, Growth::NameAndBlock, |dir, name| dir.create_dir(name)),
+                    4 => files.change_name(one, Growth::Nothing, |dir, name| {
                         dir.remove_file(name).or_else(|_| dir.remove_dir(name))
                     }),
-                    5 => files.change_names(one, other, Adds::Move, |from, old, to, new| from.rename(old, to, new)),
-                    6 => files.change_names(one, other, Adds::Name, |from, old, to, new| from.hard_link(old, to, new)),
-                    7 => files.change_name(one, Adds::NameAndBlock, |dir, name| dir.symlink_contents("a", name)),
+                    5 => files.change_names(one, other, Growth::Move, |from, old, to, new| from.rename(old, to, new)),
+                    6 => {
+                        files.change_names(one, other, Growth::Name, |from, old, to, new| from.hard_link(old, to, new))
+                    }
+                    7 => files.change_name(one, Growth::NameAndBlock, |dir, name| dir.symlink_contents("a", name)),
                     _ => held.first().map_or(Ok(()), |open| open.resize(|_| Ok(length), || open.file.set_len(length))),
                 };
                 let used = disk.ledger.lock().used;

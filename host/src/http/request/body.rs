@@ -3,7 +3,7 @@
 use crate::config::Limit;
 use crate::context::TenantContext;
 use crate::exchange::RequestBody;
-use crate::exchange::body::Charged;
+use crate::exchange::body::ChargedBytes;
 use crate::filesystem::{Namespace, Spool};
 use crate::http::transport::activity::BodyTracker;
 use bytes::Bytes;
@@ -96,7 +96,7 @@ async fn receive(
     context: &Arc<TenantContext>,
     files: &Arc<Namespace>,
 ) -> Result<RequestBody, StatusCode> {
-    let mut buffer = Charged { bytes: Vec::new(), charge: context.quotas.buffers.empty_permit() };
+    let mut buffer = ChargedBytes { bytes: Vec::new(), charge: context.quotas.buffers.empty_permit() };
     let mut spool = None;
     let mut length = 0;
     let mut time_left = max_pause;
@@ -123,7 +123,7 @@ async fn receive(
         }
     }
     Ok(match spool {
-        None => RequestBody::Held(buffer),
+        None => RequestBody::Buffered(buffer),
         spool => RequestBody::Spooled(flush_to_spool(spool, &mut buffer, context, files).await?, 0..length),
     })
 }
@@ -131,7 +131,7 @@ async fn receive(
 /// Moves the buffered bytes to the spool file, which is created on the first call.
 async fn flush_to_spool(
     spool: Option<Box<Spool>>,
-    buffer: &mut Charged,
+    buffer: &mut ChargedBytes,
     context: &Arc<TenantContext>,
     files: &Arc<Namespace>,
 ) -> Result<Box<Spool>, StatusCode> {

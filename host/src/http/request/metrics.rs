@@ -2,7 +2,7 @@
 
 use crate::exchange::Body;
 use crate::http::Response;
-use crate::telemetry::{Account, Counter, Timing};
+use crate::telemetry::{Account, Counter, Latency};
 use futures_util::{StreamExt, TryStreamExt};
 use hyper::Method;
 use std::sync::Arc;
@@ -30,7 +30,7 @@ impl RequestMetrics {
         self.is_answered = true;
         let class = CLASSES[usize::from(response.status().as_u16() / 100).clamp(1, CLASSES.len()) - 1];
         self.account.add(Counter::ByStatus, class, 1);
-        self.account.observe(Timing::Request, self.start.elapsed());
+        self.account.observe(Latency::Request, self.start.elapsed());
         let account = self.account.clone();
         let count = move |bytes: &bytes::Bytes| {
             account.add(Counter::Network, "responses", bytes.len() as u64);

@@ -96,7 +96,7 @@ impl Triggers {
 }
 
 /// Describes a request for the profile that may be recorded of it.
-pub fn subject(request: &RequestContext, profiles: &Arc<TenantProfiles>) -> Arc<RequestProfile> {
+pub fn begin(request: &RequestContext, profiles: &Arc<TenantProfiles>) -> Arc<RequestProfile> {
     let short = |text: &str| shortened(text, MAX_TEXT_BYTES);
     let summary = Summary {
         request_id: request.id.clone(),

@@ -95,14 +95,15 @@ counters! {
     Deadlocks: "oxphp_shared_deadlock_detected_total" [], "Deadlocks between shared objects.";
 }
 
+/// The durations of which each tenant has a histogram.
 #[derive(Clone, Copy)]
-pub enum Timing {
+pub enum Latency {
     Request,
     QueueWait,
     Handler,
 }
 
-impl Timing {
+impl Latency {
     pub const ALL: [Self; 3] = [Self::Request, Self::QueueWait, Self::Handler];
 
     pub fn histogram(self) -> Option<Histogram> {

@@ -80,10 +80,10 @@ impl Images {
     /// An image that refers to shared objects is useless without them, so its key is valid only where they live.
     pub(super) fn key(&self, has_shared_objects: bool) -> CacheKey {
         let context = self.context();
-        let space = has_shared_objects.then_some(context.capabilities.shared_objects.identity);
+        let objects = has_shared_objects.then_some(context.capabilities.shared_objects.identity);
         let guest = &self.generation.runtime.wasm.build;
         let inputs = (env!("CARGO_PKG_VERSION"), guest, process::fingerprint(&context.config));
-        Sha256::digest(format!("{inputs:?}{space:?}{:?}", context.telemetry.instruments())).into()
+        Sha256::digest(format!("{inputs:?}{objects:?}{:?}", context.telemetry.instruments())).into()
     }
 
     /// Makes a newly built image the latest, and returns its version.

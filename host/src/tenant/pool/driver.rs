@@ -8,7 +8,7 @@ use crate::config::Mode;
 use crate::context::TenantContext;
 use crate::exchange::Exchange;
 use crate::telemetry::traces::Trace;
-use crate::telemetry::{Counter, Timing, in_request};
+use crate::telemetry::{Counter, Latency, in_request};
 use crate::tenant::admission::{
     AdmissionQueue, Dequeued, Expired, OVERLOADED, QueueStats, ShedLog, ShedReason, Ticket,
 };
@@ -303,7 +303,7 @@ impl Pool {
         loop {
             match queue.dequeue(now)? {
                 Dequeued::Start { request, waited } => {
-                    self.context.account.observe(Timing::QueueWait, waited);
+                    self.context.account.observe(Latency::QueueWait, waited);
                     return Some(request);
                 }
                 Dequeued::Refuse(expired) => self.refuse_expired(expired),

@@ -5,7 +5,7 @@ mod negotiation;
 pub use negotiation::Accepted;
 
 use crate::config::{Coding, cpus};
-use crate::exchange::body::Charged;
+use crate::exchange::body::ChargedBytes;
 use crate::exchange::{Body, MAX_WHOLE_BYTES};
 use crate::http::Response;
 use crate::telemetry::{Account, Counter};
@@ -98,7 +98,7 @@ impl Compressor {
             tenant.run_queue().spawn(encode(plain, coding, level)).fallible().await??
         };
         charge.set(bytes.len() as u64);
-        Some(Charged { bytes, charge }.into())
+        Some(ChargedBytes { bytes, charge }.into())
     }
 }
 

@@ -41,12 +41,12 @@ pub async fn run(
     let variables = cgi::variables(request, target, query, length, script, router.root());
     let id = request.id.clone();
     let is_head = request.head.method == Method::HEAD;
-    let subject = tenant.context.telemetry.profiles.as_ref().map(|profiles| profiling::subject(request, profiles));
+    let profile = tenant.context.telemetry.profiles.as_ref().map(|profiles| profiling::begin(request, profiles));
     let body = body.unwrap_or_default();
     let trace = request.trace.clone();
-    let reply = tenant.serve(exchange::Request { id, variables, body, is_head, trace, subject: subject.clone() }).await;
-    if let Some(subject) = subject {
-        subject.set_status(reply.as_ref().map_or_else(|status| *status, Response::status));
+    let reply = tenant.serve(exchange::Request { id, variables, body, is_head, trace, profile: profile.clone() }).await;
+    if let Some(profile) = profile {
+        profile.set_status(reply.as_ref().map_or_else(|status| *status, Response::status));
     }
     let response = reply?;
     // A deploy can remove the script while the request is queued. That is a 404, not a 500.

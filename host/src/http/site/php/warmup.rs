@@ -42,7 +42,7 @@ pub fn requests(tenant: &config::Tenant, files: &Namespace) -> Result<Vec<Reques
         let target = url.path_and_query().map_or("/", |target| target.as_str());
         let query = url.query().unwrap_or_default();
         let variables = cgi::variables(&request, target, query, None, &script, router.root());
-        Ok(Request { id: request.id, variables, body: RequestBody::Empty, is_head: false, trace: None, subject: None })
+        Ok(Request { id: request.id, variables, body: RequestBody::Empty, is_head: false, trace: None, profile: None })
     };
     tenant.site.warmup.iter().map(request_for).collect()
 }

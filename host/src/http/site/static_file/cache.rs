@@ -3,7 +3,7 @@
 use super::version::Version;
 use crate::config::{Coding, Limit};
 use crate::context::TenantContext;
-use crate::exchange::body::Charged;
+use crate::exchange::body::ChargedBytes;
 use crate::http::site::compression::encode;
 use crate::http::site::disk::{Epoch, Stamp};
 use crate::limits::quota::{Permit, Quota};
@@ -48,7 +48,7 @@ pub struct Entry {
 }
 
 impl CachedFile {
-    pub fn new(name: &Path, resolved: &Path, version: Version, contents: Charged, stamp: Stamp) -> Arc<Self> {
+    pub fn new(name: &Path, resolved: &Path, version: Version, contents: ChargedBytes, stamp: Stamp) -> Arc<Self> {
         let [name, resolved] = [name, resolved].map(Path::to_owned);
         Arc::new(Self { name, resolved, version, contents: contents.into(), copies: Default::default(), stamp })
     }
@@ -172,7 +172,7 @@ fn compress_copy((cache, file, coding): Job, runtime: &Handle) {
     if let Some(file) = file.upgrade() {
         let encoded = runtime.block_on(encode(file.contents.clone(), coding, level));
         let copy =
-            encoded.and_then(|bytes| Some(Charged { charge: cache.make_room(bytes.len() as u64)?, bytes }.into()));
+            encoded.and_then(|bytes| Some(ChargedBytes { charge: cache.make_room(bytes.len() as u64)?, bytes }.into()));
         let _ = file.copies[coding as usize].set(copy);
     }
     cache.is_compressing.store(false, Relaxed);

@@ -3,7 +3,7 @@
 use super::cache::{Cache, CachedFile, Entry, MAX_FILE_BYTES};
 use super::version::Version;
 use crate::context::TenantContext;
-use crate::exchange::body::{Charged, read_range};
+use crate::exchange::body::{ChargedBytes, read_range};
 use crate::filesystem::{FileOptions, TrackedFile};
 use crate::http::site::disk::{DiskThreads, Epoch, Stamp, Stop, View};
 use crate::limits::quota::Permit;
@@ -122,7 +122,7 @@ impl StaticFiles {
         if let Some(charge) =
             (length <= MAX_FILE_BYTES).then(|| self.cache.room_for_file(name, resolved, length)).flatten()
         {
-            let file = CachedFile::new(name, resolved, version, Charged { bytes: read(length)?, charge }, stamp);
+            let file = CachedFile::new(name, resolved, version, ChargedBytes { bytes: read(length)?, charge }, stamp);
             return Ok(self.keep(file, settled, view, false));
         }
         let is_database = read(length.min(SQLITE_HEADER.len() as u64))? == SQLITE_HEADER;

@@ -11,7 +11,7 @@ use super::compression::{self, Accepted};
 use crate::config::Coding;
 use crate::context::TenantContext;
 use crate::exchange::Body;
-use crate::exchange::body::{Charged, PART_BYTES, first_part};
+use crate::exchange::body::{ChargedBytes, PART_BYTES, first_part};
 use crate::http::{Response, status_response};
 use crate::limits::quota::Permit;
 use crate::telemetry::Counter;
@@ -53,7 +53,7 @@ impl FileRequest<'_> {
         let Some(range) = range else { return Ok(response) };
         *response.body_mut() = match self.coding(&open.version).and_then(|_| buffers.take(length).ok()) {
             Some(charge) => {
-                Body::Whole(Charged { bytes: open.read(0..length).await.map_err(status_of)?, charge }.into())
+                Body::Whole(ChargedBytes { bytes: open.read(0..length).await.map_err(status_of)?, charge }.into())
             }
             None => streamed(open, range, buffers.take_for(STREAMING_BYTES, log, "to send a file").ok_or(OVERLOADED)?),
         };

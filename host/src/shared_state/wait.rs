@@ -11,19 +11,20 @@ use std::time::Instant;
 use tokio::sync::Notify;
 
 /// A task's place in the wait queue. Dropping it leaves the queue.
-pub struct Ticket {
+pub struct Wait {
     store: Arc<ObjectStore>,
     position: Position,
     caller: Caller,
     notify: Arc<Notify>,
 }
 
-impl Ticket {
+impl Wait {
     /// Joins the queue. Also returns whether this wait completes a deadlock.
-    pub fn take(store: Arc<ObjectStore>, caller: Caller, object: Id, to_send: bool, shares: bool) -> (Self, bool) {
+    pub fn begin(store: Arc<ObjectStore>, caller: Caller, object: Id, to_send: bool, shares: bool) -> (Self, bool) {
         let notify = Arc::<Notify>::default();
         let (position, is_deadlock) = store.with(|table| {
-            let position = Position { object, to_send, instance: caller.instance, shares, ticket: table.next_number() };
+            let position =
+                Position { object, to_send, instance: caller.instance, shares, sequence: table.next_number() };
             table.wait_queue.waiters.insert(position, Waiter { caller, since: Instant::now(), notify: notify.clone() });
             table.wait_queue.awaited.insert((caller.instance, shares.then_some(caller.task)), object);
             (position, waits_for_itself(table, object))
@@ -31,7 +32,7 @@ impl Ticket {
         (Self { store, position, caller, notify }, is_deadlock)
     }
 
-    pub async fn turn(&self) {
+    pub async fn until_available(&self) {
         loop {
             let from = match self
                 .store
@@ -49,12 +50,12 @@ impl Ticket {
     }
 
     /// Leaves the queue without waking the next waiter. The caller is about to try the operation, which does that.
-    pub fn redeem(self) {
+    pub fn finish(self) {
         self.store.with(|table| leave(table, &self.position));
     }
 }
 
-impl Drop for Ticket {
+impl Drop for Wait {
     fn drop(&mut self) {
         let Self { store, position, caller, .. } = self;
         let was_in_line = store.with(|table| {
