@@ -30,7 +30,7 @@ pub struct CapabilityState {
     /// The scripts that instances have announced as changed.
     pub scripts: Arc<Mutex<Announcements>>,
     /// The scripts that instances have had to compile.
-    pub compiled: Arc<Mutex<Compiled>>,
+    pub compiled: Mutex<Compiled>,
     /// How often the tenant rewrites the files that its snapshot has read.
     pub rewrites: Arc<Mutex<Rewrites>>,
     pub mailer: Arc<Mailer>,
@@ -54,7 +54,7 @@ impl CapabilityState {
             cache: Mutex::new(Cache::new(&quotas.memory, config.limits.memory)),
             shared_objects: ObjectStore::new(config, &quotas.memory, log.clone()),
             calls: Arc::new(Queue::new(&config.pool)),
-            compiled: Arc::new(Mutex::new(Compiled::new(quotas.memory.empty_permit()))),
+            compiled: Mutex::new(Compiled::new(quotas.memory.empty_permit())),
             scripts: Arc::default(),
             rewrites: Arc::default(),
             mailer: Arc::new(mailer),
@@ -70,7 +70,7 @@ impl CapabilityState {
             cache: Mutex::new(Cache::new(&quotas.memory, config.limits.memory)),
             shared_objects: ObjectStore::new(config, &quotas.memory, log.clone()),
             calls: Arc::new(Queue::new(&config.pool)),
-            compiled: Arc::new(Mutex::new(Compiled::new(quotas.memory.empty_permit()))),
+            compiled: Mutex::new(Compiled::new(quotas.memory.empty_permit())),
             scripts: self.scripts.clone(),
             rewrites: self.rewrites.clone(),
             mailer: self.mailer.clone(),

@@ -2,17 +2,21 @@
 
 mod firewall;
 mod names;
-mod view;
 
 pub use firewall::Firewall;
-pub use view::{HasSockets, SocketsView};
 
-use crate::descriptor::{Descriptor, Socket, transferable};
-use crate::network::{OWN_ADDRESS, SelfConnection, SelfListener};
+use super::tasks::{CanWait, Tasks};
+use crate::config;
+use crate::descriptor::{Descriptor, Descriptors, Socket, transferable};
+use crate::limits::TenantQuotas;
+use crate::network::{Network, OWN_ADDRESS, Resolved, SelfConnection, SelfListener};
+use crate::telemetry::TenantLog;
 use crate::wit::Error;
 use crate::wit::sockets::{self, Address, Direction, Endpoint, Family, Kind, Setting};
 use rustix::net::{self, AddressFamily, SendFlags, SocketFlags, SocketType, sockopt};
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use wasmtime::component::HasData;
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -27,7 +31,33 @@ impl From<Kind> for SocketType {
     }
 }
 
+pub struct SocketsView<'a> {
+    pub descriptors: &'a mut Descriptors,
+    pub resolved: &'a mut Resolved,
+    pub tasks: &'a mut Tasks,
+    pub network: &'a Arc<Network>,
+    pub config: &'a config::Tenant,
+    pub quotas: &'a TenantQuotas,
+    pub log: &'a TenantLog,
+}
+
+pub struct HasSockets;
+
+impl HasData for HasSockets {
+    type Data<'a> = SocketsView<'a>;
+}
+
+impl CanWait for HasSockets {
+    fn tasks<'a>(view: Self::Data<'a>) -> &'a mut Tasks {
+        view.tasks
+    }
+}
+
 impl SocketsView<'_> {
+    fn firewall(&self) -> Firewall<'_> {
+        Firewall { outbound: &self.config.outbound, network: self.network, resolved: self.resolved, log: self.log }
+    }
+
     fn socket(&self, number: u32) -> Result<&Socket> {
         match &**self.descriptors.get(number)? {
             Descriptor::Socket(socket) => Ok(socket),
