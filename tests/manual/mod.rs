@@ -1,5 +1,6 @@
-//! Checks that the manual is true: the tutorial runs as written, and links and source paths lead somewhere.
+//! Checks that the manual is true: the tutorial runs as written, links lead somewhere, and tables match the code.
 
 mod links;
 mod markdown;
+mod source;
 mod tutorial;
