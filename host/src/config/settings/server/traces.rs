@@ -42,7 +42,7 @@ settings! {
         otel_apm_db_capture_params_enabled: Switch = "false",
         /// The length of an exception's stack trace; 0 for that of any text.
         otel_apm_stacktrace_max_bytes: Count<0> = "8192",
-        /// The same for its message.
+        /// The length of an exception's message; 0 for that of any text.
         otel_apm_message_max_bytes: Count<0> = "4096",
     }
 }

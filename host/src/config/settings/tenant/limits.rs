@@ -48,35 +48,35 @@ pub const MIN_MEMORY: u64 = 32 << 20;
 tenant_limits! {
     /// A tenant's resource limits. `None` means unlimited.
     pub struct Limits {
-        /// All its instances, their stacks, and what the host holds for it.
+        /// The memory of all the tenant's instances, their stacks, and what the host holds for the tenant.
         memory: Required<Size<MIN_MEMORY>> = "512MiB",
-        /// Cores. Over it the tenant is slowed, not killed.
+        /// The cores that the tenant may use. Beyond that it is slowed, not killed.
         cpu: Required<Cores> = "1",
         /// The wall time of a request. PHP may lower it, never raise it.
         request_time: Required<Time> = "30s",
-        /// The same, for a response that has been flushed.
+        /// The wall time of a request whose response has been flushed.
         stream_time: Required<Time> = "1h",
         /// The time that a request spends computing. By default only its wall time is limited.
         request_cpu: Optional<Time> = "",
-        /// Requests to PHP, queued or running.
+        /// The requests to PHP that may be queued or running at once.
         concurrent_requests: Required<Count> = "256",
-        /// `Fiber` objects that have started.
+        /// The started `Fiber` objects that may exist at once.
         fibers: Required<Count<0>> = "1024",
-        /// Outbound sockets.
+        /// The outbound sockets that may be open at once.
         connections: Required<Count<0>> = "64",
-        /// Open files and directories.
+        /// The files and directories that may be open at once.
         open_files: Required<Count> = "256",
-        /// The size of its writable folders and its `/tmp`.
+        /// The total size of the tenant's writable directories and its `/tmp`.
         disk: Required<Size<0>> = "1GiB",
-        /// The files, folders and links in them.
+        /// The number of files, directories and links in the tenant's writable directories and its `/tmp`.
         files: Required<Count<0>> = "100000",
-        /// The body of a request.
+        /// The size of a request's body.
         body: Required<Size> = "64MiB",
-        /// Log lines a second.
+        /// The lines that the tenant may log in a second.
         log_rate: Required<Count> = "100",
-        /// Messages in an hour.
+        /// The mail messages that the tenant may send in an hour.
         mail_rate: Required<Count<0>> = "100",
-        /// The PHP programs that its PHP has started.
+        /// The PHP subprocesses that may run at once.
         processes: Required<Count<0>> = "16",
     }
 }
