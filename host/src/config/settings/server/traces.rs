@@ -40,9 +40,9 @@ settings! {
         otel_apm_slow_query_ms: Count<0> = "100",
         /// Record the values that a statement is executed with.
         otel_apm_db_capture_params_enabled: Switch = "false",
-        /// The length of an exception's stack trace; 0 for that of any text.
+        /// The maximum length of an exception's stack trace. 0 means the general limit for strings.
         otel_apm_stacktrace_max_bytes: Count<0> = "8192",
-        /// The length of an exception's message; 0 for that of any text.
+        /// The maximum length of an exception's message. 0 means the general limit for strings.
         otel_apm_message_max_bytes: Count<0> = "4096",
     }
 }
