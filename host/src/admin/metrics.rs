@@ -3,6 +3,7 @@
 use super::request::AdminRequest;
 use super::state::Admin;
 use crate::http::{Response, with_body};
+use crate::limits::quota::QuotaUsage;
 use crate::telemetry::Scrape;
 use hyper::StatusCode;
 use std::sync::atomic::Ordering::Relaxed;
@@ -42,7 +43,7 @@ fn report_all(admin: &Admin, scrape: &mut Scrape) {
     for (state, count) in [("active", active.len()), ("idle", sites.iter().len() - active.len())] {
         scrape.gauge("kraal_tenants", "Only those that are active have metrics.", &[("state", state)], count as f64);
     }
-    for (resource, (_, used, limit)) in server.process.resources.quotas.readings() {
+    for (resource, QuotaUsage { used, limit, .. }) in server.process.resources.quotas.usage() {
         let labels = [("resource", resource)];
         scrape.gauge("kraal_server_usage", "What all tenants are using together.", &labels, used as f64);
         if let Some(limit) = limit {

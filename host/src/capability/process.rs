@@ -35,7 +35,7 @@ pub struct Program {
     pub environment: Option<Vec<Vec<u8>>>,
     pub directory: Option<PathBuf>,
     pub streams: Descriptors,
-    pub allowance: TaskLimits,
+    pub limits: TaskLimits,
     pub id: u32,
     /// Cancelled when a daemon is to finish its current job and exit.
     pub stop: CancellationToken,
@@ -54,13 +54,13 @@ pub struct Background {
 
 impl Program {
     /// A program whose output goes to the tenant's log.
-    pub fn new(arguments: &[impl AsRef<OsStr>], allowance: TaskLimits) -> Self {
+    pub fn new(arguments: &[impl AsRef<OsStr>], limits: TaskLimits) -> Self {
         Self {
             arguments: arguments.iter().map(bytes).collect(),
             environment: None,
             directory: None,
             streams: Descriptors::to_log(),
-            allowance,
+            limits,
             id: new_process_id(),
             stop: CancellationToken::new(),
             background: None,
@@ -92,7 +92,7 @@ impl Process {
     /// The time limits of a program or an async call that the current task starts.
     pub fn limits_to_pass_on(&self, tasks: &Tasks, limits: &config::Limits) -> TaskLimits {
         match &self.role {
-            Role::CommandLine(program) => program.allowance,
+            Role::CommandLine(program) => program.limits,
             _ => tasks.limits_of_call().unwrap_or_else(|| TaskLimits::of_request(limits)),
         }
     }

@@ -119,7 +119,7 @@ impl programs::Host for ProgramsView<'_> {
             environment: Some(environment),
             directory: Some(OsString::from_vec(directory).into()),
             streams: Descriptors::of(self.streams_for_child(&streams)),
-            allowance: self.process.limits_to_pass_on(self.tasks, &self.config.limits),
+            limits: self.process.limits_to_pass_on(self.tasks, &self.config.limits),
             id,
             stop: Default::default(),
             background: None,

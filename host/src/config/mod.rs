@@ -31,7 +31,7 @@ pub use settings::site::web::{Coding, DenyFallback, Framing, Web, is_php};
 pub use settings::site::{BasicAuth, Mode, Password, deny};
 pub use settings::tenant::Tenant;
 pub use settings::tenant::files::{Files, Mount};
-pub use settings::tenant::jobs::Timing;
+pub use settings::tenant::jobs::JobKind;
 pub use settings::tenant::limits::{Limit, Limits};
 pub use settings::tenant::outbound::{Destination, Outbound, OutboundRule};
 pub use settings::tenant::pool::{Hooks, Pool};

@@ -1,6 +1,6 @@
 //! The quotas that all tenants of a server draw on.
 
-use super::quota::{Permit, Quota};
+use super::quota::{Permit, Quota, QuotaUsage};
 use crate::config::Limit;
 use rustix::process::{Resource, getrlimit};
 use std::sync::Arc;
@@ -8,9 +8,6 @@ use tokio::sync::Notify;
 
 /// Roughly what the host holds for a tenant that has no instance: its settings, its routes and its metrics.
 const IDLE_TENANT_BYTES: u64 = 16 << 10;
-
-/// The setting that limits a quota, the amount used, and the limit if there is one.
-type Reading = (Limit, u64, Option<u64>);
 
 pub struct ServerQuotas {
     pub(super) memory: Arc<Quota>,
@@ -40,10 +37,10 @@ impl ServerQuotas {
         }
     }
 
-    pub fn readings(&self) -> [(&'static str, Reading); 4] {
+    pub fn usage(&self) -> [(&'static str, QuotaUsage); 4] {
         let Self { memory, instances, stacks, descriptors, .. } = self;
         [("memory", memory), ("instances", instances), ("stacks", stacks), ("descriptors", descriptors)]
-            .map(|(name, quota)| (name, (quota.usage().setting, quota.used(), quota.limit())))
+            .map(|(name, quota)| (name, quota.usage()))
     }
 
     /// Charges for a tenant's fixed overhead. Thousands of idle tenants take memory that instances must not count on.

@@ -58,7 +58,7 @@ impl TenantQuotas {
         }
     }
 
-    /// The quotas that the manifest's `limits` set directly. Metrics and the status page show these.
+    /// The quotas that the manifest's `limits` set directly. Metrics and `/status.json` show these.
     pub fn configured(&self) -> [&Arc<Quota>; 5] {
         [&self.memory, &self.fibers, &self.connections, &self.open_files, &self.processes]
     }

@@ -89,10 +89,10 @@ impl Watchdog {
     }
 }
 
-fn begin(store: &Accessor<State>, work: Work, allowance: TaskLimits) -> TaskId {
+fn begin(store: &Accessor<State>, work: Work, limits: TaskLimits) -> TaskId {
     store.with(|mut access| {
         let tasks = &mut access.get().tasks;
-        let id = tasks.begin(work, allowance);
+        let id = tasks.begin(work, limits);
         let threads = tasks.thread_limit();
         access.as_context_mut().set_max_component_handles(threads);
         id
@@ -102,10 +102,10 @@ fn begin(store: &Accessor<State>, work: Work, allowance: TaskLimits) -> TaskId {
 /// Runs a call as a task that shares the instance with no other.
 pub async fn run_alone<R>(
     store: &Accessor<State>,
-    allowance: TaskLimits,
+    limits: TaskLimits,
     call: impl Future<Output = Result<R>>,
 ) -> Result<R> {
-    let id = begin(store, Work::default(), allowance);
+    let id = begin(store, Work::default(), limits);
     let mut call = pin!(call);
     let mut watchdog = Watchdog::default();
     let result = poll_fn(|cx| {
@@ -119,7 +119,7 @@ pub async fn run_alone<R>(
 
 /// Serves requests, up to `capacity` at once, until there are no more to take and the last has ended.
 pub async fn serve(store: &Accessor<State>, guest: &Guest, intake: &mut impl Intake, capacity: usize) -> Result<()> {
-    let allowance = store.with(|mut access| TaskLimits::of_request(&access.get().context.config.limits));
+    let limits = store.with(|mut access| TaskLimits::of_request(&access.get().context.config.limits));
     let handle = |id| async move { guest.call_handle(store, id).await.map(|()| id) };
     let mut requests = FuturesUnordered::new();
     let mut watchdog = Watchdog::default();
@@ -147,7 +147,7 @@ pub async fn serve(store: &Accessor<State>, guest: &Guest, intake: &mut impl Int
                 return Poll::Pending;
             }
             match std::task::ready!(intake.poll_next(cx, requests.is_empty())) {
-                Some(work) => requests.push(handle(begin(store, work.into(), allowance))),
+                Some(work) => requests.push(handle(begin(store, work.into(), limits))),
                 None => is_leaving = true,
             }
         }

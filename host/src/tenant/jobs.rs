@@ -2,7 +2,7 @@
 
 use super::generation::Generation;
 use crate::capability::process::{Background, Program, Role};
-use crate::config::Timing;
+use crate::config::JobKind;
 use crate::limits::deadline::TaskLimits;
 use crate::telemetry::tenant_log;
 use anyhow::Result;
@@ -85,9 +85,9 @@ pub fn start(generation: &Arc<Generation>) {
             *count += 1;
             let lock = JobLock::get_or_create((config.state_name().to_owned(), job.arguments.clone(), *count));
             let runner = Runner { generation: generation.clone(), arguments: job.arguments.clone(), lock };
-            let timing = job.timing.clone();
+            let kind = job.kind.clone();
             generation.spawn(async move {
-                runner.generation.halted.run_until_cancelled(runner.run(timing)).await;
+                runner.generation.halted.run_until_cancelled(runner.run(kind)).await;
                 let lock = runner.lock;
                 tokio::spawn(async move {
                     sleep(LOCK_LINGER).await;
@@ -107,15 +107,15 @@ struct Runner {
 
 impl Runner {
     /// Waits until the previous generation has stopped running the job, and then runs it until this one is closed.
-    async fn run(&self, timing: Timing) {
+    async fn run(&self, kind: JobKind) {
         // The previous generation may have had another schedule, whose last run was long ago.
         let earliest = Utc::now() - MINUTE;
         let locked = self.generation.closed.run_until_cancelled(self.lock.followed_until.lock()).await;
         let Some(mut followed_until) = locked else { return };
         *followed_until = earliest.max(*followed_until);
-        match timing {
-            Timing::Scheduled { schedule, timeout } => self.run_cron(&schedule, &mut followed_until, timeout).await,
-            Timing::Daemon { grace, .. } => self.run_daemon(grace).await,
+        match kind {
+            JobKind::Scheduled { schedule, timeout } => self.run_cron(&schedule, &mut followed_until, timeout).await,
+            JobKind::Daemon { grace, .. } => self.run_daemon(grace).await,
         }
     }
 

@@ -66,7 +66,7 @@ impl Upload {
         if declared > MAX_BUFFERED_BYTES as u64 && !context.body_storage().could_spool(declared) {
             return Err(StatusCode::INSUFFICIENT_STORAGE);
         }
-        // Few requests have a body, so this future is boxed rather than made chunk of every request's.
+        // Few requests have a body, so this future is boxed rather than made part of every request's.
         let body = Box::pin(receive(incoming, self.max_pause, head, context, files)).await?;
         self.incoming = None;
         Ok(Some(body))

@@ -28,9 +28,8 @@ pub struct Frozen {
 impl Instance {
     /// Runs the part of `boot` that is the same for all tenants, and leaves the instance ready to become an image.
     pub async fn prepare(&mut self) -> anyhow::Result<()> {
-        let allowance = self.allowance();
-        self.drive(async |store, guest| scheduler::run_alone(store, allowance, guest.call_prepare(store)).await)
-            .await?;
+        let limits = self.limits();
+        self.drive(async |store, guest| scheduler::run_alone(store, limits, guest.call_prepare(store)).await).await?;
         self.measure_memory().await
     }
 
@@ -52,8 +51,8 @@ impl Instance {
     }
 
     async fn call_freeze(&mut self) -> Result<(u32, u32), Failure> {
-        let allowance = self.allowance();
-        self.drive(async |store, guest| scheduler::run_alone(store, allowance, guest.call_freeze(store)).await).await
+        let limits = self.limits();
+        self.drive(async |store, guest| scheduler::run_alone(store, limits, guest.call_freeze(store)).await).await
     }
 
     pub fn end_recording(&mut self) -> Option<Recording> {
@@ -62,9 +61,9 @@ impl Instance {
 
     /// Starts PHP but no application, and puts these scripts in its opcache.
     pub async fn precompile(&mut self, scripts: Vec<Vec<u8>>) -> Result<(), Failure> {
-        let allowance = self.allowance();
+        let limits = self.limits();
         let call = async |store: &Accessor<State>, guest: &Guest| {
-            scheduler::run_alone(store, allowance, guest.call_precompile(store, scripts)).await
+            scheduler::run_alone(store, limits, guest.call_precompile(store, scripts)).await
         };
         let readiness = self.drive(call).await?;
         self.capacity(readiness).map(drop)

@@ -99,16 +99,15 @@ impl Instance {
         self.store.data_mut().register(index);
     }
 
-    fn allowance(&self) -> TaskLimits {
+    fn limits(&self) -> TaskLimits {
         TaskLimits::of_request(&self.store.data().context.config.limits)
     }
 
     /// Starts PHP, and in worker mode the application. Returns how many requests the instance can serve at once.
     pub async fn boot(&mut self) -> Result<usize, Failure> {
-        let allowance = self.allowance();
-        let readiness = self
-            .drive(async |store, guest| scheduler::run_alone(store, allowance, guest.call_boot(store)).await)
-            .await?;
+        let limits = self.limits();
+        let readiness =
+            self.drive(async |store, guest| scheduler::run_alone(store, limits, guest.call_boot(store)).await).await?;
         self.capacity(readiness)
     }
 
@@ -135,21 +134,20 @@ impl Instance {
 
     /// Runs what follows the worker script's loop.
     pub async fn retire(mut self) -> Result<(), Failure> {
-        let allowance = self.allowance();
+        let limits = self.limits();
         if self.store.data().mode() != Mode::Worker {
             return Ok(());
         }
-        self.drive(async |store, guest| scheduler::run_alone(store, allowance, guest.call_retire(store)).await).await
+        self.drive(async |store, guest| scheduler::run_alone(store, limits, guest.call_retire(store)).await).await
     }
 
     /// Runs PHP's command line, and returns its exit status.
     pub async fn run(mut self) -> Result<u8, Failure> {
-        let allowance = match &self.store.data().process.role {
-            Role::CommandLine(program) => program.allowance,
+        let limits = match &self.store.data().process.role {
+            Role::CommandLine(program) => program.limits,
             Role::Server { .. } | Role::AsyncWorker { .. } => TaskLimits::default(),
         };
-        match self.drive(async |store, guest| scheduler::run_alone(store, allowance, guest.call_run(store)).await).await
-        {
+        match self.drive(async |store, guest| scheduler::run_alone(store, limits, guest.call_run(store)).await).await {
             Err(Failure::Exited(status)) => Ok(status),
             other => other.map(|()| 0),
         }

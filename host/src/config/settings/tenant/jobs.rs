@@ -15,18 +15,18 @@ pub const MAX_JOBS: usize = 64;
 pub struct Job {
     /// What follows `php` on a command line.
     pub arguments: Vec<String>,
-    pub timing: Timing,
+    pub kind: JobKind,
 }
 
 impl Job {
     /// How many copies of the job run at once.
     pub fn count(&self) -> usize {
-        if let Timing::Daemon { count, .. } = self.timing { count as usize } else { 1 }
+        if let JobKind::Daemon { count, .. } = self.kind { count as usize } else { 1 }
     }
 }
 
 #[derive(Clone, PartialEq)]
-pub enum Timing {
+pub enum JobKind {
     Scheduled {
         schedule: Box<Cron>,
         timeout: Duration,
@@ -68,7 +68,7 @@ impl ValueParser for CronJob {
     fn read(node: &Node, problems: &mut Problems) -> Option<Job> {
         let CronKeys { schedule, run, timeout } = Table::<CronKeys>::read(node, problems)?;
         require(node, &["schedule", "run"], problems);
-        Some(Job { arguments: run?, timing: Timing::Scheduled { schedule: Box::new(schedule?), timeout } })
+        Some(Job { arguments: run?, kind: JobKind::Scheduled { schedule: Box::new(schedule?), timeout } })
     }
 
     fn schema() -> Json {
@@ -84,7 +84,7 @@ impl ValueParser for Daemon {
     fn read(node: &Node, problems: &mut Problems) -> Option<Job> {
         let DaemonKeys { run, count, grace } = Table::<DaemonKeys>::read(node, problems)?;
         require(node, &["run"], problems);
-        Some(Job { arguments: run?, timing: Timing::Daemon { count, grace } })
+        Some(Job { arguments: run?, kind: JobKind::Daemon { count, grace } })
     }
 
     fn schema() -> Json {
