@@ -13,16 +13,26 @@ pub const BUILD: &str = env!("GUEST_BUILD");
 pub const VERSIONS: &str =
     concat!(env!("CARGO_PKG_VERSION"), "\nPHP ", env!("PHP_VERSION"), "\nWasmtime ", env!("WASMTIME_VERSION"));
 
+macro_rules! page_aligned {
+    ($file:literal) => {{
+        static BYTES: &PageAligned<[u8]> = &PageAligned(*include_bytes!(concat!(env!("OUT_DIR"), "/", $file)));
+        &BYTES.0
+    }};
+}
+
+/// The machine code for each level of the processor's instructions, the fastest first.
 #[inline(never)]
-pub fn code() -> &'static [u8] {
-    static CODE: &PageAligned<[u8]> = &PageAligned(*include_bytes!(concat!(env!("OUT_DIR"), "/guest.cwasm")));
-    &CODE.0
+pub fn code() -> Vec<&'static [u8]> {
+    vec![
+        #[cfg(target_arch = "x86_64")]
+        page_aligned!("x86-64-v3.cwasm"),
+        page_aligned!("baseline.cwasm"),
+    ]
 }
 
 #[inline(never)]
 pub fn blank_image() -> &'static [u8] {
-    static IMAGE: &PageAligned<[u8]> = &PageAligned(*include_bytes!(concat!(env!("OUT_DIR"), "/blank-image")));
-    &IMAGE.0
+    page_aligned!("blank-image")
 }
 
 #[inline(never)]

@@ -17,8 +17,9 @@ use wasmtime::{CustomCodeMemory, Engine, Result};
 
 /// The guest that the `kraal` program has embedded. The program passes it in, so that this crate builds without PHP.
 pub struct EmbeddedGuest {
-    /// The component as machine code. It starts at a page boundary, and so does `blank_image`.
-    pub code: &'static [u8],
+    /// The component as machine code, for each level of the processor's instructions, the fastest first. Each starts at
+    /// a page boundary, and so does `blank_image`.
+    pub code: Vec<&'static [u8]>,
     pub blank_image: &'static [u8],
     /// The length of the prefix of the blank image that is the same in every image.
     pub constant_bytes: usize,
@@ -51,13 +52,19 @@ impl EmbeddedGuest {
 /// Loads the guest's code without copying it. The engine must have [`InPlace`] as its code memory.
 pub fn code(engine: &Engine) -> Result<Component> {
     // SAFETY: `install` was promised that this version of Wasmtime compiled it, and nothing changes or frees a static.
-    unsafe { Component::deserialize_raw(engine, NonNull::from(EmbeddedGuest::get().code)) }
+    fastest(|code| unsafe { Component::deserialize_raw(engine, NonNull::from(code)) })
 }
 
 /// Loads a copy of the guest's code, since perf uses a symbol map only for code that is not backed by a file.
 pub fn copy_of_code(engine: &Engine) -> Result<Component> {
     // SAFETY: `install` was promised that this version of Wasmtime compiled it.
-    unsafe { Component::deserialize(engine, EmbeddedGuest::get().code) }
+    fastest(|code| unsafe { Component::deserialize(engine, code) })
+}
+
+/// Wasmtime refuses code that uses an instruction which this processor lacks.
+fn fastest(load: impl Fn(&'static [u8]) -> Result<Component>) -> Result<Component> {
+    let (baseline, faster) = EmbeddedGuest::get().code.split_last().context("the program has no guest")?;
+    faster.iter().find_map(|code| load(code).ok()).map_or_else(|| load(baseline), Ok)
 }
 
 pub fn blank_image() -> Result<MemoryImage> {
