@@ -10,9 +10,11 @@ mod debian;
 mod guards;
 mod libraries;
 mod php;
+mod preemption;
 mod recipes;
 mod shims;
 mod signatures;
+mod small_switches;
 mod source;
 mod toolchain;
 
@@ -29,6 +31,15 @@ pub const VARIABLES: [&str; 3] = [cache::VARIABLE, toolchain::SDK_VARIABLE, tool
 
 /// The folders of the checkout that a build reads, besides this crate's code.
 pub const FOLDERS: [&str; 4] = ["guest-shims", "stubs", "wit", "php-wasm-build/patches"];
+
+/// The code that shapes the `component` step's result.
+const REWRITERS: [&str; 5] = [
+    include_str!("component.rs"),
+    include_str!("guards.rs"),
+    include_str!("preemption/call_graph.rs"),
+    include_str!("preemption/mod.rs"),
+    include_str!("small_switches.rs"),
+];
 
 /// A built guest. Its code and its memory are separate files, so the code is compiled once for any number of images.
 pub struct Guest {
@@ -50,7 +61,7 @@ pub fn build(cache: &Cache) -> Result<Guest> {
     let linked = shims::link(cache, &toolchain, &php, &libraries)?;
 
     let inputs = Inputs::new().file(&linked.guest)?.file(&linked.standalone)?;
-    let inputs = inputs.text(include_str!("component.rs")).text(include_str!("guards.rs"));
+    let inputs = REWRITERS.into_iter().fold(inputs, Inputs::text);
     let folder = cache.step("component", &inputs, |folder| {
         write_guest(&guards::add(&fs::read(&linked.guest)?)?, folder)?;
         let standalone = fs::read(&linked.standalone)?;
@@ -71,7 +82,7 @@ pub fn build_other_guest(cache: &Cache, source: &Path, folder: &Path) -> Result<
 const GUEST_FILES: [&str; 3] = ["guest.wasm", "blank-image", "constant-bytes"];
 
 fn write_guest(module: &[u8], folder: &Path) -> Result<()> {
-    let split = component::split(module, &checkout::path("wit")?)?;
+    let split = component::split(&preemption::add_checks(&small_switches::rewrite(module)?)?, &checkout::path("wit")?)?;
     let contents = [split.component, split.blank_image, split.constant_bytes.to_string().into()];
     for (name, bytes) in GUEST_FILES.iter().zip(contents) {
         fs::write(folder.join(name), bytes)?;

@@ -10,11 +10,13 @@
 
 mod image;
 mod linear;
+mod reservation;
 mod residency;
 mod stack_pool;
 mod stacks;
 
 pub use image::{MemoryImage, Part, WASM_PAGE, extents};
+pub use reservation::{FLAG_MEMORY_BYTES, PreemptionFlag, Reserver};
 pub use residency::{PAGEMAP, PAGEMAP_SCAN};
 pub use stack_pool::StackPool;
 pub use stacks::{GUEST_STACK, HOST_STACK};

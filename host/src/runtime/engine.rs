@@ -43,7 +43,7 @@ impl Runtime {
         let is_profiled = variable(PERF_VARIABLE).is_some();
         let mut config = features::config();
         config.max_wasm_stack(GUEST_STACK).async_stack_size(GUEST_STACK + HOST_STACK);
-        config.with_host_stack(Arc::new(StackPool::default()));
+        config.with_host_stack(Arc::new(StackPool::default())).with_host_memory(Arc::new(memory::Reserver));
         config.with_custom_code_memory(Some(Arc::new(embedded::InPlace))).parallel_compilation(false);
         // A core dump is the only way to read the memory of a component that has trapped.
         config.coredump_on_trap(true);
@@ -69,8 +69,8 @@ impl Runtime {
             build,
             blank_image: Image::new(blank_image).into(),
             constant_bytes,
-            ticker: Ticker::new(engine),
-            // A stack takes two mappings, and an instance up to thirteen. That leaves a tenth for everything else.
+            ticker: Ticker::default(),
+            // A stack takes two mappings, and an instance up to fifteen. That leaves 2,000 for everything else.
             instances: mappings / 32,
             stacks: mappings / 4,
         }))

@@ -1,6 +1,6 @@
 //! The threads that PHP runs on, and the fair scheduling of tenants on them.
 //!
-//! Each tenant has a run queue. A free thread takes one poll from the queue that has had the least time, and the epoch
+//! Each tenant has a run queue. A free thread takes one poll from the queue that has had the least time, and the
 //! tick keeps a poll to about a millisecond. So tenants get equal shares, however many instances each has. Timers and
 //! sockets are driven by the HTTP threads, which no guest can block.
 //!

@@ -17,6 +17,7 @@ mod instance;
 mod launcher;
 mod linker;
 mod panics;
+mod preemption;
 mod scheduler;
 mod spares;
 mod state;

@@ -60,7 +60,7 @@ impl IdleTimer {
     }
 }
 
-/// Enforces deadlines on a guest that has suspended all its threads. The epoch tick reaches only a guest that runs, and
+/// Enforces deadlines on a guest that has suspended all its threads. The tick reaches only a guest that runs, and
 /// a timeout only one that waits in an import.
 #[derive(Default)]
 struct Watchdog(Option<Interval>);

@@ -10,7 +10,7 @@ use crate::descriptor::Descriptors;
 use crate::filesystem::{Namespace, TemporaryFiles};
 use crate::limits::deadline::Verdict;
 use crate::limits::meter::Meter;
-use crate::memory::Memory;
+use crate::memory::{Memory, PreemptionFlag};
 use crate::network::Resolved;
 use crate::shared_state::Handles;
 use crate::sources::Recording;
@@ -33,6 +33,8 @@ pub struct State {
     pub tasks: Tasks,
     pub image: Arc<Image>,
     pub memory: Memory,
+    /// None until the guest has been instantiated.
+    pub preemption: Option<PreemptionFlag>,
     pub meter: Arc<Meter>,
     /// The files that the instance has depended on so far. Only an instance that is to become an image has this.
     pub recording: Option<Recording>,
@@ -56,6 +58,7 @@ impl State {
         let scripts_seen = context.announcements();
         let mut state = Self {
             recording: None,
+            preemption: None,
             descriptors: match &mut role {
                 Role::Server { .. } | Role::AsyncWorker { .. } => Descriptors::to_log(),
                 Role::CommandLine(program) => std::mem::take(&mut program.streams),

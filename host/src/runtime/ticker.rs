@@ -1,68 +1,79 @@
-//! Advances Wasmtime's epoch. At each tick, a running guest is checked against its limits and yields to others.
+//! Raises the preemption flag of each running guest, once a millisecond.
 
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, OnceLock};
-use std::thread::{self, Thread};
+use crate::memory::PreemptionFlag;
+use parking_lot::{Condvar, Mutex};
+use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
-use wasmtime::Engine;
 
 pub const TICK: Duration = Duration::from_millis(1);
 
 /// After this many ticks with no guest running, the thread sleeps until one does.
 const QUIET_TICKS: u32 = 50;
 
-pub struct Ticker {
-    activity: Arc<Activity>,
-    engine: Engine,
-    thread: OnceLock<Thread>,
+#[derive(Default)]
+pub struct Ticker(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    guests: Mutex<Guests>,
+    guest_started: Condvar,
 }
 
 #[derive(Default)]
-struct Activity {
-    running: AtomicUsize,
-    asleep: AtomicBool,
+struct Guests {
+    running: Vec<PreemptionFlag>,
+    ticks: u64,
 }
 
 impl Ticker {
-    pub fn new(engine: Engine) -> Self {
-        Self { activity: Arc::default(), engine, thread: OnceLock::new() }
-    }
-
     pub fn start(&self) -> std::io::Result<()> {
-        let engine = self.engine.clone();
-        let activity = self.activity.clone();
-        let thread = thread::Builder::new().name("kraal-ticker".into()).spawn(move || tick(&engine, &activity))?;
-        self.thread.get_or_init(|| thread.thread().clone());
-        Ok(())
+        let shared = self.0.clone();
+        thread::Builder::new().name("kraal-ticker".into()).spawn(move || tick(&shared)).map(drop)
     }
 
-    /// Keeps the epoch advancing during `work`.
-    pub fn during<R>(&self, work: impl FnOnce() -> R) -> R {
-        self.activity.running.fetch_add(1, SeqCst);
-        if let Some(thread) = self.thread.get().filter(|_| self.activity.asleep.load(SeqCst)) {
-            thread.unpark();
+    /// Raises `flag` at each tick during `work`. It is also raised if there has been a tick since `last_tick`, so that a
+    /// guest cannot avoid being checked by running only between ticks.
+    pub fn during<R>(&self, flag: &PreemptionFlag, last_tick: &mut u64, work: impl FnOnce() -> R) -> R {
+        let mut guests = self.0.guests.lock();
+        if guests.ticks != *last_tick {
+            flag.set(true);
         }
-        let result = work();
-        self.activity.running.fetch_sub(1, SeqCst);
-        result
+        guests.running.push(flag.clone());
+        drop(guests);
+        self.0.guest_started.notify_one();
+        let _running = Running { shared: &self.0, flag, last_tick };
+        work()
     }
 }
 
-fn tick(engine: &Engine, activity: &Activity) -> ! {
+/// Takes a guest off the list when it is dropped, so also after a panic.
+struct Running<'a> {
+    shared: &'a Shared,
+    flag: &'a PreemptionFlag,
+    last_tick: &'a mut u64,
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        let mut guests = self.shared.guests.lock();
+        guests.running.retain(|other| !other.is(self.flag));
+        *self.last_tick = guests.ticks;
+    }
+}
+
+fn tick(shared: &Shared) -> ! {
     let mut quiet_ticks = 0;
     loop {
         thread::sleep(TICK);
-        engine.increment_epoch();
-        quiet_ticks = if activity.running.load(SeqCst) == 0 { quiet_ticks + 1 } else { 0 };
+        let mut guests = shared.guests.lock();
+        guests.ticks += 1;
+        for flag in &guests.running {
+            flag.set(true);
+        }
+        quiet_ticks = if guests.running.is_empty() { quiet_ticks + 1 } else { 0 };
         if quiet_ticks == QUIET_TICKS {
-            // The flag is set before the last check, so a guest that starts in between is either seen or wakes the
-            // thread.
-            activity.asleep.store(true, SeqCst);
-            if activity.running.load(SeqCst) == 0 {
-                thread::park();
-            }
-            activity.asleep.store(false, SeqCst);
+            shared.guest_started.wait(&mut guests);
             quiet_ticks = 0;
         }
     }

@@ -5,14 +5,13 @@ mod capture;
 
 use super::scheduler::{self, Intake};
 use super::state::{Environment, State};
-use super::ticker::TICK;
 use super::{Failure, Image, Runtime};
 use crate::capability::process::{Exit, Role};
 use crate::config::Mode;
 use crate::context::TenantContext;
 use crate::limits::deadline::TaskLimits;
 use crate::limits::quota::Permit;
-use crate::memory::{self, WASM_PAGE};
+use crate::memory::{self, PreemptionFlag, WASM_PAGE};
 use crate::telemetry::Counter;
 use crate::wit::process::ExitReason;
 use crate::wit::{FrameLayout, Guest, Readiness};
@@ -22,9 +21,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
 use wasmtime::component::{Accessor, TypedFunc, WasmList};
-use wasmtime::{CallHook, Store, StoreContextMut, UpdateDeadline};
+use wasmtime::{CallHook, Store, StoreContextMut};
 
 /// The most that the guest may pass to the host in one call.
 const MAX_CALL_BYTES: usize = 4 << 20;
@@ -45,6 +43,9 @@ pub struct Instance {
     guest: Guest,
     layout: Layout,
     frames: FrameLayout,
+    preemption: PreemptionFlag,
+    /// The count of ticks when the guest last ran.
+    last_tick: u64,
     /// The size of its memory, once it is ready to become an image.
     final_size: usize,
     _permits: [Permit; 3],
@@ -62,14 +63,14 @@ impl Instance {
         let files = environment.files.clone();
         let state = State::new(environment, role, image);
         let mut store = Store::new(runtime.guest.engine(), state);
-        store.limiter(|state| &mut state.memory);
+        store.limiter_async(|state| state);
         store.call_hook(on_call);
-        store.epoch_deadline_async_yield_and_update(1);
-        let ((), made) = join(disk.await_count(&files), instantiate(&runtime, image, &mut store)).await;
-        let (guest, layout, frames) = made.map_err(|error| Failure::of(error, &store.data().memory))?;
+        let ((), made) =
+            join(disk.await_count(&files), PreemptionFlag::of(instantiate(&runtime, image, &mut store))).await;
+        let ((guest, layout, frames), preemption) = made.map_err(|error| Failure::of(error, &store.data().memory))?;
         store.set_hostcall_fuel(MAX_CALL_BYTES);
-        store.epoch_deadline_callback(on_tick);
-        Ok(Self { runtime, store, guest, layout, frames, final_size: 0, _permits: permits })
+        store.data_mut().preemption = Some(preemption.clone());
+        Ok(Self { runtime, store, guest, layout, frames, preemption, last_tick: 0, final_size: 0, _permits: permits })
     }
 
     /// Hands a spare instance, which must equal its image, to a tenant.
@@ -78,6 +79,7 @@ impl Instance {
         environment.context.disk.await_count(&environment.files).await;
         let state = State::new(environment, role, &self.store.data().image);
         let old = std::mem::replace(self.store.data_mut(), state);
+        self.store.data_mut().preemption = old.preemption;
         self.store.data_mut().memory.take_over(old.memory);
         self
     }
@@ -158,7 +160,7 @@ impl Instance {
         &mut self,
         work: impl AsyncFnOnce(&Accessor<State>, &Guest) -> wasmtime::Result<R>,
     ) -> Result<R, Failure> {
-        let Self { runtime, store, guest, frames, .. } = self;
+        let Self { runtime, store, guest, frames, preemption, last_tick, .. } = self;
         let meter = store.data().meter.clone();
         let result = {
             // An instance yields at each tick. Tokio's own budget would only make it poll its waits again and again.
@@ -169,7 +171,7 @@ impl Instance {
                 catch_unwind(AssertUnwindSafe(|| running.as_mut().poll(cx)))
                     .unwrap_or_else(|_| Poll::Ready(Err(wasmtime::format_err!("the host panicked"))))
             };
-            poll_fn(|cx| runtime.ticker.during(|| meter.run(|| step(cx)))).await
+            poll_fn(|cx| runtime.ticker.during(preemption, last_tick, || meter.run(|| step(cx)))).await
         };
         result.flatten().map_err(|error| {
             if !error.is::<Exit>() {
@@ -213,12 +215,4 @@ fn on_call(mut store: StoreContextMut<State>, call: CallHook) -> wasmtime::Resul
         CallHook::CallingHost | CallHook::ReturningFromHost => {}
     }
     Ok(())
-}
-
-fn on_tick(mut store: StoreContextMut<State>) -> wasmtime::Result<UpdateDeadline> {
-    let state = store.data_mut();
-    state.memory.check().map_err(Failure::OutOfMemory)?;
-    state.enforce_deadlines(Instant::now(), Duration::ZERO)?;
-    // A guest that has just woken meets a tick that passed while it waited. It should not have to yield for that.
-    Ok(if state.meter.time_on_thread() < TICK / 4 { UpdateDeadline::Continue(1) } else { UpdateDeadline::Yield(1) })
 }
