@@ -21,7 +21,7 @@ $(OTHER_OBJECTS): %.o: %.c
 -include $(OTHER_OBJECTS:.o=.d)
 
 INTERPRETER = kraal-include/interpreter
-Zend/zend_vm_handler_list.h: $(INTERPRETER)/list-handlers.awk $(INTERPRETER)/also-hot.txt Zend/zend_vm_execute.h
+Zend/zend_vm_handler_list.h: $(INTERPRETER)/list-handlers.awk Zend/zend_vm_execute.h
 	awk -f $^ >$@
 Zend/zend_execute.lo: Zend/zend_vm_handler_list.h
 

@@ -22,6 +22,21 @@ const COMPILE_FLAGS: [&str; 6] = [
     concat!("-DKRAAL_VERSION=\"", env!("CARGO_PKG_VERSION"), "\""),
 ];
 
+const INTERPRETER_LOOP: &str = "interpreter/loop.c";
+
+/// These keep each case of the loop as it is written.
+const INTERPRETER_LOOP_FLAGS: [[&str; 2]; 5] = [
+    // Otherwise the test at the loop's head moves to its end, which adds a jump to each opcode.
+    ["-mllvm", "-rotation-max-header-size=0"],
+    // Code that cases share costs them jumps and registers.
+    ["-mllvm", "-simplifycfg-sink-common=false"],
+    ["-mllvm", "-simplifycfg-hoist-common=false"],
+    // Strength reduction makes addresses whose offsets can no longer be folded into a load.
+    ["-mllvm", "-disable-lsr"],
+    // The loop has no irreducible control flow, and the search for it takes half a minute.
+    ["-mllvm", "-wasm-disable-fix-irreducible-control-flow-pass"],
+];
+
 const STRIP: &str = "-Wl,--strip-debug";
 
 const LINK_FLAGS: [&str; 8] = [
@@ -95,7 +110,8 @@ impl Build<'_> {
         sources.retain(|path| path.extension() == Some("c".as_ref()));
         let objects = sources.into_par_iter().map(|source| {
             let name = source.with_extension("").to_string_lossy().replace('/', "-");
-            Ok(Object { file: self.compile(&self.shims.join(&source), &name, &[])?, source })
+            let flags = if source == Path::new(INTERPRETER_LOOP) { INTERPRETER_LOOP_FLAGS.as_flattened() } else { &[] };
+            Ok(Object { file: self.compile(&self.shims.join(&source), &name, flags)?, source })
         });
         let objects = objects.collect::<Result<Vec<_>>>()?;
         let bindings = self.output.join("host.c");

@@ -3,6 +3,7 @@
 mod extensions;
 mod fpm_compatibility;
 mod integers;
+mod interpreter;
 mod libraries;
 mod mail;
 mod sapi;

@@ -11,8 +11,3 @@ void calls_resume(void);
 
 // Records calls of built-in functions too, if the settings ask for it. Call it before any script is compiled.
 void calls_watch_built_ins(void);
-
-// The interpreter's loop calls these two. If the first returns false, an exception is pending and the function must not
-// run.
-bool calls_note_entry(zend_execute_data *frame);
-void calls_note_exit(zend_execute_data *frame);

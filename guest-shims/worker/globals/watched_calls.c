@@ -1,4 +1,3 @@
 #include "worker/globals/watched_calls.h"
 
-bool calls_are_watched;
 struct calls *calls;
