@@ -1,20 +1,14 @@
 //! Compares this build with the build of Kraal that `BASELINE` names. A machine's speed varies by more than the 2% that
 //! this must detect, so both run under load at the same time on one core, and are compared by requests per CPU second.
 
+use crate::footprint::cpu_seconds;
 use crate::load::{Target, median};
 use crate::support::process::output_of;
-use crate::support::{KRAAL, Server, in_parallel};
+use crate::support::{KRAAL, in_parallel};
 use std::process::Command;
 use std::time::Duration;
 
 const ROUNDS: usize = 21;
-
-/// The CPU time of all the server's threads, in clock ticks.
-fn cpu_time(server: &Server) -> f64 {
-    let stat = std::fs::read_to_string(format!("/proc/{}/stat", server.process.0.id())).unwrap();
-    let user_and_system = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
-    user_and_system.map(|ticks| ticks.parse::<f64>().unwrap()).sum()
-}
 
 /// Runs one round. Each round starts new servers, because a process's memory layout affects its speed.
 fn ratio(programs: [&str; 2], path: &'static str) -> f64 {
@@ -27,8 +21,9 @@ fn ratio(programs: [&str; 2], path: &'static str) -> f64 {
         in_parallel(2, |index| {
             let server = &servers[index];
             let target = Target { address: server.address, host: "classic", path };
-            let before = cpu_time(server);
-            target.load(16, Duration::from_secs(seconds)).requests as f64 / (cpu_time(server) - before)
+            let before = cpu_seconds(&[server.process.0.id()]);
+            target.load(16, Duration::from_secs(seconds)).requests as f64
+                / (cpu_seconds(&[server.process.0.id()]) - before)
         })
     };
     let [_warm_up, measured] = [1, 3].map(efficiency);

@@ -20,6 +20,15 @@ impl Candidate {
         let target = Target { address: server.address, host, path };
         Self { name: format!("Kraal, {mode}"), target, processes: vec![server.process.0.id()] }
     }
+
+    /// One round of load, and the CPU seconds that a request takes in it.
+    fn measure(&self, connections: usize) -> (Load, f64) {
+        let before = footprint::cpu_seconds(&self.processes);
+        let load = self.target.load(connections, Duration::from_secs(3));
+        // wrk does not count the requests that are under way when it stops, but the server works on them.
+        let requests = load.requests as f64 + connections as f64;
+        (load, (footprint::cpu_seconds(&self.processes) - before) / requests)
+    }
 }
 
 pub fn serve_this_build(folder: TempDir, manifest: &str) -> Server {
@@ -44,11 +53,13 @@ pub fn compare(title: &str, candidates: &[Candidate], connections: usize) {
         assert_eq!(target.fetch(), expected, "{name} gives another answer");
         target.load(connections, Duration::from_secs(1));
     }
-    let round = |_| candidates.iter().map(|one| one.target.load(connections, Duration::from_secs(3))).collect();
-    let rounds: Vec<Vec<Load>> = (0..ROUNDS).map(round).collect();
+    let round = |_| candidates.iter().map(|one| one.measure(connections)).unzip();
+    let (rounds, cpu_rounds): (Vec<Vec<Load>>, Vec<Vec<f64>>) = (0..ROUNDS).map(round).unzip();
 
     println!("\n{title}, {connections} connections\n");
-    println!("| Server | Requests/s | Ratio | Range | p50, ms | p99, ms | MiB |\n|---|--:|--:|--:|--:|--:|--:|");
+    println!(
+        "| Server | Requests/s | Ratio | Range | CPU ratio | p50, ms | p99, ms | MiB |\n|---|--:|--:|--:|--:|--:|--:|--:|"
+    );
     for (index, Candidate { name, processes, .. }) in candidates.iter().enumerate() {
         let median_of = |figure: fn(&Load) -> f64| median(rounds.iter().map(|round| figure(&round[index])));
         let ratios = || rounds.iter().map(|round| round[index].rate / round[0].rate);
@@ -56,10 +67,13 @@ pub fn compare(title: &str, candidates: &[Candidate], connections: usize) {
         let max = ratios().fold(0.0, f64::max);
         let rate = median_of(|load| load.rate);
         let ratio = median(ratios());
+        let cpu = median(cpu_rounds.iter().map(|round| round[index] / round[0]));
         let memory = footprint::mebibytes(processes);
         let p50 = median_of(|load| load.p50_ms);
         let p99 = median_of(|load| load.p99_ms);
-        println!("| {name} | {rate:.0} | {ratio:.2} | {min:.2} to {max:.2} | {p50:.1} | {p99:.1} | {memory:.0} |");
+        println!(
+            "| {name} | {rate:.0} | {ratio:.2} | {min:.2} to {max:.2} | {cpu:.2} | {p50:.1} | {p99:.1} | {memory:.0} |"
+        );
         if let Some(mode) = name.strip_prefix("Kraal") {
             chart::add(&format!("{title}{mode}"), ratio);
         }
