@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 use std::{cmp, env};
 use walkdir::WalkDir;
 
@@ -13,8 +13,13 @@ pub(crate) const VARIABLE: &str = "KRAAL_BUILD_CACHE";
 /// How many results of one step are kept: enough to switch between branches without building again.
 const KEPT_RESULTS: usize = 4;
 
+/// A result that was used this recently is kept as well, since a build in another checkout may be reading it.
+const IN_USE: Duration = Duration::from_secs(60 * 60);
+
 /// Marks a finished result, and holds the hash of its inputs. Its modification time is the result's last use.
 const STAMP: &str = ".finished";
+
+const LOCKS: &str = "locks";
 
 /// A hash of everything that a step's result depends on.
 #[derive(Clone, Default)]
@@ -61,10 +66,9 @@ pub(crate) fn files_below(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// The cache folder, locked against other builds until this value is dropped.
+/// The cache folder. Any number of builds may use it at once.
 pub struct Cache {
     root: PathBuf,
-    _lock: File,
 }
 
 impl Cache {
@@ -76,14 +80,19 @@ impl Cache {
     }
 
     fn at(root: &Path) -> Result<Self> {
-        let lock = fs::create_dir_all(root)
-            .and_then(|()| File::create(root.join("lock")))
+        fs::create_dir_all(root.join(LOCKS))
             .with_context(|| format!("cannot write to {}: set {VARIABLE} to another folder", root.display()))?;
+        Ok(Self { root: root.canonicalize()? })
+    }
+
+    /// Waits until no other build holds the lock `name`, and holds it until the returned file is dropped.
+    pub(crate) fn lock(&self, name: &str) -> Result<File> {
+        let lock = File::create(self.root.join(LOCKS).join(name))?;
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
-            eprintln!("waiting for another build that uses {}", root.display());
+            eprintln!("{name}: waiting for another build");
         }
         lock.lock()?;
-        Ok(Self { root: root.canonicalize()?, _lock: lock })
+        Ok(lock)
     }
 
     pub(crate) fn root(&self) -> &Path {
@@ -92,6 +101,7 @@ impl Cache {
 
     /// Returns the folder with the result of step `name`. If these inputs are new, `make` first fills an empty one.
     pub fn step(&self, name: &str, inputs: &Inputs, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+        let _lock = self.lock(&format!("{name}-{}", inputs.hash()))?;
         let folder = self.root.join(name).join(inputs.hash());
         if folder.exists() && !folder.join(STAMP).exists() {
             fs::remove_dir_all(&folder)?;
@@ -101,7 +111,8 @@ impl Cache {
         Ok(folder)
     }
 
-    /// Calls `make` to bring `folder` up to date in place, unless it was last built from these same inputs.
+    /// Calls `make` to bring `folder` up to date in place, unless it was last built from these same inputs. The
+    /// caller holds a lock on it.
     pub(crate) fn update(
         &self,
         name: &str,
@@ -125,11 +136,18 @@ impl Cache {
 }
 
 fn remove_old_results(step: &Path) -> Result<()> {
-    let last_used = |folder: &PathBuf| folder.join(STAMP).metadata()?.modified();
+    // A result that is being built has no stamp yet.
+    let last_used = |folder: &Path| {
+        let metadata = folder.join(STAMP).metadata().or_else(|_| folder.metadata());
+        metadata.and_then(|metadata| metadata.modified()).unwrap_or(SystemTime::now())
+    };
     let mut results = fs::read_dir(step)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-    results.sort_by_cached_key(|folder| cmp::Reverse(last_used(folder).unwrap_or(SystemTime::UNIX_EPOCH)));
+    results.sort_by_cached_key(|folder| cmp::Reverse(last_used(folder)));
     for result in results.iter().skip(KEPT_RESULTS) {
-        fs::remove_dir_all(result)?;
+        if last_used(result).elapsed().is_ok_and(|unused| unused > IN_USE) {
+            // Another build may be removing it too.
+            _ = fs::remove_dir_all(result);
+        }
     }
     Ok(())
 }
@@ -151,6 +169,21 @@ mod tests {
             })?;
         }
         assert_eq!(runs, ["a", "b"]);
+        Ok(())
+    }
+
+    #[test]
+    fn builds_that_need_the_same_step_at_once_run_it_once() -> Result<()> {
+        let root = tempfile::tempdir()?;
+        let cache = Cache::at(root.path())?;
+        let slow = |folder: &Path| {
+            File::create_new(root.path().join("started"))?;
+            std::thread::sleep(Duration::from_millis(50));
+            Ok(fs::write(folder.join("result"), "")?)
+        };
+        let build = || anyhow::Ok(cache.step("step", &Inputs::new(), slow)?.join("result").exists());
+        let (first, second) = rayon::join(build, build);
+        assert!(first? && second?);
         Ok(())
     }
 

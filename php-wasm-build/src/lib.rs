@@ -21,7 +21,7 @@ mod toolchain;
 pub use cache::{Cache, Inputs};
 pub use php::version as php_version;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use std::fs;
 use std::path::{Path, PathBuf};
 use toolchain::Toolchain;
@@ -56,9 +56,8 @@ pub struct Guest {
 /// Builds the guest, reporting progress on standard error.
 pub fn build(cache: &Cache) -> Result<Guest> {
     let toolchain = Toolchain::find(cache)?;
-    let libraries = libraries::build(cache, &toolchain)?;
-    let php = php::build(cache, &toolchain, &libraries)?;
-    let linked = shims::link(cache, &toolchain, &php, &libraries)?;
+    let libraries = libraries::build(cache, &toolchain, recipes::all())?;
+    let linked = shims::link(cache, &toolchain, &libraries)?;
 
     let inputs = Inputs::new().file(&linked.guest)?.file(&linked.standalone)?;
     let inputs = REWRITERS.into_iter().fold(inputs, Inputs::text);
@@ -71,6 +70,15 @@ pub fn build(cache: &Cache) -> Result<Guest> {
     })?;
     let [component, blank_image, constant_bytes] = GUEST_FILES.map(|name| folder.join(name));
     Ok(Guest { component, blank_image, constant_bytes, command: folder.join("php-cli.wasm") })
+}
+
+/// Builds one library and those that it needs, and returns the folder that it is installed in.
+pub fn build_library(cache: &Cache, name: &str) -> Result<PathBuf> {
+    let wanted =
+        recipes::all().find(|recipe| recipe.name == name).with_context(|| format!("no recipe is named {name}"))?;
+    let recipes = recipes::all().filter(|recipe| recipe.name == name || wanted.needs.contains(&recipe.name));
+    let libraries = libraries::build(cache, &Toolchain::find(cache)?, recipes)?;
+    Ok(libraries.last().context("nothing was built")?.folder().to_owned())
 }
 
 /// Builds a guest from a single C file, which may include the bindings of `wit/` as `host.h`. `KRAAL_GUEST` can then

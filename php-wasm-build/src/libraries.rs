@@ -1,8 +1,8 @@
-//! Builds the libraries that `recipes.rs` describes, and installs each in a prefix of its own.
+//! Builds the libraries that `recipes/` describes, and installs each in a prefix of its own.
 
 use crate::cache::{Cache, Inputs};
 use crate::command::{make, run_logged};
-use crate::recipes::{Origin, RECIPES, Recipe, Step};
+use crate::recipes::{Origin, Recipe, Step};
 use crate::source::{Source, apply_patches, patches};
 use crate::toolchain::Toolchain;
 use anyhow::Result;
@@ -32,7 +32,12 @@ impl Library {
         [self].into_iter().chain(&self.needs)
     }
 
-    /// The folder that the library is installed in. Its name is the hash of the library's inputs.
+    /// The folder that the library is installed in.
+    pub fn folder(&self) -> &Path {
+        &self.prefix
+    }
+
+    /// The same as a cache key: the folder's name is the hash of the library's inputs.
     pub fn prefix(&self) -> &[u8] {
         self.prefix.as_os_str().as_encoded_bytes()
     }
@@ -108,9 +113,13 @@ impl Library {
     }
 }
 
-pub fn build(cache: &Cache, toolchain: &Toolchain) -> Result<Vec<Library>> {
+pub fn build(
+    cache: &Cache,
+    toolchain: &Toolchain,
+    recipes: impl Iterator<Item = &'static Recipe>,
+) -> Result<Vec<Library>> {
     let mut built: Vec<Library> = Vec::new();
-    for recipe in RECIPES {
+    for recipe in recipes {
         let needs: Vec<_> =
             built.iter().filter(|library| recipe.needs.contains(&library.recipe.name)).cloned().collect();
         let origin = match &recipe.origin {

@@ -5,10 +5,14 @@ use php_wasm_build::Cache;
 
 fn main() -> Result<()> {
     let cache = Cache::open()?;
-    let result = match std::env::args().nth(1).as_deref() {
-        None => php_wasm_build::build(&cache)?.component,
-        Some("php-source") => php_wasm_build::php_source(&cache)?,
-        Some(_) => bail!("usage: php-wasm-build [php-source]\nPrints the path of the guest, or of PHP's source tree."),
+    let arguments = Vec::from_iter(std::env::args().skip(1));
+    let result = match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
+        [] => php_wasm_build::build(&cache)?.component,
+        ["php-source"] => php_wasm_build::php_source(&cache)?,
+        ["library", name] => php_wasm_build::build_library(&cache, name)?,
+        _ => bail!(
+            "usage: php-wasm-build [php-source | library NAME]\nBuilds the guest or that part, and prints its path."
+        ),
     };
     println!("{}", result.display());
     Ok(())

@@ -8,7 +8,7 @@ use crate::libraries::Library;
 use crate::source::apply_patches;
 use crate::toolchain::{self, Toolchain, copy_changed};
 use anyhow::Result;
-use std::fs;
+use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -49,14 +49,17 @@ const MAKEFILE: &str = include_str!("php.mk");
 
 const WIDEN_LONG: &str = include_str!("widen-long.pl");
 
-/// Where the tree has its copy of `guest-shims/php-include`.
+const OUR_HEADERS: &str = "guest-shims/php-include";
+
+/// Where the tree has its copy of `OUR_HEADERS`.
 pub const HEADERS: &str = "kraal-include";
 
 pub struct Php {
     /// The configured source tree, for its headers.
     pub tree: PathBuf,
     pub library: PathBuf,
-    pub inputs: Inputs,
+    /// Keeps a build with other patches from changing the tree.
+    _lock: File,
 }
 
 fn source_inputs() -> Result<Inputs> {
@@ -75,18 +78,30 @@ pub fn patched_source(cache: &Cache) -> Result<PathBuf> {
     })
 }
 
+fn configure_arguments(libraries: &[Library]) -> Vec<String> {
+    let words = [OPTIONS, ANSWERS].into_iter().flat_map(str::split_whitespace).map(String::from);
+    let dwarf = toolchain::dwarf_flags().map(|flags| format!("CFLAGS=-O2 {flags}"));
+    words.chain(libraries.iter().flat_map(Library::php_arguments)).chain(dwarf).collect()
+}
+
+fn configure_inputs(toolchain: &Toolchain, libraries: &[Library]) -> Result<Inputs> {
+    let inputs = toolchain.inputs.clone().text(PHP.fingerprint()).text(PHPREDIS.fingerprint());
+    // Only these headers' names count, so that editing one recompiles only what includes it.
+    let headers = format!("{:?}", files_below(&checkout::path(OUR_HEADERS)?)?);
+    Ok(inputs.text(configure_arguments(libraries).join(" ")).text(SHIMMED).text(headers))
+}
+
+/// Everything that [`build`]'s result depends on.
+pub fn inputs(toolchain: &Toolchain, libraries: &[Library]) -> Result<Inputs> {
+    let inputs = configure_inputs(toolchain, libraries)?.text(MAKEFILE).text(source_inputs()?.hash());
+    inputs.folder(&checkout::path(OUR_HEADERS)?)
+}
+
 /// One tree serves all versions of the patches, so that editing a patch recompiles only what it touches.
 pub fn build(cache: &Cache, toolchain: &Toolchain, libraries: &[Library]) -> Result<Php> {
     let source = patched_source(cache)?;
-    let mut arguments: Vec<_> =
-        [OPTIONS, ANSWERS].iter().flat_map(|text| text.split_whitespace()).map(String::from).collect();
-    arguments.extend(libraries.iter().flat_map(Library::php_arguments));
-    arguments.extend(toolchain::dwarf_flags().map(|flags| format!("CFLAGS=-O2 {flags}")));
-    let settings =
-        toolchain.inputs.clone().text(PHP.fingerprint()).text(PHPREDIS.fingerprint()).text(arguments.join(" "));
-    // The configure step depends only on these headers' names, so that editing one recompiles only what includes it.
-    let headers = checkout::path("guest-shims/php-include")?;
-    let settings = settings.text(SHIMMED).text(format!("{:?}", files_below(&headers)?));
+    let headers = checkout::path(OUR_HEADERS)?;
+    let settings = configure_inputs(toolchain, libraries)?;
     let folder = cache.step("php-configure", &settings, |folder| {
         let tree = folder.join("tree");
         // Keep the files' times, or `make` would consider the generated parsers stale.
@@ -96,12 +111,12 @@ pub fn build(cache: &Cache, toolchain: &Toolchain, libraries: &[Library]) -> Res
         let mut configure = Command::new(tree.join("configure"));
         toolchain.set_environment(&mut configure).env("CPPFLAGS", format!("-I{}/{HEADERS}", tree.display()));
         configure.env("LDFLAGS", toolchain.link_flags(&tree));
-        run_logged(configure.current_dir(&tree).args(&arguments), &tree.join("configure.log"))
+        run_logged(configure.current_dir(&tree).args(configure_arguments(libraries)), &tree.join("configure.log"))
     })?;
     let tree = folder.join("tree");
 
-    let inputs = settings.text(MAKEFILE).text(source_inputs()?.hash()).folder(&headers)?;
-    cache.update("php-compile", &tree, &inputs, |tree| {
+    let lock = cache.lock(&format!("php-compile-{}", settings.hash()))?;
+    cache.update("php-compile", &tree, &inputs(toolchain, libraries)?, |tree| {
         copy_changed(&source, tree)?;
         copy_changed(&headers, &tree.join(HEADERS))?;
         fs::write(tree.join("kraal.mk"), MAKEFILE)?;
@@ -109,5 +124,5 @@ pub fn build(cache: &Cache, toolchain: &Toolchain, libraries: &[Library]) -> Res
         make.args(["--file=kraal.mk", "--keep-going", "libphp.a"]).env("ARCHIVER", &toolchain.archiver);
         run_logged(&mut make, &tree.join("make.log"))
     })?;
-    Ok(Php { library: tree.join("libphp.a"), tree, inputs })
+    Ok(Php { library: tree.join("libphp.a"), tree, _lock: lock })
 }

@@ -13,6 +13,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use wit_bindgen_core::{AsyncFilterSet, Files};
 
+const THIS_FILE: &str = include_str!("shims.rs");
+
 const COMPILE_FLAGS: [&str; 6] = [
     "-std=gnu23",
     "-D_GNU_SOURCE",
@@ -73,26 +75,29 @@ impl Linked {
     }
 }
 
-pub fn link(cache: &Cache, toolchain: &Toolchain, php: &Php, libraries: &[Library]) -> Result<Linked> {
+pub fn link(cache: &Cache, toolchain: &Toolchain, libraries: &[Library]) -> Result<Linked> {
     let shims = checkout::path("guest-shims")?;
     let wit = checkout::path("wit")?;
     let signatures = signatures::generate(cache)?;
-    let inputs = php.inputs.clone().folder(&shims)?.folder(&wit)?.text(include_str!("shims.rs"));
+    let inputs = php::inputs(toolchain, libraries)?.folder(&shims)?.folder(&wit)?.text(THIS_FILE);
     let inputs = libraries.iter().map(Library::prefix).fold(inputs, Inputs::text);
     let inputs = inputs.text(COMPILE_FLAGS.join(" ")).file(&signatures.join(signatures::HEADER))?;
     let folder = cache.step("shims", &inputs, |output| {
-        write_bindings(&wit, output)?;
-        Build { toolchain, php, libraries, shims: &shims, signatures: &signatures, output }.run()
+        let php = &php::build(cache, toolchain, libraries)?;
+        let bindings = &cache
+            .step("bindings", &Inputs::new().folder(&wit)?.text(THIS_FILE), |folder| write_bindings(&wit, folder))?;
+        Build { toolchain, php, libraries, shims: &shims, bindings, signatures: &signatures, output }.run()
     })?;
     Ok(Linked::in_folder(&folder))
 }
 
-/// One build of the shims, into `output`, where the bindings already are.
+/// One build of the shims, into `output`.
 struct Build<'a> {
     toolchain: &'a Toolchain,
     php: &'a Php,
     libraries: &'a [Library],
     shims: &'a Path,
+    bindings: &'a Path,
     signatures: &'a Path,
     output: &'a Path,
 }
@@ -114,7 +119,7 @@ impl Build<'_> {
             Ok(Object { file: self.compile(&self.shims.join(&source), &name, flags)?, source })
         });
         let objects = objects.collect::<Result<Vec<_>>>()?;
-        let bindings = self.output.join("host.c");
+        let bindings = self.bindings.join("host.c");
         let modules = Linked::in_folder(self.output);
 
         let for_kraal = objects.iter().filter(|object| !object.source.starts_with("standalone"));
@@ -131,7 +136,7 @@ impl Build<'_> {
         clang.args(COMPILE_FLAGS).args(flags).args(dwarf_flags());
         // `zend_bailout()` embeds `__FILE__`, which must not make the guest depend on where the checkout is.
         clang.arg(format!("-fmacro-prefix-map={}=guest-shims", self.shims.display()));
-        clang.arg("-iquote").arg(self.shims).arg("-iquote").arg(self.output);
+        clang.arg("-iquote").arg(self.shims).arg("-iquote").arg(self.bindings);
         clang.arg("-I").arg(self.php.tree.join(php::HEADERS)).arg("-isystem").arg(self.signatures);
         for headers in ["", "main", "Zend", "TSRM", "ext", "ext/mysqlnd", "ext/date/lib", "ext/mbstring/libmbfl"] {
             clang.arg("-isystem").arg(self.php.tree.join(headers));

@@ -20,6 +20,7 @@ impl Source {
     pub fn fetch(&self, cache: &Cache) -> Result<PathBuf> {
         let name = self.urls.first().and_then(|url| url.rsplit('/').next()).context("an archive has no URL")?;
         let archive = cache.root().join("downloads").join(name);
+        let _lock = cache.lock(name)?;
         if self.verify(&archive).is_err() {
             self.download(&archive)?;
         }
