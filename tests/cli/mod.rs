@@ -1,5 +1,7 @@
 //! The commands of `kraal`, other than `serve`.
 
 mod config;
+mod init;
+mod outside_scripts;
 mod run;
 mod setup;

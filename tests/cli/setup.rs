@@ -1,44 +1,12 @@
-//! Setting up a deployment: `kraal init`, `--version`, `completions`, `health` and `watch_manifest`.
+//! Setting up a deployment: `--version`, `completions`, `health` and `watch_manifest`.
 
 use crate::support::process::{free_address, output_of};
-use crate::support::{Server, Tenant, checkout, current_uid, folder_with, kraal_in, wait_until, write};
+use crate::support::{Server, Tenant, checkout, folder_with, kraal_in, wait_until};
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
 const HELLO: &str = "<?php echo 'hello';";
-
-#[test]
-fn init_writes_a_manifest_that_passes_the_check_and_serves() {
-    for (kind, files) in [
-        ("WordPress", &["wp-load.php", "index.php"][..]),
-        ("Laravel", &["artisan", "public/index.php"]),
-        ("Symfony", &["bin/console", "public/index.php"]),
-        ("plain PHP", &["public/index.php"]),
-        ("plain PHP", &["index.php"]),
-    ] {
-        for site in [".", "Ada's \"Shop\" 2.0"] {
-            let folder = tempfile::tempdir().unwrap();
-            for file in files {
-                write(&folder.path().join(site), file, HELLO);
-            }
-            assert!(kraal_in(folder.path(), &["init", site]).1.contains(kind));
-            let check = kraal_in(folder.path(), &["config", "--check", "--user", &current_uid(), "kraal.toml"]);
-            assert_eq!(check, (true, "config: OK\n".to_owned()));
-            let server = Server::start(folder, &["kraal.toml"], &[]);
-            assert_eq!(server.get("/").text(), "hello");
-            assert!(!server.get("/kraal.toml").body.starts_with(b"# For"));
-        }
-    }
-}
-
-#[test]
-fn init_leaves_a_manifest_alone_and_needs_a_folder() {
-    let folder = folder_with(&[("kraal.toml", "mine")]);
-    assert!(kraal_in(folder.path(), &["init", "."]).1.contains("File exists"));
-    assert!(kraal_in(folder.path(), &["init", "missing"]).1.contains("missing is not a folder"));
-    assert_eq!(fs::read_to_string(folder.path().join("kraal.toml")).unwrap(), "mine");
-}
 
 #[test]
 fn the_version_includes_those_of_php_and_wasmtime() {

@@ -6,6 +6,7 @@ mod health;
 mod init;
 mod remote;
 mod run;
+mod script;
 mod serve;
 
 use crate::runtime::EmbeddedGuest;
@@ -34,11 +35,8 @@ enum Command {
     Serve(serve::Arguments),
     /// Run PHP's command line in the sandbox
     Run(run::Arguments),
-    /// Write a kraal.toml here, for the site in a folder
-    Init {
-        #[arg(value_name = "DIR")]
-        folder: PathBuf,
-    },
+    /// Add the site in a folder to kraal.toml, which is created if there is none
+    Init(init::Arguments),
     /// Check a configuration, or print the manifest's schema
     Config(check::Arguments),
     /// Have the running server read its manifest again, as SIGHUP does, and say how that went
@@ -93,7 +91,7 @@ pub fn main() -> ExitCode {
         Command::Status(server) => server.execute("status"),
         Command::Logs { tenant, follow: true, server } => server.execute(&format!("follow {tenant}")),
         Command::Logs { tenant, follow: false, server } => server.execute(&format!("logs {tenant}")),
-        Command::Init { folder } => init::run(folder),
+        Command::Init(arguments) => init::run(&arguments),
         Command::Health { manifest } => health::run(manifest),
         Command::Completions { shell } => print_completions(shell),
         Command::Guest(command) => export::run(command),

@@ -1,5 +1,6 @@
 //! `kraal run`: PHP's command line in the sandbox, on its own or as one of a manifest's tenants.
 
+use super::script::{self, is_option};
 use crate::capability::process::{Program, Role};
 use crate::config::{self, Config, Manifest, Mount, OutboundRule};
 use crate::context::{ServerResources, TenantContext};
@@ -53,12 +54,6 @@ fn refuse_directive(_: &str) -> Result<String, &'static str> {
 /// PHP would silently ignore a `-d` with no directive name, so that goes to Kraal's parser, which refuses it.
 pub fn split_arguments(words: Vec<OsString>) -> (Vec<OsString>, Vec<OsString>) {
     const KRAAL_OPTIONS: [&str; 6] = ["--manifest", "--tenant", "--dir", "--allow-outbound", "--user", "-t"];
-    #[rustfmt::skip]
-    const PHP_OPTIONS_WITH_VALUE: [&str; 18] = [
-        "-c", "--php-ini", "-d", "--define", "-f", "--file", "-r", "--run", "-z", "-B", "-E", "-F", "-R", "-S",
-        "--rc", "--re", "--rf", "--ri",
-    ];
-    let is_option = |word: &OsString| word.as_encoded_bytes().starts_with(b"-") && word != "-" && word != "--";
     let mut for_kraal = Vec::new();
     let mut for_php = Vec::new();
     let mut words = words.into_iter().peekable();
@@ -73,7 +68,7 @@ pub fn split_arguments(words: Vec<OsString>) -> (Vec<OsString>, Vec<OsString>) {
         } else if text == "--help" || text.split_once('=').is_some_and(|(name, _)| KRAAL_OPTIONS.contains(&name)) {
             (&mut for_kraal, false)
         } else {
-            (&mut for_php, PHP_OPTIONS_WITH_VALUE.contains(&&*text))
+            (&mut for_php, script::PHP_OPTIONS_WITH_VALUE.contains(&&*text))
         };
         side.push(word);
         side.extend(words.next_if(|_| has_value));
@@ -82,13 +77,17 @@ pub fn split_arguments(words: Vec<OsString>) -> (Vec<OsString>, Vec<OsString>) {
     (for_kraal, for_php)
 }
 
-pub fn run(arguments: Arguments, for_php: Vec<OsString>) -> Result<ExitCode> {
+pub fn run(arguments: Arguments, mut for_php: Vec<OsString>) -> Result<ExitCode> {
     telemetry::log_to_stderr();
     let Arguments { manifest, tenant, dir, allow_outbound, user, .. } = arguments;
     let runtime = Runtime::new()?;
     let temporary = manifest.is_none().then(TemporaryState::create).transpose()?;
     let mut config = match (manifest.zip(tenant), &temporary) {
-        (Some((manifest, name)), _) => load_tenant(&manifest, &name, &user)?,
+        (Some((manifest, name)), _) => {
+            let mut config = load_tenant(&manifest, &name, &user)?;
+            script::bring_in(&mut config, &mut for_php).with_context(hardening::as_user)?;
+            config
+        }
         (None, temporary) => {
             let state = temporary.as_ref().context("there is no state folder")?.path();
             if user.is_given() {

@@ -92,14 +92,12 @@ pub struct Manifest {
 
 impl Manifest {
     pub fn read(path: &Path) -> Result<Self, Problems> {
-        let mut problems = Problems::default();
-        let read = text_file::read(path).and_then(|text| Ok((text, std::path::absolute(path)?)));
-        let (text, absolute) = read.unwrap_or_else(|error| {
-            let origin = Origin::Manifest(Line { file: path.into(), number: 0 });
-            problems.add(&origin, format_args!("cannot read the manifest: {error}"));
-            Default::default()
-        });
-        problems.unless_fatal()?;
+        Self::with_text(path, text_file::read(path).map_err(|error| unreadable(path, &error))?)
+    }
+
+    /// The manifest as it would be if the file at `path` had this text.
+    pub fn with_text(path: &Path, text: String) -> Result<Self, Problems> {
+        let absolute = std::path::absolute(path).map_err(|error| unreadable(path, &error))?;
         let mut manifest = Self { path: path.into(), absolute, text, included: Vec::new(), kept: BTreeMap::new() };
         // Problems are ignored here. They are found again, and reported, when the configuration is built.
         let top = manifest.top(&mut Problems::default());
@@ -112,6 +110,10 @@ impl Manifest {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
     }
 
     /// The state folder, even if the rest of the manifest is invalid.
@@ -159,6 +161,13 @@ impl Manifest {
         files.retain(|file| *file != itself);
         (includes, files)
     }
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> Problems {
+    let mut problems = Problems::default();
+    let origin = Origin::Manifest(Line { file: path.into(), number: 0 });
+    problems.add(&origin, format_args!("cannot read the manifest: {error}"));
+    problems
 }
 
 fn server_table(top: &mut Node) -> Node {
