@@ -105,6 +105,32 @@ fn dot_paths_are_not_found_except_for_well_known() {
 }
 
 #[test]
+fn a_hidden_name_after_a_script_is_its_path_info_and_never_a_file() {
+    let server = site("");
+    server.write("site/public/folder.php/.env", "secret");
+    for method in ["GET", "MOVE"] {
+        for name in [".notes", "Acme.Inc.zip", "dark.theme.json"] {
+            let response = server.request(&format!("/api.php/files/{name}")).method(method).send();
+            assert_eq!(response.text(), format!("ran /api.php with /files/{name}"));
+        }
+    }
+    assert_routes(
+        &server,
+        &[("/folder.php/.env", NOT_FOUND), ("/missing.php/.env", NOT_FOUND), ("/api.php/../.env", NOT_FOUND)],
+    );
+}
+
+#[test]
+fn an_index_may_end_in_htm_and_a_download_may_have_a_word_like_inc() {
+    let server = site("");
+    for name in ["old/index.htm", "Acme.Inc.zip", "Acme.Inc.xlsx", "dark.theme.json"] {
+        server.write(&format!("site/public/{name}"), "file");
+        assert_routes(&server, &[(&format!("/{}", name.trim_end_matches("index.htm")), "file")]);
+    }
+    assert_eq!(server.get("/old").header("location"), Some("/old/"));
+}
+
+#[test]
 fn a_symlink_serves_nothing_outside_the_root_and_no_php_source() {
     let server = site("");
     for (target, link) in [

@@ -11,7 +11,7 @@ const MAX_HEAD_BYTES: usize = 128 << 10;
 /// A `HeaderMap` has a maximum size, and the server needs room to add its own headers.
 const MAX_HEADERS: usize = 4096;
 
-const HOP_BY_HOP: [HeaderName; 5] = [
+pub const HOP_BY_HOP: [HeaderName; 5] = [
     header::CONNECTION,
     header::TRANSFER_ENCODING,
     header::UPGRADE,

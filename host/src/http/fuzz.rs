@@ -4,6 +4,8 @@ use super::request::profiling::Triggers;
 use super::request::url_path::UrlPath;
 use super::request::{client, id};
 use super::site::compression::Accepted;
+use super::site::htaccess::Outcome;
+use super::site::htaccess::example::{self, Evaluation};
 use super::site::static_file::version::Version;
 use crate::config::{self, ForwardingHeaders, Limit, ProfileFormat, Proxies};
 use crate::limits::quota::Quota;
@@ -65,11 +67,19 @@ pub fn request(data: &[u8]) {
 }
 
 /// The first line is the request's target. The rest is the `.htaccess` file of the document root and of the folder
-/// `/sub`.
+/// `/sub`, and also any password file that they name.
 pub fn htaccess(data: &[u8]) {
     let (target, file) = data.split_at(data.iter().position(|byte| *byte == b'\n').unwrap_or(0));
-    if let Ok(request) = hyper::Request::get(target).header("user-agent", target).body(()) {
-        let _ = super::site::htaccess::example::evaluate([file, file], request, [192, 0, 2, 1].into());
+    // The user is `a`, and so is the password.
+    let request = hyper::Request::get(target).header("user-agent", target).header("authorization", "Basic YTph");
+    let Ok(request) = request.body(()) else { return };
+    let Ok(Evaluation { outcome, response, .. }) = example::evaluate([file, file], &example::context(request)) else {
+        return;
+    };
+    assert!(["content-length", "transfer-encoding"].iter().all(|name| !response.headers().contains_key(*name)));
+    match outcome {
+        Outcome::Passed { query, .. } => assert!(query.iter().flatten().all(|byte| *byte > b' ')),
+        Outcome::Answered(answer) => assert!(!answer.status.is_informational()),
     }
 }
 

@@ -1,4 +1,4 @@
-//! A request's path, decoded once, and checked to contain no `..` and no hidden file.
+//! A request's path, decoded once, and checked to contain no `..` and no hidden file before its first script.
 
 use crate::config::is_php;
 use hyper::StatusCode;
@@ -43,7 +43,10 @@ impl UrlPath {
             [first, below @ ..] if *first == WELL_KNOWN => {
                 below.is_empty() || below.iter().any(|segment| is_hidden(segment) || is_php(segment.as_ref()))
             }
-            all => all.iter().any(is_hidden),
+            all => all.iter().position(is_hidden).is_some_and(|first| {
+                let is_dots = |segment: &&OsStr| matches!(segment.as_bytes(), b"." | b"..");
+                !all[..first].iter().any(|segment| is_php(segment.as_ref())) || all[first..].iter().any(is_dots)
+            }),
         };
         if is_refused {
             return Err(StatusCode::NOT_FOUND);
@@ -53,6 +56,12 @@ impl UrlPath {
 
     pub fn is_well_known(&self) -> bool {
         self.segments.starts_with(WELL_KNOWN)
+    }
+
+    /// Whether a hidden name follows a script's, as in `/dav.php/.notes`. Such a path can only be that script's
+    /// `PATH_INFO`, even if there is a folder of the script's name.
+    pub fn has_hidden_name(&self) -> bool {
+        self.segments.as_os_str().as_bytes().windows(2).any(|pair| pair == b"/.")
     }
 
     pub fn has_extension(&self) -> bool {
@@ -85,13 +94,14 @@ mod tests {
     use std::path::Component;
 
     #[test]
-    fn an_accepted_path_only_descends_and_names_nothing_hidden() {
+    fn an_accepted_path_only_descends_and_names_nothing_hidden_before_a_script() {
         property::check("(/(a|b\\.php|\\.|%2e|%2E|%2f|%252e|%00|%|\\.well-known|\\.git|\\\\){0,3}){1,4}", |raw| {
             let Ok(path) = UrlPath::parse(&raw) else { return Ok(()) };
             prop_assert!(path.segments.components().all(|part| matches!(part, Component::Normal(_))));
-            for segment in path.segments.iter().skip(path.is_well_known().into()) {
-                prop_assert!(!segment.as_bytes().starts_with(b".") && !segment.as_bytes().contains(&0));
+            for segment in path.first_script().unwrap_or(&path.segments).iter().skip(path.is_well_known().into()) {
+                prop_assert!(!segment.as_bytes().starts_with(b"."));
             }
+            prop_assert!(!path.absolute().contains(&0));
             Ok(())
         });
     }

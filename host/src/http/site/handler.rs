@@ -2,19 +2,21 @@
 
 use super::access::basic_auth;
 use super::authorize::{Authorized, Target};
-use super::compression::Accepted;
+use super::compression::{self, Accepted};
+use super::htaccess::{Effects, Maker};
+use super::php::{self, Call};
+use super::response_headers;
 use super::routing::redirect_for;
 use super::state::Site;
-use super::static_file::FileRequest;
+use super::static_file::{Content, FileRequest};
 use super::throttle::rate_limit::RateLimit;
-use super::{php, response_headers};
 use crate::http::request::body::Upload;
 use crate::http::request::context::RequestContext;
 use crate::http::request::url_path::UrlPath;
-use crate::http::{Response, redirect, status_response};
+use crate::http::{Response, redirect, status_response, with_body};
 use crate::telemetry::Counter;
 use crate::tenant::OVERLOADED;
-use hyper::{StatusCode, header};
+use hyper::{HeaderMap, StatusCode, header};
 use std::sync::Arc;
 
 impl Site {
@@ -60,20 +62,81 @@ impl Site {
         if let Some((status, url)) = redirect_for(&context.config, request, &path) {
             return redirect(status, url);
         }
-        let Authorized { target, query, folders } = self.authorize(request, path).await?;
+        let mut authorized = self.authorize(request, path).await?;
+        match authorized.effects.take() {
+            None => self.serve(request, upload, accepted, authorized, None).await,
+            // Boxed, so that it does not enlarge the future of every request.
+            Some(effects) => Box::pin(self.serve_with(request, upload, accepted, authorized, &effects)).await,
+        }
+    }
+
+    /// Serves a request on which `.htaccess` files have an effect.
+    async fn serve_with(
+        self: &Arc<Self>,
+        request: &RequestContext,
+        upload: Upload,
+        accepted: Accepted,
+        authorized: Authorized,
+        effects: &Effects,
+    ) -> Result<Response, StatusCode> {
+        let maker = authorized.target.maker();
+        let accepted =
+            if effects.may_set_encoding() { Accepted::of(&HeaderMap::new(), &self.config().web) } else { accepted };
+        let mut response = self.serve(request, upload, accepted, authorized, Some(effects)).await?;
+        let is_compressed = maker == Maker::File && response.headers().contains_key(header::CONTENT_ENCODING);
+        if effects.apply(&mut response, maker, request).is_err() {
+            self.report_too_costly(request.head.uri.path().as_bytes());
+            return Err(StatusCode::INTERNAL_SERVER_ERROR);
+        }
+        if is_compressed {
+            compression::vary(response.headers_mut());
+        }
+        if effects.is_authenticated() {
+            basic_auth::keep_private(response.headers_mut());
+        }
+        Ok(response)
+    }
+
+    async fn serve(
+        self: &Arc<Self>,
+        request: &RequestContext,
+        upload: Upload,
+        accepted: Accepted,
+        Authorized { target, query, user, folders, .. }: Authorized,
+        effects: Option<&Effects>,
+    ) -> Result<Response, StatusCode> {
+        let head = &request.head;
         match target {
             Target::File(content) => {
-                FileRequest { head, accepted, files: &self.static_files, context }.answer(content).await
+                let file = FileRequest { head, accepted, files: &self.static_files, context: &self.tenant.context };
+                match effects.and_then(Effects::error) {
+                    None => file.answer(content).await,
+                    Some(status) => Box::pin(error_document(file, content, status)).await,
+                }
             }
             Target::Script(script) => {
-                let query = query.as_deref().or(head.uri.query()).unwrap_or_default();
-                php::run(&self.tenant, &self.disk_threads, request, upload, query, &script, folders).await
+                let query = query.as_deref().or(head.uri.query().map(str::as_bytes)).unwrap_or_default();
+                let call = Call { script: &script, query, user: user.as_deref(), effects };
+                php::run(&self.tenant, &self.disk_threads, request, upload, call, folders).await
             }
             Target::Folder => {
                 let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
                 let folder = head.uri.path().trim_start_matches('/').replace('\\', "%5C");
                 redirect(StatusCode::MOVED_PERMANENTLY, format!("/{folder}/{query}"))
             }
+            Target::Status(status, None) => Ok(status_response(status)),
+            Target::Status(status, Some(text)) => Ok(with_body(status, "text/html; charset=utf-8", text)),
         }
     }
+}
+
+/// Sends a file as the page for an error. The request's conditions and range were about something else.
+async fn error_document(file: FileRequest<'_>, content: Content, status: StatusCode) -> Result<Response, StatusCode> {
+    let head = hyper::Request::new(()).into_parts().0;
+    let mut response = FileRequest { head: &head, ..file }.answer(content).await?;
+    *response.status_mut() = status;
+    for name in [header::ETAG, header::LAST_MODIFIED, header::CACHE_CONTROL, header::ACCEPT_RANGES] {
+        response.headers_mut().remove(name);
+    }
+    Ok(response)
 }

@@ -1,7 +1,8 @@
 //! A tenant as a web site. Start at `handler`, which takes a request through the other modules:
 //!
 //! - `throttle` turns away clients that send too much.
-//! - `authorize` finds the request's target with `routing`, and applies the rules in `access` to it.
+//! - `authorize` finds the request's target with `routing`, and applies the rules in `access` and the site's own in
+//!   `htaccess` to it.
 //! - `static_file` or `php` makes the response, and `response_headers` and `compression` finish it.
 //!
 //! `state` holds what a site keeps between requests, and `layout` what it reads from its folders. All of them look at
@@ -12,6 +13,7 @@ mod authorize;
 pub mod compression;
 mod disk;
 mod handler;
+pub(super) mod htaccess;
 pub mod layout;
 mod php;
 pub mod response_headers;
@@ -20,6 +22,4 @@ mod state;
 pub mod static_file;
 mod throttle;
 
-#[cfg(feature = "fuzz")]
-pub use access::htaccess;
 pub use state::Site;

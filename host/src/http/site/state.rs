@@ -1,9 +1,9 @@
 //! What a site keeps between requests: its tenant, its caches, and what it has read from its folders.
 
-use super::access::basic_auth::Authenticator;
-use super::access::htaccess;
+use super::access::passwords::Passwords;
 use super::compression::Compressor;
 use super::disk::{DiskThreads, Stop};
+use super::htaccess;
 use super::layout::{Folders, Layout};
 use super::php::warmup;
 use super::static_file::StaticFiles;
@@ -30,7 +30,7 @@ pub struct Site {
     pub(super) static_files: StaticFiles,
     pub(super) htaccess: Arc<htaccess::Cache>,
     pub(super) rate_limit: Option<RateLimit>,
-    pub(super) authenticator: Authenticator,
+    pub(super) passwords: Passwords,
     pub(super) compressor: Compressor,
     pub(super) refusal_delay: RefusalDelay,
 }
@@ -52,7 +52,7 @@ impl Site {
             disk_threads,
             htaccess: htaccess::Cache::new(&tenant.context),
             rate_limit: RateLimit::new(&tenant.context),
-            authenticator: Authenticator::default(),
+            passwords: Passwords::new(),
             compressor: Compressor::new(),
             refusal_delay: RefusalDelay::default(),
             tenant,

@@ -34,7 +34,7 @@ settings! {
         php_deny_paths: List<ScriptGlob> = "",
         /// What a denied request gets: a status, or a script like `/denied.php`.
         php_deny_fallback: DenyFallback = "404",
-        /// Whether what the site's `.htaccess` files deny is denied.
+        /// Whether the site's `.htaccess` files are applied.
         htaccess: Switch = "true",
         /// Where links may lead outside the document root, absolute or relative to it.
         symlink_allow_paths: List<PathBuf> = "",

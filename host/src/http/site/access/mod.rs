@@ -2,5 +2,5 @@
 
 pub mod basic_auth;
 pub mod deny_rules;
-pub mod htaccess;
+pub mod passwords;
 pub mod private_files;

@@ -9,6 +9,10 @@ use std::path::{Path, PathBuf};
 /// The length of the longest private extension.
 const MAX_EXTENSION_BYTES: usize = "sqlitedb".len();
 
+/// The extensions that make a download of a name such as `Acme.Inc.zip`. Nobody gives them to a copy of a script.
+const DOCUMENTS: [&str; 15] =
+    ["json", "xml", "csv", "zip", "epub", "rtf", "doc", "docx", "xls", "xlsx", "ppt", "pptx", "odt", "ods", "odp"];
+
 pub struct PrivateFiles {
     /// Where the tenant's `log_file` and PHP's `error_log` are, whatever their names.
     logs: Vec<PathBuf>,
@@ -24,14 +28,21 @@ impl PrivateFiles {
     /// Whether a file is private. `name` is what was requested, and `resolved` is the file that it leads to.
     pub fn contains(&self, name: &Path, resolved: &Path) -> bool {
         let [name, resolved] = [name, resolved].map(|path| path.as_os_str().as_bytes());
-        let is_log_or_copy = |log: &PathBuf| {
-            resolved.strip_prefix(log.as_os_str().as_bytes()).is_some_and(|rest| {
-                matches!(rest, [] | [b'.' | b'-', b'0'..=b'9', ..]) || rest.starts_with(b".") && is_archive_suffix(rest)
-            })
-        };
-        is_private_name(resolved)
-            || !resolved.ends_with(name) && is_private_name(name)
-            || self.logs.iter().any(is_log_or_copy)
+        is_private_name(resolved) || !resolved.ends_with(name) && is_private_name(name) || self.is_log(resolved)
+    }
+
+    /// Whether a file is private for another reason than that it is PHP source. Running it would print it.
+    pub fn holds_data(&self, name: &Path, resolved: &Path) -> bool {
+        let [name, resolved] = [name, resolved].map(|path| path.as_os_str().as_bytes());
+        let is_data = |path: &[u8]| is_private_name(path) && contents_of(path).any(|kind| kind == Contents::Data);
+        is_data(name) || is_data(resolved) || self.is_log(resolved)
+    }
+
+    /// Whether a file is one of the tenant's logs, or a copy of one.
+    fn is_log(&self, resolved: &[u8]) -> bool {
+        self.logs.iter().filter_map(|log| resolved.strip_prefix(log.as_os_str().as_bytes())).any(|rest| {
+            matches!(rest, [] | [b'.' | b'-', b'0'..=b'9', ..]) || rest.starts_with(b".") && is_archive_suffix(rest)
+        })
     }
 }
 
@@ -39,19 +50,29 @@ fn is_archive_suffix(ending: &[u8]) -> bool {
     [".gz", ".bz2", ".xz", ".zst", ".zip", ".old", ".bak"].iter().any(|packed| ending.ends_with(packed.as_bytes()))
 }
 
+fn last_segment(path: &[u8]) -> &[u8] {
+    path.rsplit(|byte| *byte == b'/').next().unwrap_or_default()
+}
+
 /// An extension counts anywhere in the name, so that copies are covered: `dump.sql.gz`, `app.log.1`, `a.php.bak`.
-fn is_private_name(path: &[u8]) -> bool {
-    let name = path.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+fn contents_of(path: &[u8]) -> impl Iterator<Item = Contents> {
+    let name = last_segment(path);
     let mut parts = name.split(|byte| *byte == b'.');
     let stem = parts.next().unwrap_or_default();
     let first = is_private_stem(stem, stem.len() == name.len()).then_some(Contents::Data);
-    let Some(contents) = parts.filter_map(contents_by).chain(first).max() else { return false };
-    let name = String::from_utf8_lossy(name).to_ascii_lowercase();
+    parts.filter_map(contents_by).chain(first)
+}
+
+fn is_private_name(path: &[u8]) -> bool {
+    let Some(contents) = contents_of(path).max() else { return false };
+    let name = String::from_utf8_lossy(last_segment(path)).to_ascii_lowercase();
     let kind = mime_guess::from_path(&name).first_raw().unwrap_or_default();
     // Assets are public despite such a part, as in `prism.php.min.js`, `jquery.theme.css` and `acme.inc.pdf`.
     let is_asset = is_asset_type(kind) || kind == "application/pdf" || name.ends_with(".map");
     let is_published = match contents {
-        Contents::MaybeSource => ["text/html", "application/json", "application/zip"].contains(&kind),
+        Contents::MaybeSource => {
+            name.rsplit_once('.').is_some_and(|(_, last)| DOCUMENTS.contains(&last)) || kind == "text/html"
+        }
         Contents::Data => kind == "text/html",
         Contents::Source => false,
     };
@@ -122,6 +143,8 @@ mod tests {
             "a.db.png",
             "java.sql.html",
             "dark.theme.json",
+            "Acme.Inc.zip",
+            "Acme.Inc.XLSX",
         ] {
             assert!(!is_private_name(name.as_bytes()), "{name}");
         }

@@ -3,13 +3,15 @@
 //! Nothing here is asynchronous, and a denial is counted or logged only once it is final. So an attempt that stops
 //! because it would block, or has run out of budget, can simply be repeated elsewhere.
 
-use crate::config::{Mode, Rewrite};
+use super::overrides::{Overrides, Step};
+use crate::config::Rewrite;
 use crate::context::TenantContext;
 use crate::http::request::context::RequestContext;
 use crate::http::request::url_path::UrlPath;
 use crate::http::site::access::deny_rules::Verdict;
-use crate::http::site::access::htaccess::{self, Budget, Origin, Rewritten};
+use crate::http::site::access::passwords::{Attempt, Passwords};
 use crate::http::site::disk::{Stop, View};
+use crate::http::site::htaccess::{self, Answer, Budget, Effects, Observed, Origin};
 use crate::http::site::layout::Layout;
 use crate::http::site::routing::{Route, Script};
 use crate::http::site::static_file::{Content, StaticFiles};
@@ -29,21 +31,20 @@ pub enum Target {
     Script(Script),
     /// A folder that was requested without its trailing slash, and so needs a redirect.
     Folder,
+    /// The answer of a `.htaccess` file, perhaps with its own text.
+    Status(StatusCode, Option<Vec<u8>>),
 }
 
 pub struct Resolution {
     pub target: Result<Target, StatusCode>,
     /// The query, if the request has been rewritten.
-    pub query: Option<String>,
+    pub query: Option<Vec<u8>>,
     /// The other paths that the request has passed through, for basic authentication to check. Empty if the site has no
     /// passwords.
     pub aliases: Vec<PathBuf>,
-}
-
-enum Decision {
-    Granted(Target),
-    /// A `.htaccess` rule rewrites the request, so it must be routed again.
-    Replaced(Rewritten),
+    pub effects: Option<Arc<Effects>>,
+    /// A password that has been taken as wrong. If it is right, the request must be resolved again.
+    pub unverified: Option<Box<Attempt>>,
 }
 
 /// One attempt to resolve one request.
@@ -54,28 +55,82 @@ pub struct Resolver<'a> {
     pub view: View<'a>,
     pub static_files: &'a StaticFiles,
     pub htaccess: &'a Arc<htaccess::Cache>,
+    pub passwords: &'a Passwords,
     pub budget: Budget,
+    pub observed: Observed,
 }
 
 /// The request's path and query after the rewrites so far.
-struct Progress<'a> {
-    path: Cow<'a, UrlPath>,
-    query: Option<String>,
+pub(super) struct Progress<'a> {
+    pub path: Cow<'a, UrlPath>,
+    pub query: Option<Vec<u8>>,
+    pub origin: Origin,
+    /// Whether the manifest's rules have led to the path.
+    pub is_by_manifest: bool,
+    /// Whether a `.htaccess` file has redirected the request internally.
+    pub is_rewritten: bool,
+    pub overrides: Option<Box<Overrides>>,
+    /// The first answer that a directive has given, and the path for which it has.
+    pub denial: Option<(Answer, Vec<u8>)>,
     aliases: Vec<PathBuf>,
-    origin: Origin,
+    /// The effects on a static file, if they have been remembered.
+    recalled: Option<Arc<Effects>>,
+}
+
+impl Progress<'_> {
+    /// Whether the path is that of an error document.
+    pub fn has_failed(&self) -> bool {
+        self.error().is_some()
+    }
+
+    fn error(&self) -> Option<StatusCode> {
+        self.overrides.as_ref()?.visit.error
+    }
 }
 
 impl Resolver<'_> {
-    /// A refusal is returned inside the `Resolution`, with its aliases, so the error is never `Stop::Refused`.
+    /// A refusal is returned inside the `Resolution`, with its aliases.
     pub fn resolve(&self, path: &UrlPath) -> Result<Resolution, Stop> {
-        let mut progress =
-            Progress { path: Cow::Borrowed(path), query: None, aliases: Vec::new(), origin: Origin::Client };
-        let target = match self.follow(&mut progress) {
-            Ok(target) => Ok(target),
-            Err(Stop::Refused(status)) => Err(status),
-            Err(stop) => return Err(stop),
+        let mut progress = Progress {
+            path: Cow::Borrowed(path),
+            query: None,
+            origin: Origin::Client,
+            is_by_manifest: false,
+            is_rewritten: false,
+            overrides: None,
+            denial: None,
+            aliases: Vec::new(),
+            recalled: None,
         };
-        Ok(Resolution { target, query: progress.query, aliases: progress.aliases })
+        let target = match (self.follow(&mut progress), progress.error()) {
+            (Ok(target), _) => Ok(target),
+            // If an error document cannot be had, the error stands without it.
+            (Err(Stop::Refused(_)), Some(status)) => Ok(Target::Status(status, None)),
+            (Err(Stop::Refused(status)), None) => Err(status),
+            (Err(stop), _) => return Err(stop),
+        };
+        let mut effects = progress.recalled.take();
+        let mut unverified = None;
+        if let Some(mut overrides) = progress.overrides.take() {
+            unverified = overrides.visit.unverified.take().map(Box::new);
+            effects =
+                target.as_ref().ok().map(|target| self.effects(target, *overrides, &progress)).transpose()?.flatten();
+            if let (Ok(Target::File(Content::Cached { file, .. })), Cow::Borrowed(_)) = (&target, &progress.path)
+                && file.name == path.segments
+            {
+                self.htaccess.memos.keep(
+                    bytes(&file.name),
+                    self.view.epoch,
+                    self.request,
+                    &self.observed,
+                    effects.as_ref(),
+                );
+            }
+            if let Some((answer, path)) = &progress.denial {
+                answer.report(path, &self.context.log);
+            }
+        }
+        Ok(Resolution { target, query: progress.query, aliases: progress.aliases, effects, unverified })
     }
 
     fn follow(&self, progress: &mut Progress) -> Result<Target, Stop> {
@@ -86,37 +141,80 @@ impl Resolver<'_> {
             && let Some(url) = self.rewritten_by_manifest(&progress.path)?
         {
             let (path, query) = url.split_once('?').unwrap_or((&url, ""));
-            verdict = self.move_to(UrlPath::parse(path)?, query.to_owned(), progress)?;
+            verdict = self.move_to(UrlPath::parse(path)?, Origin::Redirect, progress)?;
+            progress.query = Some(query.into());
+            progress.is_by_manifest = true;
         }
-        for _ in 0..=MAX_REWRITES {
+        // Between two rewrites, a path can move only to its folder's slash and on to an index.
+        let mut rewrites = 0;
+        loop {
             let route = match verdict {
                 Verdict::Pass => self.route(&progress.path)?,
-                Verdict::ToEntry => self.layout.router.to_entry(&progress.path),
-                Verdict::Denied(pattern) => return Ok(Target::Script(deny_rules.fallback(&progress.path, pattern)?)),
+                Verdict::ToEntry => {
+                    progress.is_by_manifest = true;
+                    self.layout.router.to_entry(&progress.path)
+                }
+                Verdict::Denied(pattern) => return self.fallback(pattern, progress),
             };
-            match self.check_route(route, progress)? {
-                Decision::Granted(target) => return Ok(target),
-                Decision::Replaced(Rewritten { path, query, is_final }) => {
-                    progress.origin = Origin::Server { is_final };
-                    verdict = self.move_to(UrlPath::from_decoded(&path)?, query, progress)?;
+            if let Some(route) = &route {
+                self.record_aliases(&self.names_of(route), progress);
+            }
+            let is_settled = !config.web.htaccess || self.recall(route.as_ref(), progress);
+            match if is_settled { Step::Serve(route) } else { self.apply_htaccess(route, progress)? } {
+                Step::Serve(route) => return self.check_route(route.ok_or(StatusCode::NOT_FOUND)?, progress),
+                Step::End(target) => return Ok(target),
+                Step::Move(path, origin) => {
+                    rewrites += usize::from(origin == Origin::Redirect);
+                    if rewrites > MAX_REWRITES {
+                        let path = text(&progress.path.absolute());
+                        tenant_log!(
+                            log,
+                            WARN,
+                            event = "htaccess_loop",
+                            path,
+                            "the rewrites of .htaccess go round in a circle"
+                        );
+                        return Err(StatusCode::INTERNAL_SERVER_ERROR.into());
+                    }
+                    progress.is_by_manifest &= path.segments == progress.path.segments;
+                    verdict = self.move_to(path, origin, progress)?;
                 }
             }
         }
-        tenant_log!(
-            log,
-            WARN,
-            path = text(&progress.path.absolute()),
-            "the rewrites of .htaccess go round in a circle"
-        );
-        Err(StatusCode::INTERNAL_SERVER_ERROR.into())
     }
 
-    /// Continues with a rewritten URL, and applies the deny rules to it.
-    fn move_to(&self, path: UrlPath, query: String, progress: &mut Progress) -> Result<Verdict, StatusCode> {
+    /// Whether the path is the client's, and names a static file that `.htaccess` is known to let pass.
+    fn recall(&self, route: Option<&Route>, progress: &mut Progress) -> bool {
+        let (Some(Route::Cached(_) | Route::File { .. }), Cow::Borrowed(path)) = (route, &progress.path) else {
+            return false;
+        };
+        let memo = self.htaccess.memos.recall(bytes(&path.segments), self.view.epoch, self.request);
+        memo.filter(|_| !path.ends_in_slash).map(|effects| progress.recalled = effects).is_some()
+    }
+
+    /// Continues with another path, and applies the deny rules to it.
+    fn move_to(&self, path: UrlPath, origin: Origin, progress: &mut Progress) -> Result<Verdict, StatusCode> {
         self.record_aliases(&[&path.segments], progress);
         progress.path = Cow::Owned(path);
-        progress.query = Some(query);
+        progress.origin = origin;
         self.layout.deny_rules.check_path(&progress.path, &self.context.config, &self.context.log)
+    }
+
+    /// The operator's answer to a denied request, on which no `.htaccess` file has any effect.
+    fn fallback(&self, pattern: String, progress: &mut Progress) -> Result<Target, Stop> {
+        let script = self.layout.deny_rules.fallback(&progress.path, pattern)?;
+        (progress.overrides, progress.recalled) = (None, None);
+        Ok(Target::Script(script))
+    }
+
+    /// The target's name and, if that is a link, the name of the file behind it.
+    fn names_of<'r>(&self, route: &'r Route) -> [&'r Path; 2] {
+        let (name, resolved) = route.names();
+        [name, below(self.view.root, resolved).unwrap_or(name)]
+    }
+
+    pub(super) fn only_reads(&self) -> bool {
+        self.request.head.method == Method::GET || self.request.head.method == Method::HEAD
     }
 
     fn record_aliases(&self, names: &[&Path], progress: &mut Progress) {
@@ -146,31 +244,27 @@ impl Resolver<'_> {
 
     /// A path can lead to a file or a script without naming it, by way of an index, a link or a fallback. So every rule
     /// is applied here to each name of what routing has found.
-    fn check_route(&self, route: Option<Route>, progress: &mut Progress) -> Result<Decision, Stop> {
-        let Some(route) = route else {
-            self.check_htaccess(&progress.path, None, false, progress.origin, progress)?;
-            return Err(StatusCode::NOT_FOUND.into());
-        };
+    fn check_route(&self, route: Route, progress: &mut Progress) -> Result<Target, Stop> {
         let (name, resolved) = route.names();
-        let names = [name, below(self.view.root, resolved).unwrap_or(name)];
-        self.record_aliases(&names, progress);
+        let names = self.names_of(&route);
+        if progress.overrides.is_some() {
+            // The route may be another than routing has found.
+            self.record_aliases(&names, progress);
+        }
         if let Some(pattern) = self.denying_rule(&route, names, progress) {
-            return Ok(Decision::Granted(Target::Script(self.layout.deny_rules.fallback(&progress.path, pattern)?)));
+            return self.fallback(pattern, progress);
         }
         if !matches!(route, Route::Script(_)) && self.layout.private.contains(name, resolved) {
             self.refuse_unless_allowed(name)?;
         }
-        if let Some(rewritten) = self.check_htaccess_for(&route, progress)? {
-            return Ok(Decision::Replaced(rewritten));
-        }
 
-        let only_reads = self.request.head.method == Method::GET || self.request.head.method == Method::HEAD;
-        let adds_slashes = self.context.config.site.adds_slashes;
-        if adds_slashes && only_reads && progress.query.is_none() && route.is_index_of(&progress.path) {
-            return Ok(Decision::Granted(Target::Folder));
+        let only_reads = self.only_reads() || progress.has_failed();
+        let adds_slashes = self.context.config.site.adds_slashes && matches!(progress.path, Cow::Borrowed(_));
+        if adds_slashes && only_reads && route.is_index_of(&progress.path) {
+            return Ok(Target::Folder);
         }
         let content = match route {
-            Route::Script(script) => return Ok(Decision::Granted(Target::Script(script))),
+            Route::Script(script) => return Ok(Target::Script(script)),
             _ if !only_reads => return Err(StatusCode::METHOD_NOT_ALLOWED.into()),
             Route::Cached(ref file) => Content::Cached { file: file.clone(), is_hit: true },
             Route::File { .. } => self.static_files.load(&self.view, name, resolved, self.context)?,
@@ -178,11 +272,10 @@ impl Resolver<'_> {
         if content.is_database() {
             self.refuse_unless_allowed(name)?;
         }
-        Ok(Decision::Granted(Target::File(content)))
+        Ok(Target::File(content))
     }
 
-    /// The deny rule or glob that matches the target, though it did not match the path. `names` are the target's name
-    /// and, if that is a link, the name of the file behind it.
+    /// The deny rule or glob that matches the target, though it did not match the path.
     fn denying_rule(&self, route: &Route, names: [&Path; 2], progress: &mut Progress) -> Option<String> {
         let TenantContext { config, log, .. } = self.context;
         let deny_rules = &self.layout.deny_rules;
@@ -229,86 +322,15 @@ impl Resolver<'_> {
         );
         Err(StatusCode::NOT_FOUND)
     }
-
-    /// Applies `.htaccess` to the path and, if the target has another name, to that too, as Apache does after it has
-    /// found an index. Returns the rewrite that replaces the target, if there is one.
-    fn check_htaccess_for(&self, route: &Route, progress: &Progress) -> Result<Option<Rewritten>, Stop> {
-        let site = &self.context.config.site;
-        let path = &*progress.path;
-        let (name, resolved) = route.names();
-        let is_script = matches!(route, Route::Script(_));
-        let url = || [b"/", bytes(name)].concat();
-        // The operator has chosen the entry, so no rule replaces it. If Apache could not have run it, as with a worker
-        // script or one outside the root, only the path is checked.
-        let is_entry = self.layout.router.is_entry(resolved);
-        if is_entry && (site.mode != Mode::Classic || below(self.view.root, resolved).is_none()) {
-            return self.check_htaccess(path, None, false, progress.origin, progress).map(|_| None);
-        }
-        // Apache runs only `.php`, so sites guard only that spelling. Kraal runs `.PHP` too, so check it as `.php`.
-        if is_script && !bytes(name).ends_with(b".php") {
-            let lower = UrlPath { segments: name.with_extension("php"), ends_in_slash: false };
-            self.check_htaccess(&lower, Some(&lower.segments), true, progress.origin, progress)?;
-        }
-        let rewritten = if bytes(&path.segments) == bytes(name) || below(name, &path.segments).is_some() {
-            self.check_htaccess(path, Some(name), is_script, progress.origin, progress)?
-        } else {
-            let first = self.check_htaccess(path, None, false, progress.origin, progress)?;
-            let is_final = first.is_some_and(|first| first.is_final && !first.replaces(&url()));
-            let found = UrlPath { segments: name.to_owned(), ends_in_slash: false };
-            // The root's index answers for every missing path, and a rule that rewrites it is not meant for those.
-            let is_fallback = !bytes(name).contains(&b'/');
-            self.check_htaccess(&found, Some(name), is_script, Origin::Server { is_final }, progress)?
-                .filter(|_| !is_fallback)
-        };
-        Ok(rewritten.filter(|rewritten| !is_entry && rewritten.replaces(&url())))
-    }
-
-    /// `file` is the leading part of `path` that names a file, if there is one.
-    fn check_htaccess(
-        &self,
-        path: &UrlPath,
-        file: Option<&Path>,
-        runs_script: bool,
-        origin: Origin,
-        progress: &Progress,
-    ) -> Result<Option<Rewritten>, Stop> {
-        if !self.context.config.web.htaccess {
-            return Ok(None);
-        }
-        let chain =
-            self.htaccess.chain(&self.view, bytes(file.unwrap_or(&path.segments)), file.is_some(), &self.budget)?;
-        if chain.is_empty() {
-            return Ok(None);
-        }
-        let RequestContext { head, client, connection, .. } = self.request;
-        let url = path.absolute();
-        let htaccess_request = htaccess::Request {
-            head,
-            client,
-            server_address: connection.local.ip(),
-            document_root: self.view.root,
-            path: &url,
-            folder_bytes: chain.folder_bytes.min(url.len()),
-            query: progress.query.as_deref().or(head.uri.query()).unwrap_or_default(),
-            origin,
-            names_a_file: file.is_some(),
-            runs_script,
-            budget: &self.budget,
-        };
-        chain.evaluate(&htaccess_request, &self.view)?.map_err(|denial| {
-            denial.report(&url, &self.context.log);
-            denial.status.into()
-        })
-    }
 }
 
-fn bytes(path: &Path) -> &[u8] {
+pub(super) fn bytes(path: &Path) -> &[u8] {
     path.as_os_str().as_bytes()
 }
 
 /// `path` relative to `folder`. Both are normalized, so comparing bytes is enough, and is faster than
 /// `Path::strip_prefix`.
-fn below<'a>(folder: &Path, path: &'a Path) -> Option<&'a Path> {
+pub(super) fn below<'a>(folder: &Path, path: &'a Path) -> Option<&'a Path> {
     let folder = bytes(folder).strip_suffix(b"/").unwrap_or(bytes(folder));
     Some(OsStr::from_bytes(bytes(path).strip_prefix(folder)?.strip_prefix(b"/")?).as_ref())
 }

@@ -3,9 +3,11 @@
 mod cgi;
 pub mod warmup;
 
+pub use cgi::{Call, SOFTWARE_WITH_HTACCESS};
+
 use super::disk::DiskThreads;
+use super::htaccess::Effects;
 use super::layout::{Folders, Layout};
-use super::routing::Script;
 use crate::exchange;
 use crate::http::Response;
 use crate::http::request::body::Upload;
@@ -15,17 +17,18 @@ use crate::telemetry::Counter;
 use crate::tenant::Tenant;
 use hyper::{Method, StatusCode};
 
-/// Reads the body, runs `script`, and returns its response. `query` is the query string after any rewrite.
+/// Reads the body, runs the script, and returns its response.
 pub async fn run(
     tenant: &Tenant,
     disk_threads: &DiskThreads,
     request: &RequestContext,
     mut upload: Upload,
-    query: &str,
-    script: &Script,
+    call: Call<'_>,
     Folders { layout, files }: Folders,
 ) -> Result<Response, StatusCode> {
-    let body = upload.read(&request.head, &tenant.context, &files).await?;
+    // An error document does not get the body of the request that has failed.
+    let has_failed = call.effects.and_then(Effects::error).is_some();
+    let body = if has_failed { None } else { upload.read(&request.head, &tenant.context, &files).await? };
     let length = body.as_ref().map(exchange::RequestBody::length);
     if let Some(length) = length {
         tenant.context.account.add(Counter::Network, "requests", length);
@@ -33,12 +36,13 @@ pub async fn run(
     let Layout { router, deny_rules, .. } = &*layout;
     let site = &tenant.context.config.site;
     let mut target = request.head.uri.path_and_query().map_or("/", |target| target.as_str());
+    let has_rules = site.basic_auth.is_some() || site.deny.len() + deny_rules.rule_count() > 0;
     // PHP's `parse_url` would take the first segment of `//a/admin` for a host, and so find a path that was not
     // authorized.
-    while target.starts_with("//") && (site.basic_auth.is_some() || site.deny.len() + deny_rules.rule_count() > 0) {
+    while target.starts_with("//") && has_rules {
         target = &target[1..];
     }
-    let variables = cgi::variables(request, target, query, length, script, router.root());
+    let variables = cgi::variables(&tenant.context.config, request, target, length, &call, router.root());
     let id = request.id.clone();
     let is_head = request.head.method == Method::HEAD;
     let profile = tenant.context.telemetry.profiles.as_ref().map(|profiles| profiling::begin(request, profiles));
@@ -51,7 +55,7 @@ pub async fn run(
     let response = reply?;
     // A deploy can remove the script while the request is queued. That is a 404, not a 500.
     if response.status() == StatusCode::INTERNAL_SERVER_ERROR {
-        let file = script.file.clone();
+        let file = call.script.file.clone();
         let is_gone = Box::pin(disk_threads.run(move || files.metadata(&file, true).is_err()));
         if is_gone.await.unwrap_or(false) {
             return Err(StatusCode::NOT_FOUND);

@@ -40,8 +40,9 @@ pub fn requests(tenant: &config::Tenant, files: &Namespace) -> Result<Vec<Reques
             wants_profile: None,
         };
         let target = url.path_and_query().map_or("/", |target| target.as_str());
-        let query = url.query().unwrap_or_default();
-        let variables = cgi::variables(&request, target, query, None, &script, router.root());
+        let call =
+            cgi::Call { script: &script, query: url.query().unwrap_or_default().as_bytes(), user: None, effects: None };
+        let variables = cgi::variables(tenant, &request, target, None, &call, router.root());
         Ok(Request { id: request.id, variables, body: RequestBody::Empty, is_head: false, trace: None, profile: None })
     };
     tenant.site.warmup.iter().map(request_for).collect()

@@ -13,3 +13,4 @@ mod tests;
 pub use redirect::redirect_for;
 pub use route::{Route, Script};
 pub use router::Router;
+pub use strategy::{Found, INDEX_FILES};

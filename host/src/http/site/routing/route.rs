@@ -1,6 +1,7 @@
 //! What routing has found for a path.
 
 use super::script_cache::SharedLookup;
+use super::strategy::INDEX_FILES;
 use crate::http::request::url_path::UrlPath;
 use crate::http::site::static_file::CachedFile;
 use std::ffi::OsStr;
@@ -8,6 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+#[derive(Clone)]
 pub enum Route {
     File {
         name: PathBuf,
@@ -30,8 +32,15 @@ impl Route {
 
     /// Whether this is the index of a folder that `path` names without a trailing slash.
     pub fn is_index_of(&self, path: &UrlPath) -> bool {
-        let rest = self.names().0.as_os_str().as_bytes().strip_prefix(path.segments.as_os_str().as_bytes());
-        !path.ends_in_slash && matches!(rest, Some(b"/index.php" | b"/index.html"))
+        !path.ends_in_slash && self.is_index_in(path)
+    }
+
+    /// Whether this is the index of the folder that `path` names.
+    pub fn is_index_in(&self, path: &UrlPath) -> bool {
+        let folder = path.segments.as_os_str().as_bytes();
+        let rest = self.names().0.as_os_str().as_bytes().strip_prefix(folder);
+        let name = if folder.is_empty() { rest } else { rest.and_then(|rest| rest.strip_prefix(b"/")) };
+        name.is_some_and(|name| INDEX_FILES.iter().any(|index| index.as_bytes() == name))
     }
 }
 

@@ -60,6 +60,10 @@ impl Router {
         &self.root
     }
 
+    pub fn is_traditional(&self) -> bool {
+        matches!(self.strategy, Strategy::Traditional)
+    }
+
     pub fn is_entry(&self, resolved: &Path) -> bool {
         matches!(&self.strategy, Strategy::FrontController(entry) | Strategy::SinglePage(entry) if entry.resolved.as_os_str() == resolved)
     }
@@ -78,6 +82,24 @@ impl Router {
     pub fn route(&self, view: &View, path: &UrlPath) -> Result<Option<Route>, Stop> {
         strategy::route(&self.strategy, &SiteFiles { router: self, view }, path)
     }
+
+    /// What a name below the document root is, with no index or fallback.
+    pub fn look_up(&self, view: &View, name: &Path) -> Result<Found, Stop> {
+        SiteFiles { router: self, view }.look_up(name)
+    }
+
+    /// The route for a file that the site has declared a script, under the rules for one that is called `.php`.
+    pub fn as_script(&self, view: &View, name: &Path, resolved: &Path, path: &UrlPath) -> Option<Route> {
+        if name.starts_with(".well-known") || self.may_be_an_upload(view, resolved) {
+            return None;
+        }
+        let own = || Entry { name: name.to_owned(), resolved: resolved.to_owned() }.script_for(path);
+        Some(self.to_entry(path).unwrap_or_else(own))
+    }
+
+    fn may_be_an_upload(&self, view: &View, resolved: &Path) -> bool {
+        !self.php_in_writable && view.files.is_in_writable_part_of(&self.root, resolved)
+    }
 }
 
 struct SiteFiles<'a> {
@@ -87,7 +109,7 @@ struct SiteFiles<'a> {
 
 impl Lookup for SiteFiles<'_> {
     fn look_up(&self, name: &Path) -> Result<Found, Stop> {
-        let Router { root, link_targets, php_in_writable, scripts, .. } = self.router;
+        let Router { root, link_targets, scripts, .. } = self.router;
         let changes = self.view.epoch.changes;
         let script = |shared: Arc<SharedLookup>| {
             let script = Script::new(shared.resolved.clone(), name);
@@ -98,12 +120,13 @@ impl Lookup for SiteFiles<'_> {
         }
         let resolved = match self.view.find(name)? {
             Ok(found) if matches!(found.kind, Kind::File { .. }) => found.resolved,
+            Ok(found) if found.kind == Kind::Folder => return Ok(Found::Folder),
             _ => return Ok(Found::Missing),
         };
         if !link_targets.iter().chain([root]).any(|allowed| resolved.starts_with(allowed)) {
             return Ok(Found::Forbidden);
         }
-        let may_be_an_upload = || !php_in_writable && self.view.files.is_in_writable_part_of(root, &resolved);
+        let may_be_an_upload = || self.router.may_be_an_upload(self.view, &resolved);
         Ok(match (is_php(name), is_php(&resolved)) {
             (false, false) => Found::Route(Route::File { name: name.to_owned(), resolved }),
             (true, true) if !may_be_an_upload() => script(scripts.insert(name, resolved, changes, Instant::now())),

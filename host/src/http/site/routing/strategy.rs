@@ -6,7 +6,10 @@ use crate::http::request::url_path::UrlPath;
 use crate::http::site::disk::Stop;
 use std::path::{Path, PathBuf};
 
-const INDEX_FILES: &[&str] = &["index.php", "index.html"];
+pub const INDEX_FILES: &[&str] = &["index.php", "index.html", "index.htm"];
+
+/// What answers for a path that names nothing, in the root.
+const FALLBACKS: &[&str] = &["index.php", "index.html"];
 
 /// How a site maps paths to files. It follows from the site's `entry`.
 pub enum Strategy {
@@ -25,7 +28,7 @@ pub struct Entry {
     pub name: PathBuf,
 }
 
-/// Finds what a name below the document root is. A folder counts as missing.
+/// Finds what a name below the document root is.
 pub trait Lookup {
     fn look_up(&self, name: &Path) -> Result<Found, Stop>;
 }
@@ -34,12 +37,13 @@ pub enum Found {
     Route(Route),
     /// The file exists but must not be served. No fallback is tried.
     Forbidden,
+    Folder,
     Missing,
 }
 
 impl Found {
     fn or_try(self, fallback: impl FnOnce() -> Result<Self, Stop>) -> Result<Self, Stop> {
-        if matches!(self, Self::Missing) { fallback() } else { Ok(self) }
+        if matches!(self, Self::Folder | Self::Missing) { fallback() } else { Ok(self) }
     }
 }
 
@@ -48,19 +52,22 @@ pub fn route(strategy: &Strategy, files: &impl Lookup, path: &UrlPath) -> Result
     let may_be_a_file = || (path.has_extension() || path.is_well_known()) && !path.ends_in_slash;
     let file_if = |condition| if condition { files.look_up(&path.segments) } else { Ok(Found::Missing) };
     let found = match strategy {
+        Strategy::FrontController(entry) if path.has_hidden_name() => Found::Route(entry.script_for(path)),
+        _ if path.has_hidden_name() => script_with_path_info(files, path)?,
         Strategy::Traditional => {
-            let index_files = if path.is_well_known() { &["index.html"] } else { INDEX_FILES };
-            file_if(!path.ends_in_slash)?
-                .or_try(|| index_of(files, &path.segments, index_files))?
-                .or_try(|| script_with_path_info(files, path))?
-                .or_try(|| index_of(files, Path::new(""), INDEX_FILES))?
+            let index_files = if path.is_well_known() { &INDEX_FILES[1..] } else { INDEX_FILES };
+            let own = match if path.ends_in_slash { Found::Folder } else { files.look_up(&path.segments)? } {
+                Found::Folder => index_of(files, &path.segments, index_files)?,
+                found => found,
+            };
+            own.or_try(|| script_with_path_info(files, path))?.or_try(|| index_of(files, Path::new(""), FALLBACKS))?
         }
         Strategy::FrontController(entry) => match file_if(may_be_a_file() && !is_php(&path.segments))? {
-            Found::Missing => Found::Route(entry.script_for(path)),
+            Found::Folder | Found::Missing => Found::Route(entry.script_for(path)),
             found => found,
         },
         Strategy::SinglePage(entry) => match file_if(may_be_a_file())? {
-            Found::Missing if !path.has_extension() => {
+            Found::Folder | Found::Missing if !path.has_extension() => {
                 Found::Route(Route::File { name: entry.name.clone(), resolved: entry.resolved.clone() })
             }
             found => found,

@@ -18,6 +18,9 @@ impl Lookup for Tree<'_> {
         let resolved = Path::new("/app").join(name);
         Ok(match &*text {
             "slow.txt" => return Err(Stop::WouldBlock),
+            _ if !self.0.contains(&&*text) && self.0.iter().any(|file| Path::new(file).starts_with(name)) => {
+                Found::Folder
+            }
             _ if !self.0.contains(&&*text) => Found::Missing,
             _ if text.starts_with("forbidden") => Found::Forbidden,
             _ if is_php(name) => Found::Route(Route::Script(Script::new(resolved, name))),
@@ -33,6 +36,8 @@ const SITE: Tree = Tree(&[
     "blog/index.php",
     "blog/index.html",
     "docs/index.html",
+    "old/index.htm",
+    "lib.php/.env",
     "forbidden.txt",
     ".well-known/token",
     ".well-known/a/index.php",
@@ -69,6 +74,10 @@ fn a_traditional_site_tries_the_file_its_index_a_script_on_the_way_and_the_root_
         ("/blog/", "run /blog/index.php"),
         ("/docs/", "send docs/index.html"),
         ("/blog", "add a slash"),
+        ("/old/", "send old/index.htm"),
+        ("/old", "add a slash"),
+        ("/a.php/files/.notes", "run /a.php /files/.notes"),
+        ("/lib.php/.env", "nothing"),
         ("/a.php/b/c.php", "run /a.php /b/c.php"),
         ("/a.css/b.php", "run /index.php"),
         ("/missing", "run /index.php"),
@@ -88,6 +97,7 @@ fn a_front_controller_takes_all_but_static_files() {
         ("/blog/", "run /index.php"),
         ("/missing.css", "run /index.php"),
         ("/index.php/users/", "run /index.php /users/"),
+        ("/lib.php/.env", "run /index.php"),
         ("/forbidden.txt", "nothing"),
     ];
     assert_routes(&Strategy::FrontController(entry("index.php")), &cases);

@@ -137,7 +137,7 @@ impl Groups {
         self.range(group).and_then(|range| text.get(range)).unwrap_or_default()
     }
 
-    fn range(&self, group: usize) -> Option<Range<usize>> {
+    pub fn range(&self, group: usize) -> Option<Range<usize>> {
         Some(*self.0.get(2 * group)?..*self.0.get(2 * group + 1)?)
     }
 }

@@ -1,11 +1,13 @@
 //! Apache's access control: `Require` and its containers, and the `Order`, `Allow`, `Deny` and `Satisfy` of Apache 2.2.
 
 use super::budget::Exhausted;
-use super::environment::Environment;
+use super::expression::Expression;
 use super::request::Request;
 use super::syntax::{Directive, keyword};
 use super::unknown::{Known, Source, Unknown, either};
-use hyper::Method;
+use super::variable::Variable;
+use super::visit::Visit;
+use crate::http::site::disk::Stop;
 use ipnet::IpNet;
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
@@ -21,9 +23,9 @@ impl Methods {
         Self(limits)
     }
 
-    fn include(&self, request: &Request) -> Result<bool, Exhausted> {
+    fn include(&self, request: &Request, visit: &Visit) -> Result<bool, Exhausted> {
         request.budget.spend(1 + self.0.iter().map(|(names, _)| names.len()).sum::<usize>())?;
-        Ok(self.0.iter().all(|(names, is_excepted)| has_method(names, request) != *is_excepted))
+        Ok(self.0.iter().all(|(names, is_excepted)| has_method(names, request, visit) != *is_excepted))
     }
 }
 
@@ -32,9 +34,10 @@ fn method_names(words: &[Vec<u8>]) -> Arc<[String]> {
 }
 
 /// To Apache, HEAD is GET.
-fn has_method(names: &[String], request: &Request) -> bool {
-    let method = if request.head.method == Method::HEAD { "get" } else { request.head.method.as_str() };
-    names.iter().any(|name| name.eq_ignore_ascii_case(method))
+fn has_method(names: &[String], request: &Request, visit: &Visit) -> bool {
+    let method = request.method(visit);
+    let method = if *method == *b"HEAD" { b"get" } else { &*method };
+    names.iter().any(|name| name.as_bytes().eq_ignore_ascii_case(method))
 }
 
 enum Test {
@@ -42,13 +45,37 @@ enum Test {
     Network(IpNet),
     Local,
     Methods(Arc<[String]>),
-    Variable { name: String, is_set: bool },
+    Variable {
+        variable: Variable,
+        is_set: bool,
+    },
     Tls,
+    Holds(Expression),
+    /// With what to log if there is no way to authenticate anyone.
+    User(Users, Arc<Unknown>),
     Unknown(Arc<Unknown>),
 }
 
+enum Users {
+    Any,
+    Named(Vec<Vec<u8>>),
+    /// The names of the groups are in lower case.
+    InGroups(Vec<String>),
+}
+
+/// Who the client is taken to be.
+pub enum Identity {
+    Anonymous,
+    /// Whoever would do best, which tells whether a password could help at all.
+    Anyone,
+    User {
+        name: Vec<u8>,
+        groups: Known<Vec<String>>,
+    },
+}
+
 /// An address, a network with a length or a mask, or the first numbers of an IPv4 address.
-fn network(text: &str) -> Option<IpNet> {
+pub fn network(text: &str) -> Option<IpNet> {
     if let Some((address, size)) = text.split_once('/') {
         let address = address.parse().ok()?;
         return match size.parse() {
@@ -87,7 +114,8 @@ fn hosts(words: &[String], directive: &Directive, source: &Source) -> Vec<Test> 
 }
 
 fn variable(word: &str) -> Test {
-    Test::Variable { name: word.trim_start_matches('!').to_owned(), is_set: !word.starts_with('!') }
+    let variable = Variable::Environment(word.trim_start_matches('!').to_owned());
+    Test::Variable { variable, is_set: !word.starts_with('!') }
 }
 
 /// The arguments in lower case, without a comment that follows them.
@@ -109,10 +137,13 @@ enum Kind {
 }
 
 impl Requirement {
-    pub fn line(directive: &Directive, methods: &Methods, source: &Source) -> Self {
+    pub fn line(directive: &Directive, methods: &Methods, source: &Source) -> Result<Self, Exhausted> {
         let words = keywords(directive);
         let is_negated = words.first().is_some_and(|word| word == "not");
         let unsupported = |why| vec![Test::Unknown(source.unknown(directive, why))];
+        let users =
+            |users| vec![Test::User(users, source.unknown(directive, "it needs `AuthType Basic` and `AuthUserFile`"))];
+        let as_written = || directive.words().split_off(1 + usize::from(is_negated));
         let (provider, arguments) = words[usize::from(is_negated)..].split_first().unzip();
         let tests = match (provider.map_or("", String::as_str), arguments.unwrap_or_default()) {
             ("all", [word]) if word == "granted" || word == "denied" => vec![Test::Always(word == "granted")],
@@ -120,13 +151,20 @@ impl Requirement {
             ("local", _) => vec![Test::Local],
             ("ssl", _) => vec![Test::Tls],
             ("env", names) => names.iter().map(|name| variable(name)).collect(),
-            ("method", _) => vec![Test::Methods(method_names(&directive.words()[1 + usize::from(is_negated)..]))],
-            ("valid-user" | "user" | "group", _) => {
-                unsupported("password files are not read, so use the tenant's `basic_auth` in its place")
+            ("method", _) => vec![Test::Methods(method_names(&as_written()))],
+            ("valid-user", _) => users(Users::Any),
+            ("user", names) => users(Users::Named(as_written().into_iter().take(names.len()).collect())),
+            ("group", names) => users(Users::InGroups(names.to_vec())),
+            ("expr", _) => {
+                let words = as_written();
+                let start = directive.arguments.windows(4).position(|word| word.eq_ignore_ascii_case(b"expr"));
+                let rest = &directive.arguments[start.map_or(0, |start| start + 4)..];
+                let text = if let [quoted] = &words[..] { quoted } else { rest };
+                vec![Expression::read(text, directive, source)?.map_or_else(Test::Unknown, Test::Holds)]
             }
             _ => unsupported("this kind of requirement is not supported"),
         };
-        Self { kind: Kind::Line(tests, methods.clone()), is_negated }
+        Ok(Self { kind: Kind::Line(tests, methods.clone()), is_negated })
     }
 
     /// `name` is the section's name, in lower case.
@@ -211,19 +249,22 @@ impl Answer {
 /// Evaluates access rules for one request.
 pub struct AccessCheck<'a> {
     request: &'a Request<'a>,
-    environment: &'a Environment,
+    visit: &'a Visit,
+    identity: &'a Identity,
     /// The last unknown condition that was assumed to be against the request.
     pub unknown: Option<Arc<Unknown>>,
+    /// The last requirement that has asked for a user.
+    pub asker: Option<Arc<Unknown>>,
 }
 
 impl<'a> AccessCheck<'a> {
-    pub fn new(request: &'a Request<'a>, environment: &'a Environment) -> Self {
-        Self { request, environment, unknown: None }
+    pub fn new(request: &'a Request<'a>, visit: &'a Visit, identity: &'a Identity) -> Self {
+        Self { request, visit, identity, unknown: None, asker: None }
     }
 
     /// Whether access is granted. `sections` are those that apply, in Apache's merge order.
-    pub fn grants<'s>(&mut self, sections: impl Iterator<Item = &'s Access> + Clone) -> Result<bool, Exhausted> {
-        if !self.request.client.is_secure && sections.clone().any(|section| section.needs_tls) {
+    pub fn grants<'s>(&mut self, sections: impl Iterator<Item = &'s Access> + Clone) -> Result<bool, Stop> {
+        if sections.clone().any(|section| section.needs_tls) && !self.request.is_secure() {
             return Ok(false);
         }
         let Some(hosts) = sections.clone().filter_map(|section| section.hosts.as_ref()).last() else {
@@ -237,16 +278,16 @@ impl<'a> AccessCheck<'a> {
         })
     }
 
-    fn last_setting(&self, settings: &[(bool, Methods)]) -> Result<Option<bool>, Exhausted> {
+    fn last_setting(&self, settings: &[(bool, Methods)]) -> Result<Option<bool>, Stop> {
         for (value, methods) in settings.iter().rev() {
-            if methods.include(self.request)? {
+            if methods.include(self.request, self.visit)? {
                 return Ok(Some(*value));
             }
         }
         Ok(None)
     }
 
-    fn is_allowed(&mut self, hosts: &HostRules) -> Result<bool, Exhausted> {
+    fn is_allowed(&mut self, hosts: &HostRules) -> Result<bool, Stop> {
         let [allowed, denied] = [self.is_listed(&hosts.allowed)?, self.is_listed(&hosts.denied)?];
         let allowed = self.assume(allowed, false);
         let denied = self.assume(denied, true);
@@ -257,34 +298,60 @@ impl<'a> AccessCheck<'a> {
         })
     }
 
-    fn is_listed(&self, list: &[(Vec<Test>, Methods)]) -> Result<Known<bool>, Exhausted> {
+    fn is_listed(&mut self, list: &[(Vec<Test>, Methods)]) -> Result<Known<bool>, Stop> {
         let mut is_listed = Ok(false);
         for (tests, methods) in list {
-            if methods.include(self.request)? {
-                is_listed = either(is_listed, self.any_holds(tests)?);
+            if methods.include(self.request, self.visit)? {
+                is_listed = either(is_listed, self.any_holds(tests, false)?);
             }
         }
         Ok(is_listed)
     }
 
-    fn any_holds(&self, tests: &[Test]) -> Result<Known<bool>, Exhausted> {
-        let Request { client, server_address, budget, .. } = self.request;
-        let address = client.address.ip();
+    fn any_holds(&mut self, tests: &[Test], is_inverted: bool) -> Result<Known<bool>, Stop> {
+        let Self { request, visit, .. } = *self;
         let mut holds = Ok(false);
         for test in tests {
-            budget.spend(if let Test::Methods(names) = test { 1 + names.len() } else { 1 })?;
+            request.budget.spend(if let Test::Methods(names) = test { 1 + names.len() } else { 1 })?;
             let result = match test {
                 Test::Always(result) => Ok(*result),
-                Test::Network(network) => Ok(network.contains(&address)),
-                Test::Local => Ok(address.is_loopback() || address == *server_address),
-                Test::Methods(names) => Ok(has_method(names, self.request)),
-                Test::Variable { name, is_set } => self.environment.is_set(name, budget)?.map(|found| found == *is_set),
-                Test::Tls => Ok(client.is_secure),
+                Test::Network(network) => Ok(network.contains(&request.addresses().0)),
+                Test::Local => {
+                    let (client, server) = request.addresses();
+                    Ok(client.is_loopback() || client == server)
+                }
+                Test::Methods(names) => Ok(has_method(names, request, visit)),
+                Test::Variable { variable, is_set } => {
+                    request.value(variable, visit)?.map(|it| it.is_some() == *is_set)
+                }
+                Test::Tls => Ok(request.is_secure()),
+                Test::Holds(expression) => expression.holds(request, visit)?,
+                Test::User(users, asker) => {
+                    self.asker = Some(asker.clone());
+                    self.is_among(users, is_inverted)?
+                }
                 Test::Unknown(unknown) => Err(unknown.clone()),
             };
             holds = either(holds, result);
         }
         Ok(holds)
+    }
+
+    fn is_among(&self, users: &Users, is_inverted: bool) -> Result<Known<bool>, Exhausted> {
+        let budget = self.request.budget;
+        Ok(match (self.identity, users) {
+            (Identity::Anonymous, _) => Ok(false),
+            (Identity::Anyone, _) => Ok(!is_inverted),
+            (Identity::User { .. }, Users::Any) => Ok(true),
+            (Identity::User { name, .. }, Users::Named(names)) => {
+                budget.spend(4 * names.len()).map(|()| Ok(names.contains(name)))?
+            }
+            (Identity::User { groups: Err(unknown), .. }, Users::InGroups(_)) => Err(unknown.clone()),
+            (Identity::User { groups: Ok(own), .. }, Users::InGroups(groups)) => {
+                budget.spend(4 * own.len() * groups.len())?;
+                Ok(groups.iter().any(|group| own.contains(group)))
+            }
+        })
     }
 
     fn assume(&mut self, result: Known<bool>, if_unknown: bool) -> bool {
@@ -295,10 +362,7 @@ impl<'a> AccessCheck<'a> {
     }
 
     /// `None` if no section has a `Require`.
-    fn meets_requirements<'s>(
-        &mut self,
-        sections: impl Iterator<Item = &'s Access>,
-    ) -> Result<Option<bool>, Exhausted> {
+    fn meets_requirements<'s>(&mut self, sections: impl Iterator<Item = &'s Access>) -> Result<Option<bool>, Stop> {
         let mut merged = None;
         let mut is_guarded = false;
         for section in sections.filter(|section| !section.requirements.is_empty()) {
@@ -325,7 +389,7 @@ impl<'a> AccessCheck<'a> {
         children: &[Requirement],
         needs_all: bool,
         is_inverted: bool,
-    ) -> Result<Option<Answer>, Exhausted> {
+    ) -> Result<Option<Answer>, Stop> {
         let mut combined = Answer::Neutral;
         let mut applies = false;
         for child in children {
@@ -339,13 +403,13 @@ impl<'a> AccessCheck<'a> {
         Ok(applies.then_some(combined))
     }
 
-    fn answer(&mut self, requirement: &Requirement, is_inverted: bool) -> Result<Option<Answer>, Exhausted> {
+    fn answer(&mut self, requirement: &Requirement, is_inverted: bool) -> Result<Option<Answer>, Stop> {
         self.request.budget.spend(1)?;
         let is_inverted = is_inverted != requirement.is_negated;
         let answer = match &requirement.kind {
-            Kind::Line(_, methods) if !methods.include(self.request)? => None,
+            Kind::Line(_, methods) if !methods.include(self.request, self.visit)? => None,
             Kind::Line(tests, _) => {
-                let holds = self.any_holds(tests)?;
+                let holds = self.any_holds(tests, is_inverted)?;
                 Some(if self.assume(holds, is_inverted) { Answer::Granted } else { Answer::Denied })
             }
             Kind::All(children) => self.combine(children, true, is_inverted)?,

@@ -1,7 +1,7 @@
 //! Turns the text of a pattern into the matcher's steps.
 
 use super::{ByteSet, GROUPS, Inner, Regex, Step, is_word, moved};
-use crate::http::site::access::htaccess::budget::{Budget, Exhausted};
+use crate::http::site::htaccess::budget::{Budget, Exhausted};
 
 /// How deeply groups may be nested. It bounds the recursion of both the parser and the matcher.
 const MAX_DEPTH: usize = 32;

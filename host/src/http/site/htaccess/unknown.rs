@@ -4,6 +4,7 @@
 use super::budget::{Budget, Exhausted};
 use super::regex::{Invalid, Regex};
 use super::syntax::Directive;
+use crate::telemetry::{TenantLog, tenant_log};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -17,6 +18,14 @@ pub struct Unknown {
     pub line: usize,
     pub reason: String,
     pub is_logged: AtomicBool,
+}
+
+impl Unknown {
+    pub fn log(&self, event: &str, consequence: &str, log: &TenantLog) {
+        let Self { file, line, reason, .. } = self;
+        let file = file.to_string_lossy();
+        tenant_log!(log, WARN, event, file = &*file, line, "{file}, line {line}: {reason}; {consequence}");
+    }
 }
 
 /// A value, or the reason why it is unknown.

@@ -1,10 +1,8 @@
-//! The access rules in a site's `.htaccess` files.
+//! A site's `.htaccess` files. `comparison` checks what Apache does too, and `confinement` what the files must not do.
 
-use super::{assert_statuses, classic, classic_with, without_manifest, write_file};
-use crate::support::{Server, checkout, debian_path, eventually};
-use std::fs;
+use super::{assert_headers, assert_statuses, classic, classic_with, without_manifest, write_file};
+use crate::support::{Server, eventually};
 
-/// The files that each case has in its folder, and in `sub` and `sub/deep` below that.
 const FILES: [(&str, &str); 4] = [("a.txt", "a"), ("b.php", "b"), ("c.css", "c"), ("index.php", "index")];
 
 /// Adds a folder with `FILES` and these rules to the first tenant.
@@ -13,35 +11,6 @@ fn add_folder(server: &Server, folder: &str, rules: impl AsRef<[u8]>) {
         server.write(&format!("classic/{folder}/{name}"), contents);
     }
     write_file(server, &format!("{folder}/.htaccess"), rules);
-}
-
-#[test]
-fn access_rules_return_the_statuses_that_apache_does() {
-    let server = classic("");
-    let cases = fs::read_to_string(checkout().join("tests/fixtures/htaccess/as-apache.txt")).unwrap();
-    let mut mismatches = Vec::new();
-    let mut sent = 0;
-    for case in cases.split("\n== ").skip(1) {
-        let (setup, requests) = case.split_once("\n> ").unwrap();
-        let name = setup.lines().next().unwrap();
-        for folder in [".", "sub", "sub/deep"] {
-            let rules = setup.split("\n-- ").find_map(|file| file.strip_prefix(&format!("{folder}\n")));
-            add_folder(&server, format!("{name}/{folder}").trim_end_matches("/."), rules.unwrap_or_default());
-        }
-        for line in requests.trim_end().split("\n> ") {
-            let words: Vec<_> = line.splitn(4, ' ').collect();
-            let mut request = server.request(&format!("/{name}{}", words[2])).method(words[1]);
-            if let Some((header, value)) = words.get(3).and_then(|header| header.split_once(": ")) {
-                request = request.header(header, value);
-            }
-            let status = request.send().status;
-            sent += 1;
-            if status.to_string() != words[0] {
-                mismatches.push(format!("{name}: {line}: got {status}"));
-            }
-        }
-    }
-    assert!(sent > 90 && mismatches.is_empty(), "{mismatches:#?}");
 }
 
 #[test]
@@ -67,11 +36,15 @@ fn a_rule_that_cannot_be_evaluated_denies_and_is_logged_once_with_its_line() {
     let server = classic("");
     let utf16: String = "Deny from all".chars().flat_map(|letter| [letter, '\0']).collect();
     for (folder, rules, line, reason) in [
-        ("password", "AuthType Basic\r\n\r\nRequire valid-user\r\n", 3, "`basic_auth`"),
+        ("password", "AuthType Basic\r\n\r\nRequire valid-user\r\n", 3, "`AuthUserFile`"),
+        ("digest", "AuthType Digest\nAuthUserFile a\nRequire valid-user", 1, "only `Basic`"),
+        ("misspelt", "Options -Indexes\nRequre ip 192.0.2.1", 2, "not supported"),
+        ("certificate", "SSLVerifyClient require", 1, "not supported"),
+        ("proxy", "RewriteEngine on\nRewriteRule ^ http://backend.invalid/ [P]", 2, "not proxied"),
         ("host", "# Spam\nDeny from spam.example", 2, "host names"),
-        ("if", "<If \"%{TIME_HOUR} -gt 17\">\nRequire all denied\n</If>", 1, "a variable"),
+        ("if", "<If \"%{SSL_CIPHER} == 'a'\">\nRequire all denied\n</If>", 1, "a variable"),
         ("section", "<Location />\nRequire all denied\n</Location>", 1, "kind of section"),
-        ("expr", "RewriteEngine on\nRewriteCond expr true\nRewriteRule ^ - [F]", 2, "expressions"),
+        ("map", "RewriteEngine on\nRewriteCond ${map:a} =1\nRewriteRule ^ /login [R]", 2, "a map"),
         ("pattern", "<FilesMatch (a>\nDeny from all\n</FilesMatch>", 1, "has no `)`"),
         ("unclosed", "\n<Files b.php>\nDeny from all", 2, "never closed"),
         ("pasted", "\u{a0}Deny from all", 1, "invisible"),
@@ -117,16 +90,45 @@ fn a_folder_in_which_php_is_switched_off_serves_files_but_no_script() {
 }
 
 #[test]
-fn a_file_that_is_rewritten_to_a_script_is_not_served_and_a_redirect_skips_no_rule() {
+fn a_directive_that_guards_nothing_is_ignored_and_logged_once_with_its_line() {
     let server = classic("");
-    let rules = "RewriteEngine on\nRewriteCond %{HTTPS} off\nRewriteRule ^ https://shop.example [R=301,L]\n\
-        RewriteRule ^b - [F]\nRewriteRule ^(.*\\.txt)$ ../sapi/describe.php?file=$1 [QSA,L]\n\
-        RewriteRule ^c.css$ c.css.gz [L]";
-    add_folder(&server, "paid", rules);
-    write_file(&server, "paid/a&b.txt", "paid for");
-    assert_eq!(server.get("/paid/a%26b.txt?c=d").json()["get"], serde_json::json!({ "file": "a&b.txt", "c": "d" }));
-    assert_statuses(&server, 403, &["/paid/b.php"]);
-    assert_eq!(server.get("/paid/c.css").text(), "c");
+    add_folder(&server, "old", "FileETag None\nCheckSpelling On\nHeader set Content-Length 1000\nHeader set X-A 1");
+    for _ in 0..2 {
+        let response = server.get("/old/a.txt");
+        assert_eq!((response.outcome(), response.header("x-a")), ((200, "a"), Some("1")));
+        server.evaluate("touch('/app/data/changed');");
+    }
+    assert_statuses(&server, 404, &["/.htaccess"]);
+    let warnings = server.await_lines(2, "event", "htaccess_ignored");
+    assert_eq!(Vec::from_iter(warnings.iter().map(|warning| &warning["line"])), [2, 3]);
+}
+
+#[test]
+fn what_is_remembered_about_a_file_holds_only_for_a_request_that_agrees_in_all_that_the_rules_read() {
+    let server = classic_with("", &[("TRUSTED_PROXIES", "private")]);
+    let rules = "Deny from 192.0.2.1\nSetEnvIf X-Kind (.+) KIND=$1\nHeader set X-A %{KIND}e env=KIND\nRewriteEngine on
+        RewriteCond %{QUERY_STRING} =old [OR]\nRewriteCond %{HTTP_REFERER} other\nRewriteRule ^ - [G]";
+    add_folder(&server, "hot", rules);
+    for _ in 0..3 {
+        let with = |name, value| server.request("/hot/c.css").header(name, value).send();
+        assert_headers(&server.get("/hot/c.css"), &[("x-a", ""), ("cache-control", "public, max-age=2592000")]);
+        assert_eq!([with("X-Forwarded-For", "192.0.2.1").status, with("Referer", "other").status], [403, 410]);
+        assert_eq!(server.get("/hot/c.css?old").status, 410);
+        assert_eq!(with("X-Kind", "new").header("x-a"), Some("new"));
+    }
+}
+
+#[test]
+fn the_fallback_stays_unless_the_files_say_what_a_missing_path_gets() {
+    for (rules, status) in [
+        ("Header set X-A 1\nRewriteEngine on\nRewriteRule ^old /new [R]", 200),
+        ("RewriteEngine on\nRewriteRule ^old api.php", 404),
+        ("ErrorDocument 404 \"Not here\"", 404),
+    ] {
+        assert_statuses(&without_manifest(&[(".htaccess", rules)], &[]), status, &["/some/page", "/missing.css"]);
+    }
+    let server = without_manifest(&[(".htaccess", "Options +MultiViews")], &[]);
+    assert_eq!(server.get("/api/users").text(), "ran /api.php with /users");
 }
 
 #[test]
@@ -148,21 +150,6 @@ fn address_rules_match_the_client_behind_a_trusted_proxy() {
     add_folder(&server, "office", "Require ip 192.0.2.0/24");
     let status = |address| server.request("/office/a.txt").header("X-Forwarded-For", address).send().status;
     assert_eq!(["192.0.2.7", "198.51.100.7", "192.0.2.8"].map(status), [200, 403, 200]);
-}
-
-#[test]
-fn the_files_that_wordpress_and_mediawiki_ship_deny_what_they_mean_to() {
-    let server = classic("");
-    for (folder, shipped) in [
-        ("akismet", "usr/share/wordpress/wp-content/plugins/akismet"),
-        ("includes", "usr/share/mediawiki/includes"),
-        ("images", "var/lib/mediawiki/images"),
-    ] {
-        add_folder(&server, folder, fs::read(debian_path(shipped).join(".htaccess")).unwrap());
-    }
-    write_file(&server, "akismet/akismet.css", "");
-    assert_statuses(&server, 403, &["/akismet/b.php", "/akismet/a.txt", "/includes/a.txt", "/images/b.php"]);
-    assert_statuses(&server, 200, &["/akismet/akismet.css", "/images/a.txt"]);
 }
 
 #[test]

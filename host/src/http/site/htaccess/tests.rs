@@ -1,7 +1,11 @@
-//! Properties of the access rules. The cases that are compared with Apache's answers are among the black-box tests.
+//! Properties of the directives. The cases that are compared with Apache's answers are among the black-box tests.
 
-use super::example::evaluate;
-use crate::http::site::disk::Stop;
+use super::Outcome;
+use super::example::{Evaluation, context, evaluate};
+use super::memo::Memos;
+use crate::config::Limit;
+use crate::http::site::disk::{Epoch, Stop};
+use crate::limits::quota::Quota;
 use crate::property;
 use proptest::prelude::*;
 
@@ -10,8 +14,10 @@ const TARGET: &str = "(/sub)?/(a\\.txt|b\\.php|b\\.php/c|page|)(\\?x=1)?";
 /// The status of the denial, if there is one, and whether an unknown condition caused it.
 fn denial(root: &str, sub: &str, method: &str, target: &str) -> Option<(u16, bool)> {
     let request = hyper::Request::builder().method(method).uri(target).body(()).expect("the request is valid");
-    let outcome = evaluate([root.as_bytes(), sub.as_bytes()], request, [192, 0, 2, 1].into());
-    outcome.expect("the files are small").err().map(|denial| (denial.status.as_u16(), denial.unknown.is_some()))
+    match evaluate([root.as_bytes(), sub.as_bytes()], &context(request)).expect("the files are small").outcome {
+        Outcome::Answered(answer) => Some((answer.status.as_u16(), answer.unknown.is_some())),
+        Outcome::Passed { .. } => None,
+    }
 }
 
 /// Guards within sections. `WHO` stands for a requirement, and `HOST` for a host.
@@ -34,7 +40,7 @@ fn what_cannot_be_evaluated_never_grants_more_than_it_could() {
             let [root, sub] = [&root, &sub].map(|text| text.replace("WHO", who).replace("HOST", host));
             denial(&root, &sub, &method, &target)
         };
-        let unknown = with("valid-user", "example.com");
+        let unknown = with("ldap-user ada", "example.com");
         let known = [("all granted", "all"), ("all granted", "none"), ("all denied", "all"), ("all denied", "none")];
         let denials = known.into_iter().filter_map(|(who, host)| with(who, host)).count();
         prop_assert!(unknown.is_some() || denials == 0);
@@ -59,19 +65,68 @@ fn a_denial_holds_below_whatever_else_a_deeper_file_does() {
 }
 
 #[test]
-fn any_directives_are_evaluated_within_the_budget() {
-    let name =
-        "Require|Deny from|Redirect 404|RedirectMatch 403|SetEnvIf|RewriteCond|RewriteRule|RewriteBase|<Files|</Files>";
-    let word = "\\^|\\(\\.\\*\\)|\\$1\\$1|%1|%\\{ENV:a\\}|%\\{|\\.\\./|-|-f|!|=|\\[|\\[(N|L|F|C|OR|S=9|E=a:\\$0)\\]|>|1\\.2/99|a=\\$1|\"|é";
-    property::check((format!("(({name})( ({word}){{1,2}}){{0,3}}\n){{1,4}}").as_str(), TARGET), |(text, target)| {
-        let text = format!("RewriteEngine on\n{text}");
-        let request = hyper::Request::get(target).body(())?;
-        if let Ok(Ok(Some(rewritten))) = evaluate([text.as_bytes(); 2], request, [192, 0, 2, 1].into()) {
-            prop_assert!(rewritten.path.starts_with(b"/"));
-            prop_assert!(!rewritten.path.split(|byte| *byte == b'/').any(|segment| segment == b".."));
+fn any_directives_end_within_the_budget_and_leave_the_framing_alone() {
+    let name = "Require( expr)?|Deny from|Redirect( 404)?|RedirectMatch|SetEnvIf|SetEnv|Rewrite(Cond|Rule|Rule \\^|Base)|\
+        Header( always)? (set|edit\\*|merge) (X-A|Content-Length)|RequestHeader append|ErrorDocument 404|DirectoryIndex|\
+        AddType|ExpiresDefault|php_value";
+    let word = "\\^|\\(\\.\\*\\)|\\$1\\$1|%1|%\\{ENV:a\\}|%\\{|\\.\\./|/|\\?|#|-|-f|!|=|\\[|\
+        \\[(N|L|F|R|B|C|OR|QSA|S=9|E=a:\\$0|CO=a:\\$0:b:9)\\]|>|1\\.2/99|a=\\$1|a://|\"|é";
+    let targets = "(/sub)?/(a\\.txt|%0D%0A|%20|b\\.php/c|)(\\?x=1)?";
+    property::check((format!("(({name})( ({word}){{1,2}}){{0,3}}\n){{1,4}}").as_str(), targets), |(text, target)| {
+        let text = format!("RewriteEngine on\nExpiresActive on\n{text}");
+        let request = context(hyper::Request::get(target).body(())?);
+        let Ok(Evaluation { outcome, response, .. }) = evaluate([text.as_bytes(); 2], &request) else { return Ok(()) };
+        prop_assert!(!response.headers().contains_key("content-length"));
+        if let Outcome::Passed { path, query } = outcome {
+            prop_assert!(path.is_none_or(|path| path.starts_with(b"/")));
+            prop_assert!(query.iter().flatten().all(|byte| *byte > b' '));
         }
         Ok(())
     });
+}
+
+#[test]
+fn a_redirect_to_a_path_stays_on_the_site_whatever_the_request() {
+    let rules =
+        "RewriteRule (\\^|\\^x)\\(\\.\\*\\) /?\\$1 \\[R(,NE)?\\]|RedirectMatch \\^/x\\(\\.\\*\\) /\\$1|Redirect /x /";
+    property::check((rules, "/x(/|%2F|%5C|@|a|:|%0A){0,5}"), |(rule, target)| {
+        let text = format!("RewriteEngine on\n{rule}");
+        let evaluation = evaluate([text.as_bytes(); 2], &context(hyper::Request::get(target).body(())?));
+        if let Ok(Evaluation { outcome: Outcome::Answered(answer), .. }) = evaluation {
+            prop_assert!(answer.header.is_some_and(|(_, url)| url.as_bytes().starts_with(b"http://localhost/")));
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_remembered_pass_is_recalled_only_for_a_request_that_would_pass_too() {
+    let line = "RewriteCond %\\{(QUERY_STRING|THE_REQUEST|HTTP_REFERER|REQUEST_METHOD|ENV:a)\\} !?(x|HEAD)\nRewriteRule \\^ - \\[F\\]|\
+        SetEnvIf Referer x a=x|Require (method POST|env a|all granted)|RewriteRule \\^ - \\[E=a:%\\{QUERY_STRING\\}\\]|\
+        <If \"-n req\\('referer'\\)\">\nDeny from all\n</If>|<Limit POST>\nDeny from all\n</Limit>";
+    let requests = ("GET|HEAD|POST", "(\\?[xy])?", "[xy]?");
+    let recalled = std::cell::Cell::new(0);
+    property::check((format!("(({line})\n){{1,3}}").as_str(), [requests, requests]), |(text, requests)| {
+        let text = format!("RewriteEngine on\n{text}");
+        let [first, second] = requests.map(|(method, query, referer)| {
+            let request = hyper::Request::builder().method(&*method).uri(format!("/a.txt{query}"));
+            let request = if referer.is_empty() { request } else { request.header("referer", referer) };
+            context(request.body(()).expect("the request is valid"))
+        });
+        let [one, other] = [&first, &second].map(|it| evaluate([text.as_bytes(); 2], it).expect("the file is small"));
+        let memos = Memos::new(Quota::new(Limit::Memory, Some(1u64 << 20)).into());
+        let epoch = Epoch { began: std::time::Instant::now(), changes: 0 };
+        if matches!(one.outcome, Outcome::Passed { .. }) {
+            memos.keep(b"a.txt", epoch, &first, &one.observed, None);
+        }
+        if memos.recall(b"a.txt", epoch, &second).is_some() {
+            recalled.set(recalled.get() + 1);
+            prop_assert!(matches!(other.outcome, Outcome::Passed { .. }), "it is denied");
+        }
+        prop_assert!(memos.recall(b"a.txt", Epoch { changes: 1, ..epoch }, &first).is_none(), "a file has changed");
+        Ok(())
+    });
+    assert!(recalled.get() > 10);
 }
 
 #[test]
@@ -85,6 +140,10 @@ fn a_branch_is_taken_if_its_expression_holds() {
         ("'x=1' != %{QUERY_STRING}", false),
         ("-z %{HTTP:Origin}", true),
         ("-n %{HTTP_REFERER}", false),
+        ("-R '192.0.2.0/24'", true),
+        ("10 -lt 9", false),
+        ("toupper('%{QUERY_STRING}' . 'y') in {'a', 'X=1Y'}", true),
+        ("-d %{REQUEST_FILENAME}", false),
     ]);
     let expressions = terms.prop_map(|(text, holds)| (text.to_owned(), holds)).prop_recursive(3, 12, 3, |inner| {
         prop_oneof![
@@ -122,6 +181,6 @@ fn rules_that_loop_or_grow_end_with_the_budget() {
     for rule in ["^ - [N]", "(.*) $1$1 [N]", "^ - [N,E=a:%{ENV:a}%{ENV:a}a]"] {
         let text = format!("RewriteEngine on\nRewriteRule {rule}");
         let request = hyper::Request::get("/page").body(()).expect("the request is valid");
-        assert_eq!(evaluate([text.as_bytes(); 2], request, [192, 0, 2, 1].into()).err(), Some(Stop::OverBudget));
+        assert_eq!(evaluate([text.as_bytes(); 2], &context(request)).err(), Some(Stop::OverBudget));
     }
 }

@@ -7,6 +7,8 @@ use hyper::StatusCode;
 /// How deeply sections may be nested. Real files have about four levels.
 const MAX_DEPTH: usize = 32;
 
+pub const NOT_UTF_8: &str = "it has zero bytes, as UTF-16 does: save the file as UTF-8";
+
 #[derive(Debug, PartialEq)]
 pub struct Directive {
     /// In lower case, and without the `<` of a section.
@@ -33,7 +35,7 @@ pub struct SyntaxError {
 
 pub fn parse(text: &[u8]) -> Result<Vec<Directive>, SyntaxError> {
     if text.contains(&0) {
-        return Err(SyntaxError { line: 1, reason: "it has zero bytes, as UTF-16 does: save the file as UTF-8" });
+        return Err(SyntaxError { line: 1, reason: NOT_UTF_8 });
     }
     Ok(read_section(&mut Lines { rest: text, number: 0 }, None, 0)?.children)
 }
@@ -150,10 +152,15 @@ enum Escape {
     Kept,
 }
 
-/// Parses the status of a redirect directive, if it is an error status and so refuses the request.
-pub fn error_status(word: &str) -> Option<StatusCode> {
-    let status = if word == "gone" { StatusCode::GONE } else { word.parse().ok()? };
-    (status.is_client_error() || status.is_server_error()).then_some(status)
+/// Parses a status that can end a request, which is written as a number or as one of Apache's names.
+pub fn status(word: &str) -> Option<StatusCode> {
+    match word {
+        "permanent" => Some(StatusCode::MOVED_PERMANENTLY),
+        "temp" => Some(StatusCode::FOUND),
+        "seeother" => Some(StatusCode::SEE_OTHER),
+        "gone" => Some(StatusCode::GONE),
+        _ => word.parse().ok().filter(|status: &StatusCode| (200..600).contains(&status.as_u16())),
+    }
 }
 
 #[cfg(test)]
