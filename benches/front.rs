@@ -1,13 +1,15 @@
-//! The HTTP server: static files compared with nginx, overload, and shutdown under load.
+//! The HTTP server: static files compared with nginx and under `.htaccess`, overload, and shutdown under load.
 
+use crate::baseline::print_ratio;
 use crate::comparison::Candidate;
 use crate::load::Target;
 use crate::support::client::Connection;
-use crate::support::process::free_address;
+use crate::support::process::{free_address, output_of};
 use crate::support::services::Service;
-use crate::support::{Server, folder_with, in_parallel};
-use crate::{compare, kraal};
+use crate::support::{KRAAL, Server, checkout, debian_path, folder_with, in_parallel};
+use crate::{build_of_kraal, compare, kraal};
 use std::io::{BufRead, Write};
+use std::process::Command;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::sleep;
@@ -29,6 +31,27 @@ pub fn files() {
     let target = Target { address, host: "classic", path: PATH };
     let theirs = Candidate { name: "nginx".into(), target, processes: vec![nginx.process.0.id()] };
     compare("A file of 1 KiB", &[theirs, Candidate::kraal("from memory", &kraal, "classic", PATH)], 64);
+    files_under_htaccess(&contents);
+}
+
+/// What WordPress's `.htaccess` costs a static file, and with `BASELINE` what a site without one has paid for it.
+fn files_under_htaccess(contents: &str) {
+    const PATH: &str = "/wp-content/themes/plain/style.css";
+    let script = checkout().join("tests/fixtures/htaccess/wordpress.php");
+    let rules = output_of(Command::new("php").arg(script).arg(debian_path("usr/share/wordpress")).arg("single"));
+    let site = |program: &str, rules: Option<&str>| {
+        let server = build_of_kraal(program, 1, "");
+        server.write(&format!("site{PATH}"), contents);
+        if let Some(rules) = rules {
+            server.write("site/.htaccess", rules);
+        }
+        server
+    };
+    println!("\nRequests for that file per CPU second\n\n| Comparison | Ratio | Middle half |\n|---|--:|--:|");
+    print_ratio("WordPress's .htaccess to none", PATH, || [site(KRAAL, Some(&rules)), site(KRAAL, None)]);
+    if let Ok(other) = std::env::var("BASELINE") {
+        print_ratio("This build to BASELINE, with no .htaccess", PATH, || [site(KRAAL, None), site(&other, None)]);
+    }
 }
 
 const BUDGET_MS: u32 = 250;
