@@ -2,7 +2,9 @@
 
 mod browser;
 mod frameworks;
+mod html;
 mod mediawiki;
+mod releases;
 mod tools;
 mod wordpress;
 mod worker_scripts;
