@@ -1,6 +1,8 @@
 #include "sapi/server.h"
 #include "base/errors.h"
 #include "sapi/exchange.h"
+#include "sapi/ini_sections.h"
+#include "sapi/output_buffer.h"
 #include "sapi/user_ini.h"
 #include <php_main.h>
 #include <php_variables.h>
@@ -14,7 +16,13 @@ static size_t write_output(const char *data, size_t length) {
     return length;
 }
 
+static int activate(void) {
+    ini_sections_activate();
+    return user_ini_activate();
+}
+
 static void flush_output(void *exchange) {
+    output_buffer_drain();
     if (exchange) exchange_flush(exchange);
 }
 
@@ -97,7 +105,7 @@ sapi_module_struct server_sapi = {
     .name = "kraal",
     .pretty_name = "Kraal",
     .shutdown = php_module_shutdown_wrapper,
-    .activate = user_ini_activate,
+    .activate = activate,
     .ub_write = write_output,
     .flush = flush_output,
     .getenv = get_variable,

@@ -1,6 +1,7 @@
 #include "startup/server.h"
 #include "base/settings.h"
 #include "extension/compatibility.h"
+#include "sapi/output_buffer.h"
 #include "sapi/server.h"
 #include "startup/modules.h"
 
@@ -10,5 +11,6 @@ bool server_start(void) {
     sapi_startup(&server_sapi);
     if (modules_start(&server_sapi) != SUCCESS) return false;
     server_report_fatal_errors();
+    output_buffer_install();
     return true;
 }

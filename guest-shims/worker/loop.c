@@ -1,4 +1,5 @@
 #include "worker/loop.h"
+#include "sapi/output_buffer.h"
 #include "task/threads.h"
 #include "worker/cleanup.h"
 #include "worker/connections/claims.h"
@@ -56,6 +57,8 @@ static void run_script(void) {
             zend_is_auto_global(ZSTR_KNOWN(ZEND_STR_AUTOGLOBAL_ENV));
             zend_is_auto_global(ZSTR_KNOWN(ZEND_STR_AUTOGLOBAL_SERVER));
             zend_is_auto_global(ZSTR_KNOWN(ZEND_STR_AUTOGLOBAL_REQUEST));
+            // The script's own output goes to the log, where it should appear at once.
+            output_buffer_bypass();
             path ? run_file(path) : built_in_script();
         }
     }

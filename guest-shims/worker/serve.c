@@ -53,7 +53,7 @@ static void open_input_and_output(void) {
         ZVAL_STRING(&name, PG(output_handler));
         php_output_start_user(&name, 0, PHP_OUTPUT_HANDLER_STDFLAGS);
         zval_ptr_dtor(&name);
-    } else if (PG(output_buffering)) {
+    } else if (PG(output_buffering) && !current_request->handler->run_task) {
         php_output_start_user(NULL, PG(output_buffering) > 1 ? PG(output_buffering) : 0, PHP_OUTPUT_HANDLER_STDFLAGS);
     } else if (PG(implicit_flush)) {
         php_output_set_implicit_flush(true);
