@@ -5,6 +5,7 @@ use crate::telemetry::printable;
 use std::io::{self, IsTerminal};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::field::MakeExt;
+use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::fmt::format::debug_fn;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
@@ -18,10 +19,12 @@ pub fn log_to_stdout(filter: EnvFilter) {
     }
 }
 
-/// For `kraal run`, whose standard output is the script's.
+/// For `kraal run`, whose standard output is the script's. It has only warnings and errors, and `RUST_LOG` can filter
+/// those out too.
 pub fn log_to_stderr() {
-    let logger = tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(tracing::Level::WARN);
-    logger.with_ansi(false).with_target(false).without_time().fmt_fields(readable_fields()).init();
+    let filter = EnvFilter::builder().with_default_directive(LevelFilter::WARN.into()).from_env_lossy();
+    let logger = tracing_subscriber::fmt().with_writer(io::stderr).with_env_filter(filter).with_ansi(false);
+    logger.with_target(false).without_time().fmt_fields(readable_fields()).finish().with(LevelFilter::WARN).init();
 }
 
 fn readable_fields() -> impl for<'a> tracing_subscriber::fmt::FormatFields<'a> {
