@@ -12,17 +12,22 @@ declare(strict_types=1);
  */
 function launch($client, string $php)
 {
-    [$command, $folder, $piped, $test] = json_decode((string) fgets($client), flags: JSON_THROW_ON_ERROR);
+    [$command, $folder, $piped, $files, $test] = json_decode((string) fgets($client), true, flags: JSON_THROW_ON_ERROR);
     $listener = stream_socket_server('tcp://127.0.0.1:0');
     fwrite($client, stream_socket_get_name($listener, false) . "\n");
     $streams = [['null'], ['null'], ['null']];
+    foreach ($files as $number => $path) {
+        $streams[$number] = ['file', $path, 'a'];
+    }
     foreach ($piped as $number) {
         $streams[$number] = stream_socket_accept($listener);
     }
     $arguments = is_array($command) ? ' ' . implode(' ', array_map(escapeshellarg(...), array_slice($command, 1)))
         : strstr($command, ' ');
+    // The guest's folder of extensions is not the native PHP's.
+    $arguments = str_replace('extension_dir=', 'guest_extension_dir=', $arguments);
     // The server's standard error is part of the test's expected output.
-    $errors = in_array(2, $piped, true) ? '' : " 2>>/proc/$test/fd/2";
+    $errors = in_array(2, $piped, true) || isset($files[2]) ? '' : " 2>>/proc/$test/fd/2";
     return proc_open('exec ' . escapeshellarg($php) . $arguments . $errors, $streams, $pipes, $folder);
 }
 

@@ -15,8 +15,14 @@ return new class () {
     {
         // Descriptor 3 carries no data. It closes when the process exits, which is what close() waits for.
         $piped = [...array_keys(array_filter($streams, is_array(...))), 3];
-        $launcher = stream_socket_client('unix://' . __DIR__ . '/launcher.sock', context: stream_context_create());
-        fwrite($launcher, json_encode([$command, $folder ?? getcwd(), $piped, (int) getenv('KRAAL_PID')]) . "\n");
+        $uris = array_map(fn ($stream) => stream_get_meta_data($stream)['uri'], array_filter($streams, is_resource(...)));
+        $files = (object) preg_grep('~^/~', $uris);
+        // These tests are about what the server does, so there the server is Kraal.
+        if (preg_match('~/ext/(opcache|phar|posix|sockets)/|/tests/basic/~', $_SERVER['SCRIPT_FILENAME'])) {
+            array_splice($command, 1, 0, __DIR__ . '/serve.php');
+        }
+        $launcher = stream_socket_client('unix://' . dirname(__DIR__) . '/launcher.sock', context: stream_context_create());
+        fwrite($launcher, json_encode([$command, $folder ?? getcwd(), $piped, $files, (int) getenv('KRAAL_PID')]) . "\n");
         $address = trim((string) fgets($launcher));
         foreach ($piped as $number) {
             $pipes[$number] = stream_socket_client("tcp://$address");
@@ -40,10 +46,10 @@ return new class () {
 
     /**
      * @param resource $process
-     * @return array{running: bool} The process counts as running until it is closed or terminated.
+     * @return array{running: bool, exitcode: int} The process counts as running until it is closed or terminated.
      */
     public function status($process): array
     {
-        return ['running' => is_resource($process)];
+        return ['running' => is_resource($process), 'exitcode' => -1];
     }
 };
