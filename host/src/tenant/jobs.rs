@@ -173,7 +173,9 @@ impl Runner {
     /// Runs the program and logs how it has ended. Returns true if its exit status was zero.
     async fn run_once(&self, program: Program) -> bool {
         let log = &self.generation.context.log;
-        let job = self.arguments.join(" ");
+        let command = self.arguments.join(" ");
+        // Code that is given with `-r` goes by its first line.
+        let job = command.lines().next().unwrap_or_default();
         let status = self.execute(program).await;
         match &status {
             Ok(0) => tenant_log!(log, DEBUG, event = "job_ended", job, "a job has ended"),
