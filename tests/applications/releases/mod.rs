@@ -8,6 +8,7 @@ mod postfixadmin;
 mod roundcube;
 mod shaarli;
 mod spip;
+mod wordpress;
 
 use super::browser::Browser;
 use super::{html, run_as};
