@@ -2,6 +2,7 @@
 #include "libc/paths.h"
 #include "sapi/exchange.h"
 #include "sapi/opcache.h"
+#include "sapi/user_ini.h"
 #include <php_main.h>
 
 bool classic_script_has_completed;
@@ -30,6 +31,7 @@ void classic_serve(void) {
     zend_call_stack_init();
     exchange_open(&exchange, stop);
     zend_first_try {
+        user_ini_apply_htaccess(&exchange);
         if (php_request_startup() != SUCCESS) {
             // PHP cannot recover from a failed start-up.
             host_process_schedule_exit(HOST_PROCESS_EXIT_REASON_ERROR);

@@ -7,12 +7,35 @@ enum { OUTPUT_CAPACITY = 32 << 10 };
 
 uint64_t exchanges_opened;
 
-bool exchange_next_variable(const struct exchange *exchange, char **name, char **value) {
+// Iterates over the entries that lie between two offsets of the variables.
+static bool next_entry(const struct exchange *exchange, size_t from, size_t to, char **name, char **value) {
     char *start = (char *)exchange->variables.ptr;
-    *name = *name ? *value + strlen(*value) + 1 : start;
-    if (*name >= start + exchange->variables.len) return false;
+    *name = *name ? *value + strlen(*value) + 1 : start + from;
+    if (*name >= start + to) return false;
     *value = *name + strlen(*name) + 1;
     return true;
+}
+
+bool exchange_next_variable(const struct exchange *exchange, char **name, char **value) {
+    return next_entry(exchange, exchange->preamble_length, exchange->variables.len, name, value);
+}
+
+bool exchange_next_directive(const struct exchange *exchange, char **name, char **value) {
+    while (next_entry(exchange, 0, exchange->preamble_length, name, value)) {
+        if (*(*name)++ == '=') return true;
+    }
+    return false;
+}
+
+// Finds where the CGI variables start, and returns the status with which the response starts.
+static int read_preamble(struct exchange *exchange) {
+    int status = 200;
+    char *name = NULL, *value;
+    while (next_entry(exchange, 0, exchange->variables.len, &name, &value) && (*name == ':' || *name == '=')) {
+        if (*name == ':') status = atoi(value);
+    }
+    exchange->preamble_length = name - (char *)exchange->variables.ptr;
+    return status;
 }
 
 char *exchange_variable(const struct exchange *exchange, const char *wanted) {
@@ -45,6 +68,7 @@ void exchange_open_for_task(struct exchange *exchange) {
 void exchange_open(struct exchange *exchange, void (*stop)(void)) {
     *exchange = (struct exchange){.number = ++exchanges_opened, .state = EXCHANGE_OPEN, .stop = stop};
     host_http_variables(&exchange->variables);
+    int status = read_preamble(exchange);
     const char *length = exchange_variable(exchange, "CONTENT_LENGTH");
     SG(server_context) = exchange;
     SG(request_info) = (sapi_request_info){
@@ -55,7 +79,7 @@ void exchange_open(struct exchange *exchange, void (*stop)(void)) {
         .content_type = exchange_variable(exchange, "CONTENT_TYPE"),
         .content_length = length ? ZEND_ATOL(length) : 0,
     };
-    SG(sapi_headers).http_response_code = 200;
+    SG(sapi_headers).http_response_code = status;
     php_handle_auth_data(exchange_variable(exchange, "HTTP_AUTHORIZATION"));
 }
 

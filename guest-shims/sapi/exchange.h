@@ -9,6 +9,8 @@ struct exchange {
     // Counts the instance's exchanges, from 1.
     uint64_t number;
     host_types_bytes_t variables;
+    // The length of the entries at their start that are not CGI variables.
+    size_t preamble_length;
     // The last chunk of the body that the host has returned, and how much of it has been read.
     host_types_bytes_t body;
     size_t body_read;
@@ -55,6 +57,9 @@ bool exchange_finish(struct exchange *exchange);
 // Iterates over the CGI variables. Start with `*name` NULL. Returns false at the end.
 bool exchange_next_variable(const struct exchange *exchange, char **name, char **value);
 char *exchange_variable(const struct exchange *exchange, const char *name);
+
+// Iterates likewise over the php.ini directives that are set for this request.
+bool exchange_next_directive(const struct exchange *exchange, char **name, char **value);
 
 // Lists the request's headers in an array, under names like `x-real-ip` or, with capitals, `X-Real-Ip`.
 void exchange_list_headers(const struct exchange *exchange, bool with_capitals, zval *headers);

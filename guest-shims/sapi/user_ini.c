@@ -1,5 +1,4 @@
 #include "sapi/user_ini.h"
-#include "sapi/exchange.h"
 #include <php_ini.h>
 
 struct folder {
@@ -12,7 +11,7 @@ static HashTable folders;
 
 static void read_files(struct folder *folder, char *path, const char *root) {
     zend_hash_clean(&folder->directives);
-    size_t root_length = strlen(root);
+    size_t root_length = strcmp(root, "/") == 0 ? 0 : strlen(root);
     char *slash = strncmp(path, root, root_length) == 0 && path[root_length] == '/' ? path + root_length : NULL;
     for (; slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
@@ -20,6 +19,18 @@ static void read_files(struct folder *folder, char *path, const char *root) {
         *slash = '/';
     }
     php_parse_user_ini_file(path, PG(user_ini_filename), &folder->directives);
+    for (size_t i = settings.ini.len - settings.fixed_ini; i < settings.ini.len; i++) {
+        zend_hash_str_del(&folder->directives, (char *)settings.ini.ptr[i].f0.ptr, settings.ini.ptr[i].f0.len);
+    }
+}
+
+// The host has left out the directives that the operator has set.
+void user_ini_apply_htaccess(const struct exchange *exchange) {
+    for (char *name = NULL, *value; exchange_next_directive(exchange, &name, &value);) {
+        zend_string *key = zend_string_init(name, strlen(name), false);
+        zend_alter_ini_entry_chars(key, value, strlen(value), PHP_INI_PERDIR, PHP_INI_STAGE_HTACCESS);
+        zend_string_release(key);
+    }
 }
 
 int user_ini_activate(void) {

@@ -225,6 +225,7 @@ impl process::Host for ProcessView<'_> {
             arguments: program.map(|program| program.arguments.clone()).unwrap_or_default(),
             environment: program.and_then(|program| program.environment.clone()).unwrap_or_else(tenant_environment),
             ini: ini(config, &self.process.role),
+            fixed_ini: config.ini.len().try_into().unwrap_or(u32::MAX),
             working_directory: bytes(
                 program.and_then(|program| program.directory.as_ref()).unwrap_or(&config.files.working_directory),
             ),
