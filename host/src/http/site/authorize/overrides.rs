@@ -28,6 +28,9 @@ pub(super) enum Step {
     End(Target),
 }
 
+/// A path that can stand for another, and its own query if it has one.
+type Candidate = (UrlPath, Option<Vec<u8>>);
+
 /// The state of a request that has met a `.htaccess` file.
 #[derive(Default)]
 pub(super) struct Overrides {
@@ -159,21 +162,25 @@ impl Resolver<'_> {
         match route {
             Some(route) if is_named => self.serve(route, progress),
             _ if !is_entry && let Some(step) = self.find_stand_in(route.as_ref(), is_folder, progress)? => Ok(step),
+            Some(index) if !is_entry && index.is_index_in(&progress.path) && self.has_usual_indexes(progress) => {
+                self.serve_unnamed(index, Origin::Index, progress)
+            }
             // A script that the site has not named for its errors might answer with what has been denied.
             _ if progress.has_failed() => Ok(Step::Serve(None)),
-            Some(route) if is_entry && !is_in_root => Ok(Step::Serve(Some(route))),
-            Some(route) if is_entry || route.is_index_in(&progress.path) && self.has_usual_indexes(progress) => {
-                self.serve_unnamed(route, if is_entry { Origin::Routing } else { Origin::Index }, progress)
-            }
-            route => {
-                let (refuses, routes) =
-                    self.in_latest_pass(progress, |_, it| (it.settings.refuses_folders(), it.settings.routes_itself()));
-                match route.filter(|route| !routes && !progress.is_rewritten && !route.is_index_in(&progress.path)) {
-                    _ if is_folder && refuses => self.answer(StatusCode::FORBIDDEN.into(), progress),
-                    Some(fallback) => self.serve_unnamed(fallback, Origin::Routing, progress),
-                    None => self.respond(StatusCode::NOT_FOUND.into(), progress),
-                }
-            }
+            Some(entry) if is_entry && is_in_root => self.serve_unnamed(entry, Origin::Routing, progress),
+            Some(entry) if is_entry => Ok(Step::Serve(Some(entry))),
+            fallback => self.fall_back(fallback, is_folder, progress),
+        }
+    }
+
+    /// For a path that leads to no file of its own. `route` is where Kraal would send it without any directives.
+    fn fall_back(&self, route: Option<Route>, is_folder: bool, progress: &mut Progress) -> Result<Step, Stop> {
+        let (refuses, routes) =
+            self.in_latest_pass(progress, |_, it| (it.settings.refuses_folders(), it.settings.routes_itself()));
+        match route.filter(|route| !routes && !progress.is_rewritten && !route.is_index_in(&progress.path)) {
+            _ if is_folder && refuses => self.answer(StatusCode::FORBIDDEN.into(), progress),
+            Some(fallback) => self.serve_unnamed(fallback, Origin::Routing, progress),
+            None => self.respond(StatusCode::NOT_FOUND.into(), progress),
         }
     }
 
@@ -209,8 +216,8 @@ impl Resolver<'_> {
         Ok((!is_rewritten).then_some(Step::Move(with_slash, progress.origin)))
     }
 
-    /// The first index, view or fallback resource that exists for the current path, and its own query.
-    fn find_candidate(&self, progress: &mut Progress) -> Result<Option<(UrlPath, Option<Vec<u8>>)>, Stop> {
+    /// The first index, view or fallback resource that exists for the current path.
+    fn find_candidate(&self, progress: &mut Progress) -> Result<Option<Candidate>, Stop> {
         for candidate in self.in_latest_pass(progress, |request, visit| visit.settings.candidates(request))? {
             let (path, query) = url::split_once(&candidate, b'?');
             let Some(path) = url::resolve(path).and_then(|path| UrlPath::from_decoded(&path).ok()) else { continue };
@@ -320,7 +327,7 @@ impl Resolver<'_> {
     }
 
     /// Ends with a status, or with the error document for it. The operator's page wins over the site's.
-    pub(super) fn respond(&self, mut answer: Answer, progress: &mut Progress) -> Result<Step, Stop> {
+    fn respond(&self, mut answer: Answer, progress: &mut Progress) -> Result<Step, Stop> {
         let status = answer.status;
         if progress.has_failed() {
             return Err(status.into());

@@ -31,7 +31,8 @@ impl Expiry {
     pub fn parse(media_type: &str, code: &str) -> Option<Self> {
         let mut words = code.split_ascii_whitespace().filter(|word| *word != "plus");
         let base = words.next().filter(|base| base.starts_with(['a', 'n', 'm']))?;
-        let mut seconds = base[1..].parse().unwrap_or(0u64);
+        let mut words = words.peekable();
+        let mut seconds: u64 = base[1..].parse().ok().or(words.peek().map(|_| 0))?;
         while let Some(count) = words.next() {
             let unit = words.next().filter(|_| count.starts_with(|first: char| first.is_ascii_digit()))?;
             let (_, each) = UNITS.iter().find(|(start, _)| unit.starts_with(start))?;

@@ -4,6 +4,9 @@ use super::budget::{Budget, Exhausted};
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+/// The longest name of a type or a handler. It bounds the work of telling what one means.
+pub const MAX_NAME_BYTES: usize = 255;
+
 /// What becomes of a file that is not called `.php`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Handler {
@@ -44,6 +47,7 @@ impl Media {
     /// Returns false if the directive is not one of these.
     pub fn add(&mut self, name: &str, words: &[&str], budget: &Budget) -> Result<bool, Exhausted> {
         let (property, value, extensions) = match (name, words) {
+            (_, [first, ..]) if first.len() > MAX_NAME_BYTES => return Ok(false),
             ("addtype", [value, extensions @ ..]) => (Property::Type, Some(*value), extensions),
             ("addhandler", [value, extensions @ ..]) => (Property::Handler, Some(*value), extensions),
             ("addencoding", [value, extensions @ ..]) => (Property::Encoding, Some(*value), extensions),
@@ -124,7 +128,7 @@ pub fn classify(handler: &str) -> Handler {
     };
     if is_php && !handler.ends_with("-source") {
         Handler::Php
-    } else if has("php") || has("cgi") || has("proxy") || handler.ends_with("-script") {
+    } else if has("php") || has("cgi") || handler.starts_with("proxy") || handler.ends_with("-script") {
         Handler::Refuse
     } else {
         Handler::Send

@@ -61,9 +61,11 @@ impl Observed {
 pub struct Memos {
     /// Spares a site with no `.htaccess` file the lock.
     is_used: AtomicBool,
-    of_epoch: Mutex<Option<(Epoch, HashMap<Box<[u8]>, Memo>)>>,
+    of_epoch: Mutex<Option<(Epoch, ByName)>>,
     quota: Arc<Quota>,
 }
+
+type ByName = HashMap<Box<[u8]>, Memo>;
 
 struct Memo {
     facts: Vec<(Fact, Option<Vec<u8>>)>,

@@ -53,11 +53,11 @@ impl Settings {
 
     /// Whether the files say what a path that names nothing gets, so that Kraal's own fallback is not wanted.
     pub fn routes_itself(&self) -> bool {
-        self.all().any(|scope| {
-            scope.rewriting.as_ref().is_some_and(|rewriting| rewriting.has_routes)
-                || scope.fallback.is_some()
-                || scope.error_pages.contains_key(&StatusCode::NOT_FOUND)
-        })
+        let rewriting = || self.all().filter_map(|scope| scope.rewriting.as_ref());
+        rewriting().any(|rules| rules.has_routes) && rewriting().any(|rules| rules.is_on == Some(true))
+            || self
+                .all()
+                .any(|scope| scope.fallback.is_some() || scope.error_pages.contains_key(&StatusCode::NOT_FOUND))
     }
 
     /// Whether a folder without an index is refused.

@@ -6,8 +6,10 @@ mod rule;
 pub use rule::Rewriting;
 
 use super::expression::number;
+use super::media::MAX_NAME_BYTES;
 use super::outcome::{Answer, Outcome};
 use super::request::Request;
+use super::syntax::keyword;
 use super::template::{Match, Part, Template};
 use super::unknown::{Known, both, either};
 use super::url::{self, split_once, split_origin};
@@ -115,6 +117,11 @@ impl<'a> Run<'a> {
         let matches = [&self.rule_match, &self.condition_match];
         Ok(template
             .expand_with(&self.current(), self.visit, matches, |_, value, text| text.extend_from_slice(value))?)
+    }
+
+    /// Expands the name of a type or a handler.
+    fn expand_name(&self, template: &Template) -> Result<Option<String>, Stop> {
+        Ok(self.expand(template)?.ok().filter(|name| name.len() <= MAX_NAME_BYTES).map(|name| keyword(&name)))
     }
 
     fn holds(&mut self, rule: &Rule) -> Result<Known<bool>, Stop> {
@@ -227,12 +234,10 @@ impl<'a> Run<'a> {
             }
         }
         if let Some(template) = &flags.media_type {
-            let media_type = self.expand(template)?.unwrap_or_default();
-            self.visit.settings.forced_type = Some(String::from_utf8_lossy(&media_type).to_ascii_lowercase());
+            self.visit.settings.forced_type = self.expand_name(template)?;
         }
-        if let Some(handler) = &flags.handler {
-            budget.spend(handler.len())?;
-            self.visit.settings.forced_handler = Some(handler.clone());
+        if let Some(template) = &flags.handler {
+            self.visit.settings.forced_handler = self.expand_name(template)?;
         }
         if let Some(text) = substitution {
             self.substitute(&text, rule);

@@ -56,7 +56,7 @@ pub struct Flags {
     pub cookies: Vec<Template>,
     /// `T` and `H`.
     pub media_type: Option<Template>,
-    pub handler: Option<String>,
+    pub handler: Option<Template>,
     /// `B` and its relatives.
     pub escaping: Option<Box<Escaping>>,
     /// `NE`.
@@ -263,7 +263,7 @@ fn rule(
             "e" | "env" => flags.assignments.push(template(value)?),
             "co" | "cookie" => flags.cookies.push(template(value)?),
             "t" | "type" => flags.media_type = Some(template(value)?),
-            "h" | "handler" => flags.handler = Some(keyword(value)),
+            "h" | "handler" => flags.handler = Some(template(value)?),
             "ne" | "noescape" => flags.is_unescaped = true,
             "qsa" | "qsappend" => flags.appends_query = true,
             "qsd" | "qsdiscard" => flags.discards_query = true,
