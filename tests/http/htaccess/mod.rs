@@ -1,7 +1,15 @@
 //! A site's `.htaccess` files. `comparison` checks what Apache does too, and `confinement` what the files must not do.
 
+mod apache;
+mod comparison;
+mod confinement;
+mod user_ini;
+
 use super::{assert_headers, assert_statuses, classic, classic_with, without_manifest, write_file};
-use crate::support::{Server, eventually};
+use crate::support::process::output_of;
+use crate::support::{Server, checkout, debian_path, eventually};
+use base64::prelude::*;
+use std::process::Command;
 
 const FILES: [(&str, &str); 4] = [("a.txt", "a"), ("b.php", "b"), ("c.css", "c"), ("index.php", "index")];
 
@@ -11,6 +19,17 @@ fn add_folder(server: &Server, folder: &str, rules: impl AsRef<[u8]>) {
         server.write(&format!("classic/{folder}/{name}"), contents);
     }
     write_file(server, &format!("{folder}/.htaccess"), rules);
+}
+
+/// The `Authorization` header for `USER:PASSWORD`.
+fn basic(login: &str) -> String {
+    format!("Basic {}", BASE64_STANDARD.encode(login))
+}
+
+/// The file that WordPress writes for a `single` site, or for a network in `folders` or on `hosts`.
+fn wordpress_rules(kind: &str) -> String {
+    let script = checkout().join("tests/fixtures/htaccess/wordpress.php");
+    output_of(Command::new("php").arg(script).arg(debian_path("usr/share/wordpress")).arg(kind))
 }
 
 #[test]
@@ -129,6 +148,27 @@ fn the_fallback_stays_unless_the_files_say_what_a_missing_path_gets() {
     }
     let server = without_manifest(&[(".htaccess", "Options +MultiViews")], &[]);
     assert_eq!(server.get("/api/users").text(), "ran /api.php with /users");
+}
+
+#[test]
+fn a_frameworks_rules_lead_to_its_entry_in_every_mode() {
+    crate::support::server::in_every_mode("", |server| {
+        let rules = "Header set X-A 1\nSetEnv KIND live\nphp_value precision 3\nRewriteEngine on
+            RewriteRule ^(.+)/$ /$1 [R=301,L]\nRewriteRule ^sapi/(describe) /sapi/$1.php?page=$1 [END]";
+        write_file(server, ".htaccess", rules);
+        let response = server.get("/sapi/describe.php");
+        let seen = response.json();
+        assert_eq!(
+            [&seen["get"]["page"], &seen["server"]["KIND"], &seen["server"]["REDIRECT_URL"]],
+            ["describe", "live", "/sapi/describe.php"]
+        );
+        assert_eq!((response.header("x-a"), server.get("/page/a/").status), (Some("1"), 301));
+        let is_classic = server.path("").ends_with("classic");
+        assert_eq!(server.call("ini_get", &["precision"]), if is_classic { "3" } else { "14" });
+        if !is_classic {
+            assert_eq!(server.await_line("event", "htaccess_ignored")["line"], 3);
+        }
+    });
 }
 
 #[test]
