@@ -5,6 +5,7 @@
 #include "programs/spawn.h"
 #include "sapi/opcache.h"
 #include "sapi/time_limit.h"
+#include "startup/ini_defaults.h"
 #include <php_main.h>
 #include <zend_extensions.h>
 #include <zend_ini_scanner.h>
@@ -45,6 +46,7 @@ zend_string *ini_value(host_string_t name, host_string_t value) {
 }
 
 static void add_ini_defaults(HashTable *configuration) {
+    ini_defaults_add(configuration);
     for (size_t i = 0; i < settings.ini.len; i++) {
         host_string_t name = settings.ini.ptr[i].f0;
         zval value;

@@ -31,7 +31,7 @@ fn the_parents_of_a_mount_show_nothing_of_the_host() {
 #[test]
 fn only_the_mounts_exist() {
     let server = Tenant::classic().with("mounts = [{ host = '/usr/share/php', guest = '/opt/libraries' }]").serve();
-    assert_eq!(server.call("scandir", &["/"]), json!([".", "..", "app", "dev", "etc", "opt", "tmp"]));
+    assert_eq!(server.call("scandir", &["/"]), json!([".", "..", "app", "dev", "etc", "opt", "tmp", "var"]));
     assert_eq!(server.call("scandir", &["/dev"]), json!([".", "..", "null", "urandom"]));
     assert_eq!(server.call("scandir", &["/etc"]), json!([".", "..", "ssl"]));
     assert_eq!(server.call("is_file", &["/opt/libraries/Twig/autoload.php"]), true);

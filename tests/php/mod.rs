@@ -1,5 +1,6 @@
 //! PHP behaves as it does natively: the SAPI, extensions, integers, mail and subprocesses.
 
+mod defaults;
 mod extensions;
 mod fpm_compatibility;
 mod integers;

@@ -3,6 +3,7 @@
 use super::tasks::Tasks;
 use crate::config::{self, Mode};
 use crate::descriptor::Descriptors;
+use crate::filesystem::SESSIONS;
 use crate::limits::deadline::TaskLimits;
 use crate::limits::meter::Meter;
 use crate::memory::Memory;
@@ -137,24 +138,18 @@ fn bytes(text: impl AsRef<OsStr>) -> Vec<u8> {
     text.as_ref().as_bytes().to_vec()
 }
 
-/// The `php.ini` directives: Kraal's defaults, followed by the tenant's own.
+/// The `php.ini` directives whose defaults depend on the sandbox, followed by the tenant's own. The guest has the other
+/// defaults.
 fn ini(config: &config::Tenant, role: &Role) -> Vec<(String, String)> {
     // opcache's arena should fill up before the tenant's memory does. Interned strings take half of the minimum.
     let arena_mib = config.limits.memory.map_or(128, |limit| (limit >> 22).clamp(16, 128));
-    let mut ini = vec![("opcache.memory_consumption", arena_mib.to_string())];
+    let mut ini = vec![("opcache.memory_consumption", arena_mib.to_string()), ("session.save_path", SESSIONS.into())];
     for name in ["mysqli.default_socket", "pdo_mysql.default_socket"] {
         ini.extend(config.outbound.mysql_socket().map(|path| (name, path.to_owned())));
     }
-    match role {
-        Role::Server { .. } | Role::AsyncWorker { .. } => {
-            ini.extend(
-                [("display_errors", "0"), ("log_errors", "1"), ("register_argc_argv", "0")]
-                    .map(|(name, value)| (name, value.into())),
-            );
-            let seconds = config.limits.request_time.map(|time| time.as_millis().div_ceil(1000));
-            ini.extend(seconds.map(|seconds| ("max_execution_time", seconds.to_string())));
-        }
-        Role::CommandLine(_) => ini.extend([("display_errors", "stderr".into()), ("log_errors", "0".into())]),
+    if !matches!(role, Role::CommandLine(_)) {
+        let seconds = config.limits.request_time.map(|time| time.as_millis().div_ceil(1000));
+        ini.extend(seconds.map(|seconds| ("max_execution_time", seconds.to_string())));
     }
     ini.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(config.ini.iter().cloned()).collect()
 }

@@ -17,6 +17,7 @@ mod temporary_records;
 pub use disk::{Disk, TrackedFile};
 pub use listing::Listing;
 pub use modes::create_open_folders;
+pub use mounts::SESSIONS;
 pub use namespace::{Namespace, Node};
 pub use open_options::FileOptions;
 pub use replacement::Replacement;

@@ -14,6 +14,9 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
+/// Where Debian's PHP keeps sessions. Applications and copied php.ini files name it, and check that it is writable.
+pub const SESSIONS: &str = "/var/lib/php/sessions";
+
 pub struct Mount {
     pub at: PathBuf,
     pub source: Source,
@@ -37,7 +40,7 @@ impl Mount {
         match &self.source {
             Source::Folder(dir) | Source::Subfolder(dir) => Some(dir),
             Source::File(dir, _) => Some(dir),
-            Source::Device | Source::Hidden => None,
+            Source::Tmp | Source::Device | Source::Hidden => None,
         }
     }
 }
@@ -48,6 +51,8 @@ pub enum Source {
     Subfolder(Dir),
     /// One name in a folder, whose other names stay out of reach.
     File(Arc<Dir>, PathBuf),
+    /// The tenant's `/tmp` under a second name.
+    Tmp,
     /// The host's device of the same path.
     Device,
     /// Masks a path of the enclosing mount, so that the tenant finds nothing there.
@@ -65,7 +70,10 @@ pub fn open(config: &config::Files) -> Result<Vec<Mount>> {
     for origin in tmp.iter_mut().filter_map(|mount| mount.origin.as_mut()) {
         origin.is_created_if_missing = true;
     }
-    Ok(deepest_first(standard().into_iter().chain(tmp).chain(declared(config)?)))
+    let declared = declared(config)?;
+    let has_sessions = declared.iter().any(|mount| mount.writable && Path::new(SESSIONS).starts_with(&mount.at));
+    let sessions = (!has_sessions).then(|| Mount::new(SESSIONS, Source::Tmp, true));
+    Ok(deepest_first(standard().into_iter().chain(tmp).chain(sessions).chain(declared)))
 }
 
 /// Opens only the mounts that the configuration names.

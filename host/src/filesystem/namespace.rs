@@ -91,7 +91,7 @@ impl Namespace {
         let has_own = |mount: &&Mount| match &mount.source {
             Source::Folder(_) | Source::Subfolder(_) => true,
             Source::File(dir, _) => Arc::strong_count(dir) == 1,
-            Source::Device | Source::Hidden => false,
+            Source::Tmp | Source::Device | Source::Hidden => false,
         };
         self.mounts.iter().filter(has_own).count() as u64
     }
@@ -129,6 +129,12 @@ impl Namespace {
             Some((Mount { source: Source::File(dir, path), writable, at, .. }, _)) if at == resolved => {
                 Place::Beneath { dir, path, writable: *writable }
             }
+            Some((Mount { source: Source::Tmp, .. }, path)) => match self.place(Path::new("/tmp")) {
+                Place::Beneath { dir, path: top, writable } if top == Path::new(".") => {
+                    Place::Beneath { dir, path, writable }
+                }
+                _ => Place::Nowhere,
+            },
             Some((Mount { source: Source::Device, writable, at, .. }, _)) if at == resolved => {
                 Place::Device { writable: *writable }
             }
@@ -299,7 +305,8 @@ impl Namespace {
 
     /// Whether the path is in the tenant's private `/tmp`, rather than in a mount below that.
     fn is_in_tmp(&self, resolved: &Path) -> bool {
-        self.mount_of(resolved).is_some_and(|(mount, _)| mount.at == Path::new("/tmp") && self.has_private_tmp)
+        let is_tmp = |mount: &Mount| mount.at == Path::new("/tmp") || matches!(mount.source, Source::Tmp);
+        self.has_private_tmp && self.mount_of(resolved).is_some_and(|(mount, _)| is_tmp(mount))
     }
 
     fn announce_change_to(&self, resolved: &Path) {
@@ -407,7 +414,7 @@ impl Folders for Namespace {
         self.mounts.iter().filter(|mount| mount.writable).filter_map(|mount| match &mount.source {
             Source::Folder(dir) | Source::Subfolder(dir) => Some((dir, Path::new("."))),
             Source::File(dir, name) => Some((&**dir, name.as_path())),
-            Source::Device | Source::Hidden => None,
+            Source::Tmp | Source::Device | Source::Hidden => None,
         })
     }
 
