@@ -29,6 +29,9 @@ namespace {
     function oxphp_usleep(int $microseconds): void {}
     function oxphp_http_request(): OxPHP\Http\Request {}
 
+    /** Like set_time_limit(), but waiting counts too. 0 removes the limit. */
+    function kraal_set_wall_time_limit(int $seconds): void {}
+
     /** Runs a copy of the closure in an async worker, and returns a promise ID. */
     function oxphp_async(Closure $closure, mixed ...$args): int {}
 

@@ -7,6 +7,7 @@
 #include <stdarg.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -59,9 +60,15 @@ int dup(int number) {
     return copy;
 }
 
+// The table has flags for each descriptor that this instance has opened. Only the host knows of an inherited one.
+static bool is_open(int number) {
+    struct descriptor *descriptor = descriptor_at(number);
+    return descriptor && (descriptor->flags || fstat(number, &(struct stat){0}) == 0 || errno != EBADF);
+}
+
 int __isatty(int number) {
     if (host_descriptors_is_terminal(number)) return 1;
-    errno = ENOTTY;
+    if (is_open(number)) errno = ENOTTY;
     return 0;
 }
 
@@ -74,8 +81,8 @@ static void set_nonblocking(struct descriptor *descriptor, bool on) {
 }
 
 int fcntl(int number, int command, ...) {
+    if (!is_open(number)) return -1;
     struct descriptor *descriptor = descriptor_at(number);
-    if (!descriptor) return -1;
     switch (command) {
     case F_GETFL:
         return descriptor->flags;

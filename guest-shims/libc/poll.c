@@ -1,7 +1,9 @@
 #include "libc/poll.h"
 #include "base/errors.h"
+#include "base/settings.h"
 #include "libc/descriptors.h"
 #include "libc/replies.h"
+#include "task/signals.h"
 #include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -19,6 +21,8 @@ enum { EVENT_COUNT = sizeof events / sizeof *events };
 // Waits without limit if `timeout` is NULL.
 static int wait_for(struct pollfd *watched, size_t count, uint64_t *timeout, enum wait_kind kind) {
     if (count > FD_SETSIZE) return fail(EINVAL);
+    // Unlike a time limit, a signal that abandons a wait is gone once it has been delivered.
+    if (!is_serving && current_task->interrupted) return fail(ECANCELED);
     host_descriptors_tuple2_descriptor_events_t few[8] = {0};
     host_descriptors_list_tuple2_descriptor_events_t interests = {count <= 8 ? few : calloc(count, sizeof *few), 0};
     if (!interests.ptr) return fail(ENOMEM);
@@ -76,7 +80,7 @@ bool poll_before_retry(int number, short events, bool dont_wait) {
     int timeout = descriptor_at(number)->timeouts[events == POLLOUT];
     int ready = poll(&(struct pollfd){.fd = number, .events = events}, 1, timeout ? timeout : -1);
     if (ready == 0) errno = EAGAIN;
-    return ready > 0;
+    return ready > 0 || (!timeout && signals_restart());
 }
 
 static bool has(const fd_set *set, int number) {

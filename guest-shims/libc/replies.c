@@ -69,10 +69,11 @@ void replies_note_timeout(int number, bool is_blocking_read) {
 
 void replies_note_interruption(int number) {
     struct reply_state *replies = track(number);
-    if (!replies) return;
-    replies->is_out_of_sync = true;
-    // libpq would give the late reply to the next query, which a shutdown function may make.
-    if (replies->owner == OWNER_DATABASE) replies_disconnect(number);
+    if (replies) replies->is_out_of_sync = true;
+    // libpq would give the late reply to the next query, which a shutdown function or a signal handler may make.
+    struct descriptor *descriptor = descriptor_at(number);
+    if (descriptor && descriptor->socket_type && descriptor->replies.owner == OWNER_DATABASE)
+        replies_disconnect(number);
 }
 
 void replies_disconnect(int number) {

@@ -1,15 +1,16 @@
-// The socket API, for clients only.
+// The socket API. What is bound is on the tenant's private loopback.
 #include "libc/descriptors.h"
 #include "libc/paths.h"
 #include "libc/poll.h"
 #include "libc/replies.h"
+#include "task/signals.h"
 #include <fcntl.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <openssl/ssl.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 // The result points into `address` or `path`.
 static bool to_host(const struct sockaddr *address, socklen_t size, char path[static PATH_MAX],
@@ -27,7 +28,13 @@ static bool to_host(const struct sockaddr *address, socklen_t size, char path[st
         return true;
     case AF_UNIX:
         result->tag = HOST_SOCKETS_ADDRESS_UNIX;
-        if (!memchr(local->sun_path, '\0', sizeof local->sun_path) || size < sizeof(sa_family_t)) break;
+        if (size <= sizeof(sa_family_t) || size > sizeof *local) return fail_with(HOST_TYPES_ERROR_INVALID);
+        // An abstract name starts with a zero byte, and is not a C string.
+        if (!*local->sun_path) {
+            result->val.unix = (host_types_bytes_t){(uint8_t *)local->sun_path, size - sizeof(sa_family_t)};
+            return true;
+        }
+        if (!memchr(local->sun_path, '\0', sizeof local->sun_path)) return fail_with(HOST_TYPES_ERROR_INVALID);
         return make_absolute(local->sun_path, path, &result->val.unix);
     }
     return fail_with(HOST_TYPES_ERROR_FAMILY_NOT_SUPPORTED);
@@ -63,11 +70,14 @@ static void from_host(host_sockets_address_t *given, struct sockaddr *address, s
 
 static bool describe(int type, host_sockets_kind_t *kind, struct descriptor *descriptor) {
     int plain_type = type & ~(SOCK_NONBLOCK | SOCK_CLOEXEC);
-    *kind = plain_type == SOCK_STREAM ? HOST_SOCKETS_KIND_BYTE_STREAM : HOST_SOCKETS_KIND_DATAGRAM;
+    *kind = plain_type == SOCK_STREAM  ? HOST_SOCKETS_KIND_BYTE_STREAM
+            : plain_type == SOCK_DGRAM ? HOST_SOCKETS_KIND_DATAGRAM
+                                       : HOST_SOCKETS_KIND_PACKET_STREAM;
     *descriptor =
         (struct descriptor){.flags = O_RDWR | (type & SOCK_NONBLOCK ? O_NONBLOCK : 0), .socket_type = plain_type};
     descriptor->replies = replies_initial_state(plain_type == SOCK_DGRAM);
-    return plain_type == SOCK_STREAM || plain_type == SOCK_DGRAM || fail_with(HOST_TYPES_ERROR_NOT_SUPPORTED);
+    if (plain_type == SOCK_STREAM || plain_type == SOCK_DGRAM || plain_type == SOCK_SEQPACKET) return true;
+    return fail_with(plain_type == SOCK_RAW ? HOST_TYPES_ERROR_NOT_PERMITTED : HOST_TYPES_ERROR_NOT_SUPPORTED);
 }
 
 int socket(int family, int type, int) {
@@ -116,7 +126,9 @@ int connect(int number, const struct sockaddr *address, socklen_t size) {
     if (!to_host(address, size, path, &to)) return -1;
     if (HOST(host_sockets_connect(number, &to, &error))) return 0;
     if (errno != EINPROGRESS || descriptor_at(number)->flags & O_NONBLOCK) return -1;
-    if (poll(&(struct pollfd){.fd = number, .events = POLLOUT}, 1, -1) < 0) return -1;
+    while (poll(&(struct pollfd){.fd = number, .events = POLLOUT}, 1, -1) < 0) {
+        if (!signals_restart()) return -1;
+    }
     return HOST(host_sockets_take_error(number, &error)) ? 0 : -1;
 }
 
@@ -154,18 +166,21 @@ ssize_t recv(int number, void *buffer, size_t capacity, int flags) {
     return total > 0 ? (ssize_t)total : chunk;
 }
 
-ssize_t recvmsg(int, struct msghdr *, int) {
-    return fail(ENOTSUP);
-}
-
-ssize_t sendmsg(int, const struct msghdr *, int) {
-    return fail(ENOTSUP);
+static ssize_t send_datagram(int number, const void *data, size_t length, int flags, host_sockets_address_t *to) {
+    if (descriptor_at(number)->replies.is_disconnected) return fail(EPIPE);
+    uint32_t sent;
+    while (!HOST(host_sockets_send_to(number, BYTES(data, length), to, &sent, &error))) {
+        if (!poll_before_retry(number, POLLOUT, flags & MSG_DONTWAIT)) return -1;
+    }
+    replies_note_sent(number);
+    return sent;
 }
 
 // The host writes to any descriptor in the same way, so `write` uses this too.
 ssize_t send(int number, const void *data, size_t length, int flags) {
     if (flags & MSG_OOB) return fail(ENOTSUP);
     if (!descriptor_is_free(number)) return -1;
+    if (descriptor_at(number)->socket_type == SOCK_DGRAM) return send_datagram(number, data, length, flags, NULL);
     if (descriptor_at(number)->replies.is_disconnected) return fail(EPIPE);
     size_t total = 0;
     do {
@@ -181,20 +196,15 @@ ssize_t send(int number, const void *data, size_t length, int flags) {
 }
 
 ssize_t sendto(int number, const void *data, size_t length, int flags, const struct sockaddr *address, socklen_t size) {
-    if (!address) return send(number, data, length, flags);
+    if (!descriptor_is_free(number)) return -1;
+    if (!address || descriptor_at(number)->socket_type != SOCK_DGRAM) return send(number, data, length, flags);
     char path[PATH_MAX];
     host_sockets_address_t to;
-    if (!descriptor_is_free(number) || !to_host(address, size, path, &to)) return -1;
-    if (descriptor_at(number)->replies.is_disconnected) return fail(EPIPE);
-    uint32_t sent;
-    while (!HOST(host_sockets_send_to(number, BYTES(data, length), &to, &sent, &error))) {
-        if (!poll_before_retry(number, POLLOUT, flags & MSG_DONTWAIT)) return -1;
-    }
-    replies_note_sent(number);
-    return sent;
+    return to_host(address, size, path, &to) ? send_datagram(number, data, length, flags, &to) : -1;
 }
 
 int shutdown(int number, int how) {
+    if (how != SHUT_RD && how != SHUT_WR && how != SHUT_RDWR) return fail(EINVAL);
     host_sockets_direction_t direction = how == SHUT_RD   ? HOST_SOCKETS_DIRECTION_READ
                                          : how == SHUT_WR ? HOST_SOCKETS_DIRECTION_WRITE
                                                           : HOST_SOCKETS_DIRECTION_BOTH;
@@ -216,55 +226,44 @@ int getpeername(int number, struct sockaddr *address, socklen_t *size) {
     return get_address(host_sockets_peer_address, number, address, size);
 }
 
-static bool is_timeout(int option, socklen_t size) {
-    return (option == SO_RCVTIMEO || option == SO_SNDTIMEO) && size == sizeof(struct timeval);
-}
-
-int getsockopt(int number, int level, int option, void *value, socklen_t *size) {
-    struct descriptor *descriptor = descriptor_at(number);
-    if (!descriptor) return -1;
-    if (!descriptor->socket_type) return fail(ENOTSOCK);
-    if (level == SOL_SOCKET && is_timeout(option, *size)) {
-        int milliseconds = descriptor->timeouts[option == SO_SNDTIMEO];
-        *(struct timeval *)value = (struct timeval){milliseconds / 1000, milliseconds % 1000 * 1000};
-        return 0;
+// An empty file stands for the socket's own: it needs the same permission, and keeps the path taken until it is
+// removed.
+int bind(int number, const struct sockaddr *address, socklen_t size) {
+    char buffer[PATH_MAX];
+    host_sockets_address_t to;
+    if (!to_host(address, size, buffer, &to)) return -1;
+    const char *path = address->sa_family == AF_UNIX ? ((const struct sockaddr_un *)address)->sun_path : "";
+    if (*path) {
+        int file = open(path, O_WRONLY | O_CREAT | O_EXCL, 0777);
+        if (file < 0) return fail(errno == EEXIST ? EADDRINUSE : errno);
+        close(file);
     }
-    if (level != SOL_SOCKET || (option != SO_ERROR && option != SO_TYPE) || *size < sizeof(int))
-        return fail(ENOPROTOOPT);
-    *(int *)value = option == SO_TYPE                               ? descriptor->socket_type
-                    : HOST(host_sockets_take_error(number, &error)) ? 0
-                                                                    : errno;
-    *size = sizeof(int);
-    return 0;
+    host_types_error_t error;
+    if (host_sockets_bind(number, &to, &error)) return 0;
+    if (*path) unlink(path);
+    fail_with(error);
+    return -1;
 }
 
-int setsockopt(int number, int level, int option, const void *value, socklen_t size) {
-    if (level == SOL_SOCKET && is_timeout(option, size) && descriptor_at(number)) {
-        const struct timeval *time = value;
-        uint64_t milliseconds = to_nanoseconds(time->tv_sec, time->tv_usec * 1000 + 999999) / 1000000;
-        descriptor_at(number)->timeouts[option == SO_SNDTIMEO] = milliseconds < INT_MAX ? milliseconds : INT_MAX;
-        return 0;
+// The tenant's limit on connections bounds the backlog.
+int listen(int number, int) {
+    return HOST(host_sockets_listen(number, &error)) ? 0 : -1;
+}
+
+int accept4(int listener, struct sockaddr *address, socklen_t *size, int flags) {
+    if (!descriptor_is_free(listener)) return -1;
+    uint32_t number;
+    while (!HOST(host_sockets_accept(listener, &number, &error))) {
+        if (!poll_before_retry(listener, POLLIN, false)) return -1;
     }
-    bool is_no_delay = level == IPPROTO_TCP && option == TCP_NODELAY;
-    if ((!is_no_delay && (level != SOL_SOCKET || option != SO_KEEPALIVE)) || size < sizeof(int))
-        return fail(ENOPROTOOPT);
-    host_sockets_setting_t setting = is_no_delay ? HOST_SOCKETS_SETTING_NO_DELAY : HOST_SOCKETS_SETTING_KEEP_ALIVE;
-    return HOST(host_sockets_configure(number, setting, *(const int *)value, &error)) ? 0 : -1;
+    descriptor_add(number, (struct descriptor){.flags = O_RDWR | (flags & SOCK_NONBLOCK ? O_NONBLOCK : 0),
+                                               .socket_type = descriptor_at(listener)->socket_type,
+                                               .plain_tcp = descriptor_at(listener)->plain_tcp,
+                                               .replies = replies_initial_state(false)});
+    if (address) getpeername(number, address, size);
+    return number;
 }
 
-// A tenant neither chooses its own address nor takes connections.
-int bind(int, const struct sockaddr *, socklen_t) {
-    return fail(EACCES);
-}
-
-int listen(int, int) {
-    return fail(EACCES);
-}
-
-int accept(int, struct sockaddr *, socklen_t *) {
-    return fail(EINVAL);
-}
-
-int accept4(int, struct sockaddr *, socklen_t *, int) {
-    return fail(EINVAL);
+int accept(int listener, struct sockaddr *address, socklen_t *size) {
+    return accept4(listener, address, size, 0);
 }

@@ -7,10 +7,13 @@
 #include <time.h>
 #include <unistd.h>
 
-// Only a time limit interrupts a sleep, and that ends the script, so the remaining time is not reported.
-int nanosleep(const struct timespec *duration, struct timespec *) {
+int nanosleep(const struct timespec *duration, struct timespec *remaining) {
     if (duration->tv_sec < 0 || duration->tv_nsec < 0 || duration->tv_nsec > 999999999) return fail(EINVAL);
-    return task_sleep(WAIT_SLEEP, to_nanoseconds(duration->tv_sec, duration->tv_nsec)) ? 0 : -1;
+    uint64_t length = to_nanoseconds(duration->tv_sec, duration->tv_nsec), start = wasi_clocks_monotonic_clock_now();
+    if (task_sleep(WAIT_SLEEP, length)) return 0;
+    uint64_t slept = wasi_clocks_monotonic_clock_now() - start, left = slept < length ? length - slept : 0;
+    if (remaining) *remaining = (struct timespec){left / 1000000000, left % 1000000000};
+    return -1;
 }
 
 int usleep(useconds_t microseconds) {
@@ -18,13 +21,14 @@ int usleep(useconds_t microseconds) {
 }
 
 unsigned sleep(unsigned seconds) {
-    return task_sleep(WAIT_SLEEP, to_nanoseconds(seconds, 0)) ? 0 : seconds;
+    struct timespec time = {.tv_sec = seconds};
+    return nanosleep(&time, &time) == 0 ? 0 : time.tv_sec;
 }
 
 // The one timer is PHP's `max_execution_time`. It ends in an interrupt, not a signal: see sapi/time_limit.c.
 int setitimer(int timer, const struct itimerval *value, struct itimerval *previous) {
     if (timer != ITIMER_PROF || previous) return fail(ENOTSUP);
-    host_tasks_set_time_limit(value->it_value.tv_sec);
+    host_tasks_set_time_limit(HOST_TASKS_CLOCK_CPU, value->it_value.tv_sec);
     return 0;
 }
 

@@ -3,7 +3,7 @@
 #include "base/settings.h"
 #include <grp.h>
 #include <pwd.h>
-#include <unistd.h>
+#include <sandbox_libc.h>
 
 #define NAME "kraal"
 
@@ -29,7 +29,7 @@ int getgroups(int, gid_t[]) {
 
 struct passwd *getpwuid(uid_t user) {
     static struct passwd own;
-    own = (struct passwd){NAME, "x", settings.user, settings.group, "", "/tmp", ""};
+    own = (struct passwd){NAME, "x", settings.user, settings.group, "", "/tmp", "/usr/sbin/nologin"};
     return user == settings.user ? &own : NULL;
 }
 
@@ -54,6 +54,22 @@ int setuid(uid_t user) {
 
 int setgid(gid_t group) {
     return group == settings.group ? 0 : fail(EPERM);
+}
+
+int seteuid(uid_t user) {
+    return setuid(user);
+}
+
+int setegid(gid_t group) {
+    return setgid(group);
+}
+
+int eaccess(const char *path, int mode) {
+    return access(path, mode);
+}
+
+char *getlogin(void) {
+    return NAME;
 }
 
 int initgroups(const char *, gid_t) {

@@ -77,7 +77,7 @@ int pclose(FILE *stream) {
     *place = opened->next;
     int status = opened->child ? -1 : send_message(stream, opened->command.words) << 8;
     fclose(stream);
-    if (opened->child) waitpid(opened->child, &status, 0);
+    while (opened->child && waitpid(opened->child, &status, 0) < 0 && errno == EINTR) continue;
     command_free(&opened->command);
     free(opened);
     return status;

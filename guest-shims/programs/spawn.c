@@ -2,18 +2,17 @@
 #include "base/settings.h"
 #include "libc/paths.h"
 #include "programs/shell.h"
+#include "task/signals.h"
 #include "task/task.h"
 #include <php.h>
 
 #include <fcntl.h>
+#include <sandbox_libc.h>
 #include <signal.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
 enum { MAX_STREAMS = sizeof(posix_spawn_file_actions_t){}.descriptors / sizeof(int) };
-
-// The counterpart of Linux's ARG_MAX. It is well below what one call may pass to the host.
-enum { MAX_LIST_BYTES = 1 << 20 };
 
 int posix_spawn_file_actions_init(posix_spawn_file_actions_t *actions) {
     for (int i = 0; i < MAX_STREAMS; i++) actions->descriptors[i] = i <= STDERR_FILENO ? i : -1;
@@ -45,7 +44,7 @@ bool list_of(char *const texts[], host_programs_list_bytes_t *list) {
     size_t bytes = 0;
     for (; texts && texts[list->len]; list->len++) bytes += strlen(texts[list->len]) + sizeof *list->ptr;
     errno = E2BIG;
-    if (bytes > MAX_LIST_BYTES || !(list->ptr = calloc(list->len + 1, sizeof *list->ptr))) return false;
+    if (bytes > SANDBOX_ARG_MAX || !(list->ptr = calloc(list->len + 1, sizeof *list->ptr))) return false;
     for (size_t i = 0; i < list->len; i++) list->ptr[i] = (host_types_bytes_t){(uint8_t *)texts[i], strlen(texts[i])};
     return true;
 }
@@ -188,18 +187,24 @@ int posix_spawn(pid_t *child, const char *path, const posix_spawn_file_actions_t
     return has_line ? command_spawn(child, actions, arguments[2], environment) : refuse();
 }
 
+// All children count as being of the group that is asked for.
 pid_t waitpid(pid_t child, int *status, int options) {
-    if (WAIT(WAIT_STREAMS, host_programs_await_end(child, !(options & WNOHANG), share, (uint32_t *)status, &error))) {
-        return child;
+    host_tuple2_u32_u32_t ended;
+    while (!WAIT(WAIT_STREAMS, host_programs_await_end(MAX(child, 0), !(options & WNOHANG), share, &ended, &error))) {
+        if (!signals_restart()) return errno == EAGAIN ? 0 : fail(errno == ENOENT ? ECHILD : errno);
     }
-    return errno == EAGAIN ? 0 : fail(errno == ENOENT ? ECHILD : errno);
+    if (status) *status = ended.f1;
+    return ended.f0;
 }
 
-// A child has no signal handlers, so every signal but 0 kills it.
 int kill(pid_t process, int signal) {
-    if (signal < 0 || signal > 64) return fail(EINVAL);
-    if (process == getpid()) return signal == 0 ? 0 : fail(EPERM);
-    return HOST(host_programs_stop(process, signal, &error)) ? 0 : fail(ESRCH);
+    if (signal < 0 || signal > UINT8_MAX) return fail(EINVAL);
+    if (process == 0) process = -getpgrp();
+    // An instance that serves requests has no signal handlers, and a signal must not end the others that it serves.
+    if (is_serving && (process == getpid() || process == -getpid())) return signal == 0 ? 0 : fail(EPERM);
+    if (!HOST(host_signals_send(process, signal, &error))) return fail(errno == ENOENT ? ESRCH : errno);
+    signals_deliver();
+    return 0;
 }
 
 // A socket pair with one direction shut down. PHPUnit reads from its own standard output, which must not block.

@@ -1,4 +1,4 @@
-// Tells a daemon that it is to finish its job and exit, where native PHP would get SIGTERM.
+// Makes `connection_aborted()` true in a daemon that is to finish its job and exit, for one that has no signal handler.
 #pragma once
 
 // Call it once the modules have started.

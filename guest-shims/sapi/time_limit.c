@@ -2,6 +2,13 @@
 #include "task/task.h"
 #include <php.h>
 
+PHP_FUNCTION(kraal_set_wall_time_limit) {
+    zend_long seconds;
+    if (zend_parse_parameters(ZEND_NUM_ARGS(), "l", &seconds) == FAILURE) RETURN_THROWS();
+    if (seconds < 0) return zend_argument_value_error(1, "must be greater than or equal to 0");
+    host_tasks_set_time_limit(HOST_TASKS_CLOCK_WALL, MIN(seconds, UINT32_MAX));
+}
+
 bool time_limit_report(int type) {
     current_task->interrupted = false;
     host_tasks_cause_t cause;
@@ -22,10 +29,14 @@ bool time_limit_report(int type) {
     return true;
 }
 
-static void on_interrupt(zend_execute_data *) {
+static void (*next_interrupt_function)(zend_execute_data *);
+
+static void on_interrupt(zend_execute_data *frame) {
     time_limit_report(E_ERROR);
+    if (next_interrupt_function) next_interrupt_function(frame);
 }
 
 void time_limit_install(void) {
+    next_interrupt_function = zend_interrupt_function;
     zend_interrupt_function = on_interrupt;
 }

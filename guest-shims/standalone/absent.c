@@ -24,6 +24,9 @@ REFUSE(host_sockets_query, bytes, uint16_t, bool, bytes)
 REFUSE(host_programs_start, host_programs_list_bytes_t *, host_programs_list_bytes_t *, bytes,
        host_programs_list_option_descriptor_t *, uint32_t *)
 REFUSE(host_programs_detach, uint32_t)
+REFUSE(host_programs_await_end, uint32_t, bool, bool, host_tuple2_u32_u32_t *)
+REFUSE(host_signals_send, int32_t, uint8_t)
+REFUSE(host_signals_wait, uint64_t, uint64_t *, bool, host_signals_notice_t *)
 REFUSE(host_mail_send, host_mail_list_bytes_t *, uint32_t, bool, uint8_t *)
 REFUSE(host_mail_start, host_mail_list_bytes_t *, host_mail_list_option_descriptor_t *, uint32_t *)
 
@@ -36,14 +39,41 @@ uint64_t host_process_resident_bytes(void) {
     return 0;
 }
 
+void host_process_load_averages(host_tuple3_f64_f64_f64_t *load) {
+    *load = (host_tuple3_f64_f64_f64_t){0};
+}
+
+bool host_process_limit(host_process_limited_t, uint64_t *) {
+    return false;
+}
+
 // Nothing can interrupt PHP here. `wasmtime -W timeout` ends it.
-void host_tasks_set_time_limit(uint32_t) {}
+void host_tasks_set_time_limit(host_tasks_clock_t, uint32_t) {}
 
 bool host_tasks_interruption(host_tasks_cause_t *) {
     return false;
 }
 
-bool host_programs_is_told_to_stop(void) {
+// No signal arrives, not even an alarm's, and there is no other process.
+void host_signals_set_action(uint8_t, host_signals_action_t) {}
+
+void host_signals_set_mask(uint64_t) {}
+
+uint32_t host_signals_set_alarm(uint32_t) {
+    return 0;
+}
+
+bool host_signals_take(host_signals_notice_t *) {
+    return false;
+}
+
+bool host_signals_relatives_of(uint32_t, host_signals_relatives_t *) {
+    return false;
+}
+
+void host_signals_lead_group(void) {}
+
+bool host_signals_is_told_to_stop(void) {
     return false;
 }
 

@@ -2,6 +2,7 @@
 #include "apcu/module.h"
 #include "base/settings.h"
 #include "extension/module.h"
+#include "programs/pcntl.h"
 #include "programs/spawn.h"
 #include "sapi/opcache.h"
 #include "sapi/time_limit.h"
@@ -58,7 +59,7 @@ static void add_ini_defaults(HashTable *configuration) {
 zend_result modules_start(sapi_module_struct *sapi) {
     php_register_internal_extensions_func = register_extensions;
     sapi->ini_defaults = add_ini_defaults;
-    if (php_module_startup(sapi, NULL) != SUCCESS) return FAILURE;
+    if (php_module_startup(sapi, is_serving ? NULL : pcntl_module()) != SUCCESS) return FAILURE;
     opcache_install();
     time_limit_install();
     return SUCCESS;

@@ -1,5 +1,6 @@
 #include "task/task.h"
 #include "base/errors.h"
+#include "task/signals.h"
 #include <php.h>
 
 struct task *current_task;
@@ -25,6 +26,9 @@ bool task_run(uint32_t id, void (*body)(void)) {
 bool task_end_wait(struct task *task, bool shared, bool succeeded, host_types_error_t error) {
     current_task = task;
     if (shared) task->resume(task);
+    if (!succeeded && error == HOST_TYPES_ERROR_SIGNALLED && signals_deliver() == SIGNAL_ABANDONS) {
+        error = HOST_TYPES_ERROR_INTERRUPTED;
+    }
     if (!succeeded && error == HOST_TYPES_ERROR_INTERRUPTED) {
         task->interrupted = true;
         zend_atomic_bool_store_ex(&EG(vm_interrupt), true);
@@ -33,7 +37,8 @@ bool task_end_wait(struct task *task, bool shared, bool succeeded, host_types_er
 }
 
 bool task_sleep(enum wait_kind kind, uint64_t nanoseconds) {
-    return WAIT(kind, host_tasks_sleep(nanoseconds, share, &error));
+    // Whoever waits for a lock tries again after each sleep, so that a short one restarts the wait.
+    return WAIT(kind, host_tasks_sleep(nanoseconds, share, &error)) || (kind == WAIT_LOCK && signals_restart());
 }
 
 // Replaces PHP's own, which knows how to ask each operating system for the stack's bounds.

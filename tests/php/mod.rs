@@ -7,5 +7,6 @@ mod integers;
 mod interpreter;
 mod libraries;
 mod mail;
+mod posix;
 mod sapi;
 mod subprocesses;

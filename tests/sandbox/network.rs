@@ -101,7 +101,6 @@ fn tcp_udp_and_unix_sockets_reach_what_is_allowed_and_nothing_else() {
         assert_eq!(server.get(&format!("/network/echo.php?to={url}")).text(), "Permission denied", "{url}");
         server.await_line("rule", &rule);
     }
-    assert_eq!(server.get("/network/listen.php").text(), "Permission denied");
 }
 
 #[test]

@@ -97,6 +97,26 @@ fn laravels_queue_worker_finishes_its_job_at_a_restart_and_takes_no_other() {
 }
 
 #[test]
+fn laravels_queue_worker_enforces_a_jobs_timeout_whatever_the_job_is_busy_with() {
+    let activities = ["spin", "sleep", "socket", "curl", "database"];
+    let daemons = activities.map(|activity| format!("{{ run = 'jobs/laravel-timeout.php {activity}' }}")).join(", ");
+    let server = Tenant::classic().with(&debian_libraries()).with(&format!("daemons = [{daemons}]")).serve();
+    for activity in activities {
+        server.await_line("message", &format!("{activity}: EndlessJob has timed out"));
+    }
+    assert_eq!(server.await_line("event", "job_failed")["status"], 137);
+}
+
+#[test]
+fn a_daemon_gets_sigterm_even_if_it_installs_its_handler_late() {
+    let work = r#"['-r', 'echo "booting\n"; while (!connection_aborted()) usleep(1000); pcntl_async_signals(true); pcntl_signal(SIGTERM, fn () => exit("terminated\n")); sleep(1000);']"#;
+    let server = Tenant::classic().with(&format!("daemons = [{{ run = {work} }}]")).serve();
+    server.await_line("message", "booting");
+    assert!(server.kraal(&["restart", "classic"]).0);
+    server.await_line("message", "terminated");
+}
+
+#[test]
 fn a_daemon_that_ignores_the_stop_request_is_killed_after_its_grace_period() {
     let work = r#"['-r', 'echo "working\n"; while (true) sleep(1);']"#;
     let server = Tenant::classic().with(&format!("daemons = [{{ grace = '1s', run = {work} }}]")).serve();

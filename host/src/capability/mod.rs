@@ -22,6 +22,7 @@ pub mod promises;
 pub mod random;
 pub mod scripts;
 pub mod shared;
+pub mod signals;
 pub mod sockets;
 pub mod spans;
 pub mod tasks;

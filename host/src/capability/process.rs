@@ -1,5 +1,6 @@
 //! The guest as a process: its configuration, its log, and its exit.
 
+use super::signals::Signals;
 use super::tasks::Tasks;
 use crate::config::{self, Mode};
 use crate::descriptor::Descriptors;
@@ -8,13 +9,12 @@ use crate::limits::deadline::TaskLimits;
 use crate::limits::meter::Meter;
 use crate::memory::Memory;
 use crate::telemetry::{Counter, TenantLog, TenantTelemetry, tenant_log, text};
-use crate::wit::process::{self, Configuration, ExitReason, Level};
+use crate::wit::process::{self, Configuration, ExitReason, Level, Limited};
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use wasmtime::component::HasData;
@@ -30,6 +30,12 @@ pub enum Role {
     CommandLine(Box<Program>),
 }
 
+impl Role {
+    pub fn signals(&self) -> Option<Arc<Signals>> {
+        if let Self::CommandLine(program) = self { Some(program.signals.clone()) } else { None }
+    }
+}
+
 /// One run of PHP's command line. Where a field is `None`, the tenant's setting applies.
 pub struct Program {
     pub arguments: Vec<Vec<u8>>,
@@ -37,9 +43,7 @@ pub struct Program {
     pub directory: Option<PathBuf>,
     pub streams: Descriptors,
     pub limits: TaskLimits,
-    pub id: u32,
-    /// Cancelled when a daemon is to finish its current job and exit.
-    pub stop: CancellationToken,
+    pub signals: Arc<Signals>,
     /// Only a scheduled job may leave children running, since they inherit its time limit.
     pub background: Option<Background>,
 }
@@ -62,8 +66,7 @@ impl Program {
             directory: None,
             streams: Descriptors::to_log(),
             limits,
-            id: new_process_id(),
-            stop: CancellationToken::new(),
+            signals: Signals::new(new_process_id(), None),
             background: None,
         }
     }
@@ -71,17 +74,16 @@ impl Program {
     pub fn as_this_process(arguments: &[OsString]) -> std::io::Result<Self> {
         Ok(Self {
             streams: Descriptors::of_this_process()?,
-            id: std::process::id(),
+            signals: Signals::new(std::process::id(), None),
             ..Self::new(arguments, TaskLimits::default())
         })
     }
 }
 
-/// A process ID for a guest. It is above Linux's highest, so no real process has it.
+/// A process ID for a guest. It is above Linux's highest, so no real process has it. It is random, because a counter
+/// would tell a tenant how many programs the others start.
 pub fn new_process_id() -> u32 {
-    const FIRST: u32 = 1 << 23;
-    static STARTED: AtomicU32 = AtomicU32::new(0);
-    FIRST + STARTED.fetch_add(1, Relaxed) % (1 << 30)
+    rand::random_range(1 << 23..1 << 31)
 }
 
 pub struct Process {
@@ -96,10 +98,6 @@ impl Process {
             Role::CommandLine(program) => program.limits,
             _ => tasks.limits_of_call().unwrap_or_else(|| TaskLimits::of_request(limits)),
         }
-    }
-
-    pub fn is_told_to_stop(&self) -> bool {
-        matches!(&self.role, Role::CommandLine(program) if program.stop.is_cancelled())
     }
 }
 
@@ -224,7 +222,7 @@ impl process::Host for ProcessView<'_> {
             working_directory: bytes(
                 program.and_then(|program| program.directory.as_ref()).unwrap_or(&config.files.working_directory),
             ),
-            process_id: program.map_or_else(server_process_id, |program| program.id),
+            process_id: program.map_or_else(server_process_id, |program| program.signals.id),
             user: rustix::process::geteuid().as_raw(),
             group: rustix::process::getegid().as_raw(),
             index,
@@ -280,5 +278,23 @@ impl process::Host for ProcessView<'_> {
 
     fn resident_bytes(&mut self) -> u64 {
         self.memory.resident_bytes()
+    }
+
+    fn load_averages(&mut self) -> (f64, f64, f64) {
+        self.log.account.load_averages().into()
+    }
+
+    fn limit(&mut self, what: Limited) -> Option<u64> {
+        let limits = &self.config.limits;
+        match what {
+            Limited::Memory => limits.memory,
+            Limited::Disk => limits.disk,
+            Limited::Descriptors => Some(u64::from(limits.open_files?) + u64::from(limits.connections?)),
+            Limited::Processes => limits.processes.map(u64::from),
+            Limited::Cpu => {
+                let cpu = self.process.limits_to_pass_on(self.tasks, limits).cpu?;
+                cpu.as_millis().div_ceil(1000).try_into().ok()
+            }
+        }
     }
 }

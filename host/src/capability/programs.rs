@@ -1,14 +1,16 @@
 //! Child processes: more instances of the same tenant, or sendmail. They end when their parent does.
 
 use super::process::{Background, Process, Program, Role, new_process_id};
-use super::tasks::{CanWait, Tasks, wait};
+use super::signals::{Processes, SIGCHLD, Signals};
+use super::tasks::{CanWait, Tasks, wait_unless_signalled};
 use crate::config;
 use crate::descriptor::{Descriptor, Descriptors};
 use crate::limits::TenantQuotas;
 use crate::limits::quota::Permit;
 use crate::telemetry::TenantLog;
+use crate::wit::signals::Notice;
 use crate::wit::{Error, programs};
-use futures_util::future::{BoxFuture, FutureExt};
+use futures_util::future::{BoxFuture, FutureExt, select_all};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -37,11 +39,17 @@ pub trait Launch: Send + Sync {
 #[derive(Default)]
 pub struct Children(BTreeMap<u32, Child>);
 
+impl Children {
+    pub fn contains(&self, id: u32) -> bool {
+        self.0.contains_key(&id)
+    }
+}
+
 struct Child {
     /// The wait status, in the form of `waitpid`, once the child has ended.
     status: watch::Receiver<Option<u32>>,
-    /// Sends the child a signal, which ends it. Dropping the sender ends the child too.
-    signal: Option<oneshot::Sender<u8>>,
+    /// Dropping this ends the child.
+    _leash: Option<oneshot::Sender<()>>,
 }
 
 pub struct ProgramsView<'a> {
@@ -49,6 +57,7 @@ pub struct ProgramsView<'a> {
     pub descriptors: &'a Descriptors,
     pub process: &'a Process,
     pub tasks: &'a mut Tasks,
+    pub processes: &'a Arc<Processes>,
     pub launcher: &'a dyn Launch,
     pub config: &'a config::Tenant,
     pub quotas: &'a TenantQuotas,
@@ -83,24 +92,35 @@ impl ProgramsView<'_> {
         numbers.iter().take(MAX_STREAMS).map(|number| self.descriptors.get((*number)?).ok().cloned()).collect()
     }
 
-    /// Runs a child until `running` gives its exit status, or it gets a signal.
-    pub fn add_child(&mut self, id: u32, running: BoxFuture<'static, u8>, permits: [Permit; 2]) {
-        let (signal, signalled) = oneshot::channel::<u8>();
+    pub fn signals_for_child(&self) -> Arc<Signals> {
+        Signals::new(new_process_id(), self.tasks.signals.as_deref())
+    }
+
+    /// Runs a child until `running` gives its exit status, or a signal ends it. Returns its process ID.
+    pub fn add_child(&mut self, signals: &Arc<Signals>, running: BoxFuture<'static, u8>, permits: [Permit; 2]) -> u32 {
+        let id = signals.id;
+        let (leash, released) = oneshot::channel();
         let (ended, status) = watch::channel(None);
+        let running = self.processes.supervise(signals, running);
+        let parent = self.tasks.signals.clone();
         let life = async move {
             let status = tokio::select! {
-                status = running => u32::from(status) << 8,
-                signal = signalled => signal.map_or(0, u32::from),
+                outcome = running => outcome.map_or_else(u32::from, |status| u32::from(status) << 8),
+                _ = released => 0,
             };
             drop(permits);
             ended.send_replace(Some(status));
+            if let Some(parent) = parent {
+                parent.receive(Notice { signal: SIGCHLD, sender: id, status: Some(status) });
+            }
         };
         self.launcher.spawn(life.boxed());
         let children = &mut self.children.0;
         if children.len() >= MAX_CHILDREN {
             children.extract_if(.., |_, child| child.status.borrow().is_some()).next();
         }
-        children.insert(id, Child { status, signal: Some(signal) });
+        children.insert(id, Child { status, _leash: Some(leash) });
+        id
     }
 }
 
@@ -113,27 +133,25 @@ impl programs::Host for ProgramsView<'_> {
         streams: Vec<Option<u32>>,
     ) -> Result<u32, Error> {
         let permits = self.charge_for_child(arguments.iter().chain(&environment).chain([&directory]))?;
-        let id = new_process_id();
+        let signals = self.signals_for_child();
         let role = Role::CommandLine(Box::new(Program {
             arguments,
             environment: Some(environment),
             directory: Some(OsString::from_vec(directory).into()),
             streams: Descriptors::of(self.streams_for_child(&streams)),
             limits: self.process.limits_to_pass_on(self.tasks, &self.config.limits),
-            id,
-            stop: Default::default(),
+            signals: signals.clone(),
             background: None,
         }));
         let running = self.launcher.run(role);
-        self.add_child(id, running, permits);
-        Ok(id)
+        Ok(self.add_child(&signals, running, permits))
     }
 
     fn detach(&mut self, id: u32) -> Result<(), Error> {
         let Role::CommandLine(program) = &self.process.role else { return Err(Error::NotSupported) };
         let Background { tracker, halted } = program.background.clone().ok_or(Error::NotSupported)?;
         let place = self.children.0.get_mut(&id).ok_or(Error::NotFound)?;
-        let mut child = std::mem::replace(place, Child { status: watch::channel(Some(0)).1, signal: None });
+        let mut child = std::mem::replace(place, Child { status: watch::channel(Some(0)).1, _leash: None });
         let keep = async move {
             halted.run_until_cancelled(child.status.changed()).await;
             drop(child);
@@ -141,34 +159,36 @@ impl programs::Host for ProgramsView<'_> {
         self.launcher.spawn(tracker.track_future(keep).boxed());
         Ok(())
     }
-
-    fn is_told_to_stop(&mut self) -> bool {
-        self.process.is_told_to_stop()
-    }
-
-    fn stop(&mut self, id: u32, signal: u8) -> Result<(), Error> {
-        let child = self.children.0.get_mut(&id).ok_or(Error::NotFound)?;
-        if let Some(sender) = child.signal.take_if(|_| signal != 0) {
-            let _ = sender.send(signal & 0x7f);
-        }
-        Ok(())
-    }
 }
 
 impl<T> programs::HostWithStore<T> for HasPrograms {
     async fn await_end(
         accessor: &Accessor<T, Self>,
-        id: u32,
+        wanted: u32,
         block: bool,
         share: bool,
-    ) -> wasmtime::Result<Result<u32, Error>> {
-        let status = accessor.with(|mut access| access.get().children.0.get(&id).map(|child| child.status.clone()));
-        wait(accessor, share, async {
-            let mut status = status.ok_or(Error::NotFound)?;
-            let status = *status.wait_for(|status| status.is_some() || !block).await.map_err(|_| Error::Io)?;
-            let status = status.ok_or(Error::Again)?;
-            accessor.with(|mut access| access.get().children.0.remove(&id));
-            Ok(status)
+    ) -> wasmtime::Result<Result<(u32, u32), Error>> {
+        let mut statuses: Vec<_> = accessor.with(|mut access| {
+            let children = access.get().children.0.range(if wanted == 0 { 0..=u32::MAX } else { wanted..=wanted });
+            children.map(|(id, child)| (*id, child.status.clone())).collect()
+        });
+        wait_unless_signalled(accessor, share, async {
+            if statuses.is_empty() {
+                return Err(Error::NotFound);
+            }
+            loop {
+                let mut ended =
+                    statuses.iter_mut().filter_map(|(id, status)| Some((*id, (*status.borrow_and_update())?)));
+                if let Some((id, status)) = ended.next() {
+                    accessor.with(|mut access| access.get().children.0.remove(&id));
+                    return Ok((id, status));
+                }
+                if !block {
+                    return Err(Error::Again);
+                }
+                let changes = statuses.iter_mut().map(|(_, status)| Box::pin(status.changed()));
+                select_all(changes).await.0.map_err(|_| Error::Io)?;
+            }
         })
         .await
     }

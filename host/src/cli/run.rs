@@ -2,6 +2,7 @@
 
 use super::script::{self, is_option};
 use crate::capability::process::{Program, Role};
+use crate::capability::signals::{forward, ignored_by_this_process, shell_status};
 use crate::config::{self, Config, Manifest, Mount, OutboundRule};
 use crate::context::{ServerResources, TenantContext};
 use crate::filesystem::Namespace;
@@ -9,9 +10,10 @@ use crate::hardening::{self, TemporaryState, UserOption};
 use crate::limits::deadline::TIME_TO_UNWIND;
 use crate::network::Network;
 use crate::runtime::{CRASHED, Launcher, Runtime};
-use crate::server::shutdown_signal;
-use crate::telemetry;
+use crate::telemetry::{self, Account};
 use anyhow::{Context, Result, ensure};
+use rustix::time::{ClockId, clock_gettime};
+use std::convert::Infallible;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -80,6 +82,7 @@ pub fn split_arguments(words: Vec<OsString>) -> (Vec<OsString>, Vec<OsString>) {
 pub fn run(arguments: Arguments, mut for_php: Vec<OsString>) -> Result<ExitCode> {
     telemetry::log_to_stderr();
     let Arguments { manifest, tenant, dir, allow_outbound, user, .. } = arguments;
+    let ignored_signals = ignored_by_this_process();
     let runtime = Runtime::new()?;
     let temporary = manifest.is_none().then(TemporaryState::create).transpose()?;
     let mut config = match (manifest.zip(tenant), &temporary) {
@@ -106,7 +109,10 @@ pub fn run(arguments: Arguments, mut for_php: Vec<OsString>) -> Result<ExitCode>
     let resources = ServerResources::new(network, config.memory, runtime.instances, runtime.stacks);
     let context = TenantContext::new(config.tenants.remove(0), &resources);
     let files = Arc::new(Namespace::open(&context.config.files, context.disk.clone())?);
-    let role = Role::CommandLine(Program::as_this_process(&for_php)?.into());
+    let program = Program::as_this_process(&for_php)?;
+    let signals = program.signals.clone();
+    signals.ignore(ignored_signals);
+    let role = Role::CommandLine(program.into());
     // The runtime is leaked, since freeing PHP's compiled code would only delay the exit.
     std::mem::forget(runtime.clone());
     let php = Launcher::standalone(runtime, None).command(context.clone(), files, role);
@@ -127,12 +133,24 @@ pub fn run(arguments: Arguments, mut for_php: Vec<OsString>) -> Result<ExitCode>
 
     // Signals are caught rather than left to kill the process, so that the private /tmp is removed.
     threads.enable_all().build()?.block_on(async {
-        let status = tokio::select! {
-            signal = shutdown_signal()? => 128 + signal,
-            outcome = php => outcome.inspect_err(|failure| eprintln!("kraal: {failure}")).unwrap_or(CRASHED),
+        let processes = &context.capabilities.processes;
+        let outcome = tokio::select! {
+            never = forward(processes, &signals)? => match never {},
+            never = measure_load(&context.account) => match never {},
+            outcome = processes.supervise(&signals, php) => outcome.unwrap_or_else(|signal| Ok(shell_status(signal))),
         };
-        Ok(status.into())
+        Ok(outcome.inspect_err(|failure| eprintln!("kraal: {failure}")).unwrap_or(CRASHED).into())
     })
+}
+
+/// Charges this process's CPU time to the tenant, for `sys_getloadavg()`. In a server, the PHP threads do that.
+async fn measure_load(account: &Account) -> Infallible {
+    let mut charged = Duration::ZERO;
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let used = clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or(charged);
+        account.add_cpu(used - std::mem::replace(&mut charged, used), Instant::now());
+    }
 }
 
 /// Loads one tenant of a manifest, and switches to the server's user, so that the server can modify what PHP writes.

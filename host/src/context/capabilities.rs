@@ -5,6 +5,8 @@ use crate::async_call::Queue;
 use crate::capability::cache::Cache;
 use crate::capability::mail::Mailer;
 use crate::capability::scripts::{Announcements, Compiled};
+use crate::capability::signals::Processes;
+use crate::capability::sockets::Loopback;
 use crate::capability::tasks::Stopping;
 use crate::config;
 use crate::limits::TenantQuotas;
@@ -36,12 +38,16 @@ pub struct CapabilityState {
     pub mailer: Arc<Mailer>,
     /// Limits the calls of `fsync` that run at once.
     pub syncs: Arc<Semaphore>,
+    /// The programs that signals can reach.
+    pub processes: Arc<Processes>,
+    /// The addresses that the tenant has bound.
+    pub loopback: Arc<Loopback>,
     pub network: Arc<Network>,
     pub stopping: Arc<Stopping>,
 }
 
 impl CapabilityState {
-    /// Limits on rates carry over from `previous`, the generation that this one replaces.
+    /// Limits on rates, programs and listeners carry over from `previous`, the generation that this one replaces.
     pub(super) fn new(
         config: &config::Tenant,
         quotas: &TenantQuotas,
@@ -59,6 +65,8 @@ impl CapabilityState {
             rewrites: Arc::default(),
             mailer: Arc::new(mailer),
             syncs: previous.map_or_else(|| Arc::new(Semaphore::new(SYNCS_AT_ONCE)), |old| old.syncs.clone()),
+            processes: previous.map_or_else(Arc::default, |old| old.processes.clone()),
+            loopback: previous.map_or_else(Arc::default, |old| old.loopback.clone()),
             network: resources.network.clone(),
             stopping: resources.stopping.clone(),
         }
@@ -75,6 +83,8 @@ impl CapabilityState {
             rewrites: self.rewrites.clone(),
             mailer: self.mailer.clone(),
             syncs: self.syncs.clone(),
+            processes: Arc::default(),
+            loopback: Arc::default(),
             network: self.network.clone(),
             stopping: self.stopping.clone(),
         }

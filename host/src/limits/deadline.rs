@@ -44,10 +44,22 @@ pub enum Verdict {
 }
 
 enum Stage {
-    /// `script_limit` is PHP's `max_execution_time`.
-    Running { script_limit: Option<TimeLimit> },
+    Running,
     /// The task has been told that it exceeded a limit, and has `left` more grace periods after this one.
-    Grace { passed: TimeLimit, until: Instant, left: u8 },
+    Grace {
+        passed: TimeLimit,
+        until: Instant,
+        left: u8,
+    },
+}
+
+/// PHP's `max_execution_time`. As on Linux, it counts CPU time.
+struct ScriptCpu {
+    length: Duration,
+    /// The CPU time that the task had used when the limit was set.
+    since: Duration,
+    /// Set at the moment when the task has used `length` more.
+    passed: Option<TimeLimit>,
 }
 
 /// A wait for a slow client, during which the clock stands still.
@@ -81,6 +93,9 @@ pub struct Deadline {
     cpu_used: Duration,
     /// Set at the moment when `cpu_used` exceeds `cpu_allowed`.
     cpu: Option<TimeLimit>,
+    script_cpu: Option<ScriptCpu>,
+    /// The limit on wall time that the script has set itself.
+    script_time: Option<TimeLimit>,
     /// Set when the server stops and will wait no longer.
     shutdown: Option<TimeLimit>,
     /// Set when an async task is cancelled.
@@ -98,9 +113,11 @@ impl Deadline {
             cpu_allowed: limits.cpu,
             cpu_used: Duration::ZERO,
             cpu: None,
+            script_cpu: None,
+            script_time: None,
             shutdown: None,
             unwinding: None,
-            stage: Stage::Running { script_limit: None },
+            stage: Stage::Running,
             pause: None,
             run_while_overdue: Duration::ZERO,
         };
@@ -116,23 +133,26 @@ impl Deadline {
         self.tenant_limit = length.map(|length| TimeLimit { at: self.started + length, length, setting });
     }
 
-    /// Restarts PHP's `max_execution_time`, which can end the task sooner than the tenant's limit but never later.
-    pub fn set_script_limit(&mut self, now: Instant, length: Option<Duration>) {
-        if let Stage::Running { script_limit } = &mut self.stage {
-            *script_limit =
-                length.map(|length| TimeLimit { at: now + length, length, setting: Limit::MaxExecutionTime });
-        }
+    /// Restarts PHP's `max_execution_time`, for a task that has so far `used` this much CPU time. Like the next, it can
+    /// end the task sooner than the tenant's limits but never later.
+    pub fn set_script_cpu(&mut self, used: Duration, length: Option<Duration>) {
+        self.script_cpu = length.map(|length| ScriptCpu { length, since: used, passed: None });
+    }
+
+    pub fn set_script_time(&mut self, now: Instant, length: Option<Duration>) {
+        self.script_time =
+            length.map(|length| TimeLimit { at: now + length, length, setting: Limit::MaxExecutionTime });
     }
 
     /// Call it for each write to a streaming response, which may last longer than an ordinary request. Unless the
-    /// script has chosen its own time limit, `max_execution_time` then bounds only the time between two writes.
-    pub fn extend_for_stream(&mut self, now: Instant, limits: &Limits) {
+    /// script has chosen its own `max_execution_time`, that then bounds only the CPU time between two writes.
+    pub fn extend_for_stream(&mut self, limits: &Limits) {
         self.set_tenant_limit(Limit::StreamTime, limits.stream_time);
         let default_seconds = limits.request_time.unwrap_or(PHP_DEFAULT_TIME_LIMIT).as_millis().div_ceil(1000);
-        if let Stage::Running { script_limit: Some(script_limit) } = &mut self.stage
-            && u128::from(script_limit.length.as_secs()) == default_seconds
+        if let Some(limit) = &mut self.script_cpu
+            && u128::from(limit.length.as_secs()) == default_seconds
         {
-            script_limit.at = now + script_limit.length;
+            limit.since = self.cpu_used;
         }
     }
 
@@ -151,9 +171,7 @@ impl Deadline {
         let Some(pause) = self.pause.take().filter(|_| is_paused) else { return };
         let waited = now.saturating_duration_since(pause.since).saturating_sub(self.cpu_used - pause.cpu_before);
         self.started += waited;
-        let script_limit =
-            if let Stage::Running { script_limit } = &mut self.stage { script_limit.as_mut() } else { None };
-        for limit in self.tenant_limit.iter_mut().chain(script_limit) {
+        for limit in self.tenant_limit.iter_mut().chain(&mut self.script_time) {
             limit.at += waited;
         }
     }
@@ -168,7 +186,7 @@ impl Deadline {
 
     /// Expires the task now, because the server is stopping. Returns false if the task was already ending.
     pub fn cancel(&mut self, now: Instant) -> bool {
-        let is_running = matches!(self.stage, Stage::Running { .. }) && self.shutdown.is_none();
+        let is_running = matches!(self.stage, Stage::Running) && self.shutdown.is_none();
         self.shutdown.get_or_insert(TimeLimit { at: now, length: Duration::ZERO, setting: Limit::DrainTimeoutSeconds });
         is_running
     }
@@ -182,9 +200,10 @@ impl Deadline {
     /// Returns the limit that expires first.
     pub fn next(&self) -> Option<TimeLimit> {
         match self.stage {
-            Stage::Running { .. } if self.is_paused() => self.shutdown.or(self.cpu),
-            Stage::Running { script_limit } => {
-                [self.tenant_limit, script_limit, self.cpu, self.shutdown, self.unwinding]
+            Stage::Running if self.is_paused() => self.shutdown.or(self.cpu),
+            Stage::Running => {
+                let script_cpu = self.script_cpu.as_ref().and_then(|limit| limit.passed);
+                [self.tenant_limit, self.script_time, script_cpu, self.cpu, self.shutdown, self.unwinding]
                     .into_iter()
                     .flatten()
                     .min_by_key(|limit| limit.at)
@@ -202,6 +221,11 @@ impl Deadline {
         self.cpu_used += cpu;
         if let Some(length) = self.cpu_allowed.filter(|allowed| self.cpu_used > *allowed) {
             self.cpu.get_or_insert(TimeLimit { at: now, length, setting: Limit::RequestCpu });
+        }
+        if let Some(ScriptCpu { length, since, passed }) = &mut self.script_cpu
+            && self.cpu_used > *since + *length
+        {
+            passed.get_or_insert(TimeLimit { at: now, length: *length, setting: Limit::MaxExecutionTime });
         }
     }
 
@@ -255,6 +279,19 @@ mod tests {
     }
 
     #[test]
+    fn max_execution_time_counts_only_the_cpu_time_since_it_was_set() {
+        let start = Instant::now();
+        let later = start + GRACE * 100;
+        let mut deadline = Deadline::new(start, TaskLimits::default());
+        deadline.charge(start, GRACE * 5);
+        deadline.set_script_cpu(deadline.cpu_used(), Some(GRACE * 2));
+        deadline.charge(later, GRACE);
+        assert_eq!(deadline.overdue(later), None);
+        deadline.charge(later, GRACE * 2);
+        assert_eq!(deadline.overdue(later).map(|limit| limit.setting), Some(Limit::MaxExecutionTime));
+    }
+
+    #[test]
     fn nothing_that_a_running_guest_does_puts_off_its_end() {
         const STEP: Duration = Duration::from_millis(100);
         const REQUEST_TIME: Duration = Duration::from_secs(3);
@@ -272,7 +309,8 @@ mod tests {
                 if acknowledges {
                     deadline.acknowledge(now);
                 }
-                deadline.set_script_limit(now, own_limit.map(Duration::from_secs));
+                deadline.set_script_time(now, own_limit.map(Duration::from_secs));
+                deadline.set_script_cpu(deadline.cpu_used(), own_limit.map(Duration::from_secs));
             }
             prop_assert!(
                 now - start <= REQUEST_TIME + (GRACE + MAX_OVERRUN) * GRACE_PERIODS.into() + MAX_OVERRUN + STEP

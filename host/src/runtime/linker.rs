@@ -18,6 +18,7 @@ use crate::capability::promises::{HasPromises, PromisesView};
 use crate::capability::random::{HasRandom, RandomView};
 use crate::capability::scripts::{HasScripts, ScriptsView};
 use crate::capability::shared::{HasShared, SharedView};
+use crate::capability::signals::{HasSignals, SignalsView};
 use crate::capability::sockets::{Firewall, HasSockets, SocketsView};
 use crate::capability::spans::{HasSpans, SpansView};
 use crate::capability::tasks::{HasTasks, TasksView};
@@ -36,6 +37,7 @@ pub fn add_to_linker(linker: &mut Linker<State>) -> wasmtime::Result<()> {
     wit::sockets::add_to_linker::<_, HasSockets>(linker, sockets)?;
     wit::http::add_to_linker::<_, HasHttp>(linker, http)?;
     wit::programs::add_to_linker::<_, HasPrograms>(linker, programs)?;
+    wit::signals::add_to_linker::<_, HasSignals>(linker, signals)?;
     wit::mail::add_to_linker::<_, HasMail>(linker, mail)?;
     wit::cache::add_to_linker::<_, HasCache>(linker, cache)?;
     wit::scripts::add_to_linker::<_, HasScripts>(linker, scripts)?;
@@ -112,6 +114,7 @@ fn sockets(state: &mut State) -> SocketsView<'_> {
         resolved: &mut state.resolved,
         tasks: &mut state.tasks,
         network: &state.context.capabilities.network,
+        loopback: &state.context.capabilities.loopback,
         config: &state.context.config,
         quotas: &state.context.quotas,
         log: &state.context.log,
@@ -128,11 +131,16 @@ fn programs(state: &mut State) -> ProgramsView<'_> {
         descriptors: &state.descriptors,
         process: &state.process,
         tasks: &mut state.tasks,
+        processes: &state.context.capabilities.processes,
         launcher: &*state.launcher,
         config: &state.context.config,
         quotas: &state.context.quotas,
         log: &state.context.log,
     }
+}
+
+fn signals(state: &mut State) -> SignalsView<'_> {
+    SignalsView { tasks: &mut state.tasks, children: &state.children, processes: &state.context.capabilities.processes }
 }
 
 fn mail(state: &mut State) -> MailView<'_> {
@@ -142,6 +150,7 @@ fn mail(state: &mut State) -> MailView<'_> {
             descriptors: &state.descriptors,
             process: &state.process,
             tasks: &mut state.tasks,
+            processes: &state.context.capabilities.processes,
             launcher: &*state.launcher,
             config: &state.context.config,
             quotas: &state.context.quotas,

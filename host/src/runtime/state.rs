@@ -56,6 +56,7 @@ impl State {
     pub fn new(Environment { context, files, launcher }: Environment, mut role: Role, image: &Arc<Image>) -> Self {
         let meter = Arc::<Meter>::default();
         let scripts_seen = context.announcements();
+        let signals = role.signals();
         let mut state = Self {
             recording: None,
             preemption: None,
@@ -68,7 +69,7 @@ impl State {
             scripts_seen,
             launcher,
             process: Process { role, exit_reason: None },
-            tasks: Tasks::new(meter.clone()),
+            tasks: Tasks::new(meter.clone(), signals),
             memory: Memory::new(
                 &context.config,
                 &context.quotas.memory,
@@ -115,8 +116,7 @@ impl State {
     /// Interrupts the running task if it is past its deadline, and fails if it has ignored that for too long. `held_up`
     /// is the time for which the task has kept the instance without running.
     pub fn enforce_deadlines(&mut self, now: Instant, held_up: Duration) -> Result<(), Failure> {
-        // The guest passes the notice on from its interrupt handler. It is repeated, as the daemon may still be booting.
-        if self.process.is_told_to_stop() {
+        if self.tasks.signals.as_ref().is_some_and(|signals| signals.has_news()) {
             self.memory.interrupt();
         }
         self.tasks.report_stuck(now, &self.context.log);

@@ -16,4 +16,4 @@ mod supervisor;
 pub use reload::Command;
 pub use sizing::log_cpu_count;
 pub use state::Server;
-pub use supervisor::{Supervisor, SupervisorHandle, shutdown_signal};
+pub use supervisor::{Supervisor, SupervisorHandle};

@@ -26,7 +26,7 @@ type Message = (Command, oneshot::Sender<Result<String>>);
 pub struct Supervisor {
     server: Arc<Server>,
     reloader: Reloader,
-    shutdown: BoxFuture<'static, u8>,
+    shutdown: BoxFuture<'static, ()>,
     hangup: Signal,
     commands: mpsc::Receiver<Message>,
 }
@@ -76,7 +76,7 @@ impl Supervisor {
         // Reloads read tenants' folders. On a thread of their own, a stalled disk delays neither requests nor shutdown.
         let mut reloads = tokio::task::spawn_blocking(|| Handle::current().block_on(reloads));
         tokio::select! {
-            _ = shutdown => drop(stop_reloads),
+            () = shutdown => drop(stop_reloads),
             Err(panic) = &mut reloads => return Err(panic.into()),
         }
         // The channel stays open, so a command that arrives during the drain waits until the process exits.
@@ -86,14 +86,14 @@ impl Supervisor {
     }
 }
 
-/// Installs handlers for SIGINT and SIGTERM at once. The future resolves to the number of the first signal to arrive.
-pub fn shutdown_signal() -> Result<impl Future<Output = u8>> {
+/// Installs handlers for SIGINT and SIGTERM at once. The future resolves when either arrives.
+fn shutdown_signal() -> Result<impl Future<Output = ()>> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     Ok(async move {
         tokio::select! {
-            _ = interrupt.recv() => 2,
-            _ = terminate.recv() => 15,
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
         }
     })
 }

@@ -11,8 +11,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
-/// A tenant's load is its use of the CPU over about this long.
-const LOAD_PERIOD: Duration = Duration::from_secs(10);
+/// A tenant's load is its use of the CPU over about this many seconds. The first is the one that Kraal shows, and the
+/// others are those of `sys_getloadavg()`.
+const LOAD_PERIODS: [f64; 4] = [10.0, 60.0, 300.0, 900.0];
 
 static BY_NAME: Mutex<BTreeMap<String, Weak<Account>>> = Mutex::new(BTreeMap::new());
 
@@ -29,14 +30,17 @@ pub struct Account {
 struct Totals {
     /// Keyed by counter, label value and worker index. A counter takes memory only once the tenant has used it.
     counts: BTreeMap<(Counter, &'static str, Option<u32>), u64>,
-    /// An exponential moving average of CPU use in cores, and when it was last updated.
-    load: Option<(Instant, f64)>,
+    /// Exponential moving averages of CPU use in cores, and when they were last updated.
+    load: Option<(Instant, [f64; 4])>,
     last_request: Option<Instant>,
 }
 
 impl Totals {
-    fn load(&self, now: Instant) -> f64 {
-        self.load.map_or(0.0, |(at, cores)| cores * (-(now - at).div_duration_f64(LOAD_PERIOD)).exp())
+    /// The averages at `now`, with `more` CPU time that has just been used.
+    fn loads(&self, now: Instant, more: Duration) -> [f64; 4] {
+        let (at, cores) = self.load.unwrap_or((now, [0.0; 4]));
+        let passed = (now - at).as_secs_f64();
+        std::array::from_fn(|i| cores[i] * (-passed / LOAD_PERIODS[i]).exp() + more.as_secs_f64() / LOAD_PERIODS[i])
     }
 }
 
@@ -111,7 +115,7 @@ impl Account {
     pub fn add_cpu(&self, time: Duration, now: Instant) {
         self.add_time(Counter::Cpu, time);
         let totals = &mut *self.totals.lock();
-        totals.load = Some((now, totals.load(now) + time.div_duration_f64(LOAD_PERIOD)));
+        totals.load = Some((now, totals.loads(now, time)));
     }
 
     pub fn count_request(&self, method: &'static str, now: Instant) {
@@ -130,7 +134,13 @@ impl Account {
 
     /// Returns the tenant's recent CPU use, in cores.
     pub fn load(&self) -> f64 {
-        self.totals.lock().load(Instant::now())
+        self.totals.lock().loads(Instant::now(), Duration::ZERO)[0]
+    }
+
+    /// Returns the same over 1, 5 and 15 minutes.
+    pub fn load_averages(&self) -> [f64; 3] {
+        let [_, averages @ ..] = self.totals.lock().loads(Instant::now(), Duration::ZERO);
+        averages
     }
 
     /// Whether the tenant has had a request or used the CPU within the last `time`.

@@ -2,6 +2,7 @@
 
 use super::generation::Generation;
 use crate::capability::process::{Background, Program, Role};
+use crate::capability::signals::shell_status;
 use crate::config::JobKind;
 use crate::limits::deadline::TaskLimits;
 use crate::telemetry::tenant_log;
@@ -143,11 +144,12 @@ impl Runner {
     async fn run_daemon(&self, grace: Duration) {
         let mut back_off = Duration::ZERO;
         while self.sleep_unless_closed(back_off).await {
-            let mut program = Program::new(&self.arguments, TaskLimits::default());
-            program.stop = self.generation.closed.clone();
+            let program = Program::new(&self.arguments, TaskLimits::default());
+            let signals = program.signals.clone();
             let start = Instant::now();
             let grace_is_over = async {
                 self.generation.closed.cancelled().await;
+                signals.tell_to_stop();
                 sleep(grace).await;
             };
             let has_succeeded = tokio::select! {
@@ -189,8 +191,11 @@ impl Runner {
 
     async fn execute(&self, program: Program) -> Result<u8> {
         let files = self.generation.folders.open_async().await?;
-        let role = Role::CommandLine(program.into());
-        Ok(self.generation.launcher().command(self.generation.context.clone(), files, role).await?)
+        let context = &self.generation.context;
+        let signals = program.signals.clone();
+        let running = self.generation.launcher().command(context.clone(), files, Role::CommandLine(program.into()));
+        let outcome = context.capabilities.processes.supervise(&signals, running).await;
+        Ok(outcome.unwrap_or_else(|signal| Ok(shell_status(signal)))?)
     }
 }
 

@@ -16,6 +16,7 @@ wasmtime::component::bindgen!({
         "kraal:guest/sockets.look-up": trappable,
         "kraal:guest/sockets.query": trappable,
         "kraal:guest/programs.await-end": trappable,
+        "kraal:guest/signals": trappable,
         "kraal:guest/mail.send": trappable,
         "kraal:guest/promises": trappable,
         "kraal:guest/shared.lock": trappable,
@@ -27,8 +28,8 @@ wasmtime::component::bindgen!({
 
 pub use self::kraal::guest::types::Error;
 pub use self::kraal::guest::{
-    cache, descriptors, files, http, mail, process, profiles, programs, promises, scripts, shared, sockets, spans,
-    tasks,
+    cache, descriptors, files, http, mail, process, profiles, programs, promises, scripts, shared, signals, sockets,
+    spans, tasks,
 };
 
 /// Names a task within its instance. The export `handle` takes it.

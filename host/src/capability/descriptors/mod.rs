@@ -4,7 +4,7 @@ mod poll;
 
 use super::process;
 use super::sockets::Firewall;
-use super::tasks::{CanWait, Tasks, wait};
+use super::tasks::{CanWait, Tasks, wait_unless_signalled};
 use crate::descriptor::{Descriptor, Descriptors, MAX_DESCRIPTORS, count, read_buffer, transferable};
 use crate::filesystem::Namespace;
 use crate::limits::TenantQuotas;
@@ -113,7 +113,7 @@ impl<T> descriptors::HostWithStore<T> for HasDescriptors {
             Some((watches.collect::<Vec<Watch>>(), charge))
         });
         let Some((watches, _charge)) = watched else { return Ok(Err(Error::NoMemory)) };
-        wait(accessor, share, async {
+        wait_unless_signalled(accessor, share, async {
             let ready = match timeout {
                 Some(0) => ready_now(&watches)?,
                 Some(time) => {

@@ -8,7 +8,6 @@ mod submission;
 
 pub use delivery::Mailer;
 
-use super::process::new_process_id;
 use super::programs::ProgramsView;
 use super::tasks::{CanWait, Tasks, wait};
 use crate::telemetry::request_id;
@@ -45,9 +44,7 @@ impl mail::Host for MailView<'_> {
     fn start(&mut self, arguments: Vec<Vec<u8>>, streams: Vec<Option<u32>>) -> Result<u32, Error> {
         let permits = self.programs.charge_for_child(arguments.iter())?;
         let running = self.sendmail().run(arguments, self.programs.streams_for_child(&streams));
-        let id = new_process_id();
-        self.programs.add_child(id, running.boxed(), permits);
-        Ok(id)
+        Ok(self.programs.add_child(&self.programs.signals_for_child(), running.boxed(), permits))
     }
 }
 

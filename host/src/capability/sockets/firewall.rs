@@ -19,10 +19,20 @@ pub fn octets(ip: IpAddr) -> Vec<u8> {
     }
 }
 
+pub fn endpoint(address: SocketAddr) -> Address {
+    Address::Internet(Endpoint { ip: octets(address.ip()), port: address.port() })
+}
+
+pub fn socket_address(Endpoint { ip, port }: &Endpoint) -> Result<SocketAddr, Error> {
+    let ip =
+        <[u8; 4]>::try_from(&ip[..]).map(IpAddr::from).or_else(|_| <[u8; 16]>::try_from(&ip[..]).map(IpAddr::from));
+    Ok(SocketAddr::new(ip.map_err(|_| Error::Invalid)?, *port))
+}
+
 impl From<SocketAddrAny> for Address {
     fn from(address: SocketAddrAny) -> Self {
         if let Ok(internet) = SocketAddr::try_from(address.clone()) {
-            return Self::Internet(Endpoint { ip: octets(internet.ip()), port: internet.port() });
+            return endpoint(internet);
         }
         let unix = SocketAddrUnix::try_from(address).ok();
         Self::Unix(unix.and_then(|unix| unix.path_bytes().map(<[u8]>::to_vec)).unwrap_or_default())
@@ -49,14 +59,14 @@ impl Firewall<'_> {
     pub fn permitted(&self, address: Address) -> Result<SocketAddrAny, Error> {
         let outbound = self.outbound;
         match address {
+            // No rule can name an abstract socket of the machine's.
+            Address::Unix(path) if path.first() == Some(&0) => Err(Error::ConnectionRefused),
             Address::Unix(path) if outbound.allows_path(OsStr::from_bytes(&path).as_ref()) => {
                 Ok(SocketAddrUnix::new(path)?.into())
             }
             Address::Unix(path) => Err(refuse(self.log, format_args!("unix:{}", text(&path)))),
-            Address::Internet(Endpoint { ip, port }) => {
-                let ip =
-                    <[u8; 4]>::try_from(ip).map(IpAddr::from).or_else(|ip| <[u8; 16]>::try_from(ip).map(IpAddr::from));
-                let ip = ip.map_err(|_| Error::Invalid)?;
+            Address::Internet(target) => {
+                let (ip, port) = (socket_address(&target)?.ip(), target.port);
                 let effective = SocketAddr::new(policy::effective(ip), port);
                 let names = self.resolved.names_of(effective.ip());
                 if self.network.is_internal_listener(effective) {

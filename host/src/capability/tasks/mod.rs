@@ -7,8 +7,9 @@ mod stopping;
 mod wait;
 
 pub use stopping::Stopping;
-pub use wait::{CanWait, wait, wait_at_most, wait_off_the_clock};
+pub use wait::{CanWait, wait, wait_at_most, wait_off_the_clock, wait_unless_signalled};
 
+use super::signals::Signals;
 use crate::async_call::{Call, Promises};
 use crate::config::{Limit, Limits};
 use crate::exchange::Exchange;
@@ -17,7 +18,7 @@ use crate::limits::deadline::{Deadline, TaskLimits, Verdict};
 use crate::limits::meter::Meter;
 use crate::limits::quota::Permit;
 use crate::telemetry::{Counter, InstanceStats, TenantLog, enter_request, in_request, tenant_log};
-use crate::wit::tasks::Cause;
+use crate::wit::tasks::{Cause, Clock};
 use crate::wit::{self, Error, TaskId};
 use hyper::StatusCode;
 use std::collections::{HashMap, VecDeque};
@@ -95,13 +96,15 @@ pub struct Tasks {
     /// How much of the meter's CPU time has been charged to tasks so far.
     cpu_charged: Duration,
     pub stats: Option<Arc<InstanceStats>>,
+    /// Only the command line receives signals.
+    pub signals: Option<Arc<Signals>>,
 }
 
 const MAX_RUN_OUT_OF_TURN: Duration = Duration::from_secs(1);
 
 impl Tasks {
-    pub fn new(meter: Arc<Meter>) -> Self {
-        Self { meter, ..Self::default() }
+    pub fn new(meter: Arc<Meter>, signals: Option<Arc<Signals>>) -> Self {
+        Self { meter, signals, ..Self::default() }
     }
 
     /// Adds a task and gives it the turn, which must be free.
@@ -278,7 +281,7 @@ impl Tasks {
 
     /// Moves the running task to the longer time limit of a streamed response.
     pub fn extend_for_stream(&mut self, limits: &Limits) -> Result<()> {
-        self.current()?.deadline.extend_for_stream(Instant::now(), limits);
+        self.current()?.deadline.extend_for_stream(limits);
         Ok(())
     }
 }
@@ -303,9 +306,14 @@ impl CanWait for HasTasks {
 }
 
 impl wit::tasks::Host for TasksView<'_> {
-    fn set_time_limit(&mut self, seconds: u32) -> Result<()> {
+    fn set_time_limit(&mut self, clock: Clock, seconds: u32) -> Result<()> {
         let length = (seconds > 0).then(|| Duration::from_secs(seconds.into()));
-        self.tasks.current()?.deadline.set_script_limit(Instant::now(), length);
+        let used = self.tasks.cpu_of_turn();
+        let deadline = &mut self.tasks.current()?.deadline;
+        match clock {
+            Clock::Cpu => deadline.set_script_cpu(used, length),
+            Clock::Wall => deadline.set_script_time(Instant::now(), length),
+        }
         Ok(())
     }
 
@@ -355,7 +363,7 @@ impl<T> wit::tasks::HostWithStore<T> for HasTasks {
             tokio::time::sleep(duration).await;
             Ok(())
         };
-        wait(accessor, share, sleep).await
+        wait_unless_signalled(accessor, share, sleep).await
     }
 
     fn claim_stack(mut access: Access<T, Self>) -> bool {

@@ -2,6 +2,7 @@
 
 use super::Tasks;
 use crate::async_call::Call;
+use crate::capability::signals::Signals;
 use crate::telemetry::enter_request;
 use crate::wit::{Error, TaskId};
 use futures_util::future::{OptionFuture, poll_immediate};
@@ -58,6 +59,23 @@ pub async fn wait_at_most<T, D: CanWait, R>(
         }
     };
     wait(accessor, share, limited).await
+}
+
+/// Like [`wait`], but fails with `Signalled` once a signal handler can run.
+pub async fn wait_unless_signalled<T, D: CanWait, R>(
+    accessor: &Accessor<T, D>,
+    share: bool,
+    work: impl Future<Output = Result<R, Error>>,
+) -> Result<Result<R, Error>> {
+    let signals = accessor.with(|mut access| D::tasks(access.get()).signals.clone());
+    let interruptible = async {
+        tokio::select! {
+            biased;
+            result = work => result,
+            Some(()) = OptionFuture::from(signals.as_deref().map(Signals::until_deliverable)) => Err(Error::Signalled),
+        }
+    };
+    wait(accessor, share, interruptible).await
 }
 
 /// Like [`wait`], but the time does not count against the task's limits. The caller must make sure that `work` ends.
