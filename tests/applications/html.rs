@@ -61,8 +61,8 @@ pub struct Form {
 /// Finds the first form that has a control with this name.
 pub fn form_with(page: &str, control: &str) -> Option<Form> {
     let tags = tags(page);
-    let forms = tags.chunk_by(|_, next| next.name != "form" && next.name != "/form");
-    let form = forms.into_iter().find(|form| form[0].name == "form" && form.iter().any(|tag| tag.is_named(control)))?;
+    let mut forms = tags.chunk_by(|_, next| next.name != "form" && next.name != "/form");
+    let form = forms.find(|form| form[0].name == "form" && form.iter().any(|tag| tag.is_named(control)))?;
     let field = |(index, tag): (usize, &Tag)| {
         let name = tag.attribute("name").filter(|_| tag.attribute("disabled").is_none())?;
         let value = match (&*tag.name, &*tag.attribute("type").unwrap_or_default()) {

@@ -47,9 +47,10 @@ pub fn bring_in(config: &mut Config, arguments: &mut [OsString]) -> Result<()> {
     if is_bare || is_tenants() {
         return Ok(());
     }
+    // A missing file is left for PHP to report.
     if let Some(guest) = in_mounts(files, &std::path::absolute(path)?) {
         *script = guest.into();
-    } else if let Some(name) = path.file_name().filter(|_| !path.try_exists().is_ok_and(|exists| !exists)) {
+    } else if let Some(name) = path.file_name().filter(|_| path.try_exists().unwrap_or(true)) {
         let host = File::open(path).and_then(|_| path.canonicalize());
         let host = host.with_context(|| format!("cannot open {}", path.display()))?;
         let guest = Path::new(GUEST_FOLDER).join(name);

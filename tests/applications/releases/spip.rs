@@ -4,6 +4,7 @@ use super::super::browser::assert_shows;
 use super::{PASSWORD, Site};
 
 #[test]
+#[ignore = "too slow for CI: run `tests/run applications:: --include-ignored`"]
 fn spip_installs_logs_in_and_renames_the_site() {
     let site = Site::start("spip", "SPIP", &[]);
     let mut admin = site.browser();

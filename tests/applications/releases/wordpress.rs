@@ -6,7 +6,7 @@ use super::{PASSWORD, Site};
 use crate::support::mocks::Relay;
 use crate::support::process::free_address;
 use crate::support::services::Service;
-use crate::support::{checkout, write};
+use crate::support::{checkout, kraal_in, write};
 use serde_json::json;
 use std::fs;
 
@@ -63,6 +63,7 @@ fn log_in(admin: &mut Browser) {
 
 fn assert_has_plain_permalinks(site: &Site, admin: &mut Browser) {
     assert_shows(admin.get("/wp-admin/options-permalink.php"), r#"type="radio" value="/%postname%/""#);
+    assert!(!admin.page.contains("/index.php/"), "the installer has found that it needs /index.php/");
     admin.submit(&[("selection", "/%postname%/")]);
     assert!(site.read(".htaccess").contains("RewriteRule . /index.php"));
     assert_shows(site.browser().get("/hello-world/"), "Welcome to WordPress");
@@ -84,7 +85,7 @@ fn update(site: &Site, admin: &mut Browser, mirror: &Service) {
         write(folder, &format!("core/wordpress/{file}"), &site.read(file));
     }
     let zip = "foreach (['probe', 'core'] as $name) (new PharData(\"$name.zip\"))->buildFromDirectory($name);";
-    assert_eq!(crate::support::kraal_in(folder, &["run", "-r", zip]), (true, String::new()));
+    assert_eq!(kraal_in(folder, &["run", "-r", zip]), (true, String::new()));
     let url = |name| format!("https://downloads.wordpress.org/{name}.zip");
     let offer = json!({
         "response": "upgrade", "current": "99.0", "version": "99.0", "locale": "en_US", "download": url("core"),
@@ -133,7 +134,7 @@ fn run_cron_for_each_site(site: &Site, relay: &Relay) {
     let source = checkout().join("tests/fixtures/wordpress-tools");
     let build =
         ["run", "--dir", source.to_str().unwrap(), "-d", "phar.readonly=0", &format!("{}/build.php", source.display())];
-    assert_eq!(crate::support::kraal_in(tools.path(), &build), (true, String::new()));
+    assert_eq!(kraal_in(tools.path(), &build), (true, String::new()));
     let phar = tools.path().join("wp-cli.phar");
     for url in ["site.example/", "site.example/second/"] {
         let output =
