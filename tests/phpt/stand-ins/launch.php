@@ -18,7 +18,8 @@ return new class () {
         $uris = array_map(fn ($stream) => stream_get_meta_data($stream)['uri'], array_filter($streams, is_resource(...)));
         $files = (object) preg_grep('~^/~', $uris);
         // These tests are about what the server does, so there the server is Kraal.
-        if (preg_match('~/ext/(opcache|phar|posix|sockets)/|/tests/basic/~', $_SERVER['SCRIPT_FILENAME'])) {
+        $isAboutServer = preg_match('~/ext/(opcache|phar|posix|sockets)/|/tests/basic/~', $_SERVER['SCRIPT_FILENAME']);
+        if ($isAboutServer && in_array('-S', (array) $command, true)) {
             array_splice($command, 1, 0, __DIR__ . '/serve.php');
         }
         $launcher = stream_socket_client('unix://' . dirname(__DIR__) . '/launcher.sock', context: stream_context_create());
