@@ -75,6 +75,10 @@ fn a_program_is_never_sent_as_source() {
     for name in ["a.html.bak", "off.html", "link.txt", "a.pl", "a.fcgi", "a.md"] {
         assert_eq!(server.get(&format!("/site/{name}")).status, 403, "{name}");
     }
+    // Running a hidden file would print it.
+    add_folder(&server, "all.php", "SetHandler application/x-httpd-php");
+    write_file(&server, "all.php/.env", "secret");
+    assert_statuses(&server, 404, &["/all.php/.env", "/all.php/.env/more"]);
 }
 
 #[test]

@@ -90,7 +90,9 @@ impl Router {
 
     /// The route for a file that the site has declared a script, under the rules for one that is called `.php`.
     pub fn as_script(&self, view: &View, name: &Path, resolved: &Path, path: &UrlPath) -> Option<Route> {
-        if name.starts_with(".well-known") || self.may_be_an_upload(view, resolved) {
+        if name.iter().any(|segment| segment.as_encoded_bytes().starts_with(b"."))
+            || self.may_be_an_upload(view, resolved)
+        {
             return None;
         }
         let own = || Entry { name: name.to_owned(), resolved: resolved.to_owned() }.script_for(path);
