@@ -2,7 +2,6 @@
 
 use super::Tasks;
 use crate::async_call::Call;
-use crate::capability::signals::Signals;
 use crate::telemetry::enter_request;
 use crate::wit::{Error, TaskId};
 use futures_util::future::{OptionFuture, poll_immediate};
@@ -67,12 +66,14 @@ pub async fn wait_unless_signalled<T, D: CanWait, R>(
     share: bool,
     work: impl Future<Output = Result<R, Error>>,
 ) -> Result<Result<R, Error>> {
-    let signals = accessor.with(|mut access| D::tasks(access.get()).signals.clone());
+    let Some(signals) = accessor.with(|mut access| D::tasks(access.get()).signals.clone()) else {
+        return wait(accessor, share, work).await;
+    };
     let interruptible = async {
         tokio::select! {
             biased;
             result = work => result,
-            Some(()) = OptionFuture::from(signals.as_deref().map(Signals::until_deliverable)) => Err(Error::Signalled),
+            () = signals.until_deliverable() => Err(Error::Signalled),
         }
     };
     wait(accessor, share, interruptible).await
