@@ -7,6 +7,7 @@ mod checkout;
 mod command;
 mod component;
 mod debian;
+mod extensions;
 mod guards;
 mod libraries;
 mod php;

@@ -20,6 +20,10 @@ pub struct Library {
 }
 
 impl Library {
+    pub fn name(&self) -> &str {
+        self.recipe.name
+    }
+
     pub fn archives(&self) -> impl Iterator<Item = PathBuf> {
         self.recipe.archives.iter().map(|name| self.prefix.join(format!("lib/lib{name}.a")))
     }

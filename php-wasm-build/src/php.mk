@@ -11,13 +11,14 @@ LIBTOOL = compile() { while [ "$$1" != --mode=compile ]; do shift; done; shift; 
 
 LIBTOOL_OBJECTS = $(PHP_GLOBAL_OBJS) main/internal_functions_cli.lo sapi/cli/ps_title.lo \
 	sapi/cli/php_cli_process_title.lo
-OTHER_OBJECTS = $(patsubst %.c,%.o,$(filter-out %win32.c,$(wildcard ext/opcache/*.c ext/redis/*.c)))
+OPCACHE_OBJECTS = $(patsubst %.c,%.o,$(filter-out %win32.c,$(wildcard ext/opcache/*.c)))
+OTHER_OBJECTS = $(OPCACHE_OBJECTS) $(EXTENSION_OBJECTS)
 
-ext/opcache/%.o: DEFINES = -DHAVE_SHM_MMAP_ANON
-ext/redis/%.o: DEFINES = -DPHP_SESSION -DHAVE_REDIS_JSON
+COMPILE = $(CC) $(COMMON_FLAGS) $(CFLAGS_CLEAN) $(EXTRA_CFLAGS) -Iext -MMD -c $< -o $@
 
-$(OTHER_OBJECTS): %.o: %.c
-	$(CC) $(COMMON_FLAGS) $(CFLAGS_CLEAN) $(EXTRA_CFLAGS) $(DEFINES) -Iext -MMD -c $< -o $@
+include extensions.mk
+$(OPCACHE_OBJECTS): %.o: %.c
+	$(COMPILE) -DHAVE_SHM_MMAP_ANON
 -include $(OTHER_OBJECTS:.o=.d)
 
 INTERPRETER = kraal-include/interpreter

@@ -4,6 +4,7 @@ use crate::cache::{Cache, Inputs, files_below};
 use crate::checkout;
 use crate::command::{make, run, run_logged};
 use crate::debian::{Package, Patches};
+use crate::extensions;
 use crate::libraries::Library;
 use crate::source::apply_patches;
 use crate::toolchain::{self, Toolchain, copy_changed};
@@ -44,10 +45,8 @@ const ANSWERS: &str = "
     ac_cv_path_PROG_SENDMAIL=/usr/sbin/sendmail php_cv_func_ttyname_r=no
     PEAR_INSTALLDIR=/usr/share/php PHP_UNAME=WebAssembly";
 
-/// `configure`'s makefile cannot make a static library, or build opcache and phpredis into one.
+/// `configure`'s makefile cannot make a static library, or build opcache and `extensions` into one.
 const MAKEFILE: &str = include_str!("php.mk");
-
-const WIDEN_LONG: &str = include_str!("widen-long.pl");
 
 const OUR_HEADERS: &str = "guest-shims/php-include";
 
@@ -64,17 +63,15 @@ pub struct Php {
 
 fn source_inputs() -> Result<Inputs> {
     let patches = checkout::path("php-wasm-build/patches/php")?;
-    Inputs::new().text(PHP.fingerprint()).text(PHPREDIS.fingerprint()).text(WIDEN_LONG).folder(&patches)
+    extensions::source_inputs(Inputs::new().text(PHP.fingerprint())).folder(&patches)
 }
 
 pub fn patched_source(cache: &Cache) -> Result<PathBuf> {
     cache.step("php-source", &source_inputs()?, |folder| {
         PHP.unpack(cache, folder)?;
-        PHPREDIS.unpack(cache, &folder.join("ext/redis"))?;
+        extensions::unpack(cache, folder)?;
         apply_patches("php", folder)?;
-        let mut widen = Command::new("sh");
-        widen.args(["-c", "perl -pi -e \"$0\" ext/redis/*.[ch]", WIDEN_LONG]);
-        run(widen.current_dir(folder)).map(drop)
+        extensions::widen_long(folder)
     })
 }
 
@@ -94,7 +91,7 @@ fn configure_inputs(toolchain: &Toolchain, libraries: &[Library]) -> Result<Inpu
 /// Everything that [`build`]'s result depends on.
 pub fn inputs(toolchain: &Toolchain, libraries: &[Library]) -> Result<Inputs> {
     let inputs = configure_inputs(toolchain, libraries)?.text(MAKEFILE).text(source_inputs()?.hash());
-    inputs.folder(&checkout::path(OUR_HEADERS)?)
+    inputs.text(extensions::rules(libraries)?).folder(&checkout::path(OUR_HEADERS)?)
 }
 
 /// One tree serves all versions of the patches, so that editing a patch recompiles only what it touches.
@@ -120,6 +117,7 @@ pub fn build(cache: &Cache, toolchain: &Toolchain, libraries: &[Library]) -> Res
         copy_changed(&source, tree)?;
         copy_changed(&headers, &tree.join(HEADERS))?;
         fs::write(tree.join("kraal.mk"), MAKEFILE)?;
+        fs::write(tree.join("extensions.mk"), extensions::rules(libraries)?)?;
         let mut make = make(tree);
         make.args(["--file=kraal.mk", "--keep-going", "libphp.a"]).env("ARCHIVER", &toolchain.archiver);
         run_logged(&mut make, &tree.join("make.log"))
