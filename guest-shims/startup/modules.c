@@ -12,7 +12,23 @@
 #include <zend_ini_scanner.h>
 
 extern zend_extension zend_extension_entry; // opcache's.
+
+// The modules of `php-wasm-build/src/extensions.rs`.
+extern zend_module_entry curl_module_entry;
+extern zend_module_entry gd_module_entry;
 extern zend_module_entry redis_module_entry;
+extern zend_module_entry zip_module_entry;
+
+// clang-format off
+static zend_module_entry *const modules[] = {
+    &curl_module_entry,
+    &gd_module_entry,
+    &redis_module_entry,
+    &zip_module_entry,
+    &oxphp_sapi_module_entry,
+    &apcu_module_entry,
+};
+// clang-format on
 
 // Sets `PHP_BINARY`, which PHP has left empty because it found no executable file.
 static void name_binary(void) {
@@ -25,9 +41,9 @@ static int register_extensions(void) {
     name_binary();
     if (is_serving) opcache_fit_settings();
     if (is_serving) opcache_report_misses();
-    zend_module_entry *const ours[] = {&redis_module_entry, &oxphp_sapi_module_entry, &apcu_module_entry};
     zend_register_extension(&zend_extension_entry, NULL);
-    return php_register_internal_extensions() == SUCCESS ? php_register_extensions(ours, 3) : FAILURE;
+    if (php_register_internal_extensions() != SUCCESS) return FAILURE;
+    return php_register_extensions(modules, sizeof modules / sizeof *modules);
 }
 
 static void store_constant_expression(zval *, zval *value, zval *, int, void *result) {

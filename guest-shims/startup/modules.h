@@ -1,4 +1,4 @@
-// Starts PHP's modules, including those that its own build does not register: opcache, phpredis, APCu and `oxphp_sapi`.
+// Starts PHP's modules, including those that are built outside its `configure`, opcache, APCu and `oxphp_sapi`.
 #pragma once
 #include "host.h"
 #include <php.h>

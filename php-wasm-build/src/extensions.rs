@@ -27,13 +27,33 @@ struct Extension {
 const PLAIN: Extension =
     Extension { name: "", package: None, sources: "*.c", flags: "", libraries: &[], needs_wide_long: false };
 
-const EXTENSIONS: &[Extension] = &[Extension {
-    name: "redis",
-    package: pecl("php-redis"),
-    flags: "-DPHP_SESSION -DHAVE_REDIS_JSON",
-    needs_wide_long: true,
-    ..PLAIN
-}];
+const EXTENSIONS: &[Extension] = &[
+    Extension { name: "curl", flags: "-DHAVE_CURL", libraries: &["curl"], ..PLAIN },
+    Extension {
+        name: "gd",
+        sources: "gd.c libgd/gd.c libgd/gd_*.c libgd/gdcache.c libgd/gdf*.c libgd/gdhelpers.c libgd/gdkanji.c
+            libgd/gdtables.c libgd/gdxpm.c libgd/wbmp.c",
+        flags: "-Iext/gd/libgd -Wno-strict-prototypes -DHAVE_GD_BUNDLED -DHAVE_GD_BMP -DHAVE_GD_TGA -DHAVE_LIBPNG
+            -DHAVE_GD_PNG -DHAVE_LIBJPEG -DHAVE_GD_JPG -DHAVE_LIBWEBP -DHAVE_GD_WEBP -DHAVE_LIBFREETYPE
+            -DHAVE_GD_FREETYPE",
+        libraries: &["zlib", "png", "jpeg", "webp", "freetype"],
+        ..PLAIN
+    },
+    Extension {
+        name: "redis",
+        package: pecl("php-redis"),
+        flags: "-DPHP_SESSION -DHAVE_REDIS_JSON",
+        needs_wide_long: true,
+        ..PLAIN
+    },
+    Extension {
+        name: "zip",
+        flags: "-DHAVE_ZIP -DHAVE_CANCEL_CALLBACK -DHAVE_ENCRYPTION -DHAVE_LIBZIP_VERSION -DHAVE_METHOD_SUPPORTED
+            -DHAVE_PROGRESS_CALLBACK -DHAVE_SET_MTIME",
+        libraries: &["zip"],
+        ..PLAIN
+    },
+];
 
 const WIDEN_LONG: &str = include_str!("widen-long.pl");
 

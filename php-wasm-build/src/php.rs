@@ -14,7 +14,6 @@ use std::path::PathBuf;
 use std::process::Command;
 
 const PHP: Package = Package { patches: Patches::Security, ..Package::named("php8.4") };
-const PHPREDIS: Package = Package { patches: Patches::Security, ..Package::named("php-redis") };
 
 pub fn version() -> Result<&'static str> {
     PHP.version()
@@ -24,12 +23,11 @@ const OPTIONS: &str = "
     --host=wasm32-wasi --disable-all --disable-shared --disable-cgi --disable-phpdbg --without-pear
     --disable-fiber-asm --disable-zend-signals --with-external-pcre --without-pcre-jit --without-valgrind
     --with-config-file-path=/usr/local/etc/php
-    --enable-bcmath --enable-calendar --enable-ctype --with-curl --enable-dom --enable-exif --enable-fileinfo
-    --enable-filter --enable-ftp --enable-gd --with-freetype --with-jpeg --with-webp --with-iconv --enable-intl
-    --with-libxml --enable-mbstring --with-mysqli --enable-mysqlnd --with-openssl --with-password-argon2 --enable-pdo
-    --with-pdo-mysql --with-pdo-pgsql --with-pdo-sqlite --with-pgsql --enable-phar --enable-posix --enable-session
-    --enable-simplexml --enable-soap --enable-sockets --with-sodium --with-sqlite3 --enable-tokenizer --enable-xml
-    --enable-xmlreader --enable-xmlwriter --with-zip --with-zlib";
+    --enable-bcmath --enable-calendar --enable-ctype --enable-dom --enable-exif --enable-fileinfo --enable-filter
+    --enable-ftp --with-iconv --enable-intl --with-libxml --enable-mbstring --with-mysqli --enable-mysqlnd
+    --with-openssl --with-password-argon2 --enable-pdo --with-pdo-mysql --with-pdo-pgsql --with-pdo-sqlite --with-pgsql
+    --enable-phar --enable-posix --enable-session --enable-simplexml --enable-soap --enable-sockets --with-sodium
+    --with-sqlite3 --enable-tokenizer --enable-xml --enable-xmlreader --enable-xmlwriter --with-zlib";
 
 /// Functions of `guest-shims` that the link tests of PHP's `configure` must find, beyond `toolchain::SHIMMED`. They are
 /// listed here so that adding one does not rebuild the libraries.
@@ -41,14 +39,16 @@ const SHIMMED: &str = "
 const ANSWERS: &str = "
     php_cv_have_stack_limit=yes php_cv_func_getaddrinfo=yes php_cv_func_pread=yes php_cv_func_pwrite=yes
     php_cv_func_getifaddrs=no ac_cv_func_fnmatch_works=yes ac_cv_header_sys_sysinfo_h=no
-    ac_cv_lib_curl_curl_easy_perform=yes CURL_FEATURES=SSL php_cv_iconv_ignore=yes
-    ac_cv_path_PROG_SENDMAIL=/usr/sbin/sendmail php_cv_func_ttyname_r=no
+    php_cv_iconv_ignore=yes ac_cv_path_PROG_SENDMAIL=/usr/sbin/sendmail php_cv_func_ttyname_r=no
     PEAR_INSTALLDIR=/usr/share/php PHP_UNAME=WebAssembly";
 
 /// `configure`'s makefile cannot make a static library, or build opcache and `extensions` into one.
 const MAKEFILE: &str = include_str!("php.mk");
 
 const OUR_HEADERS: &str = "guest-shims/php-include";
+
+/// The folder of `OUR_HEADERS` that only `extensions` use, and that `configure` therefore does not depend on.
+const EXTENSION_HEADERS: &str = "extensions";
 
 /// Where the tree has its copy of `OUR_HEADERS`.
 pub const HEADERS: &str = "kraal-include";
@@ -82,10 +82,11 @@ fn configure_arguments(libraries: &[Library]) -> Vec<String> {
 }
 
 fn configure_inputs(toolchain: &Toolchain, libraries: &[Library]) -> Result<Inputs> {
-    let inputs = toolchain.inputs.clone().text(PHP.fingerprint()).text(PHPREDIS.fingerprint());
+    let inputs = toolchain.inputs.clone().text(PHP.fingerprint());
     // Only these headers' names count, so that editing one recompiles only what includes it.
-    let headers = format!("{:?}", files_below(&checkout::path(OUR_HEADERS)?)?);
-    Ok(inputs.text(configure_arguments(libraries).join(" ")).text(SHIMMED).text(headers))
+    let mut headers = files_below(&checkout::path(OUR_HEADERS)?)?;
+    headers.retain(|path| !path.starts_with(EXTENSION_HEADERS));
+    Ok(inputs.text(configure_arguments(libraries).join(" ")).text(SHIMMED).text(format!("{headers:?}")))
 }
 
 /// Everything that [`build`]'s result depends on.

@@ -26,6 +26,6 @@ pub const RECIPES: &[Recipe] = &[
             Make("--directory=out install"),
         ],
         archives: &["zip"],
-        php_package: Some("LIBZIP"),
+        php_package: None,
     },
 ];

@@ -15,7 +15,7 @@ pub const RECIPES: &[Recipe] = &[
             Compile { sources: "png.c png[egmprsw]*.c pngtrans.c", flags: "-I{png}/include -I{zlib}/include" },
         ],
         archives: &["png"],
-        php_package: Some("PNG"),
+        php_package: None,
     },
     Recipe {
         name: "jpeg",
@@ -28,7 +28,7 @@ pub const RECIPES: &[Recipe] = &[
             Install("out/jconfig.h jerror.h jmorecfg.h jpeglib.h", "include/"),
         ],
         archives: &["jpeg"],
-        php_package: Some("JPEG"),
+        php_package: None,
     },
     Recipe {
         name: "webp",
@@ -42,7 +42,7 @@ pub const RECIPES: &[Recipe] = &[
             Install("src/webp/*.h", "include/webp/"),
         ],
         archives: &["webp"],
-        php_package: Some("WEBP"),
+        php_package: None,
     },
     Recipe {
         name: "freetype",
@@ -61,6 +61,6 @@ pub const RECIPES: &[Recipe] = &[
             Install("{freetype}/include/freetype2/*", "include/"),
         ],
         archives: &["freetype"],
-        php_package: Some("FREETYPE2"),
+        php_package: None,
     },
 ];

@@ -21,7 +21,7 @@ pub struct Recipe {
     pub steps: &'static [Step],
     /// What is linked into the guest, from the prefix's `lib`.
     pub archives: &'static [&'static str],
-    /// The library's name in PHP's `configure`, if PHP uses it directly.
+    /// The library's name in PHP's `configure`, if that looks for it. A change of such a library compiles PHP again.
     pub php_package: Option<&'static str>,
 }
 

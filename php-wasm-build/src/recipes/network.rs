@@ -22,6 +22,6 @@ pub const RECIPES: &[Recipe] = &[
             Make("--directory=include install"),
         ],
         archives: &["curl"],
-        php_package: Some("CURL"),
+        php_package: None,
     },
 ];
