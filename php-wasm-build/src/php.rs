@@ -35,11 +35,15 @@ const SHIMMED: &str = "
     chown dn_expand dn_skipname dup2 getegid geteuid getgid getgroups getpid getpwuid getrlimit getuid hstrerror
     posix_spawn_file_actions_addchdir res_search signal socket_for_library sqlite3_os_end sqlite3_os_init umask";
 
+/// `configure` defines this only for a host that has Linux in its name.
+const DEFINES: &str = "-DHAVE_FNMATCH";
+
 /// Answers that `configure` cannot find when cross-compiling, and texts that would describe the build machine.
 const ANSWERS: &str = "
     php_cv_have_stack_limit=yes php_cv_func_getaddrinfo=yes php_cv_func_pread=yes php_cv_func_pwrite=yes
-    php_cv_func_getifaddrs=no ac_cv_func_fnmatch_works=yes ac_cv_header_sys_sysinfo_h=no
-    php_cv_iconv_ignore=yes ac_cv_path_PROG_SENDMAIL=/usr/sbin/sendmail php_cv_func_ttyname_r=no
+    php_cv_func_getifaddrs=no ac_cv_header_sys_sysinfo_h=no
+    php_cv_iconv_ignore=no php_cv_iconv_implementation=glibc
+    ac_cv_path_PROG_SENDMAIL=/usr/sbin/sendmail php_cv_func_ttyname_r=no
     PEAR_INSTALLDIR=/usr/share/php PHP_UNAME=WebAssembly";
 
 /// `configure`'s makefile cannot make a static library, or build opcache and `extensions` into one.
@@ -86,7 +90,7 @@ fn configure_inputs(toolchain: &Toolchain, libraries: &[Library]) -> Result<Inpu
     // Only these headers' names count, so that editing one recompiles only what includes it.
     let mut headers = files_below(&checkout::path(OUR_HEADERS)?)?;
     headers.retain(|path| !path.starts_with(EXTENSION_HEADERS));
-    Ok(inputs.text(configure_arguments(libraries).join(" ")).text(SHIMMED).text(format!("{headers:?}")))
+    Ok(inputs.text(configure_arguments(libraries).join(" ")).text(SHIMMED).text(DEFINES).text(format!("{headers:?}")))
 }
 
 /// Everything that [`build`]'s result depends on.
@@ -107,7 +111,7 @@ pub fn build(cache: &Cache, toolchain: &Toolchain, libraries: &[Library]) -> Res
         copy_changed(&headers, &tree.join(HEADERS))?;
         fs::write(tree.join("shimmed.txt"), [toolchain::SHIMMED, SHIMMED].concat().replace(' ', "\n"))?;
         let mut configure = Command::new(tree.join("configure"));
-        toolchain.set_environment(&mut configure).env("CPPFLAGS", format!("-I{}/{HEADERS}", tree.display()));
+        toolchain.set_environment(&mut configure).env("CPPFLAGS", format!("{DEFINES} -I{}/{HEADERS}", tree.display()));
         configure.env("LDFLAGS", toolchain.link_flags(&tree));
         run_logged(configure.current_dir(&tree).args(configure_arguments(libraries)), &tree.join("configure.log"))
     })?;
