@@ -24,7 +24,7 @@ const OPTIONS: &str = "
     --disable-fiber-asm --disable-zend-signals --with-external-pcre --without-pcre-jit --without-valgrind
     --with-config-file-path=/usr/local/etc/php
     --enable-bcmath --enable-calendar --enable-ctype --enable-dom --enable-exif --enable-fileinfo --enable-filter
-    --enable-ftp --with-iconv --enable-intl --with-libxml --enable-mbstring --with-mysqli --enable-mysqlnd
+    --enable-ftp --with-iconv --enable-intl --with-libxml --enable-mbstring --with-mhash --with-mysqli --enable-mysqlnd
     --with-openssl --with-password-argon2 --enable-pdo --with-pdo-mysql --with-pdo-pgsql --with-pdo-sqlite --with-pgsql
     --enable-phar --enable-posix --enable-session --enable-simplexml --enable-soap --enable-sockets --with-sodium
     --with-sqlite3 --enable-tokenizer --enable-xml --enable-xmlreader --enable-xmlwriter --with-zlib";
