@@ -104,6 +104,16 @@ impl Library {
                         .map(|(name, text)| format!("{name}={}", self.words(text).join(" "))),
                 )
             }
+            Step::Shell(line) => {
+                command = Command::new("sh");
+                if let Origin::Debian(package) = &self.recipe.origin {
+                    let version = package.version()?.split(['+', '~']).next().unwrap_or_default();
+                    command
+                        .env("VERSION", version)
+                        .envs(["MAJOR", "MINOR", "PATCH"].into_iter().zip(version.split('.')));
+                }
+                command.arg("-ec").arg(self.words(line).join(" "))
+            }
             Step::Install(files, place) => {
                 fs::create_dir_all(self.prefix.join(place.rsplit_once('/').unwrap_or_default().0))?;
                 command = Command::new("sh");

@@ -1,6 +1,6 @@
 //! Ciphers, hashes and TLS.
 
-use super::Step::{Compile, Configure, Install, Make};
+use super::Step::{Compile, Configure, Install, Make, Shell};
 use super::{Recipe, debian};
 
 pub const RECIPES: &[Recipe] = &[
@@ -19,6 +19,20 @@ pub const RECIPES: &[Recipe] = &[
         ],
         archives: &["ssl", "crypto"],
         php_package: Some("OPENSSL"),
+    },
+    Recipe {
+        name: "openssl-config",
+        origin: debian("openssl"),
+        needs: &[],
+        steps: &[
+            // Debian's openssl.cnf, for a tenant that has none of its own: see `patches/php`.
+            Shell(
+                r#"printf '%s\n' 'const char default_openssl_config[] = {' '#embed "apps/openssl.cnf"' ', 0};' >config.c"#,
+            ),
+            Compile { sources: "config.c", flags: "-std=gnu23" },
+        ],
+        archives: &["opensslconfig"],
+        php_package: None,
     },
     Recipe {
         name: "argon2",

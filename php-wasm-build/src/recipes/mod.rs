@@ -8,6 +8,7 @@ mod cryptography;
 mod databases;
 mod images;
 mod network;
+mod numbers;
 mod text;
 mod xml;
 
@@ -45,6 +46,9 @@ pub enum Step {
         sources: &'static str,
         flags: &'static str,
     },
+    /// A line of shell, for what a library's own build would generate. `$VERSION` is a Debian package's upstream version,
+    /// and `$MAJOR`, `$MINOR` and `$PATCH` are its parts.
+    Shell(&'static str),
     /// Copies files, which may be globs, to a file in the prefix or, with a slash at its end, a folder.
     Install(&'static str, &'static str),
 }
@@ -63,6 +67,7 @@ pub fn all() -> impl Iterator<Item = &'static Recipe> {
         images::RECIPES,
         databases::RECIPES,
         network::RECIPES,
+        numbers::RECIPES,
     ]
     .into_iter()
     .flatten()
