@@ -8,7 +8,7 @@ static enum socket_owner running_owner(void) {
         return OWNER_SCRIPT;
     }
     const char *extension = function->internal_function.module->name;
-    static const char *const databases[] = {"PDO", "mysqli", "pgsql", "redis"};
+    static const char *const databases[] = {"PDO", "ldap", "mysqli", "pgsql", "redis"};
     for (size_t i = 0; i < sizeof databases / sizeof *databases; i++) {
         if (strcmp(extension, databases[i]) == 0) return OWNER_DATABASE;
     }

@@ -1,6 +1,7 @@
 #include "snapshot/random_engines.h"
 #include <php.h>
 
+#include <ext/gmp/php_gmp.h>
 #include <ext/hash/php_hash.h>
 #include <ext/hash/php_hash_sha.h>
 #include <ext/random/php_random.h>
@@ -127,6 +128,7 @@ static void reseed(zend_object *engine, const char salt[DIGEST_BYTES]) {
 
 void random_engines_reseed(void) {
     RANDOM_G(mt19937_seeded) = RANDOM_G(combined_lcg_seeded) = RANDOM_G(fallback_seed_state).initialized = false;
+    gmp_module_entry.request_shutdown_func(MODULE_PERSISTENT, gmp_module_entry.module_number);
     if (zend_hash_num_elements(&unseeded) == 0) return;
     char salt[DIGEST_BYTES];
     arc4random_buf(salt, sizeof salt);

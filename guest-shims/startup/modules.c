@@ -14,16 +14,26 @@
 extern zend_extension zend_extension_entry; // opcache's.
 
 // The modules of `php-wasm-build/src/extensions.rs`.
+extern zend_module_entry bz2_module_entry;
 extern zend_module_entry curl_module_entry;
 extern zend_module_entry gd_module_entry;
+extern zend_module_entry gmp_module_entry;
+extern zend_module_entry igbinary_module_entry;
+extern zend_module_entry ldap_module_entry;
 extern zend_module_entry redis_module_entry;
+extern zend_module_entry xsl_module_entry;
 extern zend_module_entry zip_module_entry;
 
 // clang-format off
 static zend_module_entry *const modules[] = {
+    &bz2_module_entry,
     &curl_module_entry,
     &gd_module_entry,
+    &gmp_module_entry,
+    &igbinary_module_entry,
+    &ldap_module_entry,
     &redis_module_entry,
+    &xsl_module_entry,
     &zip_module_entry,
     &oxphp_sapi_module_entry,
     &apcu_module_entry,

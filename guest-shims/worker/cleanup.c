@@ -5,6 +5,7 @@
 #include "worker/connections/claims.h"
 #include "worker/connections/sockets.h"
 #include "worker/connections/transactions.h"
+#include <ldap.h>
 #include <sys/file.h>
 #include <syslog.h>
 
@@ -104,6 +105,7 @@ void cleanup_resources(struct request *request) {
 
 void cleanup_classic_resources(void) {
     if (!is_serving || settings.worker.is_some || current_task->id == 0) return;
+    ldap_reset_global_options();
     bool has_completed = classic_script_has_completed && !CG(unclean_shutdown);
     if (!clean_up(NULL, has_completed ? ENDING_COMPLETED : ENDING_ABORTED)) {
         host_process_schedule_exit(HOST_PROCESS_EXIT_REASON_SCHEDULED);

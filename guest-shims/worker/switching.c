@@ -51,7 +51,7 @@ bool switching_is_allowed(enum wait_kind kind) {
     }
     if (kind == WAIT_CLAIM) return true;
     // These extensions have state that no claim covers, such as pgsql's default connection or a libxml parser.
-    static const char *const unguarded[] = {"dom", "ftp", "pgsql", "SimpleXML", "soap", "sqlite3", "xmlreader"};
+    static const char *const unguarded[] = {"dom", "ftp", "pgsql", "SimpleXML", "soap", "sqlite3", "xmlreader", "xsl"};
     for (size_t i = 0; i < sizeof unguarded / sizeof *unguarded; i++) {
         if (is_in(unguarded[i])) return false;
     }

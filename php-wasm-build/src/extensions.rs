@@ -28,7 +28,8 @@ const PLAIN: Extension =
     Extension { name: "", package: None, sources: "*.c", flags: "", libraries: &[], needs_wide_long: false };
 
 const EXTENSIONS: &[Extension] = &[
-    Extension { name: "curl", flags: "-DHAVE_CURL", libraries: &["curl"], ..PLAIN },
+    Extension { name: "bz2", flags: "-DHAVE_BZ2", libraries: &["bzip2"], ..PLAIN },
+    Extension { name: "curl", flags: "-include kraal-include/extensions/curl.h", libraries: &["curl"], ..PLAIN },
     Extension {
         name: "gd",
         sources: "gd.c libgd/gd.c libgd/gd_*.c libgd/gdcache.c libgd/gdf*.c libgd/gdhelpers.c libgd/gdkanji.c
@@ -39,13 +40,29 @@ const EXTENSIONS: &[Extension] = &[
         libraries: &["zlib", "png", "jpeg", "webp", "freetype"],
         ..PLAIN
     },
+    Extension { name: "gmp", flags: "-include kraal-include/extensions/gmp.h", libraries: &["gmp"], ..PLAIN },
+    Extension { name: "igbinary", package: pecl("php-igbinary"), sources: "src/php7/*.c", ..PLAIN },
+    Extension {
+        name: "ldap",
+        flags: "-DHAVE_3ARG_SETREBINDPROC -DHAVE_LDAP_CONTROL_FIND -DHAVE_LDAP_EXTENDED_OPERATION
+            -DHAVE_LDAP_EXTENDED_OPERATION_S -DHAVE_LDAP_PARSE_EXTENDED_RESULT -DHAVE_LDAP_PARSE_REFERENCE
+            -DHAVE_LDAP_PARSE_RESULT -DHAVE_LDAP_PASSWD -DHAVE_LDAP_REFRESH_S -DHAVE_LDAP_START_TLS_S
+            -DHAVE_LDAP_WHOAMI_S",
+        libraries: &["openldap"],
+        ..PLAIN
+    },
     Extension {
         name: "redis",
         package: pecl("php-redis"),
-        flags: "-DPHP_SESSION -DHAVE_REDIS_JSON",
+        sources: "*.c liblzf/*.c",
+        flags:
+            "-DPHP_SESSION -DHAVE_REDIS_IGBINARY -DHAVE_REDIS_JSON -DHAVE_REDIS_LZ4 -DHAVE_REDIS_LZF -DHAVE_REDIS_ZSTD
+            -Iext/redis/liblzf",
+        libraries: &["lz4", "zstd"],
         needs_wide_long: true,
         ..PLAIN
     },
+    Extension { name: "xsl", flags: "-DHAVE_XSL_EXSLT", libraries: &["libxslt"], ..PLAIN },
     Extension {
         name: "zip",
         flags: "-DHAVE_ZIP -DHAVE_CANCEL_CALLBACK -DHAVE_ENCRYPTION -DHAVE_LIBZIP_VERSION -DHAVE_METHOD_SUPPORTED

@@ -87,6 +87,25 @@ impl Service {
         Self::start(command.args(["--protected-mode", "no"]), address, tempfile::tempdir().unwrap())
     }
 
+    /// Starts OpenLDAP with an empty `o=test`, whose `cn=admin` has the password `secret`. It offers STARTTLS, and TLS on
+    /// `secure`, with the folder's `own.crt`.
+    pub fn slapd(secure: SocketAddr) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let address = SocketAddr::new(secure.ip(), free_address().port());
+        tls::certificate(folder.path(), "own", &address.ip().to_string(), tls::ECDSA);
+        let config = [
+            "include /etc/ldap/schema/core.schema",
+            "moduleload /usr/lib/ldap/back_mdb",
+            "TLSCertificateFile own.crt",
+            "TLSCertificateKeyFile own.key",
+            "database mdb\ndirectory .\ndbnosync\nsuffix o=test\nrootdn cn=admin,o=test\nrootpw secret\n",
+        ];
+        fs::write(folder.path().join("slapd.conf"), config.join("\n")).unwrap();
+        let mut command = Command::new("/usr/sbin/slapd");
+        command.args(["-d0", "-f", "slapd.conf", "-h", &format!("ldaps://{secure} ldap://{address}")]);
+        Self::start(&mut command, address, folder)
+    }
+
     /// Starts nginx. `server` is the body of its only `server` block, and `http_directives` go in the enclosing block.
     pub fn nginx(folder: TempDir, address: SocketAddr, http_directives: &str, server: &str) -> Self {
         let user = output_of(Command::new("id").arg("-un"));

@@ -218,8 +218,10 @@ void claims_install(void) {
     ZEND_HASH_FOREACH_END();
     ZEND_HASH_MAP_FOREACH_PTR(CG(function_table), zend_internal_function * function) {
         const char *module = function->module ? function->module->name : "";
-        if (strcmp(module, "mysqli") == 0 || strcmp(module, "pgsql") == 0 || strcmp(module, "curl") == 0)
-            guard(function);
+        static const char *const clients[] = {"curl", "ldap", "mysqli", "pgsql"};
+        for (size_t i = 0; i < sizeof clients / sizeof *clients; i++) {
+            if (strcmp(module, clients[i]) == 0) guard(function);
+        }
     }
     ZEND_HASH_FOREACH_END();
 }

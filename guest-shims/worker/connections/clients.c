@@ -11,6 +11,7 @@
 
 static zend_class_entry *pdo_statement, *redis, *redis_cluster, *redis_exception, *curl_handle, *curl_multi_handle;
 static zend_class_entry *pgsql_link, *sqlite_database, *sqlite_statement, *sqlite_result, *sqlite_exception;
+static zend_class_entry *ldap_link;
 static const zend_module_entry *pgsql_module;
 static unsigned mysqlnd_slot;
 // The claims of objects that have no room for one. The keys are weak, so an entry is removed with its object.
@@ -30,6 +31,7 @@ void clients_install(void) {
     redis_exception = class_named("redisexception");
     curl_handle = class_named("curlhandle");
     curl_multi_handle = class_named("curlmultihandle");
+    ldap_link = class_named("ldap\\connection");
     pgsql_link = class_named("pgsql\\connection");
     pgsql_module = zend_hash_str_find_ptr(&module_registry, ZEND_STRL("pgsql"));
     sqlite_database = class_named("sqlite3");
@@ -48,6 +50,7 @@ enum client client_of(const zend_class_entry *class) {
         return CLIENT_MYSQLI;
     }
     if (class == pgsql_link) return CLIENT_PGSQL;
+    if (class == ldap_link) return CLIENT_LDAP;
     if (class == sqlite_database || class == sqlite_statement || class == sqlite_result) return CLIENT_SQLITE3;
     if (class == redis || class == redis_cluster) return CLIENT_REDIS;
     return class == curl_handle || class == curl_multi_handle ? CLIENT_CURL : CLIENT_NONE;
@@ -140,7 +143,7 @@ zend_object *client_owner(zend_object *object) {
 }
 
 zend_object *client_of_call(zend_execute_data *call) {
-    // The functions of mysqli, pgsql and curl take the object first.
+    // The functions of mysqli, pgsql, ldap and curl take the object first.
     const zend_internal_function *function = &call->func->internal_function;
     zval *subject = function->scope ? &call->This : ZEND_CALL_NUM_ARGS(call) > 0 ? ZEND_CALL_ARG(call, 1) : NULL;
     if (subject && Z_TYPE_P(subject) == IS_OBJECT) {

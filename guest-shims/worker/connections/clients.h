@@ -2,7 +2,16 @@
 #pragma once
 #include "worker/request.h"
 
-enum client { CLIENT_NONE, CLIENT_PDO, CLIENT_MYSQLI, CLIENT_PGSQL, CLIENT_SQLITE3, CLIENT_REDIS, CLIENT_CURL };
+enum client {
+    CLIENT_NONE,
+    CLIENT_PDO,
+    CLIENT_MYSQLI,
+    CLIENT_PGSQL,
+    CLIENT_SQLITE3,
+    CLIENT_REDIS,
+    CLIENT_LDAP,
+    CLIENT_CURL
+};
 
 void clients_install(void);
 

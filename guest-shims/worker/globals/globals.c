@@ -228,6 +228,7 @@ void globals_end(struct globals *request) {
     smart_str_free(&XML_G(error_buffer));
     xmlResetLastError();
     intl_error_reset(NULL);
+    gmp_module_entry.request_shutdown_func(MODULE_PERSISTENT, gmp_module_entry.module_number);
     if (date_globals.last_errors) timelib_error_container_dtor(date_globals.last_errors);
     // If a fatal error interrupted `globals_release`, leak these values so that the next request cannot see them.
     for (int i = 0; i < SUPERGLOBAL_COUNT; i++) {

@@ -11,6 +11,7 @@
 #include <ext/date/lib/timelib.h>
 #include <ext/date/php_date.h>
 #include <ext/filter/php_filter.h>
+#include <ext/gmp/php_gmp.h>
 #include <ext/intl/php_intl.h>
 #include <ext/json/php_json.h>
 #include <ext/libxml/php_libxml.h>
@@ -28,6 +29,7 @@
 
 ZEND_EXTERN_MODULE_GLOBALS(date)
 ZEND_EXTERN_MODULE_GLOBALS(filter)
+ZEND_EXTERN_MODULE_GLOBALS(gmp)
 ZEND_EXTERN_MODULE_GLOBALS(mbstring)
 ZEND_EXTERN_MODULE_GLOBALS(zlib)
 
@@ -143,6 +145,7 @@ extern char locale_name[160];
     GLOBAL(opening_user_stream, FG(user_stream_current_filename))           \
     GLOBAL(random_is_seeded, RANDOM_G(mt19937_seeded))                      \
     GLOBAL(random, RANDOM_G(mt19937))                                       \
+    GLOBAL(gmp_random, gmp_globals)                                         \
     GLOBAL(mb_output_converts, MBSTRG(outconv_enabled))                     \
     GLOBAL(mb_output_state, MBSTRG(outconv_state))
 
