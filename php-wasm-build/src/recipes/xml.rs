@@ -43,7 +43,7 @@ pub const RECIPES: &[Recipe] = &[
                 flags: "-I. -I{libxml2}/include -I{openssl}/include -DHAVE_CLOCK_GETTIME -DHAVE_CTYPE_H -DHAVE_ERRNO_H
                     -DHAVE_FLOAT_H -DHAVE_GETTIMEOFDAY -DHAVE_GMTIME_R -DHAVE_LOCALTIME_R -DHAVE_MATH_H -DHAVE_STAT
                     -DHAVE_STDARG_H -DHAVE_STDLIB_H -DHAVE_STRING_H -DHAVE_SYS_STAT_H -DHAVE_SYS_TIME_H
-                    -DHAVE_SYS_TYPES_H -DHAVE_TIME_H -DHAVE_UNISTD_H",
+                    -DHAVE_SYS_TYPES_H -DHAVE_TIME -DHAVE_TIME_H -DHAVE_UNISTD_H",
             },
             Install("libxslt/*.h", "include/libxslt/"),
             Install("libexslt/exslt*.h", "include/libexslt/"),
