@@ -125,7 +125,7 @@ fn a_valid_request_id_is_kept_and_an_invalid_one_is_replaced() {
 
 #[test]
 fn the_header_timeout_restarts_for_each_request_and_spares_a_running_one() {
-    let server = classic_with("", &[("HEADER_TIMEOUT_SECONDS", "2")]);
+    let server = classic_with("", &[("HEADER_TIMEOUT_SECONDS", "2"), ("IDLE_TIMEOUT_SECONDS", "2")]);
     let mut held = server.request("/faults/hold.php").begin();
     let mut connection = Connection::open(server.address);
     for _ in 0..5 {

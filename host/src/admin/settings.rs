@@ -27,6 +27,7 @@ pub fn handle(admin: &Admin, request: &AdminRequest) -> Option<Response> {
         "max_connections": config.max_connections,
         "drain_timeout_seconds": config.drain_timeout_seconds.as_secs(),
         "header_timeout_seconds": config.header_timeout_seconds.as_secs(),
+        "idle_timeout_seconds": config.idle_timeout_seconds.as_secs(),
         "body_timeout_seconds": config.body_timeout_seconds.as_secs(),
         "write_timeout_seconds": config.write_timeout_seconds.as_secs(),
         "trusted_proxies": !config.trusted_proxies.is_empty(),

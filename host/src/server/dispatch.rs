@@ -162,8 +162,9 @@ impl Dispatcher {
         if head.version != Version::HTTP_2 && head_bytes > MAX_BUFFER_BYTES {
             return Err(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE);
         }
-        request.authority = authority::parse(head)?;
         let sites = self.sites.read();
+        let site_of = |host: &str| sites.by_host(host).map(Arc::as_ptr);
+        request.authority = authority::parse(&mut request.head, |one, other| site_of(one) == site_of(other))?;
         let site =
             sites.by_host(request.authority.as_ref().map_or("", Authority::host)).ok_or(StatusCode::NOT_FOUND)?;
         if is_misdirected(&request.connection, site, &sites) {

@@ -25,6 +25,7 @@ struct Requests {
     /// How many requests the connection has had. This is also the ID of the latest.
     total: u64,
     idle_since: Instant,
+    has_partial_head: bool,
 }
 
 /// The progress of one request in flight.
@@ -64,13 +65,30 @@ pub enum Phase {
 
 impl Activity {
     pub fn new() -> Arc<Self> {
-        let requests = Mutex::new(Requests { in_flight: Vec::new(), total: 0, idle_since: Instant::now() });
+        let requests = Mutex::new(Requests {
+            in_flight: Vec::new(),
+            total: 0,
+            idle_since: Instant::now(),
+            has_partial_head: false,
+        });
         Arc::new(Self { requests, is_socket_full: false.into(), is_delimited_by_close: false.into() })
     }
 
     /// Restarts the timeout for the first request, which does not include the TLS handshake.
     pub fn finish_handshake(&self) {
         self.requests.lock().idle_since = Instant::now();
+    }
+
+    /// Records that part of a head has arrived. After an idle period, the time for that head starts now.
+    pub fn note_partial_head(&self) {
+        let requests = &mut *self.requests.lock();
+        if !std::mem::replace(&mut requests.has_partial_head, true) && requests.total > 0 {
+            requests.idle_since = Instant::now();
+        }
+    }
+
+    pub fn has_partial_head(&self) -> bool {
+        self.requests.lock().has_partial_head
     }
 
     pub fn set_socket_full(&self, is_full: bool) {
@@ -89,6 +107,7 @@ impl Activity {
     pub fn begin_request(self: &Arc<Self>) -> Arc<InFlight> {
         let requests = &mut *self.requests.lock();
         requests.total += 1;
+        requests.has_partial_head = false;
         let id = requests.total;
         let last_write = requests.idle_since;
         requests.in_flight.push(Progress { id, unsent_chunks: 0, last_write, write_waker: None, silent_since: None });

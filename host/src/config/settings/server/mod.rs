@@ -39,6 +39,8 @@ settings! {
         tokio_workers: Count<0, 1024> = "0",
         /// How long a client has for a TLS handshake, and for each request's head.
         header_timeout_seconds: Seconds<0> = "5",
+        /// How long a connection may be idle between requests.
+        idle_timeout_seconds: Seconds<0> = "75",
         /// How long a client may pause in a request's body.
         body_timeout_seconds: Seconds = "30",
         /// How long a client may leave a part of a response unread.

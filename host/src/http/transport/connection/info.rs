@@ -17,7 +17,6 @@ pub struct ConnectionInfo {
     pub server_name: Option<String>,
     /// Set if this is a tenant's connection to its own site: the name of that tenant.
     pub caller: Option<String>,
-    pub(super) is_h2: AtomicBool,
     pub(super) is_rejected: AtomicBool,
     pub(super) tracked: Arc<TrackedConnection>,
     /// The connections that may be evicted to make room for this one.
@@ -33,7 +32,6 @@ impl ConnectionInfo {
             is_tls: false,
             server_name: None,
             caller,
-            is_h2: false.into(),
             is_rejected: false.into(),
             tracked: TrackedConnection::new(peer.ip()),
             evictable: None,

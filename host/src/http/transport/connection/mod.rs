@@ -5,6 +5,7 @@ mod detached;
 mod eviction;
 mod info;
 mod socket;
+mod target_encoding;
 mod timeouts;
 
 pub use eviction::ConnectionTable;
@@ -33,6 +34,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::Duration;
+use target_encoding::{Boundaries, TargetEncoder};
 use timeouts::{Action, ConnectionState, MIN_CHECK_INTERVAL, Timeouts};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -68,7 +70,7 @@ pub struct Accepted {
 pub struct ConnectionDriver {
     http: Builder<TokioExecutor>,
     timeouts: Timeouts,
-    /// With fewer free permits than this, idle HTTP/2 connections lose their longer timeout.
+    /// With fewer free permits than this, idle connections lose their longer timeout.
     scarce_below: usize,
     /// Cancelling this shuts all connections down gracefully.
     pub draining: CancellationToken,
@@ -102,7 +104,11 @@ impl ConnectionDriver {
             .keep_alive_timeout(config.h2_keepalive_timeout_secs);
         Arc::new(Self {
             http,
-            timeouts: Timeouts { header: config.header_timeout_seconds, write: config.write_timeout_seconds },
+            timeouts: Timeouts {
+                header: config.header_timeout_seconds,
+                idle: config.idle_timeout_seconds.max(config.header_timeout_seconds),
+                write: config.write_timeout_seconds,
+            },
             scarce_below: config.max_connections as usize / 2,
             draining: CancellationToken::new(),
             open,
@@ -167,11 +173,15 @@ impl ConnectionDriver {
     ) {
         let info = Arc::new(info);
         let TrackedConnection { activity, charge, evicted, .. } = &*info.tracked;
+        let boundaries = Boundaries::default();
+        let stream = TargetEncoder::new(stream, boundaries.clone(), activity.clone());
         let service = service_fn({
             let info = info.clone();
             let detached = self.detached.clone();
             move |mut request: Request<Incoming>| {
-                info.is_h2.store(request.version() == Version::HTTP_2, Relaxed);
+                boundaries.head_was_parsed(
+                    request.body().size_hint().exact().filter(|_| request.version() != Version::HTTP_2),
+                );
                 let activity = &info.tracked.activity;
                 let in_flight = activity.begin_request();
                 if !request.body().is_end_stream() {
@@ -235,7 +245,8 @@ impl ConnectionDriver {
             phase: info.tracked.activity.phase(self.timeouts.write),
             closing_since,
             is_rejected: info.is_rejected.load(Relaxed),
-            may_idle_long: info.is_h2.load(Relaxed) && permits.available_permits() >= self.scarce_below,
+            may_idle_long: !info.tracked.activity.has_partial_head()
+                && permits.available_permits() >= self.scarce_below,
         };
         self.timeouts.check(state, Instant::now())
     }

@@ -4,14 +4,13 @@ use crate::http::transport::activity::Phase;
 use std::time::Duration;
 use tokio::time::Instant;
 
-/// A browser has only one HTTP/2 connection to a site, so that may stay idle for longer, unless connections are scarce.
-const H2_IDLE_TIMEOUT: Duration = Duration::from_secs(60);
-
 /// However short the timeouts are, a connection that has a request in flight is not checked more often than this.
 pub const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Timeouts {
     pub header: Duration,
+    /// It is no shorter than `header`.
+    pub idle: Duration,
     pub write: Duration,
 }
 
@@ -21,7 +20,7 @@ pub struct ConnectionState {
     pub closing_since: Option<Instant>,
     /// A request was rejected before the connection had reached any site.
     pub is_rejected: bool,
-    /// The connection speaks HTTP/2, and plenty of connection permits are free.
+    /// Nothing of the next request has arrived, and plenty of connection permits are free.
     pub may_idle_long: bool,
 }
 
@@ -57,7 +56,7 @@ impl Timeouts {
         let next_check = now + self.shortest().max(MIN_CHECK_INTERVAL);
         let (deadline, action) = match (state.phase, state.closing_since) {
             (Phase::New { since }, _) => (since + self.header, HEADER_TIMEOUT),
-            (Phase::Idle { since }, None) if state.may_idle_long => (since + H2_IDLE_TIMEOUT, Action::ShutDown),
+            (Phase::Idle { since }, None) if state.may_idle_long => (since + self.idle, Action::ShutDown),
             (Phase::Idle { since }, None) => (since + self.header, Action::ShutDown),
             // The end of the last response may still be in a buffer, so the shutdown gets time to send it.
             (Phase::Idle { since }, Some(closing)) => (since.max(closing) + self.header, Action::Close),
@@ -72,7 +71,8 @@ impl Timeouts {
 mod tests {
     use super::*;
 
-    const TIMEOUTS: Timeouts = Timeouts { header: Duration::from_secs(5), write: Duration::from_secs(30) };
+    const TIMEOUTS: Timeouts =
+        Timeouts { header: Duration::from_secs(5), idle: Duration::from_secs(60), write: Duration::from_secs(30) };
 
     fn state(phase: Phase) -> ConnectionState {
         ConnectionState { phase, closing_since: None, is_rejected: false, may_idle_long: false }
@@ -94,12 +94,12 @@ mod tests {
         let at = |seconds| since + Duration::from_secs(seconds);
         let idle = || state(Phase::Idle { since });
         let closing = || ConnectionState { closing_since: Some(at(5)), ..idle() };
-        let http2 = || ConnectionState { may_idle_long: true, ..idle() };
+        let kept = || ConnectionState { may_idle_long: true, ..idle() };
         assert_eq!(TIMEOUTS.check(idle(), at(5)), Action::ShutDown);
         assert_eq!(TIMEOUTS.check(closing(), at(6)), Action::CheckAgainAt(at(10)));
         assert_eq!(TIMEOUTS.check(closing(), at(10)), Action::Close);
-        assert_eq!(TIMEOUTS.check(http2(), at(5)), Action::CheckAgainAt(at(10)));
-        assert_eq!(TIMEOUTS.check(http2(), at(60)), Action::ShutDown);
-        assert_eq!(TIMEOUTS.check(ConnectionState { is_rejected: true, ..http2() }, at(0)), Action::ShutDown);
+        assert_eq!(TIMEOUTS.check(kept(), at(5)), Action::CheckAgainAt(at(10)));
+        assert_eq!(TIMEOUTS.check(kept(), at(60)), Action::ShutDown);
+        assert_eq!(TIMEOUTS.check(ConnectionState { is_rejected: true, ..kept() }, at(0)), Action::ShutDown);
     }
 }
