@@ -5,9 +5,11 @@ use crate::support::{Server, Tenant, folder_with, wait_until};
 
 #[test]
 fn frame_options_choose_both_framing_headers() {
-    for (value, option, policy) in
-        [("", "SAMEORIGIN", "frame-ancestors 'self'"), ("deny", "DENY", "frame-ancestors 'none'"), ("OFF", "", "")]
-    {
+    for (value, option, policy) in [
+        ("SameOrigin", "SAMEORIGIN", "frame-ancestors 'self'"),
+        ("deny", "DENY", "frame-ancestors 'none'"),
+        ("", "", ""),
+    ] {
         let server = without_manifest(&[], &[("FRAME_OPTIONS", value)]);
         for path in ["/", "/style.css", "/.env"] {
             let expected = [
@@ -22,7 +24,7 @@ fn frame_options_choose_both_framing_headers() {
 
 #[test]
 fn an_applications_security_headers_stay_and_are_not_contradicted() {
-    let server = classic("");
+    let server = classic("frame_options = 'SAMEORIGIN'");
     for (own, option, policy) in [
         ("X-Frame-Options:DENY", "DENY", ""),
         ("Content-Security-Policy:img-src+*;+Frame-Ancestors+*", "", "img-src *; Frame-Ancestors *"),

@@ -29,7 +29,7 @@ settings! {
         /// Whether to send plain HTTP on to HTTPS.
         https_redirect: Switch = "false",
         /// Who may frame the site: `SAMEORIGIN`, `DENY`, or `off` for anyone.
-        frame_options: Framing = "SAMEORIGIN",
+        frame_options: Framing = "off",
         /// Globs of the paths where no script may run.
         php_deny_paths: List<ScriptGlob> = "",
         /// What a denied request gets: a status, or a script like `/denied.php`.
