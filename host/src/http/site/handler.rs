@@ -5,11 +5,11 @@ use super::authorize::{Authorized, Target};
 use super::compression::{self, Accepted};
 use super::htaccess::{Effects, Maker};
 use super::php::{self, Call};
-use super::response_headers;
 use super::routing::redirect_for;
 use super::state::Site;
 use super::static_file::{Content, FileRequest};
 use super::throttle::rate_limit::RateLimit;
+use super::{response_headers, sendfile};
 use crate::http::request::body::Upload;
 use crate::http::request::context::RequestContext;
 use crate::http::request::url_path::UrlPath;
@@ -88,6 +88,7 @@ impl Site {
             self.report_too_costly(request.head.uri.path().as_bytes());
             return Err(StatusCode::INTERNAL_SERVER_ERROR);
         }
+        sendfile::remove_headers(response.headers_mut());
         if is_compressed {
             compression::vary(response.headers_mut());
         }
@@ -117,7 +118,8 @@ impl Site {
             Target::Script(script) => {
                 let query = query.as_deref().or(head.uri.query().map(str::as_bytes)).unwrap_or_default();
                 let call = Call { script: &script, query, user: user.as_deref(), effects };
-                php::run(&self.tenant, &self.disk_threads, request, upload, call, folders).await
+                let response = php::run(&self.tenant, &self.disk_threads, request, upload, call, folders).await?;
+                self.send_named_file(response, request, accepted).await
             }
             Target::Folder => {
                 let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();

@@ -4,6 +4,7 @@
 //! - `authorize` finds the request's target with `routing`, and applies the rules in `access` and the site's own in
 //!   `htaccess` to it.
 //! - `static_file` or `php` makes the response, and `response_headers` and `compression` finish it.
+//! - `sendfile` replaces a script's response with the file that it names.
 //!
 //! `state` holds what a site keeps between requests, and `layout` what it reads from its folders. All of them look at
 //! files through `disk`, which never blocks an HTTP thread.
@@ -18,6 +19,7 @@ pub mod layout;
 mod php;
 pub mod response_headers;
 mod routing;
+mod sendfile;
 mod state;
 pub mod static_file;
 mod throttle;
