@@ -274,3 +274,13 @@ fn a_decorated_call_in_a_fiber_outlives_its_request() {
     }
     assert_eq!(server.run("Kept::$values['fiber']->resume('c'); return Kept::$values['notes'];"), "acb");
 }
+
+#[test]
+fn a_fatal_error_stays_a_500_when_a_shutdown_function_then_times_out() {
+    for tenant in [Tenant::classic(), Tenant::worker()] {
+        let server = tenant.with("limits.request_time = '500ms'").serve();
+        let code = "register_shutdown_function(fn () => sleep(60)); fail();";
+        assert_eq!(server.request("/evaluate.php").post("text/plain", code).send().status, 500);
+        server.await_line("message", "Maximum execution time");
+    }
+}

@@ -31,7 +31,7 @@ pub const RETRY_SECONDS: HeaderValue = HeaderValue::from_static("5");
 /// PHP's response, or the status of an error page that the server is to send in its place.
 pub type Reply = Result<hyper::Response<Body>, StatusCode>;
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, PartialEq)]
 enum Outcome {
     Fine,
     Failed,
@@ -125,9 +125,12 @@ impl Response {
         self.record_outcome(Outcome::TimedOut);
     }
 
+    /// The first cause of a failure decides the status. Only a shutdown overrides it, since the client should retry then.
     fn record_outcome(&mut self, outcome: Outcome) {
         match self {
-            Self::Buffered(buffered) if outcome > buffered.outcome => buffered.outcome = outcome,
+            Self::Buffered(buffered) if buffered.outcome == Outcome::Fine || outcome == Outcome::Cancelled => {
+                buffered.outcome = outcome
+            }
             Self::Streaming(stream) => stream.has_failed = true,
             _ => {}
         }
@@ -220,7 +223,8 @@ impl Response {
     /// Answers `status` in PHP's place or, if the head has been sent, aborts the response.
     pub fn refuse(&mut self, status: StatusCode) {
         if let Self::Buffered(buffered) = mem::replace(self, Self::Over) {
-            let _ = buffered.reply.send(Err(status));
+            let had_failed = status == StatusCode::GATEWAY_TIMEOUT && buffered.outcome == Outcome::Failed;
+            let _ = buffered.reply.send(Err(if had_failed { StatusCode::INTERNAL_SERVER_ERROR } else { status }));
         }
     }
 }
@@ -229,7 +233,8 @@ impl Buffered {
     /// Whether there is less output than was declared. A 503 or a 504 for a script that was stopped never counts as
     /// short.
     fn is_short(&self) -> bool {
-        self.outcome < Outcome::TimedOut && self.length.is_some_and(|length| (self.output.bytes.len() as u64) < length)
+        matches!(self.outcome, Outcome::Fine | Outcome::Failed)
+            && self.length.is_some_and(|length| (self.output.bytes.len() as u64) < length)
     }
 
     /// Drops the output past the declared length, and returns how much of that length is still missing.
