@@ -1,6 +1,6 @@
 // The limits of the sandbox, as libc reports them. Most apply to the tenant as a whole.
 #include "base/errors.h"
-#include "task/stack.h"
+#include "task/task.h"
 #include <limits.h>
 #include <sandbox_libc.h>
 #include <sys/select.h>
@@ -24,7 +24,7 @@ static rlim_t limit_of(int resource) {
     case RLIMIT_NOFILE:
         return tenants(HOST_PROCESS_LIMITED_DESCRIPTORS, FD_SETSIZE);
     case RLIMIT_STACK:
-        return STACK_SIZE;
+        return stack_size(current_task->stack);
     case RLIMIT_AS:
     case RLIMIT_DATA:
         return UINT64_C(1) << 32;

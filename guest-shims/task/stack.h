@@ -7,8 +7,6 @@
 #pragma once
 #include <stddef.h>
 
-enum { STACK_SIZE = 2 << 20 };
-
 // The lowest address that the stack pointer may take. The build adds a check of it to each function that has a frame.
 extern char *volatile stack_floor;
 
@@ -38,6 +36,8 @@ extern char __stack_low[], __stack_high[];
         STACK_SET(saved_pointer, saved_floor);           \
     } while (0)
 
-// Returns STACK_SIZE bytes, not cleared, or NULL.
+// Returns the bottom of a stack, which is not cleared, or NULL. It has 8 MiB, or 2 MiB if other tasks have the large
+// ones.
 char *stack_acquire(void);
+size_t stack_size(const char *stack);
 void stack_release(char *stack);

@@ -16,7 +16,8 @@ __attribute__((noinline)) static void run_in_frame(uint32_t id, char *stack, voi
 bool task_run(uint32_t id, void (*body)(void)) {
     char *stack = stack_acquire();
     if (!stack) return false;
-    STACK_ENTER(stack, STACK_SIZE);
+    size_t size = stack_size(stack);
+    STACK_ENTER(stack, size);
     run_in_frame(id, stack, body);
     STACK_LEAVE();
     stack_release(stack);
@@ -44,8 +45,8 @@ bool task_sleep(enum wait_kind kind, uint64_t nanoseconds) {
 // Replaces PHP's own, which knows how to ask each operating system for the stack's bounds.
 void zend_call_stack_init(void) {
     zend_long allowed = EG(max_allowed_stack_size);
-    size_t size = allowed > 0 && allowed < STACK_SIZE ? (size_t)allowed : STACK_SIZE;
-    EG(stack_base) = current_task->stack + STACK_SIZE;
+    size_t whole = stack_size(current_task->stack), size = allowed > 0 && allowed < whole ? (size_t)allowed : whole;
+    EG(stack_base) = current_task->stack + whole;
     EG(stack_limit) = allowed == ZEND_MAX_ALLOWED_STACK_SIZE_UNCHECKED
                           ? NULL
                           : zend_call_stack_limit(EG(stack_base), size, EG(reserved_stack_size));

@@ -159,7 +159,9 @@ fn a_request_over_the_limit_is_refused_at_once() {
 fn endless_recursion_is_an_error_and_finite_recursion_can_go_deep() {
     // The depth that the fixture reaches on Debian's PHP 8.4 for x86-64, with the usual 8 MiB of stack.
     for (way, native_depth) in [("map", 11567), ("sort", 8131), ("regex", 6428), ("magic", 10845)] {
-        in_every_mode("", |server| {
+        // Each level of a pattern's callback holds 20 KiB of the heap, which would run out before the whole stack.
+        let keys = if way == "regex" { "ini.'zend.max_allowed_stack_size' = '2M'" } else { "" };
+        in_every_mode(keys, |server| {
             for place in ["", "&fiber"] {
                 let answer = server.get(&format!("/faults/recurse.php?way={way}{place}")).text();
                 let (depth, error) = answer.split_once(' ').unwrap();

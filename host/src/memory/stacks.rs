@@ -9,8 +9,12 @@ use crate::limits::meter::Meter;
 use rustix::param::page_size;
 use std::collections::BTreeMap;
 
-/// What the guest's frames may take. It is eight times its shadow stack, so that PHP's own check of that comes first.
-pub const GUEST_STACK: usize = 16 << 20;
+/// What the guest's frames may take. It is eight times its largest shadow stack, so that PHP's own check of that comes
+/// first.
+pub const GUEST_STACK: usize = 64 << 20;
+
+/// A stack is measured this much at a time, from its top.
+const MEASURED_AT_ONCE: usize = 1 << 20;
 
 /// What the host's own frames may take, above and below the guest's.
 pub const HOST_STACK: usize = 1 << 20;
@@ -68,6 +72,19 @@ impl Stacks {
     }
 
     pub fn resident(&self) -> usize {
-        self.threads.keys().map(|top| residency::private(top - GUEST_STACK..*top, Backing::Anonymous)).sum()
+        self.threads.keys().copied().map(resident_below).sum()
     }
+}
+
+/// A stack has no gaps, so a part that is mostly untouched is the last that is in use.
+fn resident_below(top: usize) -> usize {
+    let mut total = 0;
+    for end in (top - GUEST_STACK + 1..=top).rev().step_by(MEASURED_AT_ONCE) {
+        let part = residency::private(end - MEASURED_AT_ONCE..end, Backing::Anonymous);
+        total += part;
+        if part < MEASURED_AT_ONCE / 2 {
+            break;
+        }
+    }
+    total
 }
