@@ -29,6 +29,9 @@ struct wal_index {
     char *path;
     // A synchronisation has failed. A barrier cannot report an error, so the next lock does.
     bool is_broken;
+    bool is_read_only;
+    // The connection counts as a user of the file. Only a read-only one can be open without that.
+    bool is_attached;
 };
 
 // Polls for the lock. Its holder never waits, but may have been preempted.
@@ -51,7 +54,7 @@ static bool write_changes(int descriptor, const struct region *region, off_t off
 }
 
 static int synchronize(struct wal_index *index) {
-    bool is_ok = !index->is_broken && lock_for_sync(index->descriptor, EXCLUSIVE);
+    bool is_ok = !index->is_broken && lock_for_sync(index->descriptor, index->is_read_only ? SHARED : EXCLUSIVE);
     // Go backwards, so that the header in the first region never refers to entries that are not written yet.
     for (int i = index->count - 1; is_ok && i >= 0; i--) {
         struct region *region = index->regions[i];
@@ -75,14 +78,39 @@ static int attach(int descriptor) {
     return result;
 }
 
+// A connection that cannot write may trust the file only while another keeps it up to date. Otherwise SQLite is told to
+// build an index of its own in memory, and asks again for each transaction.
+static int attach_read_only(int descriptor) {
+    if (!lock_for_sync(descriptor, SHARED)) return SQLITE_IOERR_SHMOPEN;
+    bool is_in_use = false;
+    int result = !HOST(host_files_is_locked(descriptor, IN_USE_BYTE, &is_in_use, &error)) ? SQLITE_IOERR_LOCK
+                 : is_in_use ? lock_bytes(descriptor, SHARED, IN_USE_BYTE, 1)
+                             : SQLITE_READONLY_CANTINIT;
+    lock_bytes(descriptor, UNLOCKED, SYNC_BYTE, 1);
+    return result;
+}
+
 static int open_index(struct file *file) {
     struct wal_index *index = file->index = calloc(1, sizeof *index);
     if (!index) return SQLITE_NOMEM;
-    index->descriptor = asprintf(&index->path, "%s-shm", file->path) < 0
-                            ? -1
-                            : open_with_mode_of(file->path, index->path, O_RDWR | O_CREAT);
-    int result = index->descriptor < 0 ? SQLITE_CANTOPEN : attach(index->descriptor);
-    if (result != SQLITE_OK) wal_index_unmap(&file->base, false);
+    index->descriptor = -1;
+    if (asprintf(&index->path, "%s-shm", file->path) >= 0) {
+        if (!sqlite3_uri_boolean(file->path, "readonly_shm", false))
+            index->descriptor = open_with_mode_of(file->path, index->path, O_RDWR | O_CREAT);
+        index->is_read_only = index->descriptor < 0;
+        if (index->is_read_only) index->descriptor = open(index->path, O_RDONLY | O_NOFOLLOW);
+    }
+    if (index->descriptor >= 0) return SQLITE_OK;
+    wal_index_unmap(&file->base, false);
+    return SQLITE_CANTOPEN;
+}
+
+static int use_index(struct file *file) {
+    int result = file->index ? SQLITE_OK : open_index(file);
+    if (result != SQLITE_OK || file->index->is_attached) return result;
+    result = (file->index->is_read_only ? attach_read_only : attach)(file->index->descriptor);
+    file->index->is_attached = result == SQLITE_OK;
+    if (result != SQLITE_OK && !file->index->is_read_only) wal_index_unmap(&file->base, false);
     return result;
 }
 
@@ -98,14 +126,15 @@ static bool extend(int descriptor, off_t size, off_t needed) {
 int wal_index_map(sqlite3_file *base, int wanted, int size, int may_extend, void volatile **memory) {
     struct file *file = (struct file *)base;
     *memory = NULL;
-    int result = size != REGION_BYTES ? SQLITE_IOERR_SHMSIZE : file->index ? SQLITE_OK : open_index(file);
+    int result = size != REGION_BYTES ? SQLITE_IOERR_SHMSIZE : use_index(file);
     if (result != SQLITE_OK) return result;
     struct wal_index *index = file->index;
+    int success = index->is_read_only ? SQLITE_READONLY : SQLITE_OK;
     off_t needed = (wanted + 1LL) * REGION_BYTES;
     off_t present = wanted < index->count ? needed : lseek(index->descriptor, 0, SEEK_END);
     if (present < 0) return SQLITE_IOERR_SHMSIZE;
     if (present < needed) {
-        if (!may_extend) return SQLITE_OK;
+        if (!may_extend) return success;
         // Only the holder of the write lock extends the file, so this cannot race.
         if (!extend(index->descriptor, present, needed)) return errno == ENOSPC ? SQLITE_FULL : SQLITE_IOERR_SHMSIZE;
     }
@@ -116,7 +145,7 @@ int wal_index_map(sqlite3_file *base, int wanted, int size, int may_extend, void
         if (++index->count > wanted) result = synchronize(index);
     }
     *memory = index->regions[wanted]->used;
-    return result;
+    return result == SQLITE_OK ? success : result;
 }
 
 int wal_index_lock(sqlite3_file *base, int first, int count, int flags) {

@@ -4,4 +4,5 @@ mod cleanup;
 mod frankenphp;
 mod lifecycle;
 mod multiplexing;
+mod read_only_database;
 mod shared_connections;

@@ -21,6 +21,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 /// uses may be locked: those of a WAL's index, and those of a database.
 const LOCKABLE: [std::ops::Range<u64>; 2] = [120..136, 1 << 30..(1 << 30) + 512];
 
+/// The byte of a WAL's index on which each of its users holds a shared lock.
+const WAL_INDEX_IN_USE: u64 = 128;
+
 /// The name of the stand-in file, which lies beside the tenant's `/tmp` and stays empty.
 const STAND_IN_NAME: &str = "locks";
 
@@ -87,9 +90,11 @@ pub fn try_range(open: &OpenFile, kind: LockKind, start: u64, length: u64) -> Re
     fcntl_lock(open.as_fd(), FcntlArg::F_OFD_SETLK(&checked_range_lock(kind, start, length)?))
 }
 
-/// Whether a byte is locked exclusively. Shared locks are not reported, since they may be another tenant's.
+/// Whether a byte is locked exclusively. Shared locks may be another tenant's, so they are reported only where a reader
+/// of a read-only database must see them.
 pub fn is_locked(file: BorrowedFd, offset: u64) -> Result<bool, Error> {
-    let mut lock = checked_range_lock(LockKind::Shared, offset, 1)?;
+    let probe = if offset == WAL_INDEX_IN_USE { LockKind::Exclusive } else { LockKind::Shared };
+    let mut lock = checked_range_lock(probe, offset, 1)?;
     fcntl_lock(file, FcntlArg::F_OFD_GETLK(&mut lock))?;
     Ok(i32::from(lock.l_type) != libc::F_UNLCK)
 }
