@@ -160,10 +160,8 @@ void loop_serve(void) {
     struct request request;
     request_serve(&request, handler);
     if (handler->is_exclusive) {
-        // After any of these the application's `finally` blocks have not run, so it may still hold this client's state.
-        bool ends_script = request.outcome == OUTCOME_EXITED || request.outcome == OUTCOME_FATAL || request.was_unwound;
         finishing_request = &request;
-        run_script_on(ends_script ? LOOP_EXITED : LOOP_SERVED);
+        run_script_on(request_ends_script(&request) ? LOOP_EXITED : LOOP_SERVED);
         finishing_request = NULL;
         if (phase == ENDED) recycling_schedule(HOST_PROCESS_EXIT_REASON_SCHEDULED);
     }

@@ -76,3 +76,10 @@ bool request_is_suspended_with_body(const php_stream *body);
 static inline void request_raise_outcome(struct request *request, enum outcome outcome) {
     if (outcome > request->outcome) request->outcome = outcome;
 }
+
+// Whether the request ends a FrankenPHP script. In these cases the application's `finally` blocks have not run, so it
+// may still hold this client's state.
+static inline bool request_ends_script(const struct request *request) {
+    return request->handler->is_exclusive &&
+           (request->outcome == OUTCOME_EXITED || request->outcome == OUTCOME_FATAL || request->was_unwound);
+}

@@ -6,6 +6,7 @@
 #include "worker/cleanup.h"
 #include "worker/connections/claims.h"
 #include "worker/failure.h"
+#include "worker/shutdown_functions.h"
 #include "worker/switching.h"
 #include <ext/standard/head.h>
 #include <php_variables.h>
@@ -86,7 +87,15 @@ static void call_handler(void) {
     zval_ptr_dtor(&result);
 }
 
+// Laravel Octane and Symfony boot inside their first request, and set their error handlers there.
+static bool has_booted;
+
 static void call_shutdown_functions(void) {
+    if (request_ends_script(current_request)) {
+        shutdown_functions_take_from_script();
+    } else if (current_request->handler->is_exclusive && !has_booted) {
+        shutdown_functions_keep_error_reporters();
+    }
     if (!current_request->handler->run_task) php_call_shutdown_functions();
 }
 
@@ -112,9 +121,7 @@ static void save_session(void) {
     php_session_flush(true);
 }
 
-// Laravel Octane and Symfony boot inside their first request, and set their error handlers there.
 static void release_globals(void) {
-    static bool has_booted;
     struct request *request = current_request;
     enum persistence persistence = !request->handler->is_exclusive ? PERSIST_NOTHING
                                    : has_booted                    ? PERSIST_SETTINGS

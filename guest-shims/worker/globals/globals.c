@@ -37,6 +37,10 @@ void globals_adopt_script(struct globals *globals) {
     }
 }
 
+struct globals *globals_of_script(void) {
+    return script;
+}
+
 static void note_locale(void) {
     if (BG(locale_changed)) strlcpy(locale_name, setlocale(LC_ALL, NULL), sizeof locale_name);
 }
@@ -160,9 +164,19 @@ static void release_string(zend_string **string) {
 
 #define RELEASE_MEMORY(pointer) ((pointer) ? efree(pointer), (pointer) = NULL : NULL)
 
+// The session is over when its request is, so `$_SESSION`, which is listed last, is left out.
+static void leave_superglobals_to_script(void) {
+    for (int i = 0; i < SUPERGLOBAL_COUNT - 1; i++) {
+        release_value(&script->superglobals[i]);
+        zval *value = zend_hash_find(&EG(symbol_table), superglobal_keys[i]);
+        if (value) ZVAL_COPY_DEREF(&script->superglobals[i], value);
+    }
+}
+
 // Makes the request's settings the script's. The request gets the script's old values in exchange, and frees them.
 static void persist_in_script(enum persistence persistence) {
     if (persistence == PERSIST_NOTHING) return;
+    leave_superglobals_to_script();
     note_locale();
     SETTING_GLOBALS(SWAP_WITH_SCRIPT)
     if (persistence == PERSIST_SETTINGS_AND_HANDLERS) {

@@ -16,11 +16,14 @@ struct globals {
     struct process_state process_state;
 };
 
-// Which of a request's settings become the worker's when it ends.
+// Which of a request's settings become the worker's when it ends. With any of them, its superglobals do too.
 enum persistence { PERSIST_NOTHING, PERSIST_SETTINGS, PERSIST_SETTINGS_AND_HANDLERS };
 
 // Marks the globals in use as the worker script's, which requests inherit from.
 void globals_adopt_script(struct globals *script);
+
+// The script's globals, which are saved for as long as a request runs.
+struct globals *globals_of_script(void);
 
 void globals_begin(struct globals *request, bool settings_persist);
 // Loads a request's or the script's globals, after saving those that are in use.
