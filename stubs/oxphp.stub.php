@@ -213,6 +213,9 @@ namespace OxPHP\Http {
         public function method(): string {}
         public function isMethod(string $method): bool {}
         public function path(): string {}
+        public function pathInfo(): ?string {}
+        public function scriptName(): string {}
+        public function scriptFilename(): string {}
         public function queryString(): ?string {}
         public function fullUri(): string {}
         public function scheme(): string {}

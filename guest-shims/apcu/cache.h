@@ -13,14 +13,18 @@ bool apcu_put(zend_string *key, zval *value, const zend_long *seconds, host_cach
 // Replaces the integer `old` with `new`, atomically. Returns false if the entry has any other value.
 bool apcu_compare_and_swap(zend_string *key, zend_long old, zend_long new);
 
-// These three return false if there is no such entry.
-bool apcu_fetch(const char *key, size_t length, zval *value);
-bool apcu_exists(const char *key, size_t length, zval *result);
-bool apcu_delete(const char *key, size_t length);
+// These return false if there is no such entry. Only `apcu_fetch` counts as a hit or a miss. The entry that
+// `apcu_describe` fills in has no key, and need not be freed.
+bool apcu_fetch(zend_string *key, zval *value);
+bool apcu_peek(zend_string *key, zval *value);
+bool apcu_describe(zend_string *key, host_cache_entry_t *entry);
+bool apcu_delete(zend_string *key);
 
-// Calls `visit` for each entry whose key is at least `first`, in order, until it returns false.
-void apcu_walk(const char *first, size_t length, bool (*visit)(const host_cache_entry_t *entry, void *context),
-               void *context);
+// Waits for the lock on a key. Returns `busy` only if the wait was interrupted.
+host_cache_lock_outcome_t apcu_lock(zend_string *key);
+void apcu_unlock(zend_string *key);
 
-// Lists an entry's fields in an array. APCu's functions differ in what they call the key's field.
-void apcu_describe(const host_cache_entry_t *entry, const char *name_of_key, zval *fields);
+// Calls `visit` for each entry, in the order of their keys.
+void apcu_walk(void (*visit)(const host_cache_entry_t *entry, void *context), void *context);
+
+host_cache_totals_t apcu_measure(void);

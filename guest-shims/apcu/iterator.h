@@ -1,4 +1,4 @@
-// `APCUIterator`. It lists the matching entries when it is constructed, and fetches each value when it reaches it.
+// `APCUIterator`. It lists the matching entries when it is rewound, and fetches each value when it reaches it.
 #pragma once
 #include <php.h>
 
@@ -6,5 +6,5 @@ extern zend_class_entry *apcu_iterator_class;
 
 void apcu_iterator_register(int module_number);
 
-// The keys that an `APCUIterator` matches.
-HashTable *apcu_iterator_keys(zend_object *iterator);
+// Deletes the entries that an `APCUIterator` matches. Returns false if it has thrown.
+bool apcu_iterator_delete(zend_object *iterator);

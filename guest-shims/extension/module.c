@@ -1,6 +1,8 @@
 #include "extension/module.h"
 #include "extension/calls/calls.h"
 #include "extension/calls/decorators.h"
+#include "extension/compatibility.h"
+#include "extension/http/body.h"
 #include "extension/marshalling/handles.h"
 #include "extension/marshalling/origins.h"
 #include "extension/marshalling/sources.h"
@@ -8,6 +10,7 @@
 #include "extension/shared/local_pool.h"
 #include "extension/shared/pool.h"
 #include "extension/worker_class.h"
+#include "pcre/limits.h"
 #include "worker/body_stream.h"
 #include "worker/cleanup.h"
 #include "worker/failure.h"
@@ -22,7 +25,7 @@
 
 #define REGISTER(space, name, ...) classes.name = register_class_OxPHP_##space##_##name(__VA_ARGS__);
 
-static zend_result start_module(int, int) {
+static zend_result start_module(int, int module_number) {
     CLASSES(REGISTER)
     zend_class_entry *const records[] = {classes.Worker,  classes.Request,    classes.UploadedFile,
                                          classes.Session, classes.Attributes, classes.Context};
@@ -36,12 +39,14 @@ static zend_result start_module(int, int) {
     handles_install();
     origins_install();
     calls_install();
+    body_share_with_php();
     body_stream_hide();
+    compatibility_register_constants(module_number);
     failure_watch_scripts();
     worker_class_note_start();
     request_hooks = (struct request_hooks){
         .begin = calls_begin, .resume = calls_resume, .release_resources = local_pools_trim, .end = calls_end};
-    return SUCCESS;
+    return pcre_limits_install();
 }
 
 static zend_result begin_script(int, int) {

@@ -78,12 +78,26 @@ bool host_signals_is_told_to_stop(void) {
 }
 
 // APCu behaves as a cache with no capacity.
-bool host_cache_get(bytes, bytes) {
+void host_cache_configure(uint64_t *, uint32_t) {}
+
+bool host_cache_get(bytes, bool, bytes) {
+    return false;
+}
+
+bool host_cache_describe(bytes, host_cache_entry_t *) {
+    return false;
+}
+
+bool host_cache_stage(bytes) {
     return false;
 }
 
 bool host_cache_put(bytes, bytes, uint32_t *, host_cache_condition_t *) {
     return false;
+}
+
+host_cache_lock_outcome_t host_cache_try_lock(bytes) {
+    return HOST_CACHE_LOCK_OUTCOME_REFUSED;
 }
 
 void host_cache_entries(bytes, host_cache_list_entry_t *entries) {
@@ -92,8 +106,8 @@ void host_cache_entries(bytes, host_cache_list_entry_t *entries) {
 
 void host_cache_clear(void) {}
 
-uint64_t host_cache_capacity(void) {
-    return 0;
+void host_cache_measure(host_cache_totals_t *totals) {
+    *totals = (host_cache_totals_t){0};
 }
 
 // There are no other instances to notify, and there is no tracing.

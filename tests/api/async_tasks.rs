@@ -158,3 +158,14 @@ fn tasks_count_as_fibers() {
     assert_eq!(server.run(&format!("{CATCH_MESSAGE} {fill}")), 5);
     server.await_line("limit", "limits.fibers");
 }
+
+#[test]
+fn an_async_worker_has_static_variables_of_its_own() {
+    let server = Tenant::classic().with("async_workers = 1").serve();
+    let script = "<?php function count_up() { static $count = 0; return ++$count; }
+        class Tally { static $count = 0; static function up() { static $own = [0]; return [++self::$count, ++$own[0]]; } }
+        $task = fn () => [count_up(), ...Tally::up()]; $run = fn ($task) => oxphp_async_await(oxphp_async($task));
+        echo json_encode([$task(), $run($task), $run($task), $run(count_up(...)), $run(Tally::up(...)), $task()]);";
+    server.write("classic/statics.php", script);
+    assert_eq!(server.get("/statics.php").json(), json!([[1, 1, 1], [1, 1, 1], [2, 2, 2], 3, [3, 3], [2, 2, 2]]));
+}

@@ -205,9 +205,58 @@ fn concurrent_requests_each_have_their_own_request_object() {
 }
 
 #[test]
-fn there_is_no_request_object_outside_a_request() {
+fn the_request_object_names_its_script() {
+    let server = Tenant::classic().serve();
+    let code = "return [$request->pathInfo(), $request->scriptName(), $request->scriptFilename()];";
+    for (rest, info) in [("", json!(null)), ("/a%20b", json!("/a b"))] {
+        let answer = evaluate_with(server.request(&format!("/api/ask.php{rest}")), code);
+        assert_eq!(answer, json!([info, "/api/ask.php", "/app/api/ask.php"]));
+    }
+}
+
+#[test]
+fn the_payload_and_request_parse_body_read_the_same_body_in_either_order() {
+    let readers = [
+        "[$request->payload(), array_map(fn ($file) => is_uploaded_file($file->tmpPath()), $request->files())]",
+        "[($both = request_parse_body())[0], array_map(is_uploaded_file(...), array_column($both[1], 'tmp_name'))]",
+    ];
+    // The bodies are over half of the limit, which must not count them twice.
+    let long = "x".repeat(40_000);
+    for tenant in [Tenant::classic(), Tenant::worker()] {
+        let server = tenant.with("ini.post_max_size = '64K'").serve();
+        let form = plain_request(&server).form(&format!("a={long}"));
+        let multipart = plain_request(&server).multipart(&[("a", "", long.as_bytes()), ("f", "f", b"text")]);
+        for (request, files) in [(form, json!([])), (multipart, json!([true]))] {
+            for (method, first) in [("PUT", 0), ("PUT", 1), ("POST", 0), ("POST", 1)] {
+                let code = format!("return [{}, {}, {0}, isset($_POST['a'])];", readers[first], readers[1 - first]);
+                let each = json!([{ "a": long }, files]);
+                let answer = evaluate_with(request.clone().method(method), &code);
+                assert!(answer == json!([each, each, each, method == "POST"]), "{method} {code} {files}");
+            }
+        }
+    }
+}
+
+#[test]
+fn of_two_content_types_the_first_counts_for_the_payload_and_for_php() {
+    let server = Tenant::classic().serve();
+    let [form, other] = ["application/x-www-form-urlencoded", "application/json"];
+    for (first, second, body, expected) in
+        [(form, other, "a=1", json!([{ "a": "1" }, { "a": "1" }])), (other, form, "[1]", json!([[1], []]))]
+    {
+        let request = plain_request(&server).post(first, body).header("Content-Type", second);
+        assert_eq!(evaluate_with(request, "return [$request->payload(), $_POST];"), expected);
+    }
+}
+
+#[test]
+fn a_boot_has_an_empty_request_and_the_command_line_has_none() {
     let server = Tenant::site("site").with("mode = 'worker'\nentry = 'api/worker.php'\nworkers = 1").serve();
-    server.await_line("message", "at boot: OxPHP\\Http\\Exception\\WorkerIdleException");
+    server.await_line("message", r#"at boot: ["","","","",[],[],null,"",[],"\/app\/api\/worker.php"]"#);
+    let stale = "try { $GLOBALS['boot']->path(); } catch (RuntimeException $thrown) { return $thrown::class; }";
+    assert_eq!(evaluate_with(plain_request(&server), stale), "OxPHP\\Http\\Exception\\NoActiveRequestException");
     let (succeeded, output) = server.kraal(&["run", "-r", "oxphp_http_request();"]);
     assert!(!succeeded && output.contains("NoActiveRequestException"), "{output}");
+    server.process.terminate();
+    server.await_line("message", "after the loop: OxPHP\\Http\\Exception\\WorkerIdleException");
 }

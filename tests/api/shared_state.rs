@@ -237,3 +237,43 @@ fn a_resource_of_a_snapshots_boot_is_destroyed_once() {
     server.await_lines(4, "message", "served");
     assert_eq!(server.log_lines("message", "destroyed").len(), 1);
 }
+
+#[test]
+fn a_script_that_ends_destroys_its_pools_resources_before_their_destructors_run() {
+    let server = Server::with_variables(&[Tenant::classic()], &[("INTERNAL_ADDR", "0")]);
+    let script = "<?php class Connection { function __destruct() { echo 'destructed '; } }
+        $make = fn () => new OxPHP\\Shared\\Pool(fn () => new Connection(), fn () => print('destroyed '));
+        $pool = OxPHP\\Shared\\Registry::pool('pool', $make); $held = $pool->acquire(); $pool->acquire();";
+    server.write("classic/pool.php", script);
+    assert_eq!(server.get("/pool.php").text(), "destroyed destructed ".repeat(2));
+    let metrics = server.internal("/metrics").text();
+    let evicted = |reason: &str| {
+        let is_it = |line: &&str| line.starts_with("oxphp_shared_pool_evicted_total") && line.contains(reason);
+        metrics.lines().find(is_it).and_then(|line| line.rsplit(' ').next())
+    };
+    assert_eq!([evicted("\"shutdown\""), evicted("\"evict\"")], [Some("2"), Some("0")]);
+}
+
+#[test]
+fn those_who_wait_for_a_once_whose_factory_throws_retry_or_find_it_poisoned() {
+    let server = Tenant::classic().with("async_workers = 1").serve();
+    for (mode, outcome) in [("Reset", "second"), ("Poison", "OxPHP\\Shared\\PoisonedException")] {
+        let code = format!(
+            "$once = new Once(Once\\FailureMode::{mode}); $waiting = new Counter(); $promises = [];
+            $wait = function () use ($once, $waiting) {{
+                $waiting->add();
+                try {{ return $once->getOrInit(fn () => 'second'); }} catch (Exception $thrown) {{ return $thrown::class; }}
+            }};
+            try {{
+                $once->getOrInit(function () use ($wait, $waiting, &$promises) {{
+                    $promises = [oxphp_async($wait), oxphp_async($wait)];
+                    until(fn () => $waiting->get() === 2);
+                    throw new LogicException('first');
+                }});
+            }} catch (LogicException $thrown) {{
+                return [$thrown->getMessage(), ...oxphp_async_await_all($promises)];
+            }}"
+        );
+        assert_eq!(server.run(&code), json!(["first", outcome, outcome]));
+    }
+}

@@ -150,7 +150,7 @@ fn apcu_has_its_usual_functions() {
 fn apcu_stays_within_an_eighth_of_the_tenants_memory() {
     let server = Tenant::classic().with("limits.memory = '64MiB'").serve();
     let fill = "for ($i = 0; $i < 200; $i++) apcu_store(\"k$i\", str_repeat('x', 1 << 20));
-        return [apcu_exists('k199'), apcu_cache_info(true)['mem_size'] <= 8 << 20, apcu_store('large', str_repeat('x', 4 << 20))];";
+        return [apcu_exists('k199'), apcu_cache_info(true)['mem_size'] <= 8 << 20, apcu_store('large', str_repeat('x', 9 << 20))];";
     assert_eq!(server.evaluate(fill), json!([true, true, false]));
 }
 

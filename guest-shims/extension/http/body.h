@@ -10,3 +10,6 @@ void parse_payload(zval *payload);
 // Makes PHP parse a multipart body into its own `$_POST` and `$_FILES`, if it has not yet. Returns false for any other
 // body.
 bool parse_multipart(void);
+
+// Lets `request_parse_body()` and the request object both read the body, in either order.
+void body_share_with_php(void);

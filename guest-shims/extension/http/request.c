@@ -45,7 +45,13 @@ static const char *host(void) {
     return is_default ? "" : variable("SERVER_NAME");
 }
 
+static const char *protocol_version(void) {
+    const char *slash = strchr(variable("SERVER_PROTOCOL"), '/');
+    return slash ? slash + 1 : "";
+}
+
 static zend_string *full_uri(void) {
+    if (!*variable("REQUEST_SCHEME")) return ZSTR_EMPTY_ALLOC();
     bool hides_port = strcmp(variable("SERVER_PORT"), *variable("HTTPS") ? "443" : "80") == 0;
     return zend_strpprintf(0, "%s://%s%s%s%s", variable("REQUEST_SCHEME"), host(), hides_port ? "" : ":",
                            hides_port ? "" : variable("SERVER_PORT"), variable("REQUEST_URI"));
@@ -54,6 +60,9 @@ static zend_string *full_uri(void) {
 PRIVATE_CONSTRUCTOR(Http_Request)
 SIMPLE(path, RETURN_STRINGL(variable("REQUEST_URI"), strcspn(variable("REQUEST_URI"), "?")))
 SIMPLE(queryString, return_unless_null(*variable("QUERY_STRING") ? variable("QUERY_STRING") : NULL, return_value))
+SIMPLE(pathInfo, return_unless_null(exchange_variable(CURRENT_EXCHANGE, "PATH_INFO"), return_value))
+SIMPLE(scriptName, RETURN_STRING(variable("SCRIPT_NAME")))
+SIMPLE(scriptFilename, RETURN_STRING(variable("SCRIPT_FILENAME")))
 SIMPLE(fullUri, RETURN_STR(full_uri()))
 SIMPLE(scheme, RETURN_STRING(variable("REQUEST_SCHEME")))
 SIMPLE(isSecure, RETURN_BOOL(*variable("HTTPS")))
@@ -61,7 +70,7 @@ SIMPLE(host, RETURN_STRING(host()))
 SIMPLE(port, RETURN_LONG(ZEND_ATOL(variable("SERVER_PORT"))))
 SIMPLE(ip, RETURN_STRING(variable("REMOTE_ADDR")))
 SIMPLE(httpProtocol, RETURN_STRING(variable("SERVER_PROTOCOL")))
-SIMPLE(httpProtocolVersion, RETURN_STRING(variable("SERVER_PROTOCOL") + strlen("HTTP/")))
+SIMPLE(httpProtocolVersion, RETURN_STRING(protocol_version()))
 SIMPLE(contentType, return_unless_null(SG(request_info).content_type, return_value))
 SIMPLE(body, RETURN_STR(read_body()))
 SIMPLE(cookies, parse_cookies(variable("HTTP_COOKIE"), return_value))

@@ -11,6 +11,16 @@ enum { FACTORY, DESTROY, IDLE };
 // The local pools, by the id of the host's pool.
 static HashTable *local_pools;
 
+// The script is ending, so a resource is destroyed as soon as it is idle.
+static bool is_closing;
+
+// Why resources are destroyed, as the step that tells the host. All but `EXPIRY` destroy every idle resource.
+enum cause {
+    EXPIRY = HOST_SHARED_SLOT_STEP_EXPIRE,
+    EVICTION = HOST_SHARED_SLOT_STEP_EVICT,
+    SHUTDOWN = HOST_SHARED_SLOT_STEP_SHUT_DOWN,
+};
+
 static bool use_slot(host_shared_id_t pool, host_shared_slot_step_t step, host_shared_usage_t *usage) {
     return host_shared_use_slot(pool, step, usage, &(host_shared_fault_t){0});
 }
@@ -45,9 +55,9 @@ static void take_idle(struct record *local, zend_ulong since, zval *resource) {
     zend_hash_index_del(Z_ARRVAL(local->fields[IDLE]), since);
 }
 
-// Destroys the idle resources that have expired, or whose slots other instances have taken. With `wants_all`, destroys
-// them all. Returns how many it has destroyed.
-static zend_long trim(host_shared_id_t pool, bool wants_all) {
+// Destroys the idle resources that have expired, or whose slots other instances have taken. Depending on `cause`,
+// destroys the rest too. Returns how many it has destroyed.
+static zend_long trim(host_shared_id_t pool, enum cause cause) {
     zend_long count = 0;
     // Look the pool up again each time: `$destroy` may wait, and another request may trim it meanwhile.
     for (struct record *local; !EG(exception) && (local = find(pool)); count++) {
@@ -57,8 +67,8 @@ static zend_long trim(host_shared_id_t pool, bool wants_all) {
         if (!since && !lives) zend_hash_index_del(local_pools, pool);
         if (!since) break;
         if (zend_array_count(Z_ARRVAL(local->fields[IDLE])) <= usage.own_idle) {
-            if (!wants_all && (local->number == 0 || zend_hrtime() < since + local->number)) break;
-            use_slot(pool, wants_all ? HOST_SHARED_SLOT_STEP_EVICT : HOST_SHARED_SLOT_STEP_EXPIRE, &usage);
+            if (cause == EXPIRY && (local->number == 0 || zend_hrtime() < since + local->number)) break;
+            use_slot(pool, cause, &usage);
         }
         zval resource, result = {0};
         take_idle(local, since, &resource);
@@ -70,29 +80,43 @@ static zend_long trim(host_shared_id_t pool, bool wants_all) {
 }
 
 zend_long local_pool_evict(host_shared_id_t pool) {
-    return trim(pool, true);
+    return trim(pool, EVICTION);
 }
 
-static void trim_each(bool wants_all) {
+static void trim_each(enum cause cause) {
     if (!local_pools) return;
     HashTable *pools = zend_array_dup(local_pools);
     ZEND_HASH_FOREACH_NUM_KEY(pools, host_shared_id_t pool) {
-        trim(pool, wants_all);
+        trim(pool, cause);
     }
     ZEND_HASH_FOREACH_END();
     zend_array_destroy(pools);
 }
 
 void local_pools_trim(void) {
-    trim_each(settings.worker.val.is_snapshot);
+    trim_each(settings.worker.val.is_snapshot ? SHUTDOWN : EXPIRY);
+}
+
+static void destroy_all_idle(void) {
+    zend_try {
+        trim_each(SHUTDOWN);
+    }
+    zend_end_try();
+}
+
+// PHP calls this as the script ends. The pools go first, so that `$destroy` gets resources that are still intact.
+void __real_zend_call_destructors(void);
+
+void __wrap_zend_call_destructors(void) {
+    is_closing = true;
+    if (local_pools) destroy_all_idle();
+    __real_zend_call_destructors();
 }
 
 void local_pools_close(void) {
-    zend_try {
-        trim_each(true);
-    }
-    zend_end_try();
+    if (local_pools) destroy_all_idle();
     local_pools = NULL;
+    is_closing = false;
 }
 
 // Takes ownership of the two closures.
@@ -182,7 +206,7 @@ bool local_pool_acquire(host_shared_id_t pool, bool is_reused, zval *resource) {
         take_idle(local, since, resource);
         return true;
     }
-    trim(pool, false);
+    trim(pool, EXPIRY);
     if (EG(exception) || !call(&local->fields[FACTORY], resource, 0, NULL)) return false;
     if (Z_TYPE_P(resource) == IS_OBJECT) return true;
     THROW(TypeException, "A pool's factory must return an object, not %s", zend_zval_value_name(resource));
@@ -197,4 +221,5 @@ void local_pool_release(host_shared_id_t pool, zval *resource) {
     zend_ulong now = zend_hrtime(), newest = idle_since(local, true);
     zend_hash_index_add_new(Z_ARRVAL(local->fields[IDLE]), MAX(now, newest + 1), resource);
     use_slot(pool, HOST_SHARED_SLOT_STEP_RELEASE, &(host_shared_usage_t){0});
+    if (is_closing) trim(pool, SHUTDOWN);
 }

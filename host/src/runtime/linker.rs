@@ -161,7 +161,12 @@ fn mail(state: &mut State) -> MailView<'_> {
 }
 
 fn cache(state: &mut State) -> CacheView<'_> {
-    CacheView { cache: &state.context.capabilities.cache, handles: &mut state.handles, log: &state.context.log }
+    CacheView {
+        cache: &state.context.capabilities.cache,
+        handles: &mut state.handles,
+        tasks: &state.tasks,
+        log: &state.context.log,
+    }
 }
 
 fn scripts(state: &mut State) -> ScriptsView<'_> {

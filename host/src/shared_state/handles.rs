@@ -1,6 +1,7 @@
 //! One instance's references, locks and pool slots. Dropping them releases them all, so a trap leaks none.
 
 use super::Id;
+use super::key_locks::KeyLock;
 use super::object::{Availability, BYTES_FOR_A_VALUE, Eviction, Purpose, Value};
 use super::reference::Reference;
 use super::store::{ObjectStore, Table};
@@ -29,6 +30,7 @@ pub struct Handles {
     instance: u64,
     references: BTreeMap<Id, Arc<Reference>>,
     locks: BTreeSet<(TaskId, Id)>,
+    key_locks: BTreeMap<TaskId, BTreeMap<Vec<u8>, KeyLock>>,
     /// The pools in which the instance has slots, each with how many of those are in use.
     slots: BTreeMap<Id, u64>,
     staged: Vec<u8>,
@@ -45,6 +47,7 @@ impl Handles {
             instance: INSTANCES.fetch_add(1, Relaxed),
             references: BTreeMap::new(),
             locks: BTreeSet::new(),
+            key_locks: BTreeMap::new(),
             slots: BTreeMap::new(),
             staged: Vec::new(),
             charge: memory.empty_permit(),
@@ -85,7 +88,7 @@ impl Handles {
         self.update_charge();
     }
 
-    /// Collects the start of a value that is too large for one call. `accept` puts it in front of the last part.
+    /// Collects the start of a value that is too large for one call.
     pub fn stage(&mut self, part: &[u8]) -> Result<(), Fault> {
         let has_room = self.memory.take_for(part.len() as u64, &self.store.log, "a large value").is_some();
         if has_room {
@@ -95,6 +98,18 @@ impl Handles {
         }
         self.update_charge();
         if has_room { Ok(()) } else { Err(Fault::NoRoom) }
+    }
+
+    /// Returns the parts that were staged, followed by the last.
+    pub fn after_staged(&mut self, last_part: Vec<u8>) -> Vec<u8> {
+        if self.staged.is_empty() {
+            return last_part;
+        }
+        let mut data = std::mem::take(&mut self.staged);
+        data.extend(last_part);
+        data.shrink_to_fit();
+        self.update_charge();
+        data
     }
 
     /// Takes in a value of at most `max_size`, and charges `quota` for it.
@@ -109,13 +124,8 @@ impl Handles {
         max_size: u64,
         charge: impl FnOnce(u64) -> Option<Permit>,
     ) -> Result<Value, Fault> {
-        let shared::Value { mut data, objects } = value;
-        if !self.staged.is_empty() {
-            self.staged.extend(data);
-            data = std::mem::take(&mut self.staged);
-            data.shrink_to_fit();
-            self.update_charge();
-        }
+        let shared::Value { data, objects } = value;
+        let data = self.after_staged(data);
         if data.len() as u64 > max_size {
             self.store.log.limit_reached(Limit::SharedMaxValueSize, format_args!("refused {} bytes", data.len()));
             return Err(Fault::TooLarge);
@@ -173,8 +183,23 @@ impl Handles {
         })
     }
 
+    pub fn has_key_lock(&self, task: TaskId, key: &[u8]) -> bool {
+        self.key_locks.get(&task).is_some_and(|locks| locks.contains_key(key))
+    }
+
+    pub fn keep_key_lock(&mut self, task: TaskId, lock: KeyLock) {
+        self.key_locks.entry(task).or_default().insert(lock.key.clone(), lock);
+    }
+
+    pub fn drop_key_lock(&mut self, task: TaskId, key: &[u8]) {
+        if let Some(locks) = self.key_locks.get_mut(&task) {
+            locks.remove(key);
+        }
+    }
+
     /// Unlocks what the task has left locked.
     pub fn end_task(&mut self, task: TaskId) {
+        self.key_locks.remove(&task);
         while let Some(&(_, id)) = self.locks.range((task, 0)..=(task, Id::MAX)).next() {
             let _ = self.unlock(task, id, None, false);
         }
@@ -204,6 +229,7 @@ impl Handles {
             }
             SlotStep::Evict => pool.evict(self.instance, Eviction::Forced),
             SlotStep::Expire => pool.evict(self.instance, Eviction::Idle),
+            SlotStep::ShutDown => pool.evict(self.instance, Eviction::Shutdown),
             SlotStep::Release | SlotStep::Discard | SlotStep::Look => {}
         }
         let own_idle = pool.idle.get(&self.instance).copied().unwrap_or(0);
@@ -213,7 +239,7 @@ impl Handles {
         }
         self.update_charge();
         let usage = Usage { is_reused: is_reused?, own_idle, idle, in_use: pool.in_use, waiting, limit: pool.limit };
-        if !matches!(step, SlotStep::Evict | SlotStep::Expire | SlotStep::Look) {
+        if !matches!(step, SlotStep::Evict | SlotStep::Expire | SlotStep::ShutDown | SlotStep::Look) {
             table.reserve_for_longest_waiter(id);
         }
         Ok(usage)
@@ -232,6 +258,7 @@ impl Handles {
                 }
             });
         }
+        self.key_locks.clear();
         self.references.clear();
         self.staged = Vec::new();
         self.update_charge();

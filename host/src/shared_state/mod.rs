@@ -3,6 +3,7 @@
 pub mod cycles;
 mod handles;
 mod inspection;
+mod key_locks;
 mod metrics;
 pub mod object;
 pub mod preview;
@@ -13,6 +14,7 @@ mod wait_queue;
 
 pub use handles::{Handles, Pinned};
 pub use inspection::types;
+pub use key_locks::KeyLocks;
 pub use object::Value;
 pub use reference::Id;
 pub use store::ObjectStore;

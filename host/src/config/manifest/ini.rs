@@ -22,7 +22,8 @@ enum Unit {
 
 fn unit_of(name: &str) -> Option<Unit> {
     match name {
-        "fiber.stack_size"
+        "apc.shm_size"
+        | "fiber.stack_size"
         | "memory_limit"
         | "mysqlnd.mempool_default_size"
         | "mysqlnd.net_cmd_buffer_size"
@@ -35,7 +36,8 @@ fn unit_of(name: &str) -> Option<Unit> {
         | "zend.max_allowed_stack_size"
         | "zend.reserved_stack_size" => Some(Unit::Bytes),
         "opcache.interned_strings_buffer" | "opcache.memory_consumption" => Some(Unit::Mebibytes),
-        "default_socket_timeout"
+        "apc.ttl"
+        | "default_socket_timeout"
         | "max_execution_time"
         | "max_input_time"
         | "mysqlnd.net_read_timeout"
