@@ -92,3 +92,14 @@ fn the_sockets_extension_is_a_client_with_timeouts() {
         assert_eq!(server.evaluate(code), json!(["ping", false, true, false]));
     });
 }
+
+#[test]
+fn a_phar_serves_its_own_files_by_path_info() {
+    let server = Tenant::classic().with("ini.phar.readonly = false").serve();
+    server.evaluate(
+        "$phar = new Phar('/app/data/site.phar'); $phar['page.php'] = '<?php echo 6 * 7;';
+        $phar->setStub('<?php Phar::webPhar(); __HALT_COMPILER();');",
+    );
+    std::fs::copy(server.path("data/site.phar"), server.path("site.phar.php")).unwrap();
+    assert_eq!(server.get("/site.phar.php/page.php").text(), "42");
+}
