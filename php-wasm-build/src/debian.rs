@@ -9,12 +9,16 @@ use anyhow::{Context, Result};
 use std::fs;
 use std::path::Path;
 use std::process::Command;
+use std::sync::LazyLock;
 
 const PINS: &str = include_str!("../sources.txt");
 
 /// Each of Debian's archives: apt's label for it, its name at snapshot.debian.org, and its pool.
 const ARCHIVES: [(&str, &str, &str); 2] =
     [("Debian", "debian", "pool/main"), ("Debian-Security", "debian-security", "pool/updates/main")];
+
+/// The mirrors of each of `ARCHIVES`.
+static MIRRORS: LazyLock<[Vec<String>; 2]> = LazyLock::new(|| ARCHIVES.map(|(label, ..)| mirrors(label)));
 
 #[derive(Debug)]
 pub struct Package {
@@ -71,8 +75,8 @@ impl Package {
         let (sha256, path) = self.pins().find(|(_, path)| path.contains(part))?;
         let pinned_at = PINS.lines().find_map(|line| line.strip_prefix('@'))?;
         let mut urls = Vec::new();
-        for (label, _, pool) in ARCHIVES {
-            urls.extend(mirrors(label).iter().map(|mirror| format!("{mirror}{pool}/{path}")));
+        for ((_, _, pool), mirrors) in ARCHIVES.iter().zip(&*MIRRORS) {
+            urls.extend(mirrors.iter().map(|mirror| format!("{mirror}{pool}/{path}")));
         }
         for (_, archive, pool) in ARCHIVES {
             urls.push(format!("https://snapshot.debian.org/archive/{archive}/{pinned_at}/{pool}/{path}"));
@@ -80,8 +84,11 @@ impl Package {
         Some(Source { sha256, urls })
     }
 
-    /// Unpacks the package's source into `tree`, and applies Debian's patches.
+    /// Unpacks the package's source into `tree`, and applies Debian's patches. A binary package is only unpacked.
     pub fn unpack(&self, cache: &Cache, tree: &Path) -> Result<()> {
+        if let Some(binary) = self.file("_amd64.deb") {
+            return run(Command::new("dpkg-deb").arg("--extract").arg(binary.fetch(cache)?).arg(tree)).map(drop);
+        }
         let original = self.file(".orig.").with_context(|| format!("sources.txt lacks {}", self.name))?;
         original.unpack(cache, tree, self.has_top_folder.into())?;
 

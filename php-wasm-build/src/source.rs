@@ -70,9 +70,17 @@ pub fn patches(name: &str) -> Result<Vec<PathBuf>> {
     Ok(files_below(&folder)?.iter().filter(|patch| patch.starts_with(name)).map(|patch| folder.join(patch)).collect())
 }
 
+/// Applies each `.patch` file of `patches/NAME`, and copies the other files into the tree.
 pub fn apply_patches(name: &str, tree: &Path) -> Result<()> {
-    for patch in patches(name)? {
-        apply_patch(&patch, tree)?;
+    let folder = checkout::path("php-wasm-build/patches")?.join(name);
+    for file in patches(name)? {
+        if file.extension() == Some("patch".as_ref()) {
+            apply_patch(&file, tree)?;
+        } else {
+            let copy = tree.join(file.strip_prefix(&folder)?);
+            fs::create_dir_all(copy.parent().unwrap_or(tree))?;
+            fs::copy(&file, copy)?;
+        }
     }
     Ok(())
 }
