@@ -1,6 +1,7 @@
 // Listing directories, and creating, renaming and removing their entries.
 #include "libc/paths.h"
 #include <dirent.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -127,4 +128,10 @@ ssize_t readlink(const char *path, char *buffer, size_t capacity) {
     ABSOLUTE_OR(-1, absolute, path);
     host_files_path_t target;
     return HOST(host_files_read_link(&absolute, &target, &error)) ? (ssize_t)take_bytes(&target, buffer, capacity) : -1;
+}
+
+// `glob` calls this. A path cannot be relative to an open directory.
+int fstatat(int directory, const char *path, struct stat *status, int flags) {
+    if (directory != AT_FDCWD) return fail(ENOTSUP);
+    return flags & AT_SYMLINK_NOFOLLOW ? lstat(path, status) : stat(path, status);
 }

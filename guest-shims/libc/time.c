@@ -42,6 +42,3 @@ int getrusage(int who, struct rusage *usage) {
     }
     return 0;
 }
-
-// libc's time zone is always UTC. PHP has its own.
-void tzset(void) {}

@@ -4,6 +4,7 @@
 #include "extension/module.h"
 #include "programs/pcntl.h"
 #include "programs/spawn.h"
+#include "sapi/gettext.h"
 #include "sapi/opcache.h"
 #include "sapi/time_limit.h"
 #include "startup/ini_defaults.h"
@@ -29,6 +30,7 @@ static zend_module_entry *const modules[] = {
     &bz2_module_entry,
     &curl_module_entry,
     &gd_module_entry,
+    &php_gettext_module_entry,
     &gmp_module_entry,
     &igbinary_module_entry,
     &ldap_module_entry,
@@ -49,6 +51,7 @@ static void name_binary(void) {
 
 static int register_extensions(void) {
     name_binary();
+    gettext_install();
     if (is_serving) opcache_fit_settings();
     if (is_serving) opcache_report_misses();
     zend_register_extension(&zend_extension_entry, NULL);

@@ -52,6 +52,12 @@ const EXTENSIONS: &[Extension] = &[
         ..PLAIN
     },
     Extension {
+        name: "gettext",
+        flags: "-Ikraal-include/extensions/gettext -DHAVE_LIBINTL -DHAVE_NGETTEXT -DHAVE_DNGETTEXT -DHAVE_DCNGETTEXT
+            -DHAVE_BIND_TEXTDOMAIN_CODESET",
+        ..PLAIN
+    },
+    Extension {
         name: "redis",
         package: pecl("php-redis"),
         sources: "*.c liblzf/*.c",

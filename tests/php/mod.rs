@@ -3,6 +3,7 @@
 mod defaults;
 mod extensions;
 mod fpm_compatibility;
+mod glibc;
 mod integers;
 mod interpreter;
 mod libraries;
@@ -10,3 +11,4 @@ mod mail;
 mod posix;
 mod sapi;
 mod subprocesses;
+mod translations;

@@ -1,4 +1,4 @@
 #pragma once
 
 // The release of glibc that `iconv` comes from.
-#define gnu_get_libc_version() "2.41"
+const char *gnu_get_libc_version(void);

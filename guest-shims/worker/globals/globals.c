@@ -17,7 +17,7 @@
 
 enum { SESSION_HANDLER_COUNT = sizeof PS(mod_user_names) / sizeof(zval) };
 
-char locale_name[160];
+char locale_name[MAX_COMPOSITE_LOCALE_NAME];
 
 // `$_ENV` is not listed, because all requests share it.
 static const char *const superglobal_names[SUPERGLOBAL_COUNT] = {
@@ -124,6 +124,7 @@ static void retain_inherited(struct inherited_globals *inherited) {
     for (int i = 0; i < SESSION_HANDLER_COUNT; i++) Z_TRY_ADDREF(((zval *)&inherited->session_handler)[i]);
     if (inherited->session_handler_class) zend_string_addref(inherited->session_handler_class);
     if (inherited->ctype_locale) zend_string_addref(inherited->ctype_locale);
+    text_domains_copy(&inherited->text_domain, &inherited->text_domain_bindings);
     if (inherited->time_zone) inherited->time_zone = estrdup(inherited->time_zone);
     inherited->mb_detect_order = copy_of(inherited->mb_detect_order, inherited->mb_detect_order_size * sizeof(void *));
     inherited->default_context = copy_of_context(inherited->default_context);
@@ -145,6 +146,7 @@ void globals_begin(struct globals *request, bool settings_persist) {
     request->inherited = script->inherited;
     if (!settings_persist) process_state_begin(&request->process_state);
     retain_inherited(&request->inherited);
+    catalogues_search_again();
     zend_stack_init(&request->fresh.error_handlers, sizeof(zval));
     zend_stack_init(&request->fresh.error_handler_levels, sizeof(int));
     zend_stack_init(&request->fresh.exception_handlers, sizeof(zval));
@@ -234,6 +236,7 @@ void globals_end(struct globals *request) {
     release_string(&PG(last_error_file));
     release_string(&BG(strtok_string));
     release_string(&BG(ctype_string));
+    text_domains_reset();
     RELEASE_MEMORY(date_globals.timezone);
     RELEASE_MEMORY(MBSTRG(current_detect_order_list));
     RELEASE_MEMORY(MyG(error_msg));

@@ -5,6 +5,7 @@
 // process_state.h covers the environment, the working directory and the umask.
 #pragma once
 #include "worker/globals/watched_calls.h"
+#include <glibc.h>
 #include <php.h>
 
 #include <SAPI.h>
@@ -37,7 +38,7 @@ ZEND_EXTERN_MODULE_GLOBALS(zlib)
 #define XML_G(name) (((zend_libxml_globals *)libxml_module_entry.globals_ptr)->name)
 
 // The name of libc's locale, once PHP has changed it.
-extern char locale_name[160];
+extern char locale_name[MAX_COMPOSITE_LOCALE_NAME];
 
 // A request starts with these zeroed.
 #define FRESH_GLOBALS(GLOBAL)                                               \
@@ -164,6 +165,8 @@ extern char locale_name[160];
     GLOBAL(locale, locale_name)                                          \
     GLOBAL(locale_changed, BG(locale_changed))                           \
     GLOBAL(ctype_locale, BG(ctype_string))                               \
+    GLOBAL(text_domain, _nl_current_default_domain)                      \
+    GLOBAL(text_domain_bindings, _nl_domain_bindings)                    \
     GLOBAL(mb_internal, MBSTRG(current_internal_encoding))               \
     GLOBAL(mb_internal_is_set, MBSTRG(internal_encoding_set))            \
     GLOBAL(mb_output, MBSTRG(current_http_output_encoding))              \

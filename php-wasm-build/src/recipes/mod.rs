@@ -6,6 +6,7 @@
 mod compression;
 mod cryptography;
 mod databases;
+mod glibc;
 mod images;
 mod network;
 mod numbers;
@@ -62,6 +63,7 @@ pub fn all() -> impl Iterator<Item = &'static Recipe> {
     [
         cryptography::RECIPES,
         compression::RECIPES,
+        glibc::RECIPES,
         text::RECIPES,
         xml::RECIPES,
         images::RECIPES,
