@@ -60,7 +60,7 @@ pub struct Toolchain {
 impl Toolchain {
     /// Takes wasi-sdk if `$WASI_SDK_PATH` names one, and otherwise clang 22 with Debian's wasi-libc.
     pub fn find(cache: &Cache) -> Result<Self> {
-        for name in ["bzip2", "c++", "cmake", "curl", "genrb", "icupkg", "make", "patch", "perl", "php", "tar", "xz"] {
+        for name in "bison bzip2 c++ cmake curl genrb icupkg make patch perl php tar xz".split(' ') {
             tool(name)?;
         }
         let (clang, archiver, ranlib, sysroot) = match env::var_os(SDK_VARIABLE).map(PathBuf::from) {
