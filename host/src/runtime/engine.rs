@@ -76,7 +76,7 @@ impl Runtime {
         }))
     }
 
-    /// Starts the thread that interrupts running guests once a millisecond.
+    /// Starts the thread that interrupts running guests at each tick.
     pub fn start_ticking(&self) -> std::io::Result<()> {
         self.ticker.start()
     }

@@ -1,12 +1,15 @@
 //! The threads that PHP runs on, and the fair scheduling of tenants on them.
 //!
 //! Each tenant has a run queue. A free thread takes one poll from the queue that has had the least time, and the
-//! tick keeps a poll to about a millisecond. So tenants get equal shares, however many instances each has. Timers and
-//! sockets are driven by the HTTP threads, which no guest can block.
+//! tick keeps a poll to a few milliseconds. So tenants get equal shares, however many instances each has. A tenant that
+//! wakes does not wait for the tick, but preempts a guest at once. Timers and sockets are driven by the HTTP threads,
+//! which no guest can block.
 //!
 //! A poll that waits for the disk can take far longer. So a few spare threads serve the queues that have no thread at
 //! all, and more are started while a stalled disk blocks them all.
 
+use super::Runtime;
+use super::ticker::Ticker;
 use crate::limits::meter::ThreadUsage;
 use crate::telemetry::{Account, Counter};
 use async_task::{Runnable, ScheduleInfo, Task, WithInfo};
@@ -38,6 +41,7 @@ pub struct Executor {
     queues: Mutex<Queues>,
     work: Condvar,
     reactor: Handle,
+    ticker: Ticker,
 }
 
 #[derive(Default)]
@@ -154,15 +158,22 @@ impl Queues {
         self.ready.iter().find(|(_, id)| may_run(id)).copied()
     }
 
+    /// Whether a queue that has just woken should take a core from another: all are in use, and it has none.
+    fn should_preempt_for(&self, id: u64) -> bool {
+        let is_waiting = |queue: &QueueState| queue.running == 0 && self.ready.contains(&(queue.vruntime, id));
+        self.running >= self.cores && self.all.get(&id).is_some_and(is_waiting)
+    }
+
     fn has_work(&self) -> bool {
         self.first_ready().is_some() || !self.throttled.is_empty()
     }
 }
 
 impl Executor {
-    pub fn start(cores: usize, reactor: &Handle) -> std::io::Result<Arc<Self>> {
+    pub fn start(cores: usize, reactor: &Handle, runtime: &Runtime) -> std::io::Result<Arc<Self>> {
         let queues = Mutex::new(Queues { cores, ..Queues::default() });
-        let executor = Arc::new(Self { queues, work: Condvar::new(), reactor: reactor.clone() });
+        let executor =
+            Arc::new(Self { queues, work: Condvar::new(), reactor: reactor.clone(), ticker: runtime.ticker.clone() });
         for _ in 0..cores + SPARE_THREADS {
             executor.add_thread(&mut executor.queues.lock())?;
         }
@@ -277,7 +288,11 @@ impl RunQueue {
             queues.change(*id, |queue| queue.waiting.push_back(runnable));
             // A task that yields frees its own thread, so no other needs waking.
             if !info.woken_while_running && queues.has_work() {
+                let should_preempt = queues.should_preempt_for(*id);
                 drop(queues);
+                if should_preempt {
+                    executor.ticker.preempt_one();
+                }
                 executor.work.notify_one();
             }
         };
@@ -334,6 +349,14 @@ mod tests {
     fn a_spare_thread_serves_only_a_tenant_that_has_no_thread() {
         let mut queues = queues(1, &[(None, 3), (None, 3)]);
         assert_eq!([(); 3].map(|()| queues.next().map(|(id, _)| id)), [Some(0), Some(1), None]);
+    }
+
+    #[test]
+    fn only_a_tenant_with_no_thread_preempts_and_only_when_no_core_is_free() {
+        let mut queues = queues(1, &[(None, 3), (None, 3), (None, 0)]);
+        assert!(!queues.should_preempt_for(1));
+        queues.next();
+        assert_eq!([0, 1, 2].map(|id| queues.should_preempt_for(id)), [false, true, false]);
     }
 
     #[test]

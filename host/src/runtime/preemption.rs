@@ -5,12 +5,14 @@
 
 use super::Failure;
 use super::state::State;
-use super::ticker::TICK;
 use crate::memory::FLAG_MEMORY_BYTES;
 use std::future::poll_fn;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 use wasmtime::{ResourceLimiter, ResourceLimiterAsync};
+
+/// A guest that has just woken meets a tick that passed while it waited. It should not have to yield for that.
+const MIN_TIME_SLICE: Duration = Duration::from_micros(250);
 
 #[async_trait::async_trait]
 impl ResourceLimiterAsync for State {
@@ -34,8 +36,7 @@ impl State {
         }
         self.memory.check().map_err(Failure::OutOfMemory)?;
         self.enforce_deadlines(Instant::now(), Duration::ZERO)?;
-        // A guest that has just woken meets a tick that passed while it waited. It should not have to yield for that.
-        if self.meter.time_on_thread() >= TICK / 4 {
+        if self.meter.time_on_thread() >= MIN_TIME_SLICE {
             yield_once().await;
         }
         Ok(())

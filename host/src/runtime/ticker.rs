@@ -1,4 +1,4 @@
-//! Raises the preemption flag of each running guest, once a millisecond.
+//! Raises the preemption flag of each running guest at every tick, or sooner to make way for another tenant.
 
 use crate::memory::PreemptionFlag;
 use parking_lot::{Condvar, Mutex};
@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-pub const TICK: Duration = Duration::from_millis(1);
+/// The time slice. Each switch between instances empties the processor's caches, so a shorter one costs throughput.
+const TICK: Duration = Duration::from_millis(4);
 
 /// After this many ticks with no guest running, the thread sleeps until one does.
-const QUIET_TICKS: u32 = 50;
+const QUIET_TICKS: u32 = 12;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Ticker(Arc<Shared>);
 
 #[derive(Default)]
@@ -22,6 +23,7 @@ struct Shared {
 
 #[derive(Default)]
 struct Guests {
+    /// In the order in which they began to run.
     running: Vec<PreemptionFlag>,
     ticks: u64,
 }
@@ -30,6 +32,13 @@ impl Ticker {
     pub fn start(&self) -> std::io::Result<()> {
         let shared = self.0.clone();
         thread::Builder::new().name("kraal-ticker".into()).spawn(move || tick(&shared)).map(drop)
+    }
+
+    /// Ends the time slice of the guest that has run for the longest.
+    pub fn preempt_one(&self) {
+        if let Some(flag) = self.0.guests.lock().running.first() {
+            flag.set(true);
+        }
     }
 
     /// Raises `flag` at each tick during `work`. It is also raised if there has been a tick since `last_tick`, so that a

@@ -18,7 +18,7 @@ impl SharedRuntime {
     /// PHP gets threads of its own, apart from Tokio's, so that a busy tenant delays no accept and no health probe.
     pub fn start(wasm: Arc<Runtime>) -> Result<Self> {
         wasm.start_ticking()?;
-        let executor = Executor::start(config::cpus(), &Handle::current())?;
+        let executor = Executor::start(config::cpus(), &Handle::current(), &wasm)?;
         Ok(Self { wasm, executor, base_image: OnceLock::new() })
     }
 
