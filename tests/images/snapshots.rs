@@ -47,6 +47,19 @@ fn an_application_boots_once_and_no_request_leaves_a_trace() {
 }
 
 #[test]
+fn a_request_that_writes_where_none_before_it_has_leaves_no_trace() {
+    let server = booted_by("class Big { static $list; } Big::$list = range(0, 99999);", LOOPS[0], "workers = 1");
+    // After a few requests that dirty the same pages, the host no longer asks the kernel which they are.
+    for index in (0..100_000).step_by(5000) {
+        for _ in 0..4 {
+            assert_eq!(server.evaluate(&format!("return Big::$list[{index}];")), index);
+        }
+        assert_eq!(server.evaluate(&format!("return ++Big::$list[{index}];")), index + 1);
+        assert_eq!(server.evaluate(&format!("return Big::$list[{index}];")), index);
+    }
+}
+
+#[test]
 fn whatever_ends_a_request_the_next_finds_the_application_as_it_booted() {
     with_each_loop("error_log('booting'); $seen = new ArrayObject();", "limits.request_time = '1s'", |server| {
         for (ending, status) in [

@@ -87,6 +87,12 @@ impl Meter {
         self.totals(ThreadUsage::recent).faults
     }
 
+    /// Like [`Self::faults`], but never from a reused sample. `None` between runs, when faults are not counted.
+    pub fn exact_faults(&self) -> Option<u64> {
+        let is_running = self.0.lock().start.is_some();
+        is_running.then(|| self.totals(ThreadUsage::fresh).faults)
+    }
+
     /// Returns how long the current run has lasted.
     pub fn time_on_thread(&self) -> Duration {
         self.0.lock().start.map_or(Duration::ZERO, |start| start.at.elapsed())

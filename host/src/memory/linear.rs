@@ -27,6 +27,14 @@ pub struct LinearMemory {
     size: usize,
     image: Arc<MemoryImage>,
     rewinds: u32,
+    dirty: Option<DirtyPages>,
+}
+
+/// The pages that the last rewind has restored by copying, and so has left dirty.
+struct DirtyPages {
+    runs: Vec<Range<usize>>,
+    /// The instance's page faults before they were found. No other page can be written to without a new fault.
+    faults: Option<u64>,
 }
 
 impl LinearMemory {
@@ -44,7 +52,7 @@ impl LinearMemory {
             // SAFETY: the part is inside the memory, and a write to it stays private.
             unsafe { mmap(place, part.bytes.len(), access, flags, &part.file, part.offset) }?;
         }
-        Ok(Self { base, size: image.size, image, rewinds: 0 })
+        Ok(Self { base, size: image.size, image, rewinds: 0, dirty: None })
     }
 
     /// Converts host addresses to guest addresses. The range must be known to be inside the memory, as a `WasmList` is.
@@ -86,12 +94,30 @@ impl LinearMemory {
         Ok(())
     }
 
-    /// Resets the memory to the image, except for the range `kept`. `most` is an upper bound on the memory's size.
-    pub fn rewind(&mut self, most: usize, kept: Range<usize>) -> Result<()> {
-        let image = self.image.clone();
-        let kept_pages = kept.start.next_multiple_of(page_size()).min(image.size);
-        let kept_pages = kept_pages..(kept.end.min(image.size) / page_size() * page_size()).max(kept_pages);
+    /// Resets the memory to the image, except for the range `kept`. `most` is an upper bound on the memory's size, and
+    /// `faults` is the instance's exact count of page faults, if the kernel keeps one.
+    pub fn rewind(&mut self, most: usize, kept: Range<usize>, faults: Option<u64>) -> Result<()> {
         self.rewinds = (self.rewinds + 1) % REWINDS_BETWEEN_DROPS;
+        let runs = match self.dirty.take() {
+            Some(dirty) if self.rewinds != 0 && faults.is_some() && dirty.faults == faults => dirty.runs,
+            _ => self.find_dirty_pages(most, kept)?,
+        };
+        let image = self.image.clone();
+        for (piece, bytes) in runs.iter().flat_map(|pages| image.pieces(pages.clone())) {
+            match bytes {
+                Some(bytes) => self.bytes(piece).copy_from_slice(bytes),
+                None => self.bytes(piece).fill(0),
+            }
+        }
+        self.dirty = Some(DirtyPages { runs, faults });
+        Ok(())
+    }
+
+    /// Returns the dirty pages that are worth restoring by a copy, and drops the others.
+    fn find_dirty_pages(&mut self, most: usize, kept: Range<usize>) -> Result<Vec<Range<usize>>> {
+        let kept_pages = kept.start.next_multiple_of(page_size()).min(self.image.size);
+        let kept_pages = kept_pages..(kept.end.min(self.image.size) / page_size() * page_size()).max(kept_pages);
+        let mut runs = Vec::new();
         for area in [0..kept_pages.start, kept_pages.end..most.next_multiple_of(page_size())] {
             let addresses = self.base + area.start..self.base + area.end;
             let scan =
@@ -100,21 +126,13 @@ impl LinearMemory {
                 self.drop_pages(area)?;
                 continue;
             };
-            for pages in written {
-                // A page that the guest has written to is inside the memory.
-                let pages = self.locate(pages);
-                for (piece, bytes) in image.pieces(pages) {
-                    match bytes {
-                        Some(bytes) => self.bytes(piece).copy_from_slice(bytes),
-                        None => self.bytes(piece).fill(0),
-                    }
-                }
-            }
+            // A page that the guest has written to is inside the memory.
+            runs.extend(written.into_iter().map(|pages| self.locate(pages)));
             if scanned_to - self.base < area.end {
                 self.drop_pages(scanned_to - self.base..area.end)?;
             }
         }
-        Ok(())
+        Ok(runs)
     }
 
     /// Returns the private bytes among the first `most`. A page of the image is shared until it is written to.

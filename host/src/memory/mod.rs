@@ -162,7 +162,8 @@ impl Memory {
     pub fn rewind(&mut self, kept: Range<usize>) -> wasmtime::Result<()> {
         let most = self.reserved.min(ADDRESS_SPACE);
         self.may_shrink |= self.charge.amount() > self.max_estimate.unwrap_or(u64::MAX) * 2;
-        Ok(self.linear()?.rewind(most, kept)?)
+        let faults = self.meter.exact_faults().filter(|_| *residency::IS_REPORTED);
+        Ok(self.linear()?.rewind(most, kept, faults)?)
     }
 
     /// Charges for what has been touched. Fails with the setting to raise if that has put the tenant over a limit.
