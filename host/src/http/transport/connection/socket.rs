@@ -2,12 +2,13 @@
 
 use crate::http::transport::activity::Activity;
 use rustix::net::sockopt::set_socket_linger;
-use std::io::{IoSlice, Result};
+use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
+use std::io::{ErrorKind, IoSlice, Result};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
 pub struct Socket {
@@ -22,6 +23,18 @@ pub struct Socket {
 impl Socket {
     pub fn new(stream: TcpStream, activity: Arc<Activity>) -> Self {
         Self { stream, activity, resets_on_close: false }
+    }
+
+    /// Tokio would call `writev`, which reaches the socket through the kernel's file layer and its checks.
+    fn poll_send(&self, cx: &mut Context, parts: &[IoSlice]) -> Poll<Result<usize>> {
+        let send = || Ok(sendmsg(&self.stream, parts, &mut SendAncillaryBuffer::default(), SendFlags::NOSIGNAL)?);
+        loop {
+            ready!(self.stream.poll_write_ready(cx))?;
+            match self.stream.try_io(Interest::WRITABLE, send) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                result => return Poll::Ready(result),
+            }
+        }
     }
 }
 
@@ -41,7 +54,7 @@ impl AsyncWrite for Socket {
             set_socket_linger(&self.stream, Some(Duration::ZERO))?;
             self.resets_on_close = true;
         }
-        let written = Pin::new(&mut self.stream).poll_write_vectored(cx, parts);
+        let written = self.poll_send(cx, parts);
         self.activity.set_socket_full(written.is_pending());
         written
     }
