@@ -9,7 +9,7 @@
 enum { CHUNK = 256 << 10 };
 
 // Up to this many bytes, plain loads and stores beat the call into the host.
-enum { MAX_SMALL = 128 };
+enum { MAX_SMALL_COPY = 128, MAX_SMALL_FILL = 512 };
 
 // Keeps the compiler from joining a loop's chunks back into one instruction.
 #define END_CHUNK() __asm__ volatile("" ::: "memory")
@@ -72,7 +72,7 @@ __attribute__((export_name("bulk_copy"), no_builtin)) void bulk_copy(char *to, c
         MOVE_VECTORS(1);
     } else if (length <= 64) {
         MOVE_VECTORS(2);
-    } else if (length <= MAX_SMALL) {
+    } else if (length <= MAX_SMALL_COPY) {
         MOVE_VECTORS(4);
     } else {
         bulk_copy_large(to, from, length);
@@ -80,7 +80,18 @@ __attribute__((export_name("bulk_copy"), no_builtin)) void bulk_copy(char *to, c
 }
 
 __attribute__((export_name("bulk_fill"), no_builtin)) void bulk_fill(char *to, int byte, size_t length) {
-    if (length < 16 || length > MAX_SMALL) return bulk_fill_large(to, byte, length);
-    for (size_t offset = 0; offset < length - 16; offset += 16) wasm_v128_store(to + offset, wasm_i8x16_splat(byte));
-    wasm_v128_store(to + length - 16, wasm_i8x16_splat(byte));
+    if (length > MAX_SMALL_FILL) return bulk_fill_large(to, byte, length);
+    v128_t bytes = wasm_i8x16_splat(byte);
+    if (length >= 16) {
+        for (size_t offset = 0; offset < length - 16; offset += 16) wasm_v128_store(to + offset, bytes);
+        wasm_v128_store(to + length - 16, bytes);
+    } else if (length >= 8) {
+        wasm_v128_store64_lane(to, bytes, 0);
+        wasm_v128_store64_lane(to + length - 8, bytes, 0);
+    } else if (length >= 4) {
+        wasm_v128_store32_lane(to, bytes, 0);
+        wasm_v128_store32_lane(to + length - 4, bytes, 0);
+    } else if (length > 0) {
+        to[0] = to[length / 2] = to[length - 1] = byte;
+    }
 }
