@@ -1,11 +1,11 @@
-//! WordPress, Laravel and Symfony, from Debian's packages.
+//! WordPress, MediaWiki, Laravel and Symfony, from Debian's packages.
 
-use crate::comparison::{Candidate, compare, serve_this_build};
+use crate::comparison::{Candidate, compare, compare_without, serve_copy};
 use crate::load::{Target, median};
-use crate::peer::Fpm;
+use crate::peer::{Extensions, Fpm};
 use crate::support::process::{copy_folder, output_of};
 use crate::support::services::Service;
-use crate::support::{Server, checkout, debian_path, kraal_in, write};
+use crate::support::{KRAAL, Server, checkout, debian_path, kraal_in, write};
 use crate::{CHILDREN, chart, footprint};
 use std::process::Command;
 use std::thread::sleep;
@@ -17,24 +17,40 @@ const HOST: &str = "site.example";
 /// Copies an application into a temporary folder, as `site`.
 fn unpacked(name: &str) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
-    if name == "wordpress" {
-        output_of(Command::new("cp").arg("-RL").arg(debian_path("usr/share/wordpress")).arg(folder.path()));
+    let packaged = debian_path("usr/share").join(name);
+    let ours = checkout().join("tests/fixtures").join(name);
+    for source in [packaged, ours].iter().filter(|source| source.exists()) {
+        output_of(Command::new("cp").arg("-RL").arg(source).arg(folder.path()));
     }
-    copy_folder(&checkout().join("tests/fixtures").join(name), folder.path());
     std::fs::rename(folder.path().join(name), folder.path().join("site")).unwrap();
     folder
 }
 
 fn kraal(name: &str, workers: usize, keys: &str) -> Server {
+    build_of_kraal(KRAAL, unpacked(name), workers, keys)
+}
+
+fn build_of_kraal(program: &str, folder: TempDir, workers: usize, keys: &str) -> Server {
     let libraries = debian_path("usr/share/php");
     let manifest = format!(
         "[tenants.site]\nhosts = ['{HOST}']\ndir = 'site'\nworkers = '0:{workers}'\nlimits.cpu = 64\n{keys}
         mounts = [{{ host = '{}', guest = '/usr/share/php' }}]\nini.'opcache.file_update_protection' = 0",
         libraries.display()
     );
-    let server = serve_this_build(unpacked(name), &manifest);
+    let server = serve_copy(program, folder, &manifest);
     server.await_line("event", "image_made");
     server
+}
+
+/// Starts the build that `BASELINE` names, if any, to show what this build has gained on it.
+fn baseline(folder: impl Fn() -> TempDir, keys: &str) -> Option<Server> {
+    std::env::var("BASELINE").ok().map(|program| build_of_kraal(&program, folder(), CHILDREN, keys))
+}
+
+fn candidates(fpm: &Fpm, server: &Server, baseline: Option<&Server>, path: &'static str) -> Vec<Candidate> {
+    let baseline =
+        baseline.map(|server| Candidate { name: "Baseline".into(), ..Candidate::kraal("", server, HOST, path) });
+    [fpm.candidate(HOST, path), Candidate::kraal("classic", server, HOST, path)].into_iter().chain(baseline).collect()
 }
 
 /// Copies Debian's libraries, and rewrites the absolute paths by which they load each other. A tenant can mount them at
@@ -66,7 +82,7 @@ pub fn frameworks() {
         for needed in ["storage/", "bootstrap/cache/"] {
             write(&folder.path().join("site"), needed, "");
         }
-        let fpm = Fpm::of_application(folder, "/public", &[("include_path", libraries.path().into())]);
+        let fpm = Fpm::of_application(Extensions::Few, folder, "/public", &[("include_path", libraries.path().into())]);
         let keys = format!("document_root = 'public'\nentry = 'index.php'\nwritable = {writable}\nwarmup = ['{PATH}']");
         let modes = ["classic", "worker", "snapshot"];
         let servers = modes.map(|mode| kraal(name, CHILDREN, &format!("{keys}\nmode = '{mode}'")));
@@ -94,14 +110,17 @@ fn database() -> Service {
 pub fn wordpress() {
     let mariadb = database();
     let socket = mariadb.file("socket");
-    let peer = || Fpm::of_application(unpacked("wordpress"), "", &[("mysqli.default_socket", socket.clone())]);
+    let peer = || {
+        Fpm::of_application(Extensions::Few, unpacked("wordpress"), "", &[("mysqli.default_socket", socket.clone())])
+    };
     let keys = format!("writable = ['wp-content']\nwarmup = ['/']\nallow_outbound = ['unix:{}']", socket.display());
     // WordPress's first page fills caches in the database.
     peer().candidate(HOST, "/").target.fetch();
     let fpm = peer();
     let server = kraal("wordpress", CHILDREN, &keys);
-    compare("WordPress", &[fpm.candidate(HOST, "/"), Candidate::kraal("classic", &server, HOST, "/")], 16);
-    drop(fpm);
+    let baseline = baseline(|| unpacked("wordpress"), &keys);
+    compare("WordPress", &candidates(&fpm, &server, baseline.as_ref(), "/"), 16);
+    drop((fpm, baseline));
     first_pages(server, peer);
 
     let [one, eight] = [1, 8].map(|workers| {
@@ -143,4 +162,40 @@ fn first_pages(mut server: Server, peer: impl Fn() -> Fpm) {
         theirs / ours
     );
     chart::add("WordPress, first page", theirs / ours);
+}
+
+/// Installs MediaWiki on SQLite, with settings that hold wherever the folder is copied to.
+fn installed_mediawiki() -> TempDir {
+    let folder = unpacked("mediawiki");
+    let site = folder.path().join("site");
+    let install = format!(
+        "run maintenance/run.php install --dbtype sqlite --dbpath data --server http://{HOST} --scriptpath= --skins Vector
+        --pass a-long-password Wiki Ada"
+    );
+    let (is_installed, output) = kraal_in(&site, &Vec::from_iter(install.split_whitespace()));
+    assert!(is_installed, "{output}");
+    let settings = std::fs::read_to_string(site.join("LocalSettings.php")).unwrap();
+    let more =
+        "$wgSQLiteDataDir = __DIR__ . '/data'; $wgCacheDirectory = __DIR__ . '/cache'; $wgMainCacheType = CACHE_NONE;";
+    write(&site, "LocalSettings.php", &(settings + more));
+    write(&site, "cache/", "");
+    folder
+}
+
+/// Nothing in Kraal is tuned on MediaWiki, so it shows whether a gain holds for other applications.
+pub fn mediawiki() {
+    const PATH: &str = "/index.php?title=Main_Page";
+    let installed = installed_mediawiki();
+    let copy = || {
+        let folder = tempfile::tempdir().unwrap();
+        copy_folder(&installed.path().join("site"), folder.path());
+        folder
+    };
+    let keys = format!("writable = ['cache', 'data']\nwarmup = ['{PATH}']");
+    let fpm = Fpm::of_application(Extensions::All, copy(), "", &[]);
+    let server = build_of_kraal(KRAAL, copy(), CHILDREN, &keys);
+    let baseline = baseline(copy, &keys);
+    // The scripts and comments have timings and a request's ID.
+    let varying = "(?s)<script.*?</script>|<!--.*?-->";
+    compare_without(varying, "MediaWiki", &candidates(&fpm, &server, baseline.as_ref(), PATH), 16);
 }

@@ -1,7 +1,7 @@
 //! Puts load on several servers in turn, and prints a table that compares each with the first.
 
 use crate::load::{Load, Target, median};
-use crate::support::{KRAAL, Server, current_uid};
+use crate::support::{Server, current_uid};
 use crate::{chart, footprint};
 use std::process::Command;
 use std::time::Duration;
@@ -31,10 +31,6 @@ impl Candidate {
     }
 }
 
-pub fn serve_this_build(folder: TempDir, manifest: &str) -> Server {
-    serve_copy(KRAAL, folder, manifest)
-}
-
 /// Starts a copy of the program. Servers that ran the same file would share its pages, and so seem to use less memory.
 pub fn serve_copy(original: &str, folder: TempDir, manifest: &str) -> Server {
     let program = folder.path().join("kraal");
@@ -48,9 +44,16 @@ pub fn serve_copy(original: &str, folder: TempDir, manifest: &str) -> Server {
 }
 
 pub fn compare(title: &str, candidates: &[Candidate], connections: usize) {
-    let expected = candidates[0].target.fetch();
+    compare_without("^$", title, candidates, connections);
+}
+
+/// All servers must give the same page, but for the parts that match the pattern `varying`.
+pub fn compare_without(varying: &str, title: &str, candidates: &[Candidate], connections: usize) {
+    let varying = regex_lite::Regex::new(varying).unwrap();
+    let page = |target: &Target| varying.replace_all(&target.fetch(), "").into_owned();
+    let expected = page(&candidates[0].target);
     for Candidate { name, target, .. } in candidates {
-        assert_eq!(target.fetch(), expected, "{name} gives another answer");
+        assert_eq!(page(target), expected, "{name} gives another answer");
         target.load(connections, Duration::from_secs(1));
     }
     let round = |_| candidates.iter().map(|one| one.measure(connections)).unzip();

@@ -2,7 +2,7 @@
 
 use crate::footprint;
 use crate::load::median;
-use crate::peer::Fpm;
+use crate::peer::{Extensions, Fpm};
 use crate::support::client::Connection;
 use crate::support::{Request, Server, checkout, write};
 use std::fs;
@@ -58,6 +58,7 @@ fn fpm(count: usize) -> Running {
     let (folder, names) = sites(count);
     let start = Instant::now();
     let fpm = Fpm::with_pools(
+        Extensions::Few,
         folder,
         &names,
         "pm = ondemand\npm.max_children = 8\npm.process_idle_timeout = 600",

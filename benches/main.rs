@@ -28,10 +28,11 @@ use support::process::copy_folder;
 use support::services::keys_for;
 use support::{Server, checkout, mocks, wait_until};
 
-const BENCHMARKS: [(&str, fn()); 15] = [
+const BENCHMARKS: [(&str, fn()); 16] = [
     ("pages", pages),
     ("frameworks", applications::frameworks),
     ("wordpress", applications::wordpress),
+    ("mediawiki", applications::mediawiki),
     ("interpreter", interpreter::run),
     ("backend", backend),
     ("tasks", tasks::run),

@@ -15,8 +15,19 @@ pub struct Fpm {
     nginx: Service,
 }
 
-fn fpm_command() -> Command {
-    Command::new(std::env::var("PHP_FPM").expect("benches/run finds PHP-FPM"))
+/// Which extensions PHP-FPM loads. Each one slows the start of a request, so it gets only a few unless it needs more.
+#[derive(Clone, Copy)]
+pub enum Extensions {
+    Few,
+    All,
+}
+
+fn fpm_command(extensions: Extensions) -> Command {
+    let lean = PathBuf::from(std::env::var("PHP_FPM").expect("benches/run finds PHP-FPM"));
+    Command::new(match extensions {
+        Extensions::Few => lean,
+        Extensions::All => lean.with_file_name("debian-php-fpm"),
+    })
 }
 
 impl Fpm {
@@ -25,6 +36,7 @@ impl Fpm {
         copy_folder(&checkout().join("benches/site"), &folder.path().join("site"));
         let variables: String = variables.iter().map(|(name, value)| format!("env[{name}] = {value}\n")).collect();
         Self::with_pools(
+            Extensions::Few,
             folder,
             &["site".into()],
             &format!("pm = static\npm.max_children = {children}\n{variables}"),
@@ -33,9 +45,15 @@ impl Fpm {
     }
 
     /// Serves the application in `folder/site`, with `root` as its document root below that.
-    pub fn of_application(folder: tempfile::TempDir, root: &str, ini: &[(&str, PathBuf)]) -> Self {
+    pub fn of_application(
+        extensions: Extensions,
+        folder: tempfile::TempDir,
+        root: &str,
+        ini: &[(&str, PathBuf)],
+    ) -> Self {
         let ini: String = ini.iter().map(|(name, path)| format!("php_value[{name}] = {}\n", path.display())).collect();
         Self::with_pools(
+            extensions,
             folder,
             &["site".into()],
             &format!("pm = static\npm.max_children = {CHILDREN}\n{ini}"),
@@ -46,6 +64,7 @@ impl Fpm {
     /// Starts a pool for each name, which serves the subfolder of that name. `choice` is the nginx expression that
     /// picks the pool, and `root` is the document root below its folder.
     pub fn with_pools(
+        extensions: Extensions,
         folder: tempfile::TempDir,
         names: &[String],
         settings: &str,
@@ -57,7 +76,7 @@ impl Fpm {
             names.iter().map(|name| format!("[{name}]\nlisten = {at}/{name}.sock\n{settings}\n")).collect();
         let config = format!("[global]\nerror_log = {at}/fpm.log\n{pools}");
         std::fs::write(folder.path().join("fpm.conf"), config).unwrap();
-        let mut command = fpm_command();
+        let mut command = fpm_command(extensions);
         command.args(["--nodaemonize", "--allow-to-run-as-root", "--fpm-config", &format!("{at}/fpm.conf")]);
         for setting in
             ["error_reporting=E_ALL&~E_DEPRECATED", "opcache.file_update_protection=0", &format!("sys_temp_dir={at}")]
@@ -73,7 +92,7 @@ impl Fpm {
             "listen {address} backlog=4096; server_name site.example; root {at}/{choice}{root}; location / {{ rewrite ^ /index.php last; }}
             location ~ [.]php$ {{ include /etc/nginx/fastcgi.conf; fastcgi_pass unix:{at}/{choice}.sock; }}"
         );
-        let version = output_of(fpm_command().arg("-v")).split(' ').nth(1).unwrap().to_owned();
+        let version = output_of(fpm_command(extensions).arg("-v")).split(' ').nth(1).unwrap().to_owned();
         Self { name: format!("nginx + PHP-FPM {version}"), fpm, nginx: Service::nginx(folder, address, "", &server) }
     }
 
