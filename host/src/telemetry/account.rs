@@ -26,10 +26,18 @@ pub struct Account {
     pub journal: Journal,
 }
 
+/// A counter, its label's value and the worker's index.
+type Key = (Counter, Option<&'static str>, Option<u32>);
+
+/// An empty label is stored as `None`. An empty string's address is not mapped, which makes `memcmp` very slow.
+fn key(counter: Counter, label: &'static str, worker: Option<u32>) -> Key {
+    (counter, Some(label).filter(|label| !label.is_empty()), worker)
+}
+
 #[derive(Default)]
 struct Totals {
-    /// Keyed by counter, label value and worker index. A counter takes memory only once the tenant has used it.
-    counts: BTreeMap<(Counter, &'static str, Option<u32>), u64>,
+    /// A counter takes memory only once the tenant has used it.
+    counts: BTreeMap<Key, u64>,
     /// Exponential moving averages of CPU use in cores, and when they were last updated.
     load: Option<(Instant, [f64; 4])>,
     last_request: Option<Instant>,
@@ -101,11 +109,11 @@ impl Account {
 
     /// Adds to a counter. `label` is empty for a counter that has none.
     pub fn add(&self, counter: Counter, label: &'static str, amount: u64) {
-        *self.totals.lock().counts.entry((counter, label, None)).or_default() += amount;
+        *self.totals.lock().counts.entry(key(counter, label, None)).or_default() += amount;
     }
 
     pub fn count_for_worker(&self, counter: Counter, label: &'static str, index: u32) {
-        *self.totals.lock().counts.entry((counter, label, Some(index))).or_default() += 1;
+        *self.totals.lock().counts.entry(key(counter, label, Some(index))).or_default() += 1;
     }
 
     pub fn add_time(&self, counter: Counter, time: Duration) {
@@ -122,7 +130,7 @@ impl Account {
         let totals = &mut *self.totals.lock();
         totals.last_request = Some(now);
         for (counter, label) in [(Counter::Requests, ""), (Counter::ByMethod, method)] {
-            *totals.counts.entry((counter, label, None)).or_default() += 1;
+            *totals.counts.entry(key(counter, label, None)).or_default() += 1;
         }
     }
 
@@ -152,23 +160,27 @@ impl Account {
     /// Returns a counter's values, by the value of its label.
     pub fn counts_of(&self, wanted: Counter) -> BTreeMap<&'static str, u64> {
         let counts = &self.totals.lock().counts;
-        counts.iter().filter(|(key, _)| key.0 == wanted).map(|(key, count)| (key.1, *count)).collect()
+        counts
+            .iter()
+            .filter(|(key, _)| key.0 == wanted)
+            .map(|(key, count)| (key.1.unwrap_or_default(), *count))
+            .collect()
     }
 
     pub fn report(&self, scrape: &mut Scrape) {
         let mut counts = self.totals.lock().counts.clone();
         for (counter, flow) in [(Counter::RequestBytes, "requests"), (Counter::ResponseBytes, "responses")] {
-            counts.insert((counter, "", None), counts.get(&(Counter::Network, flow, None)).copied().unwrap_or(0));
+            counts.insert((counter, None, None), counts.get(&key(Counter::Network, flow, None)).copied().unwrap_or(0));
         }
         for counter in Counter::ALL {
             for label in counter.definition().from_zero {
-                counts.entry((*counter, label, None)).or_default();
+                counts.entry(key(*counter, label, None)).or_default();
             }
         }
         for ((counter, label, worker), count) in counts {
             let definition = counter.definition();
             let worker = worker.map(|index| index.to_string()).unwrap_or_default();
-            let labels = [("worker_id", worker.as_str()), (definition.label, label)];
+            let labels = [("worker_id", worker.as_str()), (definition.label, label.unwrap_or_default())];
             scrape.counter(definition.name, definition.help, &labels, count as f64 / definition.unit());
         }
         for histogram in self.latencies.iter().filter_map(OnceLock::get).flatten() {
