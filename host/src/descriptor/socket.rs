@@ -36,9 +36,10 @@ impl Socket {
         Self { real, _connection: connection, family, kind, names, inbox, settings }
     }
 
-    /// The kernel's socket, even if an inbox stands in for it.
-    pub fn real(&self) -> BorrowedFd<'_> {
-        self.real.as_fd()
+    /// What to poll for this socket. Nothing else may be done with it: a write would falsify an inbox's count, and
+    /// every eventfd on the machine has the same inode, so a lock on one would be seen by other tenants.
+    pub fn pollable(&self) -> BorrowedFd<'_> {
+        self.inbox.get().map_or(self.as_fd(), Inbox::as_fd)
     }
 
     pub fn describe(&self) -> String {
@@ -50,6 +51,6 @@ impl Socket {
 
 impl AsFd for Socket {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.inbox.get().map_or(self.real(), Inbox::as_fd)
+        self.real.as_fd()
     }
 }

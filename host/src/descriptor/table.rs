@@ -41,6 +41,10 @@ impl Descriptor {
             Self::Lost => Err(Error::Io),
         }
     }
+
+    pub fn pollable(&self) -> Result<BorrowedFd<'_>, Error> {
+        if let Self::Socket(socket) = self { Ok(socket.pollable()) } else { self.real() }
+    }
 }
 
 #[derive(Default)]

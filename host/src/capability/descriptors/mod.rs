@@ -3,7 +3,7 @@
 mod poll;
 
 use super::process;
-use super::sockets::Firewall;
+use super::sockets::{self, Firewall};
 use super::tasks::{CanWait, Tasks, wait_unless_signalled};
 use crate::descriptor::{Descriptor, Descriptors, MAX_DESCRIPTORS, count, read_buffer, transferable};
 use crate::filesystem::Namespace;
@@ -49,7 +49,7 @@ impl descriptors::Host for DescriptorsView<'_> {
         match **descriptor {
             Descriptor::Log(_) | Descriptor::Closed => return Ok(Vec::new()),
             Descriptor::Socket(ref socket) => {
-                return self.firewall.receive(socket, limit, false).map(|(data, _sender)| data);
+                return sockets::receive(&self.firewall, socket, limit, false).map(|(data, _sender)| data);
             }
             // The stream is shared with other processes, so it cannot be made non-blocking.
             Descriptor::Standard(_) if ready_now(&[(Some(descriptor.clone()), Events::READABLE)])?.is_none() => {

@@ -24,7 +24,7 @@ pub async fn ready(watches: &[Watch]) -> Result<Vec<Events>, Error> {
         }
         let mut wanted = HashMap::new();
         for (descriptor, events) in watches {
-            let Some(Ok(real)) = descriptor.as_deref().map(Descriptor::real) else { continue };
+            let Some(Ok(real)) = descriptor.as_deref().map(Descriptor::pollable) else { continue };
             let (_, interest) = wanted.entry(real.as_raw_fd()).or_insert((real, Interest::ERROR));
             for (event, more) in [(Events::READABLE, Interest::READABLE), (Events::WRITABLE, Interest::WRITABLE)] {
                 if events.contains(event) {
@@ -72,12 +72,12 @@ pub fn ready_now(watches: &[Watch]) -> Result<Option<Vec<Events>>, Error> {
     let mut real: Vec<_> = watches
         .iter()
         .filter_map(|(descriptor, events)| {
-            Some(PollFd::from_borrowed_fd(descriptor.as_ref()?.real().ok()?, flags_of(*events)))
+            Some(PollFd::from_borrowed_fd(descriptor.as_ref()?.pollable().ok()?, flags_of(*events)))
         })
         .collect();
     rustix::event::poll(&mut real, Some(&Timespec::default()))?;
     let mut polled = real.iter().map(|polled| events_of(polled.revents()));
-    let events = watches.iter().map(|(descriptor, wanted)| match descriptor.as_deref().map(Descriptor::real) {
+    let events = watches.iter().map(|(descriptor, wanted)| match descriptor.as_deref().map(Descriptor::pollable) {
         None => Events::NOT_OPEN,
         Some(Ok(_)) => polled.next().unwrap_or(Events::empty()),
         Some(Err(_)) => *wanted,

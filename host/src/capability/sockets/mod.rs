@@ -104,6 +104,15 @@ impl SocketsView<'_> {
     }
 }
 
+/// Receives from the private loopback or the network, whichever the socket is on. Returns the data and its sender.
+pub fn receive(firewall: &Firewall, socket: &Socket, limit: u32, peek: bool) -> Result<(Vec<u8>, Option<Address>)> {
+    match socket.inbox.get() {
+        Some(inbox) => private::receive(socket, inbox, limit, peek),
+        None if socket.names.lock().peer.is_some() => Ok((firewall.receive(socket, limit, peek)?.0, None)),
+        None => firewall.receive(socket, limit, peek),
+    }
+}
+
 impl sockets::Host for SocketsView<'_> {
     fn open(&mut self, family: Family, kind: Kind) -> Result<u32> {
         let domain = match family {
@@ -161,19 +170,14 @@ impl sockets::Host for SocketsView<'_> {
     }
 
     fn take_error(&mut self, number: u32) -> Result<()> {
-        Ok(sockopt::socket_error(self.socket(number)?.real())??)
+        Ok(sockopt::socket_error(self.socket(number)?)??)
     }
 
     fn receive(&mut self, number: u32, limit: u32, peek: bool) -> Result<(Vec<u8>, Option<Address>)> {
         if let Descriptor::Closed = **self.descriptors.get(number)? {
             return Ok((Vec::new(), None));
         }
-        let socket = self.socket(number)?;
-        match socket.inbox.get() {
-            Some(inbox) => private::receive(socket, inbox, limit, peek),
-            None if socket.names.lock().peer.is_some() => Ok((self.firewall().receive(socket, limit, peek)?.0, None)),
-            None => self.firewall().receive(socket, limit, peek),
-        }
+        receive(&self.firewall(), self.socket(number)?, limit, peek)
     }
 
     fn send_to(&mut self, number: u32, data: Vec<u8>, to: Option<Address>) -> Result<u32> {
@@ -183,7 +187,7 @@ impl sockets::Host for SocketsView<'_> {
         }
         let is_to_peer = to.is_none();
         let sent = match to.or_else(|| socket.names.lock().peer.clone()) {
-            None => net::send(socket.real(), transferable(&data), SendFlags::NOSIGNAL)?,
+            None => net::send(socket, transferable(&data), SendFlags::NOSIGNAL)?,
             Some(to) if let Some(peer) = self.private_peer(socket, &to) => {
                 let length = count(data.len());
                 return self.send_privately(number, &peer, data).map(|()| length);
@@ -200,7 +204,7 @@ impl sockets::Host for SocketsView<'_> {
             Direction::Write => net::Shutdown::Write,
             Direction::Both => net::Shutdown::Both,
         };
-        Ok(net::shutdown(self.socket(number)?.real(), how)?)
+        Ok(net::shutdown(self.socket(number)?, how)?)
     }
 
     fn configure(&mut self, number: u32, setting: Setting, value: i32) -> Result<()> {
@@ -214,13 +218,44 @@ impl sockets::Host for SocketsView<'_> {
     fn local_address(&mut self, number: u32) -> Result<Address> {
         let socket = self.socket(number)?;
         let private = socket.names.lock().local.clone();
-        private.map_or_else(|| Ok(net::getsockname(socket.real())?.into()), Ok)
+        private.map_or_else(|| Ok(net::getsockname(socket)?.into()), Ok)
     }
 
     fn peer_address(&mut self, number: u32) -> Result<Address> {
         let socket = self.socket(number)?;
         let private = socket.names.lock().peer.clone();
-        private
-            .map_or_else(|| Ok(net::getpeername(socket.real())?.map_or(Address::Unix(Vec::new()), Address::from)), Ok)
+        private.map_or_else(|| Ok(net::getpeername(socket)?.map_or(Address::Unix(Vec::new()), Address::from)), Ok)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Limit;
+    use crate::descriptor::Inbox;
+    use crate::limits::quota::Quota;
+    use rustix::fs::{FlockOperation, flock};
+
+    fn connection() -> Permit {
+        Arc::new(Quota::new(Limit::Connections, None::<u64>)).empty_permit()
+    }
+
+    fn socket() -> Result<Socket> {
+        let real = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, FLAGS, None)?;
+        Ok(Socket::new(real, connection(), Family::Unix, Kind::ByteStream))
+    }
+
+    #[test]
+    fn listeners_share_no_lock_and_take_no_write() -> Result<()> {
+        let listen = || {
+            let socket = socket()?;
+            assert!(socket.inbox.set(Inbox::new(connection())?).is_ok());
+            Ok::<_, Error>(Descriptor::Socket(socket))
+        };
+        for listener in &[listen()?, listen()?] {
+            flock(listener.real()?, FlockOperation::NonBlockingLockExclusive)?;
+            assert!(rustix::io::write(listener.real()?, &1u64.to_ne_bytes()).is_err());
+        }
+        Ok(())
     }
 }

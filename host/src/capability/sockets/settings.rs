@@ -21,15 +21,14 @@ fn is_kept(socket: &Socket, setting: Setting) -> bool {
         Setting::KeepAlive | Setting::Broadcast | Setting::InlineUrgent => false,
         Setting::SendBuffer | Setting::ReceiveBuffer => false,
         // A connection inside this process has no TCP or IP to tune.
-        _ => socket.family != Family::Unix && sockopt::socket_domain(socket.real()) == Ok(AddressFamily::UNIX),
+        _ => socket.family != Family::Unix && sockopt::socket_domain(socket) == Ok(AddressFamily::UNIX),
     }
 }
 
 pub fn set(socket: &Socket, setting: Setting, value: i32) -> Result<()> {
-    let real = socket.real();
     let on = value != 0;
     if setting == Setting::Linger {
-        sockopt::set_socket_linger(real, (value == 0).then_some(Duration::ZERO))?;
+        sockopt::set_socket_linger(socket, (value == 0).then_some(Duration::ZERO))?;
     }
     if is_kept(socket, setting) {
         let is_switch = matches!(setting, Setting::ReuseAddress | Setting::ReusePort | Setting::NoDelay);
@@ -42,47 +41,46 @@ pub fn set(socket: &Socket, setting: Setting, value: i32) -> Result<()> {
     let seconds = || count().map(|seconds| Duration::from_secs(seconds.into()));
     let size = value.cast_unsigned().min(MAX_BUFFER) as usize;
     Ok(match setting {
-        Setting::KeepAlive => sockopt::set_socket_keepalive(real, on),
-        Setting::Broadcast => sockopt::set_socket_broadcast(real, on),
-        Setting::InlineUrgent => sockopt::set_socket_oobinline(real, on),
-        Setting::SendBuffer => sockopt::set_socket_send_buffer_size(real, size),
-        Setting::ReceiveBuffer => sockopt::set_socket_recv_buffer_size(real, size),
-        Setting::NoDelay => sockopt::set_tcp_nodelay(real, on),
-        Setting::Cork => sockopt::set_tcp_cork(real, on),
-        Setting::QuickAck => sockopt::set_tcp_quickack(real, on),
-        Setting::KeepIdle => sockopt::set_tcp_keepidle(real, seconds()?),
-        Setting::KeepInterval => sockopt::set_tcp_keepintvl(real, seconds()?),
-        Setting::KeepCount => sockopt::set_tcp_keepcnt(real, count()?),
-        Setting::UserTimeout => sockopt::set_tcp_user_timeout(real, count()?),
-        Setting::TimeToLive => sockopt::set_ip_ttl(real, count()?),
-        Setting::HopLimit => sockopt::set_ipv6_unicast_hops(real, value.try_into().ok()),
-        Setting::OnlyIpv6 => sockopt::set_ipv6_v6only(real, on),
+        Setting::KeepAlive => sockopt::set_socket_keepalive(socket, on),
+        Setting::Broadcast => sockopt::set_socket_broadcast(socket, on),
+        Setting::InlineUrgent => sockopt::set_socket_oobinline(socket, on),
+        Setting::SendBuffer => sockopt::set_socket_send_buffer_size(socket, size),
+        Setting::ReceiveBuffer => sockopt::set_socket_recv_buffer_size(socket, size),
+        Setting::NoDelay => sockopt::set_tcp_nodelay(socket, on),
+        Setting::Cork => sockopt::set_tcp_cork(socket, on),
+        Setting::QuickAck => sockopt::set_tcp_quickack(socket, on),
+        Setting::KeepIdle => sockopt::set_tcp_keepidle(socket, seconds()?),
+        Setting::KeepInterval => sockopt::set_tcp_keepintvl(socket, seconds()?),
+        Setting::KeepCount => sockopt::set_tcp_keepcnt(socket, count()?),
+        Setting::UserTimeout => sockopt::set_tcp_user_timeout(socket, count()?),
+        Setting::TimeToLive => sockopt::set_ip_ttl(socket, count()?),
+        Setting::HopLimit => sockopt::set_ipv6_unicast_hops(socket, value.try_into().ok()),
+        Setting::OnlyIpv6 => sockopt::set_ipv6_v6only(socket, on),
         Setting::ReuseAddress | Setting::ReusePort | Setting::Linger => Ok(()),
     }?)
 }
 
 pub fn get(socket: &Socket, setting: Setting) -> Result<i32> {
     let kept = |unset| socket.settings.lock().iter().find(|pair| pair.0 == setting).map_or(unset, |pair| pair.1);
-    let real = socket.real();
     let value: u64 = match setting {
         Setting::Linger => return Ok(kept(-1)),
         Setting::ReuseAddress | Setting::ReusePort => return Ok(kept(0)),
         _ if is_kept(socket, setting) => return Ok(kept(0)),
-        Setting::KeepAlive => sockopt::socket_keepalive(real)?.into(),
-        Setting::Broadcast => sockopt::socket_broadcast(real)?.into(),
-        Setting::InlineUrgent => sockopt::socket_oobinline(real)?.into(),
-        Setting::SendBuffer => sockopt::socket_send_buffer_size(real)? as u64,
-        Setting::ReceiveBuffer => sockopt::socket_recv_buffer_size(real)? as u64,
-        Setting::NoDelay => sockopt::tcp_nodelay(real)?.into(),
-        Setting::Cork => sockopt::tcp_cork(real)?.into(),
-        Setting::QuickAck => sockopt::tcp_quickack(real)?.into(),
-        Setting::KeepIdle => sockopt::tcp_keepidle(real)?.as_secs(),
-        Setting::KeepInterval => sockopt::tcp_keepintvl(real)?.as_secs(),
-        Setting::KeepCount => sockopt::tcp_keepcnt(real)?.into(),
-        Setting::UserTimeout => sockopt::tcp_user_timeout(real)?.into(),
-        Setting::TimeToLive => sockopt::ip_ttl(real)?.into(),
-        Setting::HopLimit => sockopt::ipv6_unicast_hops(real)?.into(),
-        Setting::OnlyIpv6 => sockopt::ipv6_v6only(real)?.into(),
+        Setting::KeepAlive => sockopt::socket_keepalive(socket)?.into(),
+        Setting::Broadcast => sockopt::socket_broadcast(socket)?.into(),
+        Setting::InlineUrgent => sockopt::socket_oobinline(socket)?.into(),
+        Setting::SendBuffer => sockopt::socket_send_buffer_size(socket)? as u64,
+        Setting::ReceiveBuffer => sockopt::socket_recv_buffer_size(socket)? as u64,
+        Setting::NoDelay => sockopt::tcp_nodelay(socket)?.into(),
+        Setting::Cork => sockopt::tcp_cork(socket)?.into(),
+        Setting::QuickAck => sockopt::tcp_quickack(socket)?.into(),
+        Setting::KeepIdle => sockopt::tcp_keepidle(socket)?.as_secs(),
+        Setting::KeepInterval => sockopt::tcp_keepintvl(socket)?.as_secs(),
+        Setting::KeepCount => sockopt::tcp_keepcnt(socket)?.into(),
+        Setting::UserTimeout => sockopt::tcp_user_timeout(socket)?.into(),
+        Setting::TimeToLive => sockopt::ip_ttl(socket)?.into(),
+        Setting::HopLimit => sockopt::ipv6_unicast_hops(socket)?.into(),
+        Setting::OnlyIpv6 => sockopt::ipv6_v6only(socket)?.into(),
     };
     Ok(value.try_into().unwrap_or(i32::MAX))
 }
