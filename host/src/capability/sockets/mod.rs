@@ -246,6 +246,16 @@ mod tests {
     }
 
     #[test]
+    fn the_buffers_of_the_default_64_connections_stay_below_a_tenants_least_memory() -> Result<()> {
+        let socket = socket()?;
+        for setting in [Setting::SendBuffer, Setting::ReceiveBuffer] {
+            settings::set(&socket, setting, i32::MAX)?;
+            assert!(settings::get(&socket, setting)? < (32 << 20) / 64);
+        }
+        Ok(())
+    }
+
+    #[test]
     fn listeners_share_no_lock_and_take_no_write() -> Result<()> {
         let listen = || {
             let socket = socket()?;

@@ -8,8 +8,8 @@ use rustix::net::{AddressFamily, sockopt};
 use std::time::Duration;
 
 /// The largest buffer that a socket may ask the kernel for, since that memory is outside the tenant's limit. A larger
-/// size is reduced to it, as Linux reduces one to `wmem_max`.
-const MAX_BUFFER: u32 = 1 << 20;
+/// size is reduced to it, as Linux reduces one to `wmem_max`. It is Debian's value of that, and the kernel doubles it.
+const MAX_BUFFER: u32 = 208 << 10;
 
 /// Whether the value is kept here, and not given to the kernel.
 fn is_kept(socket: &Socket, setting: Setting) -> bool {
