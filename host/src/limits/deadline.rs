@@ -60,6 +60,8 @@ struct ScriptCpu {
     since: Duration,
     /// Set at the moment when the task has used `length` more.
     passed: Option<TimeLimit>,
+    /// See [`Deadline::bound_waiting`].
+    wall: Option<TimeLimit>,
 }
 
 /// A wait for a slow client, during which the clock stands still.
@@ -136,7 +138,16 @@ impl Deadline {
     /// Restarts PHP's `max_execution_time`, for a task that has so far `used` this much CPU time. Like the next, it can
     /// end the task sooner than the tenant's limits but never later.
     pub fn set_script_cpu(&mut self, used: Duration, length: Option<Duration>) {
-        self.script_cpu = length.map(|length| ScriptCpu { length, since: used, passed: None });
+        self.script_cpu = length.map(|length| ScriptCpu { length, since: used, passed: None, wall: None });
+    }
+
+    /// Where the tenant has no `request_time`, makes `max_execution_time` limit wall time too, though to no less than
+    /// PHP's default. Otherwise a few requests that wait for ever would hold all the instances.
+    pub fn bound_waiting(&mut self, now: Instant) {
+        if let (None, Some(limit)) = (self.tenant_limit, &mut self.script_cpu) {
+            let length = limit.length.max(PHP_DEFAULT_TIME_LIMIT);
+            limit.wall = Some(TimeLimit { at: now + length, length, setting: Limit::MaxExecutionTime });
+        }
     }
 
     pub fn set_script_time(&mut self, now: Instant, length: Option<Duration>) {
@@ -145,14 +156,15 @@ impl Deadline {
     }
 
     /// Call it for each write to a streaming response, which may last longer than an ordinary request. Unless the
-    /// script has chosen its own `max_execution_time`, that then bounds only the CPU time between two writes.
-    pub fn extend_for_stream(&mut self, limits: &Limits) {
+    /// script has chosen its own `max_execution_time`, that then bounds only the time between two writes.
+    pub fn extend_for_stream(&mut self, now: Instant, limits: &Limits) {
         self.set_tenant_limit(Limit::StreamTime, limits.stream_time);
         let default_seconds = limits.request_time.unwrap_or(PHP_DEFAULT_TIME_LIMIT).as_millis().div_ceil(1000);
         if let Some(limit) = &mut self.script_cpu
             && u128::from(limit.length.as_secs()) == default_seconds
         {
             limit.since = self.cpu_used;
+            self.bound_waiting(now);
         }
     }
 
@@ -171,7 +183,8 @@ impl Deadline {
         let Some(pause) = self.pause.take().filter(|_| is_paused) else { return };
         let waited = now.saturating_duration_since(pause.since).saturating_sub(self.cpu_used - pause.cpu_before);
         self.started += waited;
-        for limit in self.tenant_limit.iter_mut().chain(&mut self.script_time) {
+        let script_wall = self.script_cpu.as_mut().and_then(|limit| limit.wall.as_mut());
+        for limit in self.tenant_limit.iter_mut().chain(&mut self.script_time).chain(script_wall) {
             limit.at += waited;
         }
     }
@@ -202,7 +215,7 @@ impl Deadline {
         match self.stage {
             Stage::Running if self.is_paused() => self.shutdown.or(self.cpu),
             Stage::Running => {
-                let script_cpu = self.script_cpu.as_ref().and_then(|limit| limit.passed);
+                let script_cpu = self.script_cpu.as_ref().and_then(|limit| limit.passed.or(limit.wall));
                 [self.tenant_limit, self.script_time, script_cpu, self.cpu, self.shutdown, self.unwinding]
                     .into_iter()
                     .flatten()
@@ -222,7 +235,7 @@ impl Deadline {
         if let Some(length) = self.cpu_allowed.filter(|allowed| self.cpu_used > *allowed) {
             self.cpu.get_or_insert(TimeLimit { at: now, length, setting: Limit::RequestCpu });
         }
-        if let Some(ScriptCpu { length, since, passed }) = &mut self.script_cpu
+        if let Some(ScriptCpu { length, since, passed, .. }) = &mut self.script_cpu
             && self.cpu_used > *since + *length
         {
             passed.get_or_insert(TimeLimit { at: now, length: *length, setting: Limit::MaxExecutionTime });
@@ -289,6 +302,24 @@ mod tests {
         assert_eq!(deadline.overdue(later), None);
         deadline.charge(later, GRACE * 2);
         assert_eq!(deadline.overdue(later).map(|limit| limit.setting), Some(Limit::MaxExecutionTime));
+    }
+
+    #[test]
+    fn max_execution_time_ends_a_wait_only_where_no_request_time_would() {
+        let start = Instant::now();
+        let deadline = |time, seconds: Option<u64>| {
+            let mut deadline = Deadline::new(start, TaskLimits { time, cpu: None });
+            deadline.set_script_cpu(Duration::ZERO, seconds.map(Duration::from_secs));
+            deadline.bound_waiting(start);
+            deadline
+        };
+        let end = |deadline: Deadline| deadline.next().map(|limit| (limit.at - start).as_secs());
+        assert_eq!([Some(1), Some(90), None].map(|own| end(deadline(None, own))), [Some(30), Some(90), None]);
+        assert_eq!(end(deadline(Some(Duration::from_secs(300)), Some(1))), Some(300));
+
+        let mut stream = deadline(None, Some(30));
+        stream.extend_for_stream(start + Duration::from_secs(20), &Limits::NONE);
+        assert_eq!(end(stream), Some(50));
     }
 
     #[test]

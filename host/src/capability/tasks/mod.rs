@@ -281,7 +281,7 @@ impl Tasks {
 
     /// Moves the running task to the longer time limit of a streamed response.
     pub fn extend_for_stream(&mut self, limits: &Limits) -> Result<()> {
-        self.current()?.deadline.extend_for_stream(limits);
+        self.current()?.deadline.extend_for_stream(Instant::now(), limits);
         Ok(())
     }
 }
@@ -311,7 +311,12 @@ impl wit::tasks::Host for TasksView<'_> {
         let used = self.tasks.cpu_of_turn();
         let deadline = &mut self.tasks.current()?.deadline;
         match clock {
-            Clock::Cpu => deadline.set_script_cpu(used, length),
+            Clock::Cpu => {
+                deadline.set_script_cpu(used, length);
+                if !self.is_command_line {
+                    deadline.bound_waiting(Instant::now());
+                }
+            }
             Clock::Wall => deadline.set_script_time(Instant::now(), length),
         }
         Ok(())
