@@ -86,7 +86,7 @@ impl Package {
 
     /// Unpacks the package's source into `tree`, and applies Debian's patches. A binary package is only unpacked.
     pub fn unpack(&self, cache: &Cache, tree: &Path) -> Result<()> {
-        if let Some(binary) = self.file("_amd64.deb") {
+        if let Some(binary) = self.file("_amd64.deb").or_else(|| self.file("_all.deb")) {
             return run(Command::new("dpkg-deb").arg("--extract").arg(binary.fetch(cache)?).arg(tree)).map(drop);
         }
         let original = self.file(".orig.").with_context(|| format!("sources.txt lacks {}", self.name))?;

@@ -36,12 +36,26 @@ pub const RECIPES: &[Recipe] = &[
         needs: &[],
         steps: &[
             Compile {
-                sources: "sharpyuv/*.c src/dec/*.c src/dsp/*.c src/enc/*.c src/utils/*.c",
+                sources: "sharpyuv/*.c src/dec/*.c src/demux/*.c src/dsp/*.c src/enc/*.c src/mux/*.c src/utils/*.c",
                 flags: "-I. -DNDEBUG",
             },
             Install("src/webp/*.h", "include/webp/"),
         ],
         archives: &["webp"],
+        php_package: None,
+    },
+    Recipe {
+        name: "xpm",
+        origin: debian("libxpm"),
+        needs: &[],
+        steps: &[
+            Compile {
+                sources: "src/Attrib.c src/Image.c src/Info.c src/RdFToI.c src/data.c src/hashtab.c src/misc.c src/parse.c",
+                flags: "-Os -Iinclude/X11 -DNO_ZPIPE",
+            },
+            Install("include/X11/xpm.h", "include/X11/"),
+        ],
+        archives: &["Xpm"],
         php_package: None,
     },
     Recipe {

@@ -3,10 +3,12 @@
 //! In a step, `{name}` stands for the prefix of the library, or of one that it needs. Debian's patches are applied
 //! first, and then `patches/NAME`.
 
+mod av1;
 mod compression;
 mod cryptography;
 mod databases;
 mod glibc;
+mod imagemagick;
 mod images;
 mod network;
 mod numbers;
@@ -67,6 +69,8 @@ pub fn all() -> impl Iterator<Item = &'static Recipe> {
         text::RECIPES,
         xml::RECIPES,
         images::RECIPES,
+        av1::RECIPES,
+        imagemagick::RECIPES,
         databases::RECIPES,
         network::RECIPES,
         numbers::RECIPES,
