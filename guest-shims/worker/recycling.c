@@ -1,4 +1,5 @@
 #include "worker/recycling.h"
+#include <extensions/gd_heap.h>
 #include <syslog.h>
 
 enum {
@@ -13,6 +14,10 @@ static int fatals_in_a_row;
 // The heap's size when the worker was last idle; 0 before that has happened.
 static size_t idle_heap;
 static bool may_have_leaked;
+
+static size_t heap_size(void) {
+    return zend_memory_usage(false) + gd_heap_usage();
+}
 
 void recycling_schedule(host_process_exit_reason_t why) {
     if (!scheduled) reason = why;
@@ -36,14 +41,14 @@ static void count_fatals(enum outcome outcome) {
 }
 
 static void check_idle_heap(void) {
-    size_t heap = zend_memory_usage(false);
+    size_t heap = heap_size();
     if (may_have_leaked && idle_heap > 0 && heap > idle_heap + MAX_LEAKED_BYTES) {
         syslog(LOG_WARNING, "Requests that were stopped halfway have left %zu bytes in the heap", heap - idle_heap);
         recycling_schedule(HOST_PROCESS_EXIT_REASON_SCHEDULED);
     }
     // After a possible leak the baseline stays, so that many small leaks add up.
     if (!may_have_leaked || idle_heap == 0) idle_heap = heap;
-    if (heap > (size_t)PG(memory_limit)) recycling_schedule(HOST_PROCESS_EXIT_REASON_SCHEDULED);
+    if (zend_memory_usage(false) > (size_t)PG(memory_limit)) recycling_schedule(HOST_PROCESS_EXIT_REASON_SCHEDULED);
 }
 
 void recycling_after(const struct request *request) {
@@ -51,8 +56,8 @@ void recycling_after(const struct request *request) {
     if (request->corrupted_worker) recycling_schedule(HOST_PROCESS_EXIT_REASON_SCHEDULED);
     may_have_leaked |= request->may_have_leaked;
     if (request_count_in_flight() == 0) check_idle_heap();
-    host_process_note_heap(zend_memory_usage(false));
+    host_process_note_heap(heap_size());
     uint64_t max_heap = settings.worker.val.max_heap;
-    if (max_heap > 0 && zend_memory_usage(false) > max_heap) recycling_schedule(HOST_PROCESS_EXIT_REASON_MAX_MEMORY);
+    if (max_heap > 0 && heap_size() > max_heap) recycling_schedule(HOST_PROCESS_EXIT_REASON_MAX_MEMORY);
     if (scheduled) host_process_schedule_exit(reason);
 }
