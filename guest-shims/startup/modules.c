@@ -20,6 +20,7 @@ extern zend_module_entry curl_module_entry;
 extern zend_module_entry gd_module_entry;
 extern zend_module_entry gmp_module_entry;
 extern zend_module_entry igbinary_module_entry;
+extern zend_module_entry imagick_module_entry;
 extern zend_module_entry ldap_module_entry;
 extern zend_module_entry redis_module_entry;
 extern zend_module_entry xsl_module_entry;
@@ -33,6 +34,7 @@ static zend_module_entry *const modules[] = {
     &php_gettext_module_entry,
     &gmp_module_entry,
     &igbinary_module_entry,
+    &imagick_module_entry,
     &ldap_module_entry,
     &redis_module_entry,
     &xsl_module_entry,

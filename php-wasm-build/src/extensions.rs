@@ -36,8 +36,15 @@ const EXTENSIONS: &[Extension] = &[
             libgd/gdtables.c libgd/gdxpm.c libgd/wbmp.c",
         flags: "-Iext/gd/libgd -Wno-strict-prototypes -DHAVE_GD_BUNDLED -DHAVE_GD_BMP -DHAVE_GD_TGA -DHAVE_LIBPNG
             -DHAVE_GD_PNG -DHAVE_LIBJPEG -DHAVE_GD_JPG -DHAVE_LIBWEBP -DHAVE_GD_WEBP -DHAVE_LIBFREETYPE
-            -DHAVE_GD_FREETYPE",
-        libraries: &["zlib", "png", "jpeg", "webp", "freetype"],
+            -DHAVE_GD_FREETYPE -DHAVE_LIBAVIF -DHAVE_GD_AVIF -DHAVE_XPM -DHAVE_GD_XPM",
+        libraries: &["zlib", "png", "jpeg", "webp", "freetype", "avif", "xpm"],
+        ..PLAIN
+    },
+    Extension {
+        name: "imagick",
+        package: pecl("php-imagick"),
+        flags: "-Os -DIM_MAGICKWAND_HEADER_STYLE_SEVEN",
+        libraries: &["imagemagick"],
         ..PLAIN
     },
     Extension { name: "gmp", flags: "-include kraal-include/extensions/gmp.h", libraries: &["gmp"], ..PLAIN },

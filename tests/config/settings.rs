@@ -22,11 +22,11 @@ fn ini_sizes_and_times_may_be_written_as_limits_are() {
 
 #[test]
 fn an_unknown_ini_name_or_extension_is_reported_with_the_nearest_and_stops_nothing() {
-    let misspelt = Tenant::classic().with("ini = { upload_max_filesise = '8M', extension = 'imagick.so' }");
+    let misspelt = Tenant::classic().with("ini = { upload_max_filesise = '8M', extension = 'xdebug.so' }");
     let server = Server::of(&[misspelt, Tenant::worker().with("ini = { extension = 'redis.so', SMTP = 'relay' }")]);
     let (succeeded, report) = server.kraal(&["config", "--check", "--user", &current_uid(), "kraal.toml"]);
     assert!(succeeded && !report.contains("redis.so") && !report.contains("SMTP"), "{report}");
-    for warning in ["`upload_max_filesise`; the nearest known one is `upload_max_filesize`", "no extension `imagick`"] {
+    for warning in ["`upload_max_filesise`; the nearest known one is `upload_max_filesize`", "no extension `xdebug`"] {
         assert!(report.contains(warning), "{report}");
         server.await_line("message", warning);
     }

@@ -4,6 +4,7 @@ mod defaults;
 mod extensions;
 mod fpm_compatibility;
 mod glibc;
+mod images;
 mod integers;
 mod interpreter;
 mod libraries;
