@@ -41,7 +41,7 @@ const INTERPRETER_LOOP_FLAGS: [[&str; 2]; 5] = [
 
 const STRIP: &str = "-Wl,--strip-debug";
 
-const LINK_FLAGS: [&str; 8] = [
+const LINK_FLAGS: [&str; 9] = [
     // Start-up code must run once, not on each call of an export: see `guest-shims/exports.c`.
     "-nostartfiles",
     "-Wl,--no-entry",
@@ -52,6 +52,8 @@ const LINK_FLAGS: [&str; 8] = [
     "-lsetjmp",
     "-lwasi-emulated-signal",
     "-ldl",
+    // Without this, formatting or parsing a `long double` aborts, as in ImageMagick's `fx`.
+    "-lc-printscan-long-double",
 ];
 
 /// `php-cli.wasm` has the files of `standalone/` in place of these.
