@@ -22,10 +22,10 @@
 
 enum { MAX_PIXEL_MEMORY = 1 << 30 };
 
-// The rest is for PHP, the codecs and the tenant's other instances. At the default limit, this holds two copies of a
-// photo of 24 megapixels.
+// The rest is for PHP, the codecs and the tenant's other instances. At the default limit, this holds what WordPress
+// needs to turn and resize a photo of 24 megapixels, which would take minutes from a file.
 static uint64_t pixel_memory(void) {
-    uint64_t share = tenant_memory() / 5 * 3;
+    uint64_t share = tenant_memory() / 4 * 3;
     return share < MAX_PIXEL_MEMORY ? share : MAX_PIXEL_MEMORY;
 }
 

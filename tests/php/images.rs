@@ -99,7 +99,7 @@ fn imagick_keeps_pixels_that_exceed_its_share_of_memory_in_a_file_that_a_trap_do
         ($image = new Imagick())->newImage(4000, 2000, 'red');";
     let report = "return [(int) Imagick::getResourceLimit(Imagick::RESOURCETYPE_MEMORY) >> 20,
         count(glob('/tmp/magick-*')), $image->getImagePixelColor(3999, 1999)->getColor()['r']];";
-    assert_eq!(server.evaluate(&format!("{code} {report}")), json!([36, 1, 255]));
+    assert_eq!(server.evaluate(&format!("{code} {report}")), json!([45, 1, 255]));
 
     let exhaust = "ini_set('memory_limit', '1G'); for (;;) $all[] = str_repeat('x', 1 << 20);";
     assert_eq!(server.request("/evaluate.php").post("text/plain", format!("{code} {exhaust}")).send().status, 500);
