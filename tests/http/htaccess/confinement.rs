@@ -155,3 +155,21 @@ fn the_manifests_user_is_told_to_php_only_where_it_was_checked() {
     assert_eq!([&seen["REMOTE_USER"], &seen["AUTH_TYPE"]], ["ada", "Basic"]);
     assert_eq!(get("/files/call.php?f=getenv&a[]=REMOTE_USER"), json!(false));
 }
+
+#[test]
+fn a_rewrite_that_guards_scripts_holds_for_every_spelling() {
+    let server = classic("");
+    for (number, (rule, expected)) in [
+        ("^loud\\.php$ a.txt [L]", "a"),
+        ("^ a.txt [END]", "a"),
+        ("^loud\\.php$ - [END]\nRewriteRule ^loud a.txt", "a"),
+        ("^loud\\.php$ loud.PHP [L]", "loud"),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        add_folder(&server, &number.to_string(), format!("RewriteEngine on\nRewriteRule {rule}"));
+        write_file(&server, &format!("{number}/loud.PHP"), "loud");
+        assert_eq!(server.get(&format!("/{number}/loud.PHP")).text(), expected, "{rule}");
+    }
+}

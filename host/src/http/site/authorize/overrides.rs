@@ -132,13 +132,14 @@ impl Resolver<'_> {
             }
         }
         let is_script = matches!(route, Some(Route::Script(_)));
-        if let Some(answer) =
-            named.filter(|_| is_script).map(|name| self.check_as_lower_case(name, progress)).transpose()?.flatten()
-        {
-            return self.answer(answer, progress);
-        }
+        let script = named.filter(|_| is_script);
+        let as_lower_case = match script.map(|name| self.pass_as_lower_case(name, progress)).transpose()? {
+            Some(Outcome::Answered(answer)) => return self.answer(answer, progress),
+            outcome => outcome.filter(|outcome| matches!(outcome, Outcome::Passed { path: Some(_), .. })),
+        };
         let outcome = self.pass(&chain, progress.path.absolute(), named.is_some(), progress.origin, progress)?;
-        let (rewritten, query) = match outcome {
+        let is_left_alone = matches!(outcome, Outcome::Passed { path: None, .. });
+        let (rewritten, query) = match as_lower_case.filter(|_| is_left_alone).unwrap_or(outcome) {
             Outcome::Passed { path, query } => (path, query),
             Outcome::Answered(answer) => return self.answer(answer, progress),
         };
@@ -189,14 +190,24 @@ impl Resolver<'_> {
     }
 
     /// Apache runs only `.php`, so sites guard only that spelling. Kraal runs `.PHP` too, so it is checked as both.
-    fn check_as_lower_case(&self, name: &Path, progress: &mut Progress) -> Result<Option<Answer>, Stop> {
+    fn pass_as_lower_case(&self, name: &Path, progress: &mut Progress) -> Result<Outcome, Stop> {
         if bytes(name).ends_with(b".php") {
-            return Ok(None);
+            return Ok(Outcome::UNCHANGED);
         }
-        Ok(match self.pass_for(&name.with_extension("php"), progress.origin, progress)? {
-            Outcome::Answered(answer) => Some(answer),
-            _ if self.in_latest_pass(progress, |_, visit| visit.settings.runs_scripts()) => None,
-            _ => Some(StatusCode::FORBIDDEN.into()),
+        let was_final = self.in_latest_pass(progress, |_, visit| visit.is_final);
+        let outcome = self.pass_for(&name.with_extension("php"), progress.origin, progress)?;
+        let runs = self.in_latest_pass(progress, |_, visit| {
+            // `END` must not keep the rules from the real spelling.
+            visit.is_final = was_final;
+            visit.settings.runs_scripts()
+        });
+        Ok(match outcome {
+            Outcome::Passed { .. } if !runs => Outcome::Answered(StatusCode::FORBIDDEN.into()),
+            // A rule that corrects the spelling leads back to this script.
+            Outcome::Passed { path: Some(path), .. } if path.strip_prefix(b"/") == Some(bytes(name)) => {
+                Outcome::UNCHANGED
+            }
+            outcome => outcome,
         })
     }
 

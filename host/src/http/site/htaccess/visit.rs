@@ -22,7 +22,7 @@ pub struct Visit {
     /// The CGI variables that describe the request before its last internal redirect. Rules cannot see them.
     pub(super) earlier: Vec<(&'static str, Vec<u8>)>,
     /// Set by the `END` flag.
-    pub(super) is_final: bool,
+    pub is_final: bool,
     /// The status for which an error document is being fetched.
     pub error: Option<StatusCode>,
     /// A password that has been taken as wrong, because hashing it here would take too long. If it turns out to be
