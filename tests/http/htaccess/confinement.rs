@@ -78,7 +78,8 @@ fn a_program_is_never_sent_as_source() {
     // Running a hidden file would print it.
     add_folder(&server, "all.php", "SetHandler application/x-httpd-php");
     write_file(&server, "all.php/.env", "secret");
-    assert_statuses(&server, 404, &["/all.php/.env", "/all.php/.env/more"]);
+    write_file(&server, "all.php/.old.php", "secret");
+    assert_statuses(&server, 404, &["/all.php/.env", "/all.php/.env/more", "/all.php/.old.php/more"]);
 }
 
 #[test]
@@ -172,4 +173,15 @@ fn a_rewrite_that_guards_scripts_holds_for_every_spelling() {
         write_file(&server, &format!("{number}/loud.PHP"), "loud");
         assert_eq!(server.get(&format!("/{number}/loud.PHP")).text(), expected, "{rule}");
     }
+}
+
+#[test]
+fn path_info_does_not_lead_past_a_rule_that_denies_only_files() {
+    let server = classic("deny = ['*.page', '!*/', '!open.page']");
+    add_folder(&server, "site", "AddHandler application/x-httpd-php .page");
+    for name in ["open.page", "shut.page"] {
+        write_file(&server, &format!("site/{name}"), "ran");
+    }
+    assert_eq!(server.get("/site/open.page/more").text(), "ran");
+    assert_statuses(&server, 404, &["/site/shut.page", "/site/shut.page/more"]);
 }

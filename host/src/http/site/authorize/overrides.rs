@@ -256,7 +256,9 @@ impl Resolver<'_> {
             )
         });
         if handler.transpose()? == Some(Handler::Php)
-            && let Found::Route(file) = router.look_up(&self.view, &UrlPath::from_decoded(&file)?.segments)?
+            && let file = UrlPath::from_decoded(&file)?
+            && !file.has_hidden_name()
+            && let Found::Route(file) = router.look_up(&self.view, &file.segments)?
         {
             return self.serve(file, progress).map(Some);
         }

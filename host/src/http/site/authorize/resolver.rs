@@ -282,9 +282,13 @@ impl Resolver<'_> {
         let (name, resolved) = route.names();
         let is_entry = self.layout.router.is_entry(resolved);
         // Check a folder's index by its own name. The root's index is exempt, since it answers for every missing path.
-        if !is_entry && below(&progress.path.segments, name).is_some() {
-            let index = UrlPath { segments: name.to_owned(), ends_in_slash: false };
-            if let Some(rule) = deny_rules.denying_rule(&index, true, config, log) {
+        let is_index = below(&progress.path.segments, name).is_some();
+        // The rules have taken only the path's first `.php` for a file. A handler can make a script of another name.
+        let was_taken_for_folder =
+            below(name, &progress.path.segments).is_some() && progress.path.first_script() != Some(name);
+        if !is_entry && (is_index || was_taken_for_folder && matches!(route, Route::Script(_))) {
+            let own = UrlPath { segments: name.to_owned(), ends_in_slash: false };
+            if let Some(rule) = deny_rules.denying_rule(&own, true, config, log) {
                 return Some(rule);
             }
         }
