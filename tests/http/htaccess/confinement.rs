@@ -185,3 +185,19 @@ fn path_info_does_not_lead_past_a_rule_that_denies_only_files() {
     assert_eq!(server.get("/site/open.page/more").text(), "ran");
     assert_statuses(&server, 404, &["/site/shut.page", "/site/shut.page/more"]);
 }
+
+#[test]
+fn the_files_cannot_make_the_server_hold_a_large_message_query_or_cookie() {
+    let server = classic("");
+    let many = "%{QUERY_STRING}".repeat(200);
+    for (folder, rule, status) in [
+        ("message", format!("ErrorDocument 403 \"No {many}\"\nRequire all denied"), 403),
+        ("query", format!("RewriteRule ^a b.php?{many} [END]"), 200),
+        ("cookie", format!("RewriteRule ^ - [CO=a:{many}:localhost]"), 200),
+    ] {
+        add_folder(&server, folder, format!("RewriteEngine on\n{rule}"));
+        let statuses = [1, 1000].map(|length| server.get(&format!("/{folder}/a.txt?{}", "a".repeat(length))).status);
+        assert_eq!(statuses, [status, 500], "{folder}");
+    }
+    server.await_lines(3, "event", "htaccess_too_large");
+}

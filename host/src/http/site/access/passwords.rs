@@ -21,6 +21,9 @@ use tokio::sync::Semaphore;
 /// `htpasswd` takes no longer one, and some hashes take time in proportion to the length.
 const MAX_PASSWORD_BYTES: usize = 255;
 
+/// Twice the longest hash that `htpasswd` writes.
+const MAX_HASH_BYTES: usize = 256;
+
 /// Each of these takes about a quarter of a second. `htpasswd` uses 5 and 5,000, and PHP's bcrypt 12.
 const MAX_BCRYPT_COST: u32 = 12;
 const MAX_ROUNDS: usize = 200_000;
@@ -38,6 +41,9 @@ pub struct Attempt {
 
 impl Attempt {
     pub fn new(hash: &[u8], password: &[u8]) -> Self {
+        // A request holds these while it waits for its turn. What is too long still fails to match when it is cut.
+        let hash = &hash[..hash.len().min(MAX_HASH_BYTES)];
+        let password = &password[..password.len().min(MAX_PASSWORD_BYTES + 1)];
         let digest = Sha256::new().chain_update(Sha256::digest(hash)).chain_update(password).finalize().into();
         Self { hash: String::from_utf8_lossy(hash).into_owned(), password: password.to_vec(), digest }
     }
@@ -196,6 +202,17 @@ mod tests {
             prop_assert!(!Attempt::new(hash.as_bytes(), password.as_bytes()).is_correct());
             Ok(())
         });
+    }
+
+    #[test]
+    fn an_attempt_stays_small_and_a_long_password_does_not_pass_for_its_start() {
+        let long = vec![b'a'; 1 << 20];
+        let attempt = Attempt::new(&long, &long);
+        assert!(attempt.hash.len() + attempt.password.len() < 1024);
+        let start = &long[..MAX_PASSWORD_BYTES];
+        let hash = format!("{{SHA}}{}", STANDARD.encode(Sha1::digest(start)));
+        let [right, wrong] = [start, &long].map(|password| Attempt::new(hash.as_bytes(), password));
+        assert!(right.is_correct() && !wrong.is_correct() && right.digest != wrong.digest);
     }
 
     #[test]

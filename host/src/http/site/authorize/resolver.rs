@@ -26,6 +26,10 @@ use std::sync::Arc;
 /// How many times `.htaccess` files may rewrite one request. It is Apache's limit too.
 const MAX_REWRITES: usize = 10;
 
+/// How large the query, the error message and the headers that rewrites make may be together. A waiting request or a
+/// slow client holds them. It is what PHP's own headers may have.
+const MAX_MADE_BYTES: usize = 128 << 10;
+
 pub enum Target {
     File(Content),
     Script(Script),
@@ -109,6 +113,7 @@ impl Resolver<'_> {
             (Err(Stop::Refused(status)), None) => Err(status),
             (Err(stop), _) => return Err(stop),
         };
+        let target = target.and_then(|target| self.unless_too_large(target, &progress));
         let mut effects = progress.recalled.take();
         let mut unverified = None;
         if let Some(mut overrides) = progress.overrides.take() {
@@ -130,7 +135,20 @@ impl Resolver<'_> {
                 answer.report(path, &self.context.log);
             }
         }
-        Ok(Resolution { target, query: progress.query, aliases: progress.aliases, effects, unverified })
+        let query = progress.query.filter(|_| target.is_ok());
+        Ok(Resolution { target, query, aliases: progress.aliases, effects, unverified })
+    }
+
+    fn unless_too_large(&self, target: Target, progress: &Progress) -> Result<Target, StatusCode> {
+        let headers = progress.overrides.as_ref().map_or(0, |overrides| overrides.visit.header_bytes());
+        let message = if let Target::Status(_, Some(message)) = &target { message.len() } else { 0 };
+        if message + progress.query.as_ref().map_or(0, Vec::len) + headers <= MAX_MADE_BYTES {
+            return Ok(target);
+        }
+        let (event, path) = ("htaccess_too_large", text(&progress.path.absolute()));
+        let reason = ".htaccess makes more than 128 KiB of query, cookies and error message";
+        tenant_log!(self.context.log, WARN, event, path, "a request is refused, since {reason}");
+        Err(StatusCode::INTERNAL_SERVER_ERROR)
     }
 
     fn follow(&self, progress: &mut Progress) -> Result<Target, Stop> {

@@ -40,6 +40,11 @@ impl Visit {
         Ok(())
     }
 
+    /// The size of what the rules have added to the response.
+    pub fn header_bytes(&self) -> usize {
+        self.response_headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum()
+    }
+
     /// Leaves `request` by an internal redirect: for an error document if there is an `error`, and else for a rewrite.
     pub fn redirect(&mut self, request: &Request, error: Option<StatusCode>) -> Result<(), Exhausted> {
         if error.is_some() {
