@@ -9,6 +9,7 @@ mod integers;
 mod interpreter;
 mod libraries;
 mod mail;
+mod native;
 mod posix;
 mod sapi;
 mod subprocesses;
