@@ -50,6 +50,8 @@ impl Position {
                     let length = rest.len().min(remaining.try_into().unwrap_or(usize::MAX));
                     (length, Self::in_body(remaining - length as u64))
                 }
+                // hyper recognizes HTTP/2 by its preface, which has a blank line in it and must not be split there.
+                (Self::BetweenRequests, _) if rest.starts_with(b"PRI ") => (rest.len(), Self::Unknown),
                 (Self::BetweenRequests, b'\r' | b'\n') | (Self::LineStart, b'\r') => (1, *self),
                 (Self::BetweenRequests | Self::Method, _) => up_to(b' ', Self::Path, Self::Method),
                 (Self::Path | Self::Query, b' ') => (1, Self::InLine),
