@@ -55,6 +55,11 @@ impl LinearMemory {
         Ok(Self { base, size: image.size, image, rewinds: 0, dirty: None })
     }
 
+    /// Forgets what it knows by the count of page faults, which is about to start again.
+    pub fn with_new_fault_count(self) -> Self {
+        Self { dirty: None, ..self }
+    }
+
     /// Converts host addresses to guest addresses. The range must be known to be inside the memory, as a `WasmList` is.
     pub fn locate(&mut self, list: Range<usize>) -> Range<usize> {
         self.size = self.size.max(list.end - self.base);

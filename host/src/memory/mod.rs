@@ -17,7 +17,7 @@ mod stacks;
 
 pub use image::{MemoryImage, Part, WASM_PAGE, extents};
 pub use reservation::{FLAG_MEMORY_BYTES, PreemptionFlag, Reserver};
-pub use residency::{PAGEMAP, PAGEMAP_SCAN};
+pub use residency::{HUGE_PAGES_ARE_OFF, PAGEMAP, PAGEMAP_SCAN};
 pub use stack_pool::StackPool;
 pub use stacks::{GUEST_STACK, HOST_STACK};
 
@@ -136,7 +136,7 @@ impl Memory {
 
     /// Adopts the linear memory of `old`, which must be the previous state of the same store.
     pub fn take_over(&mut self, old: Self) {
-        self.linear = old.linear;
+        self.linear = old.linear.map(LinearMemory::with_new_fault_count);
         self.interrupt_flag = old.interrupt_flag;
         self.reserved = old.reserved;
         self.charge.set(old.meter.faults() * page_size() as u64);
@@ -162,7 +162,7 @@ impl Memory {
     pub fn rewind(&mut self, kept: Range<usize>) -> wasmtime::Result<()> {
         let most = self.reserved.min(ADDRESS_SPACE);
         self.may_shrink |= self.charge.amount() > self.max_estimate.unwrap_or(u64::MAX) * 2;
-        let faults = self.meter.exact_faults().filter(|_| *residency::IS_REPORTED);
+        let faults = self.meter.exact_faults().filter(|_| *residency::IS_REPORTED && *HUGE_PAGES_ARE_OFF);
         Ok(self.linear()?.rewind(most, kept, faults)?)
     }
 

@@ -16,6 +16,11 @@ use std::sync::LazyLock;
 /// The process's page map. It must be opened early, because a process that has given up root can no longer open it.
 pub static PAGEMAP: LazyLock<Option<File>> = LazyLock::new(|| File::open("/proc/self/pagemap").ok());
 
+/// Turns transparent huge pages off, and says whether that has worked. One would make 2 MiB of a stack resident at its
+/// first touch, and the kernel makes them in the background, without a page fault.
+pub static HUGE_PAGES_ARE_OFF: LazyLock<bool> =
+    LazyLock::new(|| rustix::thread::disable_transparent_huge_pages(true).is_ok());
+
 fn pages(range: &Range<usize>) -> Range<usize> {
     range.start / page_size()..range.end.div_ceil(page_size())
 }

@@ -104,8 +104,7 @@ fn other_guest(engine: &Engine, folder: &Path) -> Result<(Component, MemoryImage
 
 /// Tunes the process for many instances. No step is essential, so failures are ignored.
 fn prepare_process() {
-    // A huge page would make 2 MiB of a stack resident at its first touch.
-    let _ = rustix::thread::disable_transparent_huge_pages(true);
+    LazyLock::force(&memory::HUGE_PAGES_ARE_OFF);
     heap::limit_free_space();
     let descriptors = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
