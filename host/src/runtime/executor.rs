@@ -158,9 +158,12 @@ impl Queues {
         self.ready.iter().find(|(_, id)| may_run(id)).copied()
     }
 
-    /// Whether a queue that has just woken should take a core from another: all are in use, and it has none.
+    /// Whether a queue that has just woken should take a core from another: all are in use, it has none, and it has
+    /// had no more time than the others.
     fn should_preempt_for(&self, id: u64) -> bool {
-        let is_waiting = |queue: &QueueState| queue.running == 0 && self.ready.contains(&(queue.vruntime, id));
+        let is_waiting = |queue: &QueueState| {
+            queue.running == 0 && queue.vruntime <= self.clock && self.ready.contains(&(queue.vruntime, id))
+        };
         self.running >= self.cores && self.all.get(&id).is_some_and(is_waiting)
     }
 
@@ -357,6 +360,8 @@ mod tests {
         assert!(!queues.should_preempt_for(1));
         queues.next();
         assert_eq!([0, 1, 2].map(|id| queues.should_preempt_for(id)), [false, true, false]);
+        queues.change(1, |queue| queue.charge(Instant::now(), POLL, POLL));
+        assert!(!queues.should_preempt_for(1));
     }
 
     #[test]
