@@ -50,8 +50,9 @@ fn on_command_line(php: &mut Command) -> Inventory {
 fn under_fpm() -> Inventory {
     let (folder, fastcgi, address) = (folder_with_script(), free_address(), free_address());
     let at = folder.path().display().to_string();
-    let pool =
-        format!("[global]\nerror_log = {at}/fpm.log\n[www]\nlisten = {fastcgi}\npm = static\npm.max_children = 1");
+    let pool = format!(
+        "[global]\nerror_log = {at}/fpm.log\n[www]\nlisten = {fastcgi}\npm = static\npm.max_children = 1\nclear_env = no"
+    );
     fs::write(folder.path().join("fpm.conf"), pool).unwrap();
     let mut fpm = Command::new(native("debian-php-fpm"));
     fpm.args(["--nodaemonize", "--allow-to-run-as-root", "--fpm-config", &format!("{at}/fpm.conf")]);
