@@ -51,9 +51,9 @@ start_postgres() {
 }
 
 start_slapd() {
-  local libraries slapd
+  local libraries program
   libraries=$(dirname "$SLAPD"/usr/lib/*/libc.so.6)
-  slapd=("$libraries"/ld-linux*.so.* --library-path "$libraries" "$SLAPD/usr/sbin/slapd" -f slapd/slapd.conf)
+  program=("$libraries"/ld-linux*.so.* --library-path "$libraries" "$SLAPD/usr/sbin/slapd" -f slapd/slapd.conf)
   mkdir slapd
   make_certificate
   {
@@ -65,8 +65,8 @@ start_slapd() {
       'rootpw secret' 'overlay sssvlv' 'overlay ppolicy' 'overlay dds'
   } >slapd/slapd.conf
   printf '%s\n' 'dn: dc=my-domain,dc=com' 'objectClass: organization' 'objectClass: dcObject' 'dc: my-domain' \
-    'o: php ldap tests' | "${slapd[0]}" "${slapd[@]:1:3}" -T add "${slapd[@]:4}" &>>slapd.log
-  "${slapd[@]}" -d none -h 'ldap://localhost ldaps://localhost' &>>slapd.log &
+    'o: php ldap tests' | "${program[0]}" "${program[@]:1:3}" -T add "${program[@]:4}" &>>slapd.log
+  "${program[@]}" -d none -h 'ldap://localhost ldaps://localhost' &>>slapd.log &
   await slapd is_listening 389
   export LDAPTLS_CACERT=$PWD/own.crt
 }
