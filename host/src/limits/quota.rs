@@ -157,6 +157,11 @@ impl Quota {
         Permit { quota: self.clone(), amount: 0 }
     }
 
+    /// How much is left of this quota's own limit, whatever its parent has.
+    pub fn unused(&self) -> u64 {
+        self.limit.saturating_sub(self.used.load(Relaxed))
+    }
+
     /// Checks that `more` would fit, without taking it. The error is the setting to raise.
     pub fn has_room(&self, more: u64) -> Result<(), Limit> {
         let held = self.used.load(Relaxed).saturating_add(more);

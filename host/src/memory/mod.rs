@@ -42,6 +42,9 @@ const FIXED_OVERHEAD_BYTES: u64 = 2 << 20;
 
 const ADDRESS_SPACE: usize = 1 << 32;
 
+/// A core touches about 16 MiB of new pages in a time slice.
+const NEAR_LIMIT_BYTES: u64 = 48 << 20;
+
 /// One instance's linear memory and stacks, and the charge for them.
 pub struct Memory {
     /// None until the image has been mapped.
@@ -177,6 +180,11 @@ impl Memory {
             self.measure();
         }
         if self.measured > before { self.has_room(0) } else { Ok(()) }
+    }
+
+    /// Whether guests could touch all of the tenant's remaining memory within one time slice.
+    pub fn is_near_limit(&self) -> bool {
+        self.charge.quota().unused() < NEAR_LIMIT_BYTES
     }
 
     /// Corrects the charge for freed pages. Call it when the instance becomes idle, since nothing measures it after

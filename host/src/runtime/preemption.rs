@@ -31,10 +31,12 @@ impl ResourceLimiterAsync for State {
 
 impl State {
     async fn preempt(&mut self) -> Result<(), Failure> {
-        if let Some(flag) = &self.preemption {
-            flag.set(false);
-        }
+        let Some((flag, ticker)) = &self.preemption else { return Ok(()) };
+        flag.set(false);
         self.memory.check().map_err(Failure::OutOfMemory)?;
+        if self.memory.is_near_limit() {
+            ticker.hurry();
+        }
         self.enforce_deadlines(Instant::now(), Duration::ZERO)?;
         if self.meter.time_on_thread() >= MIN_TIME_SLICE {
             yield_once().await;

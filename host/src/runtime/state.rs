@@ -1,5 +1,6 @@
 //! All that the host holds for one instance: the data of its `Store`.
 
+use super::ticker::Ticker;
 use super::{Failure, Image};
 use crate::capability::process::{Process, Role};
 use crate::capability::programs::{Children, Launch};
@@ -34,7 +35,7 @@ pub struct State {
     pub image: Arc<Image>,
     pub memory: Memory,
     /// None until the guest has been instantiated.
-    pub preemption: Option<PreemptionFlag>,
+    pub preemption: Option<(PreemptionFlag, Ticker)>,
     pub meter: Arc<Meter>,
     /// The files that the instance has depended on so far. Only an instance that is to become an image has this.
     pub recording: Option<Recording>,

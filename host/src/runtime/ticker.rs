@@ -4,10 +4,14 @@ use crate::memory::PreemptionFlag;
 use parking_lot::{Condvar, Mutex};
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// The time slice. Each switch between instances empties the processor's caches, so a shorter one costs throughput.
 const TICK: Duration = Duration::from_millis(4);
+
+/// The time slice while a guest is near its memory limit, which it can overshoot by what it touches in one.
+const SHORT_TICK: Duration = Duration::from_millis(1);
+const SHORT_TICKS: u32 = 4;
 
 /// After this many ticks with no guest running, the thread sleeps until one does.
 const QUIET_TICKS: u32 = 12;
@@ -19,6 +23,7 @@ pub struct Ticker(Arc<Shared>);
 struct Shared {
     guests: Mutex<Guests>,
     guest_started: Condvar,
+    hurried: Condvar,
 }
 
 #[derive(Default)]
@@ -26,12 +31,20 @@ struct Guests {
     /// In the order in which they began to run.
     running: Vec<PreemptionFlag>,
     ticks: u64,
+    short_ticks_left: u32,
 }
 
 impl Ticker {
     pub fn start(&self) -> std::io::Result<()> {
         let shared = self.0.clone();
         thread::Builder::new().name("kraal-ticker".into()).spawn(move || tick(&shared)).map(drop)
+    }
+
+    /// Shortens the current time slice and the next few.
+    pub fn hurry(&self) {
+        if std::mem::replace(&mut self.0.guests.lock().short_ticks_left, SHORT_TICKS) == 0 {
+            self.0.hurried.notify_one();
+        }
     }
 
     /// Ends the time slice of the guest that has run for the longest.
@@ -73,9 +86,17 @@ impl Drop for Running<'_> {
 
 fn tick(shared: &Shared) -> ! {
     let mut quiet_ticks = 0;
+    let mut guests = shared.guests.lock();
     loop {
-        thread::sleep(TICK);
-        let mut guests = shared.guests.lock();
+        let start = Instant::now();
+        let length = |guests: &Guests| if guests.short_ticks_left > 0 { SHORT_TICK } else { TICK };
+        loop {
+            let end = start + length(&guests);
+            if shared.hurried.wait_until(&mut guests, end).timed_out() {
+                break;
+            }
+        }
+        guests.short_ticks_left = guests.short_ticks_left.saturating_sub(1);
         guests.ticks += 1;
         for flag in &guests.running {
             flag.set(true);

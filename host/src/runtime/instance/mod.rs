@@ -69,7 +69,7 @@ impl Instance {
             join(disk.await_count(&files), PreemptionFlag::of(instantiate(&runtime, image, &mut store))).await;
         let ((guest, layout, frames), preemption) = made.map_err(|error| Failure::of(error, &store.data().memory))?;
         store.set_hostcall_fuel(MAX_CALL_BYTES);
-        store.data_mut().preemption = Some(preemption.clone());
+        store.data_mut().preemption = Some((preemption.clone(), runtime.ticker.clone()));
         Ok(Self { runtime, store, guest, layout, frames, preemption, last_tick: 0, final_size: 0, _permits: permits })
     }
 
