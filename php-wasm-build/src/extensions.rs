@@ -73,7 +73,6 @@ const EXTENSIONS: &[Extension] = &[
             -Iext/redis/liblzf",
         libraries: &["lz4", "zstd"],
         needs_wide_long: true,
-        ..PLAIN
     },
     Extension { name: "xsl", flags: "-DHAVE_XSL_EXSLT", libraries: &["libxslt"], ..PLAIN },
     Extension {

@@ -34,7 +34,10 @@ fn the_stock_wasmtime_runs_the_exported_php_by_the_command_that_is_printed() {
     let text = String::from_utf8(output.stdout).unwrap();
     let stderr_text = String::from_utf8(output.stderr).unwrap();
     let start = "2\nresumed\nwritten[[\".\",\"..\",\"moved\"],[\"script.php\",\"argument\"],8]\nno network\n";
-    assert!(text.starts_with(start) && text.contains("bailout in /script.php on line 11"), "{text}{stderr_text}");
+    assert!(
+        text.starts_with(start) && stderr_text.contains("bailout in /script.php on line 11"),
+        "{text}{stderr_text}"
+    );
     assert_eq!(output.status.code(), Some(7));
 }
 
