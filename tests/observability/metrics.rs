@@ -91,7 +91,7 @@ fn a_tenants_usage_and_refusals_are_counted() {
 #[test]
 fn each_kind_of_failure_is_counted() {
     let broken = Tenant::classic().named("broken").with("mode = 'worker'\nentry = 'hello.php'");
-    let small = Tenant::classic().named("small").with("limits.memory = '16MiB'");
+    let small = Tenant::classic().named("small").with("limits.memory = '32MiB'");
     let server = with_internal_listener(&[Tenant::classic().with("limits.request_time = '2s'"), broken, small]);
     for (changed, path) in [
         (r#"kraal_php_fatal_errors_total, oxphp_responses_by_status_total status="5xx""#, "fatal.php"),

@@ -49,7 +49,8 @@ fn children_are_limited_can_be_killed_and_end_with_their_parent() {
     let server = Tenant::classic().with("limits.processes = 2").serve();
     let start = "$start = fn () => @proc_open(['php', '-r', 'sleep(100);'], [], $pipes); [$one, $two, $three] = [$start(), $start(), $start()];";
     let code = format!(
-        "{start} if (!$one || !$two) return null; proc_terminate($one); proc_terminate($two, 9); return [proc_close($one), proc_close($two), $three];"
+        "{start} $one && proc_terminate($one); $two && proc_terminate($two, 9); $three && proc_terminate($three);
+        if (!$one || !$two) return null; return [proc_close($one), proc_close($two), $three];"
     );
     assert_eq!(server.evaluate(&code), json!([15, 9, false]));
     server.await_line("limit", "limits.processes");

@@ -52,7 +52,7 @@ start_postgres() {
 
 start_slapd() {
   local libraries program
-  libraries=$(dirname "$SLAPD"/usr/lib/*/libc.so.6)
+  libraries=$(dirname "${SLAPD:?}"/usr/lib/*/libc.so.6)
   program=("$libraries"/ld-linux*.so.* --library-path "$libraries" "$SLAPD/usr/sbin/slapd" -f slapd/slapd.conf)
   mkdir slapd
   make_certificate

@@ -122,7 +122,7 @@ fn each_flood_hits_its_limit() {
         ("fan-out-by-pointer", "message", "did not stop at its time limit"),
         ("call-tree", "message", "did not stop at its time limit"),
         ("hang", "event", "instance_lost"),
-        ("recursion", "message", "call stack exhausted"),
+        ("recursion", "limit", "limits.memory"),
         ("unclaimed-threads", "message", "PHP crashed"),
         ("disowned-threads", "message", "PHP crashed"),
         ("claimed-threads", "limit", "limits.fibers"),
@@ -134,6 +134,15 @@ fn each_flood_hits_its_limit() {
             server.await_line(field, expected);
         });
     }
+}
+
+#[test]
+fn endless_recursion_ends_with_the_native_stack_when_memory_is_plentiful() {
+    let tenant = Tenant::new("hostile", "hostile").with("entry = 'index.php'\nlimits.memory = '1GiB'");
+    let server = Server::with_variables(&[tenant], &[("KRAAL_GUEST", GUEST.to_str().unwrap())]);
+    let _held = server.request("/?recursion").begin();
+    server.await_line("message", "call stack exhausted");
+    wait_until("the tenant to be served again", || server.get("/?hello").outcome() == (200, "hello"));
 }
 
 #[test]
