@@ -5,8 +5,7 @@
 enum {
     // The JIT does not count a step that only moves forward, such as entering a group, but the interpreter does. So
     // `pcre.backtrack_limit` is granted once more for each this many bytes of the subject: by default, about eight
-    // steps
-    // a byte. A pattern that backtracks catastrophically still exceeds it.
+    // steps a byte. A pattern that backtracks catastrophically still exceeds it.
     BYTES_PER_GRANT = 128 << 10,
     // The JIT ignores `pcre.recursion_limit`. Its own stack holds fewer levels than this.
     MIN_DEPTH_LIMIT = 100000,
@@ -36,10 +35,12 @@ int __wrap_pcre2_match_8(const pcre2_code *code, PCRE2_SPTR subject, PCRE2_SIZE 
     if (context) {
         uint64_t steps = (uint32_t)PCRE_G(backtrack_limit);
         uint32_t depth = PCRE_G(recursion_limit);
-        if (acts_as_jit && length != PCRE2_ZERO_TERMINATED && start < length)
+        // Native PHP retries after an empty match with this option, which the JIT does not support.
+        bool is_jit = acts_as_jit && !(options & PCRE2_ANCHORED);
+        if (is_jit && length != PCRE2_ZERO_TERMINATED && start < length)
             steps += steps * (length - start) / BYTES_PER_GRANT;
         pcre2_set_match_limit(context, MIN(steps, UINT32_MAX));
-        pcre2_set_depth_limit(context, acts_as_jit ? MAX(depth, MIN_DEPTH_LIMIT) : depth);
+        pcre2_set_depth_limit(context, is_jit ? MAX(depth, MIN_DEPTH_LIMIT) : depth);
     }
     return __real_pcre2_match_8(code, subject, length, start, options, data, context);
 }

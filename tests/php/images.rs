@@ -130,6 +130,13 @@ fn imagick_starts_no_program_and_follows_no_reference_in_an_image() {
 }
 
 #[test]
+fn imagick_lists_options_and_artifacts_with_and_without_an_image() {
+    let code = "$image = new Imagick(); $none = [$image->getOptions(), $image->getImageArtifacts()];
+        $image->newImage(1, 1, 'red'); $image->setImageArtifact('a:b', 'c'); return [$none, $image->getImageArtifacts('a:*')];";
+    assert_eq!(Tenant::classic().serve().evaluate(code), serde_json::json!([[[], []], { "a:b": "c" }]));
+}
+
+#[test]
 fn copies_of_a_snapshot_that_has_used_imagick_share_no_random_numbers() {
     let server = Tenant::site("noise").with("mode = 'snapshot'\nentry = 'images/noise.php'").serve();
     let [first, second] = [(); 2].map(|()| server.get("/").json());
