@@ -176,7 +176,8 @@ fn installed_mediawiki() -> TempDir {
     assert!(is_installed, "{output}");
     let settings = std::fs::read_to_string(site.join("LocalSettings.php")).unwrap();
     let more =
-        "$wgSQLiteDataDir = __DIR__ . '/data'; $wgCacheDirectory = __DIR__ . '/cache'; $wgMainCacheType = CACHE_NONE;";
+        "$wgSQLiteDataDir = __DIR__ . '/data'; $wgCacheDirectory = __DIR__ . '/cache'; $wgMainCacheType = CACHE_NONE;
+        $wgUsePathInfo = false;";
     write(&site, "LocalSettings.php", &(settings + more));
     write(&site, "cache/", "");
     folder
