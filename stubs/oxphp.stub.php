@@ -32,6 +32,12 @@ namespace {
     /** Like set_time_limit(), but waiting counts too. 0 removes the limit. */
     function kraal_set_wall_time_limit(int $seconds): void {}
 
+    /** Removes a path or a URL from the page cache. With a `*` at its end, it removes all that start so. */
+    function kraal_page_cache_purge(string $pattern = "*"): void {}
+
+    /** Lets the page cache, and no other, keep this response. Returns false if part of it has been sent. */
+    function kraal_page_cache_keep(int $seconds, int $stale_seconds = 0): bool {}
+
     /** Runs a copy of the closure in an async worker, and returns a promise ID. */
     function oxphp_async(Closure $closure, mixed ...$args): int {}
 

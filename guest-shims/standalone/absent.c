@@ -110,6 +110,19 @@ void host_cache_measure(host_cache_totals_t *totals) {
     *totals = (host_cache_totals_t){0};
 }
 
+// There is no page cache.
+bool host_pagecache_purge(bytes) {
+    return true;
+}
+
+bool host_pagecache_keep(uint32_t, uint32_t) {
+    return false;
+}
+
+void host_pagecache_wordpress_hooks(bytes code) {
+    *code = (host_types_bytes_t){0};
+}
+
 // There are no other instances to notify, and there is no tracing.
 void host_scripts_announce(bytes) {}
 

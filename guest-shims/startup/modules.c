@@ -2,6 +2,7 @@
 #include "apcu/module.h"
 #include "base/settings.h"
 #include "extension/module.h"
+#include "extension/page_cache.h"
 #include "programs/pcntl.h"
 #include "programs/spawn.h"
 #include "sapi/gettext.h"
@@ -92,6 +93,7 @@ zend_result modules_start(sapi_module_struct *sapi) {
     sapi->ini_defaults = add_ini_defaults;
     if (php_module_startup(sapi, is_serving ? NULL : pcntl_module()) != SUCCESS) return FAILURE;
     opcache_install();
+    page_cache_watch_for_wordpress();
     time_limit_install();
     return SUCCESS;
 }

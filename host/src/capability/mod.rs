@@ -14,6 +14,7 @@ pub mod files;
 pub mod fuzz;
 pub mod http;
 pub mod mail;
+pub mod page_cache;
 pub mod pages;
 pub mod process;
 pub mod profiles;

@@ -4,6 +4,7 @@ use super::ServerResources;
 use crate::async_call::Queue;
 use crate::capability::cache::Cache;
 use crate::capability::mail::Mailer;
+use crate::capability::page_cache::PageCaches;
 use crate::capability::scripts::{Announcements, Compiled};
 use crate::capability::signals::Processes;
 use crate::capability::sockets::Loopback;
@@ -25,6 +26,7 @@ const SYNCS_AT_ONCE: usize = 4;
 pub struct CapabilityState {
     /// APCu's entries.
     pub cache: Mutex<Cache>,
+    pub page_caches: Arc<PageCaches>,
     /// The objects of `OxPHP\Shared`.
     pub shared_objects: Arc<ObjectStore>,
     /// The async calls that wait for a worker.
@@ -66,6 +68,7 @@ impl CapabilityState {
             mailer: Arc::new(mailer),
             syncs: previous.map_or_else(|| Arc::new(Semaphore::new(SYNCS_AT_ONCE)), |old| old.syncs.clone()),
             processes: previous.map_or_else(Arc::default, |old| old.processes.clone()),
+            page_caches: previous.map_or_else(Arc::default, |old| old.page_caches.clone()),
             loopback: previous.map_or_else(Arc::default, |old| old.loopback.clone()),
             network: resources.network.clone(),
             stopping: resources.stopping.clone(),
@@ -84,6 +87,7 @@ impl CapabilityState {
             mailer: self.mailer.clone(),
             syncs: self.syncs.clone(),
             processes: Arc::default(),
+            page_caches: self.page_caches.clone(),
             loopback: Arc::default(),
             network: self.network.clone(),
             stopping: self.stopping.clone(),

@@ -7,7 +7,7 @@ mod response;
 
 pub use body::Body;
 pub use pipe::Writable;
-pub use response::{MAX_WHOLE_BYTES, RETRY_SECONDS, Reply, Written};
+pub use response::{Failed, Lifetime, MAX_WHOLE_BYTES, RETRY_SECONDS, Reply, Written};
 
 use crate::filesystem::Spool;
 use crate::limits::TenantQuotas;

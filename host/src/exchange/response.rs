@@ -31,6 +31,18 @@ pub const RETRY_SECONDS: HeaderValue = HeaderValue::from_static("5");
 /// PHP's response, or the status of an error page that the server is to send in its place.
 pub type Reply = Result<hyper::Response<Body>, StatusCode>;
 
+/// For how many seconds a page is fresh, and for how many more it may be served while it is renewed. As an extension of
+/// a response, it is what the script has granted the page cache.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Lifetime {
+    pub fresh: u32,
+    pub stale: u32,
+}
+
+/// The extension of a response whose script has failed or been stopped, which its status does not always show.
+#[derive(Clone)]
+pub struct Failed;
+
 #[derive(Clone, Copy, PartialEq)]
 enum Outcome {
     Fine,
@@ -47,6 +59,7 @@ pub struct Buffered {
     length: Option<u64>,
     output: ChargedBytes,
     outcome: Outcome,
+    lifetime: Option<Lifetime>,
     is_head: bool,
 }
 
@@ -81,7 +94,8 @@ impl Response {
     pub fn new(is_head: bool, charge: Permit) -> (Self, oneshot::Receiver<Reply>) {
         let (reply, receiver) = oneshot::channel();
         let output = ChargedBytes { bytes: Vec::new(), charge };
-        let buffered = Buffered { reply, head: None, length: None, output, outcome: Outcome::Fine, is_head };
+        let buffered =
+            Buffered { reply, head: None, length: None, output, outcome: Outcome::Fine, lifetime: None, is_head };
         (Self::Buffered(Box::new(buffered)), receiver)
     }
 
@@ -102,6 +116,13 @@ impl Response {
             buffered.length = if has_no_body { Some(0) } else { declared };
             buffered.head = Some(head);
         }
+    }
+
+    /// Returns false if it is too late, because the head has been sent.
+    pub fn keep_for(&mut self, lifetime: Lifetime) -> bool {
+        let Self::Buffered(buffered) = self else { return false };
+        buffered.lifetime = Some(lifetime);
+        true
     }
 
     pub fn is_held(&self) -> bool {
@@ -258,6 +279,11 @@ impl Buffered {
                 *head.status_mut() = StatusCode::INTERNAL_SERVER_ERROR
             }
             Outcome::Failed | Outcome::Fine => {}
+        }
+        if self.outcome != Outcome::Fine {
+            head.extensions_mut().insert(Failed);
+        } else if let Some(lifetime) = self.lifetime {
+            head.extensions_mut().insert(lifetime);
         }
         head
     }

@@ -10,6 +10,7 @@ use crate::capability::descriptors::{DescriptorsView, HasDescriptors};
 use crate::capability::files::{FilesView, HasFiles};
 use crate::capability::http::{HasHttp, HttpView};
 use crate::capability::mail::{HasMail, MailView};
+use crate::capability::page_cache::{HasPageCache, PageCacheView};
 use crate::capability::pages;
 use crate::capability::process::{HasProcess, ProcessView, Role};
 use crate::capability::profiles::{HasProfiles, ProfilesView};
@@ -40,6 +41,7 @@ pub fn add_to_linker(linker: &mut Linker<State>) -> wasmtime::Result<()> {
     wit::signals::add_to_linker::<_, HasSignals>(linker, signals)?;
     wit::mail::add_to_linker::<_, HasMail>(linker, mail)?;
     wit::cache::add_to_linker::<_, HasCache>(linker, cache)?;
+    wit::pagecache::add_to_linker::<_, HasPageCache>(linker, page_cache)?;
     wit::scripts::add_to_linker::<_, HasScripts>(linker, scripts)?;
     wit::shared::add_to_linker::<_, HasShared>(linker, shared)?;
     wit::promises::add_to_linker::<_, HasPromises>(linker, promises)?;
@@ -166,6 +168,14 @@ fn cache(state: &mut State) -> CacheView<'_> {
         handles: &mut state.handles,
         tasks: &state.tasks,
         log: &state.context.log,
+    }
+}
+
+fn page_cache(state: &mut State) -> PageCacheView<'_> {
+    PageCacheView {
+        caches: &state.context.capabilities.page_caches,
+        tasks: &mut state.tasks,
+        config: &state.context.config,
     }
 }
 

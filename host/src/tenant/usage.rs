@@ -83,6 +83,7 @@ impl Tenant {
             gauge("oxphp_async_tasks_in_flight_limit", "How many there may be.", pool.async_in_flight());
         }
         self.pool.queue_stats().report(scrape);
+        context.capabilities.page_caches.report(scrape);
         context.telemetry.instances.report(scrape);
         if context.config.shared.shared_metrics_enabled {
             context.capabilities.shared_objects.report(scrape);

@@ -28,8 +28,8 @@ wasmtime::component::bindgen!({
 
 pub use self::kraal::guest::types::Error;
 pub use self::kraal::guest::{
-    cache, descriptors, files, http, mail, process, profiles, programs, promises, scripts, shared, signals, sockets,
-    spans, tasks,
+    cache, descriptors, files, http, mail, pagecache, process, profiles, programs, promises, scripts, shared, signals,
+    sockets, spans, tasks,
 };
 
 /// Names a task within its instance. The export `handle` takes it.

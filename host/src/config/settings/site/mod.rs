@@ -2,6 +2,7 @@
 
 pub mod deny;
 pub mod error_pages;
+pub mod page_cache;
 pub mod rewriting;
 pub mod web;
 

@@ -1,6 +1,7 @@
 //! A site's HTTP settings. Each is a tenant's key. As a key of `[server]` or as a variable, it is the default for all
 //! tenants.
 
+use super::page_cache::{CookiePattern, PageCacheMode};
 use crate::config::parse::values::{Count, NUMBER, ScriptGlob, Seconds, Size, Switch, switch};
 use crate::config::parse::{List, Optional, Scalar, settings};
 use crate::config::settings::server::Server;
@@ -42,6 +43,10 @@ settings! {
         static_max_age: MaxAge = "30d",
         /// Whether another process's change to a cached file is noticed, within 2 seconds.
         static_revalidate: Switch = "true",
+        /// `auto` or `on` to cache the pages that the site marks as shareable, `wordpress` for all that its visitors see, or `off`.
+        page_cache: PageCacheMode = "auto",
+        /// Cookies that no page depends on, like `_ga*`. A request with only these can be cached, and PHP does not get them.
+        page_cache_ignore_cookies: List<CookiePattern> = "",
         /// A folder of pages like `404.html`.
         error_pages_dir: Optional<PathBuf> = "",
         /// Any of `br`, `zstd` and `gzip`, or `off`.
