@@ -5,3 +5,4 @@ mod init;
 mod outside_scripts;
 mod run;
 mod setup;
+mod tenant;

@@ -1,7 +1,9 @@
-//! The running server as an operator manages it: reloads, jobs, the state folder and ACME certificates.
+//! The running server as an operator manages it: reloads, the API, jobs, the state folder and ACME certificates.
 
 mod acme;
 mod acme_proxy;
+mod api;
+mod api_kill;
 mod jobs;
 mod reload;
 mod state_folder;

@@ -1,5 +1,6 @@
 //! Helpers for the tests and the benchmarks: the servers that they start, and the clients that talk to them.
 
+pub mod api;
 pub mod client;
 pub mod h2;
 pub mod metrics;

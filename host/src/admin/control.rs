@@ -3,7 +3,7 @@
 //! The client sends one line. The server answers `ok` or `failed`, a space, and then text until it closes the socket.
 
 use super::state::Admin;
-use super::status;
+use super::{api, status};
 use crate::server::{Command, SupervisorHandle};
 use crate::telemetry::{Account, Follower};
 use anyhow::{Context, Result, bail, ensure};
@@ -79,16 +79,18 @@ impl ControlSocket {
 /// Reads the client's command and runs it. Returns the reply's text and, for `follow`, the source of further log lines.
 async fn execute(
     stream: &mut tokio::net::UnixStream,
-    admin: &Admin,
+    admin: &Arc<Admin>,
     supervisor: &SupervisorHandle,
 ) -> Result<(String, Option<Follower>)> {
     let user = stream.peer_cred()?.uid();
     ensure!(user == 0 || user == rustix::process::geteuid().as_raw(), "only root and the server's user may ask");
     let mut line = String::new();
-    tokio::time::timeout(CLIENT_TIMEOUT, BufReader::new(stream.take(MAX_COMMAND_BYTES)).read_line(&mut line)).await??;
+    let mut client = BufReader::new(stream);
+    tokio::time::timeout(CLIENT_TIMEOUT, (&mut client).take(MAX_COMMAND_BYTES).read_line(&mut line)).await??;
     let report = match line.trim_end().split_once(' ').unwrap_or((line.trim_end(), "")) {
         ("reload", "") => supervisor.execute(Command::Reload).await?,
         ("restart", name) => supervisor.execute(Command::Restart(name.to_owned())).await?,
+        ("api", request) => api::answer_command(admin.clone(), request, client).await?,
         ("status", "") => status::as_table(admin)?,
         (verb @ ("logs" | "follow"), name) => {
             let account = Account::find(name).with_context(|| format!("the server has no tenant `{name}`"))?;

@@ -1,5 +1,6 @@
-//! What the operator talks to: the control socket, and the routes of the internal listener.
+//! What the operator talks to: the control socket, the routes of the internal listener, and the API on both.
 
+pub mod api;
 pub mod control;
 mod health;
 mod metrics;

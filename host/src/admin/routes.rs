@@ -2,12 +2,12 @@
 
 use super::request::AdminRequest;
 use super::state::Admin;
-use super::{health, metrics, profiler, settings, shared_state, status};
+use super::{api, health, metrics, profiler, settings, shared_state, status};
 use crate::http::site::response_headers;
 use crate::http::{Response, status_response};
 use Handler::{Probe, Report};
-use hyper::http::request::Parts;
-use hyper::{Method, StatusCode};
+use hyper::body::Incoming;
+use hyper::{Method, Request, StatusCode};
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -34,16 +34,18 @@ fn route(path: &str) -> Handler {
     }
 }
 
-/// The routes only read, except that a profile can be deleted.
+/// Outside the API, the routes only read, except that a profile can be deleted.
 fn is_method_allowed(method: &Method, path: &str) -> bool {
     method == Method::GET || method == Method::HEAD || method == Method::DELETE && path.starts_with(profiler::PREFIX)
 }
 
-pub async fn handle(admin: Arc<Admin>, head: Parts, peer: IpAddr) -> Response {
+pub async fn handle(admin: Arc<Admin>, request: Request<Incoming>, peer: IpAddr) -> Response {
+    let (head, body) = request.into_parts();
     let allowed = &admin.server.config.internal_allow_ips;
     let is_peer_allowed = allowed.is_empty() || allowed.iter().any(|network| network.contains(&peer));
     let is_head = head.method == Method::HEAD;
     let mut response = match route(head.uri.path()) {
+        _ if head.uri.path().starts_with(api::PREFIX) => api::answer_http(admin, head, body, is_peer_allowed).await,
         _ if !is_method_allowed(&head.method, head.uri.path()) => status_response(StatusCode::METHOD_NOT_ALLOWED),
         Probe(handler) => handler(&admin),
         Report(_) if !is_peer_allowed => status_response(StatusCode::FORBIDDEN),

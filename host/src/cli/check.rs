@@ -1,12 +1,14 @@
 //! `kraal config`. Its check loads the configuration as the server would, and as the server's user, but changes
 //! nothing.
 
+use super::format::Format;
 use crate::config::{self, Config, Manifest, Mount, Problems, Severity, Tenant};
 use crate::filesystem::Namespace;
 use crate::hardening::{self, UserOption};
 use crate::http;
 use anyhow::Result;
 use rustix::fs::{Access, access};
+use serde_json::json;
 use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -17,7 +19,7 @@ use walkdir::WalkDir;
 const MAX_NAMED: usize = 5;
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("action").args(["check", "schema"]).required(true))]
+#[command(group = clap::ArgGroup::new("action").args(["check", "schema", "openapi"]).required(true))]
 pub struct Arguments {
     /// Report every problem, and start nothing
     #[arg(long)]
@@ -25,15 +27,20 @@ pub struct Arguments {
     /// Print the manifest's JSON Schema, for editors
     #[arg(long, conflicts_with = "manifest")]
     schema: bool,
+    /// Print the API's OpenAPI description
+    #[arg(long, conflicts_with = "manifest")]
+    openapi: bool,
     /// With none, the environment's variables are checked
     manifest: Option<PathBuf>,
     #[command(flatten)]
     user: UserOption,
+    #[command(flatten)]
+    format: Format,
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    if arguments.schema {
-        println!("{:#}", config::schema());
+    if arguments.schema || arguments.openapi {
+        println!("{:#}", if arguments.schema { config::schema() } else { crate::admin::api::description() });
         return Ok(ExitCode::SUCCESS);
     }
     crate::telemetry::log_to_stderr();
@@ -51,15 +58,19 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         }
     };
     let problems = loaded.map_or_else(|problems| problems, |config| check_files(config, was_root));
-    println!("config: {}", if problems.has_errors() { "INVALID" } else { "OK" });
-    for (severity, line) in problems.lines() {
-        println!(
-            "  {}{}",
-            if severity == Severity::Notice { "! " } else { "" },
-            line.replace(char::is_control, "\u{fffd}")
-        );
-    }
+    let [errors, warnings] = [true, false].map(|are_errors| problems.listed(are_errors, |_| None));
+    let report = json!({ "valid": errors.is_empty(), "problems": errors, "warnings": warnings });
+    arguments.format.print(Ok(report), |_| describe(&problems))?;
     Ok(if problems.has_errors() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn describe(problems: &Problems) -> String {
+    let mut text = format!("config: {}", if problems.has_errors() { "INVALID" } else { "OK" });
+    for (severity, line) in problems.lines() {
+        let mark = if severity == Severity::Notice { "! " } else { "" };
+        text += &format!("\n  {mark}{}", line.replace(char::is_control, "\u{fffd}"));
+    }
+    text
 }
 
 fn check_files(config: Config, was_root: bool) -> Problems {

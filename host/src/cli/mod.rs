@@ -2,17 +2,21 @@
 
 mod check;
 mod export;
+mod format;
 mod health;
 mod init;
 mod remote;
 mod run;
 mod script;
 mod serve;
+mod tenant;
 
 use crate::runtime::EmbeddedGuest;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-use remote::RunningServer;
+use format::Format;
+use hyper::Method;
+use remote::{RunningServer, tenant_path};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -37,18 +41,32 @@ enum Command {
     Run(run::Arguments),
     /// Add the site in a folder to kraal.toml, which is created if there is none
     Init(init::Arguments),
-    /// Check a configuration, or print the manifest's schema
+    /// Check a configuration, or print the manifest's schema or the API's description
     Config(check::Arguments),
+    /// Add, change, remove and list the running server's tenants
+    Tenant(tenant::Arguments),
     /// Have the running server read its manifest again, as SIGHUP does, and say how that went
-    Reload(RunningServer),
+    Reload {
+        #[command(flatten)]
+        server: RunningServer,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Give a tenant new instances, gracefully, and follow its links and read its secrets anew
     Restart {
         tenant: String,
         #[command(flatten)]
         server: RunningServer,
+        #[command(flatten)]
+        format: Format,
     },
     /// Show the running server's tenants, the busiest first, with their use, limits and latest errors
-    Status(RunningServer),
+    Status {
+        #[command(flatten)]
+        server: RunningServer,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Succeed if the running server is ready, as its internal listener says
     Health {
         /// The manifest that the server was started with, if any
@@ -86,11 +104,14 @@ pub fn main() -> ExitCode {
     let result = match Arguments::parse_from(arguments).command {
         Command::Serve(arguments) => serve::run(arguments),
         Command::Config(arguments) => check::run(&arguments),
-        Command::Reload(server) => server.execute("reload"),
-        Command::Restart { tenant, server } => server.execute(&format!("restart {tenant}")),
-        Command::Status(server) => server.execute("status"),
+        Command::Reload { server, format } => server.execute_as(&format, "reload", Method::POST, "/reload"),
+        Command::Restart { tenant, server, format } => {
+            server.execute_as(&format, &format!("restart {tenant}"), Method::POST, &(tenant_path(&tenant) + "/restart"))
+        }
+        Command::Status { server, format } => server.execute_as(&format, "status", Method::GET, "/status"),
         Command::Logs { tenant, follow: true, server } => server.execute(&format!("follow {tenant}")),
         Command::Logs { tenant, follow: false, server } => server.execute(&format!("logs {tenant}")),
+        Command::Tenant(arguments) => tenant::run(arguments),
         Command::Init(arguments) => init::run(&arguments),
         Command::Health { manifest } => health::run(manifest),
         Command::Completions { shell } => print_completions(shell),

@@ -60,12 +60,12 @@ pub fn run(Arguments { target, user }: Arguments) -> Result<ExitCode> {
         .build()?;
     let outcome = http_threads.block_on(async {
         let server = Server::start(&config, runtime, network).await?;
-        let admin = Admin::new(server.clone());
         let (supervisor, handle) = Supervisor::start(server.clone(), config, manifest)?;
+        let admin = Admin::new(server.clone(), handle.clone());
         if let Some(control) = control {
             control.listen(admin.clone(), handle)?;
         }
-        server.acceptor.listen(listeners, move |head, peer| routes::handle(admin.clone(), head, peer))?;
+        server.acceptor.listen(listeners, move |request, peer| routes::handle(admin.clone(), request, peer))?;
         supervisor.run().await
     });
     // A guest that has outlasted the drain may use Tokio's timers and sockets until the process exits.
@@ -79,8 +79,8 @@ fn load(target: Option<&Path>, temporary: Option<&TemporaryState>) -> Result<(Co
         (None, state) => (config::from_variables(state.context("there is no state folder")?)?, None),
         (Some(folder), Some(state)) => (config::for_folder(folder.canonicalize()?, state)?, None),
         (Some(path), None) => {
-            let manifest = Manifest::read(path)?;
-            (manifest.config(None)?, Some(manifest))
+            let mut manifest = Manifest::read(path)?;
+            (manifest.load(None)?, Some(manifest))
         }
     })
 }

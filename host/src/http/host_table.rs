@@ -2,6 +2,7 @@
 
 use crate::config::HostPattern;
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Bound;
 use std::sync::Arc;
 
 /// An entry of a [`HostTable`].
@@ -18,18 +19,29 @@ pub struct HostTable<T> {
 impl<T: VirtualHost> HostTable<T> {
     /// Replaces the entry of the same name, and returns it. If two entries claim one host, the later one gets it.
     pub fn insert(&mut self, entry: Arc<T>) -> Option<Arc<T>> {
-        let replaced = self.by_name.insert(entry.name().to_owned(), entry.clone());
-        if let Some(old) = &replaced {
-            for host in old.hosts() {
-                if self.by_host.get(host).is_some_and(|owner| Arc::ptr_eq(owner, old)) {
-                    self.by_host.remove(host);
-                }
-            }
-        }
+        let replaced =
+            self.by_name.insert(entry.name().to_owned(), entry.clone()).inspect(|old| self.release_hosts(old));
         for host in entry.hosts() {
             self.by_host.insert(host.clone(), entry.clone());
         }
         replaced
+    }
+
+    pub fn remove(&mut self, name: &str) -> Option<Arc<T>> {
+        self.by_name.remove(name).inspect(|old| self.release_hosts(old))
+    }
+
+    fn release_hosts(&mut self, old: &Arc<T>) {
+        for host in old.hosts() {
+            if self.by_host.get(host).is_some_and(|owner| Arc::ptr_eq(owner, old)) {
+                self.by_host.remove(host);
+            }
+        }
+    }
+
+    /// The entries whose names sort after `name`, in that order.
+    pub fn after<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Arc<T>> + use<'a, T> {
+        self.by_name.range::<str, _>((Bound::Excluded(name), Bound::Unbounded)).map(|(_, entry)| entry)
     }
 
     /// Iterates in the order of the names.
@@ -47,16 +59,10 @@ impl<T: VirtualHost> HostTable<T> {
     }
 }
 
-// Deriving these two would require them of `T` as well.
+// Deriving this would require it of `T` as well.
 impl<T> Default for HostTable<T> {
     fn default() -> Self {
         Self { by_name: BTreeMap::new(), by_host: HashMap::new() }
-    }
-}
-
-impl<T> Clone for HostTable<T> {
-    fn clone(&self) -> Self {
-        Self { by_name: self.by_name.clone(), by_host: self.by_host.clone() }
     }
 }
 

@@ -10,7 +10,8 @@ use crate::network::{Network, OWN_ADDRESS, SelfConnection, SelfListener};
 use crate::telemetry::with_request_scope;
 use anyhow::Result;
 use futures_util::FutureExt;
-use hyper::http::request::Parts;
+use hyper::Request;
+use hyper::body::Incoming;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -59,11 +60,11 @@ impl Acceptor {
         })
     }
 
-    /// Starts the accept loops. `handle_internal` gets the head and the peer of each request to the internal listener.
+    /// Starts the accept loops. `handle_internal` gets each request to the internal listener, and its peer.
     pub fn listen<F: Future<Output = Response> + Send + 'static>(
         self: &Arc<Self>,
         listeners: Listeners,
-        handle_internal: impl Fn(Parts, IpAddr) -> F + Clone + Send + 'static,
+        handle_internal: impl Fn(Request<Incoming>, IpAddr) -> F + Clone + Send + 'static,
     ) -> Result<()> {
         let address = listeners.main.local_addr()?;
         let https_address = listeners.https_address();
@@ -177,12 +178,10 @@ impl Acceptor {
 async fn serve_internal<F: Future<Output = Response> + Send + 'static>(
     mut queue: AcceptQueue,
     driver: Arc<ConnectionDriver>,
-    handle: impl Fn(Parts, IpAddr) -> F + Clone + Send + 'static,
+    handle: impl Fn(Request<Incoming>, IpAddr) -> F + Clone + Send + 'static,
 ) {
     while let Some(accepted) = queue.next().await {
         let handle = handle.clone();
-        tokio::spawn(
-            driver.clone().serve(accepted, move |request, info| handle(request.into_parts().0, info.peer.ip())),
-        );
+        tokio::spawn(driver.clone().serve(accepted, move |request, info| handle(request, info.peer.ip())));
     }
 }

@@ -6,6 +6,7 @@
 mod acceptor;
 mod dispatch;
 mod drain;
+mod edit;
 mod registry;
 mod reload;
 mod reload_plan;
@@ -13,7 +14,8 @@ mod sizing;
 mod state;
 mod supervisor;
 
-pub use reload::Command;
+pub use edit::edit_without_server;
+pub use reload::{Command, Reloader};
 pub use sizing::log_cpu_count;
 pub use state::Server;
 pub use supervisor::{Supervisor, SupervisorHandle};

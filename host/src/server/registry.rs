@@ -2,7 +2,7 @@
 //!
 //! Requests only read the registry. All changes come from the supervisor's thread, one at a time.
 
-use super::reload_plan::{Change, ReloadPlan};
+use super::reload_plan::{self, Change, ReloadPlan};
 use crate::config::{self, Config, HostPattern, Limit};
 use crate::context::TenantContext;
 use crate::http::host_table::{HostTable, VirtualHost};
@@ -31,7 +31,7 @@ impl VirtualHost for Site {
 }
 
 pub struct SiteRegistry {
-    active: RwLock<Arc<Sites>>,
+    active: RwLock<Sites>,
     retired: Mutex<Vec<Arc<Site>>>,
     pub certificates: CertificateManager,
     process: Arc<ProcessContext>,
@@ -51,12 +51,13 @@ impl SiteRegistry {
     }
 
     /// Locks the active sites for a quick lookup. Anything slower takes a [`Self::snapshot`].
-    pub(super) fn read(&self) -> RwLockReadGuard<'_, Arc<Sites>> {
+    pub(super) fn read(&self) -> RwLockReadGuard<'_, Sites> {
         self.active.read()
     }
 
-    pub fn snapshot(&self) -> Arc<Sites> {
-        self.active.read().clone()
+    /// The active sites, in the order of their names.
+    pub fn snapshot(&self) -> Vec<Arc<Site>> {
+        self.read().iter().cloned().collect()
     }
 
     pub(super) fn active_and_retired(&self) -> Vec<Arc<Site>> {
@@ -70,20 +71,17 @@ impl SiteRegistry {
     /// Starts the plan's new sites, switches all requests to the new table at once, and retires the sites that it
     /// lacks.
     pub(super) fn apply(self: &Arc<Self>, ReloadPlan { tenants, removed }: ReloadPlan) {
-        let old = self.snapshot();
-        let removed = || removed.iter().filter_map(|name| old.by_name(name));
+        let removed = Vec::from_iter(removed.iter().filter_map(|name| self.find(name)));
         let reassigned = tenants.iter().filter(|(change, _)| *change == Change::Reassign);
-        // This comes first, so that a new site under an old name gets neither the old one's logs nor its image.
-        for site in removed().chain(reassigned.filter_map(|(_, tenant)| old.by_name(&tenant.name))) {
-            site.tenant.context.account.release_name();
-            remove_image(site.config());
+        for site in removed.iter().cloned().chain(reassigned.filter_map(|(_, tenant)| self.find(&tenant.name))) {
+            forget(&site);
         }
 
         let certificates = self.certificates.prepare(tenants.iter().map(|(_, tenant)| tenant));
         let mut new = Sites::default();
-        let mut outgoing = Vec::from_iter(removed().cloned());
+        let mut outgoing = removed.clone();
         for (change, tenant) in tenants {
-            match old.by_name(&tenant.name).cloned() {
+            match self.find(&tenant.name) {
                 Some(site) if change == Change::Keep => new.insert(site),
                 previous => {
                     outgoing.extend(previous);
@@ -91,20 +89,54 @@ impl SiteRegistry {
                 }
             };
         }
-        let new = Arc::new(new);
         self.certificates.commit(certificates);
-        *self.active.write() = new.clone();
+        // The old table is freed after the lock is released, so that requests do not wait for that.
+        let _old = std::mem::replace(&mut *self.active.write(), new);
 
         self.retire(outgoing);
-        // Disabling a tenant also ends what its earlier generations are still running.
-        for site in self.retired.lock().iter() {
-            if new.by_name(site.name()).is_some_and(|successor| successor.config().is_halted) {
-                site.tenant.halt();
+        self.halt_predecessors();
+        // Until it was closed, a removed site may have stored another image.
+        for site in removed {
+            remove_image(site.config());
+        }
+    }
+
+    /// Does for one tenant what `apply` does, without visiting the others. Its certificate is left alone.
+    pub(super) fn put(self: &Arc<Self>, tenant: config::Tenant) {
+        let old = self.find(&tenant.name);
+        let change = reload_plan::change(old.as_deref().map(Site::config), &tenant);
+        if let Some(old) = old.filter(|_| change == Change::Reassign) {
+            forget(&old);
+        }
+        if change != Change::Keep {
+            let is_halted = tenant.is_halted;
+            self.switch_to(self.start_site(tenant));
+            if is_halted {
+                self.halt_predecessors();
             }
         }
-        // Until it was closed, a removed site may have stored another image.
-        for site in removed() {
-            remove_image(site.config());
+    }
+
+    /// Does for one removed tenant what `apply` does.
+    pub(super) fn remove(self: &Arc<Self>, name: &str) {
+        let Some(site) = self.active.write().remove(name) else { return };
+        forget(&site);
+        self.certificates.remove(name);
+        self.retire([site.clone()]);
+        remove_image(site.config());
+    }
+
+    fn switch_to(self: &Arc<Self>, site: Arc<Site>) {
+        let replaced = self.active.write().insert(site);
+        self.retire(replaced);
+    }
+
+    /// Disabling a tenant also ends what its earlier generations are still running.
+    fn halt_predecessors(&self) {
+        for site in self.retired.lock().iter() {
+            if self.find(site.name()).is_some_and(|successor| successor.config().is_halted) {
+                site.tenant.halt();
+            }
         }
     }
 
@@ -120,9 +152,7 @@ impl SiteRegistry {
             old.tenant.stop_jobs();
         }
         remove_image(&tenant);
-        let site = self.start_site(tenant);
-        let replaced = Arc::make_mut(&mut *self.active.write()).insert(site);
-        self.retire(replaced);
+        self.switch_to(self.start_site(tenant));
     }
 
     /// Restarts a tenant whose folders have been replaced on disk, unless a reload has replaced the tenant meanwhile.
@@ -175,6 +205,12 @@ impl SiteRegistry {
             }
         }
     }
+}
+
+/// Call it before a site's name passes to another, so that the new one gets neither its logs nor its image.
+fn forget(site: &Site) {
+    site.tenant.context.account.release_name();
+    remove_image(site.config());
 }
 
 /// The quota that stops one site's clients from taking all connections, or all file descriptors.

@@ -1,27 +1,68 @@
 //! Reads the manifest again, applies it to the site registry, and reports the outcome to the log and to the operator.
 
-use super::registry::SiteRegistry;
 use super::reload_plan::{self, Change, Debouncer, Hold};
-use crate::config::{self, Config, Manifest, Problems, Severity};
+use super::state::Server;
+use super::supervisor::SupervisorHandle;
+use crate::config::{self, Config, Manifest, Problems, Severity, SiteRecords};
 use crate::http;
 use crate::telemetry::OPERATOR_ONLY;
 use anyhow::{Context, Result, ensure};
+use serde::Serialize;
 use std::collections::HashSet;
+use std::fmt;
 use std::sync::Arc;
+use tokio::sync::oneshot;
 
 /// A change that the operator has asked for.
 pub enum Command {
     Reload,
     /// Restart the tenant of this name.
     Restart(String),
+    /// The work of an API request, which sends its own reply.
+    Call(Box<dyn FnOnce(&mut Reloader) + Send>),
+}
+
+impl SupervisorHandle {
+    /// Runs `work` in its turn among the commands. It fails, with nothing done, if the server takes no more commands.
+    pub async fn call<T: Send + 'static>(&self, work: impl FnOnce(&mut Reloader) -> T + Send + 'static) -> Result<T> {
+        let (reply, outcome) = oneshot::channel();
+        self.execute(Command::Call(Box::new(|reloader| drop(reply.send(work(reloader)))))).await?;
+        Ok(outcome.await?)
+    }
+}
+
+/// What a reload has done.
+#[derive(Default, Serialize)]
+pub struct Report {
+    added: usize,
+    changed: usize,
+    removed: usize,
+    /// The names of the tenants that are held at their old settings.
+    held: Vec<String>,
+    needs_restart: bool,
+    /// Any errors concern what could not be applied.
+    #[serde(skip)]
+    pub problems: Problems,
+}
+
+const RESTART_NEEDED: &str = "[server] has changed, and is not applied: restart needed";
+
+impl fmt::Display for Report {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let Self { added, changed, removed, held, .. } = self;
+        write!(formatter, "reloaded: {added} added, {changed} changed, {removed} removed")?;
+        held.iter().try_for_each(|tenant| write!(formatter, "; `{tenant}` keeps its old settings"))?;
+        if self.needs_restart { write!(formatter, "\n{RESTART_NEEDED}") } else { Ok(()) }
+    }
 }
 
 pub struct Reloader {
-    sites: Arc<SiteRegistry>,
+    pub(super) server: Arc<Server>,
     /// The manifest as it was last applied.
-    manifest: Option<Manifest>,
+    pub(super) manifest: Option<Manifest>,
     /// The configuration that the process started with. It keeps its tenants only if there is no manifest to read.
-    initial: Config,
+    pub(super) initial: Config,
+    pub(super) records: SiteRecords,
     debouncer: Debouncer,
 }
 
@@ -35,12 +76,20 @@ struct Update {
 
 impl Reloader {
     /// Starts the sites of the initial configuration.
-    pub fn start(sites: Arc<SiteRegistry>, mut initial: Config, manifest: Option<Manifest>) -> Self {
+    pub fn start(server: Arc<Server>, mut initial: Config, manifest: Option<Manifest>) -> Self {
         log_problems(&initial.problems);
         let tenants = if manifest.is_some() { std::mem::take(&mut initial.tenants) } else { initial.tenants.clone() };
-        sites.apply(sites.plan(tenants, true));
+        server.sites.apply(server.sites.plan(tenants, true));
         let debouncer = Debouncer::new(manifest.as_ref().map(Manifest::fingerprint));
-        Self { sites, manifest, initial, debouncer }
+        let mut reloader = Self { server, manifest, records: SiteRecords::new(&initial.state), initial, debouncer };
+        reloader.prepare_for_edits();
+        reloader
+    }
+
+    fn prepare_for_edits(&mut self) {
+        if self.initial.tenants_dir.is_some() {
+            self.records.prefetch();
+        }
     }
 
     pub fn is_watching(&self) -> bool {
@@ -56,61 +105,74 @@ impl Reloader {
     }
 
     /// Logs the outcome, and also returns it as text for the operator.
-    pub fn execute(&mut self, command: &Command) -> Result<String> {
+    pub fn execute(&mut self, command: Command) -> Result<String> {
         match command {
-            Command::Reload => self.reload(),
-            Command::Restart(name) => self.restart(name).inspect_err(|error| {
+            Command::Reload => {
+                let report = self.reload()?;
+                ensure!(!report.problems.has_errors(), "{report}; not all could be applied: {}", report.problems);
+                Ok(report.to_string())
+            }
+            Command::Restart(name) => self.restart(&name).inspect_err(|error| {
                 tracing::error!(target: OPERATOR_ONLY, tenant = name, event = "restart_failed", "{error:#}");
             }),
+            Command::Call(work) => {
+                work(self);
+                Ok(String::new())
+            }
         }
     }
 
-    fn reload(&mut self) -> Result<String> {
+    /// Fails if nothing is applied.
+    pub fn reload(&mut self) -> Result<Report> {
+        self.reload_from(|old| Manifest::read(old.path()))
+    }
+
+    /// `source` gets the manifest that is in force, and returns the one to apply.
+    pub(super) fn reload_from(&mut self, source: fn(&Manifest) -> Result<Manifest, Problems>) -> Result<Report> {
         let Some(old) = &self.manifest else {
             for tenant in &self.initial.tenants {
-                self.sites.restart(tenant.clone());
+                self.server.sites.restart(tenant.clone());
             }
             tracing::info!(event = "restarted", "there is no manifest to read again, so PHP was restarted");
-            return Ok(String::new());
+            return Ok(Report::default());
         };
-        let Update { manifest, config, held } = self
-            .read_update(old)
+        let Update { manifest, config, held } = source(old)
+            .map_err(anyhow::Error::from)
+            .and_then(|new| self.check_update(old, new))
             .context("the old manifest stays in force")
             .inspect_err(|error| tracing::error!(event = "reload_failed", "{error:#}"))?;
         self.manifest = Some(manifest);
         log_problems(&config.problems);
         let needs_restart = reload_plan::needs_restart(&self.initial, &config);
+        let sites = &self.server.sites;
         if let Some(certificate) = config.certificate {
-            self.sites.certificates.set_default(certificate);
+            sites.certificates.set_default(certificate);
         }
-        let plan = self.sites.plan(config.tenants, config.is_complete);
+        *self.server.api_token.write() = config.api_token;
+        let plan = sites.plan(config.tenants, config.is_complete);
         let added = plan.count(&[Change::Add]);
         let changed = plan.count(&[Change::Replace, Change::Reassign]);
         let removed = plan.removed.len();
-        self.sites.apply(plan);
+        sites.apply(plan);
+        self.prepare_for_edits();
 
-        let mut report = format!("reloaded: {added} added, {changed} changed, {removed} removed");
-        tracing::info!(event = "reloaded", added, changed, removed, "{report}");
-        for tenant in held {
+        let counts = Report { added, changed, removed, ..Report::default() };
+        tracing::info!(event = "reloaded", added, changed, removed, "{counts}");
+        for tenant in &held {
             tracing::warn!(tenant, event = "settings_kept", "its new settings have a fault, so the old ones go on");
-            report += &format!("; `{tenant}` keeps its old settings");
         }
         if needs_restart {
-            let notice = "[server] has changed, and is not applied: restart needed";
-            tracing::warn!(event = "restart_needed", "{notice}");
-            report = format!("{report}\n{notice}");
+            tracing::warn!(event = "restart_needed", "{RESTART_NEEDED}");
         }
-        ensure!(!config.problems.has_errors(), "{report}; not all could be applied: {}", config.problems);
-        Ok(report)
+        Ok(Report { held, needs_restart, problems: config.problems, ..counts })
     }
 
-    /// Reads the manifest from disk, and puts back the old declaration of each tenant that is to be held.
-    fn read_update(&self, old: &Manifest) -> Result<Update> {
-        let mut manifest = Manifest::read(old.path())?;
-        let mut config = self.resolve(&manifest)?;
+    /// Checks a manifest, and puts back the old declaration of each tenant that is to be held.
+    fn check_update(&self, old: &Manifest, mut manifest: Manifest) -> Result<Update> {
+        let mut config = self.resolve(&mut manifest)?;
         let mut to_hold = HashSet::new();
         for tenant in &config.tenants {
-            let Some(running) = self.sites.find(&tenant.name) else { continue };
+            let Some(running) = self.server.sites.find(&tenant.name) else { continue };
             let Some(reason) = reload_plan::hold(running.config(), tenant, http::check_site) else { continue };
             if let Hold::UnusableFiles(error) = reason {
                 let message = format!("`{}`: {error:#}", tenant.name);
@@ -124,7 +186,7 @@ impl Reloader {
         }
         if !held.is_empty() {
             // The problems to report are those of the manifest as it was written.
-            config = Config { problems: config.problems, ..self.resolve(&manifest)? };
+            config = Config { problems: config.problems, ..self.resolve(&mut manifest)? };
             let served = config.tenants.iter().filter(|tenant| tenant.is_served());
             let served: HashSet<_> = served.map(|tenant| &tenant.name).collect();
             held.retain(|name| served.contains(name));
@@ -133,22 +195,26 @@ impl Reloader {
         Ok(Update { manifest, config, held })
     }
 
-    fn resolve(&self, manifest: &Manifest) -> Result<Config> {
-        let config = manifest.config(Some(&self.initial.allowed_paths))?;
+    fn resolve(&self, manifest: &mut Manifest) -> Result<Config> {
+        let config = manifest.load(Some(&self.initial.allowed_paths))?;
         reload_plan::ensure_same_folders(&self.initial, &config)?;
         Ok(config)
     }
 
     /// Uses the manifest as it was last applied, so edits made since then wait for the next reload.
-    fn restart(&self, name: &str) -> Result<String> {
-        let mut config = self.resolve(self.manifest.as_ref().context("there is no manifest")?)?;
+    fn restart(&mut self, name: &str) -> Result<String> {
+        let mut fresh = self.manifest.as_ref().context("there is no manifest")?.copy(true);
+        let mut config = self.resolve(&mut fresh)?;
         config::assign_state(&mut config)?;
         let tenant = config.tenants.into_iter().find(|tenant| tenant.name == name);
         let tenant = tenant.with_context(|| format!("the server has no tenant `{name}`"))?;
         ensure!(!tenant.is_halted, "`{name}` has `enabled = false`");
         ensure!(tenant.is_valid, "`{name}` is left as it was: {}", config.problems);
         http::check_site(&tenant).with_context(|| format!("`{name}` is left as it was"))?;
-        self.sites.restart(tenant);
+        self.server.sites.restart(tenant);
+        if let Some(manifest) = &mut self.manifest {
+            manifest.adopt(name, fresh);
+        }
         tracing::info!(tenant = name, event = "restarted", "restarted the tenant");
         Ok(format!("restarted {name}"))
     }

@@ -47,7 +47,7 @@ impl ReloadPlan {
     }
 }
 
-fn change(running: Option<&Tenant>, new: &Tenant) -> Change {
+pub fn change(running: Option<&Tenant>, new: &Tenant) -> Change {
     match running {
         None => Change::Add,
         Some(old) if old == new => Change::Keep,
@@ -90,6 +90,7 @@ pub fn needs_restart(initial: &Config, new: &Config) -> bool {
 /// folders that it names, so those must be the folders that are in use.
 pub fn ensure_same_folders(initial: &Config, new: &Config) -> Result<()> {
     ensure!(new.state == initial.state, "`state_dir` has changed: restart needed");
+    ensure!(new.tenants_dir == initial.tenants_dir, "`tenants_dir` has changed: restart needed");
     ensure!(
         new.outputs() == initial.outputs(),
         "the folder for profiles or for core dumps has changed: restart needed"

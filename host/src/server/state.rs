@@ -3,7 +3,7 @@
 use super::acceptor::Acceptor;
 use super::dispatch::Dispatcher;
 use super::registry::SiteRegistry;
-use crate::config::{self, Config};
+use crate::config::{self, ApiToken, Config};
 use crate::context::ServerResources;
 use crate::network::Network;
 use crate::runtime::Runtime;
@@ -14,11 +14,14 @@ use crate::telemetry::traces::SpanQueue;
 use crate::telemetry::traces::otlp::Exporter;
 use crate::tenant::ProcessContext;
 use anyhow::Result;
+use parking_lot::RwLock;
 use std::sync::Arc;
 
 pub struct Server {
     pub config: config::Server,
     pub has_manifest: bool,
+    /// None while the API is closed. A reload replaces it.
+    pub api_token: RwLock<Option<ApiToken>>,
     pub process: Arc<ProcessContext>,
     pub sites: Arc<SiteRegistry>,
     pub dispatcher: Arc<Dispatcher>,
@@ -51,6 +54,7 @@ impl Server {
         Ok(Arc::new(Self {
             config: config.server.clone(),
             has_manifest: config.has_manifest,
+            api_token: config.api_token.clone().into(),
             process,
             sites,
             dispatcher,

@@ -48,7 +48,7 @@ impl Supervisor {
     /// Starts the configured sites and installs the signal handlers. Call it before the server listens: once it looks
     /// ready, a signal must not kill it.
     pub fn start(server: Arc<Server>, config: Config, manifest: Option<Manifest>) -> Result<(Self, SupervisorHandle)> {
-        let reloader = Reloader::start(server.sites.clone(), config, manifest);
+        let reloader = Reloader::start(server.clone(), config, manifest);
         let shutdown = shutdown_signal()?.boxed();
         let hangup = signal(SignalKind::hangup())?;
         let (sender, commands) = mpsc::channel(1);
@@ -65,8 +65,8 @@ impl Supervisor {
                 tokio::select! {
                     _ = &mut is_stopped => return commands,
                     () = tokio::time::sleep(WATCH_INTERVAL), if reloader.is_watching() => reloader.poll_manifest(),
-                    _ = hangup.recv() => drop(reloader.execute(&Command::Reload)),
-                    Some((command, reply)) = commands.recv() => drop(reply.send(reloader.execute(&command))),
+                    _ = hangup.recv() => drop(reloader.execute(Command::Reload)),
+                    Some((command, reply)) = commands.recv() => drop(reply.send(reloader.execute(command))),
                     Some(replaced) = ReplacedFolders::next() => {
                         let _ = replaced.answer.send(sites.reopen_folders(&replaced.context));
                     }

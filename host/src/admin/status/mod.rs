@@ -14,7 +14,11 @@ pub fn handle_html(admin: &Admin, _: &AdminRequest) -> Option<Response> {
 }
 
 pub fn handle_json(admin: &Admin, _: &AdminRequest) -> Option<Response> {
-    Some(json_response(&serde_json::json!(Status::collect(admin))))
+    Some(json_response(&as_json(admin)))
+}
+
+pub fn as_json(admin: &Admin) -> serde_json::Value {
+    serde_json::json!(Status::collect(admin))
 }
 
 pub fn as_table(admin: &Admin) -> std::io::Result<String> {

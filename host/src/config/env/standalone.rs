@@ -184,6 +184,8 @@ fn config_of(tenant: Tenant, server: Server, state: &Path, problems: Problems) -
         profiler: None,
         certificate: None,
         has_manifest: false,
+        api_token: None,
+        tenants_dir: None,
         state: state.to_owned(),
         memory: None,
         // There is only one image, and it is deleted when the process ends.

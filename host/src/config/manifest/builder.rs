@@ -1,6 +1,6 @@
 //! What is needed to build one tenant. `declaration`, `web_server` and `ini` each read their part of its keys.
 
-use super::isolation::{Claim, Claims};
+use super::claims::{Claim, Claims};
 use super::secret::Variable;
 use crate::config::parse::{Node, Origin, Problems, Severity};
 use crate::config::settings::certificate::Certificate;

@@ -20,7 +20,7 @@ use crate::config::settings::tenant::relay::Relay;
 use crate::config::settings::tenant::shared_state::SharedState;
 use crate::config::settings::tenant::{Declared, Tenant};
 use crate::config::state_folders::TENANTS_FOLDER;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -111,10 +111,23 @@ pub fn read(table: &Node, problems: &mut Problems) -> (Declaration, Pool, Shared
     )
 }
 
+pub fn check_name(name: &str) -> Result<()> {
+    let is_plain = |character: char| character.is_ascii_alphanumeric() || "._-".contains(character);
+    let starts_well = name.starts_with(|first: char| first.is_ascii_alphanumeric());
+    let fix = "letters, digits, `.`, `_` and `-`, and start with one of the first two";
+    ensure!(
+        starts_well && name.chars().all(is_plain) && name.len() <= MAX_NAME_BYTES,
+        "cannot use `{name}`: write up to {MAX_NAME_BYTES} {fix}"
+    );
+    Ok(())
+}
+
 impl Builder<'_> {
     pub fn tenant(&mut self, name: String) -> Tenant {
         let (declaration, pool, shared, web, web_server) = read(self.table, self.problems);
-        self.check_name(&name);
+        if let Err(error) = check_name(&name) {
+            self.problems.add(&self.table.origin, error);
+        }
         if declaration.hosts.is_empty() && self.table.get("hosts").is_none_or(Node::is_empty) {
             self.problems.add(self.table.origin_of("hosts"), "a tenant needs `hosts`; `*` takes whatever is left");
         }
@@ -141,16 +154,6 @@ impl Builder<'_> {
         }
     }
 
-    fn check_name(&mut self, name: &str) {
-        let is_plain = |character: char| character.is_ascii_alphanumeric() || "._-".contains(character);
-        let starts_well = name.starts_with(|first: char| first.is_ascii_alphanumeric());
-        if !starts_well || !name.chars().all(is_plain) || name.len() > MAX_NAME_BYTES {
-            let fix = "letters, digits, `.`, `_` and `-`, and start with one of the first two";
-            self.problems
-                .add(&self.table.origin, format_args!("cannot use `{name}`: write up to {MAX_NAME_BYTES} {fix}"));
-        }
-    }
-
     fn mount(&mut self, mut mount: Mount, origin: &Origin, writable_origin: &Origin) -> Mount {
         let claim = self.claim(&mount.host, origin);
         mount.host = claim.resolved.end.clone();
@@ -164,7 +167,7 @@ impl Builder<'_> {
                 self.claims.writable.push(writable);
             }
         }
-        self.claims.mounts.push((claim, !mount.writable.is_empty()));
+        self.claims.mounts.push((claim, mount.writable.clone()));
         mount
     }
 

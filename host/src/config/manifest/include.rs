@@ -26,6 +26,11 @@ impl Include {
         Ok(Self { fixed: ResolvedPath::follow(&folder.join(fixed)), patterns })
     }
 
+    /// All `.toml` files in a folder, whatever characters its own path has.
+    pub fn of_folder(folder: ResolvedPath) -> Self {
+        Self { fixed: folder, patterns: Vec::from_iter(Pattern::new("*.toml")) }
+    }
+
     /// The matching files, sorted. A missing folder has none.
     pub fn files(&self) -> Result<Vec<PathBuf>> {
         if self.patterns.is_empty() {

@@ -1,11 +1,17 @@
 //! Builds the `Config` that a manifest's files describe.
 
 use super::builder::{Builder, LoadCache};
-use super::isolation::{self, Claims, ServerPaths};
-use super::{Manifest, ManifestOnlyKeys, SERVER_KEYS, TopLevelKeys, declaration, roots, server_table, with_variables};
+use super::catalog::{Catalog, Listing, Listings};
+use super::claims::{Claims, Party, ServerPaths};
+use super::isolation::Isolation;
+use super::roots::Roots;
+use super::secret::Variable;
+use super::{Manifest, ManifestOnlyKeys, SERVER_KEYS, TopLevelKeys, declaration, server_table, with_variables};
 use crate::config::env::variables;
-use crate::config::parse::{Line, Node, Origin, Problems, Settings, Value, check_keys, is_table};
+use crate::config::parse::{Line, Node, Origin, Problems, Settings, Severity, Value, check_keys, is_table};
 use crate::config::settings::allowed_paths::AllowedPaths;
+use crate::config::settings::api_token::ApiToken;
+use crate::config::settings::host_pattern::HostPattern;
 use crate::config::settings::resolved_path::ResolvedPath;
 use crate::config::settings::server::Server;
 use crate::config::settings::server::profiler::Profiler;
@@ -15,7 +21,8 @@ use crate::config::settings::tenant::Tenant;
 use crate::config::settings::{Config, outputs};
 use crate::config::system::total_memory;
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -25,6 +32,19 @@ const H2_STREAMS: u32 = 128;
 /// A tenant's name, its table, and whether its file is free of errors.
 type TenantTable = (String, Node, bool);
 
+pub(super) struct Tables {
+    /// Those of the manifest itself come first.
+    pub tables: Vec<TenantTable>,
+    /// The included files that have errors.
+    pub broken_files: Vec<Arc<Path>>,
+    /// The names that are declared more than once.
+    pub duplicates: HashSet<String>,
+}
+
+pub(super) fn host_conflict(owner: &str, host: &HostPattern) -> String {
+    format!("the tenant `{owner}` has the host `{host}` too: remove it from one")
+}
+
 impl Manifest {
     /// Builds the configuration, following links and reading secrets afresh. On a reload, `running` is what Landlock
     /// still lets the server open.
@@ -33,9 +53,20 @@ impl Manifest {
         Ok(Config { problems: config.problems.unless_fatal()?, ..config })
     }
 
+    /// Like `config`, for a manifest whose tenants will be edited: it keeps what an edit is checked against.
+    pub fn load(&mut self, running: Option<&AllowedPaths>) -> Result<Config, Problems> {
+        let (config, catalog) = self.build(running)?;
+        self.catalog = catalog;
+        Ok(Config { problems: config.problems.unless_fatal()?, ..config })
+    }
+
     /// Like `config`, but succeeds despite fatal problems, unless the syntax is wrong, so that a check can look for
     /// more.
     pub fn config_with_problems(&self, running: Option<&AllowedPaths>) -> Result<Config, Problems> {
+        Ok(self.build(running)?.0)
+    }
+
+    fn build(&self, running: Option<&AllowedPaths>) -> Result<(Config, Option<Catalog>), Problems> {
         let mut problems = Problems::default();
         problems.is_reload = running.is_some();
         let (mut top, is_well_formed) = problems.track(|problems| self.top(problems));
@@ -45,6 +76,7 @@ impl Manifest {
         }
         check_keys(&top, &[TopLevelKeys::KEYS], &mut problems);
         let includes = self.includes(&top, &mut problems).0;
+        let tenants_dir = self.tenants_dir(&top);
         let written = server_table(&mut top);
         check_keys(&written, SERVER_KEYS, &mut problems);
         let overridden = with_variables::<Server>(&written, &mut problems);
@@ -58,6 +90,8 @@ impl Manifest {
         let state = ResolvedPath::follow(&self.folder().join(&manifest_only.state_dir));
         let profiler = self.profiler(&written, &state.end, &mut problems);
         server.core_dump_dir = server.core_dump_dir.map(|path| self.folder().join(path));
+        let token = manifest_only.api_token.as_ref();
+        let api_token = token.and_then(|token| self.api_token(token, &written, &server, &mut problems));
 
         let mut defaults = top.take("defaults").unwrap_or_else(Node::empty);
         defaults.join_dotted_keys("ini");
@@ -66,40 +100,54 @@ impl Manifest {
         Web::read(&for_all, &mut problems);
         defaults.inherit(&for_all, 1);
         declaration::read(&defaults, &mut problems);
-        let (tables, broken_files) = self.tables(&mut top, &mut problems);
+        let Tables { tables, broken_files, duplicates } = self.tables(&mut top, &mut problems);
         if tables.is_empty() && includes.is_empty() {
             problems.add(&top.origin, "there is no tenant: add a table like [tenants.shop], with `hosts` and `dir`");
         }
-        let (mut tenants, claims) = self.tenants(tables, &defaults, &server, &state.end, &mut problems);
+        let mut listings = tenants_dir.is_some().then(Listings::default);
+        let (mut tenants, parties) = self.tenants(tables, &defaults, &server, &state.end, &mut listings, &mut problems);
 
-        let manifests =
-            self.included.iter().map(|file| &file.0).chain([&self.absolute]).map(|file| (file, "the manifest"));
+        // `tenants_dir` is guarded as a whole, so a file that comes or goes there changes nothing for other tenants.
+        let is_in_tenants_dir =
+            |file: &Path| tenants_dir.as_ref().is_some_and(|dir| file.parent() == Some(&dir.end) && !file.is_symlink());
+        let manifests = self.included.keys().filter(|file| !is_in_tenants_dir(file));
+        let manifests = manifests.chain([&self.absolute]).map(|file| (file, "the manifest"));
+        let token = if let Some(Variable::File(file)) = token { Some((file, "the API's token")) } else { None };
         let keys = server.tls_cert.iter().chain(&server.tls_key).map(|file| (file, "the certificate"));
         let outputs = outputs(&server, profiler.as_ref());
-        let outputs = Vec::from_iter(outputs.into_iter().map(|(_, path)| ResolvedPath::follow(path)));
-        let files: Vec<_> =
-            manifests.chain(keys).map(|(file, what)| (ResolvedPath::follow(&self.folder().join(file)), what)).collect();
-        let server_paths = ServerPaths { state: &state, files: &files, outputs: &outputs, includes: &includes };
-        isolation::check(&mut tenants, &claims, &server_paths, &mut problems);
-        let allowed = roots::allowed_paths_for(
-            self.folder(),
-            &manifest_only.roots,
-            running,
-            &server_paths,
-            &mut tenants,
-            &claims,
-            &mut problems,
-        );
+        let outputs = outputs.into_iter().map(|(_, path)| ResolvedPath::follow(path)).chain(tenants_dir.clone());
+        let files = manifests.chain(token).chain(keys);
+        let files = files.map(|(file, what)| (ResolvedPath::follow(&self.folder().join(file)), what)).collect();
+        let server_paths = ServerPaths { state: state.clone(), files, outputs: outputs.collect(), includes };
+        let roots = Roots::new(self.folder(), &manifest_only.roots);
+        let allowed = roots.allowed_paths(self.folder(), running, &server_paths, &mut tenants, &parties, &mut problems);
+        let mut isolation = Isolation::new(server_paths, listings.is_some());
+        parties.iter().for_each(|party| isolation.insert(party));
+        isolation.check_all(&mut tenants, &parties, &mut problems);
         let memory = manifest_only.memory.or(total_memory().map(|bytes| bytes / 5 * 4));
         if memory.is_none() {
             problems.add_without_origin("cannot find out how much memory this machine has: set `memory` in [server]");
         }
-        Ok(Config {
+        let tenants_dir = tenants_dir.map(|folder| folder.end);
+        let catalog = tenants_dir.clone().zip(listings).map(|(tenants_dir, listings)| Catalog {
+            tenants_dir,
+            folder: self.folder().into(),
+            state: state.end.clone(),
+            server: server.clone(),
+            defaults,
+            roots,
+            isolation,
+            duplicates,
+            listings,
+        });
+        let config = Config {
             server,
             traces,
             profiler,
             certificate,
             has_manifest: true,
+            api_token,
+            tenants_dir,
             state: state.end,
             memory,
             image_budget: manifest_only.image_budget,
@@ -108,7 +156,24 @@ impl Manifest {
             tenants,
             problems,
             is_complete: broken_files.is_empty(),
-        })
+        };
+        Ok((config, catalog))
+    }
+
+    /// A token that cannot be used leaves the API closed, and the tenants served.
+    fn api_token(
+        &self,
+        token: &Variable,
+        written: &Node,
+        server: &Server,
+        problems: &mut Problems,
+    ) -> Option<ApiToken> {
+        let origin = written.origin_of("api_token");
+        if server.internal_addr.is_none() {
+            problems.report(Severity::Notice, origin, "this has no effect, since there is no `internal_addr`");
+        }
+        let token = token.value(self.folder()).and_then(|text| ApiToken::new(text.as_bytes()));
+        token.map_err(|error| problems.report(Severity::Recoverable, origin, error.context("the API is closed"))).ok()
     }
 
     fn profiler(&self, written: &Node, state: &Path, problems: &mut Problems) -> Option<Profiler> {
@@ -124,13 +189,11 @@ impl Manifest {
         })
     }
 
-    /// Returns every tenant's table, those of the manifest first, and the included files that have errors.
-    pub(super) fn tables(&self, top: &mut Node, problems: &mut Problems) -> (Vec<TenantTable>, Vec<Arc<Path>>) {
+    pub(super) fn tables(&self, top: &mut Node, problems: &mut Problems) -> Tables {
         let mut broken_files = Vec::new();
         let mut files = vec![(top.take("tenants"), true)];
         for (path, text) in &self.included {
-            let file: Arc<Path> =
-                path.strip_prefix(self.folder()).map_or(path.clone(), |inside| self.path.with_file_name(inside)).into();
+            let file = self.shown(path);
             let origin = |number| Origin::Included(Line { file: file.clone(), number });
             let (tenants, is_valid) = problems.track(|problems| {
                 let text =
@@ -150,6 +213,7 @@ impl Manifest {
         }
 
         let mut tables = Vec::<TenantTable>::new();
+        let mut duplicates = HashSet::new();
         let mut seen = BTreeMap::<_, usize>::new();
         for (tenants, is_valid) in files {
             let Some(Node { value: Value::Table(tenants), .. }) = tenants else { continue };
@@ -162,6 +226,7 @@ impl Manifest {
                             &table.origin,
                             format_args!("`{name}` is declared at {} too: rename one", first.origin),
                         );
+                        duplicates.insert(name);
                     }
                     Entry::Vacant(place) => {
                         place.insert(tables.len());
@@ -177,7 +242,7 @@ impl Manifest {
                 None => tables.push(kept),
             }
         }
-        (tables, broken_files)
+        Tables { tables, broken_files, duplicates }
     }
 
     fn tenants(
@@ -186,11 +251,12 @@ impl Manifest {
         defaults: &Node,
         server: &Server,
         state: &Path,
+        listings: &mut Option<Listings>,
         problems: &mut Problems,
-    ) -> (Vec<Tenant>, Vec<Claims>) {
-        let mut tenants = Vec::<Tenant>::new();
-        let mut all_claims = Vec::new();
-        let mut owners = HashMap::new();
+    ) -> (Vec<Tenant>, Vec<Arc<Party>>) {
+        let mut tenants = Vec::<Tenant>::with_capacity(tables.len());
+        let mut parties = Vec::with_capacity(tables.len());
+        let mut owners = HashMap::with_capacity(tables.len());
         let folder = self.folder();
         let loaded = &mut LoadCache::default();
         for (name, mut table, is_in_sound_file) in tables {
@@ -202,14 +268,18 @@ impl Manifest {
                 let mut tenant =
                     Builder { table: &table, folder, server, state, loaded, claims: &mut claims, problems }
                         .tenant(name);
+                let party = Arc::new(Party { name: tenant.name.clone(), declared: table.origin.clone(), claims });
+                if let Some(listings) = listings {
+                    listings.insert(Listing { party: party.clone(), hosts: tenant.hosts.clone() });
+                }
+                parties.push(party);
                 for (index, host) in std::mem::take(&mut tenant.hosts).into_iter().enumerate() {
                     match tenants.get_mut(*owners.entry(host.clone()).or_insert(tenants_before)) {
                         None => tenant.hosts.push(host),
                         Some(owner) => {
                             owner.is_valid &= !owner.declared.0.is_included();
-                            let message =
-                                format!("the tenant `{}` has the host `{host}` too: remove it from one", owner.name);
-                            problems.add_conflict(table.origin_of_item("hosts", index), message);
+                            problems
+                                .add_conflict(table.origin_of_item("hosts", index), host_conflict(&owner.name, &host));
                         }
                     }
                 }
@@ -217,8 +287,7 @@ impl Manifest {
             });
             tenant.is_valid = is_valid && is_in_sound_file;
             tenants.push(tenant);
-            all_claims.push(claims);
         }
-        (tenants, all_claims)
+        (tenants, parties)
     }
 }

@@ -1,18 +1,25 @@
 //! Reads a manifest and the files that it includes. `load` turns them into a `Config`: it builds each tenant from its
-//! `declaration`, then checks all their host paths together in `isolation` and `roots`.
+//! `declaration`, then checks all their host paths together in `isolation` and `roots`. `edit` changes one
+//! tenant, and checks it against the `catalog` that the load has left.
 
 mod builder;
+mod catalog;
+mod claims;
 mod declaration;
+mod edit;
 mod fallback;
 mod include;
 mod ini;
 mod isolation;
 mod load;
+mod path_index;
 mod roots;
 mod schema;
 mod secret;
+mod tenant_files;
 mod web_server;
 
+pub use edit::{Edit, Proposal, Refusal};
 pub use schema::schema;
 
 use super::env::variables;
@@ -27,7 +34,9 @@ use super::settings::server::traces::Traces;
 use super::settings::site::web::Web;
 use super::settings::tenant::limits::MIN_MEMORY;
 use super::system::container;
+use catalog::Catalog;
 use include::Include;
+use secret::Variable;
 use serde_json::{Value as Json, json};
 use std::collections::BTreeMap;
 use std::io;
@@ -59,6 +68,10 @@ settings! {
         image_budget: Size<0> = "2GiB",
         /// All tenants together. By default, 80% of the cgroup's memory or the machine's.
         memory: Optional<Size<MIN_MEMORY>> = "",
+        /// Opens the API on the internal listener, to those who send this. It may be a secret.
+        api_token: Optional<Variable> = "",
+        /// The folder in which the API and `kraal tenant` store declarations. Its `.toml` files are included.
+        tenants_dir: Optional<PathBuf> = "",
     }
 }
 
@@ -85,9 +98,12 @@ pub struct Manifest {
     path: Arc<Path>,
     absolute: PathBuf,
     text: String,
-    included: Vec<(PathBuf, io::Result<String>)>,
+    /// Each file's text, or why it cannot be read.
+    included: BTreeMap<PathBuf, Result<String, String>>,
     /// Tenants' tables from the previous manifest, which stand in for tables that now have errors.
     kept: BTreeMap<String, Node>,
+    /// Set by `load`, if there is a `tenants_dir`.
+    catalog: Option<Catalog>,
 }
 
 impl Manifest {
@@ -97,15 +113,32 @@ impl Manifest {
 
     /// The manifest as it would be if the file at `path` had this text.
     pub fn with_text(path: &Path, text: String) -> Result<Self, Problems> {
-        let absolute = std::path::absolute(path).map_err(|error| unreadable(path, &error))?;
-        let mut manifest = Self { path: path.into(), absolute, text, included: Vec::new(), kept: BTreeMap::new() };
+        let mut manifest = Self::alone(path, text)?;
         // Problems are ignored here. They are found again, and reported, when the configuration is built.
         let top = manifest.top(&mut Problems::default());
         let mut files: Vec<_> = manifest.includes(&top, &mut Problems::default()).1;
         files.sort();
         files.dedup();
-        manifest.included = files.into_iter().map(|file| (file.clone(), text_file::read(&file))).collect();
+        let read = |file: &Path| text_file::read(file).map_err(|error| error.to_string());
+        manifest.included = files.into_iter().map(|file| (file.clone(), read(&file))).collect();
         Ok(manifest)
+    }
+
+    fn alone(path: &Path, text: String) -> Result<Self, Problems> {
+        let absolute = std::path::absolute(path).map_err(|error| unreadable(path, &error))?;
+        Ok(Self { path: path.into(), absolute, text, included: BTreeMap::new(), kept: BTreeMap::new(), catalog: None })
+    }
+
+    /// A copy to load again, with the same text. With `keeps_held`, held tenants also keep their old tables.
+    pub fn copy(&self, keeps_held: bool) -> Self {
+        Self {
+            path: self.path.clone(),
+            absolute: self.absolute.clone(),
+            text: self.text.clone(),
+            included: self.included.clone(),
+            kept: if keeps_held { self.kept.clone() } else { BTreeMap::new() },
+            catalog: None,
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -120,6 +153,11 @@ impl Manifest {
     pub fn state(&self) -> PathBuf {
         let problems = &mut Problems::default();
         self.folder().join(ManifestOnlyKeys::read(&server_table(&mut self.top(problems)), problems).state_dir)
+    }
+
+    /// The state folder of the manifest at `path`. The files that it includes are not read.
+    pub fn state_of(path: &Path) -> Result<PathBuf, Problems> {
+        Ok(Self::alone(path, text_file::read(path).map_err(|error| unreadable(path, &error))?)?.state())
     }
 
     /// The internal listener's address, even if the rest of the manifest is invalid.
@@ -138,11 +176,21 @@ impl Manifest {
         self.absolute.parent().unwrap_or(&self.absolute)
     }
 
+    /// An included file's path, as messages show it.
+    fn shown(&self, file: &Path) -> Arc<Path> {
+        file.strip_prefix(self.folder()).map_or(file.into(), |inside| self.path.with_file_name(inside).into())
+    }
+
+    fn tenants_dir(&self, top: &Node) -> Option<ResolvedPath> {
+        let written = ManifestOnlyKeys::read(top.get("server")?, &mut Problems::default()).tenants_dir?;
+        Some(ResolvedPath::follow(&self.folder().join(written)))
+    }
+
     fn top(&self, problems: &mut Problems) -> Node {
         Node::from_toml(&self.text, |number| Origin::Manifest(Line { file: self.path.clone(), number }), problems)
     }
 
-    /// The patterns of `include`, and the files that they match now.
+    /// The patterns of `include` and `tenants_dir`, and the files that they match now.
     fn includes(&self, top: &Node, problems: &mut Problems) -> (Vec<Include>, Vec<PathBuf>) {
         let mut includes = Vec::new();
         let mut files = Vec::new();
@@ -156,6 +204,13 @@ impl Manifest {
                     problems.add(top.origin_of_item("include", index), format_args!("cannot use `{pattern}`: {error}"));
                 }
             }
+        }
+        if let Some(include) = self.tenants_dir(top).map(Include::of_folder) {
+            let origin = top.get("server").unwrap_or(top).origin_of("tenants_dir");
+            let matched =
+                include.files().map_err(|error| problems.add(origin, format_args!("cannot read it: {error}")));
+            files.extend(matched.unwrap_or_default());
+            includes.push(include);
         }
         let itself = ResolvedPath::follow(&self.absolute).end;
         files.retain(|file| *file != itself);

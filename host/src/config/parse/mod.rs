@@ -13,7 +13,7 @@ pub mod values;
 
 pub use node::{Node, Value};
 pub use origin::{Line, Origin};
-pub use problems::{Problems, Severity};
+pub use problems::{Problem, Problems, Severity};
 pub(super) use table::settings;
 pub use table::{Key, Settings, Table, check_keys, read_key, table_schema};
 pub use value_parser::{List, Map, Optional, Required, Scalar, ValueParser, is_table, text_of};

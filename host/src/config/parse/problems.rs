@@ -13,6 +13,14 @@ pub struct Problems {
     pub(in crate::config) is_reload: bool,
 }
 
+/// One error or warning, for a program to read.
+#[derive(Debug, serde::Serialize)]
+pub struct Problem {
+    /// The key of a tenant's declaration that it concerns, such as `limits.memory`.
+    pub key: Option<String>,
+    pub message: String,
+}
+
 /// The consequence of a problem, from the mildest to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Severity {
@@ -64,6 +72,17 @@ impl Problems {
 
     pub fn errors(&self) -> impl Iterator<Item = String> {
         self.lines().filter(|(severity, _)| *severity > Severity::Notice).map(|(_, line)| line)
+    }
+
+    /// Lists the errors, or else the warnings. If `key_at` knows an origin, its answer stands for the file and the line:
+    /// a key, or nothing for the tenant as a whole.
+    pub fn listed(&self, are_errors: bool, key_at: impl Fn(&Origin) -> Option<String>) -> Vec<Problem> {
+        let all = self.found.keys().zip(self.lines());
+        let problem = |((origin, message), (_, line)): (&(Origin, String), _)| match key_at(origin) {
+            Some(key) => Problem { key: Some(key).filter(|key| !key.is_empty()), message: message.clone() },
+            None => Problem { key: None, message: line },
+        };
+        all.filter(|(_, (severity, _))| (*severity > Severity::Notice) == are_errors).map(problem).collect()
     }
 
     pub fn lines(&self) -> impl Iterator<Item = (Severity, String)> {

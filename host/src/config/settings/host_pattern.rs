@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use std::fmt;
 use std::net::Ipv6Addr;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum HostPattern {
     /// A name or an address, in lower case and with no final dot.
     Exact(String),

@@ -2,6 +2,7 @@
 //! variables gave them.
 
 pub mod allowed_paths;
+pub mod api_token;
 pub mod certificate;
 pub mod host_pattern;
 pub mod resolved_path;
@@ -11,6 +12,7 @@ pub mod tenant;
 
 use super::parse::Problems;
 use allowed_paths::AllowedPaths;
+use api_token::ApiToken;
 use certificate::Certificate;
 use server::Server;
 use server::profiler::Profiler;
@@ -26,6 +28,10 @@ pub struct Config {
     /// The certificate for tenants that have none of their own.
     pub certificate: Option<Certificate>,
     pub has_manifest: bool,
+    /// `None` if the API is closed.
+    pub api_token: Option<ApiToken>,
+    /// The folder in which the API stores declarations.
+    pub tenants_dir: Option<PathBuf>,
     /// The state folder, which holds the tenants' images and temporary files.
     pub state: PathBuf,
     /// The limit on the memory of all tenants together.
@@ -45,7 +51,8 @@ pub struct Config {
 impl Config {
     /// The folders that the server writes to for the operator, each with its setting.
     pub fn outputs(&self) -> Vec<(&'static str, &PathBuf)> {
-        outputs(&self.server, self.profiler.as_ref())
+        let declarations = self.tenants_dir.iter().map(|folder| ("tenants_dir", folder));
+        outputs(&self.server, self.profiler.as_ref()).into_iter().chain(declarations).collect()
     }
 }
 

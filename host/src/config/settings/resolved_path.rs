@@ -44,6 +44,11 @@ impl ResolvedPath {
         (Self { end, links }, None)
     }
 
+    /// Whoever can change any of these decides what is found at the path.
+    pub fn links_and_end(&self) -> impl Iterator<Item = &Path> {
+        self.links.iter().chain([&self.end]).map(PathBuf::as_path)
+    }
+
     /// The folder that will also hold the next release. If `/srv/shop/current` links to a folder below `/srv/shop`, it
     /// is `/srv/shop`. Without such a link, it is the target itself.
     pub fn deploy_folder(&self) -> &Path {

@@ -77,6 +77,12 @@ impl CertificateManager {
         }
     }
 
+    pub fn remove(&self, name: &str) {
+        if self.store.slots.write().remove(name).is_some_and(|old| old.site.uses_acme) {
+            self.acme.notify_change();
+        }
+    }
+
     fn slot_for(&self, tenant: &config::Tenant) -> Arc<CertificateSlot> {
         let site = TlsSite::new(tenant);
         let previous = self.store.slot(&site.name, &site.state_name);

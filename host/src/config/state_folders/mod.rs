@@ -4,6 +4,8 @@
 //! The first site to have a name keeps its state in `tenants/NAME`, and later ones in `tenants/NAME~2` and so on. No
 //! folder is ever moved, so a site that is still finishing its requests cannot reach its successor's.
 
+mod storage;
+
 use super::parse::Severity;
 use super::settings::Config;
 use super::settings::host_pattern::HostPattern;
@@ -11,15 +13,13 @@ use super::settings::tenant::Tenant;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashSet};
-use std::fs::{self, File, Permissions};
-use std::io::{ErrorKind, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
+use storage::{FILE, Storage, Version};
 
 // The names of what is kept in the state folder.
 pub const IMAGES_FOLDER: &str = "images";
 pub(super) const TENANTS_FOLDER: &str = "tenants";
-const FILE: &str = "sites.json";
 
 /// For each name, the sites that have had it, in order.
 type Registry = BTreeMap<String, Vec<Record>>;
@@ -50,11 +50,8 @@ impl Record {
 
 /// Points each tenant at its site's state folder, and records the result. Call it as the server's user.
 pub fn assign_state(config: &mut Config) -> Result<()> {
-    let path = config.state.join(FILE);
-    // `kraal run` may update the records at the same time as the server.
-    let folder = File::open(&config.state).and_then(|folder| folder.lock().map(|()| folder));
-    let _lock = folder.with_context(|| format!("cannot lock {}", config.state.display()))?;
-    let stored = read(&path).with_context(|| format!("cannot read {}: restore it or remove it", path.display()))?;
+    let storage = Storage::lock(&config.state)?;
+    let stored = storage.read()?.map(|(registry, _)| registry);
     let mut registry = stored.clone().unwrap_or_default();
 
     let named: HashSet<&str> = config.tenants.iter().map(|tenant| &*tenant.name).collect();
@@ -87,8 +84,7 @@ pub fn assign_state(config: &mut Config) -> Result<()> {
             records.iter().position(|record| record.is_current).unwrap_or(records.len())
         };
         if index > 0 {
-            let folder = format!("{}~{}", tenant.name, index + 1);
-            tenant.files.tmp = config.state.join(TENANTS_FOLDER).join(folder).join("tmp");
+            tenant.files.tmp = folder_of(&config.state, &tenant.name, index).join("tmp");
             if tenant.is_valid && index == known_sites {
                 new_sites.push(tenant);
             }
@@ -97,9 +93,9 @@ pub fn assign_state(config: &mut Config) -> Result<()> {
 
     // A full disk must not keep the known sites from being served. The next reload tries again.
     if stored.as_ref() != Some(&registry)
-        && let Err(error) = write(&config.state, &registry)
+        && let Err(error) = storage.write(&registry)
     {
-        let error = format!("cannot write {}: {error:#}", path.display());
+        let error = format!("cannot write {}: {error:#}", config.state.join(FILE).display());
         tracing::error!(event = "state_not_recorded", "{error}");
         // Without a record, a new site under an old name would lose its folder at the next reload.
         for tenant in new_sites {
@@ -109,6 +105,81 @@ pub fn assign_state(config: &mut Config) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn folder_of(state: &Path, name: &str, index: usize) -> PathBuf {
+    state.join(TENANTS_FOLDER).join(if index == 0 { name.to_owned() } else { format!("{name}~{}", index + 1) })
+}
+
+/// Does what [`assign_state`] does for one tenant at a time, at a cost that does not depend on the others.
+pub struct SiteRecords {
+    state: PathBuf,
+    /// The records, which are read again whenever something else has written them.
+    cache: Option<(Registry, Version)>,
+}
+
+impl SiteRecords {
+    pub fn new(state: &Path) -> Self {
+        Self { state: state.into(), cache: None }
+    }
+
+    /// Reads the records now, so that the next change need not.
+    pub fn prefetch(&mut self) {
+        let _ =
+            Storage::lock(&self.state).and_then(|storage| self.take_current(&storage)).map(|it| self.cache = Some(it));
+    }
+
+    fn take_current(&mut self, storage: &Storage) -> Result<(Registry, Version)> {
+        match self.cache.take() {
+            Some((registry, version)) if storage.has(&version) => Ok((registry, version)),
+            _ => storage.read()?.with_context(|| format!("{FILE} is missing: reload, which writes it again")),
+        }
+    }
+
+    /// Records that `name` passes from the site `old` to `new`, and points `new` at its folder. `commit` then makes the
+    /// change itself, and if that fails, the record is taken back. A crash in between does no harm, since the next
+    /// start finds either site's record by its hosts or its folder.
+    pub fn reassign<E: From<anyhow::Error>>(
+        &mut self,
+        name: &str,
+        old: Option<&Tenant>,
+        mut new: Option<&mut Tenant>,
+        commit: impl FnOnce() -> Result<(), E>,
+    ) -> Result<(), E> {
+        if let (Some(old), Some(new)) = (old, &mut new)
+            && old.is_valid
+            && Record::of(old) == Record::of(new)
+        {
+            new.files.tmp.clone_from(&old.files.tmp);
+            return commit();
+        }
+        let storage = Storage::lock(&self.state)?;
+        let (mut registry, mut version) = self.take_current(&storage)?;
+        let before = registry.get(name).cloned().unwrap_or_default();
+        let mut records = before.clone();
+        // As in `assign_state`, a folder that is newer than the records goes to no site.
+        while folder_of(&self.state, name, records.len().max(1)).exists() {
+            records.resize(records.len().max(1) + 1, Record::default());
+        }
+        // A command that read the manifest a moment too early may have recorded the wrong site as the current one.
+        if let Some(old) = old.filter(|old| old.is_valid) {
+            make_current(&mut records, Record::of(old));
+        }
+        if old.is_none() || new.is_none() {
+            records.iter_mut().for_each(|record| record.is_current = false);
+        }
+        if let Some(new) = new {
+            new.files.tmp = folder_of(&self.state, name, make_current(&mut records, Record::of(new))).join("tmp");
+        }
+
+        let mut record = |records| storage.update(&mut registry, &mut version, name, records);
+        record(records)?;
+        let outcome = commit();
+        if outcome.is_ok() || record(before).is_ok() {
+            self.cache = Some((registry, version));
+        }
+        outcome
+    }
 }
 
 /// Makes `site` the current record, and returns its index in `records`.
@@ -135,28 +206,50 @@ fn folder_names(folder: &Path) -> impl Iterator<Item = String> + use<> {
     fs::read_dir(folder).into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().into_string().ok())
 }
 
-fn read(path: &Path) -> Result<Option<Registry>> {
-    match fs::read(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        bytes => Ok(Some(serde_json::from_slice(&bytes?)?)),
-    }
-}
-
-fn write(state: &Path, registry: &Registry) -> Result<()> {
-    let mut file = tempfile::NamedTempFile::new_in(state)?;
-    file.write_all(&serde_json::to_vec_pretty(registry)?)?;
-    // The server must be able to read what `kraal run --user root` has written. The state folder itself is private.
-    file.as_file().set_permissions(Permissions::from_mode(0o644))?;
-    file.as_file().sync_all()?;
-    file.persist(state.join(FILE))?;
-    Ok(())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::property;
     use proptest::prelude::*;
+
+    #[test]
+    fn changes_one_by_one_give_the_folders_that_whole_loads_give() {
+        let site = prop::option::weighted(0.7, ("[a-c]", "/[w-y]"));
+        property::check(prop::collection::vec(("[pq]", site, 0..8), 1..8), |changes| {
+            let folders = [(); 2].map(|()| tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap());
+            let load = |state: &Path, tenants: &BTreeMap<String, Tenant>| {
+                let mut config = crate::config::for_folder(state.into(), state).unwrap();
+                config.tenants = tenants.values().cloned().collect();
+                assign_state(&mut config).unwrap();
+                Vec::from_iter(config.tenants.iter().map(|tenant| tenant.state_name().to_owned()))
+            };
+            let [stepwise, whole] = [0, 1].map(|index| folders[index].path());
+            let (mut declared, mut running) = (BTreeMap::new(), BTreeMap::<String, Tenant>::new());
+            load(stepwise, &declared);
+            let mut records = SiteRecords::new(stepwise);
+            for (name, site, event) in changes {
+                let tenant = site.map(|(host, dir)| {
+                    let mut tenant = Tenant { hosts: vec![HostPattern::Exact(host)], ..Tenant::bare(&name) };
+                    tenant.files.mounts = vec![crate::config::Mount::new(dir, "/app", false)];
+                    tenant
+                });
+                let mut assigned = tenant.clone();
+                let commit = || if event == 0 { anyhow::bail!("the disk is full") } else { Ok(()) };
+                if records.reassign(&name, running.get(&name), assigned.as_mut(), commit).is_ok() {
+                    for (all, tenant) in [(&mut declared, tenant), (&mut running, assigned)] {
+                        all.remove(&name);
+                        all.extend(tenant.map(|tenant| (name.clone(), tenant)));
+                    }
+                }
+                let expected = load(whole, &declared);
+                prop_assert_eq!(&expected, &Vec::from_iter(running.values().map(Tenant::state_name)));
+                if event == 1 {
+                    prop_assert_eq!(expected, load(stepwise, &declared));
+                }
+            }
+            Ok(())
+        });
+    }
 
     #[test]
     fn a_site_gets_only_a_record_that_has_its_host_or_its_folder_and_keeps_it() {
