@@ -4,6 +4,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a benchmark that cannot run should stop")]
 
+mod api;
 mod applications;
 mod baseline;
 mod chart;
@@ -28,7 +29,7 @@ use support::process::copy_folder;
 use support::services::keys_for;
 use support::{Server, checkout, mocks, wait_until};
 
-const BENCHMARKS: [(&str, fn()); 16] = [
+const BENCHMARKS: [(&str, fn()); 17] = [
     ("pages", pages),
     ("frameworks", applications::frameworks),
     ("wordpress", applications::wordpress),
@@ -41,6 +42,7 @@ const BENCHMARKS: [(&str, fn()); 16] = [
     ("neighbours", neighbours::run),
     ("density", density::run),
     ("scrape", density::scrape),
+    ("api", api::run),
     ("baseline", baseline::run),
     ("files", front::files),
     ("overload", front::overload),

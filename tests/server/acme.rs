@@ -83,6 +83,21 @@ fn acme_tries_again_at_a_reload() {
 }
 
 #[test]
+fn acme_follows_changes_to_one_tenant() {
+    let (_proxy, server) = AcmeProxy::with_server(|_, _| None);
+    let tenant = |command: &str| assert!(server.kraal(&Vec::from_iter(command.split(' '))).0, "{command}");
+    server.write("shop/", "");
+    tenant("tenant add shop hosts=gone.test dir=shop tls=acme");
+    assert_eq!(server.await_line("event", "certificate_failed")["host"], "gone.test");
+    // New hosts end the pause after a failure.
+    tenant("tenant set shop hosts=known.test");
+    server.await_line("event", "certificate_obtained");
+    assert!(is_from_pebble(&server));
+    tenant("tenant remove shop");
+    assert_eq!(handshake(server.listener("https_address"), "-servername known.test"), None);
+}
+
+#[test]
 fn acme_keeps_its_keys_in_private_folders() {
     let (proxy, server) = AcmeProxy::with_server(|_, _| None);
     enable_acme(&server, "'known.test'");

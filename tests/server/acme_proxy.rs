@@ -52,6 +52,7 @@ impl AcmeProxy {
         let address = listener.local_addr().unwrap();
         certificate(folder.path(), "own", &address.ip().to_string(), ECDSA);
         let preamble = format!("[server]\nhttps_addr = 0\ninternal_addr = 0\nacme_directory = 'https://{address}/dir'");
+        let preamble = preamble + "\ntenants_dir = 'tenants.d'";
         let trusted = folder.path().join("own.crt").display().to_string();
         let server = Server::with_preamble(&preamble, &[Tenant::classic()], &[("SSL_CERT_FILE", &trusted)]);
 

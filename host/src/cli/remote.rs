@@ -79,6 +79,14 @@ impl RunningServer {
         self.edit_files(name, Edit::Patch(patch.clone()))
     }
 
+    /// Removes a tenant's declaration, likewise.
+    pub fn remove_tenant(&self, name: &str) -> Result<()> {
+        if self.is_running()? {
+            return self.call(Method::DELETE, &tenant_path(name), None).map(drop);
+        }
+        self.edit_files(name, Edit::Remove)
+    }
+
     fn edit_files(&self, name: &str, edit: Edit) -> Result<()> {
         let outcome = server::edit_without_server(&self.manifest, name, edit);
         outcome.map_err(|refusal| ApiFailure(api::ApiError::from(refusal).body()).into())

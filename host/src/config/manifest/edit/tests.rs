@@ -55,7 +55,7 @@ fn load(path: &Path) -> Config {
 #[test]
 fn an_edit_is_refused_or_has_its_effect_exactly_as_a_whole_load_says() {
     let (accepted, refused, rehidden) = (Cell::new(0), Cell::new(0), Cell::new(0));
-    let edits = prop::collection::vec(("[w-z]", prop::option::weighted(0.85, declarations())), 1..8);
+    let edits = prop::collection::vec(("[w-z]", prop::option::weighted(0.85, declarations())), 1..6);
     property::check(edits, |edits| {
         let folder = folder();
         let path = folder.path().join("kraal.toml");

@@ -71,15 +71,15 @@ impl CertificateManager {
     /// Applies the settings of one tenant, and leaves the others alone.
     pub fn update(&self, tenant: &config::Tenant) {
         let slot = self.slot_for(tenant);
-        let old = self.store.slots.write().insert(slot);
-        if tenant.tls == Tls::Acme || old.is_some_and(|old| old.site.uses_acme) {
-            self.acme.notify_change();
+        let old = self.store.slots.write().insert(slot.clone());
+        for slot in old.into_iter().chain([slot]) {
+            self.acme.notify_site(&slot.site);
         }
     }
 
     pub fn remove(&self, name: &str) {
-        if self.store.slots.write().remove(name).is_some_and(|old| old.site.uses_acme) {
-            self.acme.notify_change();
+        if let Some(old) = self.store.slots.write().remove(name) {
+            self.acme.notify_site(&old.site);
         }
     }
 

@@ -43,9 +43,14 @@ pub async fn renew_forever(acme: Arc<Acme>, store: Arc<CertificateStore>) {
     let mut plans = BTreeMap::new();
     // The state names in the order of their next steps, so that finding the first does not visit every plan.
     let mut queue = BTreeSet::new();
-    let mut have_sites_changed = true;
     loop {
-        if have_sites_changed {
+        let changed = acme.changed.lock().replace(BTreeMap::new());
+        for (state_name, name) in changed.iter().flatten() {
+            // A place that the site already has in the queue does no harm, since its plan is asked again there.
+            let step = renewer.update_plan(&mut plans, name, state_name);
+            queue.extend(step.map(|step| (step, state_name.clone())));
+        }
+        if changed.is_none() {
             tokio::task::block_in_place(|| {
                 plans = renewer.update_plans(std::mem::take(&mut plans));
                 let now = SystemTime::now();
@@ -68,11 +73,39 @@ pub async fn renew_forever(acme: Arc<Acme>, store: Arc<CertificateStore>) {
             let due = renewer.paused_until.max(*due);
             due.duration_since(SystemTime::now()).unwrap_or_default().min(MAX_SLEEP)
         });
-        have_sites_changed = timeout(wait, acme.sites_changed.notified()).await.is_ok();
+        let _ = timeout(wait, acme.sites_changed.notified()).await;
     }
 }
 
 impl Renewer {
+    /// Does for one site what `update_plans` does, and returns its next step if it still uses ACME.
+    fn update_plan(
+        &self,
+        plans: &mut BTreeMap<String, Plan>,
+        name: &str,
+        state_name: &str,
+    ) -> Option<(SystemTime, Step)> {
+        let Some(slot) = self.store.slot(name, state_name).filter(|slot| slot.site.uses_acme && slot.site.is_served)
+        else {
+            plans.remove(state_name);
+            self.acme.failing.lock().remove(state_name);
+            return None;
+        };
+        let now = SystemTime::now();
+        let plan = plans.entry(state_name.to_owned()).or_insert_with(|| Plan::new(name.to_owned()));
+        let hosts = hosts_of(&slot.site);
+        if plan.hosts != hosts {
+            plan.hosts = hosts;
+            plan.forget_failures(now);
+            if let Some(failing) = self.acme.failing.lock().get_mut(state_name) {
+                failing.hosts.retain(|host| plan.hosts.contains(host));
+            }
+        }
+        let certificate = slot.certificate.read().clone();
+        plan.set_leaf(certificate.and_then(|own| Leaf::of(&own, &plan.hosts)), now);
+        Some(plan.next_step(now))
+    }
+
     /// Returns a plan for each site that uses ACME now, by state name. A site that had a plan keeps it.
     fn update_plans(&self, mut old: BTreeMap<String, Plan>) -> BTreeMap<String, Plan> {
         let should_retry = self.acme.should_retry_failures.swap(false, Relaxed);

@@ -34,6 +34,8 @@ pub struct Acme {
     /// The tenants whose last order has failed for some host, by state name.
     pub(super) failing: Mutex<BTreeMap<String, FailingHosts>>,
     pub(super) sites_changed: Notify,
+    /// The names of the sites that have changed, by state name, or `None` if any may have.
+    pub(super) changed: Mutex<Option<BTreeMap<String, String>>>,
     pub(super) should_retry_failures: AtomicBool,
 }
 
@@ -76,13 +78,23 @@ impl Acme {
             challenges: Mutex::default(),
             failing: Mutex::default(),
             sites_changed: Notify::new(),
+            changed: Mutex::default(),
             should_retry_failures: AtomicBool::new(false),
         }
     }
 
-    /// Wakes the renewal task, since a site has changed.
+    /// Wakes the renewal task, and has it look at all sites.
     pub fn notify_change(&self) {
+        *self.changed.lock() = None;
         self.sites_changed.notify_one();
+    }
+
+    /// Wakes the renewal task for one site that has come, changed or gone.
+    pub fn notify_site(&self, site: &TlsSite) {
+        if let Some(changed) = self.changed.lock().as_mut().filter(|_| site.uses_acme) {
+            changed.insert(site.state_name.clone(), site.name.clone());
+            self.sites_changed.notify_one();
+        }
     }
 
     /// Wakes the renewal task, and has it retry failed orders at once, since the operator may have fixed their cause.
