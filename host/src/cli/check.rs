@@ -74,12 +74,15 @@ fn describe(problems: &Problems) -> String {
 }
 
 fn check_files(config: Config, was_root: bool) -> Problems {
-    let Config { tenants, state, has_manifest, mut problems, .. } = config;
+    let Config { tenants, state, tenants_dir, has_manifest, mut problems, .. } = config;
     let user = hardening::user_name();
     let mut checked_mounts = HashSet::new();
     // A server that starts as root creates a missing state folder, and gives it to its user.
-    if !(was_root && !state.exists() || is_or_can_be_made_writable(&state)) {
-        problems.add_without_origin(format_args!("{user} cannot write to {}: set `state_dir`", state.display()));
+    let will_be_given = |folder: &Path| was_root && !state.exists() && folder.starts_with(&state);
+    for (key, folder) in [("state_dir", &state)].into_iter().chain(tenants_dir.iter().map(|it| ("tenants_dir", it))) {
+        if !will_be_given(folder) && !is_or_can_be_made_writable(folder) {
+            problems.add_without_origin(format_args!("{user} cannot write to {}: set `{key}`", folder.display()));
+        }
     }
     for tenant in tenants.iter().filter(|tenant| tenant.is_served()) {
         let mut report = |cause: Cause, problem: String| {

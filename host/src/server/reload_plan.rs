@@ -28,8 +28,9 @@ impl ReloadPlan {
     /// then still be wanted, so it is disabled rather than removed: it keeps its hosts and its state, and answers 503.
     pub fn new<'a>(running: impl IntoIterator<Item = &'a Tenant>, declared: Vec<Tenant>, is_complete: bool) -> Self {
         let mut unmatched: BTreeMap<_, _> = running.into_iter().map(|old| (&old.name, old)).collect();
-        let declared = Vec::from_iter(declared.into_iter().map(|new| (change(unmatched.remove(&new.name), &new), new)));
-        let mut plan = Self { tenants: Vec::new(), removed: Vec::new() };
+        let tenants = Vec::from_iter(declared.into_iter().map(|new| (change(unmatched.remove(&new.name), &new), new)));
+        let mut plan = Self { tenants, removed: Vec::new() };
+        let count = plan.tenants.len();
         for old in unmatched.into_values() {
             if is_complete {
                 plan.removed.push(old.name.clone());
@@ -38,7 +39,7 @@ impl ReloadPlan {
                 plan.tenants.push((change(Some(old), &disabled), disabled));
             }
         }
-        plan.tenants.extend(declared);
+        plan.tenants.rotate_left(count);
         plan
     }
 

@@ -28,8 +28,9 @@ fn keys(request: &ApiRequest) -> Result<Json, ApiError> {
 
 fn apply(admin: &Admin, name: &str, edit: Edit) -> Outcome {
     let name = name.to_owned();
+    let can_create = matches!(edit, Edit::Add(_) | Edit::Put(_));
     let edited = with_reloader(admin, move |reloader| reloader.edit(&name, edit))??;
-    Ok((if edited.is_new { StatusCode::CREATED } else { StatusCode::OK }, json!(edited)))
+    Ok((if edited.is_new && can_create { StatusCode::CREATED } else { StatusCode::OK }, json!(edited)))
 }
 
 pub fn list(admin: &Admin, request: &ApiRequest) -> Outcome {
