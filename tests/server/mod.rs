@@ -7,3 +7,6 @@ mod api_kill;
 mod jobs;
 mod reload;
 mod state_folder;
+mod systemd;
+mod upgrade;
+mod upgrade_load;

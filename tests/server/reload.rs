@@ -77,14 +77,20 @@ fn an_invalid_manifest_leaves_the_old_one_serving_and_says_why() {
 }
 
 #[test]
-fn a_change_that_needs_a_new_process_says_restart_needed() {
+fn a_change_that_needs_a_new_process_points_to_replace() {
     let server = worker("site").serve();
     let elsewhere = folder_with(&[]);
     server.edit_manifest(|old| format!("[server]\nmemory = '1GiB'\n{old}"));
     let (succeeded, report) = server.kraal(&["reload"]);
-    assert!(succeeded && report.contains("[server] has changed, and is not applied: restart needed"), "{report}");
+    assert!(
+        succeeded && report.contains("[server] has changed, and is not applied: use `kraal serve --replace`"),
+        "{report}"
+    );
     server.edit_manifest(|old| format!("{old}[tenants.far]\nhosts = ['far']\ndir = '{}'", elsewhere.path().display()));
-    assert_fails(server.kraal(&["reload"]), "outside what the server could open when it started: restart needed");
+    assert_fails(
+        server.kraal(&["reload"]),
+        "outside what the server could open when it started: use `kraal serve --replace`",
+    );
     assert_eq!(server.request_to("far", "/").send().status, 404);
 }
 

@@ -2,6 +2,7 @@
 
 use super::state::Admin;
 use crate::http::{Response, plain_text, with_body};
+use crate::server::Phase;
 use hyper::StatusCode;
 use serde_json::{Map, json};
 
@@ -15,7 +16,7 @@ pub fn startup(_: &Admin) -> Response {
 }
 
 pub fn readiness(admin: &Admin) -> Response {
-    let is_ready = can_run_php(admin) && !is_stalled(admin) && !admin.server.dispatcher.is_draining();
+    let is_ready = can_run_php(admin) && !is_stalled(admin) && admin.server.lifecycle.phase() != Phase::Stopping;
     plain_text(status_code(is_ready), "readiness".to_owned())
 }
 

@@ -1,5 +1,6 @@
 //! The `kraal` command line: this file parses it, and each of the others implements a command.
 
+mod background;
 mod check;
 mod export;
 mod format;

@@ -93,8 +93,8 @@ pub(super) fn check_landlock(config: &config::Files) -> Result<()> {
         let is_refused = std::fs::File::open(host).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
         ensure!(
             !is_refused || rustix::fs::access(host, rustix::fs::Access::READ_OK).is_err(),
-            "{} is outside what the server could open when it started: restart needed, and to replace it while the \
-             server runs, `roots` must name the folder above it",
+            "{} is outside what the server could open when it started: use `kraal serve --replace`, and to replace \
+             it while the server runs, `roots` must name the folder above it",
             host.display()
         );
     }

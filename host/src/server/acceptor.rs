@@ -1,6 +1,7 @@
 //! The accept loops: for the public listeners, for the internal one, and for tenants that call their own hosts.
 
 use super::dispatch::Dispatcher;
+use super::lifecycle::{Lifecycle, Phase};
 use super::registry::SiteRegistry;
 use crate::config::{self, Limit};
 use crate::http::transport::accept::{AcceptQueue, StallStats};
@@ -12,6 +13,7 @@ use anyhow::Result;
 use futures_util::FutureExt;
 use hyper::Request;
 use hyper::body::Incoming;
+use hyper::header::{self, HeaderValue};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,8 +35,10 @@ pub struct Acceptor {
     sites: Arc<SiteRegistry>,
     dispatcher: Arc<Dispatcher>,
     network: Arc<Network>,
+    lifecycle: Arc<Lifecycle>,
     /// Serves the connections of the public listeners.
     driver: Arc<ConnectionDriver>,
+    internal_driver: Arc<ConnectionDriver>,
     connections: TaskTracker,
     /// Holds one token for as long as the public accept loop can still start connections.
     accept_loop: TaskTracker,
@@ -47,25 +51,29 @@ impl Acceptor {
         sites: Arc<SiteRegistry>,
         dispatcher: Arc<Dispatcher>,
         network: Arc<Network>,
+        lifecycle: Arc<Lifecycle>,
     ) -> Arc<Self> {
         Arc::new(Self {
             config: config.clone(),
             sites,
             dispatcher,
             network,
+            lifecycle,
             driver: ConnectionDriver::new(config),
+            internal_driver: ConnectionDriver::new(config),
             connections: TaskTracker::new(),
             accept_loop: TaskTracker::new(),
             stalls: Arc::default(),
         })
     }
 
-    /// Starts the accept loops. `handle_internal` gets each request to the internal listener, and its peer.
+    /// Prepares the accept loops, which begin once the server is in charge, and returns a function that logs that.
+    /// `handle_internal` gets each request to the internal listener, and its peer.
     pub fn listen<F: Future<Output = Response> + Send + 'static>(
         self: &Arc<Self>,
         listeners: Listeners,
         handle_internal: impl Fn(Request<Incoming>, IpAddr) -> F + Clone + Send + 'static,
-    ) -> Result<()> {
+    ) -> Result<Box<dyn FnOnce() + Send>> {
         let address = listeners.main.local_addr()?;
         let https_address = listeners.https_address();
         let internal_address = listeners.internal_address().map(display);
@@ -83,7 +91,6 @@ impl Acceptor {
             public.push((listener.try_into()?, tls()?));
             ports.push((address.port(), true));
             self.dispatcher.set_https_port(address.port());
-            self.sites.certificates.start_renewals();
         }
         if self.config.has_tls() {
             ports.push((443, true));
@@ -99,22 +106,24 @@ impl Acceptor {
 
         if let Some(listener) = listeners.internal {
             let listeners = vec![(listener.try_into()?, Protocol::Plain)];
-            let driver = ConnectionDriver::new(&self.config);
+            let driver = &self.internal_driver;
             let queue =
-                AcceptQueue::new(listeners, MAX_INTERNAL_CONNECTIONS, Limit::InternalAddr, &driver, Arc::default());
-            tokio::spawn(serve_internal(queue, driver, handle_internal));
+                AcceptQueue::new(listeners, MAX_INTERNAL_CONNECTIONS, Limit::InternalAddr, driver, Arc::default());
+            self.lifecycle.while_in_charge(self.clone().serve_internal(queue, handle_internal));
         }
 
         let scheme = if is_main_tls { "https" } else { "http" };
-        tracing::info!(
-            event = "listening",
-            %address,
-            https_address = https_address.map(display),
-            internal_address,
-            tenants = self.sites.snapshot().iter().len(),
-            "listening on {scheme}://{address}"
-        );
-        Ok(())
+        let tenants = self.sites.snapshot().iter().len();
+        Ok(Box::new(move || {
+            tracing::info!(
+                event = "listening",
+                %address,
+                https_address = https_address.map(display),
+                internal_address,
+                tenants,
+                "listening on {scheme}://{address}"
+            );
+        }))
     }
 
     /// Counts the connections of the public listeners.
@@ -122,9 +131,14 @@ impl Acceptor {
         self.connections.len()
     }
 
-    /// Ends the public accept loop, and asks its connections to close. Probes and self-calls are still served.
+    /// Ends the public accept loop, and asks its connections to close. Self-calls are still served, and so are
+    /// probes unless the server has been replaced.
     pub(super) async fn stop_accepting(&self) {
         self.accept_loop.close();
+        if self.lifecycle.phase() == Phase::Replaced {
+            self.driver.drain_for_successor();
+            self.internal_driver.drain_for_successor();
+        }
         self.driver.draining.cancel();
         self.accept_loop.wait().await;
         self.connections.close();
@@ -137,17 +151,27 @@ impl Acceptor {
     }
 
     async fn serve_public(self: Arc<Self>, mut queue: AcceptQueue, running: TaskTrackerToken) {
-        let serve = |accepted| {
-            let dispatcher = self.dispatcher.clone();
-            let handler = move |request, connection| with_request_scope(dispatcher.clone().handle(request, connection));
-            self.connections.spawn(self.driver.clone().serve(accepted, handler));
-        };
+        if !self.lifecycle.started().await {
+            return;
+        }
+        let dispatcher = self.dispatcher.clone();
+        let handler = move |request, connection| with_request_scope(dispatcher.clone().handle(request, connection));
+        let serve = |accepted| drop(self.connections.spawn(self.driver.clone().serve(accepted, handler.clone())));
         while let Some(Some(accepted)) = self.driver.draining.run_until_cancelled(queue.next()).await {
             serve(accepted);
         }
         // Clients in the kernel's backlog have completed their handshakes and expect an answer, so they are served too.
         while let Some(Some(accepted)) = tokio::task::unconstrained(queue.next()).now_or_never() {
             serve(accepted);
+        }
+        if self.lifecycle.phase() == Phase::Replaced {
+            let waiting = queue.close();
+            let _counted = self.connections.token();
+            drop(running);
+            if let Some(accepted) = waiting.await {
+                serve(accepted);
+            }
+            return;
         }
         drop(running);
         // The listeners stay open, so that a load balancer that is slow to notice the shutdown is not refused.
@@ -173,15 +197,25 @@ impl Acceptor {
             });
         }
     }
-}
 
-async fn serve_internal<F: Future<Output = Response> + Send + 'static>(
-    mut queue: AcceptQueue,
-    driver: Arc<ConnectionDriver>,
-    handle: impl Fn(Request<Incoming>, IpAddr) -> F + Clone + Send + 'static,
-) {
-    while let Some(accepted) = queue.next().await {
-        let handle = handle.clone();
-        tokio::spawn(driver.clone().serve(accepted, move |request, info| handle(request, info.peer.ip())));
+    async fn serve_internal<F: Future<Output = Response> + Send + 'static>(
+        self: Arc<Self>,
+        mut queue: AcceptQueue,
+        handle: impl Fn(Request<Incoming>, IpAddr) -> F + Clone + Send + 'static,
+    ) {
+        while let Some(accepted) = queue.next().await {
+            let handle = handle.clone();
+            let lifecycle = self.lifecycle.clone();
+            self.lifecycle.operators.spawn(self.internal_driver.clone().serve(accepted, move |request, info| {
+                let lifecycle = lifecycle.clone();
+                handle(request, info.peer.ip()).map(move |mut response| {
+                    // hyper leaves this header out in HTTP/2.
+                    if lifecycle.phase() == Phase::Replaced {
+                        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+                    }
+                    response
+                })
+            }));
+        }
     }
 }

@@ -45,7 +45,7 @@ pub struct Report {
     pub problems: Problems,
 }
 
-const RESTART_NEEDED: &str = "[server] has changed, and is not applied: restart needed";
+const RESTART_NEEDED: &str = "[server] has changed, and is not applied: use `kraal serve --replace`";
 
 impl fmt::Display for Report {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
@@ -64,6 +64,8 @@ pub struct Reloader {
     pub(super) initial: Config,
     pub(super) records: SiteRecords,
     debouncer: Debouncer,
+    /// The tenants that the current command has restarted. A server that is starting meanwhile must do the same.
+    pub(super) restarted: Vec<String>,
 }
 
 /// A manifest that has been read and checked, but not applied yet.
@@ -81,7 +83,14 @@ impl Reloader {
         let tenants = if manifest.is_some() { std::mem::take(&mut initial.tenants) } else { initial.tenants.clone() };
         server.sites.apply(server.sites.plan(tenants, true));
         let debouncer = Debouncer::new(manifest.as_ref().map(Manifest::fingerprint));
-        let mut reloader = Self { server, manifest, records: SiteRecords::new(&initial.state), initial, debouncer };
+        let mut reloader = Self {
+            server,
+            manifest,
+            records: SiteRecords::new(&initial.state),
+            initial,
+            debouncer,
+            restarted: Vec::new(),
+        };
         reloader.prepare_for_edits();
         reloader
     }
@@ -215,6 +224,7 @@ impl Reloader {
         if let Some(manifest) = &mut self.manifest {
             manifest.adopt(name, fresh);
         }
+        self.restarted.push(name.to_owned());
         tracing::info!(tenant = name, event = "restarted", "restarted the tenant");
         Ok(format!("restarted {name}"))
     }

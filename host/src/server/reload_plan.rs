@@ -91,10 +91,10 @@ pub fn needs_restart(initial: &Config, new: &Config) -> bool {
 /// folders that it names, so those must be the folders that are in use.
 pub fn ensure_same_folders(initial: &Config, new: &Config) -> Result<()> {
     ensure!(new.state == initial.state, "`state_dir` has changed: restart needed");
-    ensure!(new.tenants_dir == initial.tenants_dir, "`tenants_dir` has changed: restart needed");
+    ensure!(new.tenants_dir == initial.tenants_dir, "`tenants_dir` has changed: use `kraal serve --replace`");
     ensure!(
         new.outputs() == initial.outputs(),
-        "the folder for profiles or for core dumps has changed: restart needed"
+        "the folder for profiles or for core dumps has changed: use `kraal serve --replace`"
     );
     Ok(())
 }

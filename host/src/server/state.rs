@@ -2,6 +2,7 @@
 
 use super::acceptor::Acceptor;
 use super::dispatch::Dispatcher;
+use super::lifecycle::Lifecycle;
 use super::registry::SiteRegistry;
 use crate::config::{self, ApiToken, Config};
 use crate::context::ServerResources;
@@ -22,6 +23,7 @@ pub struct Server {
     pub has_manifest: bool,
     /// None while the API is closed. A reload replaces it.
     pub api_token: RwLock<Option<ApiToken>>,
+    pub lifecycle: Arc<Lifecycle>,
     pub process: Arc<ProcessContext>,
     pub sites: Arc<SiteRegistry>,
     pub dispatcher: Arc<Dispatcher>,
@@ -39,7 +41,7 @@ impl Server {
         resources.span_queue = config.traces.otel_enabled.then(|| SpanQueue::new(config.traces.clone()));
         resources.profile_store = config.profiler.clone().map(ProfileStore::new);
         resources.core_dumps = config.server.core_dump_dir.clone().map(|folder| CoreDumps::new(folder).into());
-        let process = ProcessContext::start(runtime, resources, config.image_budget)?;
+        let process = ProcessContext::start(runtime, resources, config.image_budget, &config.state)?;
         // The base image only pays off with many tenants, whose instances start and stop all the time.
         if config.has_manifest {
             process.make_base_image().await?;
@@ -50,11 +52,14 @@ impl Server {
         let profiler = profile_store.clone().map(|store| Profiler::start(store, network.clone())).transpose()?;
         let sites = SiteRegistry::new(config, process.clone());
         let dispatcher = Dispatcher::new(config, sites.clone())?;
-        let acceptor = Acceptor::new(&config.server, sites.clone(), dispatcher.clone(), network.clone());
+        let lifecycle = Arc::<Lifecycle>::default();
+        let acceptor =
+            Acceptor::new(&config.server, sites.clone(), dispatcher.clone(), network.clone(), lifecycle.clone());
         Ok(Arc::new(Self {
             config: config.server.clone(),
             has_manifest: config.has_manifest,
             api_token: config.api_token.clone().into(),
+            lifecycle,
             process,
             sites,
             dispatcher,
@@ -62,5 +67,11 @@ impl Server {
             exporter,
             profiler,
         }))
+    }
+
+    /// Takes no more connections, and has those that are open close after their next response.
+    pub(super) async fn stop_accepting(&self) {
+        self.dispatcher.begin_drain();
+        self.acceptor.stop_accepting().await;
     }
 }

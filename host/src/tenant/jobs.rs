@@ -1,6 +1,7 @@
 //! Runs a tenant's `cron` jobs and `daemons` on PHP's command line, within the same limits as its requests.
 
 use super::generation::Generation;
+use super::job_gate::{JobGate, Running};
 use crate::capability::process::{Background, Program, Role};
 use crate::capability::signals::shell_status;
 use crate::config::JobKind;
@@ -10,6 +11,7 @@ use anyhow::Result;
 use chrono::{DateTime, Utc};
 use croner::Cron;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
@@ -36,8 +38,43 @@ static LOCKS: Mutex<BTreeMap<JobKey, Weak<JobLock>>> = Mutex::new(BTreeMap::new(
 /// Shared by the same job in all generations of a tenant, so that a reload neither overlaps its runs nor misses one.
 struct JobLock {
     key: JobKey,
-    /// The time up to which the job's schedule has been followed. Only the generation that holds this runs the job.
-    followed_until: tokio::sync::Mutex<DateTime<Utc>>,
+    /// Identifies the job to other processes, which may be of another release.
+    id: i64,
+    /// Only the generation that holds this runs the job.
+    turn: tokio::sync::Mutex<()>,
+    progress: Mutex<Progress>,
+}
+
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub struct Progress {
+    /// A checksum of the schedule, once the job has had one.
+    schedule: Option<u32>,
+    /// The Unix time up to which the schedule has been followed.
+    followed_until: i64,
+}
+
+/// The progress of each scheduled job, by its ID.
+pub type Schedules = BTreeMap<i64, Progress>;
+
+fn all_locks() -> Vec<Arc<JobLock>> {
+    LOCKS.lock().values().filter_map(Weak::upgrade).collect()
+}
+
+/// For a successor. Call it after all generations have been closed, when no further run can begin.
+pub fn schedules() -> Schedules {
+    let all = all_locks().into_iter().map(|lock| (lock.id, *lock.progress.lock()));
+    all.filter(|(_, progress)| progress.schedule.is_some()).collect()
+}
+
+/// Continues the schedules of a predecessor. Call it before the gate opens. If they are unknown, they start now.
+pub fn continue_schedules(schedules: Option<&Schedules>) {
+    for lock in all_locks() {
+        let progress = &mut *lock.progress.lock();
+        match schedules {
+            Some(schedules) => *progress = *schedules.get(&lock.id).unwrap_or(progress),
+            None => progress.followed_until = Utc::now().timestamp(),
+        }
+    }
 }
 
 impl JobLock {
@@ -46,7 +83,10 @@ impl JobLock {
         if let Some(lock) = locks.get(&key).and_then(Weak::upgrade) {
             return lock;
         }
-        let lock = Arc::new(Self { key: key.clone(), followed_until: Utc::now().into() });
+        let hash = Sha256::digest(serde_json::json!(key).to_string());
+        let id = hash.iter().take(7).fold(0, |id, byte| id << 8 | i64::from(*byte));
+        let progress = Mutex::new(Progress { schedule: None, followed_until: Utc::now().timestamp() });
+        let lock = Arc::new(Self { key: key.clone(), id, turn: tokio::sync::Mutex::default(), progress });
         locks.insert(key, Arc::downgrade(&lock));
         lock
     }
@@ -74,7 +114,7 @@ fn jitter(key: &JobKey, period: Duration, jobs: usize) -> Duration {
 }
 
 /// Spawns a task for each of the tenant's jobs.
-pub fn start(generation: &Arc<Generation>) {
+pub fn start(generation: &Arc<Generation>, gate: &Arc<JobGate>) {
     let config = &generation.context.config;
     if !config.is_served() {
         return;
@@ -85,7 +125,8 @@ pub fn start(generation: &Arc<Generation>) {
             let count = counts.entry(&job.arguments).or_default();
             *count += 1;
             let lock = JobLock::get_or_create((config.state_name().to_owned(), job.arguments.clone(), *count));
-            let runner = Runner { generation: generation.clone(), arguments: job.arguments.clone(), lock };
+            let arguments = job.arguments.clone();
+            let runner = Runner { generation: generation.clone(), arguments, lock, gate: gate.clone() };
             let kind = job.kind.clone();
             generation.spawn(async move {
                 runner.generation.halted.run_until_cancelled(runner.run(kind)).await;
@@ -104,26 +145,30 @@ struct Runner {
     generation: Arc<Generation>,
     arguments: Vec<String>,
     lock: Arc<JobLock>,
+    gate: Arc<JobGate>,
 }
 
 impl Runner {
     /// Waits until the previous generation has stopped running the job, and then runs it until this one is closed.
     async fn run(&self, kind: JobKind) {
-        // The previous generation may have had another schedule, whose last run was long ago.
         let earliest = Utc::now() - MINUTE;
-        let locked = self.generation.closed.run_until_cancelled(self.lock.followed_until.lock()).await;
-        let Some(mut followed_until) = locked else { return };
-        *followed_until = earliest.max(*followed_until);
+        let turn = async {
+            self.gate.opened.cancelled().await;
+            self.lock.turn.lock().await
+        };
+        let Some(_turn) = self.generation.closed.run_until_cancelled(turn).await else { return };
         match kind {
-            JobKind::Scheduled { schedule, timeout } => self.run_cron(&schedule, &mut followed_until, timeout).await,
+            JobKind::Scheduled { schedule, timeout } => {
+                self.run_cron(&schedule, self.resume(&schedule, earliest), timeout).await;
+            }
             JobKind::Daemon { grace, .. } => self.run_daemon(grace).await,
         }
     }
 
     /// However many scheduled times pass during a run, they cause one more run, as soon as it ends.
-    async fn run_cron(&self, schedule: &Cron, followed_until: &mut DateTime<Utc>, timeout: Duration) {
+    async fn run_cron(&self, schedule: &Cron, mut followed_until: DateTime<Utc>, timeout: Duration) {
         let until = |time: DateTime<Utc>| (time - Utc::now()).to_std().unwrap_or_default();
-        while let Ok(due) = schedule.find_next_occurrence(&*followed_until, false) {
+        while let Ok(due) = schedule.find_next_occurrence(&followed_until, false) {
             if !self.sleep_unless_closed(until(due)).await {
                 return;
             }
@@ -132,7 +177,11 @@ impl Runner {
             if !self.sleep_unless_closed(until(due + jitter(&self.lock.key, period.unwrap_or(MINUTE), jobs))).await {
                 return;
             }
-            *followed_until = due.max(Utc::now());
+            let Some(_running) = self.lock_unless_closed().await else { return };
+            followed_until = due.max(Utc::now());
+            if !self.record_unless_closed(followed_until) {
+                return;
+            }
             let mut program = Program::new(&self.arguments, TaskLimits { time: Some(timeout), cpu: None });
             program.background =
                 Some(Background { tracker: self.generation.tasks.clone(), halted: self.generation.halted.clone() });
@@ -144,6 +193,7 @@ impl Runner {
     async fn run_daemon(&self, grace: Duration) {
         let mut back_off = Duration::ZERO;
         while self.sleep_unless_closed(back_off).await {
+            let Some(_running) = self.lock_unless_closed().await else { return };
             let program = Program::new(&self.arguments, TaskLimits::default());
             let signals = program.signals.clone();
             let start = Instant::now();
@@ -165,6 +215,32 @@ impl Runner {
             back_off =
                 if was_healthy { FIRST_BACK_OFF } else { (back_off * 2).clamp(FIRST_BACK_OFF, LONGEST_BACK_OFF) };
         }
+    }
+
+    /// Waits until no other process runs the job.
+    async fn lock_unless_closed(&self) -> Option<Running<'_>> {
+        self.generation.closed.run_until_cancelled(self.gate.lock(self.lock.id)).await
+    }
+
+    /// Returns the time from which to follow `schedule`. If the job had another, its last run may have been long ago, so
+    /// nothing before `earliest` is made up for.
+    fn resume(&self, schedule: &Cron, earliest: DateTime<Utc>) -> DateTime<Utc> {
+        let checksum = Some(crc32fast::hash(schedule.to_string().as_bytes()));
+        let progress = &mut *self.lock.progress.lock();
+        if std::mem::replace(&mut progress.schedule, checksum) != checksum {
+            progress.followed_until = progress.followed_until.max(earliest.timestamp());
+        }
+        DateTime::from_timestamp(progress.followed_until, 0).unwrap_or(earliest)
+    }
+
+    /// The check and the change are one step, so that [`schedules`] includes each run that begins here.
+    fn record_unless_closed(&self, followed_until: DateTime<Utc>) -> bool {
+        let progress = &mut *self.lock.progress.lock();
+        let is_open = !self.generation.closed.is_cancelled();
+        if is_open {
+            progress.followed_until = followed_until.timestamp();
+        }
+        is_open
     }
 
     /// Returns false, at once, if the generation is closed.

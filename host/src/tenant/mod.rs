@@ -13,6 +13,7 @@ mod admission;
 mod folders;
 mod generation;
 mod images;
+mod job_gate;
 mod jobs;
 mod log_file;
 mod pool;
@@ -23,6 +24,7 @@ mod usage;
 pub use admission::OVERLOADED;
 pub use folders::ReplacedFolders;
 pub use images::{remove as remove_image, tidy as tidy_images};
+pub use jobs::{Schedules, continue_schedules, schedules};
 pub use process::ProcessContext;
 pub use usage::Usage;
 
@@ -56,7 +58,7 @@ impl Tenant {
         let images = Images::new(generation.clone(), process.image_store.clone(), warmup_requests);
         let pool = pool::start(generation.clone(), images.clone(), process.pools.clone());
         log_file::start(&generation);
-        jobs::start(&generation);
+        jobs::start(&generation, &process.job_gate);
         images.prebuild();
         Self { context: generation.context.clone(), generation, pool }
     }

@@ -73,7 +73,7 @@ impl Roots {
             let fix = if self.are_set() && !self.0.covers(path, true) {
                 "is outside `roots`: add it there"
             } else if running.is_some_and(|running| !running.covers(path, to_write)) {
-                "is outside what the server could open when it started: restart needed"
+                "is outside what the server could open when it started: use `kraal serve --replace`"
             } else {
                 allowed.add_exactly(mount.resolved.deploy_folder(), to_write);
                 // With `roots` the operator has set the bounds, so no parent folder is added.

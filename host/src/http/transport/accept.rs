@@ -77,6 +77,15 @@ impl AcceptQueue {
         Some(Accepted { stream, peer, protocol, permit })
     }
 
+    /// Closes the listeners. If a client has been accepted and is waiting for a permit, the future returns it.
+    pub fn close(mut self) -> impl Future<Output = Option<Accepted>> {
+        self.listeners.clear();
+        async move {
+            self.pending.as_ref()?;
+            self.next().await
+        }
+    }
+
     async fn accept(&mut self) -> (TcpStream, SocketAddr, Protocol) {
         loop {
             // The order rotates, so that a busy listener cannot starve the others.

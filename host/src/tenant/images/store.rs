@@ -5,7 +5,7 @@ use crate::config;
 use crate::tenant::generation::Generation;
 use anyhow::Result;
 use std::cmp::Reverse;
-use std::fs::{self, DirBuilder, File, FileTimes};
+use std::fs::{self, DirBuilder, File, FileTimes, TryLockError};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -28,6 +28,10 @@ impl ImageStore {
         Self { budget, prebuilds: Semaphore::new(config::cpus()) }
     }
 
+    pub fn is_prebuilding(&self) -> bool {
+        self.prebuilds.available_permits() < config::cpus()
+    }
+
     /// Stores a tenant's image in place of its last one. The file is not synced: a torn one fails its checksum.
     pub(super) fn save(&self, generation: &Generation, memory: &[u8], header: &Header) -> Result<()> {
         let config = &generation.context.config;
@@ -38,6 +42,8 @@ impl ImageStore {
             return Ok(());
         }
         let written = NamedTempFile::new_in(unfinished_folder(config)?)?;
+        // The lock keeps the file from the clean-up of a server that starts meanwhile.
+        let _ = written.as_file().try_lock();
         format::write(written.as_file(), memory, header)?;
         if !is_closed() {
             written.persist(&config.files.image)?;
@@ -73,7 +79,11 @@ pub fn remove(tenant: &config::Tenant) {
 /// At start-up, removes the half-written images of a server that was killed, and those that exceed a lowered budget.
 pub fn tidy(state: &Path, budget: u64) {
     let folder = state.join(config::IMAGES_FOLDER);
-    let _ = fs::remove_dir_all(folder.join(UNFINISHED));
+    for path in fs::read_dir(folder.join(UNFINISHED)).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        if !File::open(&path).is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock))) {
+            let _ = fs::remove_file(path);
+        }
+    }
     let _ = trim(&folder, budget);
 }
 

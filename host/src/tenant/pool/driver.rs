@@ -225,6 +225,13 @@ impl Pool {
     }
 }
 
+impl PoolRegistry {
+    /// Whether any pool is starting an instance, or has its turn to start its minimum.
+    pub fn is_any_starting(&self) -> bool {
+        self.is_turn_taken() || self.active().iter().any(|pool| pool.inner.lock().state.is_starting())
+    }
+}
+
 /// What the tasks that watch over all pools ask of each.
 impl Pool {
     /// See [`PoolState::evictable`].

@@ -21,15 +21,23 @@ pub struct Registry<P> {
     has_starved_pool: AtomicBool,
 }
 
+fn turns() -> usize {
+    config::cpus() * 2
+}
+
 impl<P> Registry<P> {
     pub(super) fn new(resources: Arc<ServerResources>) -> Self {
         Self {
             resources,
-            minimum_starts: Semaphore::new(config::cpus() * 2),
+            minimum_starts: Semaphore::new(turns()),
             pool_emptied: Notify::new(),
             active: Mutex::default(),
             has_starved_pool: AtomicBool::new(false),
         }
+    }
+
+    pub(super) fn is_turn_taken(&self) -> bool {
+        self.minimum_starts.available_permits() < turns()
     }
 
     pub(super) fn insert(&self, pool: &Arc<P>) {

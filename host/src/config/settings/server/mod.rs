@@ -47,6 +47,8 @@ settings! {
         write_timeout_seconds: Seconds<1, 86400> = "30",
         /// How long requests have to end when the server stops.
         drain_timeout_seconds: Seconds<0> = "25",
+        /// How long they have to end when a new server has taken over.
+        replaced_drain_timeout_seconds: Seconds<0> = "3600",
         /// A PEM chain, for the tenants that have no `tls`.
         tls_cert: Optional<PathBuf> = "",
         /// Its key.

@@ -18,6 +18,8 @@ pub struct ConnectionInfo {
     /// Set if this is a tenant's connection to its own site: the name of that tenant.
     pub caller: Option<String>,
     pub(super) is_rejected: AtomicBool,
+    /// False until the first request has arrived.
+    pub(super) is_http_2: AtomicBool,
     pub(super) tracked: Arc<TrackedConnection>,
     /// The connections that may be evicted to make room for this one.
     pub(super) evictable: Option<Arc<ConnectionTable>>,
@@ -33,6 +35,7 @@ impl ConnectionInfo {
             server_name: None,
             caller,
             is_rejected: false.into(),
+            is_http_2: false.into(),
             tracked: TrackedConnection::new(peer.ip()),
             evictable: None,
         }

@@ -30,8 +30,8 @@ use socket::Socket;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 use std::time::Duration;
 use target_encoding::{Boundaries, TargetEncoder};
@@ -74,6 +74,8 @@ pub struct ConnectionDriver {
     scarce_below: usize,
     /// Cancelling this shuts all connections down gracefully.
     pub draining: CancellationToken,
+    /// When another server took over. Connections then close only as their clients move on to that.
+    replaced_at: OnceLock<Instant>,
     pub(super) open: Arc<ConnectionTable>,
     pub detached: Arc<DetachedRequests>,
     logged_timeouts: PerSecond,
@@ -111,10 +113,17 @@ impl ConnectionDriver {
             },
             scarce_below: config.max_connections as usize / 2,
             draining: CancellationToken::new(),
+            replaced_at: OnceLock::new(),
             open,
             detached,
             logged_timeouts: PerSecond::default(),
         })
+    }
+
+    /// Begins to drain for a server that has been replaced. The caller must add `Connection: close` to responses.
+    pub fn drain_for_successor(&self) {
+        self.replaced_at.get_or_init(Instant::now);
+        self.draining.cancel();
     }
 
     /// Serves a TCP connection until it closes, and passes each of its requests to `handler`.
@@ -182,6 +191,7 @@ impl ConnectionDriver {
                 boundaries.head_was_parsed(
                     request.body().size_hint().exact().filter(|_| request.version() != Version::HTTP_2),
                 );
+                info.is_http_2.store(request.version() == Version::HTTP_2, Relaxed);
                 let activity = &info.tracked.activity;
                 let in_flight = activity.begin_request();
                 if !request.body().is_end_stream() {
@@ -202,7 +212,7 @@ impl ConnectionDriver {
         });
         let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));
         let mut timer = pin!(sleep_until(Instant::now() + self.timeouts.shortest()));
-        let mut drain = pin!(self.draining.cancelled().then(|()| tokio::time::sleep(DRAIN_GRACE_PERIOD)));
+        let mut drain = pin!(self.draining.cancelled().then(|()| tokio::time::sleep(DRAIN_GRACE_PERIOD)).fuse());
         let mut waiter = FairnessWaiter::default();
         let mut closing_since = None;
         let mut was_polled = false;
@@ -220,7 +230,10 @@ impl ConnectionDriver {
                     }
                     return;
                 }
-                () = &mut drain, if closing_since.is_none() => Action::ShutDown,
+                () = &mut drain, if closing_since.is_none() => match self.replaced_at.get() {
+                    Some(_) => self.check_timeouts(&info, permits, closing_since),
+                    None => Action::ShutDown,
+                },
                 () = &mut timer => self.check_timeouts(&info, permits, closing_since),
                 () = evicted.notified() => {
                     // A connection that is still waiting to be polled may have a request that has yet to be read.
@@ -244,6 +257,8 @@ impl ConnectionDriver {
         let state = ConnectionState {
             phase: info.tracked.activity.phase(self.timeouts.write),
             closing_since,
+            replaced_at: self.replaced_at.get().copied(),
+            is_http_2: info.is_http_2.load(Relaxed),
             is_rejected: info.is_rejected.load(Relaxed),
             may_idle_long: !info.tracked.activity.has_partial_head()
                 && permits.available_permits() >= self.scarce_below,

@@ -7,6 +7,10 @@ use tokio::time::Instant;
 /// However short the timeouts are, a connection that has a request in flight is not checked more often than this.
 pub const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
+/// Closing an idle HTTP/1 connection loses a request that is on its way. So a replaced server waits this long for the
+/// next one, whose response tells the client to reconnect.
+const REPLACED_IDLE_TIMEOUT: Duration = Duration::from_secs(5);
+
 pub struct Timeouts {
     pub header: Duration,
     /// It is no shorter than `header`.
@@ -18,6 +22,9 @@ pub struct ConnectionState {
     pub phase: Phase,
     /// When the graceful shutdown began, if it has.
     pub closing_since: Option<Instant>,
+    /// When another server took over, if one has.
+    pub replaced_at: Option<Instant>,
+    pub is_http_2: bool,
     /// A request was rejected before the connection had reached any site.
     pub is_rejected: bool,
     /// Nothing of the next request has arrived, and plenty of connection permits are free.
@@ -52,11 +59,21 @@ impl Timeouts {
         if state.is_rejected {
             return if state.closing_since.is_some() { Action::Close } else { Action::ShutDown };
         }
+        let replaced_at = state.replaced_at.filter(|_| state.closing_since.is_none());
+        // GOAWAY loses nothing: the requests that the client sends before it has seen the frame are still served.
+        if replaced_at.is_some() && state.is_http_2 {
+            return Action::ShutDown;
+        }
+        let idle_deadline = |since: Instant| {
+            let usual = since + self.idle;
+            replaced_at.map_or(usual, |replaced| usual.min(since.max(replaced) + REPLACED_IDLE_TIMEOUT))
+        };
         // Nothing resets the timer when the phase changes, so the next check must come before any new deadline can.
-        let next_check = now + self.shortest().max(MIN_CHECK_INTERVAL);
+        let interval = if replaced_at.is_some() { Duration::ZERO } else { self.shortest() };
+        let next_check = now + interval.max(MIN_CHECK_INTERVAL);
         let (deadline, action) = match (state.phase, state.closing_since) {
             (Phase::New { since }, _) => (since + self.header, HEADER_TIMEOUT),
-            (Phase::Idle { since }, None) if state.may_idle_long => (since + self.idle, Action::ShutDown),
+            (Phase::Idle { since }, None) if state.may_idle_long => (idle_deadline(since), Action::ShutDown),
             (Phase::Idle { since }, None) => (since + self.header, Action::ShutDown),
             // The end of the last response may still be in a buffer, so the shutdown gets time to send it.
             (Phase::Idle { since }, Some(closing)) => (since.max(closing) + self.header, Action::Close),
@@ -75,7 +92,14 @@ mod tests {
         Timeouts { header: Duration::from_secs(5), idle: Duration::from_secs(60), write: Duration::from_secs(30) };
 
     fn state(phase: Phase) -> ConnectionState {
-        ConnectionState { phase, closing_since: None, is_rejected: false, may_idle_long: false }
+        ConnectionState {
+            phase,
+            closing_since: None,
+            replaced_at: None,
+            is_http_2: false,
+            is_rejected: false,
+            may_idle_long: false,
+        }
     }
 
     #[test]
@@ -86,6 +110,21 @@ mod tests {
         assert_eq!(TIMEOUTS.check(state(Phase::New { since }), at(5)), HEADER_TIMEOUT);
         assert_eq!(TIMEOUTS.check(state(Phase::Busy { write_deadline: Some(at(30)) }), at(30)), WRITE_TIMEOUT);
         assert_eq!(TIMEOUTS.check(state(Phase::Busy { write_deadline: None }), at(900)), Action::CheckAgainAt(at(905)));
+    }
+
+    #[test]
+    fn a_replaced_server_closes_no_connection_on_which_a_request_is_likely_to_arrive() {
+        let since = Instant::now();
+        let at = |seconds| since + Duration::from_secs(seconds);
+        let replaced = |phase| ConnectionState { replaced_at: Some(at(20)), may_idle_long: true, ..state(phase) };
+        let stays = |state, now| TIMEOUTS.check(state, at(now)) == Action::CheckAgainAt(at(now) + MIN_CHECK_INTERVAL);
+        assert!(stays(replaced(Phase::New { since: at(19) }), 23));
+        assert!(stays(replaced(Phase::Idle { since }), 24));
+        assert_eq!(TIMEOUTS.check(replaced(Phase::Idle { since }), at(25)), Action::ShutDown);
+        assert!(stays(replaced(Phase::Busy { write_deadline: None }), 900));
+        assert!(stays(replaced(Phase::Idle { since: at(900) }), 904));
+        let http_2 = ConnectionState { is_http_2: true, ..replaced(Phase::Idle { since }) };
+        assert_eq!(TIMEOUTS.check(http_2, at(20)), Action::ShutDown);
     }
 
     #[test]

@@ -44,9 +44,9 @@ impl CertificateManager {
         Ok(Arc::new(config).into())
     }
 
-    /// Starts the task that obtains and renews ACME certificates.
-    pub fn start_renewals(&self) {
-        tokio::spawn(acme::renew_forever(self.acme.clone(), self.store.clone()));
+    /// The task that obtains and renews ACME certificates.
+    pub fn renewals(&self) -> impl Future<Output = ()> + use<> {
+        acme::renew_forever(self.acme.clone(), self.store.clone())
     }
 
     pub fn set_default(&self, certificate: Certificate) {
