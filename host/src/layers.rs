@@ -23,6 +23,7 @@ const LAYERS: &[&str] = &[
     "shared_state",
     "filesystem",
     "memory",
+    "cluster",
     "telemetry",
     "network",
     "limits",

@@ -7,6 +7,7 @@ mod admin;
 mod async_call;
 mod capability;
 mod cli;
+mod cluster;
 mod config;
 mod context;
 mod descriptor;

@@ -46,25 +46,38 @@ impl AcmeProxy {
     /// Starts Pebble, the proxy, and a server whose only tenant has no `tls` yet. Only names that start with `known`
     /// resolve to that server.
     pub fn with_server(intercept: impl Fn(&str, usize) -> Option<String> + Send + Sync + 'static) -> (Self, Server) {
+        let mut server = None;
+        let proxy = Self::start(intercept, |directory, trusted| {
+            let preamble = format!("[server]\nhttps_addr = 0\ninternal_addr = 0\nacme_directory = '{directory}'");
+            let preamble = preamble + "\ntenants_dir = 'tenants.d'";
+            let variables = [("SSL_CERT_FILE", trusted)];
+            server.insert(Server::with_preamble(&preamble, &[Tenant::classic()], &variables)).address.port()
+        });
+        (proxy, server.unwrap())
+    }
+
+    /// Starts Pebble and the proxy. `http_port` gets the directory's URL and the file of the certificate to trust, and
+    /// returns the port of 127.0.0.1 on which challenges are validated.
+    pub fn start(
+        intercept: impl Fn(&str, usize) -> Option<String> + Send + Sync + 'static,
+        http_port: impl FnOnce(&str, &str) -> u16,
+    ) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let upstream = free_address();
         let listener = TcpListener::bind((upstream.ip(), upstream.port() - 1)).unwrap();
         let address = listener.local_addr().unwrap();
         certificate(folder.path(), "own", &address.ip().to_string(), ECDSA);
-        let preamble = format!("[server]\nhttps_addr = 0\ninternal_addr = 0\nacme_directory = 'https://{address}/dir'");
-        let preamble = preamble + "\ntenants_dir = 'tenants.d'";
-        let trusted = folder.path().join("own.crt").display().to_string();
-        let server = Server::with_preamble(&preamble, &[Tenant::classic()], &[("SSL_CERT_FILE", &trusted)]);
+        let port = http_port(&format!("https://{address}/dir"), folder.path().join("own.crt").to_str().unwrap());
 
         let proxy = Forwarder::new(folder.path(), address, upstream, Box::new(intercept));
         let requests = proxy.requests.clone();
-        let pebble = Service::pebble(folder, upstream, Resolver::start(1).address, server.address.port(), 86400);
+        let pebble = Service::pebble(folder, upstream, Resolver::start(1).address, port, 86400);
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 proxy.serve(stream);
             }
         });
-        (Self { address, requests, _pebble: pebble }, server)
+        Self { address, requests, _pebble: pebble }
     }
 
     pub fn requests(&self, prefix: &str) -> Vec<RecordedRequest> {

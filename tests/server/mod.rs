@@ -6,6 +6,7 @@ mod api;
 mod api_kill;
 mod jobs;
 mod reload;
+mod replicas;
 mod state_folder;
 mod systemd;
 mod upgrade;

@@ -1,6 +1,7 @@
 //! What all tenants of a server share.
 
 use crate::capability::tasks::Stopping;
+use crate::cluster::Cluster;
 use crate::limits::ServerQuotas;
 use crate::network::Network;
 use crate::telemetry::CoreDumps;
@@ -19,6 +20,8 @@ pub struct ServerResources {
     pub profile_store: Option<Arc<ProfileStore>>,
     /// `None` unless `core_dump_dir` is set.
     pub core_dumps: Option<Arc<CoreDumps>>,
+    /// `None` unless `replica_group` is set.
+    pub cluster: Option<Arc<Cluster>>,
 }
 
 impl ServerResources {
@@ -31,6 +34,7 @@ impl ServerResources {
             span_queue: None,
             profile_store: None,
             core_dumps: None,
+            cluster: None,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Outbound connections of the server itself: to ACME, to the trace collector and for profile export.
+//! Outbound connections of the server itself: to ACME, to Kubernetes, to the trace collector and for profile export.
 //!
 //! They use the server's own resolver and CA bundle, because the hardened process cannot open the system's other files.
 
@@ -10,6 +10,7 @@ use hyper::http::uri::Scheme;
 use hyper::{Request, Response, Uri};
 use hyper_util::rt::TokioIo;
 use std::net::IpAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::net::TcpStream;
@@ -42,6 +43,11 @@ impl Dialer {
     /// Creates a dialer that uses TLS, and asks for `protocol` by ALPN.
     pub fn secure(network: Arc<Network>, protocol: &str) -> Result<Self> {
         let bundle = CA_BUNDLE.as_ref().context("there is no CA bundle: install one, or set SSL_CERT_FILE")?;
+        Self::trusting(bundle, network, protocol)
+    }
+
+    /// Like `secure`, but it trusts only the authorities in the file `bundle`.
+    pub fn trusting(bundle: &Path, network: Arc<Network>, protocol: &str) -> Result<Self> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(CertificateDer::pem_file_iter(bundle)?.flatten());
         let mut config = ClientConfig::builder_with_provider(crate::config::cryptography().into())

@@ -125,7 +125,7 @@ impl Dispatcher {
                 if let (Some(span), Some(spans)) = (&span, &site.tenant.context.telemetry.spans) {
                     span.record(&request, spans);
                 }
-                match self.sites.certificates.acme.challenge_response(request.head.uri.path(), name) {
+                match self.sites.certificates.acme.challenge_response(request.head.uri.path(), site.config()).await {
                     Some(key_authorization) => plain_text(StatusCode::OK, key_authorization),
                     None => site.answer(&request, upload).await,
                 }

@@ -85,6 +85,9 @@ pub async fn drain(server: &Server, shutdown: impl Future<Output = ()> + Clone) 
             let _ = timeout(CANCELLATION_TIMEOUT, drained).await;
         }
     }
+    if let Some(cluster) = &server.process.resources.cluster {
+        cluster.leave().await;
+    }
     if let Some(exporter) = &server.exporter {
         let _ = timeout(SPAN_FLUSH_TIMEOUT, exporter.flush()).await;
     }

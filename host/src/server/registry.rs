@@ -44,7 +44,11 @@ impl SiteRegistry {
         Arc::new(Self {
             active: RwLock::default(),
             retired: Mutex::default(),
-            certificates: CertificateManager::new(config, process.resources.network.clone()),
+            certificates: CertificateManager::new(
+                config,
+                process.resources.network.clone(),
+                process.resources.cluster.clone(),
+            ),
             process,
             connection_quota: Arc::new(connection_quota(config)),
         })

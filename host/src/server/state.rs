@@ -4,6 +4,7 @@ use super::acceptor::Acceptor;
 use super::dispatch::Dispatcher;
 use super::lifecycle::Lifecycle;
 use super::registry::SiteRegistry;
+use crate::cluster::Cluster;
 use crate::config::{self, ApiToken, Config};
 use crate::context::ServerResources;
 use crate::network::Network;
@@ -41,6 +42,7 @@ impl Server {
         resources.span_queue = config.traces.otel_enabled.then(|| SpanQueue::new(config.traces.clone()));
         resources.profile_store = config.profiler.clone().map(ProfileStore::new);
         resources.core_dumps = config.server.core_dump_dir.clone().map(|folder| CoreDumps::new(folder).into());
+        resources.cluster = Cluster::join(config, &resources.network)?;
         let process = ProcessContext::start(runtime, resources, config.image_budget, &config.state)?;
         // The base image only pays off with many tenants, whose instances start and stop all the time.
         if config.has_manifest {
@@ -51,6 +53,7 @@ impl Server {
         let exporter = span_queue.clone().map(|queue| Exporter::start(queue, network.clone())).transpose()?;
         let profiler = profile_store.clone().map(|store| Profiler::start(store, network.clone())).transpose()?;
         let sites = SiteRegistry::new(config, process.clone());
+        sites.certificates.fetch_shared(&config.tenants).await;
         let dispatcher = Dispatcher::new(config, sites.clone())?;
         let lifecycle = Arc::<Lifecycle>::default();
         let acceptor =

@@ -2,14 +2,17 @@
 
 use super::generation::Generation;
 use super::job_gate::{JobGate, Running};
+use super::job_lease::{JobLease, run_in_turn};
 use crate::capability::process::{Background, Program, Role};
 use crate::capability::signals::shell_status;
+use crate::cluster::{Claim, Cluster};
 use crate::config::JobKind;
 use crate::limits::deadline::TaskLimits;
 use crate::telemetry::tenant_log;
 use anyhow::Result;
 use chrono::{DateTime, Utc};
 use croner::Cron;
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -114,7 +117,7 @@ fn jitter(key: &JobKey, period: Duration, jobs: usize) -> Duration {
 }
 
 /// Spawns a task for each of the tenant's jobs.
-pub fn start(generation: &Arc<Generation>, gate: &Arc<JobGate>) {
+pub fn start(generation: &Arc<Generation>, gate: &Arc<JobGate>, cluster: Option<&Cluster>) {
     let config = &generation.context.config;
     if !config.is_served() {
         return;
@@ -125,8 +128,10 @@ pub fn start(generation: &Arc<Generation>, gate: &Arc<JobGate>) {
             let count = counts.entry(&job.arguments).or_default();
             *count += 1;
             let lock = JobLock::get_or_create((config.state_name().to_owned(), job.arguments.clone(), *count));
+            let cluster = cluster.filter(|_| matches!(job.kind, JobKind::Scheduled { .. }));
+            let lease = cluster.map(|cluster| JobLease::new(cluster, &config.name, &job.arguments, *count));
             let arguments = job.arguments.clone();
-            let runner = Runner { generation: generation.clone(), arguments, lock, gate: gate.clone() };
+            let runner = Runner { generation: generation.clone(), arguments, lock, gate: gate.clone(), lease };
             let kind = job.kind.clone();
             generation.spawn(async move {
                 runner.generation.halted.run_until_cancelled(runner.run(kind)).await;
@@ -146,6 +151,8 @@ struct Runner {
     arguments: Vec<String>,
     lock: Arc<JobLock>,
     gate: Arc<JobGate>,
+    /// `None` unless it is a cron job that other replicas have too.
+    lease: Option<Box<JobLease>>,
 }
 
 impl Runner {
@@ -168,6 +175,9 @@ impl Runner {
     /// However many scheduled times pass during a run, they cause one more run, as soon as it ends.
     async fn run_cron(&self, schedule: &Cron, mut followed_until: DateTime<Utc>, timeout: Duration) {
         let until = |time: DateTime<Utc>| (time - Utc::now()).to_std().unwrap_or_default();
+        if let Some(lease) = &self.lease {
+            followed_until = lease.resume_from(&self.generation, followed_until).await;
+        }
         while let Ok(due) = schedule.find_next_occurrence(&followed_until, false) {
             if !self.sleep_unless_closed(until(due)).await {
                 return;
@@ -178,14 +188,25 @@ impl Runner {
                 return;
             }
             let Some(_running) = self.lock_unless_closed().await else { return };
+            let turn = match OptionFuture::from(self.lease.as_ref().map(|it| it.claim(&self.generation, due))).await {
+                None => None,
+                Some(Claim::Won(turn)) => Some(turn),
+                Some(Claim::Cancelled) => return,
+                Some(Claim::Skipped) => {
+                    followed_until = due;
+                    self.record_unless_closed(due);
+                    continue;
+                }
+            };
             followed_until = due.max(Utc::now());
-            if !self.record_unless_closed(followed_until) {
+            // No other process will start a run that a Lease has recorded.
+            if !self.record_unless_closed(followed_until) && turn.is_none() {
                 return;
             }
             let mut program = Program::new(&self.arguments, TaskLimits { time: Some(timeout), cpu: None });
             program.background =
                 Some(Background { tracker: self.generation.tasks.clone(), halted: self.generation.halted.clone() });
-            self.run_once(program).await;
+            run_in_turn(turn, &self.generation, &self.arguments, self.run_once(program)).await;
         }
     }
 

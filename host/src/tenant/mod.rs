@@ -14,6 +14,7 @@ mod folders;
 mod generation;
 mod images;
 mod job_gate;
+mod job_lease;
 mod jobs;
 mod log_file;
 mod pool;
@@ -58,7 +59,7 @@ impl Tenant {
         let images = Images::new(generation.clone(), process.image_store.clone(), warmup_requests);
         let pool = pool::start(generation.clone(), images.clone(), process.pools.clone());
         log_file::start(&generation);
-        jobs::start(&generation, &process.job_gate);
+        jobs::start(&generation, &process.job_gate, process.resources.cluster.as_deref());
         images.prebuild();
         Self { context: generation.context.clone(), generation, pool }
     }

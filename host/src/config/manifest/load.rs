@@ -92,6 +92,7 @@ impl Manifest {
         server.core_dump_dir = server.core_dump_dir.map(|path| self.folder().join(path));
         let token = manifest_only.api_token.as_ref();
         let api_token = token.and_then(|token| self.api_token(token, &written, &server, &mut problems));
+        server.kubernetes_account_dir = self.folder().join(&server.kubernetes_account_dir);
 
         let mut defaults = top.take("defaults").unwrap_or_else(Node::empty);
         defaults.join_dotted_keys("ini");
@@ -114,6 +115,8 @@ impl Manifest {
         let manifests = manifests.chain([&self.absolute]).map(|file| (file, "the manifest"));
         let token = if let Some(Variable::File(file)) = token { Some((file, "the API's token")) } else { None };
         let keys = server.tls_cert.iter().chain(&server.tls_key).map(|file| (file, "the certificate"));
+        let credentials = server.kubernetes_credentials();
+        let keys = keys.chain(credentials.iter().map(|path| (path, "the Kubernetes credentials")));
         let outputs = outputs(&server, profiler.as_ref());
         let outputs = outputs.into_iter().map(|(_, path)| ResolvedPath::follow(path)).chain(tenants_dir.clone());
         let files = manifests.chain(token).chain(keys);

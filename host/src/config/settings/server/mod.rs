@@ -3,6 +3,7 @@
 
 pub mod profiler;
 pub mod proxies;
+mod replicas;
 pub mod traces;
 
 use super::certificate::Certificate;
@@ -13,6 +14,7 @@ use anyhow::{Context, Result, bail};
 use hyper::Uri;
 use ipnet::IpNet;
 use proxies::{ForwardingHeaders, Proxies};
+use replicas::GroupName;
 use std::path::{Path, PathBuf};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
@@ -59,6 +61,14 @@ settings! {
         acme_directory: HttpsUrl = "https://acme-v02.api.letsencrypt.org/directory",
         /// Where that authority can write to you.
         acme_email: Optional<String> = "",
+        /// On Kubernetes, the servers with this name in one namespace share their cron jobs and certificates.
+        replica_group: Optional<GroupName> = "",
+        /// How long the others wait for a replica that has died during a job or an order.
+        replica_lease_seconds: Seconds<2, 3600> = "30",
+        /// Kubernetes' API server. By default, the one that a pod is given.
+        kubernetes_api_url: Optional<HttpsUrl> = "",
+        /// Holds the files `token`, `ca.crt` and `namespace` for it.
+        kubernetes_account_dir: PathBuf = "/var/run/secrets/kubernetes.io/serviceaccount",
         /// Requests at once on an HTTP/2 connection; 0 derives it.
         h2_max_concurrent_streams: Count<0> = "0",
         /// How many requests a client may cancel before the server has seen them.

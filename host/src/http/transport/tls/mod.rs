@@ -3,17 +3,22 @@
 mod acme;
 mod store;
 
+use crate::cluster::Cluster;
 use crate::config::{self, Certificate, Config, Tls, TlsVersion, cryptography};
 use crate::http::host_table::HostTable;
 use crate::network::Network;
 use acme::Acme;
 use anyhow::Result;
 use std::sync::Arc;
+use std::time::Duration;
 use store::{CertificateSlot, CertificateStore, TlsSite};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::crypto::ring::Ticketer;
 use tokio_rustls::rustls::version::{TLS12, TLS13};
 use tokio_rustls::rustls::{ServerConfig, SupportedProtocolVersion};
+
+/// How long a replica's start waits for the shared certificates. Without them it can still serve the other sites.
+const SHARED_CERTIFICATES_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Keeps the certificates in step with the tenants' settings.
 pub struct CertificateManager {
@@ -25,9 +30,9 @@ pub struct CertificateManager {
 pub struct PreparedCertificates(HostTable<CertificateSlot>);
 
 impl CertificateManager {
-    pub fn new(config: &Config, network: Arc<Network>) -> Self {
+    pub fn new(config: &Config, network: Arc<Network>, cluster: Option<Arc<Cluster>>) -> Self {
         let store = CertificateStore { slots: Default::default(), default: config.certificate.clone().into() };
-        Self { store: Arc::new(store), acme: Arc::new(Acme::new(config, network)) }
+        Self { store: Arc::new(store), acme: Arc::new(Acme::new(config, network, cluster)) }
     }
 
     pub fn acceptor(&self, min_version: TlsVersion) -> Result<TlsAcceptor> {
@@ -47,6 +52,15 @@ impl CertificateManager {
     /// The task that obtains and renews ACME certificates.
     pub fn renewals(&self) -> impl Future<Output = ()> + use<> {
         acme::renew_forever(self.acme.clone(), self.store.clone())
+    }
+
+    /// Fetches the certificates that other replicas have ordered, so that a new replica fails no handshake.
+    pub async fn fetch_shared(&self, tenants: &[config::Tenant]) {
+        if tenants.iter().any(|tenant| tenant.tls == Tls::Acme)
+            && let Some(listed) = self.acme.follow_shared(&self.store)
+        {
+            let _ = tokio::time::timeout(SHARED_CERTIFICATES_TIMEOUT, listed.cancelled()).await;
+        }
     }
 
     pub fn set_default(&self, certificate: Certificate) {

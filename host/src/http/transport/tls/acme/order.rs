@@ -84,24 +84,36 @@ impl Polling<'_> {
     }
 }
 
-/// Loads the account from the state folder, or registers one if there is none.
+/// Loads the account that the replicas share, or else the one in the state folder. If there is none, it registers one.
 async fn load_account(acme: &Acme, client: &Client) -> Result<Account> {
     let builder = Account::builder_with_http(Box::new(client.clone()));
+    if let Some(sharing) = &acme.sharing
+        && let Some(json) = sharing.account().await?
+    {
+        let credentials = serde_json::from_str(&json).context("cannot read the shared account")?;
+        return Ok(builder.from_credentials(credentials).await?);
+    }
     let file = acme.folder.join(ACCOUNT_FILE);
-    match fs::read(&file) {
+    let (account, json) = match fs::read_to_string(&file) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             let contact = Vec::from_iter(acme.contact.as_deref());
             let new_account =
                 NewAccount { contact: &contact, terms_of_service_agreed: true, only_return_existing: false };
             let (account, credentials) = builder.create(&new_account, acme.directory.clone(), None).await?;
-            acme.save(ACCOUNT_FILE, &serde_json::to_vec(&credentials)?).map(|()| account)
+            let json = serde_json::to_string(&credentials)?;
+            acme.save(ACCOUNT_FILE, json.as_bytes())?;
+            (account, json)
         }
         read => {
-            let credentials = read.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
-            let credentials = credentials.with_context(|| format!("cannot read {}", file.display()))?;
-            Ok(builder.from_credentials(credentials).await?)
+            let stored = read.and_then(|json| Ok((serde_json::from_str(&json)?, json)));
+            let (credentials, json) = stored.with_context(|| format!("cannot read {}", file.display()))?;
+            (builder.from_credentials(credentials).await?, json)
         }
+    };
+    if let Some(sharing) = &acme.sharing {
+        sharing.publish_account(&json).await?;
     }
+    Ok(account)
 }
 
 /// Returns the key and the chain as PEM. The error is a [`FailedHosts`] if only particular hosts are the cause.
@@ -117,6 +129,8 @@ pub async fn order_certificate(
     let mut polling = Polling { client, deadline: Instant::now() + ORDER_TIMEOUT, pause: FIRST_PAUSE };
     let authorized = authorize(acme, tenant, &mut order, &mut polling).await;
     acme.challenges.lock().clear();
+    // A challenge that stays in the Secret is harmless, and the next order replaces it.
+    let _ = acme.publish_challenges().await;
     authorized?;
 
     polling.pause = FIRST_PAUSE;
@@ -144,6 +158,7 @@ async fn authorize(acme: &Acme, tenant: &str, order: &mut Order, polling: &mut P
             acme.challenges
                 .lock()
                 .insert(challenge.token.clone(), Challenge { tenant: tenant.to_owned(), key_authorization });
+            acme.publish_challenges().await?;
             let outcome = challenge.set_ready().await;
             // A challenge that has failed at once is found below, with the others.
             if !polling.client.last_response().is_some_and(|response| response.status.is_success()) {

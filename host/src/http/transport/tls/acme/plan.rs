@@ -1,6 +1,7 @@
 //! The renewal schedule of one tenant: when to order its certificate, and when to ask the CA for renewal information.
 
 use super::leaf::Leaf;
+use serde::{Deserialize, Serialize};
 use std::ops::Range;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -27,6 +28,14 @@ struct Suggestion {
     chosen: SystemTime,
 }
 
+/// The pauses after a failed order. Replicas share them, since the CA's limits count the failures of all.
+#[derive(Serialize, Deserialize)]
+pub struct Failure {
+    at: SystemTime,
+    back_off: Option<(Duration, SystemTime)>,
+    not_before: SystemTime,
+}
+
 pub struct Plan {
     pub tenant: String,
     pub hosts: Vec<String>,
@@ -39,6 +48,8 @@ pub struct Plan {
     back_off: Option<(Duration, SystemTime)>,
     /// The end of the CA's `Retry-After`. Unlike the back-off, a reload does not cut it short.
     not_before: SystemTime,
+    /// When a reload or a success last ended the back-off.
+    forgotten: SystemTime,
 }
 
 impl Plan {
@@ -52,6 +63,7 @@ impl Plan {
             obtained: UNIX_EPOCH,
             back_off: None,
             not_before: UNIX_EPOCH,
+            forgotten: UNIX_EPOCH,
         }
     }
 
@@ -134,6 +146,21 @@ impl Plan {
     /// the other tenants' renewals.
     pub fn forget_failures(&mut self, now: SystemTime) {
         self.back_off = self.back_off.map(|(_, until)| (Duration::ZERO, until.min(now)));
+        self.forgotten = now;
+    }
+
+    /// The pauses that are in force, if any.
+    pub fn failure(&self, now: SystemTime) -> Option<Failure> {
+        let is_paused = self.not_before > now || self.back_off.is_some_and(|(_, until)| until > now);
+        is_paused.then_some(Failure { at: now, back_off: self.back_off, not_before: self.not_before })
+    }
+
+    /// Pauses as if another replica's failure had been this one's.
+    pub fn adopt_failure(&mut self, failure: &Failure) {
+        self.not_before = self.not_before.max(failure.not_before);
+        if failure.at > self.forgotten {
+            self.back_off = failure.back_off;
+        }
     }
 
     /// Returns how long until the next try.
@@ -169,6 +196,20 @@ mod tests {
         failing.forget_failures(at(2140));
         assert_eq!([&renewing, &failing].map(|plan| plan.next_step(at(2140)).0), [at(2000), at(2130)]);
         assert_eq!(failing.record_failure(None, at(2140)), FIRST_BACK_OFF);
+    }
+
+    #[test]
+    fn replicas_back_off_together_until_a_reload() {
+        let at = |seconds: u64| UNIX_EPOCH + Duration::from_secs(1_800_000_000 + seconds);
+        let [mut one, mut other] = [(); 2].map(|()| Plan::new("shop".into()));
+        assert!(one.failure(at(0)).is_none());
+        one.record_failure(None, at(0));
+        other.adopt_failure(&one.failure(at(0)).unwrap());
+        assert_eq!(other.next_step(at(1)).0, at(120));
+        assert_eq!(other.record_failure(None, at(120)), FIRST_BACK_OFF * 2);
+        one.forget_failures(at(130));
+        one.adopt_failure(&other.failure(at(120)).unwrap());
+        assert!(one.next_step(at(130)).0 <= at(130));
     }
 
     #[test]

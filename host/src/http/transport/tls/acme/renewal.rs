@@ -4,6 +4,7 @@ use super::client::Client;
 use super::leaf::Leaf;
 use super::order::{FailedHosts, order_certificate};
 use super::plan::{FIRST_BACK_OFF, Plan, Step};
+use super::sharing::{Outcome, Sharing};
 use super::state::{Acme, FailingHosts, certificate_file, hosts_of};
 use crate::config::Certificate;
 use crate::http::transport::tls::store::CertificateStore;
@@ -33,6 +34,12 @@ struct Renewer {
 }
 
 pub async fn renew_forever(acme: Arc<Acme>, store: Arc<CertificateStore>) {
+    // A replica that stops drops its order, which hands the Lease back.
+    let leaving = acme.sharing.as_ref().map(|sharing| sharing.cluster.leaving.clone()).unwrap_or_default();
+    leaving.run_until_cancelled(follow_plans(acme, store)).await;
+}
+
+async fn follow_plans(acme: Arc<Acme>, store: Arc<CertificateStore>) {
     let mut renewer = Renewer {
         acme: acme.clone(),
         store,
@@ -61,11 +68,15 @@ pub async fn renew_forever(acme: Arc<Acme>, store: Arc<CertificateStore>) {
         if let Some((_, state_name)) = queue.pop_first()
             && let Some(plan) = plans.get_mut(&state_name)
         {
+            acme.follow_shared(&renewer.store);
             let now = SystemTime::now();
             match plan.next_step(now) {
                 (due, _) if due.max(renewer.paused_until) > now => {}
                 (_, Step::FetchRenewalInfo) => renewer.fetch_renewal_info(plan).await,
-                (_, Step::Order) => renewer.renew(&state_name, plan).await,
+                (_, Step::Order) => match &acme.sharing {
+                    Some(sharing) => renewer.renew_in_turn(sharing, &state_name, plan).await,
+                    None => drop(renewer.renew(&state_name, plan).await),
+                },
             }
             queue.insert((plan.next_step(SystemTime::now()), state_name));
         }
@@ -172,7 +183,38 @@ impl Renewer {
         url.map_err(anyhow::Error::msg)
     }
 
-    async fn renew(&mut self, state_name: &str, plan: &mut Plan) {
+    /// Waits for the other replicas' orders, and orders only if theirs have left this one due.
+    ///
+    /// The order goes on if the Lease is lost. At worst the CA issues a second certificate, which is better than none.
+    async fn renew_in_turn(&mut self, sharing: &Sharing, state_name: &str, plan: &mut Plan) {
+        let Some(_turn) = sharing.take_turn().await else { return };
+        let Outcome { pem, failure } = match sharing.outcome(&plan.tenant).await {
+            Ok(outcome) => outcome,
+            Err(error) => {
+                let retry_in = plan.record_failure(None, SystemTime::now());
+                return tracing::error!(tenant = plan.tenant, event = "certificate_failed", ?retry_in, "{error:#}");
+            }
+        };
+        if let Some(pem) = pem {
+            self.acme.adopt(&self.store, &plan.tenant, &pem);
+        }
+        if let Some(failure) = failure {
+            plan.adopt_failure(&failure);
+        }
+        // If a reload has changed the site during the wait, its plan is about to be updated.
+        let slot = self.store.slot(&plan.tenant, state_name);
+        let slot = slot.filter(|slot| slot.site.uses_acme && slot.site.is_served && hosts_of(&slot.site) == plan.hosts);
+        let Some(certificate) = slot.map(|slot| slot.certificate.read().clone()) else { return };
+        let now = SystemTime::now();
+        plan.set_leaf(certificate.and_then(|own| Leaf::of(&own, &plan.hosts)), now);
+        if matches!(plan.next_step(now), (due, Step::Order) if due <= now) {
+            let pem = self.renew(state_name, plan).await;
+            sharing.publish(&plan.tenant, Outcome { pem, failure: plan.failure(SystemTime::now()) }).await;
+        }
+    }
+
+    /// Returns the new key and chain, if it has obtained them.
+    async fn renew(&mut self, state_name: &str, plan: &mut Plan) -> Option<String> {
         let mut failed_hosts = FailedHosts::default();
         let mut last_response = None;
         let attempt = async {
@@ -181,7 +223,7 @@ impl Renewer {
             last_response = client.last_response();
             outcome
         };
-        let error = attempt.await.err();
+        let (pem, error) = attempt.await.map_or_else(|error| (None, Some(error)), |pem| (pem, None));
 
         let failing = match error {
             Some(_) => plan.hosts.clone(),
@@ -191,7 +233,7 @@ impl Renewer {
         if failing.is_empty() {
             failing_by_tenant.lock().remove(state_name);
             plan.forget_failures(SystemTime::now());
-            return;
+            return pem;
         }
         failing_by_tenant
             .lock()
@@ -214,6 +256,7 @@ impl Renewer {
         if let Some(error) = error {
             tracing::error!(tenant, event, ?retry_in, "cannot obtain a certificate: {error:#}");
         }
+        pem
     }
 
     /// Orders a certificate, and orders again without the hosts that fail validation, so that they do not block the
@@ -224,12 +267,12 @@ impl Renewer {
         state_name: &str,
         plan: &mut Plan,
         failed_hosts: &mut FailedHosts,
-    ) -> Result<()> {
+    ) -> Result<Option<String>> {
         let mut hosts = plan.hosts.clone();
         loop {
             let replaces = plan.replaced().and_then(|leaf| leaf.identifier.as_ref());
             let error = match order_certificate(&self.acme, client, &plan.tenant, &hosts, replaces).await {
-                Ok(pem) => return self.install(state_name, plan, &hosts, pem),
+                Ok(pem) => return self.install(state_name, plan, &hosts, pem.clone()).map(|()| Some(pem)),
                 Err(error) => error,
             };
             let FailedHosts(failed) = error.downcast()?;
@@ -238,7 +281,7 @@ impl Renewer {
             ensure!(hosts.len() < count_before, "{}", FailedHosts(failed));
             failed_hosts.0.extend(failed);
             if !plan.is_worth_ordering(&hosts, SystemTime::now()) {
-                return Ok(());
+                return Ok(None);
             }
         }
     }

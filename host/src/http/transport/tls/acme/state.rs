@@ -1,22 +1,27 @@
 //! The ACME state that the renewal task shares with requests, reloads and metrics, and its files in the state folder.
 
 use super::leaf::Leaf;
-use crate::config::{Certificate, Config};
+use super::sharing::Sharing;
+use crate::cluster::Cluster;
+use crate::config::{self, Certificate, Config, Tls};
 use crate::http::transport::tls::store::{CertificateSlot, TlsSite};
 use crate::network::Network;
 use crate::telemetry::Scrape;
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+use tempfile::NamedTempFile;
 use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
 const CHALLENGE_PREFIX: &str = "/.well-known/acme-challenge/";
 
@@ -37,8 +42,12 @@ pub struct Acme {
     /// The names of the sites that have changed, by state name, or `None` if any may have.
     pub(super) changed: Mutex<Option<BTreeMap<String, String>>>,
     pub(super) should_retry_failures: AtomicBool,
+    /// `None` unless this server is one of several replicas.
+    pub(super) sharing: Option<Arc<Sharing>>,
+    pub(super) shared_are_listed: OnceLock<CancellationToken>,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Challenge {
     pub tenant: String,
     pub key_authorization: String,
@@ -59,7 +68,7 @@ pub(super) fn certificate_file(state_name: &str) -> String {
 }
 
 impl Acme {
-    pub fn new(config: &Config, network: Arc<Network>) -> Self {
+    pub fn new(config: &Config, network: Arc<Network>, cluster: Option<Arc<Cluster>>) -> Self {
         let directory = config.server.acme_directory.to_string();
         let name = utf8_percent_encode(
             directory.trim_start_matches("https://"),
@@ -73,6 +82,8 @@ impl Acme {
         Self {
             folder,
             contact: config.server.acme_email.as_ref().map(|address| format!("mailto:{address}")),
+            sharing: cluster.map(|cluster| Arc::new(Sharing::new(cluster, &directory))),
+            shared_are_listed: OnceLock::new(),
             directory,
             network,
             challenges: Mutex::default(),
@@ -103,7 +114,7 @@ impl Acme {
         self.notify_change();
     }
 
-    /// Chooses between the certificate on disk and the one in use: the newer, among those that cover a host of the
+    /// Chooses between the certificates on disk and the one in use: the newest, among those that cover a host of the
     /// site.
     pub fn best_certificate(&self, site: &TlsSite, previous: Option<&CertificateSlot>) -> Option<Certificate> {
         let file = self.folder.join(certificate_file(&site.state_name));
@@ -115,16 +126,28 @@ impl Acme {
             let leaf = Leaf::of(certificate.as_ref()?, &hosts).filter(|leaf| !leaf.hosts.is_empty())?;
             Some(((is_from_ca, leaf.start), certificate?))
         };
-        let candidates = [(Certificate::read(&file, &file).ok(), true), (in_use, is_from_ca)];
+        let shared = self.shared_file(&site.name).and_then(|file| Certificate::read(&file, &file).ok());
+        let candidates = [(Certificate::read(&file, &file).ok(), true), (shared, true), (in_use, is_from_ca)];
         candidates.into_iter().filter_map(ranked).max_by_key(|(rank, _)| *rank).map(|(_, certificate)| certificate)
     }
 
     /// Returns the body of the response, if `path` is a pending HTTP-01 challenge for this tenant.
-    pub fn challenge_response(&self, path: &str, tenant: &str) -> Option<String> {
+    pub async fn challenge_response(&self, path: &str, tenant: &config::Tenant) -> Option<String> {
         let token = path.strip_prefix(CHALLENGE_PREFIX)?;
-        let challenges = self.challenges.lock();
-        let challenge = challenges.get(token).filter(|challenge| challenge.tenant == tenant)?;
-        Some(challenge.key_authorization.clone())
+        let own = self.challenges.lock().get(token).cloned();
+        let challenge = match own {
+            Some(challenge) => challenge,
+            // It is boxed, so that it does not enlarge the future of every request.
+            None => Box::pin(self.sharing.as_ref().filter(|_| tenant.tls == Tls::Acme)?.challenge(token)).await?,
+        };
+        (challenge.tenant == tenant.name).then_some(challenge.key_authorization)
+    }
+
+    /// Lets the other replicas answer the present challenges, since the CA may ask any of them.
+    pub(super) async fn publish_challenges(&self) -> Result<()> {
+        let Some(sharing) = &self.sharing else { return Ok(()) };
+        let challenges = self.challenges.lock().clone();
+        sharing.publish_challenges(&challenges).await
     }
 
     /// Reports the failing hosts of the tenant `only`, or else of all tenants, including idle ones.
@@ -142,12 +165,25 @@ impl Acme {
     /// Writes a file atomically, so that a crash leaves the old or the new one. Only the server's user can read it.
     pub(super) fn save(&self, name: &str, contents: &[u8]) -> Result<()> {
         let write = || {
-            DirBuilder::new().recursive(true).mode(PRIVATE).create(&self.folder)?;
-            let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-            file.write_all(contents)?;
+            let file = temporary_file(&self.folder, contents)?;
             file.as_file().sync_all()?;
             anyhow::Ok(file.persist(self.folder.join(name)).map(drop)?)
         };
         tokio::task::block_in_place(write).with_context(|| format!("cannot keep {name} in {}", self.folder.display()))
     }
+}
+
+/// Like [`Acme::save`], for a copy that can be fetched again. Thousands may arrive at once, so it is not synced.
+pub(super) fn save_copy(path: &Path, contents: &str) -> Result<()> {
+    if fs::read_to_string(path).ok().as_deref() != Some(contents) {
+        temporary_file(path.parent().unwrap_or(path), contents.as_bytes())?.persist(path)?;
+    }
+    Ok(())
+}
+
+fn temporary_file(folder: &Path, contents: &[u8]) -> Result<NamedTempFile> {
+    DirBuilder::new().recursive(true).mode(PRIVATE).create(folder)?;
+    let mut file = NamedTempFile::new_in(folder)?;
+    file.write_all(contents)?;
+    Ok(file)
 }
