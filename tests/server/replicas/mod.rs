@@ -5,6 +5,7 @@ mod credentials;
 mod kubernetes;
 
 use super::acme_proxy::{AcmeProxy, NEW_ORDER};
+use super::upgrade::replace;
 use crate::support::process::{copy_folder, free_address};
 use crate::support::services::Service;
 use crate::support::tls::handshake;
@@ -63,15 +64,19 @@ impl Release {
     }
 
     fn start_replica(&self, manifest: &str, variables: &[(&str, &str)]) -> Server {
+        let folder = folder_with(&[("kraal.toml", manifest)]);
+        self.in_pod(|of_pod| Server::start(folder, &["kraal.toml"], &[of_pod, variables].concat()))
+    }
+
+    /// Calls `start` with the variables that tell a process where its pod's API server and service account are.
+    fn in_pod(&self, start: impl FnOnce(&[(&str, &str)]) -> Server) -> Server {
         let api = self.kubernetes.address;
-        let (host, port, account) = (api.ip().to_string(), api.port().to_string(), self.account());
-        let of_pod = [
-            ("KUBERNETES_SERVICE_HOST", &*host),
-            ("KUBERNETES_SERVICE_PORT", &*port),
-            ("KUBERNETES_ACCOUNT_DIR", account.to_str().unwrap()),
+        start(&[
+            ("KUBERNETES_SERVICE_HOST", &api.ip().to_string()),
+            ("KUBERNETES_SERVICE_PORT", &api.port().to_string()),
+            ("KUBERNETES_ACCOUNT_DIR", self.account().to_str().unwrap()),
             ("INTERNAL_ADDR", "127.0.0.1:0"),
-        ];
-        Server::start(folder_with(&[("kraal.toml", manifest)]), &["kraal.toml"], &[&of_pod, variables].concat())
+        ])
     }
 
     /// Makes the job's runs last, and returns the number of the replica that starts the next one.
@@ -222,10 +227,12 @@ fn a_job_never_runs_on_two_replicas_whether_it_is_long_the_api_server_is_away_or
     release.kubernetes.mount_account(&release.account(), &token);
     let manifest = release.manifest();
     let unused = start_group_with_a_removed_tenant(&release);
-    let mut replicas = [(); 2].map(|()| release.start_replica(&manifest, &[]));
+    let mut replicas = vec![release.start_replica(&manifest, &[]), release.start_replica(&manifest, &[])];
 
     let holder = release.hold_next_run(&replicas);
     let before = runs(&replicas).len();
+    // The process that an upgrade replaces keeps the Lease for the run that it is finishing.
+    replicas.push(release.in_pod(|variables| replace(&replicas[holder], variables)));
     std::thread::sleep(Duration::from_secs(LEASE_SECONDS + 1));
     assert_eq!(runs(&replicas).len(), before);
     assert!(replicas.iter().all(|replica| replica.log_lines("level", "ERROR").is_empty()));
@@ -234,6 +241,10 @@ fn a_job_never_runs_on_two_replicas_whether_it_is_long_the_api_server_is_away_or
     assert_eq!(release.kubernetes.call("admin", "DELETE", &format!("{CORE}/secrets/bound"), None).0, 200);
     release.kubernetes.kill_api_server();
     assert_eq!(replicas[holder].await_line("event", "lease_lost")["job"], "job.php");
+    assert!(replicas[holder].process.wait().success());
+    assert_eq!(runs(&replicas).len(), before);
+    let _replaced = replicas.remove(holder);
+    let before = runs(&replicas).len();
     release.release_runs();
     for replica in &replicas {
         replica.await_line("event", "kubernetes_unavailable");
