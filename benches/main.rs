@@ -16,6 +16,7 @@ mod interpreter;
 mod load;
 mod neighbours;
 mod peer;
+mod proxy;
 #[allow(dead_code, unused_imports, reason = "the tests use more of it")]
 #[path = "../tests/support/mod.rs"]
 mod support;
@@ -29,7 +30,7 @@ use support::process::copy_folder;
 use support::services::keys_for;
 use support::{Server, checkout, mocks, wait_until};
 
-const BENCHMARKS: [(&str, fn()); 17] = [
+const BENCHMARKS: [(&str, fn()); 18] = [
     ("pages", pages),
     ("frameworks", applications::frameworks),
     ("wordpress", applications::wordpress),
@@ -45,6 +46,7 @@ const BENCHMARKS: [(&str, fn()); 17] = [
     ("api", api::run),
     ("baseline", baseline::run),
     ("files", front::files),
+    ("proxy", proxy::run),
     ("overload", front::overload),
     ("stop", front::stop),
 ];

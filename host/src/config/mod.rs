@@ -26,8 +26,11 @@ pub use settings::server::profiler::{Envelope, Format as ProfileFormat, Profiler
 pub use settings::server::proxies::{ForwardingHeaders, Proxies};
 pub use settings::server::traces::{Protocol as OtlpProtocol, Traces};
 pub use settings::server::{AccessLog, Server, TlsVersion};
+pub use settings::site::cors::CorsRule;
 pub use settings::site::error_pages::ErrorPages;
 pub use settings::site::page_cache::PageCacheMode;
+pub use settings::site::paths::{PathPattern, PathPrefix};
+pub use settings::site::proxy::{ProxyRoute, Upstream};
 pub use settings::site::rewriting::{Redirect, Rewrite};
 pub use settings::site::web::{Coding, DenyFallback, Framing, Web, is_php};
 pub use settings::site::{BasicAuth, Mode, Password, deny};

@@ -8,13 +8,19 @@ use parking_lot::Mutex;
 use rustix::event::{EventfdFlags, eventfd};
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use tokio::sync::oneshot;
 
 /// The most arrivals that wait in one inbox. Each also counts against the tenant's connections or its memory.
 const CAPACITY: usize = 4096;
 
 pub enum Arrival {
-    Connection(Box<Socket>),
-    Datagram { data: Vec<u8>, sender: Address, _memory: Permit },
+    /// The sender, if there is one, is told when the connection is accepted.
+    Connection(Box<Socket>, Option<oneshot::Sender<()>>),
+    Datagram {
+        data: Vec<u8>,
+        sender: Address,
+        _memory: Permit,
+    },
 }
 
 pub struct Inbox {
@@ -48,7 +54,7 @@ impl Inbox {
     pub fn peek(&self) -> Option<(Vec<u8>, Address)> {
         match self.arrivals.lock().front()? {
             Arrival::Datagram { data, sender, .. } => Some((data.clone(), sender.clone())),
-            Arrival::Connection(_) => None,
+            Arrival::Connection(..) => None,
         }
     }
 }

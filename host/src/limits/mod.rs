@@ -2,6 +2,7 @@
 
 pub mod deadline;
 pub mod meter;
+mod proxy;
 pub mod quota;
 mod server;
 mod tenant;

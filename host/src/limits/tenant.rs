@@ -1,5 +1,6 @@
 //! The quotas that hold one tenant to its limits.
 
+use super::proxy::ProxyQuotas;
 use super::quota::Quota;
 use super::server::ServerQuotas;
 use crate::config::{self, Limit};
@@ -26,6 +27,8 @@ pub struct TenantQuotas {
     pub spooled: Arc<Quota>,
     /// The part of `spooled` that responses may take, so that slow clients leave room for uploads.
     pub spooled_responses: Arc<Quota>,
+    /// None unless the tenant passes paths on.
+    pub proxy: Option<Arc<ProxyQuotas>>,
 }
 
 impl TenantQuotas {
@@ -43,7 +46,9 @@ impl TenantQuotas {
         let open_files = Quota::new(Limit::OpenFiles, limits.open_files).within(&descriptors);
         let spooled = continued(Quota::new(config.spool_setting(), Some(config.spool_limit())), |old| &old.spooled);
         let spooled_responses = Quota::new(config.spool_setting(), Some(config.spool_limit() / 2)).within(&spooled);
+        let proxy = || ProxyQuotas::new(limits, &descriptors, previous.and_then(|old| old.proxy.as_deref())).into();
         Self {
+            proxy: (!config.site.proxy.is_empty()).then(proxy),
             buffers: continued(buffers.within(&memory), |old| &old.buffers),
             instances: Quota::continued_part(&server.instances, previous.map(|old| &old.instances)),
             processes: continued(Quota::new(Limit::Processes, limits.processes), |old| &old.processes),
@@ -59,7 +64,8 @@ impl TenantQuotas {
     }
 
     /// The quotas that the manifest's `limits` set directly. Metrics and `/status.json` show these.
-    pub fn configured(&self) -> [&Arc<Quota>; 5] {
-        [&self.memory, &self.fibers, &self.connections, &self.open_files, &self.processes]
+    pub fn configured(&self) -> impl Iterator<Item = &Arc<Quota>> {
+        let websockets = self.proxy.as_ref().map(|proxy| &proxy.websockets);
+        [&self.memory, &self.fibers, &self.connections, &self.open_files, &self.processes].into_iter().chain(websockets)
     }
 }

@@ -58,6 +58,11 @@ impl Dialer {
         Ok(Self { network, tls: Some(Arc::new(config).into()) })
     }
 
+    /// For a caller that makes its own TCP connections. Returns `None` if this dialer is plain.
+    pub fn into_connector(self) -> Option<TlsConnector> {
+        self.tls
+    }
+
     async fn connect_tcp(&self, host: &str, port: u16) -> Result<TcpStream> {
         let addresses = match host.parse::<IpAddr>() {
             Ok(address) => vec![address],

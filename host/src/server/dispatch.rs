@@ -8,7 +8,7 @@ use crate::http::request::metrics::RequestMetrics;
 use crate::http::request::profiling::Triggers;
 use crate::http::request::span::RequestSpan;
 use crate::http::request::{access_log, authority, client, id};
-use crate::http::site::{Site, response_headers};
+use crate::http::site::{Site, header_rules, response_headers};
 use crate::http::transport::connection::{ConnectionInfo, MAX_BUFFER_BYTES};
 use crate::http::{Response, plain_text, status_response};
 use crate::telemetry::{Account, enter_request};
@@ -113,7 +113,7 @@ impl Dispatcher {
         let site = self.route(&mut request);
         let account = site.as_ref().map_or(&self.unrouted, |site| &site.tenant.context.account);
         let metrics = RequestMetrics::begin(account.clone(), &request.head.method);
-        let mut response = match site {
+        let mut response = match &site {
             Ok(site) => {
                 let name = &site.config().name;
                 if let Some(entry) = &mut log_entry {
@@ -130,7 +130,7 @@ impl Dispatcher {
                     None => site.answer(&request, upload).await,
                 }
             }
-            Err(status) => reject(status, &request),
+            Err(status) => reject(*status, &request),
         };
 
         response_headers::fit_to_request(&mut response, request.head.method == Method::HEAD);
@@ -138,7 +138,12 @@ impl Dispatcher {
         if let Ok(id) = HeaderValue::try_from(&request.id) {
             response.headers_mut().insert(id::HEADER, id);
         }
-        if self.is_draining() {
+        match &site {
+            Ok(site) => header_rules::apply(site.config(), &request, &mut response),
+            Err(OVERLOADED) => self.apply_header_rules_of_host(&request, &mut response),
+            Err(_) => {}
+        }
+        if self.is_draining() && response.status() != StatusCode::SWITCHING_PROTOCOLS {
             close_connection_after(&mut response, &request);
         }
         if let Some(entry) = &mut log_entry {
@@ -149,6 +154,13 @@ impl Dispatcher {
         }
         metrics.end(&mut response);
         response
+    }
+
+    /// For a request that has a site, but was refused on its way there.
+    fn apply_header_rules_of_host(&self, request: &RequestContext, response: &mut Response) {
+        if let Some(site) = self.sites.read().by_host(request.authority.as_ref().map_or("", Authority::host)) {
+            header_rules::apply(site.config(), request, response);
+        }
     }
 
     /// Sets the request's authority, finds its site, and charges the connection to that site.

@@ -138,6 +138,15 @@ impl Tenant {
         self.close();
     }
 
+    pub fn is_halted(&self) -> bool {
+        self.generation.halted.is_cancelled()
+    }
+
+    /// Waits until the tenant is being replaced, removed or halted, or the server is stopping.
+    pub async fn closed(&self) {
+        self.generation.closed.cancelled().await;
+    }
+
     /// Waits until the tenant has been closed, and its requests, worker scripts and jobs have all ended.
     pub async fn ended(&self) {
         self.generation.tasks.wait().await;

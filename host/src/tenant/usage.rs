@@ -37,7 +37,7 @@ impl Tenant {
         let max_workers = Some(context.config.pool.workers.max as u64);
         let mut counts =
             vec![QuotaUsage { setting: Limit::Workers, used: self.pool.workers() as u64, limit: max_workers }];
-        counts.extend(context.quotas.configured().into_iter().map(|quota| quota.usage()));
+        counts.extend(context.quotas.configured().map(|quota| quota.usage()));
         counts.push(self.generation.requests.usage());
         counts.extend(context.disk.usage().into_iter().flatten());
         let mut usage =

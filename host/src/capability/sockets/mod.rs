@@ -1,9 +1,11 @@
 //! Sockets and name lookups. Nothing here blocks: the guest waits in `descriptors.poll`.
 
 mod firewall;
+mod inbound;
 mod loopback;
 mod names;
 mod private;
+mod reserved;
 mod settings;
 
 pub use firewall::Firewall;

@@ -1,8 +1,10 @@
 //! Listening, connecting and sending on a tenant's private loopback. A connection there is a socket pair.
 
 use super::loopback::{as_seen, client_address, default_address, serves};
+use super::reserved::is_reserved;
 use super::{FLAGS, Result, SocketsView};
 use crate::descriptor::{Arrival, Descriptor, Inbox, Names, Socket};
+use crate::telemetry::tenant_log;
 use crate::wit::Error;
 use crate::wit::sockets::{Address, Family, Kind};
 use rustix::net::{self, AddressFamily};
@@ -34,6 +36,11 @@ impl SocketsView<'_> {
         }
         if matches!(&address, Address::Unix(path) if path.len() > MAX_PATH) {
             return Err(Error::NameTooLong);
+        }
+        if is_reserved(self.config, &address) {
+            let message = "refused to bind an address that allow_outbound names: a tenant needs no rule for its own";
+            tenant_log!(self.log, WARN, event = "bind_refused", "{message}");
+            return Err(Error::AddressInUse);
         }
         self.loopback.bind(self.descriptors.get(number)?, socket, address)?;
         if socket.kind == Kind::Datagram { self.open_inbox(socket) } else { Ok(()) }
@@ -71,7 +78,10 @@ impl SocketsView<'_> {
     pub(super) fn accept_privately(&mut self, number: u32) -> Result<u32> {
         let listener = self.socket(number)?;
         let inbox = listener.inbox.get().filter(|_| listener.kind != Kind::Datagram).ok_or(Error::Invalid)?;
-        let Some(Arrival::Connection(socket)) = inbox.take() else { return Err(Error::Again) };
+        let Some(Arrival::Connection(socket, accepted)) = inbox.take() else { return Err(Error::Again) };
+        if let Some(accepted) = accepted {
+            let _ = accepted.send(());
+        }
         self.descriptors.insert(Descriptor::Socket(*socket))
     }
 
@@ -103,7 +113,7 @@ impl SocketsView<'_> {
         let (ours, theirs) = net::socketpair(AddressFamily::UNIX, kind.into(), FLAGS, None)?;
         let ours = end(ours, &client, &server)?;
         ours.settings.lock().clone_from(&socket.settings.lock());
-        if !inbox.put(Arrival::Connection(end(theirs, &server, &client)?.into())) {
+        if !inbox.put(Arrival::Connection(end(theirs, &server, &client)?.into(), None)) {
             return Err(Error::ConnectionRefused);
         }
         self.descriptors.replace(number, Descriptor::Socket(ours));
@@ -134,7 +144,7 @@ pub fn receive(socket: &Socket, inbox: &Inbox, limit: u32, peek: bool) -> Result
     }
     let take = || match inbox.take()? {
         Arrival::Datagram { data, sender, .. } => Some((data, sender)),
-        Arrival::Connection(_) => None,
+        Arrival::Connection(..) => None,
     };
     let (mut data, sender) = if peek { inbox.peek() } else { take() }.ok_or(Error::Again)?;
     data.truncate(limit as usize);

@@ -19,7 +19,9 @@ fn is_kept(socket: &Socket, setting: Setting) -> bool {
         // The kernel would block one of the host's threads in `close`. It sends the rest in the background instead.
         Setting::Linger => true,
         Setting::KeepAlive | Setting::Broadcast | Setting::InlineUrgent => false,
-        Setting::SendBuffer | Setting::ReceiveBuffer => false,
+        // A connection that the server has passed to a daemon comes with a size that is kept, and so stays small.
+        Setting::SendBuffer => socket.settings.lock().iter().any(|(kept, _)| *kept == setting),
+        Setting::ReceiveBuffer => false,
         // A connection inside this process has no TCP or IP to tune.
         _ => socket.family != Family::Unix && sockopt::socket_domain(socket) == Ok(AddressFamily::UNIX),
     }

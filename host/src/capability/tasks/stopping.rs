@@ -17,6 +17,10 @@ impl Stopping {
         self.ends_event_streams.store(true, Relaxed);
     }
 
+    pub fn ends_event_streams(&self) -> bool {
+        self.ends_event_streams.load(Relaxed)
+    }
+
     pub fn end_all(&self) {
         self.end_event_streams();
         self.ends_all.store(true, Relaxed);

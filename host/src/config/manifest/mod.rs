@@ -13,6 +13,7 @@ mod ini;
 mod isolation;
 mod load;
 mod path_index;
+mod proxy;
 mod roots;
 mod schema;
 mod secret;

@@ -5,7 +5,10 @@ use super::secret::Variable;
 use crate::config::parse::{List, Map, Node, Optional, Problems, Severity, Table, ValueParser, settings, text_of};
 use crate::config::settings::certificate::{Certificate, Tls};
 use crate::config::settings::host_pattern::HostPattern;
+use crate::config::settings::site::cors::CorsRule;
 use crate::config::settings::site::error_pages::ErrorPages;
+use crate::config::settings::site::headers::{HeaderRule, MAX_HEADERS};
+use crate::config::settings::site::proxy::ProxyRoute;
 use crate::config::settings::site::rewriting::{Redirect, Rewrite};
 use crate::config::settings::site::web::{Web, check_link_target};
 use crate::config::settings::site::{BasicAuth, Password, Site, deny};
@@ -27,6 +30,12 @@ settings! {
         basic_auth: Optional<Table<BasicAuthKeys>> = "",
         /// Rules as in `.oxphpdeny`, which that file cannot undo.
         deny: List<deny::Rule> = "",
+        /// Headers to set, add or remove in its responses. Every rule that matches is applied, in order.
+        headers: List<HeaderRule> = "",
+        /// The other origins whose pages may read its responses. The first rule that matches the path decides.
+        cors: List<CorsRule> = "",
+        /// The paths that are passed on to another server or to one of its daemons, WebSockets included.
+        proxy: List<ProxyRoute> = "",
     }
 }
 
@@ -108,7 +117,7 @@ impl Builder<'_> {
 
     pub(super) fn with_web_server_keys(&mut self, site: Site, web_server: WebServerKeys, web: &Web) -> Site {
         let table = self.table;
-        let WebServerKeys { redirects, rewrites, basic_auth, deny, .. } = web_server;
+        let WebServerKeys { redirects, rewrites, basic_auth, deny, headers, cors, proxy, .. } = web_server;
         let origin = |key| table.origin_of(key).or_in_file_of(&table.origin);
         if !site.has_entry_script() && deny.iter().any(|rule| rule.action == deny::Action::Route) {
             self.problems.add(origin("deny"), "a `>` rule needs an `entry` that ends in .php");
@@ -124,7 +133,11 @@ impl Builder<'_> {
         }
         let error_pages = web.error_pages_dir.as_ref().and_then(|folder| self.error_pages(folder)).unwrap_or_default();
         let basic_auth = basic_auth.map(|login| self.basic_auth(login));
-        Site { deny, redirects, rewrites, basic_auth, error_pages, ..site }
+        if headers.iter().map(|rule| rule.set.len() + rule.add.len()).sum::<usize>() > MAX_HEADERS {
+            self.problems.add(origin("headers"), format_args!("the rules may set and add {MAX_HEADERS} headers"));
+        }
+        self.check_proxy(&proxy);
+        Site { deny, redirects, rewrites, basic_auth, error_pages, headers, cors, proxy, ..site }
     }
 
     fn error_pages(&mut self, folder: &Path) -> Option<ErrorPages> {

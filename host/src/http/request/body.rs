@@ -67,9 +67,44 @@ impl Upload {
             return Err(StatusCode::INSUFFICIENT_STORAGE);
         }
         // Few requests have a body, so this future is boxed rather than made part of every request's.
-        let body = Box::pin(receive(incoming, self.max_pause, head, context, files)).await?;
-        self.incoming = None;
-        Ok(Some(body))
+        Box::pin(receive(self, head, context, files)).await.map(Some)
+    }
+
+    /// The length of what is still unread, if the client has declared one.
+    pub fn length(&self) -> Option<u64> {
+        let unread = self.incoming.as_ref().filter(|incoming| !incoming.is_end_stream());
+        unread.map_or(Some(0), |incoming| incoming.size_hint().exact())
+    }
+
+    pub fn max_pause(&self) -> Duration {
+        self.max_pause
+    }
+
+    /// Waits for the next part of the body, for at most `time_left`. That starts at [`Self::max_pause`], and the client
+    /// earns it back by sending.
+    pub async fn next_chunk(
+        &mut self,
+        time_left: &mut Duration,
+        tracker: Option<&BodyTracker>,
+        context: &TenantContext,
+    ) -> Result<Option<Bytes>, StatusCode> {
+        let Some(incoming) = &mut self.incoming else { return Ok(None) };
+        let deadline = Instant::now() + *time_left;
+        let wait = tracker.map(|tracker| tracker.begin_wait(self.max_pause - *time_left));
+        let frame = timeout_at(deadline, incoming.frame()).await;
+        drop(wait);
+        let frame = frame.map_err(|_| {
+            context.log.limit_reached(Limit::BodyTimeoutSeconds, "refused a body that came too slowly");
+            StatusCode::REQUEST_TIMEOUT
+        })?;
+        let Some(frame) = frame else {
+            self.incoming = None;
+            return Ok(None);
+        };
+        let chunk: Bytes = frame.map_err(|_| StatusCode::BAD_REQUEST)?.into_data().unwrap_or_default();
+        let earned = Duration::from_secs(chunk.len() as u64) / MIN_BYTES_PER_SECOND;
+        *time_left = (deadline.saturating_duration_since(Instant::now()) + earned).min(self.max_pause);
+        Ok(Some(chunk))
     }
 }
 
@@ -90,8 +125,7 @@ fn check_length(length: u64, head: &Parts, context: &TenantContext) -> Result<()
 }
 
 async fn receive(
-    incoming: &mut Incoming,
-    max_pause: Duration,
+    upload: &mut Upload,
     head: &Parts,
     context: &Arc<TenantContext>,
     files: &Arc<Namespace>,
@@ -99,20 +133,8 @@ async fn receive(
     let mut buffer = ChargedBytes { bytes: Vec::new(), charge: context.quotas.buffers.empty_permit() };
     let mut spool = None;
     let mut length = 0;
-    let mut time_left = max_pause;
-    loop {
-        let deadline = Instant::now() + time_left;
-        let wait = head.extensions.get::<BodyTracker>().map(|tracker| tracker.begin_wait(max_pause - time_left));
-        let frame = timeout_at(deadline, incoming.frame()).await;
-        drop(wait);
-        let frame = frame.map_err(|_| {
-            context.log.limit_reached(Limit::BodyTimeoutSeconds, "refused a body that came too slowly");
-            StatusCode::REQUEST_TIMEOUT
-        })?;
-        let Some(frame) = frame else { break };
-        let chunk: Bytes = frame.map_err(|_| StatusCode::BAD_REQUEST)?.into_data().unwrap_or_default();
-        let earned = Duration::from_secs(chunk.len() as u64) / MIN_BYTES_PER_SECOND;
-        time_left = (deadline.saturating_duration_since(Instant::now()) + earned).min(max_pause);
+    let mut time_left = upload.max_pause;
+    while let Some(chunk) = upload.next_chunk(&mut time_left, head.extensions.get(), context).await? {
         length += chunk.len() as u64;
         check_length(length, head, context)?;
 

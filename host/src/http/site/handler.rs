@@ -3,8 +3,10 @@
 use super::access::basic_auth;
 use super::authorize::{Authorized, Target};
 use super::compression::{self, Accepted};
+use super::header_rules::cors;
 use super::htaccess::{Effects, Maker};
 use super::php::{self, Call};
+use super::proxy::Matched;
 use super::routing::redirect_for;
 use super::state::Site;
 use super::static_file::{Content, FileRequest};
@@ -58,9 +60,18 @@ impl Site {
         if !context.config.is_served() {
             return Err(StatusCode::SERVICE_UNAVAILABLE);
         }
+        if let Some(response) = cors::preflight(&context.config, request) {
+            return Ok(response);
+        }
         let path = UrlPath::parse(head.uri.path())?;
         if let Some((status, url)) = redirect_for(&context.config, request, &path) {
             return redirect(status, url);
+        }
+        if let Some(matched) = Matched::find(&context.config.site.proxy, &path) {
+            return match Box::pin(self.authorize_passing_on(request, &path)).await? {
+                None => Box::pin(self.pass_on(request, upload, matched)).await,
+                Some(fallback) => Box::pin(self.serve(request, upload, accepted, fallback, None)).await,
+            };
         }
         let mut authorized = self.authorize(request, path).await?;
         match authorized.effects.take() {

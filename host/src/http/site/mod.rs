@@ -5,6 +5,7 @@
 //!   `htaccess` to it.
 //! - `static_file` or `php` makes the response, and `response_headers` and `compression` finish it.
 //! - `sendfile` replaces a script's response with the file that it names.
+//! - `proxy` has another server make the response, and `header_rules` applies the manifest's headers to any.
 //!
 //! `state` holds what a site keeps between requests, and `layout` what it reads from its folders. All of them look at
 //! files through `disk`, which never blocks an HTTP thread.
@@ -14,9 +15,11 @@ mod authorize;
 pub mod compression;
 mod disk;
 mod handler;
+pub mod header_rules;
 pub(super) mod htaccess;
 pub mod layout;
 mod php;
+mod proxy;
 pub mod response_headers;
 mod routing;
 mod sendfile;

@@ -6,6 +6,7 @@ use super::disk::{DiskThreads, Stop};
 use super::htaccess;
 use super::layout::{Folders, Layout};
 use super::php::warmup;
+use super::proxy::ProxyState;
 use super::static_file::StaticFiles;
 use super::throttle::rate_limit::RateLimit;
 use super::throttle::refusal_delay::RefusalDelay;
@@ -33,6 +34,7 @@ pub struct Site {
     pub(super) passwords: Passwords,
     pub(super) compressor: Compressor,
     pub(super) refusal_delay: RefusalDelay,
+    pub(super) proxy: Option<Box<ProxyState>>,
 }
 
 impl Site {
@@ -55,6 +57,7 @@ impl Site {
             passwords: Passwords::new(),
             compressor: Compressor::new(),
             refusal_delay: RefusalDelay::default(),
+            proxy: ProxyState::new(&tenant.context.config),
             tenant,
         };
         if let Some(error) = error {

@@ -1,14 +1,21 @@
 //! How a tenant answers HTTP: its document root, entry script and rules.
 
+pub mod cors;
 pub mod deny;
 pub mod error_pages;
+pub mod headers;
 pub mod page_cache;
+pub mod paths;
+pub mod proxy;
 pub mod rewriting;
 pub mod web;
 
 use crate::config::parse::Scalar;
 use anyhow::{Result, bail};
+use cors::CorsRule;
 use error_pages::ErrorPages;
+use headers::HeaderRule;
+use proxy::ProxyRoute;
 use rewriting::{Redirect, Rewrite};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -33,6 +40,9 @@ pub struct Site {
     pub rewrites: Vec<Rewrite>,
     pub basic_auth: Option<BasicAuth>,
     pub error_pages: ErrorPages,
+    pub headers: Vec<HeaderRule>,
+    pub cors: Vec<CorsRule>,
+    pub proxy: Vec<ProxyRoute>,
 }
 
 #[derive(Clone, PartialEq)]

@@ -64,6 +64,8 @@ tenant_limits! {
         fibers: Required<Count<0>> = "1024",
         /// The outbound sockets that may be open at once.
         connections: Required<Count<0>> = "64",
+        /// The WebSockets and event streams that `proxy` may have open at once.
+        websockets: Required<Count<0>> = "1000",
         /// The files and directories that may be open at once.
         open_files: Required<Count> = "256",
         /// The total size of the tenant's writable directories and its `/tmp`.
@@ -98,6 +100,7 @@ limit_names! {
     RequestCpu = "limits.request_cpu",
     RequestTime = "limits.request_time",
     StreamTime = "limits.stream_time",
+    Websockets = "limits.websockets",
     // A tenant's other keys.
     AsyncMaxFibers = "async_max_fibers",
     AsyncQueueCapacity = "async_queue_capacity",

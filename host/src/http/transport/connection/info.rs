@@ -4,6 +4,8 @@ use super::eviction::{ConnectionTable, SiteCharge, TrackedConnection};
 use crate::config::Limit;
 use crate::http::transport::fairness::Fairness;
 use crate::limits::quota::Quota;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -23,6 +25,8 @@ pub struct ConnectionInfo {
     pub(super) tracked: Arc<TrackedConnection>,
     /// The connections that may be evicted to make room for this one.
     pub(super) evictable: Option<Arc<ConnectionTable>>,
+    /// What takes the connection over after a 101 response.
+    pub(super) tunnel: Mutex<Option<BoxFuture<'static, ()>>>,
 }
 
 impl ConnectionInfo {
@@ -38,6 +42,7 @@ impl ConnectionInfo {
             is_http_2: false.into(),
             tracked: TrackedConnection::new(peer.ip()),
             evictable: None,
+            tunnel: Mutex::default(),
         }
     }
 

@@ -7,6 +7,7 @@ mod info;
 mod socket;
 mod target_encoding;
 mod timeouts;
+mod tunnel;
 
 pub use eviction::ConnectionTable;
 pub use info::ConnectionInfo;
@@ -188,10 +189,10 @@ impl ConnectionDriver {
             let info = info.clone();
             let detached = self.detached.clone();
             move |mut request: Request<Incoming>| {
-                boundaries.head_was_parsed(
-                    request.body().size_hint().exact().filter(|_| request.version() != Version::HTTP_2),
-                );
                 info.is_http_2.store(request.version() == Version::HTTP_2, Relaxed);
+                let stays_http_1 =
+                    request.version() != Version::HTTP_2 && !request.headers().contains_key(header::UPGRADE);
+                boundaries.head_was_parsed(request.body().size_hint().exact().filter(|_| stays_http_1));
                 let activity = &info.tracked.activity;
                 let in_flight = activity.begin_request();
                 if !request.body().is_end_stream() {
@@ -210,7 +211,7 @@ impl ConnectionDriver {
                 })
             }
         });
-        let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));
+        let mut connection = pin!(self.http.serve_connection_with_upgrades(TokioIo::new(stream), service));
         let mut timer = pin!(sleep_until(Instant::now() + self.timeouts.shortest()));
         let mut drain = pin!(self.draining.cancelled().then(|()| tokio::time::sleep(DRAIN_GRACE_PERIOD)).fuse());
         let mut waiter = FairnessWaiter::default();
@@ -225,10 +226,8 @@ impl ConnectionDriver {
             let action = tokio::select! {
                 biased;
                 outcome = poll_fairly => {
-                    if let Err(error) = outcome {
-                        tracing::debug!(client = %info.peer, "a connection ended: {error}");
-                    }
-                    return;
+                    let Err(error) = outcome else { break };
+                    return tracing::debug!(client = %info.peer, "a connection ended: {error}");
                 }
                 () = &mut drain, if closing_since.is_none() => match self.replaced_at.get() {
                     Some(_) => self.check_timeouts(&info, permits, closing_since),
@@ -251,6 +250,7 @@ impl ConnectionDriver {
                 Action::TimeOut { limit, message } => return self.log_timeout(info.peer, limit, message),
             }
         }
+        tunnel::run(&info).await;
     }
 
     fn check_timeouts(&self, info: &ConnectionInfo, permits: &Semaphore, closing_since: Option<Instant>) -> Action {

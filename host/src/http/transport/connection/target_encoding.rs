@@ -2,7 +2,7 @@
 //!
 //! A change to any byte outside a target could desynchronize the connection, so only hyper decides where a request ends.
 //! It is given nothing past the end of a head until it has said how long that request's body is. If it does not say, as
-//! for a chunked body or HTTP/2, the rest of the connection passes through untouched.
+//! for a chunked body, an upgrade or HTTP/2, the rest of the connection passes through untouched.
 
 use crate::http::transport::activity::Activity;
 use bytes::{Buf, Bytes};
