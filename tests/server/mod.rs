@@ -9,5 +9,5 @@ mod reload;
 mod replicas;
 mod state_folder;
 mod systemd;
-mod upgrade;
+pub mod upgrade;
 mod upgrade_load;

@@ -75,6 +75,7 @@ impl Server {
     /// Takes no more connections, and has those that are open close after their next response.
     pub(super) async fn stop_accepting(&self) {
         self.dispatcher.begin_drain();
+        self.process.resources.stopping.begin();
         self.acceptor.stop_accepting().await;
     }
 }

@@ -1,6 +1,8 @@
 //! WebSockets, to a tenant's own daemon and to another server.
 
 use super::{ACCEPTANCE, WITH_METRICS, await_usage, handshake, passing_to, reload, send, upstream};
+use crate::http::assert_headers;
+use crate::server::upgrade::replace;
 use crate::support::client::Connection;
 use crate::support::process::Process;
 use crate::support::tls::{ECDSA, certificate};
@@ -242,4 +244,23 @@ fn a_request_that_a_daemon_has_not_accepted_when_it_exits_goes_to_its_successor(
     let server = Tenant::classic().with(daemon).with(&route(80)).with("env.GREETING = 'hello'").serve();
     server.await_line("message", "leaving");
     assert_eq!(server.request("/apps/1/events").post("text/plain", "news").send().text(), "hello to 0");
+}
+
+#[test]
+fn in_an_upgrade_the_daemons_clients_are_sent_on_to_the_new_server() {
+    let mut old = Server::with_variables(&[chat(8080)], &[("HEADER_TIMEOUT_SECONDS", "60")]);
+    old.await_line("message", "serving");
+    let mut socket = open(&old, "/app/key");
+    let mut kept = old.request("/apps").begin();
+    assert_eq!(kept.response().text(), "hello to 1");
+    let new = replace(&old, &[]);
+    socket.await_close();
+    kept.write(&old.request("//apps/1/events?a=b").post("text/plain", "news"));
+    let response = kept.response();
+    assert_eq!(response.status, 307);
+    assert_headers(&response, &[("location", "/apps/1/events?a=b"), ("connection", "close")]);
+    assert!(old.process.wait().success());
+    new.await_line("message", "serving");
+    let _socket = open(&old, "/app/key");
+    assert_eq!(old.get("/apps").text(), "hello to 1");
 }

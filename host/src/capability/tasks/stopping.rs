@@ -8,11 +8,21 @@ use std::time::Instant;
 /// How far the shutdown has got. Each instance reads it whenever it checks its deadlines.
 #[derive(Default)]
 pub struct Stopping {
+    has_begun: AtomicBool,
     ends_event_streams: AtomicBool,
     ends_all: AtomicBool,
 }
 
 impl Stopping {
+    pub fn begin(&self) {
+        self.has_begun.store(true, Relaxed);
+    }
+
+    /// Whether the server has stopped accepting, and so starts no more daemons.
+    pub fn has_begun(&self) -> bool {
+        self.has_begun.load(Relaxed)
+    }
+
     pub fn end_event_streams(&self) {
         self.ends_event_streams.store(true, Relaxed);
     }

@@ -25,6 +25,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const RESTART_TIME: Duration = Duration::from_secs(5);
 const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
+/// By this time after a drain has begun, an HTTP/2 client has been told to take its next request elsewhere.
+const GOAWAY_TIME: Duration = Duration::from_millis(500);
+
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
@@ -56,6 +59,10 @@ async fn to_daemon(port: u16, context: &TenantContext, outages: &Outages) -> Res
                 outages.0.lock().remove(&port);
                 return Ok(stream);
             }
+        }
+        if context.capabilities.stopping.has_begun() {
+            sleep(GOAWAY_TIME).await;
+            return Err(Failure::DaemonHasMoved);
         }
         let since = *outages.0.lock().entry(port).or_insert_with(Instant::now);
         if context.config.jobs.is_empty() || since.elapsed() > RESTART_TIME {

@@ -25,11 +25,11 @@ use super::layout::Folders;
 use super::state::Site;
 use crate::config::{self, Upstream};
 use crate::exchange::Body;
-use crate::http::Response;
 use crate::http::request::body::Upload;
 use crate::http::request::context::RequestContext;
 use crate::http::request::url_path::UrlPath;
 use crate::http::transport::connection::MAX_BUFFER_BYTES;
+use crate::http::{Response, redirect};
 use crate::telemetry::traces::attribute;
 use crate::telemetry::{in_request, tenant_log};
 use connect::Outages;
@@ -66,6 +66,8 @@ enum Failure {
     /// The request has been refused, or has run into a limit, which has been logged.
     Refused(StatusCode),
     Upstream(anyhow::Error),
+    /// This server is draining, and has stopped its daemons. The client's next connection reaches one that has them.
+    DaemonHasMoved,
 }
 
 impl From<StatusCode> for Failure {
@@ -128,11 +130,17 @@ impl Site {
             outcome = self.exchange(request, upload, matched) => outcome,
             () = self.cut_off(false) => Err(StatusCode::SERVICE_UNAVAILABLE.into()),
         };
-        outcome.map_err(|failure| match failure {
-            Failure::Refused(status) => status,
+        outcome.or_else(|failure| match failure {
+            Failure::Refused(status) => Err(status),
+            Failure::DaemonHasMoved => {
+                // With two slashes at its start, or a backslash, a path would name another site.
+                let path = request.head.uri.path().trim_start_matches('/').replace('\\', "%5C");
+                let query = request.head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+                redirect(StatusCode::TEMPORARY_REDIRECT, format!("/{path}{query}"))
+            }
             Failure::Upstream(error) => {
                 self.report_upstream(upstream, &error);
-                StatusCode::BAD_GATEWAY
+                Err(StatusCode::BAD_GATEWAY)
             }
         })
     }
