@@ -4,6 +4,7 @@
 
 mod api;
 mod applications;
+mod backup;
 mod capacity;
 mod cli;
 mod config;

@@ -115,6 +115,10 @@ async fn execute(
             ensure!(supervisor.hand_over(client.into_inner()).await, Replaced);
             return Ok(Reply::Sent);
         }
+        ("pause", name) => {
+            let name = name.to_owned();
+            supervisor.call(move |reloader| reloader.pause(&name)).await??
+        }
         ("api", request) => api::answer_command(admin.clone(), request, client).await?,
         ("status", "") => status::as_table(admin)?,
         (verb @ ("logs" | "follow"), name) => {

@@ -1,6 +1,7 @@
 //! The `kraal` command line: this file parses it, and each of the others implements a command.
 
 mod background;
+mod backup;
 mod check;
 mod export;
 mod format;
@@ -68,6 +69,10 @@ enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Write a tenant's declaration, files, state and database to a tar archive
+    Backup(backup::create::Arguments),
+    /// Bring a tenant back from such an archive, on this server or another
+    Restore(backup::restore::Arguments),
     /// Succeed if the running server is ready, as its internal listener says
     Health {
         /// The manifest that the server was started with, if any
@@ -113,6 +118,8 @@ pub fn main() -> ExitCode {
         Command::Logs { tenant, follow: true, server } => server.execute(&format!("follow {tenant}")),
         Command::Logs { tenant, follow: false, server } => server.execute(&format!("logs {tenant}")),
         Command::Tenant(arguments) => tenant::run(arguments),
+        Command::Backup(arguments) => backup::create::run(&arguments),
+        Command::Restore(arguments) => backup::restore::run(&arguments),
         Command::Init(arguments) => init::run(&arguments),
         Command::Health { manifest } => health::run(manifest),
         Command::Completions { shell } => print_completions(shell),

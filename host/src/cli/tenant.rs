@@ -54,7 +54,7 @@ type Setting = (String, Json);
 
 /// A value is text unless it is a TOML list, table or string. The manifest reads numbers and booleans from text too,
 /// and so `007` keeps its zeros.
-fn parse_setting(argument: &str) -> Result<Setting> {
+pub(super) fn parse_setting(argument: &str) -> Result<Setting> {
     let (key, text) = argument.split_once('=').context("write a key, `=` and a value, like `dir=sites/shop`")?;
     let value =
         Some(text).filter(|text| text.starts_with(['[', '{', '"'])).and_then(|text| text.parse::<toml::Value>().ok());
@@ -62,7 +62,7 @@ fn parse_setting(argument: &str) -> Result<Setting> {
 }
 
 /// Nests settings by their keys. The name of a directive in `ini`, or of a user, may have dots of its own.
-fn nest(settings: impl IntoIterator<Item = Setting>) -> Result<Json> {
+pub(super) fn nest(settings: impl IntoIterator<Item = Setting>) -> Result<Json> {
     let mut keys = json!({});
     for (key, value) in settings {
         let levels = if key.starts_with("ini.") {

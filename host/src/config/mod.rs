@@ -15,7 +15,7 @@ mod state_folders;
 mod system;
 
 pub use env::standalone::{for_command_line, for_folder, from_variables, internal_address};
-pub use manifest::{Edit, Manifest, Proposal, Refusal, schema};
+pub use manifest::{Edit, Manifest, Proposal, Refusal, default_of_tenant_key, parse_host, schema};
 pub use parse::{Problem, Problems, Severity};
 pub use settings::Config;
 pub use settings::allowed_paths::AllowedPaths;
@@ -42,6 +42,6 @@ pub use settings::tenant::outbound::{Destination, Outbound, OutboundRule};
 pub use settings::tenant::pool::{Hooks, Pool};
 pub use settings::tenant::relay::Relay;
 pub use settings::tenant::shared_state::{LockDiagnostics, SharedState};
-pub use state_folders::{IMAGES_FOLDER, SiteRecords, assign_state};
+pub use state_folders::{IMAGES_FOLDER, RestoreLock, SiteRecords, assign_state};
 pub use system::container::mounted_manifest;
 pub use system::{cpus, is_set};

@@ -8,7 +8,7 @@ mod temporary_state;
 mod user;
 
 pub use temporary_state::TemporaryState;
-pub use user::{UserOption, as_user, user_name};
+pub use user::{BorrowedUser, UserOption, as_user, user_name};
 
 use crate::config::{self, AllowedPaths, Config};
 use crate::network::Network;

@@ -57,8 +57,8 @@ impl Identity {
         Ok(Self { user, group, name: listed.and_then(|user| CString::new(user.name).ok()) })
     }
 
-    /// Gives the folder `empty_state` to this user, and then switches to the user.
-    fn switch(&self, empty_state: Option<&Path>) -> Result<()> {
+    /// Takes this user's supplementary groups, and gives it the folder `empty_state`.
+    fn prepare(&self, empty_state: Option<&Path>) -> Result<()> {
         match &self.name {
             Some(name) => unistd::initgroups(name, self.group)?,
             None => unistd::setgroups(&[])?,
@@ -66,6 +66,11 @@ impl Identity {
         if let Some(state) = empty_state {
             std::os::unix::fs::lchown(state, Some(self.user.as_raw()), Some(self.group.as_raw()))?;
         }
+        Ok(())
+    }
+
+    fn switch(&self, empty_state: Option<&Path>) -> Result<()> {
+        self.prepare(empty_state)?;
         unistd::setresgid(self.group, self.group, self.group)?;
         Ok(unistd::setresuid(self.user, self.user, self.user)?)
     }
@@ -78,7 +83,62 @@ fn create_parents(folder: &Path) -> io::Result<()> {
     create_open_folders(&Dir::open_ambient_dir(existing, cap_std::ambient_authority())?, rest)
 }
 
+/// Creates the state folder if it is missing, and returns it if it is empty.
+fn create_state(state: &Path) -> Result<Option<&Path>> {
+    let created = state.parent().map_or(Ok(()), create_parents);
+    created
+        .and_then(|()| DirBuilder::new().recursive(true).mode(0o700).create(state))
+        .with_context(|| format!("cannot create {}: set `state_dir`", state.display()))?;
+    Ok(fs::read_dir(state).is_ok_and(|mut names| names.next().is_none()).then_some(state))
+}
+
+/// The process acts as the server's user, and can go back to root. No guest may run in such a process.
+pub struct BorrowedUser {
+    option: Option<String>,
+    /// `None` if the process has not changed its user.
+    identity: Option<Identity>,
+}
+
+impl BorrowedUser {
+    /// The option that makes another `kraal` command choose the same user.
+    pub fn option(&self) -> Option<String> {
+        self.option.as_ref().map(|user| format!("--user={user}"))
+    }
+
+    /// Runs `action` as whoever has started the process. Calls must not be nested.
+    pub fn as_invoker<T>(&self, action: impl FnOnce() -> T) -> T {
+        let Some(Identity { user, group, .. }) = self.identity else { return action() };
+        unistd::seteuid(Uid::from_raw(0))
+            .and_then(|()| unistd::setegid(Gid::current()))
+            .expect("the saved user is root");
+        let result = action();
+        unistd::setegid(group).and_then(|()| unistd::seteuid(user)).expect("root may become any user");
+        result
+    }
+}
+
 impl UserOption {
+    /// Like `switch`, but changes only the effective user.
+    pub fn borrow(&self, state: &Path) -> Result<BorrowedUser> {
+        let empty_state = create_state(state)?;
+        let before = Uid::effective();
+        let identity = match &self.user {
+            Some(name) => Some(Identity::parse(name).context("cannot use --user")?),
+            None => Identity::parse(DEFAULT_USER).ok().filter(|_| before.is_root()),
+        };
+        let identity = identity.filter(|identity| identity.user != before);
+        if let Some(identity) = &identity {
+            ensure!(before.is_root(), "only root can become another user: leave out --user");
+            let name = self.user.as_deref().unwrap_or(DEFAULT_USER);
+            let changed = identity.prepare(empty_state).and_then(|()| {
+                unistd::setegid(identity.group)?;
+                Ok(unistd::seteuid(identity.user)?)
+            });
+            changed.with_context(|| format!("cannot become `{name}`: name a user with --user"))?;
+        }
+        Ok(BorrowedUser { option: self.user.clone(), identity })
+    }
+
     pub fn is_given(&self) -> bool {
         self.user.is_some()
     }
@@ -86,13 +146,7 @@ impl UserOption {
     /// Switches to the user for good, and returns whether the user has changed. If the folder `state` is missing or
     /// empty, it is first created and given to that user.
     pub fn switch(&self, state: Option<&Path>) -> Result<bool> {
-        if let Some(state) = state {
-            let created = state.parent().map_or(Ok(()), create_parents);
-            created
-                .and_then(|()| DirBuilder::new().recursive(true).mode(0o700).create(state))
-                .with_context(|| format!("cannot create {}: set `state_dir`", state.display()))?;
-        }
-        let empty_state = state.filter(|state| fs::read_dir(state).is_ok_and(|mut names| names.next().is_none()));
+        let empty_state = state.map(create_state).transpose()?.flatten();
         let before = Uid::effective();
         match &self.user {
             Some(name) => {

@@ -210,6 +210,14 @@ impl Reloader {
         Ok(config)
     }
 
+    /// Halts a tenant while its files are restored. A restart serves it again, once the `RestoreLock` allows that.
+    pub fn pause(&self, name: &str) -> Result<String> {
+        let site = self.server.sites.find(name).with_context(|| format!("the server has no tenant `{name}`"))?;
+        self.server.sites.put(config::Tenant { is_halted: true, ..site.config().clone() });
+        tracing::info!(tenant = name, event = "paused", "paused the tenant for a restore");
+        Ok(format!("paused {name}"))
+    }
+
     /// Uses the manifest as it was last applied, so edits made since then wait for the next reload.
     fn restart(&mut self, name: &str) -> Result<String> {
         let mut fresh = self.manifest.as_ref().context("there is no manifest")?.copy(true);

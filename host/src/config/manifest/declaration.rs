@@ -1,5 +1,6 @@
 //! One `[tenants.NAME]` table, and the tenant that it describes.
 
+use super::backup::BackupKeys;
 use super::builder::Builder;
 use super::secret::Variable;
 use super::web_server::WebServerKeys;
@@ -59,6 +60,8 @@ settings! {
         allow_outbound: List<OutboundRule> = "",
         /// Where `mail()` delivers: `smtp://HOST:PORT` or `smtps://NAME:PASSWORD@HOST:PORT`, or a secret that holds that.
         smtp: Optional<Variable> = "",
+        /// How `kraal backup` reaches the site's database.
+        backup: Table<BackupKeys> = "",
         /// Commands that run on a schedule.
         cron: List<CronJob> = "",
         /// Commands that run all the time.
@@ -131,6 +134,7 @@ impl Builder<'_> {
         if declaration.hosts.is_empty() && self.table.get("hosts").is_none_or(Node::is_empty) {
             self.problems.add(self.table.origin_of("hosts"), "a tenant needs `hosts`; `*` takes whatever is left");
         }
+        self.check_backup(&declaration.backup);
         let site = self.site(&declaration);
         Tenant {
             files: self.files(&name, &declaration),

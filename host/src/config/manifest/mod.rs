@@ -2,6 +2,7 @@
 //! `declaration`, then checks all their host paths together in `isolation` and `roots`. `edit` changes one
 //! tenant, and checks it against the `catalog` that the load has left.
 
+mod backup;
 mod builder;
 mod catalog;
 mod claims;
@@ -20,6 +21,7 @@ mod secret;
 mod tenant_files;
 mod web_server;
 
+pub use backup::{default_of_tenant_key, parse_host};
 pub use edit::{Edit, Proposal, Refusal};
 pub use schema::schema;
 

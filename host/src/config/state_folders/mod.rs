@@ -4,7 +4,10 @@
 //! The first site to have a name keeps its state in `tenants/NAME`, and later ones in `tenants/NAME~2` and so on. No
 //! folder is ever moved, so a site that is still finishing its requests cannot reach its successor's.
 
+mod restore_lock;
 mod storage;
+
+pub use restore_lock::RestoreLock;
 
 use super::parse::Severity;
 use super::settings::Config;
@@ -49,7 +52,12 @@ impl Record {
 }
 
 /// Points each tenant at its site's state folder, and records the result. Call it as the server's user.
+///
+/// It also halts the tenant that is being restored.
 pub fn assign_state(config: &mut Config) -> Result<()> {
+    if let Some(paused) = RestoreLock::paused_tenant(&config.state) {
+        config.tenants.iter_mut().for_each(|tenant| tenant.is_halted |= tenant.name == paused);
+    }
     let storage = Storage::lock(&config.state)?;
     let stored = storage.read()?.map(|(registry, _)| registry);
     let mut registry = stored.clone().unwrap_or_default();

@@ -3,6 +3,8 @@
 mod acme;
 mod store;
 
+pub use acme::certificate_path;
+
 use crate::cluster::Cluster;
 use crate::config::{self, Certificate, Config, Tls, TlsVersion, cryptography};
 use crate::http::host_table::HostTable;

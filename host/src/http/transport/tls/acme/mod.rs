@@ -13,4 +13,4 @@ mod sharing;
 mod state;
 
 pub use renewal::renew_forever;
-pub use state::Acme;
+pub use state::{Acme, certificate_path};

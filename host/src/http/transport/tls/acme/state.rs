@@ -67,14 +67,21 @@ pub(super) fn certificate_file(state_name: &str) -> String {
     format!("{state_name}.pem")
 }
 
+fn authority_folder(config: &Config) -> PathBuf {
+    let directory = config.server.acme_directory.to_string();
+    let plain = const { &NON_ALPHANUMERIC.remove(b'.').remove(b'-') };
+    config.state.join("acme").join(utf8_percent_encode(directory.trim_start_matches("https://"), plain).to_string())
+}
+
+/// Where a site's certificate and key from the server's authority are kept.
+pub fn certificate_path(config: &Config, state_name: &str) -> PathBuf {
+    authority_folder(config).join(certificate_file(state_name))
+}
+
 impl Acme {
     pub fn new(config: &Config, network: Arc<Network>, cluster: Option<Arc<Cluster>>) -> Self {
         let directory = config.server.acme_directory.to_string();
-        let name = utf8_percent_encode(
-            directory.trim_start_matches("https://"),
-            const { &NON_ALPHANUMERIC.remove(b'.').remove(b'-') },
-        );
-        let folder = config.state.join("acme").join(name.to_string());
+        let folder = authority_folder(config);
         // The folders may have been restored with a wider mode. If they are missing, `save` creates them.
         for folder in folder.ancestors().take(2) {
             let _ = fs::set_permissions(folder, Permissions::from_mode(PRIVATE));
