@@ -1,10 +1,12 @@
 //! `kraal serve --replace`: what the old server keeps doing, and what the new one takes over.
 
+use crate::support::api::{self, API_KEYS};
 use crate::support::client::Connection;
 use crate::support::h2::{self, Frame, Session};
 use crate::support::process::{Process, free_address};
 use crate::support::{KRAAL, Request, Server, Tenant, current_uid, eventually, folder_with, in_parallel, wait_until};
 use rustix::process::Signal;
+use serde_json::json;
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -45,7 +47,7 @@ fn error_of(mut process: Process) -> String {
 fn serve(keys: &str) -> Server {
     let slow = Tenant::site("slow").with("enabled = false\nmode = 'worker'\nentry = 'slow-boot.php'\nworkers = 1");
     let tenants = [Tenant::classic().with("env.RELEASE = '1'").with(keys), slow];
-    Server::with_preamble("server.internal_addr = 0", &tenants, &[])
+    Server::with_preamble(&format!("[server]\n{API_KEYS}"), &tenants, &[])
 }
 
 fn set_release(server: &Server, number: u32) {
@@ -236,14 +238,28 @@ fn a_successor_that_hangs_blocks_neither_the_old_server_nor_the_next_and_never_t
 }
 
 #[test]
-fn a_reload_during_the_hand_over_is_in_effect_in_the_new_server() {
-    let mut old = serve("");
+fn changes_that_the_old_server_acknowledges_meanwhile_are_in_effect_in_the_new_one() {
+    let mut old = serve("mode = 'worker'\nentry = 'worker.php'\nworkers = 1");
+    assert_eq!(release(&old), "1");
+    let worker = old.read("classic/worker.php");
+    let deploy = |code: u32| {
+        let start = format!("<?php define('CODE', {code}); touch('/app/data/booted');");
+        old.write("classic/worker.php", &worker.replacen("<?php", &start, 1));
+    };
+    deploy(1);
     let _successor = begin_slow_replace(&old);
-    set_release(&old, 2);
-    assert!(old.kraal(&["reload"]).0 && old.log_lines("event", "replaced").is_empty());
+    wait_until("the successor's worker", || old.path("data/booted").exists());
+    deploy(22);
+    assert!(old.kraal(&["restart", "classic"]).0);
+    old.write("shop/index.html", "shop");
+    let tenant = json!({ "name": "shop", "declaration": { "hosts": ["shop"], "dir": "shop" } });
+    assert_eq!(api::request(old.listener("internal_address"), "POST", "/tenants", Some(&tenant)).send().status, 201);
+    assert!(old.log_lines("event", "replaced").is_empty());
+
     old.write("slow/data/go", "");
     assert!(old.process.wait().success());
-    assert_eq!(release(&old), "2");
+    assert_eq!(old.request_to("shop", "/index.html").send().text(), "shop");
+    assert_eq!(old.evaluate("return CODE;"), 22);
 }
 
 #[test]

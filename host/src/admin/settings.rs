@@ -26,6 +26,7 @@ pub fn handle(admin: &Admin, request: &AdminRequest) -> Option<Response> {
         "tokio_workers": config.http_threads(),
         "max_connections": config.max_connections,
         "drain_timeout_seconds": config.drain_timeout_seconds.as_secs(),
+        "replaced_drain_timeout_seconds": config.replaced_drain_timeout_seconds.as_secs(),
         "header_timeout_seconds": config.header_timeout_seconds.as_secs(),
         "idle_timeout_seconds": config.idle_timeout_seconds.as_secs(),
         "body_timeout_seconds": config.body_timeout_seconds.as_secs(),

@@ -3,7 +3,7 @@
 use super::{ApiError, ApiRequest, Outcome, ok};
 use crate::admin::{Admin, status};
 use crate::config::Problems;
-use crate::server::{Command, Reloader};
+use crate::server::{Command, Reloader, Replaced};
 use hyper::StatusCode;
 use serde_json::json;
 use std::time::Duration;
@@ -58,7 +58,12 @@ pub fn reload(admin: &Admin, _: &ApiRequest) -> Outcome {
 
 pub fn restart(admin: &Admin, request: &ApiRequest) -> Outcome {
     let name = request.site(admin)?.config().name.clone();
-    unless_draining(admin, admin.supervisor.execute(Command::Restart(name)))?
-        .map_err(|error| ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, error))?;
+    unless_draining(admin, admin.supervisor.execute(Command::Restart(name)))?.map_err(|error| {
+        if error.is::<Replaced>() {
+            ApiError::stopping()
+        } else {
+            ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, error)
+        }
+    })?;
     ok(json!({ "name": request.name() }))
 }
