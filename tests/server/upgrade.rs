@@ -195,9 +195,12 @@ fn a_successor_that_fails_leaves_the_old_server_as_it_was() {
     old.write("classic.toml", "[tenants.classic]\nhosts = ['classic']\ndir = 'classic'\nworkers = 'many'");
     let error = fail_to_replace(&old, &[]);
     assert!(error.contains("would take down `classic`"), "{error}");
+    old.write("kraal.toml", &good.replace("env.RELEASE", "document_root = 'missing'\nenv.RELEASE"));
+    let error = fail_to_replace(&old, &[]);
+    assert!(error.contains("would take down `classic`") && error.contains("document root"), "{error}");
     old.write("kraal.toml", &good);
 
-    for (count, signal) in [(4, Signal::KILL), (5, Signal::TERM)] {
+    for (count, signal) in [(5, Signal::KILL), (6, Signal::TERM)] {
         let mut successor = begin_slow_replace(&old);
         assert_eq!(release(&old), "1");
         successor.signal(signal);
@@ -214,7 +217,7 @@ fn a_successor_that_fails_leaves_the_old_server_as_it_was() {
         assert!(answer.contains(expected), "{answer}");
     }
     drop(control);
-    old.await_lines(6, "event", "replace_failed");
+    old.await_lines(7, "event", "replace_failed");
 
     assert_eq!((&*release(&old), steps(&old, "daemon")), ("1", vec!["1 start".to_owned()]));
     assert!(old.kraal(&["reload"]).0 && release(&old) == "2" && old.log_lines("event", "replaced").is_empty());
@@ -275,6 +278,14 @@ fn if_the_old_server_is_killed_meanwhile_the_new_one_serves_the_clients_that_hav
 }
 
 #[test]
+fn a_tenant_that_has_broken_its_own_files_does_not_prevent_an_upgrade() {
+    let mut old = serve("entry = 'hello.php'");
+    fs::remove_file(old.path("hello.php")).unwrap();
+    let _new = replace(&old, &[]);
+    assert!(old.process.wait().success());
+}
+
+#[test]
 fn two_successors_that_start_together_take_over_in_turn() {
     let mut old = serve("");
     let mut successors = in_parallel(2, |_| replace(&old, &[]));
@@ -291,7 +302,8 @@ fn with_no_running_server_it_just_starts_and_it_needs_a_manifest() {
     old.process.wait();
     let new = replace(&old, &[]);
     assert_eq!(new.request_to("classic", "/hello.php").send().text(), "hello");
-    let fresh = Server::start(folder_with(&[("kraal.toml", "")]), &["--replace", "kraal.toml"], &[]);
+    let files = [("kraal.toml", "[tenants.site]\nhosts = ['site']\ndir = 'site'"), ("site/", "")];
+    let fresh = Server::start(folder_with(&files), &["--replace", "kraal.toml"], &[]);
     assert!(fresh.kraal(&["status"]).0);
     assert_eq!(fresh.kraal(&["serve", "--replace", "."]), (false, "kraal: --replace needs a manifest\n".into()));
 }

@@ -35,6 +35,7 @@ struct Load {
 }
 
 impl Load {
+    #[expect(deprecated, reason = "ring is the only provider that is built")]
     fn connect(&self, protocol: &str) -> Tls {
         let config = ClientConfig::builder_with_provider(crypto::ring::default_provider().into());
         let config = config.with_safe_default_protocol_versions().unwrap();

@@ -3,10 +3,11 @@
 //! The two processes may be of different releases, in either order. Unknown fields are ignored, so a field may be added
 //! if it has a default, and none may be renamed.
 
+use crate::config;
 use crate::http::transport::listener::Origin;
 use crate::tenant::Schedules;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// More than the sockets that any server has.
 pub const MAX_SOCKETS: usize = 32;
@@ -16,8 +17,8 @@ pub enum FromPredecessor {
     Offer(Offer),
     Paused {
         changes: Changes,
-        /// The names of the tenants that it serves.
-        served: Vec<String>,
+        /// The names of the tenants that it serves, each with its [`layout_checksum`].
+        served: BTreeMap<String, u32>,
     },
     Go {},
     Released {
@@ -50,6 +51,17 @@ pub struct Changes {
     pub restarted: BTreeSet<String>,
 }
 
+/// A checksum of the settings that say where a tenant's site is.
+pub fn layout_checksum(tenant: &config::Tenant) -> u32 {
+    let mounts = tenant.files.mounts.iter().flat_map(|mount| [&mount.host, &mount.guest]);
+    let mut checksum = crc32fast::Hasher::new();
+    for path in mounts.chain([&tenant.site.document_root]).chain(&tenant.site.entry) {
+        checksum.update(path.as_os_str().as_encoded_bytes());
+        checksum.update(&[0]);
+    }
+    checksum.finalize()
+}
+
 pub fn line(message: &impl Serialize) -> serde_json::Result<Vec<u8>> {
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
@@ -64,7 +76,7 @@ mod tests {
     fn the_messages_of_the_first_release_that_had_them_are_read_also_with_further_fields() {
         let from_predecessor = [
             r#"{"Offer":{"pid":1,"is_supervised":false,"listeners":[["a","Bound"],["b","Activated"],["c","Named"]],"x":1}}"#,
-            r#"{"Paused":{"changes":{"has_any":true,"restarted":["shop"],"x":1},"served":["shop"],"x":1}}"#,
+            r#"{"Paused":{"changes":{"has_any":true,"restarted":["shop"],"x":1},"served":{"shop":1},"x":1}}"#,
             r#"{"Go":{"x":1}}"#,
             r#"{"Released":{"schedules":{"7":{"schedule":1,"followed_until":1800000000,"x":1}},"x":1}}"#,
             r#"{"Refused":{"reason":"no","x":1}}"#,

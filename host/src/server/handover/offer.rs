@@ -103,7 +103,7 @@ impl Offers {
         let changes = self.changes.lock().await;
         let sites = self.server.sites.snapshot();
         let served = sites.iter().map(|site| site.config()).filter(|tenant| tenant.is_served());
-        let served = served.map(|tenant| tenant.name.clone()).collect();
+        let served = served.map(|tenant| (tenant.name.clone(), message::layout_checksum(tenant))).collect();
         write(stream, &FromPredecessor::Paused { changes: changes.clone(), served }).await?;
         let caught_up = timeout(PAUSE_TIMEOUT, expect(stream, FromSuccessor::CaughtUp {})).await;
         caught_up.with_context(|| format!("it has not answered for {PAUSE_TIMEOUT:?}"))??;

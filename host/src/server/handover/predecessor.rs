@@ -1,14 +1,16 @@
 //! The new server's side of a hand-over. All of it blocks, since it begins before the process may have threads.
 
 use super::message::{self, Changes, FromPredecessor, FromSuccessor, MAX_SOCKETS, Offer};
+use crate::http::check_site;
 use crate::http::transport::listener::ListeningSocket;
 use crate::server::lifecycle::Phase;
 use crate::server::reload::{Command, Reloader};
 use crate::server::{Server, systemd};
 use crate::tenant::Schedules;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustix::io::Errno;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
+use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, ErrorKind, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
@@ -176,16 +178,18 @@ fn catch_up(reloader: &mut Reloader, Changes { has_any, restarted }: Changes) ->
 
 /// A reload holds a working tenant at its old settings if the new ones have an error. A new process has no old
 /// settings, so it must not take over.
-fn ensure_none_is_lost(server: &Server, mut served: Vec<String>, is_complete: bool) -> Result<()> {
-    served.retain(|name| match server.sites.find(name) {
-        Some(site) => !site.config().is_valid && !site.config().is_halted,
-        None => !is_complete,
-    });
-    served.sort();
-    ensure!(
-        served.is_empty(),
-        "errors in the manifest would take down `{}`: correct them, or set `enabled = false`",
-        served.join("`, `")
-    );
+fn ensure_none_is_lost(server: &Server, served: BTreeMap<String, u32>, is_complete: bool) -> Result<()> {
+    for (name, layout) in served {
+        let site = server.sites.find(&name);
+        let outcome = match site.as_ref().map(|site| site.config()) {
+            None if is_complete => Ok(()),
+            Some(tenant) if tenant.is_halted => Ok(()),
+            // Only an edit counts. A tenant that breaks its own files must not be able to prevent an upgrade.
+            Some(tenant) if tenant.is_valid && message::layout_checksum(tenant) == layout => Ok(()),
+            Some(tenant) if tenant.is_valid => check_site(tenant),
+            _ => Err(anyhow!("`kraal config --check` shows the error")),
+        };
+        outcome.with_context(|| format!("the manifest would take down `{name}`; correct it, or disable the tenant"))?;
+    }
     Ok(())
 }
