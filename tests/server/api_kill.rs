@@ -1,5 +1,6 @@
-//! `kill -9`, while tenants are being added and visited.
+//! `kill -9` and upgrades, while tenants are being added and visited.
 
+use super::upgrade::replace;
 use crate::support::api::{API_KEYS, request};
 use crate::support::{Request, Server, TEST_TIMEOUT, folder_with, in_parallel, wait_until};
 use rustix::process::Signal;
@@ -98,4 +99,33 @@ fn every_acknowledged_tenant_survives_a_kill() {
     }
     println!("{} tenants outlasted {kills} kills, beside {pages:?} pages", count());
     assert!(kills >= 3 && pages.into_inner() > kills);
+}
+
+#[test]
+fn every_tenant_that_is_acknowledged_during_an_upgrade_is_served_by_the_new_server() {
+    let folder = folder_with(&[("kraal.toml", &format!("[server]\n{API_KEYS}")), ("site/index.html", "page")]);
+    let first = Server::start(folder, &["kraal.toml"], &[]);
+    let internal = first.listener("internal_address");
+    let acknowledged = AtomicUsize::new(0);
+    let second = std::thread::scope(|scope| {
+        let upgrade = scope.spawn(|| {
+            wait_until("some tenants", || acknowledged.load(SeqCst) > 2);
+            replace(&first, &[])
+        });
+        let mut after_upgrade = 0;
+        while after_upgrade < 3 {
+            let name = format!("t{}", acknowledged.load(SeqCst));
+            let keys = json!({ "hosts": [name], "dir": "site" });
+            let response = request(internal, "PUT", &format!("/tenants/{name}"), Some(&keys)).send();
+            assert!(matches!(response.status, 200 | 201 | 503), "{:?}", response.outcome());
+            acknowledged.fetch_add(usize::from(response.status != 503), SeqCst);
+            after_upgrade += usize::from(upgrade.is_finished());
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        upgrade.join().unwrap()
+    });
+    for number in 0..acknowledged.into_inner() {
+        assert_eq!(second.request_to(&format!("t{number}"), "/").send().text(), "page");
+    }
+    assert!([&first, &second].iter().all(|server| !server.log_lines("event", "tenant_edited").is_empty()));
 }

@@ -39,6 +39,7 @@ use super::settings::tenant::limits::MIN_MEMORY;
 use super::system::container;
 use catalog::Catalog;
 use include::Include;
+use parking_lot::Mutex;
 use secret::Variable;
 use serde_json::{Value as Json, json};
 use std::collections::BTreeMap;
@@ -101,6 +102,9 @@ pub struct Manifest {
     path: Arc<Path>,
     absolute: PathBuf,
     text: String,
+    /// `text` as it was parsed to find the included files, if it has no errors. The first load takes it from here, since
+    /// parsing a large manifest again would take long and leave the heap in fragments.
+    parsed: Mutex<Option<Node>>,
     /// Each file's text, or why it cannot be read.
     included: BTreeMap<PathBuf, Result<String, String>>,
     /// Tenants' tables from the previous manifest, which stand in for tables that now have errors.
@@ -118,18 +122,27 @@ impl Manifest {
     pub fn with_text(path: &Path, text: String) -> Result<Self, Problems> {
         let mut manifest = Self::alone(path, text)?;
         // Problems are ignored here. They are found again, and reported, when the configuration is built.
-        let top = manifest.top(&mut Problems::default());
+        let (top, is_well_formed) = Problems::default().track(|problems| manifest.top(problems));
         let mut files: Vec<_> = manifest.includes(&top, &mut Problems::default()).1;
         files.sort();
         files.dedup();
         let read = |file: &Path| text_file::read(file).map_err(|error| error.to_string());
         manifest.included = files.into_iter().map(|file| (file.clone(), read(&file))).collect();
+        manifest.parsed = is_well_formed.then_some(top).into();
         Ok(manifest)
     }
 
     fn alone(path: &Path, text: String) -> Result<Self, Problems> {
         let absolute = std::path::absolute(path).map_err(|error| unreadable(path, &error))?;
-        Ok(Self { path: path.into(), absolute, text, included: BTreeMap::new(), kept: BTreeMap::new(), catalog: None })
+        Ok(Self {
+            path: path.into(),
+            absolute,
+            text,
+            parsed: Mutex::default(),
+            included: BTreeMap::new(),
+            kept: BTreeMap::new(),
+            catalog: None,
+        })
     }
 
     /// A copy to load again, with the same text. With `keeps_held`, held tenants also keep their old tables.
@@ -138,6 +151,7 @@ impl Manifest {
             path: self.path.clone(),
             absolute: self.absolute.clone(),
             text: self.text.clone(),
+            parsed: Mutex::default(),
             included: self.included.clone(),
             kept: if keeps_held { self.kept.clone() } else { BTreeMap::new() },
             catalog: None,
@@ -190,7 +204,8 @@ impl Manifest {
     }
 
     fn top(&self, problems: &mut Problems) -> Node {
-        Node::from_toml(&self.text, |number| Origin::Manifest(Line { file: self.path.clone(), number }), problems)
+        let origin = |number| Origin::Manifest(Line { file: self.path.clone(), number });
+        self.parsed.lock().take().unwrap_or_else(|| Node::from_toml(&self.text, origin, problems))
     }
 
     /// The patterns of `include` and `tenants_dir`, and the files that they match now.

@@ -82,7 +82,10 @@ impl Proposal {
 }
 
 fn key_at(node: &Node, origin: &Origin) -> Option<String> {
-    if node.origin == *origin {
+    // A list of tables has the line of its first item.
+    let has_tables =
+        matches!(&node.value, Value::List(items) if items.first().is_some_and(|it| it.entries().is_some()));
+    if node.origin == *origin && !has_tables {
         return Some(String::new());
     }
     let joined = |key: &dyn fmt::Display, node| {
