@@ -5,7 +5,7 @@ use crate::load::{Target, median};
 use crate::peer::{Extensions, Fpm};
 use crate::support::process::{copy_folder, output_of};
 use crate::support::services::Service;
-use crate::support::{KRAAL, Server, checkout, debian_path, kraal_in, write};
+use crate::support::{KRAAL, Request, Server, checkout, debian_path, kraal_in, write};
 use crate::{CHILDREN, chart, footprint};
 use std::process::Command;
 use std::thread::sleep;
@@ -138,6 +138,39 @@ pub fn wordpress() {
         "\nOne instance of WordPress adds {one:.0} MiB to a server, and eight {eight:.0}: {:.2} times",
         eight / one
     );
+}
+
+/// Kraal applies WordPress's `.htaccess` to each hit. nginx has no such file to read.
+pub fn cached_wordpress() {
+    let mariadb = database();
+    let socket = mariadb.file("socket");
+    let fpm =
+        Fpm::of_application(Extensions::Few, unpacked("wordpress"), "", &[("mysqli.default_socket", socket.clone())]);
+    fpm.candidate(HOST, "/").target.fetch();
+    let nginx = fpm.behind_cache();
+
+    let folder = unpacked("wordpress");
+    let script = checkout().join("tests/fixtures/htaccess/wordpress.php");
+    let rules = output_of(Command::new("php").arg(script).arg(debian_path("usr/share/wordpress")).arg("single"));
+    write(folder.path(), "site/.htaccess", &rules);
+    let keys = format!(
+        "writable = ['wp-content']\nwarmup = ['/']\npage_cache = 'wordpress'\nallow_outbound = ['unix:{}']",
+        socket.display()
+    );
+    let server = build_of_kraal(KRAAL, folder, CHILDREN, &keys);
+
+    for (title, path) in [("WordPress from a page cache", "/"), ("Its feed, a small page", "/?feed=rss2")] {
+        let theirs = Candidate {
+            name: "nginx, fastcgi_cache".into(),
+            target: Target { address: nginx.address, host: HOST, path },
+            processes: vec![nginx.process.0.id()],
+        };
+        let candidates = [theirs, Candidate::kraal("cached", &server, HOST, path)];
+        compare(title, &candidates, 64);
+        for (Candidate { target, .. }, hit) in candidates.iter().zip(["HIT", "kraal; hit"]) {
+            assert_eq!(Request::new(target.address, HOST, path).send().header("cache-status"), Some(hit));
+        }
+    }
 }
 
 /// Measures the first page of servers that have just started, so that no PHP has compiled WordPress yet. The files are

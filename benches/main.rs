@@ -34,6 +34,7 @@ const BENCHMARKS: [(&str, fn()); 18] = [
     ("pages", pages),
     ("frameworks", applications::frameworks),
     ("wordpress", applications::wordpress),
+    ("page-cache", applications::cached_wordpress),
     ("mediawiki", applications::mediawiki),
     ("interpreter", interpreter::run),
     ("backend", backend),

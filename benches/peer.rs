@@ -96,6 +96,21 @@ impl Fpm {
         Self { name: format!("nginx + PHP-FPM {version}"), fpm, nginx: Service::nginx(folder, address, "", &server) }
     }
 
+    /// Starts another nginx in front of the same PHP-FPM, with `fastcgi_cache` set up as is usual for WordPress.
+    pub fn behind_cache(&self) -> Service {
+        let (at, address) = (self.nginx.folder.path().display(), free_address());
+        let http = "sendfile on; tcp_nopush on; open_file_cache max=100; fastcgi_cache_path cache keys_zone=pages:10m;
+            map $http_cookie $is_personal { default 0; ~wordpress_logged_in|comment_author|wp-postpass 1; }";
+        let server = format!(
+            "listen {address} backlog=4096; server_name site.example; root {at}/site;
+            location / {{ try_files $uri /index.php$is_args$args; }}
+            location ~ [.]php$ {{ include /etc/nginx/fastcgi.conf; fastcgi_pass unix:{at}/site.sock;
+                fastcgi_cache pages; fastcgi_cache_key $scheme$host$request_uri; fastcgi_cache_valid 1h;
+                fastcgi_cache_bypass $is_personal; fastcgi_no_cache $is_personal; add_header Cache-Status $upstream_cache_status; }}"
+        );
+        Service::nginx(tempfile::tempdir().unwrap(), address, http, &server)
+    }
+
     pub fn processes(&self) -> Vec<u32> {
         vec![self.fpm.0.id(), self.nginx.process.0.id()]
     }

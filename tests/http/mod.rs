@@ -11,6 +11,7 @@ mod header_rules;
 mod headers;
 mod htaccess;
 mod internal;
+mod page_cache;
 mod passing_on;
 mod private_files;
 mod protocol;

@@ -1,5 +1,8 @@
 //! Many visitors use an application that leaves everything open and often fails. Each request carries a unique mark. In
 //! no mode may a visitor see another's mark, or an acknowledged write be lost.
+//!
+//! The page cache is on. Between their own requests, the visitors ask for a few URLs that they all share, and whose page
+//! is public for some requests and shows the visitor's mark for others.
 
 use crate::support::process::output_of;
 use crate::support::services::Service;
@@ -66,6 +69,21 @@ const TIMEOUTS: [&str; 6] = [
     "loop",
 ];
 
+/// How a request for a shared URL gets a page with its mark: the header that carries the mark, and what the script does.
+/// It claims each time that the page is shareable.
+const PERSONAL_PAGES: [(&str, &str); 9] = [
+    ("Cookie: mark=", ""),
+    ("Cookie: _ga=1; mark=", ""),
+    ("Authorization: Bearer ", ""),
+    ("X-Forwarded-Host: ", ""),
+    ("X-Visitor: ", "vary"),
+    ("X-Visitor: ", "set-cookie"),
+    ("X-Visitor: ", "private"),
+    ("X-Visitor: ", "fail"),
+    ("X-Visitor: ", "flush"),
+];
+const SHARED_URLS: u8 = 3;
+
 /// A server that reads lines of the form `DELAY MARK`, and replies with the mark after that many milliseconds.
 fn slow_backend() -> SocketAddr {
     mocks::tcp(|stream| {
@@ -91,6 +109,7 @@ fn start(mariadb: &Service, redis: &Service) -> Server {
     let redis = redis.address;
     let common = format!(
         "entry = 'index.php'\nwritable = ['data']\nlimits.request_time = '1s'\nqueue_wait_timeout_ms = 50000
+        page_cache = 'on'\npage_cache_ignore_cookies = ['_ga']
         allow_outbound = ['{backend}', '{mysql}', '{redis}']\nenv.RELEASE = 'r0'\nenv.BACKEND = 'tcp://{backend}'
         env.MYSQL = 'mysql:host={mysql};dbname=app'\nenv.HOST = '{}'\nenv.PORT = {}",
         redis.ip(),
@@ -112,6 +131,9 @@ struct Visitor<'a> {
     /// How many requests were sent that should succeed, and how many of those got their whole page.
     sent: usize,
     served: usize,
+    /// How many shared pages came from the cache, and how many showed the mark of their request.
+    hits: usize,
+    personal: usize,
     /// The mark of each acknowledged write, with its request and response for the failure message.
     acknowledged: Vec<(String, String)>,
 }
@@ -152,6 +174,29 @@ impl Visitor<'_> {
         }
     }
 
+    /// Asks for a shared URL. An anonymous request has its mark in a cookie that the cache ignores.
+    fn browse(&mut self, request: usize, any_mark: &Regex) {
+        let own = format!("V{}R", self.number);
+        let mark = format!("{own}{request}E");
+        let (header, action) = match self.random.u8(..20) {
+            0..8 => self.random.choice(PERSONAL_PAGES).unwrap(),
+            8 => ("Cookie: _ga=", "purge"),
+            _ => ("Cookie: _ga=", ""),
+        };
+        let (name, start) = header.split_once(": ").unwrap();
+        let target = format!("/?shared={}", self.random.u8(..SHARED_URLS));
+        let request = self.server.request_to(self.tenant, &target).header(name, format!("{start}{mark}"));
+        let request = request.header("X-Action", action).header("Connection", "close");
+        let response = String::from_utf8(request.begin().await_close()).unwrap();
+        let context = format!("{} {target} {header} {action}: {response}", self.tenant);
+        assert!(any_mark.find_iter(&response).all(|found| found.as_str().starts_with(&own)), "{context}");
+        if response.contains("Cache-Status: kraal; hit") {
+            assert!(response.contains(&format!("[{} {target}]", self.tenant)), "{context}");
+            self.hits += 1;
+        }
+        self.personal += usize::from(response.contains(&mark));
+    }
+
     /// Sends a request, and disconnects after reading at most `max_bytes` of the response.
     fn fetch(&self, target: &str, mark: &str, max_bytes: u64) -> String {
         let request = self.server.request_to(self.tenant, target).header("Connection", "close");
@@ -190,9 +235,20 @@ fn no_visitor_sees_anothers_mark_and_no_acknowledged_write_is_lost() {
     let visit = |number: usize| {
         let tenant = TENANTS[number / VISITORS_PER_TENANT].0;
         let random = fastrand::Rng::with_seed(number as u64);
-        let mut visitor = Visitor { server: &server, tenant, number, random, sent: 0, served: 0, acknowledged: vec![] };
+        let mut visitor = Visitor {
+            server: &server,
+            tenant,
+            number,
+            random,
+            sent: 0,
+            served: 0,
+            hits: 0,
+            personal: 0,
+            acknowledged: vec![],
+        };
         for request in (0..).take_while(|request| *request < REQUESTS_PER_VISITOR || Instant::now() < end) {
             visitor.visit(request, &any_mark);
+            (0..2).for_each(|_| visitor.browse(request, &any_mark));
         }
         visitor
     };
@@ -220,5 +276,9 @@ fn no_visitor_sees_anothers_mark_and_no_acknowledged_write_is_lost() {
         println!("{tenant}: {served} of {sent} sound requests served, {} writes kept", acknowledged.len());
         // The rest may fail, on a connection that another request has broken or on a busy machine.
         assert!(served * 2 > sent && !acknowledged.is_empty(), "{tenant}");
+        let hits: usize = visitors.iter().map(|visitor| visitor.hits).sum();
+        let personal: usize = visitors.iter().map(|visitor| visitor.personal).sum();
+        println!("{tenant}: {hits} hits, and {personal} personal pages at the same URLs");
+        assert!(hits >= REQUESTS_PER_VISITOR && personal >= REQUESTS_PER_VISITOR, "{tenant}");
     }
 }

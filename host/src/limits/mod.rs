@@ -1,5 +1,6 @@
 //! Quotas and meters: the accounting behind every limit that a tenant or the server has.
 
+mod caches;
 pub mod deadline;
 pub mod meter;
 mod proxy;
@@ -7,5 +8,6 @@ pub mod quota;
 mod server;
 mod tenant;
 
+pub use caches::{Cache, Depth};
 pub use server::ServerQuotas;
 pub use tenant::TenantQuotas;

@@ -3,10 +3,11 @@
 //! A [`Permit`] returns its amount when it is dropped, and so also when an instance traps. Quotas form a tree: what is
 //! taken from one is charged to its parent too.
 
+use super::caches::{Cache, Caches, Depth};
 use crate::config::Limit;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Weak};
 use tokio::sync::Notify;
 
 /// A tenant may hold this many times what is still free of a shared quota. So the largest user is refused first while
@@ -44,6 +45,8 @@ pub struct Quota {
     pressure: Option<Arc<Notify>>,
     /// Whether this quota's own limit has refused something since the last call of [`Quota::is_tight`].
     has_refused: AtomicBool,
+    /// For a quota that all tenants share: the caches that give way to other uses of it.
+    caches: Option<Box<Caches>>,
 }
 
 /// The quota that is charged together with this one.
@@ -66,6 +69,7 @@ impl Quota {
             parent: Parent::None,
             pressure: None,
             has_refused: AtomicBool::new(false),
+            caches: None,
         }
     }
 
@@ -106,6 +110,48 @@ impl Quota {
     /// Makes this quota notify `pressure` when it is running out.
     pub(super) fn notifying(self, pressure: &Arc<Notify>) -> Self {
         Self { pressure: Some(pressure.clone()), ..self }
+    }
+
+    /// Lets the tenants that share this quota have caches in it.
+    pub(super) fn with_caches(self) -> Self {
+        Self { caches: Some(Box::default()), ..self }
+    }
+
+    /// For a tenant's part of a quota with caches: that quota, its caches, and the number by which they know the tenant.
+    /// The number is the same for all of the tenant's generations.
+    fn common_caches(&self) -> Option<(&Self, &Caches, usize)> {
+        let Parent::Shared(common) = &self.parent else { return None };
+        Some((common, common.caches.as_deref()?, Arc::as_ptr(&self.used).addr()))
+    }
+
+    /// Has a cache of this tenant's shrink before the tenant, or any other, is refused.
+    pub fn add_cache(&self, cache: Weak<dyn Cache>) {
+        if let Some((_, caches, owner)) = self.common_caches() {
+            caches.add(owner, cache);
+        }
+    }
+
+    /// Shrinks the caches in this quota while it is running out.
+    pub fn shrink_caches(&self) {
+        if let Some(all) = &self.caches {
+            all.shrink_while(None, Depth::Surplus, || self.is_mostly_used());
+            all.shrink_while(None, Depth::All, || self.is_nearly_full());
+        } else if let Some((_, caches, owner)) = self.common_caches() {
+            caches.shrink_while(Some(owner), Depth::Surplus, || self.is_mostly_used());
+        }
+    }
+
+    /// Shrinks the tenant's own caches until `more` fits, and then the others' if it is the server that has no room.
+    fn reclaim(&self, more: u64) {
+        let Some((common, caches, owner)) = self.common_caches().filter(|_| more <= self.limit) else { return };
+        let is_over_limit = || self.used().saturating_add(more) > self.limit;
+        caches.shrink_while(Some(owner), Depth::All, || is_over_limit() || !self.is_fair_part_of(common, more));
+        caches.shrink_while(None, Depth::All, || !is_over_limit() && !self.is_fair_part_of(common, more));
+    }
+
+    fn is_fair_part_of(&self, common: &Self, more: u64) -> bool {
+        let free = common.limit.saturating_sub(common.used().saturating_add(more));
+        self.used().saturating_add(more) <= free.saturating_mul(HELD_PER_FREE)
     }
 
     pub fn used(&self) -> u64 {
@@ -162,8 +208,9 @@ impl Quota {
         self.limit.saturating_sub(self.used.load(Relaxed))
     }
 
-    /// Checks that `more` would fit, without taking it. The error is the setting to raise.
+    /// Checks that `more` would fit, without taking it. Caches make way for it. The error is the setting to raise.
     pub fn has_room(&self, more: u64) -> Result<(), Limit> {
+        self.reclaim(more);
         let held = self.used.load(Relaxed).saturating_add(more);
         match &self.parent {
             _ if held > self.limit => {
@@ -175,10 +222,7 @@ impl Quota {
             }
             Parent::None => Ok(()),
             Parent::Tenant(parent) => parent.has_room(more),
-            Parent::Shared(parent) => {
-                let free = parent.limit.saturating_sub(parent.used.load(Relaxed).saturating_add(more));
-                if held <= free.saturating_mul(HELD_PER_FREE) { Ok(()) } else { Err(parent.setting) }
-            }
+            Parent::Shared(parent) => self.is_fair_part_of(parent, more).then_some(()).ok_or(parent.setting),
         }
     }
 

@@ -25,7 +25,7 @@ impl ServerQuotas {
     pub fn new(memory: Option<u64>, instances: u32, stacks: u32) -> Self {
         let pressure = Arc::new(Notify::new());
         let quota = |setting, limit| Arc::new(Quota::new(setting, limit).notifying(&pressure));
-        let memory = quota(Limit::ServerMemory, memory);
+        let memory = Arc::new(Quota::new(Limit::ServerMemory, memory).notifying(&pressure).with_caches());
         Self {
             idle_tenants: Quota::fraction(&memory, 2, u64::MAX),
             memory,
@@ -46,6 +46,11 @@ impl ServerQuotas {
     /// Charges for a tenant's fixed overhead. Thousands of idle tenants take memory that instances must not count on.
     pub fn charge_for_tenant(&self) -> Option<Permit> {
         self.idle_tenants.take(IDLE_TENANT_BYTES).ok()
+    }
+
+    /// Shrinks the tenants' caches while the server's memory is running out.
+    pub fn shrink_caches(&self) {
+        self.memory.shrink_caches();
     }
 
     fn all(&self) -> [&Quota; 4] {

@@ -9,6 +9,7 @@ mod roundcube;
 mod shaarli;
 mod spip;
 mod wordpress;
+mod wordpress_cache;
 
 use super::browser::Browser;
 use super::{html, run_as};

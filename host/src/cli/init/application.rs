@@ -41,6 +41,7 @@ pub struct Application {
     pub outbound: Vec<String>,
     /// What else it connects to, whose address only the operator knows.
     pub connects_to: Option<String>,
+    pub page_cache: Option<String>,
     pub env: Table,
     pub ini: Table,
     pub limits: Table,

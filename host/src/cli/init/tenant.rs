@@ -2,6 +2,7 @@
 
 use super::Arguments;
 use super::application::Application;
+use crate::config::PageCacheMode;
 use std::fmt::Display;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -53,6 +54,17 @@ impl Site<'_> {
         self.hosts(&mut draft);
         self.files(&mut draft);
         self.network(&mut draft);
+        // A default for all tenants cannot know the application, so only one that turns the cache off wins.
+        let is_off = |mode: &Value| {
+            PageCacheMode::named(&mode.as_str().map_or_else(|| mode.to_string(), str::to_owned))
+                == Some(PageCacheMode::Off)
+        };
+        if let Some(mode) =
+            application.page_cache.as_deref().filter(|_| !self.defaults.get("page_cache").is_some_and(is_off))
+        {
+            draft.comment("Visitors who are not logged in get cached pages, which an edit purges.");
+            draft.key("page_cache", Value::from(mode));
+        }
         for (key, table) in [("env", &application.env), ("ini", &application.ini), ("limits", &application.limits)] {
             // What the operator has set for all tenants wins.
             let mut table = table.clone();

@@ -106,6 +106,16 @@ impl Upload {
         *time_left = (deadline.saturating_duration_since(Instant::now()) + earned).min(self.max_pause);
         Ok(Some(chunk))
     }
+
+    /// For a request that the server makes itself.
+    pub fn none() -> Self {
+        Self { incoming: None, lingers: false, max_pause: Duration::ZERO }
+    }
+
+    /// Whether the request is known to have no body.
+    pub fn is_empty(&self) -> bool {
+        self.incoming.as_ref().is_none_or(Incoming::is_end_stream)
+    }
 }
 
 fn check_length(length: u64, head: &Parts, context: &TenantContext) -> Result<(), StatusCode> {

@@ -62,8 +62,16 @@ pub struct Epoch {
 }
 
 impl Epoch {
+    /// How long a layout is used, and so how long another process's change to a site can go unnoticed.
+    pub const LIFETIME: Duration = Duration::from_secs(1);
+
     pub fn age(self) -> Duration {
         self.began.elapsed()
+    }
+
+    /// Whether a request at `now` would still be resolved in this epoch. `changes` is the tenant's current count.
+    pub fn lasts_until(self, now: Instant, changes: u64) -> bool {
+        self.changes == changes && now.saturating_duration_since(self.began) < Self::LIFETIME
     }
 }
 

@@ -5,7 +5,7 @@ use super::authorize::{Authorized, Target};
 use super::compression::{self, Accepted};
 use super::header_rules::cors;
 use super::htaccess::{Effects, Maker};
-use super::php::{self, Call};
+use super::page_cache::{self, ScriptRun};
 use super::proxy::Matched;
 use super::routing::redirect_for;
 use super::state::Site;
@@ -73,6 +73,15 @@ impl Site {
                 Some(fallback) => Box::pin(self.serve(request, upload, accepted, fallback, None)).await,
             };
         }
+        if let Some(hit) = self.recall_page(request, &upload) {
+            let effects = hit.effects.as_deref();
+            let accepted = effects.map_or(accepted, |effects| self.accepted_under(effects, accepted));
+            let response = self.send_hit(&hit, request, accepted).await;
+            return match effects {
+                None => Ok(response),
+                Some(effects) => self.apply_effects(effects, response, Maker::Script, request),
+            };
+        }
         let mut authorized = self.authorize(request, path).await?;
         match authorized.effects.take() {
             None => self.serve(request, upload, accepted, authorized, None).await,
@@ -88,13 +97,27 @@ impl Site {
         upload: Upload,
         accepted: Accepted,
         authorized: Authorized,
-        effects: &Effects,
+        effects: &Arc<Effects>,
     ) -> Result<Response, StatusCode> {
         let maker = authorized.target.maker();
-        let accepted =
-            if effects.may_set_encoding() { Accepted::of(&HeaderMap::new(), &self.config().web) } else { accepted };
-        let mut response = self.serve(request, upload, accepted, authorized, Some(effects)).await?;
-        let is_compressed = maker == Maker::File && response.headers().contains_key(header::CONTENT_ENCODING);
+        let accepted = self.accepted_under(effects, accepted);
+        let response = self.serve(request, upload, accepted, authorized, Some(effects)).await?;
+        self.apply_effects(effects, response, maker, request)
+    }
+
+    fn accepted_under(&self, effects: &Effects, accepted: Accepted) -> Accepted {
+        if effects.may_set_encoding() { Accepted::of(&HeaderMap::new(), &self.config().web) } else { accepted }
+    }
+
+    fn apply_effects(
+        &self,
+        effects: &Effects,
+        mut response: Response,
+        maker: Maker,
+        request: &RequestContext,
+    ) -> Result<Response, StatusCode> {
+        let is_compressed = response.headers().contains_key(header::CONTENT_ENCODING)
+            && (maker == Maker::File || page_cache::has_handled(&response));
         if effects.apply(&mut response, maker, request).is_err() {
             self.report_too_costly(request.head.uri.path().as_bytes());
             return Err(StatusCode::INTERNAL_SERVER_ERROR);
@@ -114,22 +137,21 @@ impl Site {
         request: &RequestContext,
         upload: Upload,
         accepted: Accepted,
-        Authorized { target, query, user, folders, .. }: Authorized,
-        effects: Option<&Effects>,
+        Authorized { target, query, user, folders, grounds, .. }: Authorized,
+        effects: Option<&Arc<Effects>>,
     ) -> Result<Response, StatusCode> {
         let head = &request.head;
         match target {
             Target::File(content) => {
                 let file = FileRequest { head, accepted, files: &self.static_files, context: &self.tenant.context };
-                match effects.and_then(Effects::error) {
+                match effects.and_then(|effects| effects.error()) {
                     None => file.answer(content).await,
                     Some(status) => Box::pin(error_document(file, content, status)).await,
                 }
             }
             Target::Script(script) => {
-                let query = query.as_deref().or(head.uri.query().map(str::as_bytes)).unwrap_or_default();
-                let call = Call { script: &script, query, user: user.as_deref(), effects };
-                let response = php::run(&self.tenant, &self.disk_threads, request, upload, call, folders).await?;
+                let run = ScriptRun { script, query, user, effects: effects.cloned(), folders, grounds };
+                let response = self.run_script(request, upload, accepted, run).await?;
                 self.send_named_file(response, request, accepted).await
             }
             Target::Folder => {

@@ -10,10 +10,7 @@ use anyhow::Result;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
-
-/// How long a layout is used, and so how long another process's change to a site can go unnoticed.
-const LIFETIME: Duration = Duration::from_secs(1);
+use std::time::Instant;
 
 pub struct Layout {
     pub router: Router,
@@ -48,7 +45,7 @@ impl Layout {
 
     /// The tenant's folders, if the layout still describes them.
     pub fn files_if_current(&self, changes: u64, may_block: bool) -> Option<Arc<Namespace>> {
-        let files = self.files.upgrade().filter(|_| self.began.elapsed() < LIFETIME)?;
+        let files = self.files.upgrade().filter(|_| self.began.elapsed() < Epoch::LIFETIME)?;
         if self.confirmed.load(Relaxed) < changes {
             let is_unchanged = self.deny_rules.is_unchanged(&self.view(&files, changes, may_block));
             is_unchanged.ok().filter(|is_unchanged| *is_unchanged)?;

@@ -4,6 +4,7 @@
 //! - `authorize` finds the request's target with `routing`, and applies the rules in `access` and the site's own in
 //!   `htaccess` to it.
 //! - `static_file` or `php` makes the response, and `response_headers` and `compression` finish it.
+//! - `page_cache` stands in front of `php`, and answers with a script's earlier response if it may.
 //! - `sendfile` replaces a script's response with the file that it names.
 //! - `proxy` has another server make the response, and `header_rules` applies the manifest's headers to any.
 //!
@@ -18,6 +19,7 @@ mod handler;
 pub mod header_rules;
 pub(super) mod htaccess;
 pub mod layout;
+mod page_cache;
 mod php;
 mod proxy;
 pub mod response_headers;

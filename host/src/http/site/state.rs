@@ -5,6 +5,7 @@ use super::compression::Compressor;
 use super::disk::{DiskThreads, Stop};
 use super::htaccess;
 use super::layout::{Folders, Layout};
+use super::page_cache::PageCache;
 use super::php::warmup;
 use super::proxy::ProxyState;
 use super::static_file::StaticFiles;
@@ -29,6 +30,7 @@ pub struct Site {
     layout: RwLock<Option<Arc<Layout>>>,
     pub(super) disk_threads: DiskThreads,
     pub(super) static_files: StaticFiles,
+    pub(super) page_cache: PageCache,
     pub(super) htaccess: Arc<htaccess::Cache>,
     pub(super) rate_limit: Option<RateLimit>,
     pub(super) passwords: Passwords,
@@ -52,6 +54,7 @@ impl Site {
             layout: RwLock::new(layout.map(Arc::new)),
             static_files: StaticFiles::new(&tenant.context, disk_threads.clone()),
             disk_threads,
+            page_cache: PageCache::default(),
             htaccess: htaccess::Cache::new(&tenant.context),
             rate_limit: RateLimit::new(&tenant.context),
             passwords: Passwords::new(),

@@ -44,10 +44,12 @@ pub async fn evict_under_pressure(registry: Arc<PoolRegistry>) {
 /// Evicts instances above their pools' minimums, or as a last resort within them. Returns true if it has evicted one,
 /// or soon could.
 fn evict_round(registry: &PoolRegistry) -> bool {
+    registry.resources.quotas.shrink_caches();
     let is_server_short = registry.resources.quotas.is_mostly_used();
     let has_starved_pool = registry.take_starvation();
     let mut pools = Vec::new();
     for pool in registry.active() {
+        pool.context.quotas.memory.shrink_caches();
         let is_tenant_short = pool.context.quotas.memory.is_tight();
         // A closed generation shares its memory limit with its successor, which has more use for it.
         if is_tenant_short && pool.generation.closed.is_cancelled() {

@@ -13,17 +13,22 @@ pub enum PageCacheMode {
     WordPress,
 }
 
+impl PageCacheMode {
+    pub fn named(text: &str) -> Option<Self> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "auto" => Some(Self::Auto),
+            "wordpress" => Some(Self::WordPress),
+            other => switch(other).map(|is_on| if is_on { Self::On } else { Self::Off }),
+        }
+    }
+}
+
 impl Scalar for PageCacheMode {
     type Value = Self;
     const TYPES: &[&str] = &["boolean", "string"];
 
     fn parse(text: &str) -> Result<Self> {
-        let mode = match text.trim().to_ascii_lowercase().as_str() {
-            "auto" => Some(Self::Auto),
-            "wordpress" => Some(Self::WordPress),
-            other => switch(other).map(|is_on| if is_on { Self::On } else { Self::Off }),
-        };
-        mode.context("write `auto`, `on`, `wordpress` or `off`")
+        Self::named(text).context("write `auto`, `on`, `wordpress` or `off`")
     }
 }
 

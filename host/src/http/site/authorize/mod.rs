@@ -7,6 +7,8 @@
 //! 2. In `resolver`: deny rules, `php_deny_paths` and private files, for the path and for whatever rewrites and routing
 //!    make of it. On the way, `overrides` applies `.htaccess`, which can ask for passwords of its own.
 //! 3. Basic authentication again, for every other name that step 2 has passed through.
+//!
+//! The page cache skips these for a request that they cannot tell from one that has just passed them.
 
 mod overrides;
 mod resolver;
@@ -15,7 +17,7 @@ pub use resolver::Target;
 
 use super::access::basic_auth;
 use super::disk::Stop;
-use super::htaccess::{Budget, Effects, Observed};
+use super::htaccess::{Budget, Effects, Grounds, Observed};
 use super::layout::Folders;
 use super::state::Site;
 use crate::http::request::context::RequestContext;
@@ -37,6 +39,7 @@ pub struct Authorized {
     pub user: Option<String>,
     pub effects: Option<Arc<Effects>>,
     pub folders: Folders,
+    pub grounds: Grounds,
 }
 
 impl Site {
@@ -58,8 +61,8 @@ impl Site {
                 user = basic_auth::check(&self.tenant, &self.passwords, alias, headers).await?;
             }
         }
-        let Resolution { target, query, effects, .. } = resolution;
-        Ok(Authorized { target: target?, query, user, effects, folders })
+        let Resolution { target, query, effects, grounds, .. } = resolution;
+        Ok(Authorized { target: target?, query, user, effects, folders, grounds })
     }
 
     /// Continues after a first attempt that has stopped, or that has met a password which it could not check.

@@ -11,7 +11,7 @@ use crate::http::request::url_path::UrlPath;
 use crate::http::site::access::deny_rules::Verdict;
 use crate::http::site::access::passwords::{Attempt, Passwords};
 use crate::http::site::disk::{Stop, View};
-use crate::http::site::htaccess::{self, Answer, Budget, Effects, Observed, Origin};
+use crate::http::site::htaccess::{self, Answer, Budget, Effects, Grounds, Observed, Origin};
 use crate::http::site::layout::Layout;
 use crate::http::site::routing::{Route, Script};
 use crate::http::site::static_file::{Content, StaticFiles};
@@ -49,6 +49,7 @@ pub struct Resolution {
     pub effects: Option<Arc<Effects>>,
     /// A password that has been taken as wrong. If it is right, the request must be resolved again.
     pub unverified: Option<Box<Attempt>>,
+    pub grounds: Grounds,
 }
 
 /// One attempt to resolve one request.
@@ -94,7 +95,7 @@ impl Progress<'_> {
 
 impl Resolver<'_> {
     /// A refusal is returned inside the `Resolution`, with its aliases.
-    pub fn resolve(&self, path: &UrlPath) -> Result<Resolution, Stop> {
+    pub fn resolve(self, path: &UrlPath) -> Result<Resolution, Stop> {
         let mut progress = Progress {
             path: Cow::Borrowed(path),
             query: None,
@@ -136,7 +137,8 @@ impl Resolver<'_> {
             }
         }
         let query = progress.query.filter(|_| target.is_ok());
-        Ok(Resolution { target, query, aliases: progress.aliases, effects, unverified })
+        let grounds = Grounds::new(self.view.epoch, self.observed);
+        Ok(Resolution { target, query, aliases: progress.aliases, effects, unverified, grounds })
     }
 
     fn unless_too_large(&self, target: Target, progress: &Progress) -> Result<Target, StatusCode> {

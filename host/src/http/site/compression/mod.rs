@@ -84,7 +84,8 @@ impl Compressor {
         }
     }
 
-    async fn encode_for(&self, tenant: &Tenant, plain: Bytes, coding: Coding) -> Option<Bytes> {
+    /// `None` if the result is no smaller, or if the tenant is out of memory.
+    pub(super) async fn encode_for(&self, tenant: &Tenant, plain: Bytes, coding: Coding) -> Option<Bytes> {
         let level = tenant.context.config.web.level(coding);
         let is_quick = plain.len() <= MAX_INLINE_BYTES && level <= MAX_INLINE_LEVEL;
         let _turn = if is_quick { None } else { self.0.acquire().await.ok() };

@@ -52,6 +52,11 @@ impl Observed {
         self.varied.take()
     }
 
+    /// `None` if the result must not be remembered.
+    pub(super) fn into_facts(self) -> Option<Vec<Fact>> {
+        (!self.is_incomplete.get()).then(|| self.facts.into_inner())
+    }
+
     /// Marks the result as one that must not be remembered.
     pub(super) fn give_up(&self) {
         self.is_incomplete.set(true);

@@ -25,6 +25,8 @@ pub struct Call<'a> {
     /// The user whom the manifest's `basic_auth` has let in.
     pub user: Option<&'a str>,
     pub effects: Option<&'a Effects>,
+    /// The request's headers that the script does not get.
+    pub withheld: &'a [HeaderName],
 }
 
 /// Names and values, each ended by a zero byte. None can contain one: hyper rejects it in a header, `UrlPath` in a
@@ -39,8 +41,8 @@ impl Variables {
         }
     }
 
-    fn add_headers(&mut self, headers: &HeaderMap) {
-        for name in headers.keys().filter(|name| is_passed_on(name)) {
+    fn add_headers(&mut self, headers: &HeaderMap, withheld: &[HeaderName]) {
+        for name in headers.keys().filter(|name| is_passed_on(name) && !withheld.contains(name)) {
             let prefix = if name == header::CONTENT_TYPE { "" } else { "HTTP_" };
             let variable = format!("{prefix}{name}").to_ascii_uppercase().replace('-', "_");
             let values: Vec<_> = headers.get_all(name).iter().map(|value| value.as_bytes()).collect();
@@ -72,7 +74,7 @@ pub fn variables(
     request: &RequestContext,
     target: &str,
     body_length: Option<u64>,
-    &Call { script, query, user, effects }: &Call,
+    &Call { script, query, user, effects, withheld }: &Call,
     document_root: &Path,
 ) -> Vec<u8> {
     let RequestContext { head, authority, client, connection, .. } = request;
@@ -93,7 +95,7 @@ pub fn variables(
         variables.add("CONTENT_LENGTH", length.to_string());
     }
     let headers = effects.and_then(Effects::request_headers).unwrap_or(&head.headers);
-    variables.add_headers(headers);
+    variables.add_headers(headers, withheld);
     if let Some(authority) = authority.as_ref().filter(|_| !headers.contains_key(header::HOST)) {
         variables.add("HTTP_HOST", authority.as_str());
     }

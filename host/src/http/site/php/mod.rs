@@ -24,16 +24,16 @@ pub async fn run(
     request: &RequestContext,
     mut upload: Upload,
     call: Call<'_>,
-    Folders { layout, files }: Folders,
+    Folders { layout, files }: &Folders,
 ) -> Result<Response, StatusCode> {
     // An error document does not get the body of the request that has failed.
     let has_failed = call.effects.and_then(Effects::error).is_some();
-    let body = if has_failed { None } else { upload.read(&request.head, &tenant.context, &files).await? };
+    let body = if has_failed { None } else { upload.read(&request.head, &tenant.context, files).await? };
     let length = body.as_ref().map(exchange::RequestBody::length);
     if let Some(length) = length {
         tenant.context.account.add(Counter::Network, "requests", length);
     }
-    let Layout { router, deny_rules, .. } = &*layout;
+    let Layout { router, deny_rules, .. } = &**layout;
     let site = &tenant.context.config.site;
     let mut target = request.head.uri.path_and_query().map_or("/", |target| target.as_str());
     let has_rules = site.basic_auth.is_some() || site.deny.len() + deny_rules.rule_count() > 0;
@@ -55,7 +55,7 @@ pub async fn run(
     let response = reply?;
     // A deploy can remove the script while the request is queued. That is a 404, not a 500.
     if response.status() == StatusCode::INTERNAL_SERVER_ERROR {
-        let file = call.script.file.clone();
+        let (file, files) = (call.script.file.clone(), files.clone());
         let is_gone = Box::pin(disk_threads.run(move || files.metadata(&file, true).is_err()));
         if is_gone.await.unwrap_or(false) {
             return Err(StatusCode::NOT_FOUND);

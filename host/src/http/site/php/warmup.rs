@@ -40,8 +40,8 @@ pub fn requests(tenant: &config::Tenant, files: &Namespace) -> Result<Vec<Reques
             wants_profile: None,
         };
         let target = url.path_and_query().map_or("/", |target| target.as_str());
-        let call =
-            cgi::Call { script: &script, query: url.query().unwrap_or_default().as_bytes(), user: None, effects: None };
+        let query = url.query().unwrap_or_default().as_bytes();
+        let call = cgi::Call { script: &script, query, user: None, effects: None, withheld: &[] };
         let variables = cgi::variables(tenant, &request, target, None, &call, router.root());
         Ok(Request { id: request.id, variables, body: RequestBody::Empty, is_head: false, trace: None, profile: None })
     };

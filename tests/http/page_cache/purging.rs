@@ -1,0 +1,73 @@
+//! The ways to remove pages.
+
+use super::{HIT, PAGE, classic, fill, status};
+use crate::support::{Request, Server, Tenant, current_uid};
+
+/// Which of the requests miss after `purge`, as a `-` for each that does and a `+` for each hit.
+fn after(requests: &[Request], purge: impl FnOnce()) -> String {
+    requests.iter().for_each(|request| drop(request.send()));
+    purge();
+    requests.iter().map(|request| if status(&request.send()) == HIT { '+' } else { '-' }).collect()
+}
+
+#[test]
+fn php_and_the_command_purge_by_url_and_by_prefix_and_only_their_own_tenant() {
+    let server = Server::of(&[Tenant::classic(), Tenant::site("other")]);
+    server.edit_manifest(|manifest| manifest.replace("['classic']", "['classic', 'alias']"));
+    assert!(server.kraal(&["reload"]).0);
+    let pages = [
+        ("classic", "/caf%c3%a9"),
+        ("classic", "/caf%C3%A9?a"),
+        ("classic", "/tea"),
+        ("alias:81", "/tea"),
+        ("other", "/tea"),
+    ];
+    let requests = pages.map(|(host, rest)| server.request_to(host, &format!("{PAGE}{rest}")));
+    let uid = current_uid();
+    for (pattern, expected) in [
+        ("/cached.php/café", "-++++"),
+        ("/cached.php/caf*", "--+++"),
+        ("/cached.php/tea", "++--+"),
+        ("https://Alias/cached.php/tea", "+++-+"),
+        ("http://classic/*", "---++"),
+        ("http://other/*", "+++++"),
+        ("*", "----+"),
+    ] {
+        let code = format!("kraal_page_cache_purge('{pattern}');");
+        assert_eq!(after(&requests, || drop(server.evaluate(&code))), expected, "{pattern}");
+        let command = ["purge", "classic", pattern];
+        let other_process = ["run", "--user", &uid, "-m", "kraal.toml", "-t", "classic", "-r", &code];
+        for arguments in [&command[..], &other_process] {
+            assert_eq!(after(&requests, || assert!(server.kraal(arguments).0)), expected, "{arguments:?}");
+        }
+    }
+    assert_eq!(server.kraal(&["purge", "classic"]), (true, "purged 4 pages\n".into()));
+    for (arguments, message) in [(["purge", "classic", "tea"], "write a path"), (["purge", "nobody", "*"], "nobody")] {
+        let (succeeded, output) = server.kraal(&arguments);
+        assert!(!succeeded && output.contains(message), "{output}");
+    }
+}
+
+#[test]
+fn a_successful_post_purges_its_url_and_its_location_and_a_restart_purges_all() {
+    let server = classic("");
+    let requests = ["?a", "?b", "?c"].map(|query| server.request(&format!("{PAGE}{query}")));
+    let post = |headers| drop(requests[0].clone().header("X-Headers", headers).form("").send());
+    assert_eq!(after(&requests, || post("Status: 403")), "+++");
+    assert_eq!(after(&requests, || post("Location: http://classic/cached.php?b")), "--+");
+    assert_eq!(after(&requests, || post("Location: http://elsewhere/cached.php?b")), "-++");
+    assert_eq!(after(&requests, || assert!(server.kraal(&["restart", "classic"]).0)), "---");
+}
+
+#[test]
+fn a_purge_by_a_generation_that_is_draining_reaches_its_successor() {
+    let server = classic("");
+    let code = "error_log('holding'); while (!file_exists('data/go')) usleep(10000); kraal_page_cache_purge();";
+    let mut edit = server.request("/evaluate.php").post("text/plain", code).begin();
+    server.await_line("message", "holding");
+    assert!(server.kraal(&["restart", "classic"]).0);
+    let old = fill(&server.request(PAGE));
+    server.release_scripts();
+    edit.response().text();
+    assert_ne!(server.get(PAGE).body, old);
+}
