@@ -7,6 +7,7 @@ mod export;
 mod format;
 mod health;
 mod init;
+mod purge;
 mod remote;
 mod run;
 mod script;
@@ -62,6 +63,8 @@ enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Remove all or some of a tenant's pages from the page cache
+    Purge(purge::Arguments),
     /// Show the running server's tenants, the busiest first, with their use, limits and latest errors
     Status {
         #[command(flatten)]
@@ -120,6 +123,7 @@ pub fn main() -> ExitCode {
         Command::Tenant(arguments) => tenant::run(arguments),
         Command::Backup(arguments) => backup::create::run(&arguments),
         Command::Restore(arguments) => backup::restore::run(&arguments),
+        Command::Purge(arguments) => purge::run(arguments),
         Command::Init(arguments) => init::run(&arguments),
         Command::Health { manifest } => health::run(manifest),
         Command::Completions { shell } => print_completions(shell),

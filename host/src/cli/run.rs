@@ -1,6 +1,7 @@
 //! `kraal run`: PHP's command line in the sandbox, on its own or as one of a manifest's tenants.
 
 use super::script::{self, is_option};
+use crate::admin::api;
 use crate::capability::process::{Program, Role};
 use crate::capability::signals::{forward, ignored_by_this_process, shell_status};
 use crate::config::{self, Config, Manifest, Mount, OutboundRule};
@@ -88,6 +89,7 @@ pub fn run(arguments: Arguments, mut for_php: Vec<OsString>) -> Result<ExitCode>
     let mut config = match (manifest.zip(tenant), &temporary) {
         (Some((manifest, name)), _) => {
             let mut config = load_tenant(&manifest, &name, &user)?;
+            api::relay_purges_to(&config.state);
             script::bring_in(&mut config, &mut for_php).with_context(hardening::as_user)?;
             config
         }

@@ -1,7 +1,9 @@
 //! The ways to remove pages.
 
 use super::{HIT, PAGE, classic, fill, status};
+use crate::support::api::{API_KEYS, Api};
 use crate::support::{Request, Server, Tenant, current_uid};
+use serde_json::json;
 
 /// Which of the requests miss after `purge`, as a `-` for each that does and a `+` for each hit.
 fn after(requests: &[Request], purge: impl FnOnce()) -> String {
@@ -11,8 +13,10 @@ fn after(requests: &[Request], purge: impl FnOnce()) -> String {
 }
 
 #[test]
-fn php_and_the_command_purge_by_url_and_by_prefix_and_only_their_own_tenant() {
-    let server = Server::of(&[Tenant::classic(), Tenant::site("other")]);
+fn php_the_api_and_the_command_purge_by_url_and_by_prefix_and_only_their_own_tenant() {
+    let server =
+        Server::with_preamble(&format!("[server]\n{API_KEYS}"), &[Tenant::classic(), Tenant::site("other")], &[]);
+    let api = Api::of(&server);
     server.edit_manifest(|manifest| manifest.replace("['classic']", "['classic', 'alias']"));
     assert!(server.kraal(&["reload"]).0);
     let pages = [
@@ -35,12 +39,15 @@ fn php_and_the_command_purge_by_url_and_by_prefix_and_only_their_own_tenant() {
     ] {
         let code = format!("kraal_page_cache_purge('{pattern}');");
         assert_eq!(after(&requests, || drop(server.evaluate(&code))), expected, "{pattern}");
+        let call = || drop(api.expect(200, "POST", "/tenants/classic/purge", Some(json!({ "patterns": [pattern] }))));
+        assert_eq!(after(&requests, call), expected, "{pattern}");
         let command = ["purge", "classic", pattern];
         let other_process = ["run", "--user", &uid, "-m", "kraal.toml", "-t", "classic", "-r", &code];
         for arguments in [&command[..], &other_process] {
             assert_eq!(after(&requests, || assert!(server.kraal(arguments).0)), expected, "{arguments:?}");
         }
     }
+    api.expect(400, "POST", "/tenants/classic/purge", Some(json!({ "patterns": ["*", "tea"] })));
     assert_eq!(server.kraal(&["purge", "classic"]), (true, "purged 4 pages\n".into()));
     for (arguments, message) in [(["purge", "classic", "tea"], "write a path"), (["purge", "nobody", "*"], "nobody")] {
         let (succeeded, output) = server.kraal(&arguments);

@@ -3,6 +3,7 @@
 
 mod error;
 mod openapi;
+mod purge;
 mod request;
 mod routes;
 mod server;
@@ -11,6 +12,7 @@ mod transport;
 
 pub use error::ApiError;
 pub use openapi::description;
+pub use purge::relay_purges_to;
 pub use transport::{answer_command, answer_http, send};
 
 use hyper::StatusCode;

@@ -1,6 +1,6 @@
 //! The API's routes. To add one, add a line to [`ROUTES`], and describe it in `openapi.json`.
 
-use super::{ApiError, ApiRequest, Outcome, PREFIX, openapi, server, tenants};
+use super::{ApiError, ApiRequest, Outcome, PREFIX, openapi, purge, server, tenants};
 use crate::admin::Admin;
 use bytes::Bytes;
 use hyper::{Method, StatusCode, Uri};
@@ -23,6 +23,7 @@ pub const ROUTES: &[(Method, &str, Handler)] = &[
     (Method::DELETE, "/tenants/{name}", tenants::remove),
     (Method::POST, "/tenants/{name}/suspend", tenants::suspend),
     (Method::POST, "/tenants/{name}/resume", tenants::resume),
+    (Method::POST, "/tenants/{name}/purge", purge::purge),
     (Method::POST, "/tenants/{name}/restart", server::restart),
 ];
 
