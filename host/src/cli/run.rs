@@ -89,7 +89,7 @@ pub fn run(arguments: Arguments, mut for_php: Vec<OsString>) -> Result<ExitCode>
     let mut config = match (manifest.zip(tenant), &temporary) {
         (Some((manifest, name)), _) => {
             let mut config = load_tenant(&manifest, &name, &user)?;
-            api::relay_purges_to(&config.state);
+            api::relay_purges_to(&config.state, || true);
             script::bring_in(&mut config, &mut for_php).with_context(hardening::as_user)?;
             config
         }

@@ -3,14 +3,14 @@
 
 use super::background;
 use crate::admin::control::{self, ControlSocket};
-use crate::admin::{Admin, routes};
+use crate::admin::{Admin, api, routes};
 use crate::config::{self, Config, Manifest};
 use crate::hardening::{self, TemporaryState, UserOption};
 use crate::http::transport::listener::ListeningSocket;
 use crate::http::{self, Listeners};
 use crate::network::Network;
 use crate::runtime::Runtime;
-use crate::server::{self, Predecessor, Server, Supervisor};
+use crate::server::{self, Phase, Predecessor, Server, Supervisor};
 use crate::telemetry;
 use crate::tenant::tidy_images;
 use anyhow::{Context, Result};
@@ -84,6 +84,8 @@ pub fn run(Arguments { target, replace, background, detached, user }: Arguments)
         .build()?;
     let outcome = http_threads.block_on(async {
         let server = Server::start(&config, runtime, network).await?;
+        let lifecycle = server.lifecycle.clone();
+        api::relay_purges_to(&config.state, move || lifecycle.phase() == Phase::Replaced);
         let control_copy = control.as_ref().map(ControlSocket::copy).transpose()?;
         let copies = std::mem::take(&mut listeners.copies);
         let (supervisor, handle) = Supervisor::start(server.clone(), config, manifest, control_copy, copies)?;

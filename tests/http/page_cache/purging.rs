@@ -1,6 +1,7 @@
 //! The ways to remove pages.
 
 use super::{HIT, PAGE, classic, fill, status};
+use crate::server::upgrade::replace;
 use crate::support::api::{API_KEYS, Api};
 use crate::support::{Request, Server, Tenant, current_uid};
 use serde_json::json;
@@ -67,14 +68,18 @@ fn a_successful_post_purges_its_url_and_its_location_and_a_restart_purges_all() 
 }
 
 #[test]
-fn a_purge_by_a_generation_that_is_draining_reaches_its_successor() {
+fn a_purge_by_a_generation_or_a_server_that_is_draining_reaches_its_successor() {
     let server = classic("");
     let code = "error_log('holding'); while (!file_exists('data/go')) usleep(10000); kraal_page_cache_purge();";
-    let mut edit = server.request("/evaluate.php").post("text/plain", code).begin();
-    server.await_line("message", "holding");
-    assert!(server.kraal(&["restart", "classic"]).0);
-    let old = fill(&server.request(PAGE));
-    server.release_scripts();
-    edit.response().text();
-    assert_ne!(server.get(PAGE).body, old);
+    for round in [1, 2] {
+        let mut edit = server.request("/evaluate.php").post("text/plain", code).begin();
+        server.await_lines(round, "message", "holding");
+        let _successor = (round == 2).then(|| replace(&server, &[]));
+        assert!(server.kraal(&["restart", "classic"]).0);
+        let old = fill(&server.request(PAGE));
+        server.release_scripts();
+        edit.response().text();
+        assert_ne!(server.get(PAGE).body, old);
+        std::fs::remove_file(server.path("data/go")).unwrap();
+    }
 }

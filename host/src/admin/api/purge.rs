@@ -31,13 +31,16 @@ pub fn purge(admin: &Admin, request: &ApiRequest) -> Outcome {
     ok(json!({ "purged": purges.iter().map(|purge| caches.purge(purge)).sum::<usize>() }))
 }
 
-/// From now on, passes each purge by this process's PHP on to the server that uses the folder `state`.
+/// Passes the purges by this process's PHP on to the server of the folder `state`, whenever that is another process.
 ///
 /// If there is no server, if it lacks the tenant, or if it is stopping, then no page is left to purge.
-pub fn relay_purges_to(state: &Path) {
+pub fn relay_purges_to(state: &Path, is_another: impl Fn() -> bool + Send + Sync + 'static) {
     let state = state.to_owned();
     let is_absence = |error: &io::Error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused);
     page_cache::relay_purges(move |tenant, purge| {
+        if !is_another() {
+            return;
+        }
         let post = |body| send(&state, &Method::POST, &format!("/tenants/{tenant}/purge"), body);
         let answer = match post(Some(&json!({ "patterns": [purge.to_string()] }))) {
             // Encoding can make a pattern too long.
