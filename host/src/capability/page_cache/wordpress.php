@@ -9,6 +9,13 @@ function_exists('add_action') && (static function (): void {
     $isCommand = PHP_SAPI === 'cli';
     $hasChanged = false;
 
+    // A parameter that WordPress does not know may ask a plugin to do something, each time.
+    $isPlain = static fn ($name): bool => in_array($name, $GLOBALS['wp']->public_query_vars, true)
+        || preg_match('/^(utm_\w+|query(-\d+)?-page)$/', (string) $name);
+    $isRead = static fn (): bool => in_array($_SERVER['REQUEST_METHOD'] ?? 'GET', ['GET', 'HEAD'], true);
+    $isView = static fn (): bool => !$isCommand && $isRead() && did_action('template_redirect')
+        && array_all(array_keys($_GET), $isPlain);
+
     // Any page may show any post, in a list or a widget, so an edit purges them all.
     $purge = static function () use (&$hasChanged): void {
         $hasChanged = true;
@@ -19,6 +26,7 @@ function_exists('add_action') && (static function (): void {
         && !preg_match('/^(revision|oembed_cache|customize_changeset|scheduled-action|shop_order.*)$/', $post->post_type);
     // Plugins count visits in options and metadata. That is no edit, and must not let any visitor empty the cache.
     $isEdit = static fn ($name): bool => ($isCommand || !empty($GLOBALS['current_user']->ID) || wp_doing_cron())
+        && !$isView()
         && !preg_match('/^(cron$|_(site_)?transient_|_oembed_|_edit_last$|_pingme$|_encloseme$)|[._-]lock($|[._-])/', (string) $name);
 
     // A change to an approved comment cleans its post's cache too.
@@ -49,21 +57,17 @@ function_exists('add_action') && (static function (): void {
         return $query;
     });
     // So may an editor's form, which can also change a file or a plugin's own table.
-    $isEditorsForm = static fn (): bool => !in_array($_SERVER['REQUEST_METHOD'] ?? 'GET', ['GET', 'HEAD'], true)
+    $isEditorsForm = static fn (): bool => !$isRead()
         && ($_POST['action'] ?? '') !== 'heartbeat'
         && !str_contains(rawurldecode($_SERVER['REQUEST_URI'] ?? ''), '/autosaves')
         && !empty($GLOBALS['current_user']->ID)
         && current_user_can('edit_posts');
 
-    // A parameter that WordPress does not know may ask a plugin to do something, each time.
-    $isPlain = static fn ($name): bool => in_array($name, $GLOBALS['wp']->public_query_vars, true)
-        || preg_match('/^(utm_\w+|query(-\d+)?-page)$/', (string) $name);
-    $isPublicPage = static fn (): bool => did_action('template_redirect')
+    $isPublicPage = static fn (): bool => $isView()
         && (did_action('wp_footer') || is_feed() || is_robots())
         && in_array(http_response_code(), [200, 404], true)
         && !(defined('DONOTCACHEPAGE') && DONOTCACHEPAGE)
-        && !is_user_logged_in() && !is_preview() && !is_search()
-        && array_all(array_keys($_GET), $isPlain);
+        && !is_user_logged_in() && !is_preview() && !is_search();
 
     // An edit is purged again at the end, since it may have written more, or committed, after its last hook. This
     // runs after the shutdown functions of WordPress and its plugins.
