@@ -6,15 +6,16 @@ use crate::http::request::context::RequestContext;
 use crate::http::site::disk::Epoch;
 
 /// The state of the disk that a request was resolved in, and the facts about it that `.htaccess` files have read.
+#[derive(Default)]
 pub struct Grounds {
-    pub epoch: Epoch,
     /// `None` if the result must not be used again.
-    facts: Option<Vec<Fact>>,
+    pub epoch: Option<Epoch>,
+    facts: Vec<Fact>,
 }
 
 impl Grounds {
     pub fn new(epoch: Epoch, observed: Observed) -> Self {
-        Self { epoch, facts: observed.into_facts() }
+        observed.into_facts().map(|facts| Self { epoch: Some(epoch), facts }).unwrap_or_default()
     }
 }
 
@@ -25,11 +26,11 @@ pub struct Premises {
 }
 
 impl Premises {
-    /// `None` if the rules have read the time, which may have moved on while the request waited.
+    /// Also `None` if the rules have read the time, which may have moved on while the request waited.
     pub fn of(grounds: &Grounds, request: &RequestContext) -> Option<Self> {
-        let facts = grounds.facts.as_ref().filter(|facts| !facts.iter().any(|fact| matches!(fact, Fact::Time(_))))?;
-        let facts = facts.iter().map(|fact| (fact.clone(), fact.of(request).map(Vec::from))).collect();
-        Some(Self { epoch: grounds.epoch, facts })
+        let epoch = grounds.epoch.filter(|_| !grounds.facts.iter().any(|fact| matches!(fact, Fact::Time(_))))?;
+        let facts = grounds.facts.iter().map(|fact| (fact.clone(), fact.of(request).map(Vec::from))).collect();
+        Some(Self { epoch, facts })
     }
 
     /// Whether the request agrees in all the facts. The caller checks the epoch.

@@ -65,7 +65,7 @@ impl Site {
         grounds: &Grounds,
         effects: Option<&Arc<Effects>>,
     ) {
-        if page.clearance.read().as_ref().is_some_and(|old| old.premises.epoch == grounds.epoch) {
+        if page.clearance.read().as_ref().is_some_and(|old| Some(old.premises.epoch) == grounds.epoch) {
             return;
         }
         let Some(premises) = Premises::of(grounds, request) else { return };

@@ -97,7 +97,7 @@ impl Site {
             return Ok(None);
         };
         let target = Target::Script(deny_rules.fallback(path, pattern)?);
-        Ok(Some(Authorized { target, query: None, user, effects: None, folders }))
+        Ok(Some(Authorized { target, query: None, user, effects: None, folders, grounds: Default::default() }))
     }
 
     async fn current_folders(self: &Arc<Self>, request: &RequestContext) -> Result<Folders, StatusCode> {
