@@ -30,7 +30,7 @@ use support::process::copy_folder;
 use support::services::keys_for;
 use support::{Server, checkout, mocks, wait_until};
 
-const BENCHMARKS: [(&str, fn()); 18] = [
+const BENCHMARKS: [(&str, fn()); 19] = [
     ("pages", pages),
     ("frameworks", applications::frameworks),
     ("wordpress", applications::wordpress),
