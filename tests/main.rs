@@ -8,6 +8,7 @@ mod backup;
 mod capacity;
 mod cli;
 mod config;
+mod customers;
 mod filesystem;
 mod http;
 mod images;

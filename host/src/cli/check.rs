@@ -92,6 +92,9 @@ fn check_files(config: Config, was_root: bool) -> Problems {
                 _ => problems.add(&tenant.declared.0, message),
             }
         };
+        if let Some(logs) = tenant.log_folder().filter(|logs| !is_or_can_be_made_writable(logs)) {
+            report(Cause::Operator, format!("{user} cannot write to {}: change its owner or its mode", logs.display()));
+        }
         if let Err(error) = http::check_site(tenant) {
             report(cause_of_site_error(tenant), format!("{error:#}"));
             continue;

@@ -13,6 +13,7 @@ mod run;
 mod script;
 mod serve;
 mod tenant;
+mod usage;
 
 use crate::runtime::EmbeddedGuest;
 use anyhow::Result;
@@ -76,6 +77,8 @@ enum Command {
     Backup(backup::create::Arguments),
     /// Bring a tenant back from such an archive, on this server or another
     Restore(backup::restore::Arguments),
+    /// Show what each site has used in a period, for billing
+    Usage(usage::Arguments),
     /// Succeed if the running server is ready, as its internal listener says
     Health {
         /// The manifest that the server was started with, if any
@@ -124,6 +127,7 @@ pub fn main() -> ExitCode {
         Command::Backup(arguments) => backup::create::run(&arguments),
         Command::Restore(arguments) => backup::restore::run(&arguments),
         Command::Purge(arguments) => purge::run(arguments),
+        Command::Usage(arguments) => usage::run(&arguments),
         Command::Init(arguments) => init::run(&arguments),
         Command::Health { manifest } => health::run(manifest),
         Command::Completions { shell } => print_completions(shell),

@@ -24,7 +24,7 @@ pub struct RunningServer {
 }
 
 impl RunningServer {
-    fn state(&self) -> Result<PathBuf> {
+    pub fn state(&self) -> Result<PathBuf> {
         Manifest::state_of(&self.manifest).context("name the server's manifest with -m")
     }
 

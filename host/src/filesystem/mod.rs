@@ -1,7 +1,9 @@
 //! A tenant's files on the host: its mounts joined into one tree, and the disk space that they use.
 
+mod acl;
 mod cached;
 pub mod disk;
+mod host_path;
 mod listing;
 mod log_file;
 pub mod modes;
@@ -16,6 +18,7 @@ mod temporary_records;
 
 pub use disk::{Disk, TrackedFile};
 pub use listing::Listing;
+pub use log_file::append_to_host_log;
 pub use modes::create_open_folders;
 pub use mounts::SESSIONS;
 pub use namespace::{Namespace, Node};

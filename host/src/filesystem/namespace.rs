@@ -31,6 +31,7 @@ pub struct Namespace {
     pub(super) records: Option<Records>,
     /// False if the operator has mounted something else at `/tmp`.
     has_private_tmp: bool,
+    pub(super) inherits_acls: bool,
     pub disk: Arc<Disk>,
 }
 
@@ -72,7 +73,8 @@ impl Namespace {
     pub fn open(config: &config::Files, disk: Arc<Disk>) -> anyhow::Result<Self> {
         let has_private_tmp = config.mounts.iter().all(|mount| mount.guest != Path::new("/tmp"));
         let records = disk.is_limited().then(|| Records::new(config.tmp.with_file_name("temporary")));
-        Ok(Self { mounts: mounts::open(config)?, opened: Instant::now(), records, has_private_tmp, disk })
+        let (mounts, inherits_acls) = (mounts::open(config)?, config.inherits_acls);
+        Ok(Self { mounts, opened: Instant::now(), records, has_private_tmp, inherits_acls, disk })
     }
 
     /// Opens only the mounts that the configuration names, all read-only. It creates nothing on disk.
@@ -83,7 +85,8 @@ impl Namespace {
         }
         let mounts = mounts::declared(&config)?;
         mounts::check_landlock(&config)?;
-        Ok(Self { mounts, opened: Instant::now(), records: None, has_private_tmp: false, disk: Disk::unlimited() })
+        let disk = Disk::unlimited();
+        Ok(Self { mounts, opened: Instant::now(), records: None, has_private_tmp: false, inherits_acls: false, disk })
     }
 
     /// Returns how many file descriptors the mounts hold. The CA bundle's is shared by all tenants, and does not count.
@@ -256,6 +259,14 @@ impl Namespace {
                 let may_copy = self.prepare_to_unshare(&resolved, node.as_ref());
                 let intent = if options.truncate { Intent::Truncate } else { Intent::Write };
                 let intent = (may_copy && !options.exclusive).then_some(intent);
+                let mut options = *options;
+                if let Some(acl) = self.default_acl(&entry.folder) {
+                    options.mode = acl.mode(options.mode, false);
+                    intent
+                        .filter(|_| options.write)
+                        .map(|intent| self.disk.take_over(&entry, intent, &acl))
+                        .transpose()?;
+                }
                 let open = |exists| options.open_or_create(&entry.folder, entry.name.as_ref(), exists);
                 let opened = self.disk.change_own_copy(&entry, growth, intent, open);
                 let mut file = track(opened?, true)?;
@@ -300,6 +311,9 @@ impl Namespace {
         {
             self.disk.change_own_copy(&entry(dir, path)?, Growth::Nothing, Some(Intent::SetAttributes), |_| Ok(()))?;
         }
+        if let Some((entry, acl)) = self.under_acl(dir, path).filter(|_| self.prepare_to_unshare(&resolved, None)) {
+            self.disk.take_over(&entry, Intent::SetAttributes, &acl)?;
+        }
         change(dir, path).inspect(|_| self.announce_change_to(&resolved))
     }
 
@@ -343,6 +357,9 @@ impl Namespace {
         let old = self.changeable(&old_path)?;
         let new = self.changeable(&new_path)?;
         self.disk.change_names(&[&old, &new], growth, || change(&old.folder, old.name, &new.folder, new.name))?;
+        if let Some(acl) = self.default_acl(&new.folder) {
+            acl.apply_to_moved(&new, &self.disk);
+        }
         self.announce_change_to(&old_path);
         self.announce_change_to(&new_path);
         Ok(())
@@ -429,7 +446,7 @@ impl Folders for Namespace {
     }
 }
 
-fn entry<'a>(dir: &Dir, path: &'a Path) -> Result<Entry<'a>> {
+pub(super) fn entry<'a>(dir: &Dir, path: &'a Path) -> Result<Entry<'a>> {
     let name = path.file_name().ok_or(Errno::ISDIR)?;
     Ok(Entry { folder: dir.open_dir(Path::new(".").join(path.parent().unwrap_or(path)))?, name })
 }

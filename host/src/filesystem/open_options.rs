@@ -10,7 +10,7 @@ use std::io::{ErrorKind, Result};
 use std::path::Path;
 
 /// The flags and the mode with which to open a file.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct FileOptions {
     pub read: bool,
     pub write: bool,

@@ -29,6 +29,8 @@ const ALLOWED: &[c_long] = &[
     c::SYS_fstatfs, c::SYS_fsync, c::SYS_ftruncate, c::SYS_getcwd, c::SYS_getdents64, c::SYS_linkat, c::SYS_mkdirat,
     c::SYS_newfstatat, c::SYS_openat, c::SYS_openat2, c::SYS_readlinkat, c::SYS_renameat2, c::SYS_statx,
     c::SYS_symlinkat, c::SYS_unlinkat, c::SYS_utimensat,
+    // Access control lists.
+    c::SYS_fgetxattr, c::SYS_fsetxattr,
     // Sockets.
     c::SYS_accept4, c::SYS_bind, c::SYS_connect, c::SYS_getpeername, c::SYS_getsockname, c::SYS_getsockopt,
     c::SYS_recvfrom, c::SYS_recvmsg, c::SYS_sendmsg, c::SYS_sendto, c::SYS_setsockopt, c::SYS_shutdown,

@@ -7,7 +7,7 @@ use crate::http::request::context::RequestContext;
 use crate::http::request::metrics::RequestMetrics;
 use crate::http::request::profiling::Triggers;
 use crate::http::request::span::RequestSpan;
-use crate::http::request::{access_log, authority, client, id};
+use crate::http::request::{access_log, authority, client, combined_log, id};
 use crate::http::site::{Site, header_rules, response_headers};
 use crate::http::transport::connection::{ConnectionInfo, MAX_BUFFER_BYTES};
 use crate::http::{Response, plain_text, status_response};
@@ -112,7 +112,7 @@ impl Dispatcher {
 
         let site = self.route(&mut request);
         let account = site.as_ref().map_or(&self.unrouted, |site| &site.tenant.context.account);
-        let metrics = RequestMetrics::begin(account.clone(), &request.head.method);
+        let mut metrics = RequestMetrics::begin(account.clone(), &request.head.method);
         let mut response = match &site {
             Ok(site) => {
                 let name = &site.config().name;
@@ -121,6 +121,10 @@ impl Dispatcher {
                 }
                 if let Some(triggers) = &self.profile_triggers {
                     request.wants_profile = triggers.take(&mut request.head, name);
+                }
+                // This comes after the profiler's token has been taken out of the request.
+                if site.config().log_dir.is_some() {
+                    metrics.log_entry = combined_log::Entry::begin(&site.tenant.context.account, &request);
                 }
                 if let (Some(span), Some(spans)) = (&span, &site.tenant.context.telemetry.spans) {
                     span.record(&request, spans);

@@ -85,6 +85,7 @@ pub async fn drain(server: &Server, shutdown: impl Future<Output = ()> + Clone) 
             let _ = timeout(CANCELLATION_TIMEOUT, drained).await;
         }
     }
+    server.billing.finish().await;
     if let Some(cluster) = &server.process.resources.cluster {
         cluster.leave().await;
     }

@@ -5,6 +5,7 @@
 //! `handover` passes the server on to a new process.
 
 mod acceptor;
+mod billing;
 mod dispatch;
 mod drain;
 mod edit;

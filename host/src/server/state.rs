@@ -1,6 +1,7 @@
 //! Builds the parts of the server, and holds them together.
 
 use super::acceptor::Acceptor;
+use super::billing::Billing;
 use super::dispatch::Dispatcher;
 use super::lifecycle::Lifecycle;
 use super::registry::SiteRegistry;
@@ -29,6 +30,7 @@ pub struct Server {
     pub sites: Arc<SiteRegistry>,
     pub dispatcher: Arc<Dispatcher>,
     pub acceptor: Arc<Acceptor>,
+    pub billing: Billing,
     /// Sends spans to the collector, if one is configured.
     pub exporter: Option<Arc<Exporter>>,
     /// Writes and pushes profiles, if profiling is on.
@@ -63,6 +65,7 @@ impl Server {
             has_manifest: config.has_manifest,
             api_token: config.api_token.clone().into(),
             lifecycle,
+            billing: Billing::start(config, &sites)?,
             process,
             sites,
             dispatcher,

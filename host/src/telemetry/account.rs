@@ -1,13 +1,15 @@
 //! A tenant's counters, histograms and journal. They are registered by the tenant's name, and so survive reloads.
 
 use super::journal::Journal;
+use super::log::site_logs::SiteLogs;
 use super::metrics::counts::{Counter, Latency};
 use super::metrics::scrape::Scrape;
-use parking_lot::Mutex;
+use super::usage::Usage;
+use parking_lot::{Mutex, RwLock};
 use prometheus::Histogram;
 use std::collections::BTreeMap;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
@@ -17,13 +19,23 @@ const LOAD_PERIODS: [f64; 4] = [10.0, 60.0, 300.0, 900.0];
 
 static BY_NAME: Mutex<BTreeMap<String, Weak<Account>>> = Mutex::new(BTreeMap::new());
 
+/// The accounts that have usage to collect. An idle tenant is not among them, and a removed one is kept alive here.
+static UNBILLED: Mutex<Vec<Arc<Account>>> = Mutex::new(Vec::new());
+
 pub struct Account {
     name: String,
+    this: Weak<Self>,
+    /// The site that is billed. Without one, no usage is kept.
+    site: OnceLock<Box<str>>,
     opened: Instant,
     is_removed: AtomicBool,
     totals: Mutex<Totals>,
     latencies: [OnceLock<Option<Histogram>>; Latency::ALL.len()],
     pub journal: Journal,
+    /// `None` unless the tenant has a `log_dir`.
+    pub site_logs: RwLock<Option<Arc<SiteLogs>>>,
+    /// When the site's disk was last measured for its bill, in minutes since 1970.
+    pub disk_measured: AtomicU32,
 }
 
 /// A counter, its label's value and the worker's index.
@@ -41,6 +53,8 @@ struct Totals {
     /// Exponential moving averages of CPU use in cores, and when they were last updated.
     load: Option<(Instant, [f64; 4])>,
     last_request: Option<Instant>,
+    /// The usage since the last collection. While there is any, the account is in `UNBILLED`.
+    unbilled: Option<Box<Usage>>,
 }
 
 impl Totals {
@@ -59,13 +73,17 @@ impl Account {
         if let Some(account) = all.get(name).and_then(Weak::upgrade) {
             return account;
         }
-        let account = Arc::new(Self {
+        let account = Arc::new_cyclic(|this| Self {
             name: name.to_owned(),
+            this: this.clone(),
+            site: OnceLock::new(),
             opened: Instant::now(),
             is_removed: false.into(),
             totals: Mutex::default(),
             latencies: Default::default(),
             journal: Journal::default(),
+            site_logs: RwLock::default(),
+            disk_measured: AtomicU32::new(0),
         });
         all.insert(name.to_owned(), Arc::downgrade(&account));
         account
@@ -103,13 +121,40 @@ impl Account {
         Self::find(name).is_none_or(|account| account.opened > time).then_some(true)
     }
 
+    /// Bills `site` for all that is counted from now on. Another site under the same name has another account.
+    pub fn bill_to(&self, site: &str) {
+        self.site.get_or_init(|| site.into());
+    }
+
+    /// Gives `collect` each site that has used something since the last call, and what it has used.
+    pub fn collect_usage(mut collect: impl FnMut(&str, &Usage)) {
+        let accounts = std::mem::take(&mut *UNBILLED.lock());
+        for account in accounts {
+            let usage = account.totals.lock().unbilled.take();
+            if let (Some(site), Some(usage)) = (account.site.get(), usage) {
+                collect(site, &usage);
+            }
+        }
+    }
+
+    fn add_to(&self, totals: &mut Totals, counter: Counter, label: &'static str, amount: u64) {
+        *totals.counts.entry(key(counter, label, None)).or_default() += amount;
+        if let (Some(usage), Some(_)) = (Usage::of(counter, label, amount), self.site.get()) {
+            let list = || {
+                UNBILLED.lock().extend(self.this.upgrade());
+                Box::default()
+            };
+            totals.unbilled.get_or_insert_with(list).add(&usage);
+        }
+    }
+
     pub fn count(&self, counter: Counter) {
         self.add(counter, "", 1);
     }
 
     /// Adds to a counter. `label` is empty for a counter that has none.
     pub fn add(&self, counter: Counter, label: &'static str, amount: u64) {
-        *self.totals.lock().counts.entry(key(counter, label, None)).or_default() += amount;
+        self.add_to(&mut self.totals.lock(), counter, label, amount);
     }
 
     pub fn count_for_worker(&self, counter: Counter, label: &'static str, index: u32) {
@@ -130,7 +175,7 @@ impl Account {
         let totals = &mut *self.totals.lock();
         totals.last_request = Some(now);
         for (counter, label) in [(Counter::Requests, ""), (Counter::ByMethod, method)] {
-            *totals.counts.entry(key(counter, label, None)).or_default() += 1;
+            self.add_to(totals, counter, label, 1);
         }
     }
 

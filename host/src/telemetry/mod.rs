@@ -1,4 +1,4 @@
-//! Logs, metrics, traces and profiles, and their exporters.
+//! Logs, metrics, traces and profiles, their exporters, and usage for billing.
 
 mod account;
 mod core_dumps;
@@ -11,6 +11,7 @@ pub mod profiles;
 mod sanitize;
 mod tenant;
 pub mod traces;
+pub mod usage;
 
 pub use account::Account;
 pub use core_dumps::CoreDumps;
@@ -19,6 +20,7 @@ pub use log::job_output::JobOutput;
 pub use log::journal::{Follower, OPERATOR_ONLY};
 pub use log::queue::start_writer;
 pub use log::request::{enter_request, in_request, request_id, with_request_scope};
+pub use log::site_logs::{BATCH_DELAY, QueuedLog, SiteLogs, flush_site_logs};
 pub use log::subscriber::{log_to_stderr, log_to_stdout};
 pub use log::tenant::TenantLog;
 pub(crate) use log::tenant::tenant_log;

@@ -59,6 +59,9 @@ impl Generation {
         let latest = registry.latest(&key);
         let previous = latest.as_deref();
         let context = TenantContext::succeeding(previous.map(|old| &*old.context), config, resources);
+        if context.config.site.has_manifest {
+            context.account.bill_to(context.config.state_name());
+        }
         let limits = &context.config.limits;
         let run_queue = match previous {
             Some(old) => {

@@ -1,14 +1,11 @@
 //! Copies a tenant's log lines to its `log_file`, where its owner can read them.
 
 use super::generation::Generation;
-use crate::telemetry::Follower;
+use crate::telemetry::{BATCH_DELAY, Follower};
 use anyhow::Result;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
-
-/// Lines are gathered for this long, and then written together.
-const BATCH_DELAY: Duration = Duration::from_millis(200);
+use std::time::Instant;
 
 pub fn start(generation: &Arc<Generation>) {
     let context = &generation.context;

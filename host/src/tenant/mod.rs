@@ -20,6 +20,7 @@ mod log_file;
 mod pool;
 mod process;
 mod shared_runtime;
+mod site_logs;
 mod usage;
 
 pub use admission::OVERLOADED;
@@ -56,6 +57,7 @@ impl Tenant {
     /// Starts the tenant's minimum of instances, its jobs and its warm-up, all in the background.
     pub fn start(config: config::Tenant, process: &Arc<ProcessContext>, warmup_requests: WarmupRequests) -> Self {
         let generation = Generation::begin(config, &process.generations, &process.runtime, &process.resources);
+        site_logs::start(&generation.context);
         let images = Images::new(generation.clone(), process.image_store.clone(), warmup_requests);
         let pool = pool::start(generation.clone(), images.clone(), process.pools.clone());
         log_file::start(&generation);

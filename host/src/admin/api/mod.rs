@@ -9,6 +9,7 @@ mod routes;
 mod server;
 mod tenants;
 mod transport;
+mod usage;
 
 pub use error::ApiError;
 pub use openapi::description;

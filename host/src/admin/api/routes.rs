@@ -1,6 +1,6 @@
 //! The API's routes. To add one, add a line to [`ROUTES`], and describe it in `openapi.json`.
 
-use super::{ApiError, ApiRequest, Outcome, PREFIX, openapi, purge, server, tenants};
+use super::{ApiError, ApiRequest, Outcome, PREFIX, openapi, purge, server, tenants, usage};
 use crate::admin::Admin;
 use bytes::Bytes;
 use hyper::{Method, StatusCode, Uri};
@@ -25,6 +25,8 @@ pub const ROUTES: &[(Method, &str, Handler)] = &[
     (Method::POST, "/tenants/{name}/resume", tenants::resume),
     (Method::POST, "/tenants/{name}/purge", purge::purge),
     (Method::POST, "/tenants/{name}/restart", server::restart),
+    (Method::GET, "/tenants/{name}/usage", usage::of_tenant),
+    (Method::GET, "/usage", usage::of_all),
 ];
 
 /// If `path` fits `template`, returns what stands for its `{name}`.

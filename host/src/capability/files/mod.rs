@@ -143,6 +143,16 @@ impl FilesView<'_> {
         Ok(self.files.change_with_recount(change)?)
     }
 
+    /// Files that are shared with another user all seem to be PHP's own. WordPress compares owners, and would otherwise
+    /// ask for an FTP password before it writes.
+    fn describe(&self, node: Node) -> Metadata {
+        let mut metadata = Metadata::from(node);
+        if self.config.files.inherits_acls {
+            metadata.user = rustix::process::geteuid().as_raw();
+        }
+        metadata
+    }
+
     fn locker(&self) -> Locker<'_> {
         Locker { files: self.files, config: self.config, quotas: self.quotas, log: self.log }
     }
@@ -185,7 +195,7 @@ impl files::Host for FilesView<'_> {
 
     fn stat(&mut self, at: Vec<u8>, follow: bool) -> Result<Metadata> {
         let at = self.path_to_read(&at, if follow { Observed::Metadata } else { Observed::Presence })?;
-        Ok(self.files.metadata(at, follow)?.into())
+        Ok(self.describe(self.files.metadata(at, follow)?))
     }
 
     fn check_access(&mut self, at: Vec<u8>, wanted: Permissions) -> Result<()> {
@@ -205,6 +215,11 @@ impl files::Host for FilesView<'_> {
                 if modes.writable =>
             {
                 Err(Error::ReadOnly)
+            }
+            Place::Beneath { dir, path, .. }
+                if modes.writable && !modes.executable && files.can_take_over(dir, path) =>
+            {
+                Ok(())
             }
             Place::Beneath { dir, path, .. } => Ok(dir.access(path, AccessType::Access(modes))?),
             Place::Device { .. } if modes.executable => Err(Error::Access),
@@ -244,7 +259,9 @@ impl files::Host for FilesView<'_> {
         let at = self.path_to_change(&at)?;
         let mode = mode & PERMISSION_BITS | OWNER_CAN_LIST;
         self.change_files(|files| {
-            files.change_name(at, Growth::NameAndBlock, |dir, name| modes::create_folder(dir, name.as_ref(), mode))
+            files.change_name(at, Growth::NameAndBlock, |dir, name| {
+                modes::create_folder(dir, name.as_ref(), files.mode_for_folder(dir, mode))
+            })
         })
     }
 
@@ -296,10 +313,11 @@ impl files::Host for FilesView<'_> {
         // place between the check and the change.
         Ok(self.files.change(path(&at)?, |dir, name| {
             self.files.disk.with_changes_locked(|| match dir.open_dir(name) {
-                Ok(folder) => folder.set_permissions(".", with(mode & 0o3777 | OWNER_CAN_LIST)),
+                Ok(folder) => folder
+                    .set_permissions(".", with(self.files.mode_for_folder(&folder, mode & 0o3777 | OWNER_CAN_LIST))),
                 Err(_) if mode & SET_ID_BITS != 0 => Err(Errno::PERM.into()),
                 Err(error) if error.kind() != io::ErrorKind::NotADirectory => Err(error),
-                Err(_) => dir.set_permissions(name, with(mode & PERMISSION_BITS)),
+                Err(_) => dir.set_permissions(name, with(self.files.mode_for_file(dir, name, mode & PERMISSION_BITS))),
             })
         })?)
     }
@@ -328,7 +346,7 @@ impl files::Host for FilesView<'_> {
             Descriptor::File(open) => open.tracked.file.metadata()?,
             other => File::from(other.real()?.try_clone_to_owned()?).metadata()?,
         };
-        Ok(Node::Real(cap_std::fs::Metadata::from_just_metadata(metadata)).into())
+        Ok(self.describe(Node::Real(cap_std::fs::Metadata::from_just_metadata(metadata))))
     }
 
     fn seek(&mut self, number: u32, offset: i64, origin: Origin) -> Result<u64> {

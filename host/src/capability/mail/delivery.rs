@@ -5,7 +5,7 @@ use crate::config::{self, Limit, Relay};
 use crate::limits::TenantQuotas;
 use crate::limits::quota::Permit;
 use crate::network::Network;
-use crate::telemetry::{TenantLog, in_request, tenant_log, text};
+use crate::telemetry::{Counter, TenantLog, in_request, tenant_log, text};
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 use std::collections::VecDeque;
@@ -120,6 +120,7 @@ impl Sendmail {
         }
         let message = Message::parse(&draft.text, addressing, origin)?;
         let refused = super::smtp::deliver(relay, network, &message).await?;
+        log.account.count(Counter::Mail);
         for refusal in message.unusable.iter().chain(&refused) {
             let recipient = text(refusal.recipient.as_bytes());
             let reason = text(refusal.reason.as_bytes());

@@ -23,6 +23,7 @@ const HARMLESS: &[&str] = &[
     "compression_brotli_level", "compression_zstd_level", "compression_gzip_level", "max_query_body", "workers",
     "php_workers_idle_seconds", "worker_max_fibers", "worker_max_memory_mib", "async_workers", "async_queue_capacity",
     "async_max_fibers", "shared_enabled", "shared_lock_diagnostics", "page_cache", "page_cache_ignore_cookies",
+    "inherit_acls",
 ];
 
 /// For the harmless keys that can name a secret, the table whose values may each be one.

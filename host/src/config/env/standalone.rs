@@ -222,6 +222,7 @@ fn unlimited_tenant(folder: PathBuf, outbound: Outbound, state: &Path, problems:
             image: state.join(IMAGES_FOLDER).join("default"),
             hidden: Vec::new(),
             working_directory: folder,
+            inherits_acls: false,
         },
         pool,
         shared: read::<SharedState>(&[], problems).0,

@@ -20,6 +20,7 @@ pub struct Claims {
     pub secrets: Vec<Claim>,
     pub sockets: Vec<Claim>,
     pub error_pages: Vec<Claim>,
+    pub logs: Vec<Claim>,
 }
 
 impl Claims {
@@ -27,12 +28,13 @@ impl Claims {
     pub fn unchangeable(&self) -> impl Iterator<Item = (&Claim, &'static str)> {
         let lists =
             [(&self.secrets, "the secret"), (&self.sockets, "the socket"), (&self.error_pages, "the error pages in")];
-        lists.into_iter().flat_map(|(claims, what)| claims.iter().map(move |claim| (claim, what)))
+        let lists = lists.into_iter().chain([(&self.logs, "the logs in")]);
+        lists.flat_map(|(claims, what)| claims.iter().map(move |claim| (claim, what)))
     }
 
     /// The paths that are hidden from every mount that contains them.
     pub fn private(&self) -> impl Iterator<Item = &Path> {
-        self.secrets.iter().map(|claim| &*claim.resolved.end)
+        self.secrets.iter().chain(&self.logs).map(|claim| &*claim.resolved.end)
     }
 
     /// Every path, and every link on the way to one.

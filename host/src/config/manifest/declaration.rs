@@ -68,6 +68,10 @@ settings! {
         daemons: List<Daemon> = "",
         /// A file in `dir`, below one of `writable`, that gets a copy of its log lines.
         log_file: Optional<InsideDir> = "",
+        /// A host folder, outside all sites, in which it gets a folder with `access.log` and `error.log`.
+        log_dir: Optional<PathBuf> = "",
+        /// Whether the users in a folder's default ACL, such as an SFTP user, keep their access to what PHP puts there.
+        inherit_acls: Switch = "false",
         /// What the tenant may use.
         limits: Table<Limits> = "",
     }
@@ -143,6 +147,7 @@ impl Builder<'_> {
             web: web.sized_for(pool.workers.max, self.server),
             env: self.env(&declaration),
             log_file: self.log_file(&declaration),
+            log_dir: declaration.log_dir.as_ref().map(|path| self.log_dir(path)),
             smtp: declaration.smtp.as_ref().and_then(|variable| self.relay(variable)),
             jobs: self.jobs([declaration.cron, declaration.daemons].concat()),
             outbound: self.outbound(declaration.allow_outbound),
@@ -203,7 +208,8 @@ impl Builder<'_> {
         }
         let tmp = self.state.join(TENANTS_FOLDER).join(name).join("tmp");
         let image = self.state.join(IMAGES_FOLDER).join(name);
-        Files { mounts, tmp, image, hidden: Vec::new(), working_directory: declaration.guest_dir.clone() }
+        let (working_directory, inherits_acls) = (declaration.guest_dir.clone(), declaration.inherit_acls);
+        Files { mounts, tmp, image, hidden: Vec::new(), working_directory, inherits_acls }
     }
 
     fn site(&mut self, declaration: &Declaration) -> Site {

@@ -13,6 +13,7 @@ mod include;
 mod ini;
 mod isolation;
 mod load;
+mod log_dir;
 mod path_index;
 mod proxy;
 mod roots;

@@ -57,7 +57,7 @@ impl Roots {
         allowed
     }
 
-    /// Adds a tenant's mounts to `allowed`. Returns false if one is outside `roots`, or outside what the `running`
+    /// Adds a tenant's mounts and logs to `allowed`. Returns false if one is outside `roots`, or outside what the `running`
     /// server may still open.
     pub fn admit(
         &self,
@@ -67,13 +67,16 @@ impl Roots {
         problems: &mut Problems,
     ) -> bool {
         let mut is_valid = true;
-        for (mount, writable) in &claims.mounts {
+        let mounts = claims.mounts.iter().map(|(mount, writable)| (mount, !writable.is_empty(), true));
+        for (mount, to_write, is_deployed) in mounts.chain(claims.logs.iter().map(|logs| (logs, true, false))) {
             let path = &mount.resolved.end;
-            let to_write = !writable.is_empty();
             let fix = if self.are_set() && !self.0.covers(path, true) {
                 "is outside `roots`: add it there"
             } else if running.is_some_and(|running| !running.covers(path, to_write)) {
                 "is outside what the server could open when it started: use `kraal serve --replace`"
+            } else if !is_deployed {
+                allowed.add_exactly(path, to_write);
+                continue;
             } else {
                 allowed.add_exactly(mount.resolved.deploy_folder(), to_write);
                 // With `roots` the operator has set the bounds, so no parent folder is added.

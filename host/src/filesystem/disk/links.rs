@@ -74,7 +74,7 @@ impl Disk {
                     let keeps_original = self.ledger.lock().own_names(file) > 1;
                     self.check_room(Usage { bytes: if keeps_original { cost(file.len()) } else { 0 }, names: 0 })?;
                 }
-                self.report_if_full(replace_by_copy(entry, file, keeps_bytes))?;
+                self.report_if_full(replace_by_copy(entry, file, keeps_bytes, file.mode()))?;
                 // The original stays charged until the next count.
                 self.ledger.lock().may_overstate = true;
             }
@@ -84,13 +84,13 @@ impl Disk {
 }
 
 /// Whether the kernel would allow the change. If it would not, the file must not be replaced by a copy either.
-fn is_permitted(entry: &Entry, file: &Metadata, intent: Intent) -> bool {
+pub(super) fn is_permitted(entry: &Entry, file: &Metadata, intent: Intent) -> bool {
     let to_write = AccessType::Access(AccessModes { readable: false, writable: true, executable: false });
     let is_owner = file.uid() == rustix::process::geteuid().as_raw();
     intent == Intent::SetAttributes && is_owner || entry.folder.access(entry.name, to_write).is_ok()
 }
 
-fn replace_by_copy(entry: &Entry, file: &Metadata, keeps_bytes: bool) -> Result<()> {
+pub(super) fn replace_by_copy(entry: &Entry, file: &Metadata, keeps_bytes: bool, mode: u32) -> Result<()> {
     let Entry { folder, name } = entry;
     let copy_name = format!(".kraal-{:016x}", rand::random::<u64>());
     let mut copy = folder.open_with(&copy_name, OpenOptions::new().write(true).create_new(true))?.into_std();
@@ -102,7 +102,7 @@ fn replace_by_copy(entry: &Entry, file: &Metadata, keeps_bytes: bool) -> Result<
             copy.set_modified(file.modified()?.into_std())?;
             copy.sync_all()?;
         }
-        copy.set_permissions(Permissions::from_mode(file.mode() & 0o777))?;
+        copy.set_permissions(Permissions::from_mode(mode & 0o777))?;
         folder.rename(&copy_name, folder, name)
     };
     fill().inspect_err(|_| drop(folder.remove_file(&copy_name)))

@@ -5,13 +5,17 @@
 
 mod counting;
 mod folders;
+mod footprint;
 mod links;
 mod scan;
 mod schedule;
 mod tracked;
+mod uploads;
 
 pub use folders::Folders;
+pub use footprint::{Footprint, Pace};
 pub use links::Intent;
+pub(super) use scan::MAX_DEPTH;
 pub use tracked::TrackedFile;
 
 use crate::config::{Limit, Limits};

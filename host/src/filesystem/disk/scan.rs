@@ -7,7 +7,7 @@ use std::io::{Error, ErrorKind, Result};
 use std::path::Path;
 
 /// Each level of the walk holds a descriptor. No path is this deep, but a tenant can nest deeper by moving folders.
-const MAX_DEPTH: usize = 256;
+pub const MAX_DEPTH: usize = 256;
 
 #[derive(Default)]
 struct Scan {

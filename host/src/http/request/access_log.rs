@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 /// nginx's status for a client that has closed the connection first.
-const CLIENT_CLOSED: u16 = 499;
+pub(super) const CLIENT_CLOSED: u16 = 499;
 
 const MAX_AGENT_BYTES: usize = 512;
 const MAX_PATH_BYTES: usize = 2048;

@@ -4,6 +4,7 @@ pub mod access_log;
 pub mod authority;
 pub mod body;
 pub mod client;
+pub mod combined_log;
 pub mod context;
 pub mod id;
 pub mod metrics;

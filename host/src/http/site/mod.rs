@@ -29,4 +29,5 @@ mod state;
 pub mod static_file;
 mod throttle;
 
+pub use access::passwords::credentials;
 pub use state::Site;

@@ -1,11 +1,11 @@
-//! Copies log lines into their tenants' journals, and follows a journal as it grows.
+//! Copies log lines into their tenants' journals and error logs, and follows a journal as it grows.
 
 use crate::telemetry::Account;
 use crate::telemetry::journal::Journal;
 use std::fmt::{Debug, Write};
 use std::sync::Arc;
 use tracing::field::{Field, Visit};
-use tracing::{Event, Subscriber};
+use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer};
 
 /// The log target for a line that names a tenant but may mention others too, and so must stay out of its journal.
@@ -99,7 +99,17 @@ impl<S: Subscriber> Layer<S> for JournalLayer {
         event.record(&mut line);
         if let Line { account: Some(account), is_of_removed_site: false, message, fields } = line {
             let time = chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Millis, true);
-            account.journal.add(level, crate::telemetry::printable(&format!("{time} {level:5} {message}{fields}")));
+            let line = crate::telemetry::printable(&format!("{time} {level:5} {message}{fields}"));
+            if let Some(logs) = account.site_logs.read().as_ref().filter(|_| is_for_error_log(event.metadata())) {
+                logs.errors.add(&line);
+            }
+            account.journal.add(level, line);
         }
     }
+}
+
+/// An error log has problems, and what PHP itself has logged. Routine events, such as a new image, are left out.
+fn is_for_error_log(line: &Metadata) -> bool {
+    let is_routine = line.target() == "access_log" || line.fields().field("event").is_some();
+    *line.level() <= Level::WARN || *line.level() == Level::INFO && !is_routine
 }

@@ -4,5 +4,6 @@ pub mod job_output;
 pub mod journal;
 pub mod queue;
 pub mod request;
+pub mod site_logs;
 pub mod subscriber;
 pub mod tenant;

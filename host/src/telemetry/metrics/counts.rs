@@ -50,6 +50,7 @@ counters! {
     Traps: "kraal_traps_total" by "cause" ["crash", "memory", "time"], "Instances that were lost.";
     Refusals: "kraal_refusals_total" by "limit" [], "Refusals, by the setting to raise.";
     PageCache: "kraal_page_cache_requests_total" by "result" [], "Requests for scripts, by what the page cache did.";
+    Mail: "kraal_mail_messages_total" [], "Messages that its relay has accepted.";
     FatalErrors: "kraal_php_fatal_errors_total" [""], "Fatal errors and uncaught exceptions.";
 
     Requests: "oxphp_requests_total" [""], "Requests.";

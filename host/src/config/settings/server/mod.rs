@@ -83,6 +83,8 @@ settings! {
         core_dump_dir: Optional<PathBuf> = "",
         /// Reload when the manifest, or a file that it includes, has changed.
         watch_manifest: Switch = "false",
+        /// How many past days of usage are kept for billing.
+        usage_days: Count = "400",
         /// The least level to log.
         log_level: LevelFilter = "info",
         /// Directives that replace the level.

@@ -17,6 +17,8 @@ pub struct Files {
     /// Host paths that the tenant does not see, though a mount holds them.
     pub hidden: Vec<PathBuf>,
     pub working_directory: PathBuf,
+    /// Whether a folder's default ACL wins over the modes that PHP asks for.
+    pub inherits_acls: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -76,6 +76,8 @@ tenant_limits! {
         body: Required<Size> = "64MiB",
         /// The lines that the tenant may log in a second.
         log_rate: Required<Count> = "100",
+        /// The size at which a log in `log_dir` is renamed to `NAME.old`, and replaces the previous such file.
+        log_size: Required<Size> = "1GiB",
         /// The mail messages that the tenant may send in an hour.
         mail_rate: Required<Count<0>> = "100",
         /// The PHP subprocesses that may run at once.

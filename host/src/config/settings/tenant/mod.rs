@@ -44,6 +44,8 @@ pub struct Tenant {
     pub jobs: Vec<Job>,
     /// The file that gets a copy of its log, as a guest path.
     pub log_file: Option<PathBuf>,
+    /// The host folder that holds its `log_folder`.
+    pub log_dir: Option<PathBuf>,
     pub limits: Limits,
     pub declared: Declared,
 }
@@ -56,6 +58,11 @@ impl Tenant {
     /// The name of its state folder, which differs between two sites that have had the same tenant name.
     pub fn state_name(&self) -> &str {
         self.files.tmp.parent().and_then(|folder| folder.file_name()?.to_str()).unwrap_or(&self.name)
+    }
+
+    /// The host folder of its access log and error log. A site that reuses the tenant's name gets another.
+    pub fn log_folder(&self) -> Option<PathBuf> {
+        Some(self.log_dir.as_ref()?.join(self.state_name()))
     }
 
     /// The limit on spooled bodies. Half of the disk quota is left for PHP, which makes its own copy of an upload.
@@ -87,6 +94,7 @@ impl Tenant {
             smtp: None,
             jobs: Vec::new(),
             log_file: None,
+            log_dir: None,
             limits: Limits::NONE,
             declared: Declared(Origin::Default),
         }
