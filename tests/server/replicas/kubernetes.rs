@@ -40,7 +40,8 @@ impl Kubernetes {
         let [address, clients, peers] = [(); 3].map(|()| free_address());
         certificate(folder.path(), "own", &address.ip().to_string(), ECDSA);
         let arguments = format!(
-            "--data-dir etcd --listen-client-urls http://{clients} --advertise-client-urls http://{clients} \
+            "--data-dir etcd --unsafe-no-fsync \
+             --listen-client-urls http://{clients} --advertise-client-urls http://{clients} \
              --listen-peer-urls http://{peers} --initial-advertise-peer-urls http://{peers} \
              --initial-cluster default=http://{peers}"
         );

@@ -4,7 +4,7 @@
 mod credentials;
 mod kubernetes;
 
-use super::acme_proxy::{AcmeProxy, NEW_ORDER};
+use super::acme_proxy::{AcmeProxy, NEW_ORDER, response};
 use super::upgrade::replace;
 use crate::support::process::{copy_folder, free_address};
 use crate::support::services::Service;
@@ -140,19 +140,22 @@ fn two_replicas_behind_a_proxy_share_a_certificate_a_login_and_a_job_that_surviv
     let site = format!("listen {front}; location / {{ proxy_pass http://replicas; proxy_set_header Host $host; }}");
     let _proxy = Service::nginx(folder_with(&[]), front, &upstream, &site);
 
-    // The authority holds back its first answer until both replicas listen, so that both want the certificate.
+    // The authority holds back the first order until both replicas listen, so that both want the certificate. It
+    // refuses any later one.
     let both_listen = move || addresses.iter().all(|address| std::net::TcpStream::connect(address).is_ok());
     let mut values = release.values("*/5 * * * * *");
     let mut trusted = String::new();
-    let hold_back = move |_: &str, _| {
-        wait_until("both replicas", both_listen);
-        None
+    let hold_back = move |path: &str, before| {
+        wait_until("both replicas", || path != NEW_ORDER || before > 0 || both_listen());
+        let refusal = json!({ "type": "urn:ietf:params:acme:error:rateLimited" });
+        (path == NEW_ORDER && before > 0).then(|| response(429, "Retry-After: 3600\r\n", &refusal))
     };
     let authority = AcmeProxy::start(hold_back, |directory, file| {
         values["server"]["acme_directory"] = directory.into();
         trusted = file.to_owned();
         front.port()
     });
+    values["tenants"]["blog"]["daemons"] = json!([{ "run": ["-r", "echo 'a daemon', PHP_EOL; sleep(999);"] }]);
     values["acme"]["enabled"] = true.into();
     values["autoscaling"]["enabled"] = true.into();
     values["tenants"]["shop"]["tls"] = "acme".into();
@@ -178,6 +181,10 @@ fn two_replicas_behind_a_proxy_share_a_certificate_a_login_and_a_job_that_surviv
     });
     assert_eq!(certificates[0], certificates[1]);
 
+    for replica in &replicas {
+        replica.await_line("message", "a daemon");
+    }
+
     let login = Request::new(front, "known.test", "/login.php").form("user=ada").send();
     let cookie = login.header_values("set-cookie").pop().unwrap().split(';').next().unwrap();
     let visit = || Request::new(front, "known.test", "/login.php").header("Cookie", cookie).send().text();
@@ -192,7 +199,8 @@ fn two_replicas_behind_a_proxy_share_a_certificate_a_login_and_a_job_that_surviv
     await_more_runs(1, &replicas);
     let first = runs(&replicas).len();
     await_more_runs(1, &replicas);
-    replicas[release.hold_next_run(&replicas)].process.signal(Signal::KILL);
+    let holder = release.hold_next_run(&replicas);
+    replicas[holder].process.signal(Signal::KILL);
     release.release_runs();
     let killed = runs(&replicas).len() - 1;
     await_more_runs(2, &replicas);
@@ -204,8 +212,18 @@ fn two_replicas_behind_a_proxy_share_a_certificate_a_login_and_a_job_that_surviv
     assert_eq!([visit(), visit()], ["ada", "ada"]);
 
     // The dead replica's successor has the certificate from its first handshake on.
-    assert_eq!(served_certificate(&start(free_address())).as_ref(), Some(&certificates[0]));
+    let successor = start(free_address());
+    assert_eq!(served_certificate(&successor).as_ref(), Some(&certificates[0]));
     assert_eq!([NEW_ORDER, "/sign-me-up"].map(|path| authority.requests(path).len()), [1, 1]);
+
+    // What the authority asks of one replica holds for the other too.
+    for replica in [&successor, &replicas[1 - holder]] {
+        replica.edit_manifest(|manifest| manifest.replace("[\"blog.test\"]", "['blog.test']\ntls = 'acme'"));
+        assert!(replica.kraal(&["reload"]).0);
+        assert_eq!(successor.await_line("event", "certificate_failed")["retry_in"], "3600s");
+    }
+    std::thread::sleep(Duration::from_secs(2));
+    assert_eq!(authority.requests(NEW_ORDER).len(), 2);
 
     // An upgrade that adds a tenant keeps the others' passwords.
     let manifest = release.manifest();

@@ -16,7 +16,7 @@ use policy::{Decision, Record};
 use std::sync::Arc;
 use std::time::Duration;
 use table::Observation;
-use tokio::sync::watch;
+use tokio::sync::{SemaphorePermit, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use turn::Held;
@@ -60,11 +60,12 @@ impl Lease {
         let mut pause = Duration::ZERO;
         cancel.run_until_cancelled(sleep(MAX_STAGGER.mul_f64(rand::random()))).await;
         loop {
-            let version = match cancel.run_until_cancelled(self.until_free(&mut observed, &claimant, due)).await {
-                Some(Availability::Free(version)) => version,
-                Some(Availability::AlreadyRun) => return Claim::Skipped,
-                None => return Claim::Cancelled,
-            };
+            let (version, permit) =
+                match cancel.run_until_cancelled(self.until_free(&mut observed, &claimant, due)).await {
+                    Some(Availability::Free(version, permit)) => (version, permit),
+                    Some(Availability::AlreadyRun) => return Claim::Skipped,
+                    None => return Claim::Cancelled,
+                };
             let record = Record::taken_by(&claimant, *duration, due, Utc::now());
             let sent = Instant::now();
             let wait = match object::write(api, &self.identity, version.as_ref(), &record).await {
@@ -83,6 +84,7 @@ impl Lease {
                     pause
                 }
             };
+            drop(permit);
             cancel.run_until_cancelled(timeout(wait, observed.changed())).await;
         }
     }
@@ -93,30 +95,28 @@ impl Lease {
         observed: &mut watch::Receiver<Option<Observation>>,
         claimant: &str,
         due: Option<DateTime<Utc>>,
-    ) -> Availability {
+    ) -> Availability<'_> {
         self.leases.listed.cancelled().await;
-        let mut is_paced = false;
+        let mut permit = None;
         loop {
             let seen = observed.borrow_and_update().clone();
             let decide = |seen: &Observation| seen.record.decide(seen.since.elapsed(), claimant, due, Utc::now());
-            match seen.as_ref().map_or(Decision::Take, decide) {
-                Decision::Skip => return Availability::AlreadyRun,
-                Decision::Take if is_paced => return Availability::Free(seen.map(|seen| seen.version)),
-                Decision::Take => {
-                    self.leases.pace().await;
-                    is_paced = true;
-                }
-                Decision::Wait(time) => {
+            match (seen.as_ref().map_or(Decision::Take, decide), permit.take()) {
+                (Decision::Skip, _) => return Availability::AlreadyRun,
+                (Decision::Take, Some(permit)) => return Availability::Free(seen.map(|seen| seen.version), permit),
+                // The Lease may change during this wait, so it is looked at again.
+                (Decision::Take, None) => permit = Some(self.leases.pace().await),
+                (Decision::Wait(time), permit) => {
+                    drop(permit);
                     let _ = timeout(time, observed.changed()).await;
-                    is_paced = false;
                 }
             }
         }
     }
 }
 
-enum Availability {
-    /// The version to replace, if the Lease exists.
-    Free(Option<Version>),
+enum Availability<'a> {
+    /// The version to replace, if the Lease exists, and the permit for that request.
+    Free(Option<Version>, SemaphorePermit<'a>),
     AlreadyRun,
 }

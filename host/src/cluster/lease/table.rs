@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, SemaphorePermit, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -19,6 +19,9 @@ const REQUEST_GAP: Duration = Duration::from_millis(4);
 
 /// The same while the API server is away or overloaded, however many jobs are waiting for it.
 const REQUEST_GAP_WHILE_AWAY: Duration = Duration::from_millis(500);
+
+/// The most of those requests in progress. A slow API server then gets fewer, and has time left for the renewals.
+const MAX_REQUESTS: usize = 8;
 
 /// An unused Lease is deleted once it has not changed for this many durations. A replica that still has its job, as in
 /// a rolling update, has long seen its last run by then.
@@ -42,6 +45,7 @@ pub struct Leases {
     /// Each Lease that exists or is in use, by name. Its users hold the receivers.
     observed: Mutex<HashMap<String, watch::Sender<Option<Observation>>>>,
     last_request: tokio::sync::Mutex<Instant>,
+    requests: Semaphore,
 }
 
 impl Leases {
@@ -53,6 +57,7 @@ impl Leases {
             held: TaskTracker::new(),
             observed: Mutex::default(),
             last_request: Instant::now().into(),
+            requests: Semaphore::new(MAX_REQUESTS),
         });
         tokio::spawn(leases.clone().observe());
         tokio::spawn(leases.clone().delete_unused());
@@ -69,11 +74,13 @@ impl Leases {
         self.held.wait().await;
     }
 
-    /// Waits until one more request may be sent. Callers get their turns in order.
-    pub(super) async fn pace(&self) {
+    /// Waits until one more request may be sent, which counts until the permit is dropped. Callers are served in order.
+    pub(super) async fn pace(&self) -> SemaphorePermit<'_> {
+        let permit = self.requests.acquire().await.expect("the semaphore is never closed");
         let mut last = self.last_request.lock().await;
         sleep_until(*last + if self.api.is_away() { REQUEST_GAP_WHILE_AWAY } else { REQUEST_GAP }).await;
         *last = Instant::now();
+        permit
     }
 
     async fn observe(self: Arc<Self>) {
@@ -111,7 +118,7 @@ impl Leases {
         loop {
             sleep(self.duration).await;
             for (name, version) in self.unused() {
-                self.pace().await;
+                let _permit = self.pace().await;
                 if let Err(error) = self.api.delete(Kind::Lease, &name, &version).await {
                     tracing::debug!(lease = name, "cannot delete a Lease: {error:#}");
                     break;
