@@ -146,3 +146,12 @@ fn a_rule_that_would_break_responses_or_expose_visitors_is_refused_at_load() {
         assert!(!is_valid && output.contains(message) && output.contains("kraal.toml:4"), "{keys}: {output}");
     }
 }
+
+#[test]
+fn a_cached_page_gets_the_headers_once() {
+    let server = classic(&format!("{CORS}\npage_cache = 'on'\nheaders = [{{ add = {{ X-Add = 'added' }} }}]"));
+    server.write("classic/api/page.php", "<?php header('Cache-Control: s-maxage=600'); echo uniqid('', true);");
+    let [first, hit] = [(); 2].map(|()| server.request("/api/page.php").header("Origin", "https://app.example").send());
+    assert_eq!(first.text(), hit.text());
+    assert_headers(&hit, &[("x-add", "added"), ("access-control-allow-origin", "https://app.example")]);
+}
