@@ -66,6 +66,17 @@ fn requests_bytes_and_mail_are_billed_to_their_own_tenant() {
 }
 
 #[test]
+fn a_page_from_the_cache_is_billed() {
+    let mut server = Tenant::site("shop").with("page_cache = 'on'").serve();
+    server.write("shop/page.php", "<?php header('Cache-Control: s-maxage=300'); echo bin2hex(random_bytes(50));");
+    let page = server.get("/page.php").text();
+    assert_eq!([server.get("/page.php").text(), server.get("/page.php").text()], [page.as_str(); 2]);
+    stop(&mut server);
+    let row = rows(server.folder.path(), &[]).remove(0);
+    assert_eq!([&row["requests"], &row["response_bytes"]], [3, 300]);
+}
+
+#[test]
 fn the_cpu_of_jobs_and_subprocesses_is_billed() {
     // It computes until the kernel has given it 0.3 s, however busy the machine is.
     let work = r#"$used = fn () => getrusage()["ru_utime.tv_sec"] + getrusage()["ru_utime.tv_usec"] / 1e6;
