@@ -46,7 +46,7 @@ pub struct Footprint {
 impl AddAssign for Footprint {
     fn add_assign(&mut self, other: Self) {
         self.bytes = self.bytes.saturating_add(other.bytes);
-        self.is_partial |= other.is_partial;
+        self.is_partial = self.is_partial || other.is_partial;
     }
 }
 
