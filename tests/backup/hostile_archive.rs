@@ -111,7 +111,7 @@ fn a_declaration_grants_itself_nothing() {
         ("tls", json!({ "cert": "neighbour.crt", "key": "neighbour.key" })),
         ("error_pages_dir", json!("neighbour")),
         ("log_dir", json!("neighbour")),
-        ("proxy", json!([{ "path": "/", "to": server.address.to_string() }])),
+        ("proxy", json!([{ "paths": "/", "to": server.address.to_string() }])),
         ("allow_outbound", json!([server.address.to_string()])),
         ("limits", json!({ "cpu": 64 })),
     ] {

@@ -21,6 +21,7 @@ fn a_tenant_moves_to_a_server_with_other_paths_and_defaults() {
         hosts = ['shop']
         dir = 'current'
         writable = ['cache', 'assets']
+        proxy = [{ paths = '/socket', daemon = 8080 }]
         env.KEY = { file = 'shop.key' }
         mounts = [{ host = 'shared', guest = '/app/storage', writable = true }, { host = 'lib', guest = '/lib' }]";
     let index = "<?php session_start(); echo json_encode([$_SESSION['visits'] = ($_SESSION['visits'] ?? 0) + 1,

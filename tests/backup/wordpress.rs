@@ -25,7 +25,7 @@ fn a_wordpress_that_is_being_written_to_is_restored_whole_on_a_second_server() {
     php(&folder, "blog", &["-r", "(new mysqli('localhost'))->query('CREATE DATABASE wordpress');"]);
     php(&folder, "blog", &["install.php"]);
     let first = Server::start(folder, &["kraal.toml"], &[]);
-    assert_eq!(first.request_to("blog", "/write.php?old=40").send().text(), "");
+    assert_eq!(first.request_to("blog", "/write.php?old=30").send().text(), "");
 
     let acknowledged = Mutex::new(Vec::new());
     let write = || {

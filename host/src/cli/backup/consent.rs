@@ -23,7 +23,7 @@ const HARMLESS: &[&str] = &[
     "compression_brotli_level", "compression_zstd_level", "compression_gzip_level", "max_query_body", "workers",
     "php_workers_idle_seconds", "worker_max_fibers", "worker_max_memory_mib", "async_workers", "async_queue_capacity",
     "async_max_fibers", "shared_enabled", "shared_lock_diagnostics", "page_cache", "page_cache_ignore_cookies",
-    "inherit_acls",
+    "inherit_acls", "headers", "cors",
 ];
 
 /// For the harmless keys that can name a secret, the table whose values may each be one.
@@ -31,7 +31,13 @@ const SECRET_TABLES: [(&str, &str); 3] = [("env", ""), ("backup", ""), ("basic_a
 
 fn is_listed(key: &str, value: &Value) -> bool {
     let is_acme = key == "tls" && value.as_str().is_some_and(|text| text.trim().eq_ignore_ascii_case("acme"));
-    is_acme || STRUCTURE.contains(&key) || HARMLESS.contains(&key)
+    is_acme || key == "proxy" && leads_to_own_daemons(value) || STRUCTURE.contains(&key) || HARMLESS.contains(&key)
+}
+
+fn leads_to_own_daemons(routes: &Value) -> bool {
+    const KEYS: [&str; 4] = ["paths", "daemon", "strip_prefix", "host"];
+    let is_own = |route: &Value| route.as_object().is_some_and(|route| route.keys().all(|key| KEYS.contains(&&**key)));
+    routes.as_array().map_or_else(|| is_own(routes), |routes| routes.iter().all(is_own))
 }
 
 /// A secret is written as a table, which names a file or a variable of the server.
@@ -276,6 +282,7 @@ mod tests {
             ("tls", json!({ "cert": "other.crt", "key": "other.key" })),
             ("smtp", json!("smtp://relay.example")),
             ("error_pages_dir", json!("other")),
+            ("proxy", json!([{ "paths": "/a", "daemon": "8080" }, { "paths": "/b", "to": "unix:/other.sock" }])),
             ("hosts", json!(["free.example", " TAKEN.example."])),
             ("hosts", json!("free.example,taken.example")),
             ("hosts", json!(["*.example"])),

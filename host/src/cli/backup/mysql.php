@@ -25,7 +25,8 @@ function identifier(string $name): string
 /** The result has no line break, so that a line is a whole statement. */
 function literal(string $text): string
 {
-    return "'" . strtr($text, ['\\' => '\\\\', "'" => "\\'", "\0" => '\0', "\n" => '\n', "\r" => '\r', "\x1a" => '\Z']) . "'";
+    $escapes = ['\\' => '\\\\', "'" => "\\'", "\0" => '\0', "\n" => '\n', "\r" => '\r', "\x1a" => '\Z'];
+    return "'" . strtr($text, $escapes) . "'";
 }
 
 function emit(string $text): void
