@@ -45,7 +45,7 @@ fn every_acknowledged_tenant_survives_a_kill() {
     let mut kills = 0;
     let server = loop {
         let mut server = Server::start(folder, &["kraal.toml"], &[("RUST_LOG", "kraal=info")]);
-        assert_eq!(server.log_lines("event", "manifest_problem"), [json!(0); 0]);
+        assert_eq!(server.log_lines("event", "manifest_problem"), Vec::<serde_json::Value>::new());
         let present = names_on(&server);
         assert_eq!(
             acknowledged.lock().unwrap().iter().find(|name| !present.contains(*name)),
