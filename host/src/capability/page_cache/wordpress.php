@@ -27,7 +27,8 @@ function_exists('add_action') && (static function (): void {
     // Plugins count visits in options and metadata. That is no edit, and must not let any visitor empty the cache.
     $isEdit = static fn ($name): bool => ($isCommand || !empty($GLOBALS['current_user']->ID) || wp_doing_cron())
         && !$isView()
-        && !preg_match('/^(cron$|_(site_)?transient_|_oembed_|_edit_last$|_pingme$|_encloseme$)|[._-]lock($|[._-])/', (string) $name);
+        && !preg_match('/^(cron$|_(site_)?transient_|_oembed_|_edit_last$|_pingme$|_encloseme$)/', (string) $name)
+        && !preg_match('/[._-]lock($|[._-])/', (string) $name);
 
     // A change to an approved comment cleans its post's cache too.
     add_action('clean_post_cache', static fn ($id, $post = null) => $isShown($post) && $purge(), 0, 2);
