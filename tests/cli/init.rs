@@ -62,7 +62,7 @@ fn an_unknown_installer_can_write_anywhere_but_uploads_do_not_run() {
     let installer = "<?php
         file_put_contents('../settings.php', '<?php return 42;');
         mkdir('../uploads');
-        foreach (['uploads', 'app/[a]/Files'] as $folder) file_put_contents(\"../$folder/a.php\", '<?php echo 1;');
+        foreach (['uploads', 'app/[a]/Files', 'media', 'images'] as $folder) file_put_contents(\"../$folder/a.php\", '<?php echo 1;');
         echo require '../settings.php', unlink(__FILE__);";
     let files = [
         ("index.php", HELLO),
@@ -71,16 +71,21 @@ fn an_unknown_installer_can_write_anywhere_but_uploads_do_not_run() {
         ("app/[a]/Files/index.php", ""),
         ("media/resize.php", HELLO),
         ("vendor/tool/run.php", HELLO),
+        ("shared/logo.svg", ""),
     ];
     let folder = tempfile::tempdir().unwrap();
+    let site = folder.path().join("Ada's \"Shop\" 2.0");
     for (name, contents) in files {
-        write(&folder.path().join("Ada's \"Shop\" 2.0"), name, contents);
+        write(&site, name, contents);
     }
+    std::os::unix::fs::symlink("shared", site.join("images")).unwrap();
     assert!(init(folder.path(), &["Ada's \"Shop\" 2.0"]).contains("for plain PHP"));
     let server = Server::start(folder, &["kraal.toml"], &[]);
     assert_eq!(server.get("/install/").text(), "421");
     assert_eq!(server.get("/media/resize.php").text(), "hello");
-    for script in ["/uploads/a.php", "/app/%5Ba%5D/Files/a.php", "/vendor/tool/run.php"] {
+    for script in
+        ["/uploads/a.php", "/app/%5Ba%5D/Files/a.php", "/media/a.php", "/images/a.php", "/vendor/tool/run.php"]
+    {
         assert_eq!(server.get(script).status, 404, "{script}");
     }
 }

@@ -201,3 +201,14 @@ fn the_files_cannot_make_the_server_hold_a_large_message_query_or_cookie() {
     }
     server.await_lines(3, "event", "htaccess_too_large");
 }
+
+#[test]
+fn a_request_with_a_trailing_slash_does_not_open_the_file_without_one() {
+    let server = classic("entry = 'app.html'");
+    write_file(&server, "app.html", "page");
+    write_file(&server, ".htaccess", "RewriteEngine on\nRewriteCond %{REQUEST_URI} html$\nRewriteRule ^ - [F]");
+    for _ in 0..3 {
+        assert_eq!(server.get("/app.html/").outcome(), (200, "page"));
+        assert_eq!(server.get("/app.html").status, 403);
+    }
+}

@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 use std::path::Path;
 use toml::{Table, Value};
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 /// How far below the document root folders of data are looked for.
 const MAX_DATA_DEPTH: usize = 4;
@@ -100,35 +100,81 @@ impl Application {
         with_index.or(candidates.next().filter(|_| !has_index(folder)))
     }
 
-    /// The folders of data. With `with_missing`, they include those that an unknown installer may yet create.
-    pub fn data_folders(&self, folder: &Path, with_missing: bool) -> Vec<String> {
+    /// With `is_all_writable`, the folders include links, and those that an unknown installer may yet create.
+    pub fn data(&self, folder: &Path, is_all_writable: bool) -> Data {
         if self.data_folder_names.is_empty() {
-            return self.writable.clone();
+            return Data { folders: self.writable.clone(), deny: Vec::new() };
         }
         let root = folder.join(self.document_root(folder).unwrap_or_default());
         let missing = self.data_folder_names.iter().map(|name| root.join(name)).filter(|path| !path.exists());
-        let mut found = Vec::from_iter(missing.filter(|_| with_missing));
+        let mut found = Vec::from_iter(missing.filter(|_| is_all_writable));
+        let mut deny = Vec::new();
         let mut entries = WalkDir::new(folder).min_depth(1).max_depth(MAX_DATA_DEPTH).sort_by_file_name().into_iter();
         while let Some(entry) = entries.next() {
-            let Some(entry) = entry.ok().filter(|entry| entry.file_type().is_dir()) else { continue };
+            let Ok(entry) = entry else { continue };
+            let is_folder = entry.file_type().is_dir();
+            if !(is_folder || is_all_writable && entry.path().is_dir()) {
+                continue;
+            }
             let name = entry.file_name().to_string_lossy().to_ascii_lowercase();
-            if name.starts_with('.') || name == "vendor" || name == "node_modules" {
+            if self.data_folder_names.contains(&name) {
+                if !has_code(entry.path()) {
+                    found.push(entry.into_path());
+                } else if let Some(rules) = deny_new_scripts(&root, entry.path()).filter(|_| is_all_writable) {
+                    deny.extend(rules);
+                } else {
+                    continue;
+                }
+            } else if !name.starts_with('.') && name != "vendor" && name != "node_modules" {
+                continue;
+            }
+            if is_folder {
                 entries.skip_current_dir();
-            } else if self.data_folder_names.contains(&name) && !has_code(entry.path()) {
-                entries.skip_current_dir();
-                found.push(entry.into_path());
             }
         }
-        found.iter().filter_map(|path| Some(path.strip_prefix(folder).ok()?.to_str()?.to_owned())).collect()
+        let folders = found.iter().filter_map(|path| Some(path.strip_prefix(folder).ok()?.to_str()?.to_owned()));
+        Data { folders: folders.collect(), deny }
     }
+}
+
+/// Where an application keeps its data.
+pub struct Data {
+    /// The folders that have no scripts.
+    pub folders: Vec<String>,
+    /// Rules for `deny`, for the folders that also have a few scripts.
+    pub deny: Vec<String>,
+}
+
+fn scripts_in(folder: &Path) -> impl Iterator<Item = DirEntry> {
+    WalkDir::new(folder).sort_by_file_name().into_iter().flatten().filter(|entry| is_php(entry.path()))
 }
 
 /// Whether a folder has a script, apart from the short `index.php` that applications put there to prevent a listing.
 fn has_code(folder: &Path) -> bool {
     const MAX_GUARD_BYTES: u64 = 2048;
-    WalkDir::new(folder).into_iter().flatten().filter(|entry| is_php(entry.path())).any(|script| {
+    scripts_in(folder).any(|script| {
         script.file_name() != "index.php" || script.metadata().is_ok_and(|file| file.len() > MAX_GUARD_BYTES)
     })
+}
+
+/// Rules that let only a folder's present scripts be requested. `None` if it has so many that it must be for code, or if
+/// a rule cannot name one.
+fn deny_new_scripts(root: &Path, folder: &Path) -> Option<Vec<String>> {
+    const MAX_SCRIPTS: usize = 16;
+    const MAX_NAME_BYTES: usize = 100;
+    let name_of = |path: &Path| {
+        let name = path.strip_prefix(root).ok()?.to_str()?;
+        let is_literal = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._-".contains(&byte));
+        (is_literal && name.len() <= MAX_NAME_BYTES).then(|| name.to_owned())
+    };
+    let mut rules = vec![format!("/{}/**/*.php", name_of(folder)?)];
+    for script in scripts_in(folder) {
+        if rules.len() > MAX_SCRIPTS {
+            return None;
+        }
+        rules.push(format!("!/{}", name_of(script.path())?));
+    }
+    Some(rules)
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Writes a site's `[tenants.NAME]` table, and notes what had to be left open.
 
 use super::Arguments;
-use super::application::Application;
+use super::application::{Application, Data};
 use crate::config::PageCacheMode;
 use std::fmt::Display;
 use std::os::unix::fs::MetadataExt;
@@ -124,7 +124,7 @@ impl Site<'_> {
         }
 
         let is_all_writable = application.changes_itself && !self.holds_manifest;
-        let data = application.data_folders(folder, is_all_writable);
+        let Data { folders: data, deny } = application.data(folder, is_all_writable);
         if is_all_writable {
             draft.comment("All of it, for its installer and its updates. Scripts among its data cannot be requested.");
             self.list(draft, "writable", quoted(&["."]));
@@ -144,7 +144,7 @@ impl Site<'_> {
             draft.note("Root owns its files. Give them to the server's user, as with `chown -R www-data`.");
         }
         self.list(draft, "symlink_allow_paths", quoted(&application.links));
-        self.list(draft, "deny", quoted(&application.private));
+        self.list(draft, "deny", quoted(&[&deny[..], &application.private].concat()));
     }
 
     fn network(&self, draft: &mut Draft) {

@@ -123,6 +123,7 @@ impl Resolver<'_> {
                 target.as_ref().ok().map(|target| self.effects(target, *overrides, &progress)).transpose()?.flatten();
             if let (Ok(Target::File(Content::Cached { file, .. })), Cow::Borrowed(_)) = (&target, &progress.path)
                 && file.name == path.segments
+                && !path.ends_in_slash
             {
                 self.htaccess.memos.keep(
                     bytes(&file.name),

@@ -32,7 +32,8 @@ pub struct Authentication {
 
 /// A file of lines that start with a name and a colon.
 struct List {
-    path: PathBuf,
+    /// As the directive has it. The whole path can be far longer than the text that the tenant is charged for.
+    name: PathBuf,
     /// What to log if it cannot be read.
     unreadable: Arc<Unknown>,
 }
@@ -46,8 +47,7 @@ impl Authentication {
             |wanted, why| Some(if keyword(first) == wanted { Ok(()) } else { Err(source.unknown(directive, why)) });
         let list = || {
             let why = "there is no such file of at most 1 MiB: write the path at which the tenant's PHP can read it";
-            let path = source.file.with_file_name("").join(OsStr::from_bytes(first));
-            Some(List { path, unreadable: source.unknown(directive, why) })
+            Some(List { name: OsStr::from_bytes(first).into(), unreadable: source.unknown(directive, why) })
         };
         match directive.name.as_str() {
             "authtype" => self.kind = only("basic", "a user is required, and only `Basic` can identify one"),
@@ -62,11 +62,15 @@ impl Authentication {
 }
 
 impl List {
+    fn path(&self) -> PathBuf {
+        self.unreadable.file.with_file_name("").join(&self.name)
+    }
+
     fn read(&self, request: &Request) -> Result<Known<Arc<Contents>>, Stop> {
-        let contents = request.files.read(&self.path, request.budget)?;
+        let contents = request.files.read(&self.path(), request.budget)?;
         request.budget.spend(contents.text.as_ref().map_or(0, Vec::len) / 2)?;
         Ok(match &contents.text {
-            Some(text) if text.contains(&0) => Err(contents.fault(&self.path, 1, NOT_UTF_8)),
+            Some(text) if text.contains(&0) => Err(contents.fault(&self.path(), 1, NOT_UTF_8)),
             Some(_) => Ok(contents),
             None => Err(self.unreadable.clone()),
         })
@@ -118,7 +122,7 @@ pub fn authenticate(request: &Request, visit: &mut Visit, asker: Arc<Unknown>) -
     // An unknown name is checked against another user's hash, so that timing does not reveal which names exist.
     let Some((.., entry)) = own.or_else(|| entries(text).next()) else { return Ok(Ok(None)) };
     if let Some((line, why)) = own.and_then(|(line, ..)| Some((line, check_hash(hash_in(entry)).err()?))) {
-        return Ok(Err(contents.fault(&users.path, line, why)));
+        return Ok(Err(contents.fault(&users.path(), line, why)));
     }
     let attempt = Attempt::new(hash_in(entry), &password);
     if request.files.is_verified(&attempt) {
