@@ -74,17 +74,20 @@ impl Spool {
         Some(Self { file, content, length: Mutex::new(quota.empty_permit()), _descriptor: descriptor })
     }
 
-    /// Appends `data`, and returns its range in the file.
+    /// Appends `data`, and returns its range in the file. After a failure, a request's spool must be dropped.
     pub fn write(&self, data: &[u8], storage: BodyStorage) -> Option<Range<u64>> {
         let mut length = self.length.lock();
         let start = length.amount();
-        length.grow(data.len() as u64).map_err(|setting| report_limit(setting, storage)).ok()?;
-        let range = start..length.amount();
+        let range = start..start + data.len() as u64;
         let write = || self.file.resize(|_| Ok(range.end), || self.file.file.write_all_at(data, start));
-        if self.leaves_room(&range, storage) && write().inspect_err(|error| report(error, storage)).is_ok() {
+        if length.grow(data.len() as u64).map_err(|setting| report_limit(setting, storage)).is_ok()
+            && self.leaves_room(&range, storage)
+            && write().inspect_err(|error| report(error, storage)).is_ok()
+        {
             return Some(range);
         }
-        length.set(start);
+        // A refused body gives up its share at once. Closing its file takes long enough for all others to be refused too.
+        length.set(if self.content == Content::Request { 0 } else { start });
         None
     }
 
