@@ -8,6 +8,7 @@ mod command;
 mod component;
 mod debian;
 mod extensions;
+mod funcref_order;
 mod guards;
 mod libraries;
 mod php;
@@ -34,8 +35,9 @@ pub const VARIABLES: [&str; 3] = [cache::VARIABLE, toolchain::SDK_VARIABLE, tool
 pub const FOLDERS: [&str; 4] = ["guest-shims", "stubs", "wit", "php-wasm-build/patches"];
 
 /// The code that shapes the `component` step's result.
-const REWRITERS: [&str; 5] = [
+const REWRITERS: [&str; 6] = [
     include_str!("component.rs"),
+    include_str!("funcref_order.rs"),
     include_str!("guards.rs"),
     include_str!("preemption/call_graph.rs"),
     include_str!("preemption/mod.rs"),
@@ -63,7 +65,7 @@ pub fn build(cache: &Cache) -> Result<Guest> {
     let inputs = Inputs::new().file(&linked.guest)?.file(&linked.standalone)?;
     let inputs = REWRITERS.into_iter().fold(inputs, Inputs::text);
     let folder = cache.step("component", &inputs, |folder| {
-        write_guest(&guards::add(&fs::read(&linked.guest)?)?, folder)?;
+        write_guest(&funcref_order::group(&guards::add(&fs::read(&linked.guest)?)?)?, folder)?;
         let standalone = fs::read(&linked.standalone)?;
         // The guards would move the code that DWARF describes.
         let standalone = if toolchain::wants_dwarf() { standalone } else { guards::add(&standalone)? };
