@@ -13,7 +13,8 @@ fn descriptors_in_its_folder(server: &Server) -> usize {
 #[test]
 fn an_idle_tenant_has_no_instance_and_no_descriptor() {
     let server = Tenant::classic().with("php_workers_idle_seconds = 1").serve();
-    assert!(server.log_lines("event", "instance_started").is_empty() && descriptors_in_its_folder(&server) == 0);
+    wait_until("its disk usage to be measured", || descriptors_in_its_folder(&server) == 0);
+    assert!(server.log_lines("event", "instance_started").is_empty());
     for round in 1..=2 {
         assert!(server.get("/hello.php").status == 200 && descriptors_in_its_folder(&server) > 0);
         server.await_lines(round, "event", "retired");

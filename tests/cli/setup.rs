@@ -24,7 +24,7 @@ fn the_version_includes_those_of_php_and_wasmtime() {
 #[test]
 fn bash_completes_a_command() {
     let script = kraal_in(&checkout(), &["completions", "bash"]).1;
-    let complete = "COMP_WORDS=(kraal rest); COMP_CWORD=1; _kraal kraal rest kraal; echo ${COMPREPLY[@]}";
+    let complete = "COMP_WORDS=(kraal resta); COMP_CWORD=1; _kraal kraal resta kraal; echo ${COMPREPLY[@]}";
     assert_eq!(output_of(Command::new("bash").args(["-c", &format!("{script}\n{complete}")])), "restart\n");
 }
 

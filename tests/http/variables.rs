@@ -24,8 +24,8 @@ fn each_variable_of_the_reference_is_read_and_a_malformed_value_stops_the_start_
         kraal.args(["config", "--check"]).current_dir(&folder).env_clear().env("DOCUMENT_ROOT", "public");
         let report = String::from_utf8(kraal.env(name, OsStr::from_bytes(b"\xff")).output().unwrap().stdout).unwrap();
         assert!(report.contains(&format!("{name}: write it in UTF-8")), "{name}: {report}");
-        // Any text is a valid e-mail address or new folder, and missing error pages are only a warning.
-        if !["ACME_EMAIL", "CORE_DUMP_DIR", "ERROR_PAGES_DIR"].contains(&name.as_str()) {
+        // Any text is a valid e-mail address or folder name, and missing error pages are only a warning.
+        if !["ACME_EMAIL", "CORE_DUMP_DIR", "ERROR_PAGES_DIR", "KUBERNETES_ACCOUNT_DIR"].contains(&name.as_str()) {
             let message = startup_error(&[], &[(name, "[")]);
             assert!(message.contains(&format!("{name}: ")), "{name}: {message}");
         }
