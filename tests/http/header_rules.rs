@@ -68,6 +68,27 @@ fn hsts_needs_https_and_no_lifetime_goes_on_an_error_or_lets_a_password_be_skipp
     assert_headers(&guarded, &[("cache-control", "private, max-age=60")]);
 }
 
+#[test]
+fn a_rule_for_assets_lets_no_cdn_share_a_visitors_own_page() {
+    let server = classic(
+        "headers = [{ paths = ['*.css'], set = { Cache-Control = 'max-age=60, S-MaxAge=90', CDN-Cache-Control = 'Public' } },
+            { paths = ['*.png'], remove = ['Cache-Control'], add = { Cache-Control = 'public, max-age=60' } }]",
+    );
+    let ask = |name, own| server.request(&format!("/cached.php/{name}")).header("X-Headers", own);
+    let shared = [("cache-control", "max-age=60, S-MaxAge=90"), ("cdn-cache-control", "Public")];
+    assert_headers(&ask("a.css", "Cache-Control: no-cache").send(), &shared);
+    for request in [
+        ask("a.css", "Cache-Control: no-cache, Private"),
+        ask("a.css", "Cache-Control: no-store"),
+        ask("a.css", "Set-Cookie: a=b"),
+        ask("a.css", "X-A: a").header("Authorization", "Bearer 1"),
+    ] {
+        assert_headers(&request.send(), &[("cache-control", "private, max-age=60"), ("cdn-cache-control", "private")]);
+    }
+    assert_headers(&ask("a.png", "Cache-Control: private").send(), &[("cache-control", "public, max-age=60")]);
+    assert_headers(&ask("a.png", "Set-Cookie: a=b").send(), &[("cache-control", "private, max-age=60")]);
+}
+
 const CORS: &str = "basic_auth = { paths = ['/api/staff'], users = { ada = 'pw' } }
     cors = [
         { paths = ['/api'], origins = ['https://app.example'], credentials = true, expose_headers = ['X-Total'] },

@@ -2,10 +2,10 @@
 
 pub(super) mod cors;
 
-use super::access::basic_auth;
 use crate::config::{self, PathPattern};
 use crate::http::Response;
 use crate::http::request::context::RequestContext;
+use hyper::HeaderMap;
 use hyper::header::{self, HeaderName, HeaderValue};
 use percent_encoding::percent_decode_str;
 
@@ -40,19 +40,23 @@ pub fn apply(config: &config::Tenant, request: &RequestContext, response: &mut R
         }
     };
     let headers = response.headers_mut();
+    let mut is_marked_private = is_private(headers);
     for rule in site.headers.iter().filter(|rule| path.is_among(&rule.paths)) {
         for name in &rule.remove {
             headers.remove(name);
         }
+        is_marked_private &= !rule.remove.contains(&header::CACHE_CONTROL);
+        let is_personal = is_marked_private
+            || headers.contains_key(header::SET_COOKIE)
+            || request.head.headers.contains_key(header::AUTHORIZATION);
+        let adapt = |name: &HeaderName, value: &HeaderValue| {
+            if is_personal && is_control(name) { for_browsers(value) } else { value.clone() }
+        };
         for (name, value) in rule.set.iter().filter(fits) {
-            headers.insert(name, value.clone());
+            headers.insert(name, adapt(name, value));
         }
         for (name, value) in rule.add.iter().filter(fits) {
-            headers.append(name, value.clone());
-        }
-        let decides_caching = rule.set.iter().any(|(name, _)| name == header::CACHE_CONTROL);
-        if decides_caching && request.head.headers.contains_key(header::AUTHORIZATION) {
-            basic_auth::keep_private(headers);
+            headers.append(name, adapt(name, value));
         }
     }
     if let Some(rule) = site.cors.iter().find(|rule| path.is_among(&rule.paths)) {
@@ -63,7 +67,38 @@ pub fn apply(config: &config::Tenant, request: &RequestContext, response: &mut R
 /// Whether the header lets a cache keep the response. A rule that is meant for a site's assets must not make a browser
 /// remember an outage for a year.
 fn gives_lifetime(name: &HeaderName, value: &HeaderValue) -> bool {
-    let value = || String::from_utf8_lossy(value.as_bytes()).to_ascii_lowercase();
-    name == header::EXPIRES
-        || name.as_str().ends_with("cache-control") && ["max-age", "s-maxage"].iter().any(|key| value().contains(key))
+    name == header::EXPIRES || is_control(name) && has_directive(value, &["max-age", "s-maxage"])
+}
+
+/// `Cache-Control`, or a form of it for CDNs such as `CDN-Cache-Control`.
+fn is_control(name: &HeaderName) -> bool {
+    name.as_str().ends_with("cache-control")
+}
+
+fn directives(value: &HeaderValue) -> impl Iterator<Item = &[u8]> {
+    value.as_bytes().split(|byte| *byte == b',').map(<[u8]>::trim_ascii)
+}
+
+fn is_one_of(directive: &[u8], names: &[&str]) -> bool {
+    let name = directive.split(|byte| *byte == b'=').next().unwrap_or_default();
+    names.iter().any(|wanted| name.eq_ignore_ascii_case(wanted.as_bytes()))
+}
+
+fn has_directive(value: &HeaderValue, names: &[&str]) -> bool {
+    directives(value).any(|directive| is_one_of(directive, names))
+}
+
+fn is_private(headers: &HeaderMap) -> bool {
+    headers.get_all(header::CACHE_CONTROL).iter().any(|line| has_directive(line, &["private", "no-store"]))
+}
+
+/// The same `Cache-Control` for the visitor's browser alone. A rule for `*.css` also matches `/account/a.css`, which an
+/// application may answer with the visitor's own page, and a CDN would then show that to anyone.
+fn for_browsers(value: &HeaderValue) -> HeaderValue {
+    if !has_directive(value, &["public", "max-age", "s-maxage"]) {
+        return value.clone();
+    }
+    let others = directives(value).filter(|directive| !is_one_of(directive, &["public", "private", "s-maxage"]));
+    let all = Vec::from_iter([&b"private"[..]].into_iter().chain(others));
+    HeaderValue::from_bytes(&all.join(&b", "[..])).unwrap_or(HeaderValue::from_static("private"))
 }
