@@ -66,6 +66,22 @@ fn wordpress_is_cached_for_visitors_and_each_kind_of_edit_shows_at_once() {
     assert_shows(admin.post(&route, &[("content", "By the API")]), "By the API");
     assert!(site.next_page(POST).contains("By the API"));
 
+    let rest = |route: &str| format!("/?rest_route=/wp/v2/{route}&_wpnonce={nonce}");
+    assert_shows(admin.post(&rest("settings"), &[("title", "By a setting")]), "By a setting");
+    assert!(site.next_page(POST).contains("By a setting"));
+
+    // An anonymous request stands for a webhook, and so each of these edits has only its own hook to purge it.
+    let menu = "wp_update_nav_menu_item(wp_get_nav_menu_object('Main')->term_id, 0,
+        ['menu-item-title' => 'By a menu', 'menu-item-url' => '/', 'menu-item-status' => 'publish']);";
+    site.in_wordpress("require 'wp-load.php'; wp_create_nav_menu('Main'); wp_insert_term('By a term', 'category');");
+    for (name, code) in [("menu", menu), ("term", "wp_set_object_terms(1, 'By a term', 'category');")] {
+        site.write(&format!("{name}.php"), &format!("<?php require 'wp-load.php'; {code}"));
+        let shown = format!("By a {name}");
+        assert!(!site.next_page(POST).contains(&shown));
+        site.visit(&format!("/{name}.php"), ("Accept", "text/html"));
+        assert!(site.next_page(POST).contains(&shown), "{name}");
+    }
+
     let comment = |text: &str| {
         let fields = [("comment_post_ID", "1"), ("author", "Bo"), ("email", "bo@site.example"), ("comment", text)];
         site.browser().post("/wp-comments-post.php", &fields);

@@ -39,6 +39,10 @@ function_exists('add_action') && (static function (): void {
         $onPostMeta = static fn ($ids, $id, $name) => $isEdit($name) && $isShown(get_post($id)) && $purge();
         add_action("{$change}_post_meta", $onPostMeta, 0, 3);
     }
+    // An importer can give a post its terms without saving the post.
+    foreach (['added_term_relationship', 'deleted_term_relationships'] as $change) {
+        add_action($change, static fn ($id) => !$isView() && $isShown(get_post($id)) && $purge(), 0);
+    }
     foreach (['add', 'update', 'delete'] as $change) {
         add_action("{$change}_site_option", static fn ($name) => $isEdit($name) && $purge(), 0);
     }

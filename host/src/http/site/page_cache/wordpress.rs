@@ -17,17 +17,41 @@ pub const IGNORED_COOKIES: [&str; 35] = [
 const MOBILE_WORDS: [&str; 7] = ["Mobile", "Android", "Silk/", "Kindle", "BlackBerry", "Opera Mini", "Opera Mobi"];
 
 /// Sorts clients by what themes and plugins ask about them: whether they are mobile, want JSON, or are a script.
+///
+/// `wp_is_mobile()` prefers the client hint, but WordPress before 6.4 and many plugins read only `User-Agent`. So both
+/// count, or a client in which they disagree could plant a phone's page for everyone.
 pub fn kind_of_client(headers: &HeaderMap) -> u8 {
-    let has = |name, words: &[&str]| {
-        let mut lines = headers.get_all(name).iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
-        lines.any(|line| words.iter().any(|word| line.contains(word)))
-    };
+    let mut agents = headers.get_all(header::USER_AGENT).iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
+    let names_a_phone = agents.any(|line| MOBILE_WORDS.iter().any(|word| line.contains(word)));
     let mut hints = headers.get_all("sec-ch-ua-mobile").iter();
-    let is_mobile = match hints.next() {
-        // PHP gets several lines as one, which is then not `?1`.
-        Some(hint) => hint == "?1" && hints.next().is_none(),
-        None => has(header::USER_AGENT, &MOBILE_WORDS),
-    };
-    let wants_json = has(header::ACCEPT, &["json"]) || has(header::CONTENT_TYPE, &["json"]);
-    u8::from(is_mobile) | u8::from(wants_json) << 1 | u8::from(headers.contains_key("x-requested-with")) << 2
+    // PHP gets several lines as one, which is then not `?1`.
+    let is_mobile = hints.next().map_or(names_a_phone, |hint| hint == "?1" && hints.next().is_none());
+    let mut types = headers.get_all(header::ACCEPT).iter().chain(headers.get_all(header::CONTENT_TYPE));
+    let wants_json = types.any(|line| line.as_bytes().windows(4).any(|word| word.eq_ignore_ascii_case(b"json")));
+    let traits = [is_mobile, names_a_phone, wants_json, headers.contains_key("x-requested-with")];
+    traits.into_iter().fold(0, |kind, has| kind << 1 | u8::from(has))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn clients_are_of_one_kind_only_if_wordpress_of_any_version_takes_them_so() {
+        let kind = |text: &str| {
+            let lines = text.lines().filter_map(|line| line.split_once(": "));
+            kind_of_client(&lines.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect())
+        };
+        let kinds = [
+            ["user-agent: Firefox\naccept: text/html", "user-agent: Chrome\nsec-ch-ua-mobile: ?0"],
+            ["user-agent: Mobile Safari", "user-agent: Android\nsec-ch-ua-mobile: ?1"],
+            ["user-agent: Android\nsec-ch-ua-mobile: ?0", "user-agent: Kindle\nsec-ch-ua-mobile: "],
+            ["user-agent: Chrome\nsec-ch-ua-mobile: ?1", "sec-ch-ua-mobile: ?1"],
+            ["accept: application/activity+JSON", "content-type: application/json"],
+        ];
+        let kinds = kinds.map(|clients| clients.map(kind));
+        for (index, [one, other]) in kinds.iter().enumerate() {
+            assert!(one == other && kinds[..index].iter().all(|earlier| earlier[0] != *one), "{index}");
+        }
+    }
 }
