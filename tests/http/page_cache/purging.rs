@@ -3,7 +3,7 @@
 use super::{HIT, PAGE, classic, fill, status};
 use crate::server::upgrade::replace;
 use crate::support::api::{API_KEYS, Api};
-use crate::support::{Request, Server, Tenant, current_uid};
+use crate::support::{Request, Server, Tenant, current_uid, wait_until};
 use serde_json::json;
 
 /// Which of the requests miss after `purge`, as a `-` for each that does and a `+` for each hit.
@@ -64,7 +64,43 @@ fn a_successful_post_purges_its_url_and_its_location_and_a_restart_purges_all() 
     assert_eq!(after(&requests, || post("Status: 403")), "+++");
     assert_eq!(after(&requests, || post("Location: http://classic/cached.php?b")), "--+");
     assert_eq!(after(&requests, || post("Location: http://elsewhere/cached.php?b")), "-++");
+    assert_eq!(after(&requests, || post("Location: cached.php?b#top|Content-Location: ?c")), "---");
     assert_eq!(after(&requests, || assert!(server.kraal(&["restart", "classic"]).0)), "---");
+}
+
+#[test]
+fn a_prefix_reaches_each_of_many_pages() {
+    let server = classic("");
+    for number in 0..200 {
+        server.get(&format!("{PAGE}?{}{number}", if number < 150 { 'a' } else { 'b' })).text();
+    }
+    for (pattern, count) in [("http://other/*", 0), ("http://classic/cached.php?a*", 150), ("/*", 50)] {
+        assert_eq!(server.kraal(&["purge", "classic", pattern]), (true, format!("purged {count} pages\n")));
+    }
+}
+
+#[test]
+fn a_directory_that_is_replaced_takes_its_pages_with_it() {
+    let server = classic("");
+    let old = fill(&server.request(PAGE));
+    let folder = |name| server.folder.path().join(name);
+    server.write("next/cached.php", &server.read("classic/cached.php"));
+    std::fs::rename(folder("classic"), folder("earlier")).unwrap();
+    std::fs::rename(folder("next"), folder("classic")).unwrap();
+    wait_until("a new page", || Some(server.get(PAGE)).is_some_and(|page| page.status == 200 && page.body != old));
+}
+
+#[test]
+fn a_post_to_a_server_that_has_been_replaced_purges_its_successor() {
+    let server = classic("");
+    let mut edit = server.request(PAGE).header("X-Do", "hold").form("").begin();
+    server.await_line("message", "holding");
+    let _successor = replace(&server, &[]);
+    server.await_line("message", "Draining");
+    let old = fill(&server.request(PAGE));
+    server.release_scripts();
+    edit.response().text();
+    assert_ne!(server.get(PAGE).body, old);
 }
 
 #[test]

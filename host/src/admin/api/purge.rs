@@ -2,12 +2,12 @@
 
 use super::{ApiError, ApiRequest, Outcome, ok, send};
 use crate::admin::Admin;
-use crate::capability::page_cache::{self, Purge};
+use crate::capability::page_cache::{self, Purge, Relay};
 use hyper::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::json;
 use std::io::{self, ErrorKind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -31,24 +31,32 @@ pub fn purge(admin: &Admin, request: &ApiRequest) -> Outcome {
     ok(json!({ "purged": purges.iter().map(|purge| caches.purge(purge)).sum::<usize>() }))
 }
 
-/// Passes the purges by this process's PHP on to the server of the folder `state`, whenever that is another process.
-///
-/// If there is no server, if it lacks the tenant, or if it is stopping, then no page is left to purge.
+/// Passes the purges by this process's sites on to the server of the folder `state`, whenever that is another process.
 pub fn relay_purges_to(state: &Path, is_another: impl Fn() -> bool + Send + Sync + 'static) {
-    let state = state.to_owned();
-    let is_absence = |error: &io::Error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused);
-    page_cache::relay_purges(move |tenant, purge| {
-        if !is_another() {
-            return;
-        }
-        let post = |body| send(&state, &Method::POST, &format!("/tenants/{tenant}/purge"), body);
+    page_cache::set_relay(ToServer { state: state.to_owned(), is_another });
+}
+
+struct ToServer<F> {
+    state: PathBuf,
+    is_another: F,
+}
+
+impl<F: Fn() -> bool + Send + Sync> Relay for ToServer<F> {
+    fn is_needed(&self) -> bool {
+        (self.is_another)()
+    }
+
+    /// If there is no server, if it lacks the tenant, or if it is stopping, then no page is left to purge.
+    fn send(&self, tenant: &str, purge: &Purge) {
+        let post = |body| send(&self.state, &Method::POST, &format!("/tenants/{tenant}/purge"), body);
         let answer = match post(Some(&json!({ "patterns": [purge.to_string()] }))) {
             // Encoding can make a pattern too long.
             Ok((StatusCode::BAD_REQUEST, _)) => post(None),
             answer => answer,
         };
+        let is_absence = |error: &io::Error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused);
         if let Some(error) = answer.err().filter(|error| !error.downcast_ref().is_some_and(is_absence)) {
             tracing::warn!(event = "purge_failed", tenant, "the server may keep outdated pages: {error:#}");
         }
-    });
+    }
 }

@@ -17,14 +17,24 @@ use wasmtime::component::HasData;
 
 const WORDPRESS_HOOKS: &str = include_str!("wordpress.php");
 
-type Relay = Box<dyn Fn(&str, &Purge) + Send + Sync>;
+/// Passes purges on from a process that runs a tenant's PHP while another serves the tenant's pages.
+pub trait Relay: Send + Sync {
+    /// Whether another process serves the pages at this moment.
+    fn is_needed(&self) -> bool;
 
-static RELAY: OnceLock<Relay> = OnceLock::new();
+    /// Blocks until that process has purged.
+    fn send(&self, tenant: &str, purge: &Purge);
+}
 
-/// From now on, each purge by PHP is also given to `relay`, with the tenant's name. It is for a process that runs a
-/// tenant's PHP while another serves the tenant's pages.
-pub fn relay_purges(relay: impl Fn(&str, &Purge) + Send + Sync + 'static) {
+static RELAY: OnceLock<Box<dyn Relay>> = OnceLock::new();
+
+pub fn set_relay(relay: impl Relay + 'static) {
     RELAY.get_or_init(|| Box::new(relay));
+}
+
+/// What must also be given a purge that this tenant's site has caused, if anything.
+pub fn relay_for(config: &config::Tenant) -> Option<&'static dyn Relay> {
+    RELAY.get().map(Box::as_ref).filter(|relay| config.web.page_cache != PageCacheMode::Off && relay.is_needed())
 }
 
 /// The stored pages of one generation of a site.
@@ -97,8 +107,8 @@ impl pagecache::Host for PageCacheView<'_> {
     fn purge(&mut self, pattern: Vec<u8>) -> bool {
         let Ok(purge) = Purge::parse(&pattern) else { return false };
         self.caches.purge(&purge);
-        if let Some(relay) = RELAY.get().filter(|_| self.config.web.page_cache != PageCacheMode::Off) {
-            relay(&self.config.name, &purge);
+        if let Some(relay) = relay_for(self.config) {
+            relay.send(&self.config.name, &purge);
         }
         true
     }

@@ -3,11 +3,11 @@
 use super::add_status;
 use super::fills::{Lead, MAX_WAIT, PageId, Turn};
 use super::hit::Served;
+use super::invalidation::changed_by;
 use super::key::{self, Key};
 use super::page::{Draft, Freshness, Page};
 use super::policy::{self, Reason, Terms};
 use super::store::Ticket;
-use crate::capability::page_cache::Purge;
 use crate::config::PageCacheMode;
 use crate::exchange::{Body, Failed, Lifetime};
 use crate::http::Response;
@@ -21,7 +21,7 @@ use crate::http::site::routing::Script;
 use crate::http::site::state::Site;
 use crate::telemetry::{Counter, enter_request, with_request_scope};
 use hyper::header::{self, HeaderName};
-use hyper::{Method, StatusCode, Uri};
+use hyper::{Method, StatusCode};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
@@ -86,7 +86,7 @@ impl Site {
         if context.config.web.page_cache == PageCacheMode::Off {
             return Ok(response);
         }
-        self.invalidate(request, &response);
+        self.invalidate(changed_by(request, &response)).await;
         if request.head.method != Method::GET || terms_of(&response).is_err() {
             return Ok(response);
         }
@@ -211,7 +211,7 @@ impl Site {
     ) -> Result<Response, StatusCode> {
         self.tenant.context.account.add(Counter::PageCache, "bypass", 1);
         let mut response = self.forward(request, upload, run, &[]).await?;
-        self.invalidate(request, &response);
+        self.invalidate(changed_by(request, &response)).await;
         match reason {
             "method" => add_status(&mut response, format_args!("fwd=method")),
             _ => add_status(&mut response, format_args!("fwd=bypass; detail={reason}")),
@@ -293,24 +293,6 @@ impl Site {
         let charge = store.make_room(draft.bytes()).ok_or("memory")?;
         let page = Arc::new(draft.into_page(charge));
         if ticket.is_some_and(|ticket| store.insert(key, sent, page.clone(), ticket)) { Ok(page) } else { Err(PURGED) }
-    }
-
-    /// Purges what a successful POST or the like may have changed: its own URL, and those of this host that it names.
-    fn invalidate(&self, request: &RequestContext, response: &Response) {
-        let method = &request.head.method;
-        if method.is_safe() || method == "QUERY" || response.status().as_u16() >= 400 {
-            return;
-        }
-        let (caches, host) = (&self.tenant.context.capabilities.page_caches, key::host_of(request));
-        caches.purge(&Purge::of_url(host, key::target_of(request).as_bytes()));
-        for name in [header::LOCATION, header::CONTENT_LOCATION] {
-            if let Some(url) = response.headers().get(name).and_then(|url| Uri::try_from(url.as_bytes()).ok())
-                && url.host().is_none_or(|named| named.eq_ignore_ascii_case(host))
-            {
-                let query = url.query().map(|query| format!("?{query}")).unwrap_or_default();
-                caches.purge(&Purge::of_url(host, format!("{}{query}", url.path()).as_bytes()));
-            }
-        }
     }
 }
 

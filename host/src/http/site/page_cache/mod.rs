@@ -1,13 +1,15 @@
 //! The page cache: answers requests for a script with its earlier responses, so that no instance is woken.
 //!
 //! `policy` decides what may be cached, and `key` which requests get the same `page` from the `store`. `hit` serves a
-//! page, and `miss` runs the script, for as few of the requests that wait in `fills` as it can.
+//! page, and `miss` runs the script, for as few of the requests that wait in `fills` as it can. `invalidation` purges
+//! after a POST.
 //!
 //! The cache stands behind authorization, and holds a script's own response. So the site's rules let a request in, choose
 //! its script and edit its response for a hit just as for a miss.
 
 mod fills;
 mod hit;
+mod invalidation;
 mod key;
 mod miss;
 mod page;

@@ -8,7 +8,7 @@ use crate::context::TenantContext;
 use crate::limits::quota::{Permit, Quota};
 use crate::limits::{Cache, Depth};
 use hyper::HeaderMap;
-use parking_lot::RwLock;
+use parking_lot::{RwLock, RwLockWriteGuard};
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::atomic::Ordering::Relaxed;
@@ -24,9 +24,13 @@ const MAX_BYTES_WITHOUT_LIMIT: u64 = 256 << 20;
 /// What the cache keeps while memory is tight but nothing is refused, up to a quarter of its own limit.
 const RESERVE_BYTES: u64 = 8 << 20;
 
-/// These two bound how long a purge or a look-up holds the lock.
+/// These two bound how long a sweep or a look-up holds the lock.
 const MAX_PAGES: usize = 50_000;
 const MAX_PAGES_FOR_A_URL: usize = 64;
+
+/// A purge lets others have the lock after this many URLs. PHP can purge in a loop, and those who wait are the HTTP
+/// threads of all tenants.
+const PURGE_BATCH: usize = 64;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -192,10 +196,16 @@ impl Pages for Store {
             drop(index);
             return count;
         }
-        let from_start = index.by_url.range::<[u8], _>((Bound::Included(&start[..]), Bound::Unbounded));
-        let urls = from_start.map(|(url, _)| url).take_while(|url| url.starts_with(&start));
-        let urls = Vec::from_iter(urls.filter(|url| host.as_ref().is_none_or(|host| url.ends_with(host))).cloned());
-        let removed = Vec::from_iter(urls.iter().flat_map(|url| index.remove(url)));
+        let (mut removed, mut next) = (Vec::new(), Some(Box::<[u8]>::from(&start[..])));
+        while let Some(first) = next {
+            let ahead = index.by_url.range::<[u8], _>((Bound::Included(&*first), Bound::Unbounded));
+            let mut urls = ahead.map(|(url, _)| url).take_while(|url| url.starts_with(&start));
+            let batch = urls.by_ref().take(PURGE_BATCH);
+            let batch = Vec::from_iter(batch.filter(|url| host.as_ref().is_none_or(|it| url.ends_with(it))).cloned());
+            next = urls.next().cloned();
+            removed.extend(batch.iter().flat_map(|url| index.remove(url)));
+            RwLockWriteGuard::bump(&mut index);
+        }
         drop(index);
         removed.len()
     }
