@@ -22,6 +22,7 @@ fn the_upstream_hears_of_the_client_from_the_server_alone() {
     for name in ["X-Forwarded-For", "X-Forwarded-Ssl", "X_Real_Ip", "Forwarded", "X-Original-URL", "X-Private", "TE"] {
         request = request.header(name, "forged");
     }
+    let request = request.header("X-Url-Scheme", "forged").header("X-Original-Host", "forged");
     let response = request.header("Upgrade", "forged").header("X-Own", "kept").post("text/plain", "the body").send();
     let seen = response.text();
     let id = format!("X-Request-Id: {}", response.header("x-request-id").unwrap());

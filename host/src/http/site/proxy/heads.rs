@@ -17,18 +17,25 @@ use std::sync::LazyLock;
 /// The header of RFC 8586, in which each proxy leaves its mark.
 const CDN_LOOP: HeaderName = HeaderName::from_static("cdn-loop");
 
-/// Applications take these for a proxy's word on who the client is, or on which path it has asked for.
-const CLAIMS: [&str; 10] = [
+/// Applications take these for a proxy's word on who the client is, or on which URL it has asked for.
+const CLAIMS: [&str; 17] = [
     "cf-connecting-ip",
     "client-ip",
+    "fastly-client-ip",
     "forwarded",
+    "front-end-https",
     "true-client-ip",
     "x-client-ip",
     "x-cluster-client-ip",
+    "x-host",
+    "x-original-forwarded-for",
+    "x-original-host",
     "x-original-uri",
     "x-original-url",
     "x-real-ip",
     "x-rewrite-url",
+    "x-scheme",
+    "x-url-scheme",
 ];
 
 /// The items of a header that is a list.

@@ -4,12 +4,14 @@
 //! response. The upstream is assumed to be hostile.
 //!
 //! - `route` finds a path's route, and `heads` rewrites the heads in both directions. Neither does any I/O.
-//! - `permits` counts a request against the tenant's limits, and `connect` reaches the upstream.
+//! - `permits` counts a request against the tenant's limits, `connect` reaches the upstream, and `pace` shares the
+//!   thread that reads it.
 //! - `upload` and `download` stream the bodies, and `websocket` what follows a 101.
 
 mod connect;
 mod download;
 mod heads;
+mod pace;
 mod permits;
 mod route;
 mod upload;
@@ -36,6 +38,7 @@ use connect::Outages;
 use hyper::StatusCode;
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
+use pace::Paced;
 use permits::{Permits, Turns};
 use std::sync::Arc;
 use std::time::Duration;
@@ -167,12 +170,13 @@ impl Site {
         };
 
         let send = async {
-            let stream = connect::to(upstream, context, &state.outages).await?;
+            let stream = Paced::new(connect::to(upstream, context, &state.outages).await?);
             let mut http = http1::Builder::new();
             http.title_case_headers(true).max_headers(MAX_HEADERS);
             http.max_buf_size(MAX_BUFFER_BYTES).max_header_size(MAX_BUFFER_BYTES);
             let (mut sender, connection) = http.handshake(TokioIo::new(stream)).await.map_err(Failure::upstream)?;
-            let connection = AbortOnDropHandle::new(tokio::spawn(async { drop(connection.with_upgrades().await) }));
+            let connection = pace::in_turns(self.fairness.clone(), connection.with_upgrades());
+            let connection = AbortOnDropHandle::new(tokio::spawn(connection));
             let response = sender.send_request(head.map(|()| body)).await;
             Ok::<_, Failure>((response.map_err(|error| clock.blame(error))?, connection))
         };
