@@ -7,14 +7,15 @@ use std::fs;
 fn descriptors_in_its_folder(server: &Server) -> usize {
     let open = fs::read_dir(format!("/proc/{}/fd", server.process.0.id())).unwrap();
     let targets = open.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
-    targets.filter(|target| target.starts_with(server.folder.path().canonicalize().unwrap())).count()
+    let folder = server.folder.path().canonicalize().unwrap();
+    // The server holds one lock for the jobs of all its tenants.
+    targets.filter(|target| target.starts_with(&folder) && !target.ends_with("jobs.lock")).count()
 }
 
 #[test]
 fn an_idle_tenant_has_no_instance_and_no_descriptor() {
     let server = Tenant::classic().with("php_workers_idle_seconds = 1").serve();
-    wait_until("its disk usage to be measured", || descriptors_in_its_folder(&server) == 0);
-    assert!(server.log_lines("event", "instance_started").is_empty());
+    assert!(server.log_lines("event", "instance_started").is_empty() && descriptors_in_its_folder(&server) == 0);
     for round in 1..=2 {
         assert!(server.get("/hello.php").status == 200 && descriptors_in_its_folder(&server) > 0);
         server.await_lines(round, "event", "retired");

@@ -26,7 +26,7 @@ fn each_variable_of_the_reference_is_read_and_a_malformed_value_stops_the_start_
         assert!(report.contains(&format!("{name}: write it in UTF-8")), "{name}: {report}");
         // Any text is a valid e-mail address or folder name, and missing error pages are only a warning.
         if !["ACME_EMAIL", "CORE_DUMP_DIR", "ERROR_PAGES_DIR", "KUBERNETES_ACCOUNT_DIR"].contains(&name.as_str()) {
-            let message = startup_error(&[], &[(name, "[")]);
+            let message = startup_error(&[], &[(name, if name.ends_with("COOKIES") { "=" } else { "[" })]);
             assert!(message.contains(&format!("{name}: ")), "{name}: {message}");
         }
     }
