@@ -24,6 +24,7 @@ use std::path::Path;
 
 /// This much of a disk is left to the tenants that are being served, or a hundredth of a small one.
 const RESERVE_BYTES: u64 = 1 << 30;
+const RESERVE_INODES: u64 = 100_000;
 
 /// A manifest, and one of its tenants.
 struct Subject {
@@ -50,7 +51,8 @@ impl Subject {
 fn ensure_room(file: &File) -> Result<()> {
     let disk = rustix::fs::fstatvfs(file)?;
     let reserve = RESERVE_BYTES.min(disk.f_blocks.saturating_mul(disk.f_frsize) / 100);
-    ensure!(disk.f_bavail.saturating_mul(disk.f_frsize) >= reserve, "the disk is nearly full");
+    let has_inodes = disk.f_favail >= RESERVE_INODES.min(disk.f_files / 100);
+    ensure!(has_inodes && disk.f_bavail.saturating_mul(disk.f_frsize) >= reserve, "the disk is nearly full");
     Ok(())
 }
 

@@ -13,7 +13,7 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags, XattrFlags};
 use std::cell::Cell;
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufReader, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
@@ -33,8 +33,7 @@ const DEFAULT_ACL: &str = "system.posix_acl_default";
 /// Linux's own limit on an attribute.
 const MAX_ACL_BYTES: usize = 64 << 10;
 
-const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
-const ZSTD_MAGIC: &[u8] = b"\x28\xb5\x2f\xfd";
+const MAGIC_BYTES: u64 = 4;
 
 /// The archive's bytes, of which only `allowance` more may be read.
 pub struct Input {
@@ -58,11 +57,14 @@ pub struct Archive {
 }
 
 impl Archive {
-    pub fn open(source: impl Read + 'static) -> Result<Self> {
-        let mut source = BufReader::with_capacity(BUFFER_BYTES, source);
-        let bytes: Box<dyn Read> = match source.fill_buf()? {
-            start if start.starts_with(GZIP_MAGIC) => Box::new(flate2::bufread::MultiGzDecoder::new(source)),
-            start if start.starts_with(ZSTD_MAGIC) => Box::new(zstd::Decoder::with_buffer(source)?),
+    pub fn open(mut source: impl Read + 'static) -> Result<Self> {
+        let mut magic = Vec::new();
+        source.by_ref().take(MAGIC_BYTES).read_to_end(&mut magic)?;
+        let source = BufReader::with_capacity(BUFFER_BYTES, io::Cursor::new(magic.clone()).chain(source));
+        let bytes: Box<dyn Read> = match magic[..] {
+            [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(source)),
+            // The second is a frame to skip, with which `pzstd` starts.
+            [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => Box::new(zstd::Decoder::with_buffer(source)?),
             _ => Box::new(source),
         };
         let allowance = Rc::<Cell<u64>>::default();
@@ -192,6 +194,8 @@ fn is_regular(folder: &OwnedFd, name: &OsStr) -> bool {
 }
 
 fn create(staging: &File, top: &Path, member: &Path, entry: &mut Entry) -> Result<()> {
+    // Folders, links and empty files take room too.
+    ensure_room(staging)?;
     let (folder, name) = locate(staging, top, member)?;
     let kind = entry.header().entry_type();
     let mode = Mode::from_raw_mode(entry.header().mode()? & 0o777);
