@@ -2,6 +2,7 @@
 
 mod hostile_archive;
 mod hostile_tenant;
+mod interrupted;
 mod moving;
 mod mysql;
 mod sqlite;

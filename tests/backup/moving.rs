@@ -1,7 +1,7 @@
 //! What moves with a tenant, and what a restore does to a tenant that exists.
 
 use super::{DESTINATION, assert_refused, back_up, command, members, second_server, snapshot, succeed};
-use crate::support::process::{Process, output_of};
+use crate::support::process::output_of;
 use crate::support::tls::{self, ECDSA};
 use crate::support::{Server, Tenant, folder_with, kraal_in, wait_until};
 use rustix::fs::{XattrFlags, getxattr, setxattr};
@@ -9,7 +9,7 @@ use serde_json::json;
 use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 #[test]
 fn a_tenant_moves_to_a_server_with_other_paths_and_defaults() {
@@ -66,6 +66,54 @@ fn a_tenant_moves_to_a_server_with_other_paths_and_defaults() {
 }
 
 #[test]
+fn the_web_servers_keys_need_no_consent_and_work_after_the_move() {
+    let manifest = "
+        [tenants.shop]
+        hosts = ['shop']
+        dir = 'shop'
+        page_cache = 'on'
+        headers = [{ set = { X-Edition = 2 } }]
+        cors = [{ origins = ['https://app.example'], credentials = true }]
+        daemons = [{ run = 'daemon.php' }]
+        proxy = [{ paths = ['/daemon'], daemon = 8080 }]";
+    let index = "<?php header('Cache-Control: s-maxage=600'); echo bin2hex(random_bytes(8));";
+    let daemon = r#"<?php $listener = stream_socket_server('127.0.0.1:8080');
+        while ($client = stream_socket_accept($listener, -1)) {
+            while (trim(fgets($client)));
+            fwrite($client, "HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\ndaemon");
+            fclose($client);
+        }"#;
+    let first = folder_with(&[("kraal.toml", manifest), ("shop/index.php", index), ("shop/daemon.php", daemon)]);
+    let second = second_server("[defaults]\npage_cache = 'off'");
+    succeed(&second.folder, &format!("restore {} --dir shop", back_up(&first, "shop")));
+    let page = second.request_to("shop", "/").header("Origin", "https://app.example").send();
+    assert_eq!(["x-edition", "access-control-allow-credentials"].map(|name| page.header(name)), [Some("2"), Some("true")]);
+    let text = |path| second.request_to("shop", path).send().text();
+    assert_eq!(text("/"), text("/"));
+    wait_until("the daemon to answer", || text("/daemon") == "daemon");
+}
+
+#[test]
+fn a_compressed_archive_is_restored_unless_its_checksum_is_wrong() {
+    let manifest = "[tenants.site]\nhosts = ['site']\ndir = 'site'";
+    let folder = folder_with(&[("kraal.toml", manifest), ("site/page", "first")]);
+    let archive = back_up(&folder, "site");
+    let page = folder.path().join("site/page");
+    for (program, suffix, checksum) in [("gzip", "gz", 8), ("pzstd", "zst", 4)] {
+        fs::write(&page, "second").unwrap();
+        output_of(Command::new(program).args(["-k", &archive]));
+        let mut bytes = fs::read(format!("{archive}.{suffix}")).unwrap();
+        let at = bytes.len() - checksum;
+        bytes[at] ^= 1;
+        fs::write(folder.path().join("damaged"), bytes).unwrap();
+        assert_refused(&folder, "restore damaged -t site --replace", "checksum");
+        assert_eq!(fs::read_to_string(&page).unwrap(), "second");
+        succeed(&folder, &format!("restore {archive}.{suffix} -t site --replace"));
+        assert_eq!(fs::read_to_string(&page).unwrap(), "first");
+    }
+}
+
+#[test]
 fn replacing_rolls_a_served_tenant_back_and_keeps_its_declaration() {
     let server = Tenant::classic().with("env.EDITION = 'first'").serve();
     server.write("classic/data/order", "before");
@@ -85,37 +133,6 @@ fn replacing_rolls_a_served_tenant_back_and_keeps_its_declaration() {
     assert_eq!(server.evaluate(state), json!(["before", false, "second"]));
     assert!(snapshot(&server.path("")) == before);
     assert!(snapshot(server.folder.path()).keys().all(|path| !path.to_string_lossy().contains(".kraal-")));
-}
-
-#[test]
-fn a_failure_after_the_swap_puts_the_served_tenant_back() {
-    let server = Tenant::classic().with("backup = { dump = 'dump.php', load = 'load.php' }").serve();
-    server.write("classic/dump.php", "<?php echo 'rows';");
-    server.write("classic/load.php", "<?php is_file('/tmp/failed') or touch('/tmp/failed') and throw new Error('no');");
-    let archive = back_up(&server.folder, "classic");
-    server.evaluate("touch('data/later'); touch('/tmp/later');");
-    assert_refused(&server.folder, &format!("restore {archive} -t classic --replace"), "cannot load");
-    assert_eq!(server.evaluate("return [is_file('data/later'), is_file('/tmp/later')];"), json!([true, true]));
-}
-
-#[test]
-fn a_tenant_is_not_served_while_its_database_is_loaded_even_after_a_reload() {
-    let server = Server::of(&[
-        Tenant::classic().with("backup = { dump = 'dump.php', load = 'load.php' }"),
-        Tenant::site("neighbour"),
-    ]);
-    server.write("classic/dump.php", "");
-    server.write("classic/load.php", "<?php for (touch('data/loading'); !is_file('data/go');) usleep(10000);");
-    let line = format!("restore {} -t classic --replace", back_up(&server.folder, "classic"));
-    let mut restore = Process::start(command(server.folder.path(), &line).stdout(Stdio::null()).stderr(Stdio::null()));
-    wait_until("the load to start", || server.path("data/loading").exists());
-    let statuses = || ["classic", "neighbour"].map(|host| server.request_to(host, "/evaluate.php").send().status);
-    assert_eq!(statuses(), [503, 200]);
-    assert!(server.kraal(&["reload"]).0);
-    assert_eq!(statuses(), [503, 200]);
-    server.release_scripts();
-    assert!(restore.wait().success());
-    assert_eq!(statuses(), [200, 200]);
 }
 
 #[test]

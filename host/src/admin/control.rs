@@ -119,6 +119,10 @@ async fn execute(
             let name = name.to_owned();
             supervisor.call(move |reloader| reloader.pause(&name)).await??
         }
+        ("unpause", name) => {
+            let name = name.to_owned();
+            supervisor.call(move |reloader| reloader.unpause(&name)).await??
+        }
         ("api", request) => api::answer_command(admin.clone(), request, client).await?,
         ("status", "") => status::as_table(admin)?,
         (verb @ ("logs" | "follow"), name) => {

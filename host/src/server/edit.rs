@@ -78,7 +78,6 @@ impl Reloader {
         let is_suspension = edit.is_suspension();
         let mut proposal = manifest.propose(&files, name, edit, Some(&self.initial.allowed_paths))?;
         check_files(&mut proposal);
-        let mut warnings = proposal.listed(false);
 
         let mut new = proposal.effect.tenant.take();
         match (proposal.problems.has_errors(), old) {
@@ -90,11 +89,14 @@ impl Reloader {
                 manifest.store(&files, &proposal, true)?;
                 new = Some(Tenant { is_halted: true, ..old.clone() });
                 proposal.effect.hidden.clear();
-                warnings.extend(proposal.listed(true));
             }
             (true, _) => return Err(Refusal::Invalid(proposal.listed(true))),
         }
         drop(files);
+        if let Some(tenant) = &mut new {
+            config::halt_if_restoring(tenant, &mut proposal.problems);
+        }
+        let warnings = Vec::from_iter([false, true].into_iter().flat_map(|are_errors| proposal.listed(are_errors)));
 
         let mut may_have_ended_a_conflict = old.is_some_and(|old| !old.is_valid) && !proposal.problems.has_errors();
         for (other, hidden) in proposal.effect.hidden {

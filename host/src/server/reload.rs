@@ -6,7 +6,7 @@ use super::supervisor::SupervisorHandle;
 use crate::config::{self, Config, Manifest, Problems, Severity, SiteRecords};
 use crate::http;
 use crate::telemetry::OPERATOR_ONLY;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use std::collections::HashSet;
 use std::fmt;
@@ -210,29 +210,51 @@ impl Reloader {
         Ok(config)
     }
 
-    /// Halts a tenant while its files are restored. A restart serves it again, once the `RestoreLock` allows that.
+    /// Halts a tenant while its files are restored, unless it could not be started again afterwards.
     pub fn pause(&self, name: &str) -> Result<String> {
         let site = self.server.sites.find(name).with_context(|| format!("the server has no tenant `{name}`"))?;
+        self.load_again(name)?;
         self.server.sites.put(config::Tenant { is_halted: true, ..site.config().clone() });
         tracing::info!(tenant = name, event = "paused", "paused the tenant for a restore");
         Ok(format!("paused {name}"))
     }
 
-    /// Uses the manifest as it was last applied, so edits made since then wait for the next reload.
+    /// Restarts a tenant after a restore. One that is suspended stays so.
+    pub fn unpause(&mut self, name: &str) -> Result<String> {
+        let (tenant, manifest) = self.load_again(name)?;
+        self.start_again(tenant, manifest)
+    }
+
     fn restart(&mut self, name: &str) -> Result<String> {
+        let (tenant, manifest) = self.load_again(name)?;
+        if let Some(reason) = config::unfinished_restore(&tenant) {
+            bail!(reason);
+        }
+        ensure!(!tenant.is_halted, "`{name}` has `enabled = false`");
+        self.start_again(tenant, manifest)
+    }
+
+    /// Uses the manifest as it was last applied, so edits made since then wait for the next reload.
+    fn load_again(&self, name: &str) -> Result<(config::Tenant, Manifest)> {
         let mut fresh = self.manifest.as_ref().context("there is no manifest")?.copy(true);
         let mut config = self.resolve(&mut fresh)?;
         config::assign_state(&mut config)?;
         let tenant = config.tenants.into_iter().find(|tenant| tenant.name == name);
         let tenant = tenant.with_context(|| format!("the server has no tenant `{name}`"))?;
-        ensure!(!tenant.is_halted, "`{name}` has `enabled = false`");
         ensure!(tenant.is_valid, "`{name}` is left as it was: {}", config.problems);
-        http::check_site(&tenant).with_context(|| format!("`{name}` is left as it was"))?;
+        Ok((tenant, fresh))
+    }
+
+    fn start_again(&mut self, tenant: config::Tenant, fresh: Manifest) -> Result<String> {
+        let name = tenant.name.clone();
+        if !tenant.is_halted {
+            http::check_site(&tenant).with_context(|| format!("`{name}` is left as it was"))?;
+            self.restarted.push(name.clone());
+        }
         self.server.sites.restart(tenant);
         if let Some(manifest) = &mut self.manifest {
-            manifest.adopt(name, fresh);
+            manifest.adopt(&name, fresh);
         }
-        self.restarted.push(name.to_owned());
         tracing::info!(tenant = name, event = "restarted", "restarted the tenant");
         Ok(format!("restarted {name}"))
     }

@@ -7,10 +7,10 @@ use super::sandbox::Sandbox;
 use super::sqlite::Copier;
 use super::{Subject, consent, interrupt, printable_error};
 use crate::cli::remote::RunningServer;
-use crate::config::{Manifest, Outbound, Tls};
+use crate::config::{Manifest, Outbound, Tls, unfinished_restore};
 use crate::hardening::{self, BorrowedUser, UserOption};
 use crate::http::transport::tls::certificate_path;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use std::fs::File;
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 use std::os::fd::AsFd;
@@ -45,6 +45,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let manifest = &arguments.server.manifest;
     let user = arguments.user.borrow(&Manifest::state_of(manifest)?)?;
     let subject = Subject::load(manifest, &arguments.tenant)?;
+    // An archive of a site that is half restored must not take the place of a good one.
+    if let Some(reason) = unfinished_restore(&subject.tenant) {
+        bail!("nothing is backed up: {reason}");
+    }
     let dated = || format!("{}-{}.tar", arguments.tenant, chrono::Utc::now().format("%Y%m%dT%H%M%SZ")).into();
     let path = arguments.output.clone().or_else(|| io::stdout().is_terminal().then(dated));
     let path = path.filter(|path| path != Path::new("-"));

@@ -10,7 +10,7 @@ use super::unpack::{Archive, Extras};
 use super::{Subject, interrupt, places, printable_error};
 use crate::admin::control;
 use crate::cli::remote::RunningServer;
-use crate::config::{Certificate, HostPattern, Manifest, RestoreLock, Tls};
+use crate::config::{Certificate, HostPattern, Manifest, RestoreLock, Tls, unfinished_restore};
 use crate::hardening::{self, BorrowedUser, UserOption};
 use crate::http::{self, transport::tls::certificate_path};
 use anyhow::{Context, Result, bail, ensure};
@@ -152,19 +152,22 @@ impl<'a> Restore<'a> {
         stagings.retain(Staging::is_filled);
         stagings.iter().try_for_each(Staging::finish)?;
 
-        let lock = RestoreLock::take(state).context("cannot lock the state folder")?;
+        let lock = RestoreLock::take(state, &subject.tenant).context("cannot lock the state folder")?;
         interrupt::check()?;
-        // Another restore may have had the tenant paused when `subject` was loaded.
-        let (name, server) = (self.name, &self.arguments.server);
-        let is_served = !Subject::load(&server.manifest, name)?.tenant.is_halted;
+        let (name, server, is_new) = (self.name, &self.arguments.server, self.enabled.is_some());
         let set_paused = |is_paused: bool| -> Result<()> {
-            lock.set_paused(is_paused.then_some(name))?;
-            if is_served && server.is_running()? {
-                control::send(state, &format!("{} {name}", if is_paused { "pause" } else { "restart" }))?;
+            lock.set_mark(is_paused)?;
+            if !is_new && server.is_running()? {
+                control::send(state, &format!("{} {name}", if is_paused { "pause" } else { "unpause" }))?;
             }
             Ok(())
         };
-        set_paused(true).context("cannot pause the tenant; if it is new in the manifest, reload first")?;
+        // Undoing this restore does not mend what an earlier one has left half done.
+        let mut is_whole = unfinished_restore(&subject.tenant).is_none();
+        if let Err(error) = set_paused(true) {
+            let _ = is_whole.then(|| set_paused(false));
+            return Err(error.context("cannot pause the tenant; if it is new in the manifest, reload first"));
+        }
 
         let mut undo = Undo::default();
         let outcome = self.replace(subject, &mut stagings, &extras, &mut undo).and_then(|()| {
@@ -173,13 +176,21 @@ impl<'a> Restore<'a> {
         });
         if outcome.is_err() {
             complain(set_paused(true));
+            let mut put_back = |outcome: Result<()>| {
+                is_whole &= outcome.is_ok();
+                complain(outcome);
+            };
             // A script of the tenant's own must undo its load while it is still in place.
             if let Some((database, before)) = undo.database {
-                complain(self.load_again(subject, &database, before));
+                put_back(self.load_again(subject, &database, before));
             }
             complain(undo.certificate.map_or(Ok(()), |path| Ok(fs::remove_file(path)?)));
-            stagings.iter_mut().rev().for_each(|staging| complain(staging.swap_out()));
-            complain(set_paused(false));
+            stagings.iter_mut().rev().for_each(|staging| put_back(staging.swap_out()));
+            if is_whole || is_new {
+                complain(set_paused(false));
+            } else if let Some(advice) = unfinished_restore(&subject.tenant) {
+                eprintln!("kraal: {advice}");
+            }
             return outcome;
         }
         stagings.into_iter().for_each(Staging::commit);
@@ -265,6 +276,9 @@ impl<'a> Restore<'a> {
             database.dump(&sandbox, before.as_file(), &mut Report::default()).with_context(|| {
                 format!("cannot save what {described} holds now; if that is of no value, empty it and try again")
             })?;
+            // After a power cut in the middle of the load, this is the only copy.
+            before.as_file().sync_all()?;
+            File::open(sandbox.spool)?.sync_all()?;
         }
         let (database, _) = undo.database.insert((database, before));
         database.load(&sandbox, dump).with_context(|| format!("cannot load {described}"))?;

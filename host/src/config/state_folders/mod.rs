@@ -7,7 +7,7 @@
 mod restore_lock;
 mod storage;
 
-pub use restore_lock::RestoreLock;
+pub use restore_lock::{RestoreLock, halt_if_restoring, unfinished_restore};
 
 use super::parse::Severity;
 use super::settings::Config;
@@ -53,11 +53,8 @@ impl Record {
 
 /// Points each tenant at its site's state folder, and records the result. Call it as the server's user.
 ///
-/// It also halts the tenant that is being restored.
+/// It also halts the tenants whose restore has not finished.
 pub fn assign_state(config: &mut Config) -> Result<()> {
-    if let Some(paused) = RestoreLock::paused_tenant(&config.state) {
-        config.tenants.iter_mut().for_each(|tenant| tenant.is_halted |= tenant.name == paused);
-    }
     let storage = Storage::lock(&config.state)?;
     let stored = storage.read()?.map(|(registry, _)| registry);
     let mut registry = stored.clone().unwrap_or_default();
@@ -93,9 +90,10 @@ pub fn assign_state(config: &mut Config) -> Result<()> {
         };
         if index > 0 {
             tenant.files.tmp = folder_of(&config.state, &tenant.name, index).join("tmp");
-            if tenant.is_valid && index == known_sites {
-                new_sites.push(tenant);
-            }
+        }
+        halt_if_restoring(tenant, &mut config.problems);
+        if index > 0 && tenant.is_valid && index == known_sites {
+            new_sites.push(tenant);
         }
     }
 
