@@ -275,6 +275,22 @@ fn the_operators_own_text_is_never_lost() {
 }
 
 #[test]
+fn a_patch_changes_a_directive_however_its_name_was_written() {
+    let server = server_with("");
+    let api = Api::of(&server);
+    api.expect(201, "PUT", "/tenants/shop", site("shop"));
+    server.write("tenants.d/shop.toml", &(server.read("tenants.d/shop.toml") + "ini.date.timezone = 'Asia/Dubai'"));
+    for (ini, zone) in [
+        (json!({ "date.timezone": "Asia/Tokyo" }), "Asia/Tokyo"),
+        (json!({ "date": { "timezone": "Asia/Seoul" } }), "Asia/Seoul"),
+        (json!({ "date.timezone": null }), "UTC"),
+    ] {
+        api.expect(200, "PATCH", "/tenants/shop", Some(json!({ "ini": ini })));
+        assert_eq!(server.evaluate_in("shop", "return ini_get('date.timezone');"), zone);
+    }
+}
+
+#[test]
 fn a_new_site_under_an_old_name_gets_none_of_its_state_even_after_a_restart() {
     let mut server = server_with("");
     let api = Api::of(&server);

@@ -33,7 +33,22 @@ pub fn render(name: &str, declaration: &Json) -> Result<String> {
 /// The declaration in a file's text, if that is valid TOML.
 pub fn parse(name: &str, text: &str) -> Option<Json> {
     let file = text.parse::<toml::Table>().ok()?;
-    Some(to_json(file.get("tenants")?.get(name)?))
+    Some(with_whole_directives(to_json(file.get("tenants")?.get(name)?)))
+}
+
+/// TOML reads an unquoted `date.timezone` as a table `date`. With one spelling of each name in `ini`, a patch finds the
+/// directive that it is to change.
+pub fn with_whole_directives(mut keys: Json) -> Json {
+    if let Some(Json::Object(ini)) = keys.get_mut("ini") {
+        let mut pending = Vec::from_iter(std::mem::take(ini));
+        while let Some((name, value)) = pending.pop() {
+            match value {
+                Json::Object(table) => pending.extend(table.into_iter().map(|(key, it)| (format!("{name}.{key}"), it))),
+                value => drop(ini.insert(name, value)),
+            }
+        }
+    }
+    keys
 }
 
 /// A date, or a number that JSON lacks, becomes text, which the manifest reads alike.

@@ -186,7 +186,7 @@ impl Manifest {
             }
         };
         let new = new.map(|(mut keys, patch)| {
-            merge(&mut keys, patch);
+            merge(&mut keys, tenant_files::with_whole_directives(patch));
             tenant_files::render(name, &keys).map_err(Refusal::invalid)
         });
         let new = new.transpose()?;
