@@ -360,6 +360,23 @@ fn removing_one_of_two_conflicting_tenants_lets_the_other_be_served() {
 }
 
 #[test]
+fn mending_an_invalid_tenant_leaves_the_others_alone() {
+    let mut server = server_with("");
+    for name in ["shop", "blog"] {
+        server.write(&format!("{name}.key"), "first");
+        let keys = json!({ "hosts": [name], "dir": name, "env": { "KEY": { "file": format!("{name}.key") } } });
+        Api::of(&server).expect(201, "PUT", &format!("/tenants/{name}"), Some(keys));
+    }
+    fs::remove_file(server.folder.path().join("shop.key")).unwrap();
+    server.restart_process();
+    assert_eq!(status_of(&server, "shop"), 503);
+    server.write("blog.key", "second");
+    Api::of(&server).expect(200, "PUT", "/tenants/shop", site("shop"));
+    assert_eq!(status_of(&server, "shop"), 200);
+    assert_eq!(server.evaluate_in("blog", "return getenv('KEY');"), "first");
+}
+
+#[test]
 fn a_change_that_cannot_be_written_is_not_made() {
     let server = server_with("");
     let api = Api::of(&server);

@@ -98,7 +98,7 @@ impl Reloader {
         }
         let warnings = Vec::from_iter([false, true].into_iter().flat_map(|are_errors| proposal.listed(are_errors)));
 
-        let mut may_have_ended_a_conflict = old.is_some_and(|old| !old.is_valid) && !proposal.problems.has_errors();
+        let mut may_have_ended_a_conflict = proposal.effect.had_conflict && !proposal.problems.has_errors();
         for (other, hidden) in proposal.effect.hidden {
             let Some(mut other) = sites.find(&other).map(|site| site.config().clone()) else { continue };
             may_have_ended_a_conflict |= !other.is_valid;

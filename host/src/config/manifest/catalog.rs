@@ -70,6 +70,8 @@ pub struct Effect {
     pub tenant: Option<Tenant>,
     /// Other tenants whose mounts hold a secret that has come or gone, each with all that is now hidden from it.
     pub hidden: Vec<(String, Vec<PathBuf>)>,
+    /// Whether it was in conflict with another tenant, which the change may let be served again.
+    pub had_conflict: bool,
     pub(super) listing: Option<Listing>,
 }
 
@@ -100,6 +102,7 @@ impl Catalog {
         problems: &mut Problems,
     ) -> Effect {
         let mut effect = table.map(|table| self.build(name, table, problems)).unwrap_or_default();
+        effect.had_conflict = self.listings.by_name.get(name).is_some_and(|old| self.has_conflict(old));
         let parties = [self.listings.by_name.get(name), effect.listing.as_ref()].map(|it| Some(it?.party.clone()));
         let secrets = Vec::from_iter(parties.iter().flatten().flat_map(|party| party.claims.private()));
         let were_private = Vec::from_iter(secrets.iter().map(|path| self.isolation.is_private(path)));
@@ -115,6 +118,13 @@ impl Catalog {
         effect.hidden = self.isolation.rehide(&changed, name, problems);
         self.replace(name, old);
         effect
+    }
+
+    fn has_conflict(&self, Listing { party, hosts }: &Listing) -> bool {
+        let mut problems = Problems::default();
+        self.isolation.check_one(party, &mut problems);
+        let mut owners = hosts.iter().filter_map(|host| self.listings.by_host.get(host)).flatten();
+        problems.has_errors() || owners.any(|owner| owner.name != party.name)
     }
 
     fn build(&self, name: &str, mut table: Node, problems: &mut Problems) -> Effect {
@@ -134,7 +144,7 @@ impl Catalog {
         Effect {
             listing: Some(Listing { party, hosts: tenant.hosts.clone() }),
             tenant: Some(tenant),
-            hidden: Vec::new(),
+            ..Effect::default()
         }
     }
 }
