@@ -66,6 +66,14 @@ fn a_tenant_moves_to_a_server_with_other_paths_and_defaults() {
 }
 
 #[test]
+fn a_restore_on_a_stopped_server_leaves_the_state_of_a_removed_tenant_of_that_name() {
+    let first = folder_with(&[("kraal.toml", "[tenants.site]\nhosts = ['site']\ndir = 'site'"), ("site/", "")]);
+    let second = folder_with(&[("kraal.toml", DESTINATION), ("state/tenants/site/tmp/session", "")]);
+    succeed(&second, &format!("restore {} --dir site", back_up(&first, "site")));
+    assert!(["site/tmp/session", "site~2/tmp"].iter().all(|name| second.path().join("state/tenants").join(name).exists()));
+}
+
+#[test]
 fn the_web_servers_keys_need_no_consent_and_work_after_the_move() {
     let manifest = "
         [tenants.shop]

@@ -184,3 +184,31 @@ fn no_new_site_inherits_the_state_of_a_tenant_that_the_first_release_removed() {
     assert_eq!(page.json(), json!({ "session": null, "file": false, "key": "sesame" }));
     assert_eq!(server.read("state/tenants/removed/tmp/kept"), "kept by removed.test");
 }
+
+#[test]
+fn no_new_site_inherits_the_state_of_a_tenant_that_was_removed_before_it_could_be_recorded() {
+    for is_by_api in [true, false] {
+        let invalid = "# Kraal rewrites this file at each change through the API. Delete this line to prevent that.
+            [tenants.a]\nhosts = ['first']\ndir = 'one'\nenv.KEY = { file = 'missing' }";
+        let server = Server::start(
+            folder_with(&[
+                ("kraal.toml", "server.tenants_dir = 'tenants.d'"),
+                ("tenants.d/a.toml", invalid),
+                ("one/index.php", NOTE),
+                ("state/tenants/a/tmp/note", "first"),
+            ]),
+            &["kraal.toml"],
+            &[],
+        );
+        if is_by_api {
+            assert!(server.kraal(&["tenant", "remove", "a"]).0);
+            assert!(server.kraal(&["tenant", "add", "a", "hosts=second", "dir=one"]).0);
+        } else {
+            for text in ["", "[tenants.a]\nhosts = ['second']\ndir = 'one'"] {
+                server.write("tenants.d/a.toml", text);
+                assert!(server.kraal(&["reload"]).0);
+            }
+        }
+        assert_eq!(swap_note(&server, "second", "second"), "");
+    }
+}

@@ -152,7 +152,9 @@ pub fn edit_without_server(path: &Path, name: &str, edit: Edit) -> Result<(), Re
     }
     let files = manifest.lock_tenant_files()?;
     // Another command may have made a change before the lock was taken.
-    let (_, mut manifest) = load()?;
+    let (mut config, mut manifest) = load()?;
+    // This records the tenants that have gone since the server stopped, so that a new one does not get their state.
+    config::assign_state(&mut config)?;
     let mut proposal = manifest.propose(&files, name, edit, None)?;
     check_files(&mut proposal);
     if proposal.problems.has_errors() {

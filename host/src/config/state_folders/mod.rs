@@ -63,7 +63,7 @@ pub fn assign_state(config: &mut Config) -> Result<()> {
     for folder in folder_names(&config.state.join(TENANTS_FOLDER)) {
         // If the file is new, lost or older than a folder, the folder's owner is unknown. A blank record keeps any site
         // from getting it.
-        let is_leftover = stored.is_none() && config.is_complete && !named.contains(&*folder);
+        let is_leftover = config.is_complete && !named.contains(&*folder);
         let (name, sites) = match folder.split_once('~') {
             Some((name, number)) => (name, number.parse::<u16>().map_or(0, usize::from)),
             None => (&*folder, usize::from(is_leftover)),
@@ -163,7 +163,10 @@ impl SiteRecords {
         let (mut registry, mut version) = self.take_current(&storage)?;
         let before = registry.get(name).cloned().unwrap_or_default();
         let mut records = before.clone();
-        // As in `assign_state`, a folder that is newer than the records goes to no site.
+        // As in `assign_state`, a folder that is newer than the records, or that has none, goes to no site.
+        if old.is_none() && records.is_empty() && folder_of(&self.state, name, 0).exists() {
+            records.push(Record::default());
+        }
         while folder_of(&self.state, name, records.len().max(1)).exists() {
             records.resize(records.len().max(1) + 1, Record::default());
         }
