@@ -390,6 +390,15 @@ fn a_change_that_cannot_be_written_is_not_made() {
 }
 
 #[test]
+fn declarations_are_not_stored_among_the_servers_state() {
+    for place in ["state", "state/tenants", "state/images"] {
+        let folder = folder_with(&[("kraal.toml", &format!("server.tenants_dir = '{place}'"))]);
+        let (succeeded, output) = kraal_in(folder.path(), &["config", "--check", "kraal.toml"]);
+        assert!(!succeeded && output.contains("name a folder of its own"), "{output}");
+    }
+}
+
+#[test]
 fn the_command_prints_the_description_that_is_served_with_the_manifests_keys() {
     let server = server_with("");
     let printed = |option| kraal_in(server.folder.path(), &["config", option]).1.parse::<Value>().unwrap();

@@ -19,6 +19,7 @@ use crate::config::settings::server::traces::Traces;
 use crate::config::settings::site::web::Web;
 use crate::config::settings::tenant::Tenant;
 use crate::config::settings::{Config, outputs};
+use crate::config::state_folders::{IMAGES_FOLDER, TENANTS_FOLDER};
 use crate::config::system::total_memory;
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -43,6 +44,11 @@ pub(super) struct Tables {
 
 pub(super) fn host_conflict(owner: &str, host: &HostPattern) -> String {
     format!("the tenant `{owner}` has the host `{host}` too: remove it from one")
+}
+
+/// A change locks both `tenants_dir` and the state folder, and what is among the images may be deleted to make room.
+fn is_in_use(tenants_dir: &Path, state: &Path) -> bool {
+    tenants_dir == state || [IMAGES_FOLDER, TENANTS_FOLDER].iter().any(|own| tenants_dir.starts_with(state.join(own)))
 }
 
 impl Manifest {
@@ -88,6 +94,10 @@ impl Manifest {
             server.h2_max_concurrent_streams = H2_STREAMS;
         }
         let state = ResolvedPath::follow(&self.folder().join(&manifest_only.state_dir));
+        if tenants_dir.as_ref().is_some_and(|folder| is_in_use(&folder.end, &state.end)) {
+            let fix = "the server keeps other things there: name a folder of its own, like `tenants.d`";
+            problems.add(written.origin_of("tenants_dir"), fix);
+        }
         let profiler = self.profiler(&written, &state.end, &mut problems);
         server.core_dump_dir = server.core_dump_dir.map(|path| self.folder().join(path));
         let token = manifest_only.api_token.as_ref();
