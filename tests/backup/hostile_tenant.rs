@@ -88,6 +88,21 @@ fn files_that_change_in_the_middle_of_the_walk_neither_leak_nor_break_the_archiv
 }
 
 #[test]
+fn a_backup_whose_dir_is_replaced_meanwhile_says_that_it_is_incomplete() {
+    let folder = site("");
+    let dir = folder.path().join("site");
+    write(&dir, "a", &"x".repeat(4 << 20));
+    write(&dir, "b", "");
+    let (mut backup, mut archive) = (start_backup(&folder, "site"), Vec::new());
+    assert!(read_more(&mut backup, 1 << 20, &mut archive));
+    fs::remove_dir_all(&dir).unwrap();
+    write(&dir, "b", "");
+    read_more(&mut backup, u64::MAX, &mut archive);
+    assert!(!members(&archive).contains_key(Path::new("files/b")));
+    assert_eq!(backup.wait().unwrap().code(), Some(INCOMPLETE));
+}
+
+#[test]
 fn what_cannot_be_stored_is_left_out_and_reported() {
     let folder = site("limits.disk = '1MiB'");
     let dir = folder.path().join("site");

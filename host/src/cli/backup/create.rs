@@ -144,6 +144,7 @@ fn write(arguments: &Arguments, subject: &Subject, user: &BorrowedUser, output: 
         Ok(Some(database.member()))
     });
     packer.add_trees(&trees, Pass::Changes)?;
+    trees.iter().for_each(|tree| tree.report_if_replaced(&mut report));
     match dumped {
         Ok(Some(member)) => packer.add_file(member, &dump)?,
         Ok(None) => {}

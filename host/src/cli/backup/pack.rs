@@ -72,6 +72,7 @@ pub fn open_regular(folder: &Dir, name: &OsStr) -> io::Result<Option<(File, Meta
 /// A folder or a single file, and its name in the archive. A folder stays open, so all passes see the same release.
 pub struct Tree {
     member: PathBuf,
+    host: PathBuf,
     folder: Dir,
     name: OsString,
     /// The members to leave out.
@@ -93,7 +94,17 @@ impl Tree {
         };
         let (folder, name) = open().with_context(|| format!("cannot read {}", host.display()))?;
         let hidden = hidden.iter().filter_map(|path| Some(member.join(path.strip_prefix(host).ok()?))).collect();
-        Ok(Self { member, folder, name, hidden })
+        Ok(Self { member, host: host.to_owned(), folder, name, hidden })
+    }
+
+    /// A folder that a deploy or a restore has replaced is usually deleted, and a walk cannot tell what it has missed.
+    pub fn report_if_replaced(&self, report: &mut Report) {
+        let inode = |found: io::Result<Metadata>| found.ok().map(|found| Stamp::of(&found).inode);
+        let at_its_place = inode(self.host.symlink_metadata().map(Metadata::from_just_metadata));
+        if at_its_place.is_none() || at_its_place != inode(self.folder.symlink_metadata(&self.name)) {
+            let host = self.host.display();
+            report.note_loss(format_args!("{host} was replaced or removed meanwhile, so files may be missing."));
+        }
     }
 }
 
