@@ -16,7 +16,8 @@ fn shop() -> Server {
     server.write("shop/index.php", "<?php readfile('data/order');");
     server.write("shop/data/order", "first");
     server.write("shop/dump.php", "<?php @readfile('/signals/rows');");
-    let load = "<?php for (touch('/signals/loading'); !is_file('/signals/go');) usleep(10000); unlink('/signals/loading');
+    let load =
+        "<?php for (touch('/signals/loading'); !is_file('/signals/go');) usleep(10000); unlink('/signals/loading');
         is_file('/signals/fail') and throw new Error('no');";
     server.write("shop/load.php", load);
     let change = |line: &str| assert!(server.kraal(&Vec::from_iter(line.split(' '))).0, "{line}");
@@ -82,7 +83,9 @@ fn a_killed_restore_loses_nothing_and_its_tenant_is_not_served_until_another_suc
     assert_refused(&server.folder, "backup shop -o shop.tar", "has not finished");
     let files = snapshot(server.folder.path());
     let has = |name: &str, start: &str| {
-        files.iter().any(|(path, (_, bytes))| path.to_string_lossy().contains(name) && bytes.starts_with(start.as_bytes()))
+        files
+            .iter()
+            .any(|(path, (_, bytes))| path.to_string_lossy().contains(name) && bytes.starts_with(start.as_bytes()))
     };
     assert!(has("/old/data/order", "second") && has("state/database-before-restore-", "later rows"));
 
@@ -119,7 +122,9 @@ fn a_restore_stops_before_it_takes_a_disks_last_blocks_or_inodes() {
     let first = folder_with(&[("kraal.toml", manifest), ("site/a", &"x".repeat(2 << 20))]);
     (0..300).for_each(|number| fs::create_dir(first.path().join(format!("site/b{number}"))).unwrap());
     let archive = back_up(&first, "site");
-    for mount in ["size=64m none disk && fallocate -l 62M disk/ballast", "nr_inodes=300 none disk && touch disk/ballast"] {
+    for mount in
+        ["size=64m none disk && fallocate -l 62M disk/ballast", "nr_inodes=300 none disk && touch disk/ballast"]
+    {
         let second = folder_with(&[("kraal.toml", DESTINATION), ("disk/", "")]);
         let script =
             format!(r#"mount -t tmpfs -o {mount} && ! "$0" restore {archive} --dir disk/site --user 0 && ls -A disk"#);

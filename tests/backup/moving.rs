@@ -70,7 +70,9 @@ fn a_restore_on_a_stopped_server_leaves_the_state_of_a_removed_tenant_of_that_na
     let first = folder_with(&[("kraal.toml", "[tenants.site]\nhosts = ['site']\ndir = 'site'"), ("site/", "")]);
     let second = folder_with(&[("kraal.toml", DESTINATION), ("state/tenants/site/tmp/session", "")]);
     succeed(&second, &format!("restore {} --dir site", back_up(&first, "site")));
-    assert!(["site/tmp/session", "site~2/tmp"].iter().all(|name| second.path().join("state/tenants").join(name).exists()));
+    assert!(
+        ["site/tmp/session", "site~2/tmp"].iter().all(|name| second.path().join("state/tenants").join(name).exists())
+    );
 }
 
 #[test]
@@ -95,7 +97,10 @@ fn the_web_servers_keys_need_no_consent_and_work_after_the_move() {
     let second = second_server("[defaults]\npage_cache = 'off'");
     succeed(&second.folder, &format!("restore {} --dir shop", back_up(&first, "shop")));
     let page = second.request_to("shop", "/").header("Origin", "https://app.example").send();
-    assert_eq!(["x-edition", "access-control-allow-credentials"].map(|name| page.header(name)), [Some("2"), Some("true")]);
+    assert_eq!(
+        ["x-edition", "access-control-allow-credentials"].map(|name| page.header(name)),
+        [Some("2"), Some("true")]
+    );
     let text = |path| second.request_to("shop", path).send().text();
     assert_eq!(text("/"), text("/"));
     wait_until("the daemon to answer", || text("/daemon") == "daemon");
