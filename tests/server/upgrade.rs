@@ -340,15 +340,47 @@ fn a_job_starts_in_the_newest_server_only_when_its_run_in_the_oldest_has_ended()
 }
 
 #[test]
+fn a_job_whose_arguments_have_changed_waits_for_its_old_form_and_the_other_jobs_do_not() {
+    let first = serve(
+        "daemons = [{ run = 'upgrade/job.php daemon a', grace = '5min' }]
+        cron = [{ schedule = '* * * * * *', run = 'hello.php' }]",
+    );
+    wait_until("the daemon", || steps(&first, "daemon") == ["1 start"]);
+    let mut expected = vec!["1 start".to_owned()];
+    let change = |release, old, new| {
+        first.write("classic/data/hold", "");
+        set_release(&first, release);
+        first.edit_manifest(|text| text.replace(&format!("daemon {old}"), &format!("daemon {new}")));
+    };
+    let mut assert_it_waits = |server: &Server, old: u32, new: u32| {
+        server.await_lines(server.log_lines("message", "hello").len() + 2, "message", "hello");
+        assert_eq!(steps(&first, "daemon"), expected);
+        fs::remove_file(first.path("data/hold")).unwrap();
+        expected.extend([format!("{old} end"), format!("{new} start")]);
+        wait_until("the new daemon", || steps(&first, "daemon") == expected);
+    };
+    for (release, old, new) in [(2, "a", "b"), (3, "b", "a")] {
+        change(release, old, new);
+        assert!(first.kraal(&["reload"]).0);
+        assert_it_waits(&first, release - 1, release);
+    }
+    change(4, "a", "c");
+    let _second = replace(&first, &[]);
+    set_release(&first, 5);
+    assert_it_waits(&replace(&first, &[]), 3, 5);
+}
+
+#[test]
 fn a_period_that_falls_in_the_hand_over_runs_once() {
     let now = || SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs();
     let mut old = serve("");
-    // Each job is due once a minute. `ran` is due while the successor boots, and runs in the old server. `owed` falls due
-    // again during its own run, before the successor has started, which must make up for it.
+    // Each job is due once a minute. `ran` and `same` are due while the successor boots, and run in the old server. `owed`
+    // falls due again during its own run, before the successor has started, which must make up for it.
     let start = now() + 4;
     let [first, second, later] = [start, start + 1, start + 4].map(|time| time % 60);
     let jobs = format!(
         "cron = [{{ schedule = '{first},{second} * * * * *', run = 'upgrade/job.php owed' }}, \
+         {{ schedule = '{later} * * * * *', run = ['-r', 'file_put_contents(\"data/same\", \"ran\\n\", FILE_APPEND);'] }}, \
          {{ schedule = '{later} * * * * *', run = ['-r', 'file_put_contents(\"data/ran\", \"ran\\n\", FILE_APPEND);'] }}]"
     );
     old.write("classic/data/hold", "");
@@ -356,9 +388,11 @@ fn a_period_that_falls_in_the_hand_over_runs_once() {
     assert!(old.kraal(&["reload"]).0);
     wait_until("the second period", || !steps(&old, "owed").is_empty() && now() > start + 1);
 
+    // The successor has `ran` with other arguments.
     set_release(&old, 2);
+    old.edit_manifest(|text| text.replace("data/ran", "/app/data/ran"));
     let _successor = begin_slow_replace(&old);
-    wait_until("the other job", || !steps(&old, "ran").is_empty());
+    wait_until("the other jobs", || !steps(&old, "ran").is_empty() && !steps(&old, "same").is_empty());
     old.write("slow/data/go", "");
     old.await_line("event", "replaced");
     fs::remove_file(old.path("data/hold")).unwrap();
@@ -366,7 +400,7 @@ fn a_period_that_falls_in_the_hand_over_runs_once() {
     wait_until("the run that is owed", || steps(&old, "owed").len() >= 4);
     std::thread::sleep(Duration::from_secs(1));
     assert_eq!(steps(&old, "owed"), ["1 start", "1 end", "2 start", "2 end"]);
-    assert_eq!(steps(&old, "ran"), ["ran"]);
+    assert_eq!([steps(&old, "ran"), steps(&old, "same")], [["ran"]; 2]);
 }
 
 #[test]

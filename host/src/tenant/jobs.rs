@@ -1,7 +1,7 @@
 //! Runs a tenant's `cron` jobs and `daemons` on PHP's command line, within the same limits as its requests.
 
 use super::generation::Generation;
-use super::job_gate::{JobGate, Running};
+use super::job_gate::{JobGate, Running, job_id};
 use super::job_lease::{JobLease, run_in_turn};
 use crate::capability::process::{Background, Program, Role};
 use crate::capability::signals::shell_status;
@@ -41,7 +41,6 @@ static LOCKS: Mutex<BTreeMap<JobKey, Weak<JobLock>>> = Mutex::new(BTreeMap::new(
 /// Shared by the same job in all generations of a tenant, so that a reload neither overlaps its runs nor misses one.
 struct JobLock {
     key: JobKey,
-    /// Identifies the job to other processes, which may be of another release.
     id: i64,
     /// Only the generation that holds this runs the job.
     turn: tokio::sync::Mutex<()>,
@@ -54,9 +53,12 @@ pub struct Progress {
     schedule: Option<u32>,
     /// The Unix time up to which the schedule has been followed.
     followed_until: i64,
+    /// Whether the jobs that this one may have replaced have ended.
+    #[serde(default)]
+    has_waited: bool,
 }
 
-/// The progress of each scheduled job, by its ID.
+/// The progress of each job, by its ID.
 pub type Schedules = BTreeMap<i64, Progress>;
 
 fn all_locks() -> Vec<Arc<JobLock>> {
@@ -65,16 +67,16 @@ fn all_locks() -> Vec<Arc<JobLock>> {
 
 /// For a successor. Call it after all generations have been closed, when no further run can begin.
 pub fn schedules() -> Schedules {
-    let all = all_locks().into_iter().map(|lock| (lock.id, *lock.progress.lock()));
-    all.filter(|(_, progress)| progress.schedule.is_some()).collect()
+    all_locks().into_iter().map(|lock| (lock.id, *lock.progress.lock())).collect()
 }
 
-/// Continues the schedules of a predecessor. Call it before the gate opens. If they are unknown, they start now.
+/// Continues the schedules of a predecessor. Call it before the gate opens. One that is unknown starts now, since the
+/// predecessor may have run the job until now with other arguments.
 pub fn continue_schedules(schedules: Option<&Schedules>) {
     for lock in all_locks() {
         let progress = &mut *lock.progress.lock();
-        match schedules {
-            Some(schedules) => *progress = *schedules.get(&lock.id).unwrap_or(progress),
+        match schedules.and_then(|schedules| schedules.get(&lock.id)) {
+            Some(known) => *progress = *known,
             None => progress.followed_until = Utc::now().timestamp(),
         }
     }
@@ -86,9 +88,9 @@ impl JobLock {
         if let Some(lock) = locks.get(&key).and_then(Weak::upgrade) {
             return lock;
         }
-        let hash = Sha256::digest(serde_json::json!(key).to_string());
-        let id = hash.iter().take(7).fold(0, |id, byte| id << 8 | i64::from(*byte));
-        let progress = Mutex::new(Progress { schedule: None, followed_until: Utc::now().timestamp() });
+        let id = job_id(&key.0, &serde_json::json!(key).to_string());
+        let progress =
+            Mutex::new(Progress { schedule: None, followed_until: Utc::now().timestamp(), has_waited: false });
         let lock = Arc::new(Self { key: key.clone(), id, turn: tokio::sync::Mutex::default(), progress });
         locks.insert(key, Arc::downgrade(&lock));
         lock
@@ -123,25 +125,66 @@ pub fn start(generation: &Arc<Generation>, gate: &Arc<JobGate>, cluster: Option<
         return;
     }
     let mut counts = HashMap::<_, usize>::new();
+    let mut jobs = Vec::new();
     for job in &config.jobs {
         for _ in 0..job.count() {
             let count = counts.entry(&job.arguments).or_default();
             *count += 1;
             let lock = JobLock::get_or_create((config.state_name().to_owned(), job.arguments.clone(), *count));
-            let cluster = cluster.filter(|_| matches!(job.kind, JobKind::Scheduled { .. }));
-            let lease = cluster.map(|cluster| JobLease::new(cluster, &config.name, &job.arguments, *count));
-            let arguments = job.arguments.clone();
-            let runner = Runner { generation: generation.clone(), arguments, lock, gate: gate.clone(), lease };
-            let kind = job.kind.clone();
-            generation.spawn(async move {
-                runner.generation.halted.run_until_cancelled(runner.run(kind)).await;
-                let lock = runner.lock;
-                tokio::spawn(async move {
-                    sleep(LOCK_LINGER).await;
-                    drop(lock);
-                });
-            });
+            jobs.push((job, *count, lock));
         }
+    }
+    let roster = Arc::new(Roster::new(config.state_name(), jobs.iter().map(|(.., lock)| lock.id).collect()));
+    for (job, number, lock) in jobs {
+        let cluster = cluster.filter(|_| matches!(job.kind, JobKind::Scheduled { .. }));
+        let lease = cluster.map(|cluster| JobLease::new(cluster, &config.name, &job.arguments, number));
+        let (arguments, roster) = (job.arguments.clone(), roster.clone());
+        let runner = Runner { generation: generation.clone(), arguments, lock, roster, gate: gate.clone(), lease };
+        let kind = job.kind.clone();
+        generation.spawn(async move {
+            runner.generation.halted.run_until_cancelled(runner.run(kind)).await;
+            let lock = runner.lock;
+            tokio::spawn(async move {
+                sleep(LOCK_LINGER).await;
+                drop(lock);
+            });
+        });
+    }
+}
+
+/// Which of a site's jobs one generation has. A job is known only by its arguments, so one that is new may be one that
+/// was removed, with other arguments. It must not start before those have ended.
+struct Roster {
+    /// Sorted.
+    ids: Vec<i64>,
+    /// The jobs that only earlier generations in this process have.
+    removed: Vec<Weak<JobLock>>,
+}
+
+impl Roster {
+    fn new(site: &str, mut ids: Vec<i64>) -> Self {
+        ids.sort_unstable();
+        let locks = LOCKS.lock();
+        let first: JobKey = (site.to_owned(), Vec::new(), 0);
+        let of_site = locks.range(first..).take_while(|(key, _)| key.0 == site);
+        let mut removed = Vec::from_iter(of_site.filter_map(|(_, lock)| lock.upgrade()));
+        // Dropping a `JobLock` may take this lock.
+        drop(locks);
+        removed.retain(|lock| !ids.contains(&lock.id));
+        for lock in &removed {
+            // If it comes back, it is new again.
+            lock.progress.lock().has_waited = false;
+        }
+        Self { ids, removed: removed.iter().map(Arc::downgrade).collect() }
+    }
+
+    async fn wait_for_removed(&self, gate: &JobGate) {
+        for lock in &self.removed {
+            if let Some(lock) = lock.upgrade() {
+                drop(lock.turn.lock().await);
+            }
+        }
+        gate.wait_for_all_but(&self.ids).await;
     }
 }
 
@@ -150,6 +193,7 @@ struct Runner {
     generation: Arc<Generation>,
     arguments: Vec<String>,
     lock: Arc<JobLock>,
+    roster: Arc<Roster>,
     gate: Arc<JobGate>,
     /// `None` unless it is a cron job that other replicas have too.
     lease: Option<Box<JobLease>>,
@@ -161,7 +205,13 @@ impl Runner {
         let earliest = Utc::now() - MINUTE;
         let turn = async {
             self.gate.opened.cancelled().await;
-            self.lock.turn.lock().await
+            let turn = self.lock.turn.lock().await;
+            let has_waited = self.lock.progress.lock().has_waited;
+            if !has_waited {
+                self.roster.wait_for_removed(&self.gate).await;
+                self.lock.progress.lock().has_waited = !self.generation.closed.is_cancelled();
+            }
+            turn
         };
         let Some(_turn) = self.generation.closed.run_until_cancelled(turn).await else { return };
         match kind {
@@ -240,7 +290,9 @@ impl Runner {
 
     /// Waits until no other process runs the job.
     async fn lock_unless_closed(&self) -> Option<Running<'_>> {
-        self.generation.closed.run_until_cancelled(self.gate.lock(self.lock.id)).await
+        let closed = &self.generation.closed;
+        // A successor that has found the job unlocked counts on it not to start.
+        closed.run_until_cancelled(self.gate.lock(self.lock.id)).await.filter(|_| !closed.is_cancelled())
     }
 
     /// Returns the time from which to follow `schedule`. If the job had another, its last run may have been long ago, so
