@@ -266,6 +266,35 @@ fn changes_that_the_old_server_acknowledges_meanwhile_are_in_effect_in_the_new_o
 }
 
 #[test]
+fn the_new_server_answers_the_api_on_connections_that_the_old_one_has() {
+    let old = Server::with_preamble(&format!("[server]\n{API_KEYS}"), &[Tenant::classic()], &[]);
+    old.write("shop/index.html", "shop");
+    let tenant = json!({ "name": "shop", "declaration": { "hosts": ["shop"], "dir": "shop" } });
+    let add = api::request(old.listener("internal_address"), "POST", "/tenants", None);
+    let add = add.post("application/json", format!("{tenant:#}")).bytes();
+    // Each request lacks its last byte, so its connection stays open however long the upgrade takes.
+    let (most, last) = add.split_at(add.len() - 1);
+    let connections = [(); 3].map(|()| {
+        let mut connection = api::request(old.listener("internal_address"), "GET", "/tenants", None).begin();
+        assert_eq!(connection.response().status, 200);
+        connection.write_bytes(most);
+        connection
+    });
+    let finish = |mut connection: Connection| {
+        connection.write_bytes(last);
+        connection.response().status
+    };
+    let [first, second, third] = connections;
+
+    let _new = replace(&old, &[]);
+    assert_eq!([finish(first), finish(second)], [201, 409]);
+    assert_eq!(old.request_to("shop", "/index.html").send().text(), "shop");
+    old.edit_manifest(|text| text.replace(api::TOKEN, "the-next-token-for-the-tests"));
+    assert!(old.kraal(&["reload"]).0);
+    assert_eq!(finish(third), 401);
+}
+
+#[test]
 fn if_the_old_server_is_killed_meanwhile_the_new_one_serves_the_clients_that_have_waited() {
     let mut old = serve("");
     set_release(&old, 2);

@@ -124,6 +124,7 @@ async fn execute(
             supervisor.call(move |reloader| reloader.unpause(&name)).await??
         }
         ("api", request) => api::answer_command(admin.clone(), request, client).await?,
+        ("relay", request) => api::answer_relayed(admin.clone(), request, client).await?,
         ("status", "") => status::as_table(admin)?,
         (verb @ ("logs" | "follow"), name) => {
             let account = Account::find(name).with_context(|| format!("the server has no tenant `{name}`"))?;

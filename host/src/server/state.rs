@@ -18,11 +18,14 @@ use crate::telemetry::traces::otlp::Exporter;
 use crate::tenant::ProcessContext;
 use anyhow::Result;
 use parking_lot::RwLock;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 pub struct Server {
     pub config: config::Server,
     pub has_manifest: bool,
+    /// The state folder.
+    pub state: PathBuf,
     /// None while the API is closed. A reload replaces it.
     pub api_token: RwLock<Option<ApiToken>>,
     pub lifecycle: Arc<Lifecycle>,
@@ -63,6 +66,7 @@ impl Server {
         Ok(Arc::new(Self {
             config: config.server.clone(),
             has_manifest: config.has_manifest,
+            state: config.state.clone(),
             api_token: config.api_token.clone().into(),
             lifecycle,
             billing: Billing::start(config, &sites)?,

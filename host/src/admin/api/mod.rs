@@ -14,7 +14,7 @@ mod usage;
 pub use error::ApiError;
 pub use openapi::description;
 pub use purge::relay_purges_to;
-pub use transport::{answer_command, answer_http, send};
+pub use transport::{answer_command, answer_http, answer_relayed, send};
 
 use hyper::StatusCode;
 use request::ApiRequest;

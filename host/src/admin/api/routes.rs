@@ -2,6 +2,7 @@
 
 use super::{ApiError, ApiRequest, Outcome, PREFIX, openapi, purge, server, tenants, usage};
 use crate::admin::Admin;
+use crate::server::Phase;
 use bytes::Bytes;
 use hyper::{Method, StatusCode, Uri};
 use percent_encoding::percent_decode_str;
@@ -53,7 +54,7 @@ pub async fn dispatch(admin: Arc<Admin>, method: &Method, target: &Uri, body: By
         });
     };
     // A server that is being replaced no longer knows the present state.
-    if admin.server.dispatcher.is_draining() {
+    if admin.server.dispatcher.is_draining() || admin.server.lifecycle.phase() == Phase::Replaced {
         return Err(ApiError::stopping());
     }
     let name = percent_decode_str(name).decode_utf8_lossy().into_owned();

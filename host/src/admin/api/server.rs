@@ -3,7 +3,7 @@
 use super::{ApiError, ApiRequest, Outcome, ok};
 use crate::admin::{Admin, status};
 use crate::config::Problems;
-use crate::server::{Command, Reloader, Replaced};
+use crate::server::{Command, Phase, Reloader, Replaced};
 use hyper::StatusCode;
 use serde_json::json;
 use std::time::Duration;
@@ -13,9 +13,11 @@ use tokio::runtime::Handle;
 const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Waits for the supervisor's answer. A server that drains runs no more commands, and may take long to exit.
+///
+/// A replaced one refuses them itself, and only those that it has not run, so those are safe to relay.
 fn unless_draining<T>(admin: &Admin, answer: impl Future<Output = T>) -> Result<T, ApiError> {
     let draining = async {
-        while !admin.server.dispatcher.is_draining() {
+        while !admin.server.dispatcher.is_draining() || admin.server.lifecycle.phase() == Phase::Replaced {
             tokio::time::sleep(STOP_CHECK_INTERVAL).await;
         }
     };
