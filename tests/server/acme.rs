@@ -1,12 +1,15 @@
 //! ACME, when the certificate authority is busy, asks for a renewal, or cannot reach one of a tenant's hosts.
 
 use super::acme_proxy::{AcmeProxy, NEW_ORDER, RENEWAL_INFO, response};
+use super::upgrade::replace;
 use crate::support::process::output_of;
 use crate::support::tls::{ECDSA, handshake};
-use crate::support::{Server, metrics};
+use crate::support::{Server, metrics, wait_until};
 use serde_json::{Value, json};
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 fn enable_acme(server: &Server, hosts: &str) {
@@ -70,6 +73,25 @@ fn acme_keeps_polling_an_authority_that_is_busy() {
     assert_eq!(server.await_line("event", "certificate_")["event"], "certificate_obtained");
     let polls = proxy.requests("/my-order/");
     assert!(polls[1].at - polls[0].at >= Duration::from_secs(1) && proxy.requests(NEW_ORDER).len() == 1);
+}
+
+#[test]
+fn acme_abandons_an_order_at_an_upgrade_and_the_new_server_obtains_the_certificate() {
+    // Pebble does not hear of the first challenge, so that order stays pending.
+    let has_stalled = AtomicBool::new(false);
+    let (proxy, mut old) = AcmeProxy::with_server(move |path, _| {
+        let challenge = json!({ "type": "http-01", "url": path, "token": "token", "status": "processing" });
+        (path.starts_with("/chalZ/") && !has_stalled.swap(true, Relaxed)).then(|| response(200, "", &challenge))
+    });
+    enable_acme(&old, "'known.test'");
+    wait_until("the order to be polled", || proxy.requests("/authZ/").len() > 1);
+
+    let trusted = [("SSL_CERT_FILE", proxy.trusted.as_str())];
+    let new = replace(&old, &trusted);
+    assert!(old.process.wait().success() && old.log_lines("event", "certificate_").is_empty());
+    assert_eq!(new.await_line("event", "certificate_")["event"], "certificate_obtained");
+    assert!(is_from_pebble(&replace(&old, &trusted)));
+    assert_eq!([NEW_ORDER, "/sign-me-up"].map(|path| proxy.requests(path).len()), [2, 1]);
 }
 
 #[test]

@@ -33,6 +33,8 @@ type Intercept = dyn Fn(&str, usize) -> Option<String> + Send + Sync;
 
 pub struct AcmeProxy {
     pub address: SocketAddr,
+    /// The file of the certificate that a server must trust.
+    pub trusted: String,
     requests: Arc<Mutex<Vec<RecordedRequest>>>,
     _pebble: Service,
 }
@@ -67,7 +69,8 @@ impl AcmeProxy {
         let listener = TcpListener::bind((upstream.ip(), upstream.port() - 1)).unwrap();
         let address = listener.local_addr().unwrap();
         certificate(folder.path(), "own", &address.ip().to_string(), ECDSA);
-        let port = http_port(&format!("https://{address}/dir"), folder.path().join("own.crt").to_str().unwrap());
+        let trusted = folder.path().join("own.crt").to_str().unwrap().to_owned();
+        let port = http_port(&format!("https://{address}/dir"), &trusted);
 
         let proxy = Forwarder::new(folder.path(), address, upstream, Box::new(intercept));
         let requests = proxy.requests.clone();
@@ -77,7 +80,7 @@ impl AcmeProxy {
                 proxy.serve(stream);
             }
         });
-        Self { address, requests, _pebble: pebble }
+        Self { address, trusted, requests, _pebble: pebble }
     }
 
     pub fn requests(&self, prefix: &str) -> Vec<RecordedRequest> {
