@@ -183,6 +183,34 @@ fn a_removed_tenant_keeps_its_bill_and_a_new_site_with_its_name_has_another() {
 }
 
 #[test]
+fn replicas_with_one_records_dir_have_one_bill_that_outlives_their_state() {
+    let shared = folder_with(&[("shop/hello.php", "hello"), ("shop/peek.php", "<?php echo +is_dir('records');")]);
+    let site = shared.path().join("shop");
+    let tenant = |host: &str| format!("[tenants.shop]\nhosts = ['{host}']\ndir = {site:?}\n");
+    let manifest = format!("[server]\nrecords_dir = {:?}\n{}", site.join("records"), tenant("new"));
+
+    // The name passes to another customer before the server has a `records_dir`.
+    let mut first = Server::start(folder_with(&[("kraal.toml", &tenant("old"))]), &["kraal.toml"], &[]);
+    for tenants in [tenant("other").replace("tenants.shop", "tenants.other"), tenant("new")] {
+        first.write("kraal.toml", &tenants);
+        assert!(first.kraal(&["reload"]).0);
+    }
+    first.write("kraal.toml", &manifest);
+    first.restart_process();
+    let start = || Server::start(folder_with(&[("kraal.toml", &manifest)]), &["kraal.toml"], &[]);
+    let mut second = start();
+    greet(&first, "new", 2);
+    greet(&second, "new", 3);
+    assert_eq!(second.request_to("new", "/peek.php").send().text(), "0");
+    stop(&mut first);
+    stop(&mut second);
+    drop((first, second));
+
+    let billed = rows(start().folder.path(), &["shop~2"]);
+    assert_eq!(billed[0]["requests"], 6);
+}
+
+#[test]
 fn the_api_gives_a_tenant_the_bill_of_its_present_site_only() {
     let server = Server::with_preamble(&format!("[server]\n{API_KEYS}"), &[Tenant::site("other")], &[]);
     let api = Api::of(&server);

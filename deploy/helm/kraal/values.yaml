@@ -24,6 +24,8 @@ server:
   drain_timeout_seconds: 25
   # A reload can add any tenant whose directory is below one of these.
   roots: [/srv, /usr/share/kraal]
+  # Usage for billing must outlive the pods, so it is on the sites' volume. No tenant can see it.
+  records_dir: /srv/.kraal
 
 # The manifest's [defaults] and [tenants]. The running pods reload a change. With no tenant, they serve a welcome page.
 defaults: {}

@@ -74,12 +74,14 @@ fn describe(problems: &Problems) -> String {
 }
 
 fn check_files(config: Config, was_root: bool) -> Problems {
-    let Config { tenants, state, tenants_dir, has_manifest, mut problems, .. } = config;
+    let Config { tenants, state, tenants_dir, records_dir, has_manifest, mut problems, .. } = config;
     let user = hardening::user_name();
     let mut checked_mounts = HashSet::new();
     // A server that starts as root creates a missing state folder, and gives it to its user.
     let will_be_given = |folder: &Path| was_root && !state.exists() && folder.starts_with(&state);
-    for (key, folder) in [("state_dir", &state)].into_iter().chain(tenants_dir.iter().map(|it| ("tenants_dir", it))) {
+    let folders =
+        [("state_dir", Some(&state)), ("tenants_dir", tenants_dir.as_ref()), ("records_dir", records_dir.as_ref())];
+    for (key, folder) in folders.into_iter().filter_map(|(key, folder)| Some((key, folder?))) {
         if !will_be_given(folder) && !is_or_can_be_made_writable(folder) {
             problems.add_without_origin(format_args!("{user} cannot write to {}: set `{key}`", folder.display()));
         }

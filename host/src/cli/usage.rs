@@ -1,7 +1,8 @@
-//! `kraal usage`. It reads the state folder itself, so it also works while no server runs.
+//! `kraal usage`. It reads the records itself, so it also works while no server runs.
 
 use super::format::Format;
 use super::remote::RunningServer;
+use crate::config::Manifest;
 use crate::telemetry::usage::{Query, Report, Sites, report};
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
@@ -35,10 +36,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 
 fn read(Arguments { tenant, from, to, by, server, .. }: &Arguments) -> Result<Json> {
     let query = Query::parse(from.as_deref(), to.as_deref(), by.as_deref())?;
-    let state = server.state()?;
+    let records = Manifest::records_of(&server.manifest).context("name the server's manifest with -m")?;
     // An empty report for the wrong folder would look like a month in which nothing was used.
-    ensure!(state.is_dir(), "no server has run with this manifest: there is no folder {}", state.display());
-    let report = report(&state, Sites::of(tenant.as_deref()), &query)?.with_context(Report::too_long)?;
+    ensure!(records.is_dir(), "no server has run with this manifest: there is no folder {}", records.display());
+    let report = report(&records, Sites::of(tenant.as_deref()), &query)?.with_context(Report::too_long)?;
     Ok(serde_json::to_value(report)?)
 }
 

@@ -86,7 +86,7 @@ impl Reloader {
         let mut reloader = Self {
             server,
             manifest,
-            records: SiteRecords::new(&initial.state),
+            records: SiteRecords::new(&initial.state, initial.records()),
             initial,
             debouncer,
             restarted: Vec::new(),

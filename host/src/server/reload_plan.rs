@@ -92,6 +92,7 @@ pub fn needs_restart(initial: &Config, new: &Config) -> bool {
 pub fn ensure_same_folders(initial: &Config, new: &Config) -> Result<()> {
     ensure!(new.state == initial.state, "`state_dir` has changed: restart needed");
     ensure!(new.tenants_dir == initial.tenants_dir, "`tenants_dir` has changed: use `kraal serve --replace`");
+    ensure!(new.records_dir == initial.records_dir, "`records_dir` has changed: use `kraal serve --replace`");
     ensure!(
         initial.server.kubernetes_credentials().iter().all(|path| new.server.kubernetes_credentials().contains(path)),
         "`replica_group` or `kubernetes_account_dir` has changed: restart needed"

@@ -57,9 +57,10 @@ impl Release {
         self.run.path().join("serviceaccount")
     }
 
-    /// The chart's manifest, with an address in place of the name of Valkey's service.
+    /// The chart's manifest, with an address in place of the name of Valkey's service, and a folder in place of `/srv`.
     fn manifest(&self) -> String {
         let manifest = self.kubernetes.secret("kraal-manifest", "kraal.toml");
+        let manifest = manifest.replace("\"/srv/", &format!("\"{}/", self.sites.path().display()));
         manifest.replace("kraal-valkey.kraal.svc.cluster.local:6379", &self.valkey.to_string())
     }
 
@@ -224,6 +225,12 @@ fn two_replicas_behind_a_proxy_share_a_certificate_a_login_and_a_job_that_surviv
     }
     std::thread::sleep(Duration::from_secs(2));
     assert_eq!(authority.requests(NEW_ORDER).len(), 2);
+
+    // A new pod reports what the others have recorded, which includes the login and the three requests after it.
+    let (is_ok, report) = successor.kraal(&["usage", "shop", "--json", "--from", "2020-01"]);
+    assert!(is_ok, "{report}");
+    let billed = serde_json::from_str::<Value>(&report).unwrap()["usage"][0]["requests"].as_u64().unwrap();
+    assert!(billed >= 4, "{report}");
 
     // An upgrade that adds a tenant keeps the others' passwords.
     let manifest = release.manifest();

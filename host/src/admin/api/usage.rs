@@ -18,7 +18,7 @@ pub fn of_tenant(admin: &Admin, request: &ApiRequest) -> Outcome {
 fn answer(admin: &Admin, request: &ApiRequest, sites: Sites) -> Outcome {
     let query = Query::parse(request.param("from"), request.param("to"), request.param("by"));
     let query = query.map_err(|error| ApiError::new(StatusCode::BAD_REQUEST, error))?;
-    let report = report(&admin.server.billing.state, sites, &query)?;
+    let report = report(&admin.server.billing.records, sites, &query)?;
     let report = report.ok_or_else(|| ApiError::new(StatusCode::BAD_REQUEST, Report::too_long()))?;
     ok(serde_json::to_value(report).map_err(anyhow::Error::from)?)
 }

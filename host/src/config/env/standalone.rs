@@ -186,6 +186,7 @@ fn config_of(tenant: Tenant, server: Server, state: &Path, problems: Problems) -
         has_manifest: false,
         api_token: None,
         tenants_dir: None,
+        records_dir: None,
         state: state.to_owned(),
         memory: None,
         // There is only one image, and it is deleted when the process ends.

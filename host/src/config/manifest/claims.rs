@@ -56,7 +56,7 @@ pub struct ServerPaths {
     pub state: ResolvedPath,
     /// The manifest, its included files, and the server's keys and tokens, each with a description for messages.
     pub files: Vec<(ResolvedPath, &'static str)>,
-    /// The folders for profiles, core dumps and the API's declarations.
+    /// The folders for profiles, core dumps, records and the API's declarations.
     pub outputs: Vec<ResolvedPath>,
     pub includes: Vec<Include>,
 }

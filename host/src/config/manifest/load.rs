@@ -98,6 +98,7 @@ impl Manifest {
             let fix = "the server keeps other things there: name a folder of its own, like `tenants.d`";
             problems.add(written.origin_of("tenants_dir"), fix);
         }
+        let records_dir = manifest_only.records_dir.as_ref().map(|it| ResolvedPath::follow(&self.folder().join(it)));
         let profiler = self.profiler(&written, &state.end, &mut problems);
         server.core_dump_dir = server.core_dump_dir.map(|path| self.folder().join(path));
         let token = manifest_only.api_token.as_ref();
@@ -129,6 +130,7 @@ impl Manifest {
         let keys = keys.chain(credentials.iter().map(|path| (path, "the Kubernetes credentials")));
         let outputs = outputs(&server, profiler.as_ref());
         let outputs = outputs.into_iter().map(|(_, path)| ResolvedPath::follow(path)).chain(tenants_dir.clone());
+        let outputs = outputs.chain(records_dir.clone());
         let files = manifests.chain(token).chain(keys);
         let files = files.map(|(file, what)| (ResolvedPath::follow(&self.folder().join(file)), what)).collect();
         let server_paths = ServerPaths { state: state.clone(), files, outputs: outputs.collect(), includes };
@@ -161,6 +163,7 @@ impl Manifest {
             has_manifest: true,
             api_token,
             tenants_dir,
+            records_dir: records_dir.map(|folder| folder.end),
             state: state.end,
             memory,
             image_budget: manifest_only.image_budget,

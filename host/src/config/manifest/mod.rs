@@ -69,7 +69,9 @@ settings! {
         roots: List<PathBuf> = "",
         /// Holds each tenant's `/tmp` and its image.
         state_dir: PathBuf = "state",
-        /// The size of all images there. Those that were loaded longest ago make room.
+        /// Holds the usage for billing and `sites.json`, which replicas must share. By default, `state_dir`.
+        records_dir: Optional<PathBuf> = "",
+        /// The size of all images in `state_dir`. Those that were loaded longest ago make room.
         image_budget: Size<0> = "2GiB",
         /// All tenants together. By default, 80% of the cgroup's memory or the machine's.
         memory: Optional<Size<MIN_MEMORY>> = "",
@@ -176,6 +178,14 @@ impl Manifest {
     /// The state folder of the manifest at `path`. The files that it includes are not read.
     pub fn state_of(path: &Path) -> Result<PathBuf, Problems> {
         Ok(Self::alone(path, text_file::read(path).map_err(|error| unreadable(path, &error))?)?.state())
+    }
+
+    /// The folder of the usage records, likewise.
+    pub fn records_of(path: &Path) -> Result<PathBuf, Problems> {
+        let manifest = Self::alone(path, text_file::read(path).map_err(|error| unreadable(path, &error))?)?;
+        let problems = &mut Problems::default();
+        let keys = ManifestOnlyKeys::read(&server_table(&mut manifest.top(problems)), problems);
+        Ok(manifest.folder().join(keys.records_dir.unwrap_or(keys.state_dir)))
     }
 
     /// The internal listener's address, even if the rest of the manifest is invalid.

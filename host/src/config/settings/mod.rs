@@ -17,7 +17,7 @@ use certificate::Certificate;
 use server::Server;
 use server::profiler::Profiler;
 use server::traces::Traces;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use tenant::Tenant;
 
 pub struct Config {
@@ -32,6 +32,8 @@ pub struct Config {
     pub api_token: Option<ApiToken>,
     /// The folder in which the API stores declarations.
     pub tenants_dir: Option<PathBuf>,
+    /// `None` if the records are in the state folder.
+    pub records_dir: Option<PathBuf>,
     /// The state folder, which holds the tenants' images and temporary files.
     pub state: PathBuf,
     /// The limit on the memory of all tenants together.
@@ -49,10 +51,16 @@ pub struct Config {
 }
 
 impl Config {
+    /// The folder that holds `usage/` and `sites.json`.
+    pub fn records(&self) -> &Path {
+        self.records_dir.as_ref().unwrap_or(&self.state)
+    }
+
     /// The folders that the server writes to for the operator, each with its setting.
     pub fn outputs(&self) -> Vec<(&'static str, &PathBuf)> {
         let declarations = self.tenants_dir.iter().map(|folder| ("tenants_dir", folder));
-        outputs(&self.server, self.profiler.as_ref()).into_iter().chain(declarations).collect()
+        let records = self.records_dir.iter().map(|folder| ("records_dir", folder));
+        outputs(&self.server, self.profiler.as_ref()).into_iter().chain(declarations).chain(records).collect()
     }
 }
 

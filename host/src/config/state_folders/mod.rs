@@ -17,6 +17,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use storage::{FILE, Storage, Version};
 
@@ -55,9 +56,10 @@ impl Record {
 ///
 /// It also halts the tenants whose restore has not finished.
 pub fn assign_state(config: &mut Config) -> Result<()> {
-    let storage = Storage::lock(&config.state)?;
+    let inherited = begin_records_dir(config)?;
+    let storage = Storage::lock(config.records())?;
     let stored = storage.read()?.map(|(registry, _)| registry);
-    let mut registry = stored.clone().unwrap_or_default();
+    let mut registry = stored.clone().or(inherited).unwrap_or_default();
 
     let named: HashSet<&str> = config.tenants.iter().map(|tenant| &*tenant.name).collect();
     for folder in folder_names(&config.state.join(TENANTS_FOLDER)) {
@@ -78,6 +80,7 @@ pub fn assign_state(config: &mut Config) -> Result<()> {
             record.is_current = false;
         }
     }
+    let file = config.records().join(FILE);
     let mut new_sites = Vec::new();
     for tenant in &mut config.tenants {
         let records = registry.entry(tenant.name.clone()).or_default();
@@ -101,7 +104,7 @@ pub fn assign_state(config: &mut Config) -> Result<()> {
     if stored.as_ref() != Some(&registry)
         && let Err(error) = storage.write(&registry)
     {
-        let error = format!("cannot write {}: {error:#}", config.state.join(FILE).display());
+        let error = format!("cannot write {}: {error:#}", file.display());
         tracing::error!(event = "state_not_recorded", "{error}");
         // Without a record, a new site under an old name would lose its folder at the next reload.
         for tenant in new_sites {
@@ -113,6 +116,16 @@ pub fn assign_state(config: &mut Config) -> Result<()> {
     Ok(())
 }
 
+/// Creates a `records_dir` that has no records yet, and returns those that the state folder has had until now.
+fn begin_records_dir(config: &Config) -> Result<Option<Registry>> {
+    let Some(folder) = config.records_dir.as_ref().filter(|folder| !folder.join(FILE).exists()) else {
+        return Ok(None);
+    };
+    let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    created.with_context(|| format!("cannot create {}: set `records_dir`", folder.display()))?;
+    Ok(Storage::lock(&config.state)?.read()?.map(|(registry, _)| registry))
+}
+
 fn folder_of(state: &Path, name: &str, index: usize) -> PathBuf {
     state.join(TENANTS_FOLDER).join(if index == 0 { name.to_owned() } else { format!("{name}~{}", index + 1) })
 }
@@ -120,19 +133,21 @@ fn folder_of(state: &Path, name: &str, index: usize) -> PathBuf {
 /// Does what [`assign_state`] does for one tenant at a time, at a cost that does not depend on the others.
 pub struct SiteRecords {
     state: PathBuf,
+    folder: PathBuf,
     /// The records, which are read again whenever something else has written them.
     cache: Option<(Registry, Version)>,
 }
 
 impl SiteRecords {
-    pub fn new(state: &Path) -> Self {
-        Self { state: state.into(), cache: None }
+    /// `folder` is where the records are kept.
+    pub fn new(state: &Path, folder: &Path) -> Self {
+        Self { state: state.into(), folder: folder.into(), cache: None }
     }
 
     /// Reads the records now, so that the next change need not.
     pub fn prefetch(&mut self) {
         let _ =
-            Storage::lock(&self.state).and_then(|storage| self.take_current(&storage)).map(|it| self.cache = Some(it));
+            Storage::lock(&self.folder).and_then(|storage| self.take_current(&storage)).map(|it| self.cache = Some(it));
     }
 
     fn take_current(&mut self, storage: &Storage) -> Result<(Registry, Version)> {
@@ -159,7 +174,7 @@ impl SiteRecords {
             new.files.tmp.clone_from(&old.files.tmp);
             return commit();
         }
-        let storage = Storage::lock(&self.state)?;
+        let storage = Storage::lock(&self.folder)?;
         let (mut registry, mut version) = self.take_current(&storage)?;
         let before = registry.get(name).cloned().unwrap_or_default();
         let mut records = before.clone();
@@ -235,7 +250,7 @@ mod tests {
             let [stepwise, whole] = [0, 1].map(|index| folders[index].path());
             let (mut declared, mut running) = (BTreeMap::new(), BTreeMap::<String, Tenant>::new());
             load(stepwise, &declared);
-            let mut records = SiteRecords::new(stepwise);
+            let mut records = SiteRecords::new(stepwise, stepwise);
             for (name, site, event) in changes {
                 let tenant = site.map(|(host, dir)| {
                     let mut tenant = Tenant { hosts: vec![HostPattern::Exact(host)], ..Tenant::bare(&name) };

@@ -16,7 +16,8 @@ const JOURNAL: &str = "sites.journal";
 /// over as many changes as there are records.
 const MIN_JOURNAL_BYTES: u64 = 1 << 20;
 
-/// The state folder, locked, since commands and other servers use the records too.
+/// The folder of the records, locked, since commands and other servers use them too. The lock may not reach a replica on
+/// another machine. That writes the same records, since it follows the same manifest, and replaces the file whole.
 pub struct Storage {
     state: PathBuf,
     folder: File,

@@ -24,7 +24,8 @@ const TIDY_DELAY: Duration = Duration::from_secs(60);
 const FINISH_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Billing {
-    pub state: PathBuf,
+    /// The folder that holds the store.
+    pub records: PathBuf,
     /// `None` without a manifest, where the state folder is temporary.
     books: Option<Arc<Mutex<Books>>>,
 }
@@ -46,16 +47,16 @@ impl Billing {
     /// The work has threads of its own, since it waits for disks.
     pub(super) fn start(config: &Config, sites: &Arc<SiteRegistry>) -> io::Result<Self> {
         if !config.has_manifest {
-            return Ok(Self { state: config.state.clone(), books: None });
+            return Ok(Self { records: config.records().into(), books: None });
         }
-        let store = Store::new(&config.state);
+        let store = config.records_dir.as_deref().map_or_else(|| Store::new(&config.state), Store::shared);
         let books = Arc::new(Mutex::new(Books { store, day: today(), unwritten: BTreeMap::new(), is_failing: false }));
         let (to_write, kept_days) = (books.clone(), config.server.usage_days as usize);
         thread::Builder::new().name("kraal-usage".into()).spawn(move || keep_writing(&to_write, kept_days))?;
-        let (to_note, sites, store) = (books.clone(), sites.clone(), Store::new(&config.state));
+        let (to_note, sites, store) = (books.clone(), sites.clone(), Store::new(config.records()));
         let note = move |site: &str, usage| to_note.lock().note(today(), site, &usage);
         thread::Builder::new().name("kraal-survey".into()).spawn(move || survey::run(&sites, &store, note))?;
-        Ok(Self { state: config.state.clone(), books: Some(books) })
+        Ok(Self { records: config.records().into(), books: Some(books) })
     }
 
     /// Writes the last usage and the last lines of the sites' own logs. Call it when the server has drained.

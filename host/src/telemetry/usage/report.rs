@@ -129,12 +129,12 @@ impl Sum {
 }
 
 /// Reads the disk, and needs no running server. Returns `None` if the report would have too many rows.
-pub fn report(state: &Path, sites: Sites, query: &Query) -> Result<Option<Report>> {
-    let store = Store::new(state);
+pub fn report(records: &Path, sites: Sites, query: &Query) -> Result<Option<Report>> {
+    let store = Store::new(records);
     let unreadable = || format!("cannot read {}", store.folder().display());
     let mut sums = BTreeMap::new();
-    for day in store.days().with_context(unreadable)?.into_iter().filter(|day| (query.from..=query.to).contains(day)) {
-        for (site, usage) in store.read(day, sites.prefix()).with_context(unreadable)? {
+    for (&day, files) in store.days().with_context(unreadable)?.range(query.from..=query.to) {
+        for (site, usage) in store.add_up(files, sites.prefix()).with_context(unreadable)? {
             if sites.include(&site) {
                 let empty = Sum { first_day: day, last_day: day, usage: Usage::default(), peak_disk_bytes: None };
                 let sum = sums.entry((site, query.is_daily.then_some(day))).or_insert(empty);

@@ -2,6 +2,8 @@
 //!
 //! Several servers write at once during an upgrade. So lines hold differences and not totals, and writers take turns
 //! under a lock. Readers need none: a file is only appended to or replaced whole, and a part of a line is not JSON.
+//!
+//! A lock may not reach another machine. So in a folder that replicas share, each process writes files of its own.
 
 use super::Usage;
 use chrono::NaiveDate;
@@ -13,6 +15,10 @@ use std::path::{Path, PathBuf};
 
 const FOLDER: &str = "usage";
 const EXTENSION: &str = ".jsonl";
+const DRAFT_EXTENSION: &str = ".draft";
+
+/// The length of the random number that tells one process's files from another's.
+const WRITER_DIGITS: usize = 16;
 
 /// A day's file is compacted when it is this much larger than twice its compact size.
 const SLACK_BYTES: u64 = 256 << 10;
@@ -22,40 +28,70 @@ pub type DayUsage = BTreeMap<String, Usage>;
 
 pub struct Store {
     folder: PathBuf,
+    /// What follows the day in the names of the files that this process writes. Empty unless they are its own.
+    writer: String,
     /// The size of the file that this process has last compacted.
     compact_bytes: u64,
 }
 
 impl Store {
     /// Creates nothing until there is something to write.
-    pub fn new(state: &Path) -> Self {
-        Self { folder: state.join(FOLDER), compact_bytes: 0 }
+    pub fn new(records: &Path) -> Self {
+        Self { folder: records.join(FOLDER), writer: String::new(), compact_bytes: 0 }
+    }
+
+    /// A store to which other machines may write too.
+    pub fn shared(records: &Path) -> Self {
+        Self { writer: format!(".{:0WRITER_DIGITS$x}", rand::random::<u64>()), ..Self::new(records) }
     }
 
     pub fn folder(&self) -> &Path {
         &self.folder
     }
 
-    fn path(&self, day: NaiveDate) -> PathBuf {
-        self.folder.join(format!("{day}{EXTENSION}"))
+    fn name(&self, day: NaiveDate) -> String {
+        format!("{day}{}{EXTENSION}", self.writer)
     }
 
-    /// The days that have a file, oldest first.
-    pub fn days(&self) -> Result<Vec<NaiveDate>> {
-        let mut days = Vec::new();
+    fn path(&self, day: NaiveDate) -> PathBuf {
+        self.folder.join(self.name(day))
+    }
+
+    /// The names of each day's files, of all writers.
+    pub fn days(&self) -> Result<BTreeMap<NaiveDate, Vec<String>>> {
+        let mut days = BTreeMap::<_, Vec<_>>::new();
         for entry in unless_missing(fs::read_dir(&self.folder))?.into_iter().flatten() {
-            let name = entry?.file_name();
-            days.extend(name.to_str().and_then(|name| name.strip_suffix(EXTENSION)?.parse::<NaiveDate>().ok()));
+            let name = entry?.file_name().into_string().unwrap_or_default();
+            if let Some(day) = day_of(&name) {
+                days.entry(day).or_default().push(name);
+            }
         }
-        days.sort_unstable();
         Ok(days)
     }
 
-    /// Adds up a day's lines for the sites whose names start with `prefix`. Lines that a crash has torn are skipped.
-    /// Any other damage is an error, since a bill must not be short without a word.
     pub fn read(&self, day: NaiveDate, prefix: &str) -> Result<DayUsage> {
+        self.add_up(&self.days()?.remove(&day).unwrap_or_default(), prefix)
+    }
+
+    /// Adds up one day's `files`, for the sites whose names start with `prefix`. Each writer has measured the same disk,
+    /// so the largest of their sizes is taken.
+    pub fn add_up(&self, files: &[String], prefix: &str) -> Result<DayUsage> {
         let mut sites = DayUsage::new();
-        let Some(file) = unless_missing(File::open(self.path(day)))? else { return Ok(sites) };
+        for name in files.iter().filter(|name| name.ends_with(EXTENSION)) {
+            for (site, usage) in self.read_file(name, prefix)? {
+                let total = sites.entry(site).or_default();
+                let disk_bytes = usage.disk_bytes.filter(|bytes| Some(*bytes) > total.disk_bytes);
+                total.add(&Usage { disk_bytes, ..usage });
+            }
+        }
+        Ok(sites)
+    }
+
+    /// Lines that a crash has torn are skipped. Any other damage is an error, since a bill must not be short without a
+    /// word.
+    fn read_file(&self, name: &str, prefix: &str) -> Result<DayUsage> {
+        let mut sites = DayUsage::new();
+        let Some(file) = unless_missing(File::open(self.folder.join(name)))? else { return Ok(sites) };
         let (mut lines, mut line) = (BufReader::new(file), Vec::new());
         for number in 1_u64.. {
             line.clear();
@@ -70,8 +106,7 @@ impl Store {
                 Ok((site, usage)) => sites.entry(site).or_default().add(&usage),
                 Err(error) if error.is_eof() || text.contains(&0) => {}
                 Err(error) => {
-                    let message =
-                        format!("line {number} of {day}{EXTENSION} is damaged, so mend or remove it: {error}");
+                    let message = format!("line {number} of {name} is damaged, so mend or remove it: {error}");
                     return Err(Error::new(ErrorKind::InvalidData, message));
                 }
             }
@@ -104,23 +139,23 @@ impl Store {
         Ok(())
     }
 
-    /// Compacts the last day before `today`, and removes all but the latest `kept` days. Files are counted, rather than
+    /// Compacts the last day before `today`, and removes all but the latest `kept` days. Days are counted, rather than
     /// dated, so that a clock that is far ahead removes no more than one.
     pub fn tidy(&mut self, today: NaiveDate, kept: usize) -> Result<()> {
         let mut days = self.days()?;
-        days.retain(|day| *day < today);
-        let Some(last) = days.last() else { return Ok(()) };
+        days.retain(|day, _| *day < today);
+        let Some((last, its_files)) = days.last_key_value() else { return Ok(()) };
         let _lock = self.lock()?;
-        for day in days.iter().rev().skip(kept.max(1)) {
-            unless_missing(fs::remove_file(self.path(*day)))?;
+        for name in days.values().rev().skip(kept.max(1)).flatten() {
+            unless_missing(fs::remove_file(self.folder.join(name)))?;
         }
-        self.compact(*last)
+        if its_files.contains(&self.name(*last)) { self.compact(*last) } else { Ok(()) }
     }
 
     /// Rewrites a day with one line for each site. The caller holds the lock.
     fn compact(&mut self, day: NaiveDate) -> Result<()> {
-        let text = encode("", &self.read(day, "")?)?;
-        let draft = self.folder.join("compacting");
+        let text = encode("", &self.read_file(&self.name(day), "")?)?;
+        let draft = self.folder.join(format!("{day}{}{DRAFT_EXTENSION}", self.writer));
         let mut file = File::create(&draft)?;
         file.write_all(&text).and_then(|()| file.sync_all()).inspect_err(|_| drop(fs::remove_file(&draft)))?;
         fs::rename(draft, self.path(day))?;
@@ -132,8 +167,18 @@ impl Store {
     fn lock(&self) -> Result<File> {
         fs::create_dir_all(&self.folder)?;
         let folder = File::open(&self.folder)?;
-        folder.lock().map(|()| folder)
+        if self.writer.is_empty() {
+            folder.lock()?;
+        }
+        Ok(folder)
     }
+}
+
+/// Returns `None` unless a store has made the name, so that an operator's copy of a file is not counted.
+fn day_of(name: &str) -> Option<NaiveDate> {
+    let stem = name.strip_suffix(EXTENSION).or(name.strip_suffix(DRAFT_EXTENSION))?;
+    let is_writer = |text: &str| text.len() == WRITER_DIGITS && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    stem.split_once('.').filter(|(_, writer)| is_writer(writer)).map_or(stem, |(day, _)| day).parse().ok()
 }
 
 fn encode(start: &str, usage: &DayUsage) -> Result<Vec<u8>> {
@@ -213,6 +258,26 @@ mod tests {
     }
 
     #[test]
+    fn replicas_add_up_but_for_the_disk_and_each_removes_the_old_days_of_all() -> Result<()> {
+        let records = tempfile::tempdir()?;
+        let usage = |requests, bytes| {
+            DayUsage::from([("shop".to_owned(), Usage { requests, disk_bytes: Some(bytes), ..Usage::default() })])
+        };
+        let mut stores = [Store::new(records.path()), Store::shared(records.path()), Store::shared(records.path())];
+        for (store, bytes) in stores.iter_mut().zip([5, 7, 6]) {
+            for number in [1, 2, 2] {
+                store.append(day(number), &mut usage(1, bytes))?;
+            }
+        }
+        fs::copy(stores[0].path(day(2)), stores[0].folder.join("2026-03-02.copy.jsonl"))?;
+        stores[1].tidy(day(3), 1)?;
+        Store::shared(records.path()).tidy(day(3), 1)?;
+        assert_eq!(Vec::from_iter(stores[0].days()?.values().map(Vec::len)), [3]);
+        assert_eq!(stores[0].read(day(2), "")?, usage(6, 7));
+        Ok(())
+    }
+
+    #[test]
     fn usage_that_cannot_be_written_is_kept_for_another_try() -> Result<()> {
         let state = tempfile::tempdir()?;
         let (mut store, mut usage) = (Store::new(state.path()), requests(["shop"], 5));
@@ -232,7 +297,7 @@ mod tests {
             store.append(day(number), &mut requests(["shop"], 1))?;
         }
         store.tidy(day(9), 2)?;
-        assert_eq!(store.days()?, [3, 7, 9].map(day));
+        assert_eq!(Vec::from_iter(store.days()?.into_keys()), [3, 7, 9].map(day));
         assert_eq!(fs::read_to_string(store.path(day(7)))?, "[\"shop\",{\"requests\":2}]\n");
         Ok(())
     }
