@@ -95,15 +95,26 @@ fn php_can_change_and_delete_what_the_sftp_user_uploads() {
     ];";
     assert_eq!(server.evaluate(code), json!([true, true, true, true, true, true]));
     assert_eq!(sftp(&server, CUSTOMER, "put local/file site/a\nput local/file site/c\nrm site/b"), Ok(()));
+}
 
-    // Only its owner can open a folder that was uploaded with the mode 0755, as the manual says.
-    assert_eq!(sftp(&server, CUSTOMER, "put -r local/tree site/tree"), Ok(()));
-    assert_eq!(
-        server.evaluate("return [file_get_contents('tree/inner'), @touch('tree/a')];"),
-        json!(["uploaded", false])
+#[test]
+fn the_manuals_cron_job_opens_to_php_what_was_uploaded_with_the_customers_own_modes() {
+    let server = serve("inherit_acls = true");
+    let upload = "put -r local/tree site/tree\nput local/file site/tree/private\nchmod 600 site/tree/private";
+    assert_eq!(sftp(&server, CUSTOMER, upload), Ok(()));
+    let code = "return [file_get_contents('tree/inner'), @touch('tree/new'), @file_get_contents('tree/private')];";
+    assert_eq!(server.evaluate(code), json!(["uploaded", false, false]));
+
+    let mut manual = include_str!("../../docs/guides/customers.md").lines();
+    let job = manual.find_map(|line| line.strip_prefix("* * * * * alice ")).unwrap();
+    let job = job.replace("/srv/customers/alice/shop", "site").replace("alice", "daemon");
+    let mut cron = Command::new("/bin/sh");
+    output_of(
+        cron.args(["-c", &job]).env("PATH", "/usr/bin:/bin").current_dir(&server.folder).uid(CUSTOMER).gid(GROUP),
     );
-    assert_eq!(sftp(&server, CUSTOMER, "chmod 770 site/tree"), Ok(()));
-    assert_eq!(server.evaluate("return unlink('tree/inner') && rmdir('tree');"), true);
+    assert_eq!(server.evaluate(code), json!(["uploaded", true, "uploaded"]));
+    assert!(!can_read(&server, OTHER_CUSTOMER, "site/tree/private"));
+    assert_eq!(server.evaluate("array_map('unlink', glob('tree/*')); return rmdir('tree');"), true);
 }
 
 #[test]
