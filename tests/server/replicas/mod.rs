@@ -64,6 +64,13 @@ impl Release {
         manifest.replace("kraal-valkey.kraal.svc.cluster.local:6379", &self.valkey.to_string())
     }
 
+    /// A tenant's password for Valkey, and the prefix of its keys there.
+    fn session_credentials(&self, tenant: &str) -> [String; 2] {
+        let manifest: toml::Table = self.manifest().parse().unwrap();
+        let url = url::Url::parse(manifest["tenants"][tenant]["ini"]["session.save_path"].as_str().unwrap()).unwrap();
+        ["auth[]", "prefix"].map(|name| url.query_pairs().filter(|pair| pair.0 == name).last().unwrap().1.into_owned())
+    }
+
     fn start_replica(&self, manifest: &str, variables: &[(&str, &str)]) -> Server {
         let folder = folder_with(&[("kraal.toml", manifest)]);
         self.in_pod(|of_pod| Server::start(folder, &["kraal.toml"], &[of_pod, variables].concat()))
@@ -192,7 +199,8 @@ fn two_replicas_behind_a_proxy_share_a_certificate_a_login_and_a_job_that_surviv
     for replica in &replicas {
         assert_eq!(replica.request_to("known.test", "/login.php").header("Cookie", cookie).send().text(), "ada");
     }
-    let read_key = format!("/read-key.php?key={}", cookie.replace("PHPSESSID=", "shop:"));
+    let [password, prefix] = release.session_credentials("shop");
+    let read_key = format!("/read-key.php?key={}", cookie.replace("PHPSESSID=", &prefix));
     assert_eq!(Request::new(front, "known.test", &read_key).send().text(), r#"user|s:3:"ada";"#);
     assert!(Request::new(front, "blog.test", &read_key).send().text().starts_with("NOPERM"));
 
@@ -237,6 +245,12 @@ fn two_replicas_behind_a_proxy_share_a_certificate_a_login_and_a_job_that_surviv
     values["tenants"]["zoo"] = json!({ "hosts": ["zoo.test"], "dir": "/srv/zoo" });
     kubernetes.install(&values);
     assert!(release.manifest().strip_prefix(&manifest).is_some_and(|added| added.contains("zoo.test")));
+
+    // Another site under the same name gets neither the password nor the sessions.
+    values["tenants"]["shop"]["hosts"] = json!(["sold.test"]);
+    kubernetes.install(&values);
+    let [new_password, new_prefix] = release.session_credentials("shop");
+    assert!(new_password != password && new_prefix != prefix);
 }
 
 #[test]

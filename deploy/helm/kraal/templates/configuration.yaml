@@ -16,11 +16,14 @@
   {{- end }}
   {{- $ini := print (include "kraal.value" ($keys.ini | default dict)) (include "kraal.value" ($.Values.defaults.ini | default dict)) }}
   {{- if and $.Values.valkey.enabled (not (regexMatch `[".]save_(handler|path)" =` $ini)) }}
+    {{- /* A name may pass to another customer, so the password and the keys also depend on the first host. */}}
+    {{- $hosts := kindIs "string" $keys.hosts | ternary (splitList "," (toString $keys.hosts)) $keys.hosts | default (list "") }}
+    {{- $prefix := printf "%s:%s:" $tenant (first $hosts | toString | trim | lower | sha256sum | trunc 16) }}
+    {{- $password := printf "%s/%s" $seed $prefix | sha256sum }}
     {{- /* Each tenant is a user that can reach only its own keys, with only the commands that sessions need. */}}
-    {{- $password := printf "%s/%s" $seed $tenant | sha256sum }}
     {{- $commands := "+get +getex +setex +expire +exists +del +echo +ping" }}
-    {{- $users = append $users (printf "user tenant-%s on #%s ~%s:* %s" $tenant (sha256sum $password) $tenant $commands) }}
-    {{- $path := printf "tcp://%s?auth[]=tenant-%s&auth[]=%s&prefix=%s:&timeout=5&read_timeout=5" $valkey $tenant $password $tenant }}
+    {{- $users = append $users (printf "user tenant-%s on #%s ~%s* %s" $tenant (sha256sum $password) $prefix $commands) }}
+    {{- $path := printf "tcp://%s?auth[]=tenant-%s&auth[]=%s&prefix=%s&timeout=5&read_timeout=5" $valkey $tenant $password $prefix }}
     {{- $_ := set $keys "ini" (merge (dict "session.save_handler" "redis" "session.save_path" $path) ($keys.ini | default dict)) }}
     {{- $rules := hasKey $keys "allow_outbound" | ternary $keys.allow_outbound $.Values.defaults.allow_outbound | default list }}
     {{- $rules = kindIs "string" $rules | ternary (splitList "," (toString $rules)) $rules }}
