@@ -121,12 +121,11 @@ fn imagick_starts_no_program_and_follows_no_reference_in_an_image() {
         (pdf, "security policy"),
         ("$image->readImageBlob('<?xml version=\"1.0\"?><svg><image href=\"/app/hello.php\"/></svg>')", "SVG"),
         ("$image->readImage('msl:/app/hello.php')", "no decode delegate"),
+        ("$image->newPseudoImage(0, 0, 'label:@/app/hello.php')", "security policy"),
     ] {
         let message = refusal(&server, code);
         assert!(message.contains(reason), "{code}: {message}");
     }
-    let label = "$image = new Imagick(); $image->newPseudoImage(0, 0, 'label:@/app/hello.php');";
-    assert_eq!(server.evaluate(&format!("{label} return $image->getImageProperty('label');")), "@/app/hello.php");
 }
 
 #[test]
