@@ -23,13 +23,12 @@ fn the_stock_wasmtime_runs_the_exported_php_by_the_command_that_is_printed() {
     let (is_exported, printed) = kraal_in(folder.path(), &["guest", "export", "it's here"]);
     assert!(is_exported, "{printed}");
     // These options make Cranelift compile as fast as it can.
-    let command = printed
-        .lines()
-        .last()
-        .unwrap()
-        .replace(" run ", " run -C cache=n -O opt-level=0,regalloc-algorithm=single-pass ");
+    let command =
+        printed.lines().last().unwrap().replace(" run ", " run -O opt-level=0,regalloc-algorithm=single-pass ");
     let mut shell = Command::new("/bin/sh");
     shell.env("PATH", std::env::var("WASMTIME_BIN").expect("`run` installs wasmtime"));
+    // Wasmtime keeps the machine code there, until the module changes.
+    shell.env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"));
     let output = shell.current_dir(&folder).args(["-c", &format!("{command} argument")]).output().unwrap();
     let text = String::from_utf8(output.stdout).unwrap();
     let stderr_text = String::from_utf8(output.stderr).unwrap();
