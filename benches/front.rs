@@ -16,21 +16,24 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 pub fn files() {
-    const PATH: &str = "/small.css";
     let contents = "a { color: red }".repeat(64);
+    let image = "a".repeat(100 << 10);
     let address = free_address();
     let tuning = "sendfile on; tcp_nopush on; open_file_cache max=100; include /etc/nginx/mime.types;";
     let nginx = Service::nginx(
-        folder_with(&[("small.css", &contents)]),
+        folder_with(&[("small.css", &contents), ("large.jpg", &image)]),
         address,
         tuning,
         &format!("listen {address}; root .;"),
     );
     let kraal = kraal(1, "");
     kraal.write("site/small.css", &contents);
-    let target = Target { address, host: "classic", path: PATH };
-    let theirs = Candidate { name: "nginx".into(), target, processes: vec![nginx.process.0.id()] };
-    compare("A file of 1 KiB", &[theirs, Candidate::kraal("from memory", &kraal, "classic", PATH)], 64);
+    kraal.write("site/large.jpg", &image);
+    for (title, path) in [("A file of 1 KiB", "/small.css"), ("A file of 100 KiB", "/large.jpg")] {
+        let target = Target { address, host: "classic", path };
+        let theirs = Candidate { name: "nginx".into(), target, processes: vec![nginx.process.0.id()] };
+        compare(title, &[theirs, Candidate::kraal("from memory", &kraal, "classic", path)], 64);
+    }
     files_under_htaccess(&contents);
 }
 
@@ -47,7 +50,7 @@ fn files_under_htaccess(contents: &str) {
         }
         server
     };
-    println!("\nRequests for that file per CPU second\n\n| Comparison | Ratio | Middle half |\n|---|--:|--:|");
+    println!("\nRequests for the small file per CPU second\n\n| Comparison | Ratio | Middle half |\n|---|--:|--:|");
     print_ratio("WordPress's .htaccess to none", PATH, || [site(KRAAL, Some(&rules)), site(KRAAL, None)]);
     if let Ok(other) = std::env::var("BASELINE") {
         print_ratio("This build to BASELINE, with no .htaccess", PATH, || [site(KRAAL, None), site(&other, None)]);

@@ -2,6 +2,7 @@
 
 use super::{assert_headers, classic, without_manifest, write_file};
 use crate::support::Server;
+use crate::support::client::Connection;
 use std::fs::File;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -34,6 +35,29 @@ fn a_file_has_validators_and_a_lifetime_unless_that_is_off() {
     }
     let expected = [("cache-control", ""), ("etag", ""), ("last-modified", ""), ("accept-ranges", "bytes")];
     assert_headers(&with_digits("static_max_age = 'off'").get("/digits.css"), &expected);
+}
+
+#[test]
+fn popular_files_are_sent_whole_and_in_ranges_from_a_limited_number_of_copies() {
+    let server = classic("");
+    let contents = |number: u32| String::from_iter((0..10_000).map(|line| format!("{number} {line}\n")));
+    (0..130).for_each(|number| write_file(&server, &format!("{number}.jpg"), &contents(number)));
+    let mut connection = Connection::open(server.address);
+    for number in 0..130 {
+        let (request, contents) = (server.request(&format!("/{number}.jpg")), contents(number));
+        for _ in 0..34 {
+            connection.write(&request);
+            assert!(connection.response().body == contents.as_bytes());
+        }
+        connection.write(&request.header("Range", "bytes=1000-50999"));
+        assert!(connection.response().body == contents.as_bytes()[1000..51000]);
+    }
+    assert_eq!(server.process.bodies_in_files(), 128);
+
+    write_file(&server, "0.jpg", &contents(0).replace('0', "-"));
+    await_revalidation();
+    assert!(server.get("/0.jpg").text().starts_with("- -\n"));
+    assert_eq!(server.process.bodies_in_files(), 127);
 }
 
 #[test]

@@ -34,6 +34,13 @@ impl Process {
         line.trim_matches(|character: char| !character.is_ascii_digit()).parse().unwrap()
     }
 
+    /// How many bodies the server has copied into files, for `sendfile`.
+    pub fn bodies_in_files(&self) -> usize {
+        let open = std::fs::read_dir(format!("/proc/{}/fd", self.0.id())).unwrap();
+        let targets = open.filter_map(|entry| std::fs::read_link(entry.ok()?.path()).ok());
+        targets.filter(|target| target.to_string_lossy().starts_with("/memfd:body")).count()
+    }
+
     /// Resets `VmHWM` to the current resident size, and returns that size in KiB.
     pub fn reset_peak_rss(&self) -> u32 {
         std::fs::write(format!("/proc/{}/clear_refs", self.0.id()), "5").unwrap();

@@ -112,8 +112,10 @@ impl Service {
         let temporary = ["client_body", "fastcgi", "proxy", "scgi", "uwsgi"]
             .map(|kind| format!("{kind}_temp_path {kind};"))
             .concat();
+        // Kraal has as many HTTP threads by default.
+        let workers = (std::thread::available_parallelism().unwrap().get() / 2).max(1);
         let config = format!(
-            "daemon off; user {user}; pid nginx.pid; error_log stderr crit; worker_rlimit_nofile 8192;
+            "daemon off; user {user}; worker_processes {workers}; pid nginx.pid; error_log stderr crit; worker_rlimit_nofile 8192;
              events {{ worker_connections 4096; }}
              http {{ access_log off; keepalive_requests 1000000; {temporary} {http_directives} server {{ {server} }} }}"
         );

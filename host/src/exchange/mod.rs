@@ -4,6 +4,7 @@ pub mod body;
 pub mod head;
 mod pipe;
 mod response;
+pub mod zero_copy;
 
 pub use body::Body;
 pub use pipe::Writable;

@@ -33,8 +33,8 @@ const ALLOWED: &[c_long] = &[
     c::SYS_fgetxattr, c::SYS_fsetxattr,
     // Sockets.
     c::SYS_accept4, c::SYS_bind, c::SYS_connect, c::SYS_getpeername, c::SYS_getsockname, c::SYS_getsockopt,
-    c::SYS_recvfrom, c::SYS_recvmsg, c::SYS_sendmsg, c::SYS_sendto, c::SYS_setsockopt, c::SYS_shutdown,
-    c::SYS_socketpair,
+    c::SYS_recvfrom, c::SYS_recvmsg, c::SYS_sendfile, c::SYS_sendmsg, c::SYS_sendto, c::SYS_setsockopt,
+    c::SYS_shutdown, c::SYS_socketpair,
 ];
 
 /// Legacy forms of the calls above, which libc still uses on x86-64.

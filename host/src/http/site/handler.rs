@@ -143,7 +143,14 @@ impl Site {
         let head = &request.head;
         match target {
             Target::File(content) => {
-                let file = FileRequest { head, accepted, files: &self.static_files, context: &self.tenant.context };
+                let may_sendfile = request.connection.is_plain_http_1();
+                let file = FileRequest {
+                    head,
+                    accepted,
+                    may_sendfile,
+                    files: &self.static_files,
+                    context: &self.tenant.context,
+                };
                 match effects.and_then(|effects| effects.error()) {
                     None => file.answer(content).await,
                     Some(status) => Box::pin(error_document(file, content, status)).await,

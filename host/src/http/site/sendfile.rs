@@ -129,7 +129,8 @@ impl Site {
         if head.method != Method::GET && head.method != Method::HEAD {
             head.headers.clear();
         }
-        FileRequest { head: &head, accepted, files: &self.static_files, context: &self.tenant.context }
+        let may_sendfile = request.connection.is_plain_http_1();
+        FileRequest { head: &head, accepted, may_sendfile, files: &self.static_files, context: &self.tenant.context }
             .answer(content)
             .await
     }

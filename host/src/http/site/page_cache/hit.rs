@@ -115,6 +115,8 @@ impl Site {
             if let Some(copy) = copy {
                 compression::replace_body(&mut response, copy, coding, page.body.len(), account);
             }
+        } else if has_body && request.connection.is_plain_http_1() {
+            page.file_copy.count_send(&page.body, |bytes| self.page_store().make_room(bytes));
         }
         response
     }

@@ -5,6 +5,7 @@ use super::policy::Terms;
 use crate::config::Coding;
 use crate::exchange::Body;
 use crate::exchange::body::ChargedBytes;
+use crate::exchange::zero_copy::LazyFileCopy;
 use crate::http::Response;
 use crate::http::site::compression::{self, is_worth_compressing};
 use crate::http::site::htaccess::{Effects, Premises};
@@ -36,6 +37,7 @@ pub struct Page {
     tag: Option<ETag>,
     modified: Option<LastModified>,
     pub body: Bytes,
+    pub file_copy: LazyFileCopy,
     pub is_compressible: bool,
     /// The compressed copy for each coding that a client has asked for.
     copies: [OnceCell<Bytes>; Coding::ALL.len()],
@@ -100,6 +102,7 @@ impl Draft<'_> {
             tag: headers.typed_get(),
             modified: headers.typed_get(),
             body: ChargedBytes { bytes: self.body.to_vec(), charge }.into(),
+            file_copy: LazyFileCopy::default(),
             is_compressible,
             copies: Default::default(),
             stored: Instant::now(),

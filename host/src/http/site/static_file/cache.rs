@@ -4,6 +4,7 @@ use super::version::Version;
 use crate::config::{Coding, Limit};
 use crate::context::TenantContext;
 use crate::exchange::body::ChargedBytes;
+use crate::exchange::zero_copy::LazyFileCopy;
 use crate::http::site::compression::encode;
 use crate::http::site::disk::{Epoch, Stamp};
 use crate::limits::quota::{Permit, Quota};
@@ -33,6 +34,7 @@ pub struct CachedFile {
     pub resolved: PathBuf,
     pub version: Version,
     pub contents: Bytes,
+    file_copy: LazyFileCopy,
     /// The compressed copy for each coding. It is `None` if it was no smaller, or if the cache had no room for it.
     copies: [OnceLock<Option<Bytes>>; 3],
     pub stamp: Stamp,
@@ -50,7 +52,8 @@ pub struct Entry {
 impl CachedFile {
     pub fn new(name: &Path, resolved: &Path, version: Version, contents: ChargedBytes, stamp: Stamp) -> Arc<Self> {
         let [name, resolved] = [name, resolved].map(Path::to_owned);
-        Arc::new(Self { name, resolved, version, contents: contents.into(), copies: Default::default(), stamp })
+        let (file_copy, copies) = Default::default();
+        Arc::new(Self { name, resolved, version, contents: contents.into(), file_copy, copies, stamp })
     }
 }
 
@@ -117,6 +120,11 @@ impl Cache {
         if !std::mem::replace(&mut files.has_sweeper, true) {
             tokio::spawn(sweep(Arc::downgrade(self)));
         }
+    }
+
+    /// Notes that a file goes to a socket as it is. No other file is evicted for the copy that this may make.
+    pub fn count_send(&self, file: &CachedFile) {
+        file.file_copy.count_send(&file.contents, |bytes| self.quota.take(bytes).ok());
     }
 
     /// The compressed copy of a file. If there is none yet, it is made in the background for a later request. A site

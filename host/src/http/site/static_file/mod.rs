@@ -32,6 +32,7 @@ const STREAMING_BYTES: u64 = 2 * PART_BYTES as u64;
 pub struct FileRequest<'a> {
     pub head: &'a Parts,
     pub accepted: Accepted,
+    pub may_sendfile: bool,
     pub files: &'a StaticFiles,
     pub context: &'a TenantContext,
 }
@@ -75,6 +76,9 @@ impl FileRequest<'_> {
                 compression::replace_body(&mut response, copy, coding, file.contents.len(), account)
             }
             None => {
+                if self.may_sendfile {
+                    self.files.cache.count_send(file);
+                }
                 let [start, end] = [range.start, range.end].map(|offset| usize::try_from(offset).unwrap_or_default());
                 *response.body_mut() = Body::Whole(file.contents.slice(start..end));
             }

@@ -46,6 +46,11 @@ impl ConnectionInfo {
         }
     }
 
+    /// Whether a body goes to the client as it is, neither encrypted nor cut into frames.
+    pub fn is_plain_http_1(&self) -> bool {
+        !self.is_tls && !self.is_http_2.load(Relaxed)
+    }
+
     /// Charges the connection to a site's quota, and evicts idle connections if that is full. The error is the setting
     /// to raise. A site is recognized by its `fairness`, so further requests for the same site cost nothing.
     pub fn charge_to_site(&self, quota: &Arc<Quota>, fairness: &Arc<Fairness>) -> Result<(), Limit> {

@@ -1,6 +1,8 @@
 //! A client's TCP socket, which reports to its connection's `Activity` when it is full, and can close with a reset.
 
+use crate::exchange::zero_copy;
 use crate::http::transport::activity::Activity;
+use rustix::fs::sendfile;
 use rustix::net::sockopt::set_socket_linger;
 use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
 use std::io::{ErrorKind, IoSlice, Result};
@@ -25,9 +27,24 @@ impl Socket {
         Self { stream, activity, resets_on_close: false }
     }
 
-    /// Tokio would call `writev`, which reaches the socket through the kernel's file layer and its checks.
+    /// Sends the parts up to the first that is also in a file, or that one if none precedes it. Tokio would call
+    /// `writev`, which reaches the socket through the kernel's file layer and its checks.
+    fn send(&self, parts: &[IoSlice]) -> rustix::io::Result<usize> {
+        let in_file = parts.iter().enumerate().find_map(|(index, part)| Some((index, zero_copy::file_of(part)?)));
+        let (parts, more) = match in_file {
+            None => (parts, SendFlags::empty()),
+            Some((index, _)) if parts[..index].iter().any(|part| !part.is_empty()) => {
+                (&parts[..index], SendFlags::MORE)
+            }
+            Some((index, (file, mut offset))) => {
+                return sendfile(&self.stream, file, Some(&mut offset), parts[index].len());
+            }
+        };
+        sendmsg(&self.stream, parts, &mut SendAncillaryBuffer::default(), SendFlags::NOSIGNAL | more)
+    }
+
     fn poll_send(&self, cx: &mut Context, parts: &[IoSlice]) -> Poll<Result<usize>> {
-        let send = || Ok(sendmsg(&self.stream, parts, &mut SendAncillaryBuffer::default(), SendFlags::NOSIGNAL)?);
+        let send = || Ok(self.send(parts)?);
         loop {
             ready!(self.stream.poll_write_ready(cx))?;
             match self.stream.try_io(Interest::WRITABLE, send) {
