@@ -130,7 +130,7 @@ pub fn wordpress() {
         server.restart_process();
         sleep(Duration::from_secs(1));
         let idle = footprint::mebibytes(&[server.process.0.id()]);
-        Target { address: server.address, host: HOST, path: "/" }.load(16, Duration::from_secs(3));
+        Target { address: server.address, host: HOST, path: "/", gzip: false }.load(16, Duration::from_secs(3));
         assert_eq!(server.log_lines("event", "instance_started").len(), workers);
         footprint::mebibytes(&[server.process.0.id()]) - idle
     });
@@ -159,16 +159,26 @@ pub fn cached_wordpress() {
     );
     let server = build_of_kraal(KRAAL, folder, CHILDREN, &keys);
 
-    for (title, path) in [("WordPress from a page cache", "/"), ("Its feed, a small page", "/?feed=rss2")] {
+    for (title, path, gzip) in [
+        ("WordPress from a page cache, with gzip", "/", true),
+        ("The same page, uncompressed", "/", false),
+        ("Its feed, uncompressed", "/?feed=rss2", false),
+    ] {
         let theirs = Candidate {
             name: "nginx, fastcgi_cache".into(),
-            target: Target { address: nginx.address, host: HOST, path },
+            target: Target { address: nginx.address, host: HOST, path, gzip },
             processes: vec![nginx.process.0.id()],
         };
-        let candidates = [theirs, Candidate::kraal("cached", &server, HOST, path)];
+        let mut ours = Candidate::kraal("cached", &server, HOST, path);
+        ours.target.gzip = gzip;
+        let candidates = [theirs, ours];
         compare(title, &candidates, 64);
-        for (Candidate { target, .. }, hit) in candidates.iter().zip(["HIT", "kraal; hit"]) {
-            assert_eq!(Request::new(target.address, HOST, path).send().header("cache-status"), Some(hit));
+        for (Candidate { name, target, .. }, hit) in candidates.iter().zip(["HIT", "kraal; hit"]) {
+            let coding = if gzip { "gzip" } else { "identity" };
+            let page = Request::new(target.address, HOST, path).header("Accept-Encoding", coding).send();
+            assert_eq!(page.header("cache-status"), Some(hit));
+            assert_eq!(page.header("content-encoding").unwrap_or("identity"), coding);
+            println!("{name} sends {} bytes", page.body.len());
         }
     }
 }
@@ -184,7 +194,7 @@ fn first_pages(mut server: Server, peer: impl Fn() -> Fpm) {
     };
     let round = |_| {
         server.restart_process();
-        let ours = time(Target { address: server.address, host: HOST, path: "/" });
+        let ours = time(Target { address: server.address, host: HOST, path: "/", gzip: false });
         (time(peer().candidate(HOST, "/").target), ours)
     };
     let rounds: Vec<_> = (0..5).map(round).collect();

@@ -19,7 +19,7 @@ fn ratio(servers: [Server; 2], path: &'static str) -> f64 {
     let efficiency = |seconds| {
         in_parallel(2, |index| {
             let server = &servers[index];
-            let target = Target { address: server.address, host: "classic", path };
+            let target = Target { address: server.address, host: "classic", path, gzip: false };
             let before = cpu_seconds(&[server.process.0.id()]);
             target.load(16, Duration::from_secs(seconds)).requests as f64
                 / (cpu_seconds(&[server.process.0.id()]) - before)

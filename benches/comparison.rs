@@ -17,7 +17,7 @@ pub struct Candidate {
 
 impl Candidate {
     pub fn kraal(mode: &str, server: &Server, host: &'static str, path: &'static str) -> Self {
-        let target = Target { address: server.address, host, path };
+        let target = Target { address: server.address, host, path, gzip: false };
         Self { name: format!("Kraal, {mode}"), target, processes: vec![server.process.0.id()] }
     }
 
@@ -77,7 +77,7 @@ pub fn compare_without(varying: &str, title: &str, candidates: &[Candidate], con
         println!(
             "| {name} | {rate:.0} | {ratio:.2} | {min:.2} to {max:.2} | {cpu:.2} | {p50:.1} | {p99:.1} | {memory:.0} |"
         );
-        if let Some(mode) = name.strip_prefix("Kraal") {
+        if let Some(mode) = name.strip_prefix("Kraal").filter(|_| candidates[0].name.contains("PHP-FPM")) {
             chart::add(&format!("{title}{mode}"), ratio);
         }
     }

@@ -30,7 +30,7 @@ pub fn files() {
     kraal.write("site/small.css", &contents);
     kraal.write("site/large.jpg", &image);
     for (title, path) in [("A file of 1 KiB", "/small.css"), ("A file of 100 KiB", "/large.jpg")] {
-        let target = Target { address, host: "classic", path };
+        let target = Target { address, host: "classic", path, gzip: false };
         let theirs = Candidate { name: "nginx".into(), target, processes: vec![nginx.process.0.id()] };
         compare(title, &[theirs, Candidate::kraal("from memory", &kraal, "classic", path)], 64);
     }
@@ -61,8 +61,9 @@ const BUDGET_MS: u32 = 250;
 
 pub fn overload() {
     let kraal = kraal(1, &format!("queue_wait_timeout_ms = {BUDGET_MS}"));
-    let capacity =
-        Target { address: kraal.address, host: "classic", path: "/work.php" }.load(4, Duration::from_secs(5)).rate;
+    let capacity = Target { address: kraal.address, host: "classic", path: "/work.php", gzip: false }
+        .load(4, Duration::from_secs(5))
+        .rate;
     println!("\nOne instance serves at most {capacity:.0} requests/s, and the wait budget is {BUDGET_MS} ms\n");
     println!("| Offered | Served/s | Of the peak | Refused | Slowest refusal, ms |\n|--:|--:|--:|--:|--:|");
     for times in [1.0, 2.0, 5.0] {

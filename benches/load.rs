@@ -10,6 +10,8 @@ pub struct Target {
     pub address: SocketAddr,
     pub host: &'static str,
     pub path: &'static str,
+    /// Whether the load asks for compression, as browsers do.
+    pub gzip: bool,
 }
 
 pub struct Load {
@@ -29,6 +31,9 @@ impl Target {
         let mut wrk = Command::new("wrk");
         wrk.args(["--threads=1", "--timeout=30s", "--header", &format!("Host: {}", self.host)]);
         wrk.args([format!("--connections={connections}"), format!("--duration={}s", time.as_secs())]);
+        if self.gzip {
+            wrk.args(["--header", "Accept-Encoding: gzip"]);
+        }
         wrk.arg("--script")
             .arg(checkout().join("benches/report.lua"))
             .arg(format!("http://{}{}", self.address, self.path));

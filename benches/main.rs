@@ -42,7 +42,6 @@ const BENCHMARKS: [(&str, fn()); 19] = [
     ("parked", parked),
     ("memory", memory),
     ("neighbours", neighbours::run),
-    ("density", density::run),
     ("scrape", density::scrape),
     ("api", api::run),
     ("baseline", baseline::run),
@@ -50,6 +49,7 @@ const BENCHMARKS: [(&str, fn()); 19] = [
     ("proxy", proxy::run),
     ("overload", front::overload),
     ("stop", front::stop),
+    ("density", density::run),
 ];
 
 /// Both servers get this many processes or instances, except where one worker is meant to overlap its requests.
@@ -130,7 +130,7 @@ fn parked() {
 fn memory() {
     const STEP: u64 = 200_000;
     let kraal = kraal(1, "");
-    let target = Target { address: kraal.address, host: "worker", path: "/busy.php?page=1" };
+    let target = Target { address: kraal.address, host: "worker", path: "/busy.php?page=1", gzip: false };
     println!(
         "\nOne worker, with each request suspending\n\n| Requests | Process, MiB | PHP's heap, KiB |\n|--:|--:|--:|"
     );

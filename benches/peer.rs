@@ -97,15 +97,18 @@ impl Fpm {
     }
 
     /// Starts another nginx in front of the same PHP-FPM, with `fastcgi_cache` set up as is usual for WordPress.
+    /// PHP compresses a page before nginx stores it, since nginx's own `gzip` would compress it again for each hit.
     pub fn behind_cache(&self) -> Service {
         let (at, address) = (self.nginx.folder.path().display(), free_address());
         let http = "sendfile on; tcp_nopush on; open_file_cache max=100; fastcgi_cache_path cache keys_zone=pages:10m;
-            map $http_cookie $is_personal { default 0; ~wordpress_logged_in|comment_author|wp-postpass 1; }";
+            map $http_cookie $is_personal { default 0; ~wordpress_logged_in|comment_author|wp-postpass 1; }
+            map $http_accept_encoding $is_gzip { default 0; ~gzip 1; }";
         let server = format!(
             "listen {address} backlog=4096; server_name site.example; root {at}/site;
             location / {{ try_files $uri /index.php$is_args$args; }}
             location ~ [.]php$ {{ include /etc/nginx/fastcgi.conf; fastcgi_pass unix:{at}/site.sock;
-                fastcgi_cache pages; fastcgi_cache_key $scheme$host$request_uri; fastcgi_cache_valid 1h;
+                fastcgi_cache pages; fastcgi_cache_key $is_gzip$scheme$host$request_uri; fastcgi_cache_valid 1h;
+                fastcgi_param PHP_VALUE zlib.output_compression=1; fastcgi_ignore_headers Vary;
                 fastcgi_cache_bypass $is_personal; fastcgi_no_cache $is_personal; add_header Cache-Status $upstream_cache_status; }}"
         );
         Service::nginx(tempfile::tempdir().unwrap(), address, http, &server)
@@ -120,6 +123,6 @@ impl Fpm {
     }
 
     pub fn target(&self, path: &'static str) -> Target {
-        Target { address: self.nginx.address, host: "fpm", path }
+        Target { address: self.nginx.address, host: "fpm", path, gzip: false }
     }
 }

@@ -15,7 +15,7 @@ pub fn run() {
     let nginx = Service::nginx(folder_with(&[]), address, "", &passing);
     let kraal = kraal(1, &format!("proxy = [{{ paths = ['/'], to = '{upstream}' }}]"));
     for (title, path) in [("1 KiB that is passed on", "/small.bin"), ("1 MiB that is passed on", "/large.bin")] {
-        let target = Target { address, host: "classic", path };
+        let target = Target { address, host: "classic", path, gzip: false };
         let theirs = Candidate { name: "nginx".into(), target, processes: vec![nginx.process.0.id()] };
         compare(title, &[theirs, Candidate::kraal("proxy", &kraal, "classic", path)], 16);
     }
