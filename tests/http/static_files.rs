@@ -41,7 +41,7 @@ fn a_file_has_validators_and_a_lifetime_unless_that_is_off() {
 fn popular_files_are_sent_whole_and_in_ranges_from_a_limited_number_of_copies() {
     let server = classic("");
     let contents = |number: u32| String::from_iter((0..10_000).map(|line| format!("{number} {line}\n")));
-    (0..130).for_each(|number| write_file(&server, &format!("{number}.jpg"), &contents(number)));
+    (0..130).for_each(|number| write_file(&server, &format!("{number}.jpg"), contents(number)));
     let mut connection = Connection::open(server.address);
     for number in 0..130 {
         let (request, contents) = (server.request(&format!("/{number}.jpg")), contents(number));
@@ -54,7 +54,7 @@ fn popular_files_are_sent_whole_and_in_ranges_from_a_limited_number_of_copies() 
     }
     assert_eq!(server.process.bodies_in_files(), 128);
 
-    write_file(&server, "0.jpg", &contents(0).replace('0', "-"));
+    write_file(&server, "0.jpg", contents(0).replace('0', "-"));
     await_revalidation();
     assert!(server.get("/0.jpg").text().starts_with("- -\n"));
     assert_eq!(server.process.bodies_in_files(), 127);
