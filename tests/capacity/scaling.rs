@@ -2,14 +2,11 @@
 
 use crate::support::{KRAAL, Server, Tenant, current_uid, folder_with, wait_until};
 use serde_json::json;
-use std::fs;
 
 fn descriptors_in_its_folder(server: &Server) -> usize {
-    let open = fs::read_dir(format!("/proc/{}/fd", server.process.0.id())).unwrap();
-    let targets = open.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
     let folder = server.folder.path().canonicalize().unwrap();
     // The server holds one lock for the jobs of all its tenants.
-    targets.filter(|target| target.starts_with(&folder) && !target.ends_with("jobs.lock")).count()
+    server.process.open_files().filter(|target| target.starts_with(&folder) && !target.ends_with("jobs.lock")).count()
 }
 
 #[test]

@@ -217,7 +217,6 @@ fn logs_that_have_been_written_hold_no_descriptor() {
         await_text(&server, &format!("{name}/access.log"), "/a.txt");
     }
     wait_until("the logs to be closed", || {
-        let descriptors = fs::read_dir(format!("/proc/{}/fd", server.process.0.id())).unwrap().flatten();
-        descriptors.flat_map(|entry| entry.path().read_link()).all(|file| !file.starts_with(path(&server, "")))
+        server.process.open_files().all(|file| !file.starts_with(path(&server, "")))
     });
 }

@@ -3,7 +3,7 @@
 use super::eventually;
 use rustix::process::{Pid, Signal, kill_process};
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
@@ -34,11 +34,15 @@ impl Process {
         line.trim_matches(|character: char| !character.is_ascii_digit()).parse().unwrap()
     }
 
+    /// What each of its descriptors leads to.
+    pub fn open_files(&self) -> impl Iterator<Item = PathBuf> {
+        let open = std::fs::read_dir(format!("/proc/{}/fd", self.0.id())).unwrap();
+        open.filter_map(|entry| std::fs::read_link(entry.ok()?.path()).ok())
+    }
+
     /// How many bodies the server has copied into files, for `sendfile`.
     pub fn bodies_in_files(&self) -> usize {
-        let open = std::fs::read_dir(format!("/proc/{}/fd", self.0.id())).unwrap();
-        let targets = open.filter_map(|entry| std::fs::read_link(entry.ok()?.path()).ok());
-        targets.filter(|target| target.to_string_lossy().starts_with("/memfd:body")).count()
+        self.open_files().filter(|file| file.to_string_lossy().starts_with("/memfd:body")).count()
     }
 
     /// Resets `VmHWM` to the current resident size, and returns that size in KiB.
