@@ -105,6 +105,11 @@ impl Site {
         self.apply_effects(effects, response, maker, request)
     }
 
+    pub(super) fn file_request<'a>(&'a self, request: &'a RequestContext, accepted: Accepted) -> FileRequest<'a> {
+        let (head, may_sendfile) = (&request.head, request.connection.is_plain_http_1());
+        FileRequest { head, accepted, may_sendfile, files: &self.static_files, context: &self.tenant.context }
+    }
+
     fn accepted_under(&self, effects: &Effects, accepted: Accepted) -> Accepted {
         if effects.may_set_encoding() { Accepted::of(&HeaderMap::new(), &self.config().web) } else { accepted }
     }
@@ -143,14 +148,7 @@ impl Site {
         let head = &request.head;
         match target {
             Target::File(content) => {
-                let may_sendfile = request.connection.is_plain_http_1();
-                let file = FileRequest {
-                    head,
-                    accepted,
-                    may_sendfile,
-                    files: &self.static_files,
-                    context: &self.tenant.context,
-                };
+                let file = self.file_request(request, accepted);
                 match effects.and_then(|effects| effects.error()) {
                     None => file.answer(content).await,
                     Some(status) => Box::pin(error_document(file, content, status)).await,

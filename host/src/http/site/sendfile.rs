@@ -129,10 +129,7 @@ impl Site {
         if head.method != Method::GET && head.method != Method::HEAD {
             head.headers.clear();
         }
-        let may_sendfile = request.connection.is_plain_http_1();
-        FileRequest { head: &head, accepted, may_sendfile, files: &self.static_files, context: &self.tenant.context }
-            .answer(content)
-            .await
+        FileRequest { head: &head, ..self.file_request(request, accepted) }.answer(content).await
     }
 
     /// It blocks.
