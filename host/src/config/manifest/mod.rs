@@ -171,20 +171,27 @@ impl Manifest {
 
     /// The state folder, even if the rest of the manifest is invalid.
     pub fn state(&self) -> PathBuf {
+        self.folder().join(self.keys_despite_problems().state_dir)
+    }
+
+    fn keys_despite_problems(&self) -> ManifestOnlyKeys {
         let problems = &mut Problems::default();
-        self.folder().join(ManifestOnlyKeys::read(&server_table(&mut self.top(problems)), problems).state_dir)
+        ManifestOnlyKeys::read(&server_table(&mut self.top(problems)), problems)
+    }
+
+    fn read_alone(path: &Path) -> Result<Self, Problems> {
+        Self::alone(path, text_file::read(path).map_err(|error| unreadable(path, &error))?)
     }
 
     /// The state folder of the manifest at `path`. The files that it includes are not read.
     pub fn state_of(path: &Path) -> Result<PathBuf, Problems> {
-        Ok(Self::alone(path, text_file::read(path).map_err(|error| unreadable(path, &error))?)?.state())
+        Ok(Self::read_alone(path)?.state())
     }
 
     /// The folder of the usage records, likewise.
     pub fn records_of(path: &Path) -> Result<PathBuf, Problems> {
-        let manifest = Self::alone(path, text_file::read(path).map_err(|error| unreadable(path, &error))?)?;
-        let problems = &mut Problems::default();
-        let keys = ManifestOnlyKeys::read(&server_table(&mut manifest.top(problems)), problems);
+        let manifest = Self::read_alone(path)?;
+        let keys = manifest.keys_despite_problems();
         Ok(manifest.folder().join(keys.records_dir.unwrap_or(keys.state_dir)))
     }
 
