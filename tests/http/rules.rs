@@ -68,6 +68,20 @@ fn basic_auth_takes_passwords_and_bcrypt_hashes() {
 }
 
 #[test]
+fn no_cdn_may_share_a_page_that_took_a_password() {
+    let server = classic("basic_auth.users.ada = 'one'");
+    for (own, name, sent) in [
+        ("Cache-Control: Public, max-age=60", "cache-control", "private, max-age=60"),
+        ("Cache-Control: s-maxage=60", "cache-control", "private"),
+        ("Cache-Control: must-revalidate", "cache-control", "private, must-revalidate"),
+        ("CDN-Cache-Control: max-age=60", "cdn-cache-control", "private, max-age=60"),
+    ] {
+        let request = server.request("/cached.php").header("Authorization", "Basic YWRhOm9uZQ==");
+        assert_headers(&request.header("X-Headers", own).send(), &[(name, sent)]);
+    }
+}
+
+#[test]
 fn basic_auth_guards_its_paths_however_they_are_reached() {
     let server = classic(
         "basic_auth = { paths = ['/sapi'], users.ada = 'one' }\nrewrites = [{ from = '/in', to = '/sapi/headers.php' }]",

@@ -11,7 +11,7 @@ use super::routing::redirect_for;
 use super::state::Site;
 use super::static_file::{Content, FileRequest};
 use super::throttle::rate_limit::RateLimit;
-use super::{response_headers, sendfile};
+use super::{cache_control, response_headers, sendfile};
 use crate::http::request::body::Upload;
 use crate::http::request::context::RequestContext;
 use crate::http::request::url_path::UrlPath;
@@ -41,7 +41,7 @@ impl Site {
             self.refusal_delay.wait(arrived).await;
         }
         if config.site.basic_auth.is_some() && request.head.headers.contains_key(header::AUTHORIZATION) {
-            basic_auth::keep_private(response.headers_mut());
+            cache_control::keep_private(response.headers_mut());
         }
         response_headers::use_error_page(&mut response, &config.site.error_pages);
         response_headers::add_security_headers(response.headers_mut(), config.web.frame_options);
@@ -132,7 +132,7 @@ impl Site {
             compression::vary(response.headers_mut());
         }
         if effects.is_authenticated() {
-            basic_auth::keep_private(response.headers_mut());
+            cache_control::keep_private(response.headers_mut());
         }
         Ok(response)
     }

@@ -7,12 +7,14 @@
 //! - `page_cache` stands in front of `php`, and answers with a script's earlier response if it may.
 //! - `sendfile` replaces a script's response with the file that it names.
 //! - `proxy` has another server make the response, and `header_rules` applies the manifest's headers to any.
+//! - `cache_control` keeps a visitor's own response out of shared caches.
 //!
 //! `state` holds what a site keeps between requests, and `layout` what it reads from its folders. All of them look at
 //! files through `disk`, which never blocks an HTTP thread.
 
 mod access;
 mod authorize;
+mod cache_control;
 pub mod compression;
 mod disk;
 mod handler;

@@ -42,12 +42,3 @@ pub fn challenge(auth: &BasicAuth) -> Response {
     response.headers_mut().extend(challenge.map(|value| (header::WWW_AUTHENTICATE, value)));
     response
 }
-
-/// Turns `Cache-Control: public` into `private`, so that a shared cache does not serve the response without a password.
-pub fn keep_private(headers: &mut HeaderMap) {
-    if let Some(value) = headers.get_mut(header::CACHE_CONTROL)
-        && let Some(Ok(private)) = value.to_str().ok().map(|text| text.replace("public", "private").parse())
-    {
-        *value = private;
-    }
-}

@@ -2,10 +2,10 @@
 
 pub(super) mod cors;
 
+use super::cache_control::{for_browsers, has_directive, is_control, is_private};
 use crate::config::{self, PathPattern};
 use crate::http::Response;
 use crate::http::request::context::RequestContext;
-use hyper::HeaderMap;
 use hyper::header::{self, HeaderName, HeaderValue};
 use percent_encoding::percent_decode_str;
 
@@ -49,6 +49,7 @@ pub fn apply(config: &config::Tenant, request: &RequestContext, response: &mut R
         let is_personal = is_marked_private
             || headers.contains_key(header::SET_COOKIE)
             || request.head.headers.contains_key(header::AUTHORIZATION);
+        // A rule for `*.css` also matches `/account/a.css`, which an application may answer with the visitor's own page.
         let adapt = |name: &HeaderName, value: &HeaderValue| {
             if is_personal && is_control(name) { for_browsers(value) } else { value.clone() }
         };
@@ -68,37 +69,4 @@ pub fn apply(config: &config::Tenant, request: &RequestContext, response: &mut R
 /// remember an outage for a year.
 fn gives_lifetime(name: &HeaderName, value: &HeaderValue) -> bool {
     name == header::EXPIRES || is_control(name) && has_directive(value, &["max-age", "s-maxage"])
-}
-
-/// `Cache-Control`, or a form of it for CDNs such as `CDN-Cache-Control`.
-fn is_control(name: &HeaderName) -> bool {
-    name.as_str().ends_with("cache-control")
-}
-
-fn directives(value: &HeaderValue) -> impl Iterator<Item = &[u8]> {
-    value.as_bytes().split(|byte| *byte == b',').map(<[u8]>::trim_ascii)
-}
-
-fn is_one_of(directive: &[u8], names: &[&str]) -> bool {
-    let name = directive.split(|byte| *byte == b'=').next().unwrap_or_default();
-    names.iter().any(|wanted| name.eq_ignore_ascii_case(wanted.as_bytes()))
-}
-
-fn has_directive(value: &HeaderValue, names: &[&str]) -> bool {
-    directives(value).any(|directive| is_one_of(directive, names))
-}
-
-fn is_private(headers: &HeaderMap) -> bool {
-    headers.get_all(header::CACHE_CONTROL).iter().any(|line| has_directive(line, &["private", "no-store"]))
-}
-
-/// The same `Cache-Control` for the visitor's browser alone. A rule for `*.css` also matches `/account/a.css`, which an
-/// application may answer with the visitor's own page, and a CDN would then show that to anyone.
-fn for_browsers(value: &HeaderValue) -> HeaderValue {
-    if !has_directive(value, &["public", "max-age", "s-maxage"]) {
-        return value.clone();
-    }
-    let others = directives(value).filter(|directive| !is_one_of(directive, &["public", "private", "s-maxage"]));
-    let all = Vec::from_iter([&b"private"[..]].into_iter().chain(others));
-    HeaderValue::from_bytes(&all.join(&b", "[..])).unwrap_or(HeaderValue::from_static("private"))
 }
