@@ -169,7 +169,15 @@ impl Pool {
                 return Poll::Ready(Some(exchange));
             }
             match state.on_no_request(index, waker, idle_since, now) {
-                WhenIdle::Wait => Poll::Pending,
+                WhenIdle::Wait => {
+                    // When room ran short, there may have been no idle instance to evict.
+                    let quotas = &self.registry.resources.quotas;
+                    if idle_since.is_some() && (quotas.is_mostly_used() || self.context.quotas.memory.is_mostly_used())
+                    {
+                        quotas.pressure.notify_one();
+                    }
+                    Poll::Pending
+                }
                 WhenIdle::Retire { minimum_pause } => {
                     if let Some(pause) = minimum_pause {
                         self.resume_minimum_after(pause);
