@@ -116,7 +116,7 @@ impl Site {
                 compression::replace_body(&mut response, copy, coding, page.body.len(), account);
             }
         } else if has_body && request.connection.is_plain_http_1() {
-            page.file_copy.count_send(&page.body, |bytes| self.page_store().make_room(bytes));
+            page.file_copy.count_send(&page.body, |bytes| self.page_store().take_spare_room(bytes));
         }
         response
     }

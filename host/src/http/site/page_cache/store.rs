@@ -129,12 +129,20 @@ impl Store {
         if self.quota.limit().is_some_and(|limit| bytes > limit / 2) {
             return None;
         }
-        let memory = &self.tenants_memory;
-        let is_tight = || memory.is_mostly_used() || memory.is_server_tight();
-        while self.quota.unused() < bytes || is_tight() && self.exceeds_reserve(bytes) {
+        while !self.has_room(bytes) {
             self.shrink(Depth::All).then_some(())?;
         }
         self.quota.take(bytes).ok()
+    }
+
+    /// Like [`Store::make_room`], for what is not worth a page's eviction.
+    pub fn take_spare_room(&self, bytes: u64) -> Option<Permit> {
+        self.has_room(bytes).then(|| self.quota.take(bytes).ok())?
+    }
+
+    fn has_room(&self, bytes: u64) -> bool {
+        let is_tight = self.tenants_memory.is_mostly_used() || self.tenants_memory.is_server_tight();
+        self.quota.unused() >= bytes && !(is_tight && self.exceeds_reserve(bytes))
     }
 
     fn exceeds_reserve(&self, more: u64) -> bool {
