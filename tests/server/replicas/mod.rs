@@ -64,11 +64,12 @@ impl Release {
         manifest.replace("kraal-valkey.kraal.svc.cluster.local:6379", &self.valkey.to_string())
     }
 
-    /// A tenant's password for Valkey, and the prefix of its keys there.
-    fn session_credentials(&self, tenant: &str) -> [String; 2] {
+    /// A tenant's user and password for Valkey, and the prefix of its keys there.
+    fn session_credentials(&self, tenant: &str) -> [String; 3] {
         let manifest: toml::Table = self.manifest().parse().unwrap();
         let url = url::Url::parse(manifest["tenants"][tenant]["ini"]["session.save_path"].as_str().unwrap()).unwrap();
-        ["auth[]", "prefix"].map(|name| url.query_pairs().filter(|pair| pair.0 == name).last().unwrap().1.into_owned())
+        let values = url.query_pairs().filter(|(name, _)| name == "auth[]" || name == "prefix");
+        Vec::from_iter(values.map(|(_, value)| value.into_owned())).try_into().unwrap()
     }
 
     fn start_replica(&self, manifest: &str, variables: &[(&str, &str)]) -> Server {
@@ -199,7 +200,7 @@ fn two_replicas_behind_a_proxy_share_a_certificate_a_login_and_a_job_that_surviv
     for replica in &replicas {
         assert_eq!(replica.request_to("known.test", "/login.php").header("Cookie", cookie).send().text(), "ada");
     }
-    let [password, prefix] = release.session_credentials("shop");
+    let [_, _, prefix] = release.session_credentials("shop");
     let read_key = format!("/read-key.php?key={}", cookie.replace("PHPSESSID=", &prefix));
     assert_eq!(Request::new(front, "known.test", &read_key).send().text(), r#"user|s:3:"ada";"#);
     assert!(Request::new(front, "blog.test", &read_key).send().text().starts_with("NOPERM"));
@@ -246,11 +247,15 @@ fn two_replicas_behind_a_proxy_share_a_certificate_a_login_and_a_job_that_surviv
     kubernetes.install(&values);
     assert!(release.manifest().strip_prefix(&manifest).is_some_and(|added| added.contains("zoo.test")));
 
-    // Another site under the same name gets neither the password nor the sessions.
+    // Another site under the same name gets neither the user, nor the password, nor the sessions.
+    let before = ["shop", "zoo"].map(|tenant| release.session_credentials(tenant));
     values["tenants"]["shop"]["hosts"] = json!(["sold.test"]);
+    let zoo = values["tenants"].as_object_mut().unwrap().remove("zoo").unwrap();
     kubernetes.install(&values);
-    let [new_password, new_prefix] = release.session_credentials("shop");
-    assert!(new_password != password && new_prefix != prefix);
+    values["tenants"]["zoo"] = zoo;
+    kubernetes.install(&values);
+    let after = ["shop", "zoo"].map(|tenant| release.session_credentials(tenant));
+    assert!(before.as_flattened().iter().zip(after.as_flattened()).all(|(old, new)| old != new), "{after:?}");
 }
 
 #[test]

@@ -3,6 +3,8 @@
 {{- $stored := lookup "v1" "Secret" .Release.Namespace (printf "%s-valkey" $name) }}
 {{- $seed := .Values.valkey.passwordSeed | default (dig "data" "seed" "" $stored | b64dec) | default (randAlphaNum 32) }}
 {{- $valkey := printf "%s-valkey.%s.svc.%s:6379" $name .Release.Namespace .Values.clusterDomain }}
+{{- $storedSalts := dig "data" "salts" "" $stored | b64dec | default "{}" | fromJson }}
+{{- $salts := dict }}
 {{- $users := list }}
 
 {{- $server := merge (deepCopy .Values.server) (dict "replica_group" $name "watch_manifest" true "internal_addr" "0.0.0.0:9090") }}
@@ -16,14 +18,21 @@
   {{- end }}
   {{- $ini := print (include "kraal.value" ($keys.ini | default dict)) (include "kraal.value" ($.Values.defaults.ini | default dict)) }}
   {{- if and $.Values.valkey.enabled (not (regexMatch `[".]save_(handler|path)" =` $ini)) }}
-    {{- /* A name may pass to another customer, so the password and the keys also depend on the first host. */}}
+    {{- /*
+    A name may pass to another customer. So the user, the password and the keys also depend on the first host, and on a salt
+    that is forgotten when the tenant is removed. The user must change too, since an open connection keeps its user's rights.
+    */}}
+    {{- $salt := empty $.Values.valkey.passwordSeed | ternary (get $storedSalts $tenant | default (randAlphaNum 16)) "" }}
+    {{- $_ := set $salts $tenant $salt }}
     {{- $hosts := kindIs "string" $keys.hosts | ternary (splitList "," (toString $keys.hosts)) $keys.hosts | default (list "") }}
-    {{- $prefix := printf "%s:%s:" $tenant (first $hosts | toString | trim | lower | sha256sum | trunc 16) }}
+    {{- $owner := printf "%s/%s" $salt (first $hosts | toString | trim | lower) | sha256sum | trunc 16 }}
+    {{- $user := printf "%s-%s" $tenant $owner }}
+    {{- $prefix := printf "%s:%s:" $tenant $owner }}
     {{- $password := printf "%s/%s" $seed $prefix | sha256sum }}
     {{- /* Each tenant is a user that can reach only its own keys, with only the commands that sessions need. */}}
     {{- $commands := "+get +getex +setex +expire +exists +del +echo +ping" }}
-    {{- $users = append $users (printf "user tenant-%s on #%s ~%s* %s" $tenant (sha256sum $password) $prefix $commands) }}
-    {{- $path := printf "tcp://%s?auth[]=tenant-%s&auth[]=%s&prefix=%s&timeout=5&read_timeout=5" $valkey $tenant $password $prefix }}
+    {{- $users = append $users (printf "user %s on #%s ~%s* %s" $user (sha256sum $password) $prefix $commands) }}
+    {{- $path := printf "tcp://%s?auth[]=%s&auth[]=%s&prefix=%s&timeout=5&read_timeout=5" $valkey $user $password $prefix }}
     {{- $_ := set $keys "ini" (merge (dict "session.save_handler" "redis" "session.save_path" $path) ($keys.ini | default dict)) }}
     {{- $rules := hasKey $keys "allow_outbound" | ternary $keys.allow_outbound $.Values.defaults.allow_outbound | default list }}
     {{- $rules = kindIs "string" $rules | ternary (splitList "," (toString $rules)) $rules }}
@@ -58,6 +67,7 @@ metadata:
   labels: {{- include "kraal.labels" (list . "valkey") | nindent 4 }}
 stringData:
   seed: {{ quote $seed }}
+  salts: {{ toJson $salts | quote }}
   users.acl: |
     user default off
     user reloader on #{{ sha256sum $password }} +acl|load
