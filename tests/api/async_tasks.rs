@@ -72,7 +72,7 @@ fn a_trap_fails_only_the_promises_of_its_worker() {
         $state->add(); return [...$results, oxphp_async_await($busy), oxphp_async_await(oxphp_async(fn () => 'again'))];";
     let lost = "Async task failed: its worker was lost; the log says why";
     assert_eq!(server.run(&format!("{CATCH_MESSAGE} {code}")), json!([lost, lost, "fine", "again"]));
-    assert_eq!(server.log_lines("event", "instance_lost").len(), 1);
+    assert_eq!(server.await_lines(1, "event", "instance_lost").len(), 1);
 }
 
 #[test]

@@ -103,7 +103,7 @@ fn a_deadlock_is_logged_and_in_strict_mode_throws() {
         let server = Tenant::classic().with(&format!("shared_lock_diagnostics = '{diagnostics}'")).serve();
         let outcomes = run_concurrently(&server, 3, &code);
         assert!(outcomes.iter().any(|outcome| outcome.to_string().contains(exception)), "{outcomes:?}");
-        assert_eq!(server.log_lines("event", "shared.deadlock_detected").len(), lines);
+        assert_eq!(server.await_lines(lines, "event", "shared.deadlock_detected").len(), lines);
     }
 }
 

@@ -2,22 +2,29 @@
 
 use super::{Pairs, assert_headers, classic_with, write_file};
 use crate::support::client::Connection;
-use crate::support::{Server, Tenant, h2, in_parallel, wait_until};
+use crate::support::{Server, Tenant, h2, in_parallel, metrics, wait_until};
 use std::time::{Duration, Instant};
 
 /// Starts a server whose only instance is blocked until `release_scripts`.
 fn busy_server(keys: &str, variables: Pairs) -> (Server, Connection) {
-    let server = classic_with(&format!("workers = 1\n{keys}"), variables);
+    let server = classic_with(&format!("workers = 1\n{keys}"), &[variables, &[("INTERNAL_ADDR", "0")]].concat());
     let held = server.request("/faults/hold.php").begin();
     server.await_line("message", "holding");
     (server, held)
 }
 
-/// Sends a request with a body of this length, and pauses so that it can join the queue.
-fn queue(server: &Server, name: &str, length: usize) -> Connection {
+/// Sends a request with a body of this length.
+fn send(server: &Server, name: &str, length: usize) -> Connection {
     let request = server.request(&format!("/files/call.php?f=error_log&a[]=ran+{name}"));
-    let connection = if length == 0 { request } else { request.post("text/plain", vec![0; length]) }.begin();
-    std::thread::sleep(Duration::from_millis(200));
+    if length == 0 { request } else { request.post("text/plain", vec![0; length]) }.begin()
+}
+
+/// Like `send`, and returns once the request waits for an instance.
+fn queue(server: &Server, name: &str, length: usize) -> Connection {
+    let pending = || metrics::current(server, "oxphp_pending_requests tenant=\"classic\"");
+    let before = pending();
+    let connection = send(server, name, length);
+    wait_until("the request to be queued", || pending() > before);
     connection
 }
 
@@ -47,8 +54,9 @@ fn the_waiting_set_is_limited_and_served_in_order() {
 #[test]
 fn waiting_bodies_are_limited_in_size_and_a_request_without_one_is_not() {
     let (server, _held) = busy_server("queue_capacity = 1\nqueue_max_waiting_bytes = 100", &[]);
-    let [queued, parked, mut refused, bodiless] = [500, 100, 1, 0].map(|length| queue(&server, "", length));
-    assert_eq!(refused.response().status, 529);
+    let [queued, parked] = [500, 100].map(|length| queue(&server, "", length));
+    assert_eq!(send(&server, "", 1).response().status, 529);
+    let bodiless = queue(&server, "", 0);
     server.await_line("limit", "queue_max_waiting_bytes");
     server.release_scripts();
     assert_eq!([queued, parked, bodiless].map(|mut connection| connection.response().status), [200; 3]);
@@ -58,7 +66,7 @@ fn waiting_bodies_are_limited_in_size_and_a_request_without_one_is_not() {
 fn one_deadline_covers_both_queues_but_not_execution_and_an_expired_request_never_runs() {
     let (server, mut held) = busy_server("queue_capacity = 1\nqueue_wait_timeout_ms = 1500", &[]);
     let start = Instant::now();
-    let waiting = ["queued", "parked"].map(|name| queue(&server, name, 0));
+    let waiting = ["queued", "parked"].map(|name| send(&server, name, 0));
     assert_eq!(waiting.map(|mut connection| connection.response().status), [529; 2]);
     assert!(start.elapsed() >= Duration::from_millis(1500));
     server.release_scripts();
@@ -71,6 +79,7 @@ fn a_client_that_disconnects_frees_its_slot_is_not_run_and_is_logged_as_499() {
     let (server, _held) = busy_server("queue_capacity = 1\nqueue_max_waiting = 1", &[("ACCESS_LOG", "error")]);
     drop(["gone", "gone"].map(|name| queue(&server, name, 0)));
     assert!(server.await_lines(2, "path", "/files/call.php").iter().all(|line| line["status"] == 499));
+    wait_until("their slots to be free", || metrics::current(&server, "oxphp_pending_requests") == Some(1.0));
     let mut next = queue(&server, "next", 0);
     server.release_scripts();
     assert_eq!(next.response().status, 200);
@@ -101,7 +110,8 @@ fn the_wait_budget_shrinks_while_clients_give_up_and_grows_back() {
     // This request keeps the queue from ever being empty.
     let mut patient = queue(&server, "patient", 0);
     for _ in 0..16 {
-        in_parallel(8, |_| drop(queue(&server, "gone", 0)));
+        let _impatient = in_parallel(8, |_| send(&server, "gone", 0));
+        std::thread::sleep(Duration::from_millis(200));
     }
     let start = Instant::now();
     assert_eq!(server.get("/hello.php").status, 529);

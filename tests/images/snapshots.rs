@@ -61,7 +61,7 @@ fn a_request_that_writes_where_none_before_it_has_leaves_no_trace() {
 
 #[test]
 fn whatever_ends_a_request_the_next_finds_the_application_as_it_booted() {
-    with_each_loop("error_log('booting'); $seen = new ArrayObject();", "limits.request_time = '1s'", |server| {
+    with_each_loop("error_log('booting'); $seen = new ArrayObject();", "limits.request_cpu = '1s'", |server| {
         for (ending, status) in [
             ("exit;", 200),
             ("throw new Error();", 500),

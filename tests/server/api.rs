@@ -88,7 +88,7 @@ fn a_tenant_is_added_changed_suspended_resumed_and_removed() {
         api.expect(404, method, &format!("/tenants/shop{action}"), None);
     }
     assert_as_declared(&api);
-    assert_eq!(server.log_lines("event", "tenant_edited").len(), 7);
+    assert_eq!(server.await_lines(7, "event", "tenant_edited").len(), 7);
 }
 
 #[test]

@@ -127,5 +127,7 @@ fn every_tenant_that_is_acknowledged_during_an_upgrade_is_served_by_the_new_serv
     for number in 0..acknowledged.into_inner() {
         assert_eq!(second.request_to(&format!("t{number}"), "/").send().text(), "page");
     }
-    assert!([&first, &second].iter().all(|server| !server.log_lines("event", "tenant_edited").is_empty()));
+    for server in [&first, &second] {
+        server.await_line("event", "tenant_edited");
+    }
 }

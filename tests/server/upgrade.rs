@@ -406,7 +406,7 @@ fn a_period_that_falls_in_the_hand_over_runs_once() {
     // Each job is due once a minute. `ran` and `same` are due while the successor boots, and run in the old server. `owed`
     // falls due again during its own run, before the successor has started, which must make up for it.
     let start = now() + 4;
-    let [first, second, later] = [start, start + 1, start + 4].map(|time| time % 60);
+    let [first, second, later] = [start, start + 4, start + 8].map(|time| time % 60);
     let jobs = format!(
         "cron = [{{ schedule = '{first},{second} * * * * *', run = 'upgrade/job.php owed' }}, \
          {{ schedule = '{later} * * * * *', run = ['-r', 'file_put_contents(\"data/same\", \"ran\\n\", FILE_APPEND);'] }}, \
@@ -415,7 +415,7 @@ fn a_period_that_falls_in_the_hand_over_runs_once() {
     old.write("classic/data/hold", "");
     old.edit_manifest(|text| text.replace("env.RELEASE", &format!("{jobs}\nenv.RELEASE")));
     assert!(old.kraal(&["reload"]).0);
-    wait_until("the second period", || !steps(&old, "owed").is_empty() && now() > start + 1);
+    wait_until("the second period", || !steps(&old, "owed").is_empty() && now() > start + 4);
 
     // The successor has `ran` with other arguments.
     set_release(&old, 2);

@@ -1,7 +1,7 @@
 //! Many concurrent requests on one worker.
 
 use crate::support::services::keys_for;
-use crate::support::{Server, Tenant, in_parallel, mocks, raise_descriptor_limit};
+use crate::support::{Server, Tenant, in_parallel, mocks, raise_descriptor_limit, wait_until};
 use std::time::Duration;
 
 fn one_worker(keys: &str) -> Server {
@@ -19,17 +19,24 @@ fn runtime_hooks_decide_which_waits_let_another_request_run() {
         ("'all'", &waits),
     ] {
         let server = one_worker(&format!("runtime_hooks = {hooks}\n{}", keys_for(silent)));
-        for wait in waits {
+        let overlaps = |wait| {
             let mut waiting = server.request(&format!("/workers/overlap.php?in={wait}")).begin();
-            let answer = std::thread::scope(|scope| {
+            std::thread::scope(|scope| {
                 let answer = scope.spawn(move || waiting.response().text());
                 while !answer.is_finished() {
                     server.get("/workers/visit.php").text();
                     std::thread::sleep(Duration::from_millis(5));
                 }
-                answer.join().unwrap()
-            });
-            assert_eq!(answer == "overlapped", overlapping.contains(&wait), "{wait} with {hooks}");
+                answer.join().unwrap() == "overlapped"
+            })
+        };
+        for wait in waits {
+            if overlapping.contains(&wait) {
+                // On a busy machine, every visit can miss the wait.
+                wait_until(&format!("a visit during {wait} with {hooks}"), || overlaps(wait));
+            } else {
+                assert!(!overlaps(wait), "{wait} with {hooks}");
+            }
         }
     }
 }

@@ -3,6 +3,7 @@
 use super::{HIT, METRICS, PAGE, STORED, classic_with, status};
 use crate::support::client::Connection;
 use crate::support::{Request, Server, metrics, wait_until};
+use std::time::{Duration, Instant};
 
 fn start() -> Server {
     let server = classic_with("page_cache = true\nworkers = '0:4'", METRICS);
@@ -35,14 +36,18 @@ fn requests_for_a_page_that_has_proved_uncacheable_do_not_wait_for_each_other() 
     let server = start();
     let private = server.request(PAGE).header("X-Headers", "Set-Cookie: a=b").header("X-Do", "hold");
     let connections = begin(&server, &private, 3);
+    server.await_line("message", "holding");
     server.release_scripts();
     let pages = Vec::from_iter(connections.into_iter().map(|mut connection| connection.response().text()));
     assert!(pages[0] != pages[1] && pages[1] != pages[2] && pages[0] != pages[2]);
 
     std::fs::remove_file(server.path("data/go")).unwrap();
+    let start = Instant::now();
     let _held = begin(&server, &private, 3);
-    // A request that waited for another would not be counted yet.
-    assert!((0..20).any(|_| metrics::current(&server, "oxphp_pending_requests") == Some(3.0)));
+    // A request that waited for another would not be counted until it gave up, five seconds after that one began.
+    while metrics::current(&server, "oxphp_pending_requests") != Some(3.0) {
+        assert!(start.elapsed() < Duration::from_secs(4), "the requests wait for each other");
+    }
     assert_eq!([server.get(PAGE), server.get(PAGE)].each_ref().map(status), [STORED, HIT]);
     server.release_scripts();
 }
