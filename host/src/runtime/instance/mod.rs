@@ -110,6 +110,8 @@ impl Instance {
         let limits = self.limits();
         let readiness =
             self.drive(async |store, guest| scheduler::run_alone(store, limits, guest.call_boot(store)).await).await?;
+        // A worker may now idle for hours, and what it has touched since the last tick has not been charged.
+        self.store.data_mut().memory.settle();
         self.capacity(readiness)
     }
 
