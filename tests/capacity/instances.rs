@@ -1,8 +1,11 @@
 //! How instances are shared out when memory or descriptors are too few for all tenants.
 
 use crate::support::process::{Process, copy_folder};
-use crate::support::{KRAAL, Server, Tenant, checkout, current_uid, eventually, folder_with, in_parallel, wait_until};
+use crate::support::{
+    KRAAL, Server, Tenant, checkout, current_uid, eventually, folder_with, in_parallel, metrics, wait_until,
+};
 use std::fs;
+use std::ops::Range;
 use std::process::{Command, Stdio};
 use tempfile::TempDir;
 
@@ -22,8 +25,8 @@ fn start_by_shell(script: &str, folder: TempDir) -> Server {
     Server::start_as(&mut shell, folder, &[])
 }
 
-fn request_each_once(server: &Server, count: usize) {
-    for number in 0..count {
+fn request_each_once(server: &Server, tenants: Range<usize>) {
+    for number in tenants {
         assert_eq!(
             server.request_to(&format!("t{number}"), "/hello.php").send().outcome(),
             (200, "hello"),
@@ -38,14 +41,15 @@ fn minimum_workers_are_evicted_when_another_tenant_needs_memory() {
         "workers = 1\nmode = 'worker'\nentry = 'worker.php'\nenv = { BOOT = 'capacity/large-boot.php', MIB = 8 }";
     let folder = many_tenants(40, &format!("server.memory = '200MiB'\n[defaults]\n{defaults}"));
     let server = Server::start(folder, &["kraal.toml"], &[]);
-    request_each_once(&server, 40);
+    request_each_once(&server, 0..40);
     assert!(!server.log_lines("event", "retired").is_empty());
 }
 
 #[test]
 fn minimum_workers_are_evicted_when_another_tenant_needs_descriptors() {
     let server = start_by_shell("ulimit -n 400 && exec \"$@\"", many_tenants(200, "defaults.workers = 1"));
-    request_each_once(&server, 200);
+    // Several at a time arrive faster than idle instances are evicted, so some must wait for a descriptor.
+    in_parallel(10, |client| request_each_once(&server, client * 20..(client + 1) * 20));
     assert!(!server.log_lines("event", "retired").is_empty());
 }
 
@@ -118,6 +122,15 @@ fn a_panic_while_an_instance_starts_leaks_no_pool_slot() {
         );
     }
     server.await_line("message", "cannot start: PHP crashed: the host panicked");
+}
+
+#[test]
+fn a_worker_is_charged_for_its_whole_boot_before_its_first_request() {
+    let tenant = Tenant::worker().with("workers = 1\nenv = { BOOT = 'capacity/large-boot.php', MIB = 35 }");
+    let server = Server::with_variables(&[tenant], &[("INTERNAL_ADDR", "0")]);
+    server.await_line("event", "instance_started");
+    let used = metrics::current(&server, "kraal_usage limit=\"limits.memory\"").unwrap();
+    assert!(used >= f64::from(35 << 20), "{used}");
 }
 
 #[test]

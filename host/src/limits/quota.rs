@@ -181,10 +181,18 @@ impl Quota {
 
     /// Whether the quota that this one shares with other tenants is mostly used.
     pub fn is_server_tight(&self) -> bool {
+        self.shared().is_some_and(Self::is_mostly_used)
+    }
+
+    pub fn is_server_nearly_full(&self) -> bool {
+        self.shared().is_some_and(Self::is_nearly_full)
+    }
+
+    fn shared(&self) -> Option<&Self> {
         match &self.parent {
-            Parent::None => false,
-            Parent::Tenant(parent) => parent.is_server_tight(),
-            Parent::Shared(parent) => parent.is_mostly_used(),
+            Parent::None => None,
+            Parent::Tenant(parent) => parent.shared(),
+            Parent::Shared(parent) => Some(parent),
         }
     }
 

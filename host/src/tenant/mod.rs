@@ -68,7 +68,7 @@ impl Tenant {
 
     /// The tenant's file system. This may block on the disk, if its folders have to be opened.
     pub fn files(&self) -> Result<Arc<Namespace>> {
-        self.generation.folders.open()
+        self.generation.folders.open_when_room()
     }
 
     /// Work that is spawned here, such as compression, shares the tenant's CPU time with its PHP.
