@@ -108,17 +108,14 @@ fn crawl(count: usize, workers: &str, limit_mib: u32) {
     assert!(peak_mib <= f64::from(limit_mib), "the process has outgrown `server.memory`");
 }
 
-/// The time from the start of the process until it listens, as the median of three starts.
-fn seconds_to_load(count: usize) -> f64 {
-    let mut folder = sites_with_manifest(count, "");
-    let mut times = Vec::new();
-    for _ in 0..3 {
-        let start = Instant::now();
-        let mut server = Server::start(folder, &["kraal.toml"], &[("RUST_LOG", "kraal=info")]);
-        times.push(start.elapsed().as_secs_f64());
-        folder = std::mem::replace(&mut server.folder, tempfile::tempdir().unwrap());
-    }
-    median(times.into_iter())
+/// The time from the start of the process until it listens.
+fn seconds_to_load(folder: &mut TempDir) -> f64 {
+    let lent = std::mem::replace(folder, tempfile::tempdir().unwrap());
+    let start = Instant::now();
+    let mut server = Server::start(lent, &["kraal.toml"], &[("RUST_LOG", "kraal=info")]);
+    let seconds = start.elapsed().as_secs_f64();
+    std::mem::swap(folder, &mut server.folder);
+    seconds
 }
 
 pub fn run() {
@@ -130,8 +127,11 @@ pub fn run() {
         crawl(10_000, workers, CRAWL_MEMORY_MIB);
     }
 
-    let [few, many] = [10_000, 100_000].map(seconds_to_load);
-    let ratio = many / few;
+    // The two take turns, since the machine's speed drifts.
+    let mut folders = [10_000, 100_000].map(|count| sites_with_manifest(count, ""));
+    let rounds = [(); 5].map(|()| folders.each_mut().map(seconds_to_load));
+    let [few, many] = [0, 1].map(|index| median(rounds.iter().map(|round| round[index])));
+    let ratio = median(rounds.iter().map(|[few, many]| many / few));
     println!("\n10,000 tenants load in {few:.1} s, and 100,000 in {many:.1} s: {ratio:.1} times as long");
     assert!(ratio <= 12.0, "loading is not in proportion to the tenants");
 }
