@@ -44,4 +44,4 @@ pub use settings::tenant::relay::Relay;
 pub use settings::tenant::shared_state::{LockDiagnostics, SharedState};
 pub use state_folders::{IMAGES_FOLDER, RestoreLock, SiteRecords, assign_state, halt_if_restoring, unfinished_restore};
 pub use system::container::mounted_manifest;
-pub use system::{cpus, is_set};
+pub use system::{cpus, is_set, unless_missing};

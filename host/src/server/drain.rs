@@ -3,8 +3,10 @@
 //! A server that has been replaced keeps nobody waiting, so it gives them far longer.
 
 use super::lifecycle::Phase;
+use super::shared_purges::SharedPurges;
 use super::state::Server;
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use std::pin::pin;
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
@@ -85,7 +87,8 @@ pub async fn drain(server: &Server, shutdown: impl Future<Output = ()> + Clone) 
             let _ = timeout(CANCELLATION_TIMEOUT, drained).await;
         }
     }
-    server.billing.finish().await;
+    let purges = OptionFuture::from(server.shared_purges.clone().map(SharedPurges::finish));
+    tokio::join!(server.billing.finish(), purges);
     if let Some(cluster) = &server.process.resources.cluster {
         cluster.leave().await;
     }

@@ -14,6 +14,7 @@ mod lifecycle;
 mod registry;
 mod reload;
 mod reload_plan;
+mod shared_purges;
 mod sizing;
 mod state;
 mod supervisor;

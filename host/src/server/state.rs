@@ -5,6 +5,7 @@ use super::billing::Billing;
 use super::dispatch::Dispatcher;
 use super::lifecycle::Lifecycle;
 use super::registry::SiteRegistry;
+use super::shared_purges::SharedPurges;
 use crate::cluster::Cluster;
 use crate::config::{self, ApiToken, Config};
 use crate::context::ServerResources;
@@ -34,6 +35,7 @@ pub struct Server {
     pub dispatcher: Arc<Dispatcher>,
     pub acceptor: Arc<Acceptor>,
     pub billing: Billing,
+    pub(super) shared_purges: Option<Arc<SharedPurges>>,
     /// Sends spans to the collector, if one is configured.
     pub exporter: Option<Arc<Exporter>>,
     /// Writes and pushes profiles, if profiling is on.
@@ -70,6 +72,7 @@ impl Server {
             api_token: config.api_token.clone().into(),
             lifecycle,
             billing: Billing::start(config, &sites)?,
+            shared_purges: SharedPurges::start(config, &sites)?,
             process,
             sites,
             dispatcher,

@@ -3,7 +3,8 @@
 use super::{HIT, PAGE, classic, fill, status};
 use crate::server::upgrade::replace;
 use crate::support::api::{API_KEYS, Api};
-use crate::support::{Request, Server, Tenant, current_uid, wait_until};
+use crate::support::{Request, Server, Tenant, current_uid, folder_with, wait_until};
+use rustix::process::Signal;
 use serde_json::json;
 
 /// Which of the requests miss after `purge`, as a `-` for each that does and a `+` for each hit.
@@ -118,4 +119,29 @@ fn a_purge_by_a_generation_or_a_server_that_is_draining_reaches_its_successor() 
         assert_ne!(server.get(PAGE).body, old);
         std::fs::remove_file(server.path("data/go")).unwrap();
     }
+}
+
+#[test]
+fn a_purge_reaches_the_replicas_that_share_a_records_dir_but_a_visitors_post_does_not() {
+    let records = folder_with(&[]);
+    let preamble = format!("server.records_dir = {:?}", records.path());
+    let [first, second] =
+        [(); 2].map(|()| Server::with_preamble(&preamble, &[Tenant::classic(), Tenant::site("other")], &[]));
+    let neighbour = second.request_to("other", PAGE);
+    fill(&neighbour);
+    fill(&second.request(PAGE));
+    first.request_to("other", PAGE).form("").send().text();
+    let by_php = || drop(first.evaluate("kraal_page_cache_purge('/cached.php');"));
+    let by_command = || assert!(first.kraal(&["purge", "classic"]).0);
+    let before_it_stops = || {
+        by_php();
+        first.process.signal(Signal::TERM);
+    };
+    for purge in [&by_php as &dyn Fn(), &by_command, &before_it_stops] {
+        let old = second.get(PAGE).body;
+        assert_eq!(status(&second.get(PAGE)), HIT);
+        purge();
+        wait_until("the other replica's page to be purged", || second.get(PAGE).body != old);
+    }
+    assert_eq!(status(&neighbour.send()), HIT);
 }

@@ -27,6 +27,7 @@ pub fn purge(admin: &Admin, request: &ApiRequest) -> Outcome {
         Some(patterns) => patterns.iter().map(parse).collect::<Result<_, _>>()?,
         None => vec![Purge::ALL],
     };
+    page_cache::announce_purge(site.config());
     let caches = &site.tenant.context.capabilities.page_caches;
     ok(json!({ "purged": purges.iter().map(|purge| caches.purge(purge)).sum::<usize>() }))
 }

@@ -37,6 +37,23 @@ pub fn relay_for(config: &config::Tenant) -> Option<&'static dyn Relay> {
     RELAY.get().map(Box::as_ref).filter(|relay| config.web.page_cache != PageCacheMode::Off && relay.is_needed())
 }
 
+/// Takes a tenant's name, and must not block.
+type Announcer = Box<dyn Fn(&str) + Send + Sync>;
+
+static ANNOUNCER: OnceLock<Announcer> = OnceLock::new();
+
+pub fn set_announcer(announcer: impl Fn(&str) + Send + Sync + 'static) {
+    ANNOUNCER.get_or_init(|| Box::new(announcer));
+}
+
+/// Has the server's replicas, if any, drop the tenant's pages. A visitor's POST must not do this, or anyone could keep
+/// their caches empty.
+pub fn announce_purge(config: &config::Tenant) {
+    if let Some(announce) = ANNOUNCER.get().filter(|_| config.web.page_cache != PageCacheMode::Off) {
+        announce(&config.name);
+    }
+}
+
 /// The stored pages of one generation of a site.
 pub trait Pages: Send + Sync {
     /// Returns how many pages it has removed.
@@ -107,6 +124,7 @@ impl pagecache::Host for PageCacheView<'_> {
     fn purge(&mut self, pattern: Vec<u8>) -> bool {
         let Ok(purge) = Purge::parse(&pattern) else { return false };
         self.caches.purge(&purge);
+        announce_purge(self.config);
         if let Some(relay) = relay_for(self.config) {
             relay.send(&self.config.name, &purge);
         }

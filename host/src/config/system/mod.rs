@@ -3,8 +3,8 @@
 mod cgroup;
 pub mod container;
 
-use std::env;
 use std::sync::LazyLock;
+use std::{env, io};
 
 /// The number of CPUs. It is read once, before Landlock hides the files that report it.
 pub fn cpus() -> usize {
@@ -25,4 +25,9 @@ pub fn total_memory() -> Option<u64> {
 /// Whether an environment variable is set. A blank one counts as unset.
 pub fn is_set(name: &str) -> bool {
     env::var_os(name).is_some_and(|value| !value.as_encoded_bytes().trim_ascii().is_empty())
+}
+
+/// Turns the error for a file that does not exist into `None`.
+pub fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    result.map(Some).or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(None) } else { Err(error) })
 }

@@ -6,6 +6,7 @@
 //! A lock may not reach another machine. So in a folder that replicas share, each process writes files of its own.
 
 use super::Usage;
+use crate::config::unless_missing;
 use chrono::NaiveDate;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -188,10 +189,6 @@ fn encode(start: &str, usage: &DayUsage) -> Result<Vec<u8>> {
         text.push(b'\n');
     }
     Ok(text)
-}
-
-fn unless_missing<T>(result: Result<T>) -> Result<Option<T>> {
-    result.map(Some).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) })
 }
 
 #[cfg(test)]
