@@ -74,6 +74,7 @@ fn no_cdn_may_share_a_page_that_took_a_password() {
         ("Cache-Control: Public, max-age=60", "cache-control", "private, max-age=60"),
         ("Cache-Control: s-maxage=60", "cache-control", "private"),
         ("Cache-Control: must-revalidate", "cache-control", "private, must-revalidate"),
+        ("Expires: Fri, 01 Jan 2100 00:00:00 GMT", "cache-control", "private"),
         ("CDN-Cache-Control: max-age=60", "cdn-cache-control", "private, max-age=60"),
     ] {
         let request = server.request("/cached.php").header("Authorization", "Basic YWRhOm9uZQ==");

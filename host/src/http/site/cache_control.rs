@@ -41,4 +41,9 @@ pub fn keep_private(headers: &mut HeaderMap) {
     for (_, value) in headers.iter_mut().filter(|(name, _)| is_control(name)) {
         *value = for_browsers(value);
     }
+    headers.remove("surrogate-control");
+    // A CDN may give a response without it a default lifetime.
+    if !is_private(headers) {
+        headers.append(header::CACHE_CONTROL, HeaderValue::from_static("private"));
+    }
 }
