@@ -134,6 +134,14 @@ fn a_worker_is_charged_for_its_whole_boot_before_its_first_request() {
 }
 
 #[test]
+fn a_request_is_charged_for_what_it_has_touched_before_a_long_wait() {
+    let server = Server::with_variables(&[Tenant::classic()], &[("INTERNAL_ADDR", "0")]);
+    let _waiting = server.script("$held = str_repeat('x', 35 << 20); sleep(600); return $held;").begin();
+    let used = || metrics::current(&server, "kraal_usage limit=\"limits.memory\"");
+    wait_until("the charge", || used() >= Some(f64::from(35 << 20)));
+}
+
+#[test]
 fn minimum_workers_that_do_not_fit_restart_with_a_backoff() {
     let defaults =
         "workers = 1\nmode = 'worker'\nentry = 'worker.php'\nenv = { BOOT = 'capacity/large-boot.php', MIB = 35 }";

@@ -4,6 +4,7 @@
 //! new request is taken only when no task has or wants the turn, so a request never queues inside a busy instance while
 //! another is idle.
 
+use super::Failure;
 use super::state::State;
 use crate::capability::tasks::Work;
 use crate::config::Mode;
@@ -60,7 +61,7 @@ impl IdleTimer {
     }
 }
 
-/// Enforces deadlines on a guest that has suspended all its threads. The tick reaches only a guest that runs, and
+/// Enforces limits on a guest that has suspended all its threads. The tick reaches only a guest that runs, and
 /// a timeout only one that waits in an import.
 #[derive(Default)]
 struct Watchdog(Option<Interval>);
@@ -81,6 +82,8 @@ impl Watchdog {
         while self.interval().poll_tick(cx).is_ready() {
             store.with(|mut access| {
                 let state = access.get();
+                // What a guest has touched just before a long wait has not been charged at a tick.
+                state.memory.check().map_err(Failure::OutOfMemory)?;
                 let held_up = if state.tasks.is_turn_free() { Duration::ZERO } else { Self::PERIOD / 2 };
                 state.enforce_deadlines(Instant::now(), held_up)
             })?;
