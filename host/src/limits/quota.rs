@@ -184,8 +184,9 @@ impl Quota {
         self.shared().is_some_and(Self::is_mostly_used)
     }
 
-    pub fn is_server_nearly_full(&self) -> bool {
-        self.shared().is_some_and(Self::is_nearly_full)
+    /// Whether the quota that this one shares with other tenants is nearly full, and has less than `amount` left.
+    pub fn is_server_short_of(&self, amount: u64) -> bool {
+        self.shared().is_some_and(|shared| shared.is_nearly_full() && shared.unused() < amount)
     }
 
     fn shared(&self) -> Option<&Self> {

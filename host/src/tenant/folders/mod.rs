@@ -16,6 +16,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use watcher::Watcher;
 
+/// Enough for the requests of several tenants that wake at once.
+const SPARE_DESCRIPTORS: u64 = 64;
+
 /// How long idle tenants are given to free their descriptors.
 const MAX_WAIT_FOR_ROOM: Duration = Duration::from_secs(1);
 const ROOM_POLL_PERIOD: Duration = Duration::from_millis(10);
@@ -49,7 +52,7 @@ impl Folders {
         let TenantContext { quotas, log, .. } = &*self.0.context;
         let start = Instant::now();
         while self.0.files()?.is_none()
-            && quotas.descriptors.is_server_nearly_full()
+            && quotas.descriptors.is_server_short_of(SPARE_DESCRIPTORS)
             && start.elapsed() < MAX_WAIT_FOR_ROOM
         {
             std::thread::sleep(ROOM_POLL_PERIOD);
