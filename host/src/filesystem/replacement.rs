@@ -2,6 +2,7 @@
 
 use super::Namespace;
 use cap_std::fs::MetadataExt;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 use walkdir::WalkDir;
 
@@ -22,6 +23,13 @@ pub struct Replacement {
 }
 
 impl Namespace {
+    /// A number that differs between two openings if a folder was replaced in between.
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        self.mounts.iter().flat_map(|mount| &mount.origin).for_each(|origin| origin.identity.hash(&mut hasher));
+        hasher.finish()
+    }
+
     /// Returns `None` while every folder is still in place. Otherwise it walks the new folders, which may take long.
     pub fn replacement(&self) -> Option<Replacement> {
         let mut replacement = None;

@@ -3,6 +3,7 @@
 use super::reload_plan::{self, Change, Debouncer, Hold};
 use super::state::Server;
 use super::supervisor::SupervisorHandle;
+use crate::capability::page_cache::announce_purge;
 use crate::config::{self, Config, Manifest, Problems, Severity, SiteRecords};
 use crate::http;
 use crate::telemetry::OPERATOR_ONLY;
@@ -251,6 +252,7 @@ impl Reloader {
             http::check_site(&tenant).with_context(|| format!("`{name}` is left as it was"))?;
             self.restarted.push(name.clone());
         }
+        announce_purge(&tenant);
         self.server.sites.restart(tenant);
         if let Some(manifest) = &mut self.manifest {
             manifest.adopt(&name, fresh);

@@ -9,12 +9,10 @@ use crate::config::{Config, unless_missing};
 use crate::http::site::Site;
 use parking_lot::Mutex;
 use std::collections::HashMap;
-use std::fs::{self, File};
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{mem, thread};
+use std::{fs, io, mem, thread};
 
 const FOLDER: &str = "purges";
 const EXTENSION: &str = "json";
@@ -73,17 +71,20 @@ impl SharedPurges {
 
     fn keep_polling(&self, sites: &SiteRegistry) {
         let drop_pages = |site: &Arc<Site>| _ = site.tenant.context.capabilities.page_caches.purge(&Purge::ALL);
-        let (mut seen, mut last_read, mut is_failing) = (HashMap::new(), Instant::now(), false);
+        let (mut seen, mut up_to_date_at, mut is_failing) = (HashMap::new(), Instant::now(), false);
+        // NFS may remember for a minute that a folder is missing, so it is made before any purge needs it.
+        let _ = fs::create_dir_all(&self.folder);
         loop {
             thread::sleep(POLL_PERIOD);
             let written = self.write();
-            let read = self.read_others().map(|files| {
-                changed(&seen, &files).filter_map(|tenant| sites.find(tenant)).for_each(|site| drop_pages(&site));
-                seen = files;
-                if mem::replace(&mut last_read, Instant::now()).elapsed() > RETENTION / 2 {
-                    sites.snapshot().iter().for_each(drop_pages);
-                }
-            });
+            let read = self.read_others(&mut seen, |tenant| sites.find(tenant).iter().for_each(drop_pages));
+            let may_have_missed_some = up_to_date_at.elapsed() > RETENTION / 2;
+            if may_have_missed_some {
+                sites.snapshot().iter().for_each(drop_pages);
+            }
+            if may_have_missed_some || read.is_ok() {
+                up_to_date_at = Instant::now();
+            }
             let outcome = written.and(read);
             if let (false, Err(error)) = (mem::replace(&mut is_failing, outcome.is_err()), outcome) {
                 let folder = self.folder.display();
@@ -114,37 +115,29 @@ impl SharedPurges {
         Ok(())
     }
 
-    fn read_others(&self) -> io::Result<HashMap<PathBuf, Marks>> {
+    /// Calls `purge` for each tenant whose mark has not been `seen`. An error in one file does not stop the others.
+    fn read_others(&self, seen: &mut HashMap<PathBuf, Marks>, purge: impl Fn(&str)) -> io::Result<()> {
         let own_file = self.own_file.lock().clone();
-        let mut files = HashMap::new();
-        for entry in unless_missing(fs::read_dir(&self.folder))?.into_iter().flatten() {
-            let path = entry?.path();
-            if path != own_file && path.extension().is_some_and(|extension| extension == EXTENSION) {
-                files.extend(unless_missing(read_marks(&path))?.map(|marks| (path, marks)));
-            }
-        }
-        Ok(files)
+        let entries = unless_missing(fs::read_dir(&self.folder))?.into_iter().flatten();
+        let mut files = entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+        files.retain(|path| *path != own_file && path.extension().is_some_and(|extension| extension == EXTENSION));
+        seen.retain(|path, _| files.contains(path));
+        let read = |path: PathBuf| {
+            let Some(marks) = unless_missing(read_marks(&path))? else { return Ok(()) };
+            let old = seen.entry(path).or_default();
+            marks.iter().filter(|(tenant, mark)| old.get(*tenant) != Some(mark)).for_each(|(tenant, _)| purge(tenant));
+            *old = marks;
+            Ok(())
+        };
+        Vec::from_iter(files.into_iter().map(read)).into_iter().collect()
     }
 }
 
 /// A file that a crash has damaged names no tenant.
 fn read_marks(path: &Path) -> io::Result<Marks> {
-    let mut file = File::open(path)?;
-    if file.metadata()?.modified()?.elapsed().is_ok_and(|age| age > MAX_FILE_AGE) {
+    let bytes = fs::read(path);
+    if path.metadata()?.modified()?.elapsed().is_ok_and(|age| age > MAX_FILE_AGE) {
         let _ = fs::remove_file(path);
     }
-    let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes)?;
-    Ok(serde_json::from_slice(&bytes).unwrap_or_default())
-}
-
-/// The tenants that have been purged between two readings.
-fn changed<'a>(old: &HashMap<PathBuf, Marks>, new: &'a HashMap<PathBuf, Marks>) -> impl Iterator<Item = &'a String> {
-    new.iter().flat_map(|(file, marks)| {
-        let old = old.get(file);
-        marks
-            .iter()
-            .filter(move |(tenant, mark)| old.and_then(|old| old.get(*tenant)) != Some(mark))
-            .map(|(tenant, _)| tenant)
-    })
+    Ok(serde_json::from_slice(&bytes?).unwrap_or_default())
 }

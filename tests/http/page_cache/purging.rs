@@ -81,14 +81,18 @@ fn a_prefix_reaches_each_of_many_pages() {
 }
 
 #[test]
-fn a_directory_that_is_replaced_takes_its_pages_with_it() {
-    let server = classic("");
-    let old = fill(&server.request(PAGE));
-    let folder = |name| server.folder.path().join(name);
-    server.write("next/cached.php", &server.read("classic/cached.php"));
-    std::fs::rename(folder("classic"), folder("earlier")).unwrap();
-    std::fs::rename(folder("next"), folder("classic")).unwrap();
-    wait_until("a new page", || Some(server.get(PAGE)).is_some_and(|page| page.status == 200 && page.body != old));
+fn a_directory_that_is_replaced_takes_its_pages_with_it_even_while_the_site_is_idle() {
+    for is_idle in [false, true] {
+        let server = classic("php_workers_idle_seconds = 1");
+        let old = fill(&server.request(PAGE));
+        let folder = |name| server.folder.path().canonicalize().unwrap().join(name);
+        let is_open = || server.process.open_files().any(|file| file.starts_with(folder("classic")));
+        wait_until("the folders to be closed", || !is_idle || !is_open());
+        server.write("next/cached.php", &server.read("classic/cached.php"));
+        std::fs::rename(folder("classic"), folder("earlier")).unwrap();
+        std::fs::rename(folder("next"), folder("classic")).unwrap();
+        wait_until("a new page", || Some(server.get(PAGE)).is_some_and(|page| page.status == 200 && page.body != old));
+    }
 }
 
 #[test]
@@ -133,11 +137,12 @@ fn a_purge_reaches_the_replicas_that_share_a_records_dir_but_a_visitors_post_doe
     first.request_to("other", PAGE).form("").send().text();
     let by_php = || drop(first.evaluate("kraal_page_cache_purge('/cached.php');"));
     let by_command = || assert!(first.kraal(&["purge", "classic"]).0);
+    let by_restart = || assert!(first.kraal(&["restart", "classic"]).0);
     let before_it_stops = || {
         by_php();
         first.process.signal(Signal::TERM);
     };
-    for purge in [&by_php as &dyn Fn(), &by_command, &before_it_stops] {
+    for purge in [&by_php as &dyn Fn(), &by_command, &by_restart, &before_it_stops] {
         let old = second.get(PAGE).body;
         assert_eq!(status(&second.get(PAGE)), HIT);
         purge();

@@ -1,5 +1,6 @@
 //! Whether a tenant's folders are open: the state that their users share with their watcher.
 
+use crate::capability::page_cache::Purge;
 use crate::context::TenantContext;
 use crate::filesystem::Namespace;
 use crate::limits::quota::Permit;
@@ -14,6 +15,8 @@ pub struct FolderState {
     pub opening: Mutex<()>,
     /// Never locked during a call to the disk.
     open: Mutex<Option<Open>>,
+    /// Of the folders that were last opened.
+    fingerprint: Mutex<Option<u64>>,
 }
 
 struct Open {
@@ -25,7 +28,7 @@ struct Open {
 
 impl FolderState {
     pub fn new(context: Arc<TenantContext>) -> Self {
-        Self { context, opening: Mutex::default(), open: Mutex::default() }
+        Self { context, opening: Mutex::default(), open: Mutex::default(), fingerprint: Mutex::default() }
     }
 
     /// Opens the folders that are at the configured paths now. This blocks on the disk.
@@ -34,6 +37,11 @@ impl FolderState {
     }
 
     pub fn set_open(&self, files: Arc<Namespace>, descriptors: Permit) {
+        // Cached pages outlast the open folders, and no watcher sees a deploy while those are closed.
+        let new = files.fingerprint();
+        if self.fingerprint.lock().replace(new).is_some_and(|old| old != new) {
+            self.context.capabilities.page_caches.purge(&Purge::ALL);
+        }
         *self.open.lock() = Some(Open { files, missing: None, _descriptors: descriptors });
     }
 
