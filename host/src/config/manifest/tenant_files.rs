@@ -1,10 +1,11 @@
 //! The files in `tenants_dir`: ordinary included files, each of which declares the tenant that it is named after.
 
 use crate::config::parse::text_file;
+use crate::config::system::unless_missing;
 use anyhow::{Context, Result};
 use serde_json::{Value as Json, json};
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
@@ -76,10 +77,7 @@ impl TenantFiles {
 
     pub(super) fn read(&self, name: &str) -> Result<Option<String>> {
         let path = path_of(&self.folder, name);
-        match text_file::read(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            text => text.map(Some).with_context(|| format!("cannot read {}", path.display())),
-        }
+        unless_missing(text_file::read(&path)).with_context(|| format!("cannot read {}", path.display()))
     }
 
     /// Replaces the file or, with no text, deletes it. A crash at any moment leaves the old file or the new one, and
@@ -107,7 +105,7 @@ impl TenantFiles {
 }
 
 fn remove_if_present(path: &Path) -> io::Result<()> {
-    fs::remove_file(path).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    unless_missing(fs::remove_file(path)).map(drop)
 }
 
 #[cfg(test)]
