@@ -122,14 +122,18 @@ impl SharedPurges {
         let mut files = entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
         files.retain(|path| *path != own_file && path.extension().is_some_and(|extension| extension == EXTENSION));
         seen.retain(|path, _| files.contains(path));
-        let read = |path: PathBuf| {
+        let mut read = |path: PathBuf| {
             let Some(marks) = unless_missing(read_marks(&path))? else { return Ok(()) };
             let old = seen.entry(path).or_default();
             marks.iter().filter(|(tenant, mark)| old.get(*tenant) != Some(mark)).for_each(|(tenant, _)| purge(tenant));
             *old = marks;
             Ok(())
         };
-        Vec::from_iter(files.into_iter().map(read)).into_iter().collect()
+        let mut outcome = Ok(());
+        for path in files {
+            outcome = outcome.and(read(path));
+        }
+        outcome
     }
 }
 
